@@ -1,0 +1,79 @@
+/* Error codes, growing arrays and worker threads: what every loop of the C core shares.
+ *
+ * The core takes buffers and fills arrays. It opens no files, calls no Python and keeps no global
+ * state. The part of a header between the two `cffi` marks is what Python sees. */
+#ifndef SYM_BASE_H
+#define SYM_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* cffi: begin */
+typedef enum {
+    SYM_OK,
+    SYM_NO_MEMORY,
+    SYM_MALFORMED, /* the input contradicts its format */
+    SYM_TOO_LARGE  /* the input is past a stated limit */
+} sym_error;
+
+/* A growing array, valid when zeroed. `length` and `capacity` count elements. */
+typedef struct {
+    void *data;
+    size_t length, capacity;
+} sym_vec;
+
+void sym_free(void *memory);
+/* cffi: end */
+
+#define SYM_NONE UINT32_MAX
+#define SYM_MAX_THREADS 16
+#define SYM_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define SYM_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define SYM_INLINE static inline __attribute__((always_inline))
+
+/* Returns from the calling function if `call` fails. */
+#define SYM_TRY(call)                   \
+    do {                                \
+        sym_error tried_ = (call);      \
+        if (tried_ != SYM_OK)           \
+            return tried_;              \
+    } while (0)
+
+/* A zeroed array that is non-NULL even when empty, so that NULL always means no memory. */
+#define SYM_ARRAY(type, count) ((type *)calloc((count) ? (count) : 1, sizeof(type)))
+
+bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size);
+void sym_vec_free(sym_vec *vec);
+
+/* Appends `count` unset elements and returns the first, or NULL without memory. */
+SYM_INLINE void *sym_vec_extend(sym_vec *vec, size_t count, size_t element_size)
+{
+    if ((count > vec->capacity - vec->length || !vec->data) &&
+        !sym_vec_grow(vec, count, element_size))
+        return NULL;
+    vec->length += count;
+    return (char *)vec->data + (vec->length - count) * element_size;
+}
+
+SYM_INLINE sym_error sym_vec_append(sym_vec *vec, const void *elements, size_t count,
+                                    size_t element_size)
+{
+    void *place = sym_vec_extend(vec, count, element_size);
+    if (!place)
+        return SYM_NO_MEMORY;
+    if (count)
+        memcpy(place, elements, count * element_size);
+    return SYM_OK;
+}
+
+#define SYM_PUSH(vec, type, ...) sym_vec_append((vec), &(type){__VA_ARGS__}, 1, sizeof(type))
+#define SYM_ITEMS(vec, type) ((type *)(vec).data)
+
+/* Runs `work` once for each worker number below `workers` (at most SYM_MAX_THREADS) and waits.
+ * No thread outlives the call, so the process may fork at any other time. */
+void sym_parallel(unsigned workers, void (*work)(void *context, unsigned worker), void *context);
+
+#endif

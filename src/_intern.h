@@ -1,0 +1,33 @@
+/* Interning: equal byte strings get one number, counted from 0 in order of first sight. */
+#ifndef SYM_INTERN_H
+#define SYM_INTERN_H
+
+#include "_base.h"
+
+/* cffi: begin */
+/* Valid when zeroed. String i is bytes[ends[i - 1]] up to bytes[ends[i]], the first from 0. */
+typedef struct {
+    sym_vec bytes; /* uint8 */
+    sym_vec ends;  /* uint64 */
+    uint64_t *slots;
+    size_t slot_count;
+} sym_interner;
+
+void sym_interner_free(sym_interner *interner);
+
+/* ids[i] = the number of the sizes[i] bytes at blob + starts[i]. */
+sym_error sym_intern_slices(sym_interner *interner, const uint8_t *blob, size_t blob_size,
+                            const uint64_t *starts, const uint32_t *sizes, size_t count,
+                            uint32_t *ids);
+/* cffi: end */
+
+sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uint32_t *id);
+
+/* Mixes a word into a hash whose high bits depend on all that went in. */
+SYM_INLINE uint64_t sym_mix(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
+    return hash ^ hash >> 29;
+}
+
+#endif

@@ -1,0 +1,284 @@
+#include "_lookup.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+/* Building */
+
+typedef struct {
+    uint64_t first, last;
+    uint32_t index;
+} interval;
+
+static int outer_first(const void *left, const void *right)
+{
+    const interval *a = left, *b = right;
+    if (a->first != b->first)
+        return a->first < b->first ? -1 : 1;
+    if (a->last != b->last)
+        return a->last > b->last ? -1 : 1;
+    return a->index < b->index ? -1 : a->index > b->index;
+}
+
+static sym_error begin_segment(sym_vec *starts, sym_vec *owners, uint64_t start, uint32_t owner)
+{
+    if (starts->length && SYM_ITEMS(*starts, uint64_t)[starts->length - 1] == start) {
+        SYM_ITEMS(*owners, uint32_t)[owners->length - 1] = owner;
+        return SYM_OK;
+    }
+    SYM_TRY(SYM_PUSH(starts, uint64_t, start));
+    return SYM_PUSH(owners, uint32_t, owner);
+}
+
+/* `open` is the path from the root to the innermost interval; its ends never rise inwards. An
+ * interval that a later one outlasts leaves the path, because it can never be innermost again. */
+static sym_error sweep(const interval *sorted, size_t count, const interval **open,
+                       sym_vec *starts, sym_vec *owners, uint32_t *parents)
+{
+    size_t depth = 0;
+    SYM_TRY(begin_segment(starts, owners, 0, SYM_NONE));
+    for (size_t i = 0;; i++) {
+        uint64_t next = i < count ? sorted[i].first : UINT64_MAX;
+        while (depth && open[depth - 1]->last < next) {
+            uint64_t end = open[--depth]->last + 1;
+            SYM_TRY(begin_segment(starts, owners, end, depth ? open[depth - 1]->index : SYM_NONE));
+        }
+        if (i == count)
+            return SYM_OK;
+        while (depth && open[depth - 1]->last < sorted[i].last)
+            depth--;
+        if (parents)
+            parents[sorted[i].index] = depth ? open[depth - 1]->index : SYM_NONE;
+        open[depth++] = &sorted[i];
+        SYM_TRY(begin_segment(starts, owners, next, sorted[i].index));
+    }
+}
+
+sym_error sym_tree_flatten(const uint64_t *firsts, const uint64_t *lasts, size_t count,
+                           sym_vec *starts, sym_vec *owners, uint32_t *parents)
+{
+    if (count >= SYM_NONE / 4)
+        return SYM_TOO_LARGE;
+    interval *sorted = SYM_ARRAY(interval, count);
+    const interval **open = SYM_ARRAY(const interval *, count);
+    sym_error error = sorted && open ? SYM_OK : SYM_NO_MEMORY;
+    bool in_order = true;
+    for (size_t i = 0; !error && i < count; i++) {
+        sorted[i] = (interval){firsts[i], lasts[i], (uint32_t)i};
+        in_order &= i == 0 || outer_first(&sorted[i - 1], &sorted[i]) < 0;
+        if (lasts[i] < firsts[i])
+            error = SYM_MALFORMED;
+    }
+    if (!error && !in_order)
+        qsort(sorted, count, sizeof *sorted, outer_first);
+    if (!error)
+        error = sweep(sorted, count, open, starts, owners, parents);
+    free(sorted);
+    free(open);
+    return error;
+}
+
+void sym_tree_index(sym_tree *tree, uint32_t *buckets)
+{
+    uint32_t last = tree->count - 1;
+    tree->base = tree->starts[SYM_MIN(1, last)];
+    uint64_t span = tree->starts[last] - tree->base;
+    tree->shift = 0;
+    while (tree->shift < 63 && span >> tree->shift >= tree->bucket_count)
+        tree->shift++;
+    uint32_t segment = 0;
+    buckets[0] = 0;
+    for (uint64_t b = 1; b < tree->bucket_count; b++) {
+        if (b > span >> tree->shift)
+            segment = last;
+        while (segment < last && tree->starts[segment + 1] - tree->base <= b << tree->shift)
+            segment++;
+        buckets[b] = segment;
+    }
+    buckets[tree->bucket_count] = last;
+    tree->buckets = buckets;
+}
+
+/* Searching. Addresses go through each step in blocks, so that the cache misses of one step
+ * overlap, and no step branches on an address. */
+
+enum { BLOCK = 128, ADDRESSES_PER_SHARE = 16384 };
+
+/* Counts the starts in a window that are at most `key`. */
+typedef unsigned (*window_ranker)(const uint64_t *window, uint64_t key);
+
+SYM_INLINE unsigned rank_portable(const uint64_t *window, uint64_t key)
+{
+    unsigned rank = (window[3] <= key) * 4;
+    rank += (window[rank + 1] <= key) * 2;
+    rank += window[rank] <= key;
+    return rank + (window[rank] <= key);
+}
+
+SYM_INLINE const uint32_t *bucket_of(const sym_tree *tree, uint64_t key)
+{
+    uint64_t bucket = (SYM_MAX(key, tree->base) - tree->base) >> (tree->shift & 63);
+    return tree->buckets + SYM_MIN(bucket, tree->bucket_count - 1);
+}
+
+/* Finds the segment of each key. Key i is sought in trees[i * stride]. */
+SYM_INLINE void find_segments(const sym_tree *const *trees, size_t stride, const uint64_t *keys,
+                              size_t count, window_ranker rank, uint32_t *low)
+{
+    uint32_t width[BLOCK];
+    uint8_t crowded[BLOCK];
+    size_t crowded_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        const sym_tree *tree = trees[i * stride];
+        const uint32_t *bucket = bucket_of(tree, keys[i]);
+        uint32_t high = SYM_MIN(bucket[1], tree->count - 1), first = SYM_MIN(bucket[0], high);
+        low[i] = first;
+        width[i] = high - first;
+        crowded[crowded_count] = (uint8_t)i;
+        crowded_count += high - first > SYM_WINDOW;
+        __builtin_prefetch(tree->starts + first + 1);
+        __builtin_prefetch(tree->starts + first + SYM_WINDOW);
+        __builtin_prefetch(tree->values + first);
+    }
+    /* Clustered starts share a bucket. Halving those in step keeps every lookup O(log n). */
+    while (crowded_count) {
+        size_t kept = 0;
+        for (size_t j = 0; j < crowded_count; j++) {
+            size_t i = crowded[j];
+            uint32_t half = (width[i] + 1) / 2;
+            low[i] += half & -(uint32_t)(trees[i * stride]->starts[low[i] + half] <= keys[i]);
+            width[i] -= half;
+            crowded[kept] = (uint8_t)i;
+            kept += width[i] > SYM_WINDOW;
+        }
+        crowded_count = kept;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const sym_tree *tree = trees[i * stride];
+        uint32_t segment = low[i] + rank(tree->starts + low[i] + 1, keys[i]);
+        low[i] = SYM_MIN(segment, tree->count - 1);
+    }
+}
+
+uint32_t sym_tree_segment(const sym_tree *tree, uint64_t address)
+{
+    uint32_t segment;
+    find_segments(&tree, 0, &address, 1, rank_portable, &segment);
+    return segment;
+}
+
+typedef struct {
+    const sym_tree *tree; /* or NULL, with routes */
+    uint64_t bias;
+    const sym_route *routes;
+    const uint32_t *route_ids;
+    const uint64_t *addresses;
+    size_t count, taken;
+    uint32_t *out;
+} batch;
+
+SYM_INLINE void lookup_block(const batch *job, size_t at, size_t count, window_ranker rank)
+{
+    const sym_tree copy = *job->tree, *tree = &copy; /* a local copy stays in registers */
+    uint64_t keys[BLOCK];
+    uint32_t segments[BLOCK];
+    for (size_t i = 0; i < count; i++)
+        keys[i] = job->addresses[at + i] - job->bias;
+    find_segments(&tree, 0, keys, count, rank, segments);
+    for (size_t i = 0; i < count; i++)
+        job->out[at + i] = tree->values[segments[i]];
+}
+
+SYM_INLINE void route_block(const batch *job, size_t at, size_t count, window_ranker rank)
+{
+    const sym_tree *trees[BLOCK];
+    uint64_t keys[BLOCK];
+    uint32_t segments[BLOCK];
+    for (size_t i = 0; i < count; i++) {
+        const sym_route *route = &job->routes[job->route_ids[at + i]];
+        trees[i] = route->tree;
+        keys[i] = job->addresses[at + i] - route->bias;
+        __builtin_prefetch(bucket_of(trees[i], keys[i]));
+    }
+    find_segments(trees, 1, keys, count, rank, segments);
+    for (size_t i = 0; i < count; i++) {
+        const sym_route *route = &job->routes[job->route_ids[at + i]];
+        uint32_t inside = keys[i] - route->first <= route->last - route->first;
+        job->out[at + i] = route->base + (trees[i]->values[segments[i]] & -inside);
+    }
+}
+
+/* Workers take shares as they go, so a thread that starts late holds nobody up. */
+SYM_INLINE void work(batch *job, window_ranker rank)
+{
+    size_t at;
+    while ((at = __atomic_fetch_add(&job->taken, ADDRESSES_PER_SHARE, __ATOMIC_RELAXED)) <
+           job->count) {
+        for (size_t end = SYM_MIN(job->count, at + ADDRESSES_PER_SHARE); at < end; at += BLOCK) {
+            if (job->tree)
+                lookup_block(job, at, SYM_MIN(BLOCK, end - at), rank);
+            else
+                route_block(job, at, SYM_MIN(BLOCK, end - at), rank);
+        }
+    }
+}
+
+static void work_portable(void *job, unsigned worker)
+{
+    (void)worker;
+    work(job, rank_portable);
+}
+
+#if defined(__x86_64__)
+#define AVX2 __attribute__((target("avx2,bmi2,popcnt")))
+
+AVX2 SYM_INLINE unsigned rank_avx2(const uint64_t *window, uint64_t key)
+{
+    /* AVX2 compares signed numbers only; flipping the top bit gives unsigned order. */
+    const __m256i top = _mm256_set1_epi64x(INT64_MIN);
+    __m256i keys = _mm256_xor_si256(_mm256_set1_epi64x((int64_t)key), top);
+    __m256i a = _mm256_xor_si256(_mm256_loadu_si256((const void *)window), top);
+    __m256i b = _mm256_xor_si256(_mm256_loadu_si256((const void *)(window + 4)), top);
+    __m256i above = _mm256_blend_epi32(_mm256_cmpgt_epi64(a, keys), _mm256_cmpgt_epi64(b, keys), 0xaa);
+    return SYM_WINDOW - (unsigned)__builtin_popcount(_mm256_movemask_ps(_mm256_castsi256_ps(above)));
+}
+
+AVX2 static void work_vector(void *job, unsigned worker)
+{
+    (void)worker;
+    work(job, rank_avx2);
+}
+
+bool sym_has_vector_path(void)
+{
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+}
+#else
+#define work_vector work_portable
+
+bool sym_has_vector_path(void)
+{
+    return false;
+}
+#endif
+
+static void run(batch job, unsigned threads, bool vector)
+{
+    sym_parallel(threads, vector && sym_has_vector_path() ? work_vector : work_portable, &job);
+}
+
+void sym_tree_lookup(const sym_tree *tree, const uint64_t *addresses, size_t count, uint64_t bias,
+                     unsigned threads, bool vector, uint32_t *out)
+{
+    run((batch){.tree = tree, .bias = bias, .addresses = addresses, .count = count, .out = out},
+        threads, vector);
+}
+
+void sym_tree_route(const sym_route *routes, const uint32_t *route_ids, const uint64_t *addresses,
+                    size_t count, unsigned threads, bool vector, uint32_t *out)
+{
+    run((batch){.routes = routes, .route_ids = route_ids, .addresses = addresses, .count = count,
+                .out = out},
+        threads, vector);
+}

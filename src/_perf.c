@@ -1,0 +1,299 @@
+/* Layouts follow <linux/perf_event.h>. */
+#include "_perf.h"
+
+#include "_cursor.h"
+
+enum {
+    SAMPLE_IP = 1 << 0,
+    SAMPLE_TID = 1 << 1,
+    SAMPLE_TIME = 1 << 2,
+    SAMPLE_ADDR = 1 << 3,
+    SAMPLE_READ = 1 << 4,
+    SAMPLE_CALLCHAIN = 1 << 5,
+    SAMPLE_ID = 1 << 6,
+    SAMPLE_CPU = 1 << 7,
+    SAMPLE_PERIOD = 1 << 8,
+    SAMPLE_STREAM_ID = 1 << 9,
+    SAMPLE_RAW = 1 << 10,
+    SAMPLE_BRANCH_STACK = 1 << 11,
+    SAMPLE_IDENTIFIER = 1 << 16,
+};
+enum { READ_TIMES = 1 | 2, READ_ID = 4, READ_GROUP = 8, READ_LOST = 16 };
+enum { BRANCH_CALL_STACK = 1 << 11, BRANCH_HW_INDEX = 1 << 17 };
+enum { MODE_MASK = 7, MODE_UNKNOWN = 0, MODE_KERNEL = 1, MODE_USER = 2, MODE_FOREIGN = 3 };
+enum { MISC_MMAP_DATA = 1 << 13 };
+enum {
+    RECORD_MMAP = 1,
+    RECORD_LOST = 2,
+    RECORD_COMM = 3,
+    RECORD_FORK = 7,
+    RECORD_SAMPLE = 9,
+    RECORD_MMAP2 = 10,
+    RECORD_LOST_SAMPLES = 13,
+    RECORD_KSYMBOL = 17,
+    RECORD_CALLCHAIN_DEFERRED = 22,
+    RECORD_ATTR = 64, /* the first of those that perf itself writes */
+    RECORD_EVENT_TYPE = 65,
+    RECORD_TRACING_DATA = 66,
+    RECORD_BUILD_ID = 67,
+    RECORD_AUXTRACE = 71,
+    RECORD_EVENT_UPDATE = 78,
+    RECORD_TIME_CONV = 79,
+    RECORD_FEATURE = 80,
+    RECORD_COMPRESSED = 81,
+    RECORD_COMPRESSED2 = 83,
+    RECORD_IMPLAUSIBLE = 256,
+};
+#define CONTEXT_KERNEL ((uint64_t)-128)
+#define CONTEXT_USER ((uint64_t)-512)
+#define CONTEXT_USER_DEFERRED ((uint64_t)-640)
+#define CONTEXT_FIRST ((uint64_t)-4095)
+
+/* The size of those 8-byte `fields` that `present` has. */
+static uint64_t size_of(uint64_t present, uint64_t fields)
+{
+    return 8 * (uint64_t)__builtin_popcountll(present & fields);
+}
+
+/* The attr of a record with an id `position` bytes in, or NULL. perf gives the records that it
+ * invents id 0. */
+static const sym_perf_attr *attr_at(const sym_perf_scan *scan, sym_cursor body, uint64_t position)
+{
+    if (scan->attr_count == 1 || !(scan->attrs->sample_type & (SAMPLE_ID | SAMPLE_IDENTIFIER)))
+        return scan->attrs;
+    sym_seek(&body, position);
+    uint64_t id = sym_u64(&body);
+    uint32_t index = id ? scan->ids->values[sym_tree_segment(scan->ids, id)] : 0;
+    return index < scan->attr_count ? &scan->attrs[index] : NULL;
+}
+
+/* What a record's trailing sample_id says. */
+typedef struct {
+    int32_t pid, tid;
+    uint64_t time;
+} trailer;
+
+static trailer read_trailer(const sym_perf_scan *scan, sym_cursor body)
+{
+    trailer found = {0};
+    if (!scan->attr_count || !scan->attrs->sample_id_all)
+        return found;
+    uint64_t type = scan->attrs->sample_type;
+    uint64_t after_id = type & SAMPLE_IDENTIFIER ? 0 : size_of(type, SAMPLE_STREAM_ID | SAMPLE_CPU);
+    const sym_perf_attr *attr = attr_at(scan, body, body.size - after_id - 8);
+    type = attr ? attr->sample_type : type;
+    sym_seek(&body, body.size - size_of(type, SAMPLE_TID | SAMPLE_TIME | SAMPLE_ID | SAMPLE_CPU |
+                                                  SAMPLE_STREAM_ID | SAMPLE_IDENTIFIER));
+    if (type & SAMPLE_TID) {
+        found.pid = (int32_t)sym_u32(&body);
+        found.tid = (int32_t)sym_u32(&body);
+    }
+    found.time = type & SAMPLE_TIME ? sym_u64(&body) : 0;
+    return found;
+}
+
+static sym_site site_in(unsigned mode, int32_t pid, uint64_t address)
+{
+    if (mode == MODE_KERNEL)
+        return (sym_site){address, SYM_KERNEL_PID, SYM_SITE_KERNEL};
+    return (sym_site){address, mode > MODE_USER || pid < 0 ? SYM_FOREIGN_PID : pid, 0};
+}
+
+static sym_cursor read_array(sym_cursor *c, uint64_t count, uint64_t element_size)
+{
+    return sym_slice(c, count > SIZE_MAX / element_size ? UINT64_MAX : count * element_size);
+}
+
+typedef struct {
+    sym_sample sample;
+    unsigned mode;
+    bool has_ip, has_cookie;
+    uint64_t ip, cookie;
+    sym_cursor chain;
+    sym_cursor calls; /* an LBR call stack: from, to and flags of each call, innermost first */
+} parsed_sample;
+
+static void skip_counter_values(sym_cursor *c, uint64_t format)
+{
+    uint64_t counters = format & READ_GROUP ? sym_u64(c) : 1;
+    sym_skip(c, size_of(format, READ_TIMES));
+    sym_skip_array(c, counters, 8 + size_of(format, READ_ID | READ_LOST));
+}
+
+/* Reads up to the branch stack. Nothing after that bears on names. */
+static void parse_sample(const sym_perf_attr *attr, sym_cursor *c, parsed_sample *p)
+{
+    uint64_t type = attr->sample_type;
+    sym_skip(c, size_of(type, SAMPLE_IDENTIFIER));
+    if ((p->has_ip = type & SAMPLE_IP))
+        p->ip = sym_u64(c);
+    p->sample.pid = type & SAMPLE_TID ? (int32_t)sym_u32(c) : -1;
+    p->sample.tid = type & SAMPLE_TID ? (int32_t)sym_u32(c) : -1;
+    p->sample.time = type & SAMPLE_TIME ? sym_u64(c) : 0;
+    sym_skip(c, size_of(type, SAMPLE_ADDR | SAMPLE_ID | SAMPLE_STREAM_ID));
+    p->sample.cpu = type & SAMPLE_CPU ? (int32_t)sym_u32(c) : -1;
+    sym_skip(c, type & SAMPLE_CPU ? 4 : 0);
+    p->sample.period = type & SAMPLE_PERIOD ? sym_u64(c) : attr->period;
+    if (type & SAMPLE_READ)
+        skip_counter_values(c, attr->read_format);
+    p->chain = read_array(c, type & SAMPLE_CALLCHAIN ? sym_u64(c) : 0, 8);
+    if (type & SAMPLE_RAW)
+        sym_skip(c, sym_u32(c));
+    if (type & SAMPLE_BRANCH_STACK) {
+        uint64_t branches = sym_u64(c);
+        sym_skip(c, size_of(attr->branch_sample_type, BRANCH_HW_INDEX));
+        sym_cursor entries = read_array(c, branches, 24);
+        if (attr->branch_sample_type & BRANCH_CALL_STACK)
+            p->calls = entries;
+    }
+}
+
+/* The sample's own address leads. The first address of each context is where that context was
+ * interrupted, so it is no return address, and in the sample's own context it repeats the leader. */
+static sym_error record_chain(sym_recorder *recorder, parsed_sample *p)
+{
+    sym_cursor chain = p->chain;
+    unsigned mode = p->mode;
+    sym_site site = site_in(mode, p->sample.pid, p->ip);
+    bool leader_pending = p->has_ip;
+    if (p->has_ip)
+        SYM_TRY(sym_record_frame(recorder, site));
+    while (sym_left(&chain)) {
+        uint64_t address = sym_u64(&chain);
+        if (address == CONTEXT_USER_DEFERRED) {
+            p->has_cookie = true;
+            p->cookie = sym_u64(&chain);
+        } else if (address >= CONTEXT_FIRST) {
+            mode = address == CONTEXT_KERNEL ? MODE_KERNEL
+                   : address == CONTEXT_USER ? MODE_USER
+                                             : MODE_FOREIGN;
+            site = site_in(mode, p->sample.pid, 0);
+        } else {
+            site.address = address;
+            if (!leader_pending || (mode != p->mode && address != p->ip))
+                SYM_TRY(sym_record_frame(recorder, site));
+            leader_pending = false;
+            site.flags |= SYM_SITE_RETURN;
+            if (p->calls.size && mode == MODE_USER)
+                break;
+        }
+    }
+    /* LBR holds the calls themselves rather than the addresses after them. */
+    for (; sym_left(&p->calls); sym_skip(&p->calls, 16))
+        SYM_TRY(sym_record_frame(recorder, site_in(MODE_USER, p->sample.pid, sym_u64(&p->calls))));
+    return SYM_OK;
+}
+
+static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cursor body,
+                             unsigned misc)
+{
+    const sym_perf_attr *attr = NULL;
+    parsed_sample p = {.mode = misc & MODE_MASK};
+    if (scan->attr_count) {
+        uint64_t type = scan->attrs->sample_type;
+        uint64_t before_id = SAMPLE_IP | SAMPLE_TID | SAMPLE_TIME | SAMPLE_ADDR;
+        attr = attr_at(scan, body, type & SAMPLE_IDENTIFIER ? 0 : size_of(type, before_id));
+    }
+    if (attr)
+        parse_sample(attr, &body, &p);
+    if (!attr || body.failed) {
+        scan->unreadable_samples++;
+        return SYM_OK;
+    }
+    if (p.mode == MODE_UNKNOWN)
+        p.mode = p.ip >> 63 ? MODE_KERNEL : MODE_USER;
+    p.sample.event = (uint32_t)(attr - scan->attrs);
+    SYM_TRY(record_chain(recorder, &p));
+    if (p.has_cookie)
+        SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p.cookie, (uint32_t)p.sample.tid,
+                         (uint32_t)recorder->samples.length));
+    return sym_record_sample(recorder, p.sample);
+}
+
+static sym_error scan_deferred_chain(sym_perf_scan *scan, sym_recorder *recorder, sym_cursor body)
+{
+    trailer owner = read_trailer(scan, body);
+    parsed_sample p = {.mode = MODE_USER, .sample.pid = owner.pid};
+    uint64_t cookie = sym_u64(&body);
+    p.chain = read_array(&body, sym_u64(&body), 8);
+    uint32_t stack;
+    SYM_TRY(record_chain(recorder, &p));
+    SYM_TRY(sym_record_stack(recorder, &stack));
+    return SYM_PUSH(&scan->deferred, sym_perf_deferred, cookie, (uint32_t)owner.tid, stack);
+}
+
+static sym_error keep_side(sym_perf_scan *scan, const sym_recorder *recorder, sym_cursor record,
+                           uint64_t time)
+{
+    SYM_TRY(SYM_PUSH(&scan->sides, sym_perf_side, time, recorder->samples.length,
+                     scan->side_bytes.length));
+    return sym_vec_append(&scan->side_bytes, record.data, record.size, 1);
+}
+
+static sym_error scan_record(sym_perf_scan *scan, sym_recorder *recorder, uint32_t type,
+                             unsigned misc, sym_cursor record)
+{
+    sym_skip(&record, 8);
+    sym_cursor body = sym_slice(&record, sym_left(&record));
+    switch (type) {
+    case RECORD_SAMPLE:
+        return scan_sample(scan, recorder, body, misc);
+    case RECORD_CALLCHAIN_DEFERRED:
+        return scan_deferred_chain(scan, recorder, body);
+    case RECORD_LOST:
+        sym_skip(&body, 8);
+        scan->lost_records += sym_u64(&body);
+        return SYM_OK;
+    case RECORD_LOST_SAMPLES:
+        scan->lost_samples += sym_u64(&body);
+        return SYM_OK;
+    case RECORD_MMAP:
+    case RECORD_MMAP2:
+        if (misc & MISC_MMAP_DATA)
+            return SYM_OK;
+        /* fall through */
+    case RECORD_COMM:
+    case RECORD_FORK:
+    case RECORD_KSYMBOL:
+        return keep_side(scan, recorder, record, read_trailer(scan, body).time);
+    case RECORD_EVENT_TYPE:
+    case RECORD_BUILD_ID:
+    case RECORD_EVENT_UPDATE:
+    case RECORD_TIME_CONV:
+    case RECORD_FEATURE:
+        return keep_side(scan, recorder, record, 0);
+    default:
+        return SYM_OK;
+    }
+}
+
+static bool needs_python(uint32_t type)
+{
+    return type == 0 || type == RECORD_ATTR || type == RECORD_TRACING_DATA ||
+           type == RECORD_AUXTRACE || type == RECORD_COMPRESSED || type == RECORD_COMPRESSED2 ||
+           type >= RECORD_IMPLAUSIBLE;
+}
+
+sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, const uint8_t *data,
+                                size_t size, size_t *used)
+{
+    sym_cursor c = sym_cursor_over(data, size, scan->big_endian);
+    for (;;) {
+        *used = c.position;
+        sym_cursor header = c;
+        uint32_t type = sym_u32(&header);
+        uint16_t misc = sym_u16(&header);
+        sym_cursor record = sym_slice(&c, sym_u16(&header));
+        if (record.size < 8 || needs_python(type))
+            return SYM_OK;
+        SYM_TRY(scan_record(scan, recorder, type, misc, record));
+    }
+}
+
+void sym_perf_scan_free(sym_perf_scan *scan)
+{
+    sym_vec_free(&scan->sides);
+    sym_vec_free(&scan->side_bytes);
+    sym_vec_free(&scan->waiting);
+    sym_vec_free(&scan->deferred);
+}

@@ -1,0 +1,47 @@
+/* The scan of a perf.data record stream: samples go to the recorder, the rest back to Python. */
+#ifndef SYM_PERF_H
+#define SYM_PERF_H
+
+#include "_lookup.h"
+#include "_recorder.h"
+
+/* cffi: begin */
+typedef struct {
+    uint64_t sample_type, read_format, branch_sample_type, period;
+    bool sample_id_all;
+} sym_perf_attr;
+
+/* A record that describes processes or the recording. */
+typedef struct {
+    uint64_t time;
+    uint64_t samples_before;
+    uint64_t start; /* in `side_bytes` */
+} sym_perf_side;
+
+/* A sample that waits for a deferred user chain, or such a chain's stack. */
+typedef struct {
+    uint64_t cookie;
+    uint32_t tid, row;
+} sym_perf_deferred;
+
+typedef struct {
+    const sym_perf_attr *attrs;
+    uint32_t attr_count;
+    const sym_tree *ids; /* an event id's attr, or SYM_NONE */
+    bool big_endian;
+    uint64_t lost_records, lost_samples, unreadable_samples;
+    sym_vec sides;      /* sym_perf_side */
+    sym_vec side_bytes; /* uint8 */
+    sym_vec waiting;    /* sym_perf_deferred: rows of samples */
+    sym_vec deferred;   /* sym_perf_deferred: rows of stacks */
+} sym_perf_scan;
+
+/* Scans whole records from the start of `data`, and sets `used` to their size. It stops before a
+ * record that is incomplete or invalid, or that changes how the stream goes on: an attr,
+ * compressed data, or one with a payload outside its own size. */
+sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, const uint8_t *data,
+                                size_t size, size_t *used);
+void sym_perf_scan_free(sym_perf_scan *scan);
+/* cffi: end */
+
+#endif

@@ -1,0 +1,1 @@
+"""The only code that touches cffi: typed wrappers over numpy arrays."""

@@ -1,0 +1,96 @@
+"""The C scan of perf.data records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.arrays import NONE, adopt, check, pointer
+from symbolizer.native.ragged import Ragged
+from symbolizer.native.recorder import Recorder, Scanned
+from symbolizer.native.strings import distinct_rows
+from symbolizer.native.tree import IntervalTree
+
+_DEFERRED = np.dtype([("cookie", "u8"), ("tid", "u4"), ("row", "u4")])
+
+
+class SampleLayout(NamedTuple):
+    """The fields of `sym_perf_attr`."""
+
+    sample_type: int
+    read_format: int
+    branch_sample_type: int
+    period: int
+    sample_id_all: bool
+
+
+class SideRecord(NamedTuple):
+    """A whole record that describes processes or the recording."""
+
+    time: int
+    samples_before: int
+    data: bytes
+
+
+class PerfScan:
+    def __init__(self, *, big_endian: bool) -> None:
+        self._recorder = Recorder()
+        self._c: Any = ffi.gc(ffi.new("sym_perf_scan *"), lib.sym_perf_scan_free)
+        self._c.big_endian = big_endian
+
+    def describe(self, layouts: Sequence[SampleLayout], ids: Mapping[int, int]) -> None:
+        """Set the events' layouts, and which of them each event id has."""
+        keys = np.fromiter(ids, np.uint64, len(ids))
+        events = np.fromiter(ids.values(), np.uint32, len(ids))
+        self._ids = IntervalTree.of_intervals(keys, keys, events, NONE)
+        self._layouts = ffi.new("sym_perf_attr[]", list(layouts))
+        self._c.attrs, self._c.attr_count, self._c.ids = self._layouts, len(layouts), self._ids.c
+
+    def scan(self, data: memoryview) -> int:
+        """Scan records up to one that C leaves to Python; return how many bytes they took."""
+        used = ffi.new("size_t *")
+        error = lib.sym_perf_scan_records(self._c, self._recorder.c, pointer(data), len(data), used)
+        check(error, "the recording")
+        return int(used[0])
+
+    @property
+    def sample_count(self) -> int:
+        return len(self._recorder)
+
+    @property
+    def side_count(self) -> int:
+        return int(self._c.sides.length)
+
+    @property
+    def lost(self) -> int:
+        # perf 6.1 and later repeat the total of the LOST records in LOST_SAMPLES records.
+        return int(max(self._c.lost_records, self._c.lost_samples))
+
+    @property
+    def unreadable(self) -> int:
+        return int(self._c.unreadable_samples)
+
+    def side_records(self) -> Iterator[SideRecord]:
+        """Hand over the side records, in file order."""
+        data = adopt(self._c.side_bytes, np.uint8).tobytes()
+        sides = adopt(self._c.sides, "(3,)u8").tolist()
+        ends = [start for _, _, start in sides[1:]]
+        for (time, before, start), end in zip(sides, [*ends, len(data)], strict=False):
+            yield SideRecord(time, before, data[start:end])
+
+    def finish(self) -> Scanned:
+        """Hand over the samples, each joined to its deferred user chain."""
+        scanned = self._recorder.finish()
+        waiting, chains = adopt(self._c.waiting, _DEFERRED), adopt(self._c.deferred, _DEFERRED)
+        if not (len(waiting) and len(chains)):
+            return scanned
+        both = np.concatenate([chains, waiting])
+        firsts, ids = distinct_rows(both["cookie"], both["tid"])
+        partner = firsts[ids[len(chains) :]]
+        rows, partner = waiting["row"][partner < len(chains)], partner[partner < len(chains)]
+        pairs = Ragged.of_columns(scanned.samples["stack"][rows], chains["row"][partner])
+        pairs, joined = pairs.distinct()
+        scanned.samples["stack"][rows] = joined + len(scanned.stacks)
+        stacks = Ragged.concatenate([scanned.stacks, pairs.compose(scanned.stacks)])
+        return scanned._replace(stacks=stacks)

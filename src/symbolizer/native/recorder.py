@@ -1,0 +1,51 @@
+"""Collects the samples, stacks and sites that a reader's scan finds."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.arrays import adopt
+from symbolizer.native.ragged import Ragged
+
+KERNEL_PID: int = lib.SYM_KERNEL_PID
+SITE_KERNEL: int = lib.SYM_SITE_KERNEL
+SITE_RETURN: int = lib.SYM_SITE_RETURN
+TAG_SHIFT: int = lib.SYM_TAG_SHIFT
+MAX_DEPTH: int = lib.SYM_MAX_DEPTH
+
+_SITE = np.dtype([("address", "u8"), ("pid", "i4"), ("flags", "u4")])
+_SAMPLE = np.dtype(
+    [
+        *(("time", "u8"), ("period", "u8"), ("pid", "i4"), ("tid", "i4"), ("cpu", "i4")),
+        *(("event", "u4"), ("stack", "u4"), ("tag", "u4")),
+    ]
+)
+
+
+class Scanned(NamedTuple):
+    """`samples` and `sites` are record arrays with the fields of `sym_sample` and `sym_site`."""
+
+    samples: NDArray[np.void]
+    stacks: Ragged
+    sites: NDArray[np.void]
+
+
+class Recorder:
+    """Owns a `sym_recorder`; a scanner passes `c` to its C loop."""
+
+    def __init__(self) -> None:
+        self.c: Any = ffi.gc(ffi.new("sym_recorder *"), lib.sym_recorder_free)
+
+    def __len__(self) -> int:
+        return int(self.c.samples.length)
+
+    def finish(self) -> Scanned:
+        """Hand over all that was recorded, and start afresh."""
+        ends = adopt(self.c.stacks.ends, np.uint64) // np.uint64(4)
+        frames = adopt(self.c.stacks.bytes, np.uint8).view(np.uint32)
+        stacks = Ragged(np.concatenate([np.zeros(1, np.uint64), ends]), frames)
+        scanned = Scanned(adopt(self.c.samples, _SAMPLE), stacks, adopt(self.c.sites, _SITE))
+        lib.sym_recorder_free(self.c)
+        return scanned

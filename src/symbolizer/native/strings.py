@@ -1,0 +1,131 @@
+"""A column of byte strings that are decoded only when someone asks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.arrays import U8, U32, U64, Buffer, Indexes, check, pointer
+
+LONGEST_NAME = 1 << 16
+MOST_NAME_BYTES = 1 << 31
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Strings:
+    """String i is the `sizes[i]` bytes at `blob[starts[i]]`. Strings may share bytes."""
+
+    blob: U8
+    starts: U64
+    sizes: U32
+
+    @classmethod
+    def packed_in(cls, blob: Buffer, sizes: Indexes) -> Self:
+        """Strings that follow each other in `blob`."""
+        sizes = sizes.astype(np.uint32, copy=False)
+        return cls(np.frombuffer(blob, np.uint8), np.cumsum(sizes, dtype=np.uint64) - sizes, sizes)
+
+    @classmethod
+    def of_bytes(cls, items: Sequence[bytes]) -> Self:
+        return cls.packed_in(b"".join(items), np.fromiter(map(len, items), np.uint32, len(items)))
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Self:
+        return cls.of_bytes([text.encode("utf-8", "backslashreplace") for text in texts])
+
+    @classmethod
+    def terminated(cls, table: Buffer, offsets: Indexes) -> Self:
+        """The NUL-terminated strings at `offsets`; one that overruns the table is empty."""
+        blob, starts = np.frombuffer(table, np.uint8), offsets.astype(np.uint64)
+        sizes = np.empty(len(starts), np.uint32)
+        error = lib.sym_strings_measure(
+            *(pointer(blob), len(blob), pointer(starts), len(starts)),
+            *(LONGEST_NAME, MOST_NAME_BYTES, pointer(sizes)),
+        )
+        check(error, "a table of names")
+        return cls(blob, np.minimum(starts, np.uint64(len(blob))), sizes)
+
+    @classmethod
+    def concatenate(cls, columns: Sequence["Strings"]) -> Self:
+        """The strings of every column, copied into one blob."""
+        return cls.packed_in(
+            np.concatenate([np.empty(0, np.uint8), *(column.join() for column in columns)]),
+            np.concatenate([np.empty(0, np.uint32), *(column.sizes for column in columns)]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> str:
+        start = self.starts.item(index)
+        return decode(self.blob[start : start + self.sizes.item(index)].tobytes())
+
+    def decoded(self) -> list[str]:
+        """Every string, as text."""
+        joined, ends = self.join().tobytes(), np.cumsum(self.sizes, dtype=np.int64).tolist()
+        return [decode(joined[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+
+    def take(self, indexes: Indexes) -> "Strings":
+        return Strings(self.blob, self.starts[indexes], self.sizes[indexes])
+
+    def join(self, ids: U32 | None = None) -> U8:
+        """The bytes of strings `ids`, by default of all, one after the other."""
+        if ids is None:
+            ids = np.arange(len(self), dtype=np.uint32)
+        out = np.empty(int(self.sizes.take(ids).sum(dtype=np.uint64)), np.uint8)
+        error = lib.sym_strings_join(*self.lend(), pointer(ids), len(ids), pointer(out), len(out))
+        check(error, "a table of names")
+        return out
+
+    def numbers(self) -> U32:
+        """A number for each string that equal ones share, from 0 in order of first sight."""
+        ids, interner = np.empty(len(self), np.uint32), ffi.new("sym_interner *")
+        error = lib.sym_intern_slices(interner, *self.lend(), pointer(ids))
+        lib.sym_interner_free(interner)
+        check(error, "a table of names")
+        return ids
+
+    def distinct(self) -> tuple["Strings", U32]:
+        """The distinct strings, and where each string is among them."""
+        ids = self.numbers()
+        return self.take(first_sights(ids)), ids
+
+    def leading(self, byte: bytes) -> U32:
+        """How many times each string repeats `byte` at its start."""
+        return self._span(byte, equal=True)
+
+    def before(self, byte: bytes) -> "Strings":
+        """Each string up to its first `byte`."""
+        return Strings(self.blob, self.starts, self._span(byte, equal=False))
+
+    def _span(self, byte: bytes, *, equal: bool) -> U32:
+        spans = np.empty(len(self), np.uint32)
+        check(lib.sym_strings_span(*self.lend(), byte[0], equal, pointer(spans)), "a name")
+        return spans
+
+    def lend(self) -> tuple[Any, int, Any, Any, int]:
+        """As the C arguments blob, blob_size, starts, sizes and count."""
+        blob = self.blob
+        return pointer(blob), len(blob), pointer(self.starts), pointer(self.sizes), len(self)
+
+
+def decode(raw: bytes) -> str:
+    """Bytes from a profile or binary as text."""
+    return raw.decode("utf-8", "backslashreplace")
+
+
+def first_sights(ids: U32) -> Indexes:
+    """Where each id first stands, for ids that are numbered in order of first sight."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(ids), prepend=np.int64(-1)))
+
+
+def distinct_rows(*columns: NDArray[Any]) -> tuple[Indexes, U32]:
+    """Where each distinct row of these columns first stands, and each row's number among those."""
+    rows = np.empty(len(columns[0]), [("", column.dtype) for column in columns])
+    for name, column in zip(rows.dtype.names or (), columns, strict=True):
+        rows[name] = column
+    ids = Strings.packed_in(rows.view(np.uint8), np.full(len(rows), rows.itemsize)).numbers()
+    return first_sights(ids), ids

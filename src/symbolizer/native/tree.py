@@ -1,0 +1,111 @@
+"""The interval tree: which value does each address have?"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from symbolizer.errors import FormatError
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.arrays import LAST, NONE, U32, U64, adopt, check, cores, pointer
+
+ADDRESSES_PER_THREAD = 1 << 16
+HAS_VECTOR_PATH: bool = lib.sym_has_vector_path()
+
+
+class Flattened(NamedTuple):
+    """Disjoint segments from address 0, each one's innermost interval, and the parent links."""
+
+    starts: U64
+    owners: U32
+    parents: U32
+
+
+def flatten(firsts: U64, lasts: U64) -> Flattened:
+    """Cut inclusive intervals, which may nest and overlap, into segments. Gaps own `NONE`."""
+    starts, owners = ffi.new("sym_vec *"), ffi.new("sym_vec *")
+    parents = np.empty(len(firsts), np.uint32)
+    error = lib.sym_tree_flatten(
+        pointer(firsts), pointer(lasts), len(firsts), starts, owners, pointer(parents)
+    )
+    flat = Flattened(adopt(starts, np.uint64), adopt(owners, np.uint32), parents)
+    check(error, "a table of address ranges")
+    return flat
+
+
+class IntervalTree:
+    """Flat arrays that map every 64-bit address to a value. They may lie in a mapped file."""
+
+    __slots__ = ("_lent", "buckets", "c", "starts", "values")
+
+    def __init__(self, starts: U64, values: U32, buckets: U32, base: int, shift: int) -> None:
+        """Rebuild a tree from its own arrays, and its `c.base` and `c.shift`."""
+        if not len(values) or len(starts) != len(values) + lib.SYM_WINDOW or len(buckets) < 2:
+            raise FormatError("a table of address ranges is damaged")
+        self.starts, self.values, self.buckets = starts, values, buckets
+        self._lent = pointer(starts), pointer(values), pointer(buckets)
+        self.c = ffi.new("sym_tree *", (*self._lent, base, len(values), len(buckets) - 1, shift))
+
+    @classmethod
+    def of_segments(cls, starts: U64, values: U32) -> Self:
+        """From ascending `starts` that begin with 0: each value holds up to the next start."""
+        padded = np.concatenate([starts, np.full(lib.SYM_WINDOW, LAST, np.uint64)])
+        buckets = np.empty(max(len(values) + 2, min(16 * len(values), 4096)), np.uint32)
+        tree = cls(padded, values, buckets, 0, 0)
+        lib.sym_tree_index(tree.c, pointer(buckets))
+        return tree
+
+    @classmethod
+    def of_owners(cls, starts: U64, owners: U32, values: U32, gap: int = 0) -> Self:
+        """From segments whose owners index `values`, or are `NONE` in a gap."""
+        owned = np.append(values, np.uint32(gap))[np.where(owners == NONE, len(values), owners)]
+        return cls.of_segments(starts, owned)
+
+    @classmethod
+    def of_intervals(cls, firsts: U64, lasts: U64, values: U32, gap: int = 0) -> Self:
+        """From inclusive intervals; where they nest or overlap, the innermost gives the value."""
+        flat = flatten(firsts, lasts)
+        return cls.of_owners(flat.starts, flat.owners, values, gap)
+
+    def lookup(
+        self, addresses: U64, bias: int = 0, *, threads: int = 0, vector: bool = True
+    ) -> U32:
+        """The value at each `address - bias`."""
+        count = len(addresses)
+        values = np.empty(count, np.uint32)
+        threads = threads or _threads_for(count)
+        lib.sym_tree_lookup(
+            self.c, pointer(addresses), count, bias & LAST, threads, vector, pointer(values)
+        )
+        return values
+
+
+EMPTY_TREE = IntervalTree.of_segments(np.zeros(1, np.uint64), np.zeros(1, np.uint32))
+
+
+class Route(NamedTuple):
+    """Gives `base` plus the tree's value at `address - bias`, if that is in `first` to `last`."""
+
+    base: int
+    tree: IntervalTree = EMPTY_TREE
+    bias: int = 0
+    first: int = 0
+    last: int = LAST
+
+
+def follow_routes(
+    routes: Mapping[int, Route], ids: U32, addresses: U64, *, threads: int = 0, vector: bool = True
+) -> None:
+    """Look address i up along `routes[ids[i]]`, which must exist, and put the answer in `ids`."""
+    if not routes:
+        return
+    table = ffi.new("sym_route[]", max(routes) + 1)
+    for number, route in routes.items():
+        table[number] = route.tree.c, route.bias, route.first, route.last, route.base
+    lent, count = pointer(ids), len(addresses)
+    threads = threads or _threads_for(count)
+    lib.sym_tree_route(table, lent, pointer(addresses), count, threads, vector, lent)
+
+
+def _threads_for(count: int) -> int:
+    return 1 if count < 2 * ADDRESSES_PER_THREAD else min(cores(), count // ADDRESSES_PER_THREAD)

@@ -1,0 +1,38 @@
+import pytest
+
+from benchmarks.harness import best_of
+
+ROWS = []
+
+
+def duration(seconds):
+    return next(
+        f"{seconds / scale:.3g} {unit}"
+        for scale, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+        if seconds >= scale or unit == "ns"
+    )
+
+
+@pytest.fixture
+def compare(benchmark, tmp_path, monkeypatch):
+    """Time `ours` and `peer`, each at its best. `reach` is the least ratio of their times."""
+    monkeypatch.setenv("SYMBOLIZER_CACHE_DIR", str(tmp_path / "cache"))
+
+    def run(work, ours, peer_name, peer, *, reach, rounds=5, peer_rounds=1, per=1, most_mib=None):
+        theirs = best_of(peer_rounds, peer)
+        benchmark.pedantic(ours, rounds=rounds)
+        best, peak = benchmark.stats.stats.min, getattr(ours, "peak_mib", None)
+        met = theirs / best >= reach and not (most_mib and peak > most_mib)
+        benchmark.extra_info.update(peer=peer_name, peer_seconds=theirs, ratio=theirs / best)
+        ROWS.append(
+            f"| {work} | {duration(best / per)}{f', {peak:.0f} MiB' if peak else ''} "
+            f"| {peer_name}: {duration(theirs / per)} | {theirs / best:.3g} "
+            f"| {reach}{f', {most_mib} MiB' if most_mib else ''}{'' if met else ' **missed**'} |"
+        )
+
+    return run
+
+
+def pytest_terminal_summary(terminalreporter):
+    for line in ("", "| work | symbolizer | peer | ratio | target |", "|---" * 5 + "|", *ROWS):
+        terminalreporter.write_line(line)

@@ -1,0 +1,1 @@
+"""What is computed from a named recording: selections, totals and diagnoses."""

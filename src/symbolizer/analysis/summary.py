@@ -1,0 +1,57 @@
+"""How much of a recording has names, in one line."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from symbolizer.model.resolved import Resolved
+from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.native.ragged import Ragged, Tally
+
+
+@dataclass(frozen=True)
+class Coverage:
+    frames: Counter[Status]
+    assumed: int
+    """Named frames whose file could not be verified."""
+    cut_stacks: int
+
+    @property
+    def named_share(self) -> float:
+        return self.frames[Status.OK] / self.frames.total() if self.frames.total() else 1.0
+
+    def line(self) -> str | None:
+        """What a user should know before trusting the names; None if all is well."""
+        total, notes = self.frames.total(), []
+        causes = [f"{s} {n:,}" for s, n in self.frames.most_common() if n and s is not Status.OK]
+        if causes:
+            unnamed = total - self.frames[Status.OK]
+            notes.append(f"{unnamed:,} of {total:,} frames are unnamed ({', '.join(causes)})")
+        if self.assumed:
+            notes.append(f"{self.assumed:,} frames are named from assumed, unverified files")
+        if self.cut_stacks:
+            notes.append(f"{self.cut_stacks:,} stacks are cut")
+        return "; ".join(notes) or None
+
+
+def site_tally(resolved: Resolved) -> Tally:
+    """For each site, the samples that it leads, that hold it, and its number of frames."""
+    profile = resolved.profile
+    weights = np.zeros(len(profile.stacks), np.uint64)
+    np.add.at(weights, profile.samples.stack, profile.samples.counts)
+    sites = len(profile.sites)
+    return profile.stacks.tally(Ragged.of_columns(np.arange(sites)), weights, sites)
+
+
+def coverage(resolved: Resolved) -> Coverage:
+    locations, cut = resolved.locations, resolved.profile.samples.cut
+    frames, status = site_tally(resolved).occurring, locations.status[resolved.site_location]
+    counts = Counter({s: int(frames[status == i].sum()) for i, s in enumerate(STATUSES)})
+    assumed = np.array([part.trust is Trust.ASSUMED for part in locations.parts], bool)
+    doubtful = assumed[locations.part[resolved.site_location]] & (
+        status == STATUSES.index(Status.OK)
+    )
+    return Coverage(
+        counts, int(frames[doubtful].sum()), 0 if cut is None else int(np.count_nonzero(cut))
+    )

@@ -1,0 +1,1 @@
+"""The classes that users hold. `symbolizer` itself exports them."""

@@ -1,0 +1,113 @@
+"""The entry point of the library."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeAlias
+
+from symbolizer.api.module import Module
+from symbolizer.elf.file import ElfFile
+from symbolizer.errors import FileError
+from symbolizer.files import StrPath
+from symbolizer.model.profile import Profile
+from symbolizer.progress import Progress, silent
+from symbolizer.resolve.library import Library
+from symbolizer.settings import Settings
+
+if TYPE_CHECKING:
+    from symbolizer.api.result import Result
+    from symbolizer.locate.archive import Manifest
+
+ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | None, StrPath]]
+
+
+class Symbolizer:
+    """Finds files, and keeps their names loaded. One instance serves many threads."""
+
+    def __init__(
+        self,
+        search: StrPath | Iterable[StrPath] = (),
+        sysroot: StrPath | None = None,
+        cache_dir: StrPath | None = None,
+        debuginfod: bool = False,
+        strict: bool = False,
+        *,
+        maps: Mapping[str | int, StrPath] | None = None,
+        kallsyms: StrPath | None = None,
+        vmlinux: StrPath | None = None,
+        jit_maps: StrPath | ByProcess = (),
+        translations: StrPath | ByProcess = (),
+        progress: Progress = silent,
+    ) -> None:
+        self.settings = Settings(
+            search=tuple(
+                map(_existing, [search] if isinstance(search, str | os.PathLike) else search)
+            ),
+            sysroot=None if sysroot is None else _existing(sysroot),
+            cache_dir=None if cache_dir is None else Path(cache_dir).absolute(),
+            debuginfod=debuginfod,
+            strict=strict,
+            maps=tuple(
+                (name if isinstance(name, str) else hex(name), _existing(path))
+                for name, path in (maps or {}).items()
+            ),
+            kallsyms=None if kallsyms is None else _existing(kallsyms),
+            vmlinux=None if vmlinux is None else _existing(vmlinux),
+            jit_maps=_by_process(jit_maps),
+            translations=_by_process(translations),
+            progress=progress,
+        )
+        self._library = Library(self.settings)
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        """A new Symbolizer with the `settings` of another."""
+        symbolizer = cls()
+        symbolizer.settings, symbolizer._library = settings, Library(settings)
+        return symbolizer
+
+    def module(self, path: StrPath) -> Module:
+        """Load one binary. Raises `Error` if it cannot be read."""
+        binary = self._library.binary(ElfFile.open(path), os.path.realpath(path))
+        binary.source(lines=False)
+        return Module(os.fspath(path), binary)
+
+    def symbolize(self, profile: Profile | StrPath, lines: bool = False) -> "Result":
+        """Name every frame of a recording, or of the one at a path."""
+        from symbolizer.api.result import Result
+        from symbolizer.readers import read_profile
+        from symbolizer.resolve.pipeline import resolve
+
+        if not isinstance(profile, Profile):
+            profile = read_profile(profile)
+        return Result(resolve(profile, self._library, lines=lines))
+
+    def archive(self, profile: Profile | StrPath, output: StrPath) -> "Manifest":
+        """Write a `.tar.zst` with all that another machine needs to name this recording."""
+        from symbolizer.locate.archive import write_archive
+
+        return write_archive(self.symbolize(profile, lines=True).resolved, output)
+
+    def close(self) -> None:
+        """Let go of loaded names and temporary files."""
+        self._library.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _existing(path: StrPath) -> Path:
+    if not Path(path).exists():
+        raise FileError(path, "No such file or directory")
+    return Path(path).absolute()
+
+
+def _by_process(files: StrPath | ByProcess) -> tuple[tuple[int | None, Path], ...]:
+    if isinstance(files, str | os.PathLike):
+        files = [files]
+    entries = files.items() if isinstance(files, Mapping) else files
+    pairs = (entry if isinstance(entry, tuple) else (None, entry) for entry in entries)
+    return tuple((pid, _existing(path)) for pid, path in pairs)

@@ -1,0 +1,78 @@
+"""Messages and progress, on standard error."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from symbolizer.progress import Progress, silent
+
+_QUIET_SECONDS = 0.5
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+
+
+def printable(text: str) -> str:
+    """Text from a profile as one line that cannot steer a terminal."""
+    return text.translate(_CONTROLS).encode("utf-8", "backslashreplace").decode()
+
+
+def say(message: str) -> None:
+    print(f"symbolizer: {printable(message)}", file=sys.stderr)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"warning: {record.getMessage()}")
+
+
+def show_warnings() -> None:
+    logging.getLogger("symbolizer").addHandler(_Warnings(logging.WARNING))
+
+
+class _Bars:
+    """Appears only once work has lasted a while, so quick runs never import rich."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._display: Any = None
+        self._tasks: dict[str, Any] = {}
+
+    def __call__(self, task: str, done: int, total: int, /) -> None:
+        if done >= total:
+            if task in self._tasks:
+                self._display.remove_task(self._tasks.pop(task))
+            if not self._tasks:
+                self.close()
+        elif time.monotonic() - self._started >= _QUIET_SECONDS:
+            if self._display is None:
+                from rich import console, progress
+
+                self._display = progress.Progress(
+                    progress.TextColumn("{task.description}", markup=False),
+                    progress.BarColumn(),
+                    progress.TaskProgressColumn(),
+                    console=console.Console(stderr=True),
+                    transient=True,
+                    redirect_stdout=False,
+                )
+                self._display.start()
+            if task not in self._tasks:
+                self._tasks[task] = self._display.add_task(printable(task))
+            self._display.update(self._tasks[task], completed=done, total=total)
+
+    def close(self) -> None:
+        if self._display is not None:
+            self._display.stop()
+        self._display, self._tasks = None, {}
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Progress that shows on a terminal only."""
+    bars = _Bars()
+    try:
+        yield bars if sys.stderr.isatty() else silent
+    finally:
+        bars.close()

@@ -1,0 +1,66 @@
+"""Decompression, with every codec's errors made into ours."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from types import ModuleType
+from typing import IO, cast
+
+from symbolizer.errors import FormatError
+
+MAGIC_SIZE = 6
+_GZIP, _XZ, _ZSTD = b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd"
+
+
+def zstd() -> ModuleType:
+    """The standard zstd module, imported on use."""
+    if sys.version_info >= (3, 14):
+        from compression import zstd as module
+    else:
+        from backports import zstd as module
+    return module
+
+
+def is_compressed(head: bytes) -> bool:
+    return head.startswith((_GZIP, _XZ, _ZSTD))
+
+
+def decompressing(stream: IO[bytes], head: bytes) -> BufferedIOBase:
+    """The content of a compressed stream whose first bytes, still unread, are `head`."""
+    import gzip
+    import lzma
+
+    codec = gzip if head.startswith(_GZIP) else lzma if head.startswith(_XZ) else zstd()
+    return cast(BufferedIOBase, codec.open(stream))
+
+
+@contextmanager
+def codec_errors() -> Iterator[None]:
+    """Turn a codec's complaint into a `FormatError`."""
+    try:
+        yield
+    except Exception as error:
+        import gzip
+        import lzma
+        import zlib
+
+        if isinstance(error, EOFError):
+            raise FormatError("the compressed data is cut short") from error
+        if isinstance(error, gzip.BadGzipFile | zlib.error | lzma.LZMAError | zstd().ZstdError):
+            raise FormatError(f"the compressed data is damaged ({error})") from error
+        raise
+
+
+def read_whole(stream: IO[bytes], limit: int) -> bytes:
+    """All of a seekable stream, decompressed if it is gzip, xz or zstd, up to `limit` bytes."""
+    head = stream.read(MAGIC_SIZE)
+    stream.seek(0)
+    content = decompressing(stream, head) if is_compressed(head) else stream
+    chunks, size = [], 0
+    with codec_errors():
+        while chunk := content.read(1 << 22):
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                raise FormatError(f"larger than the limit of {limit >> 20} MiB")
+    return b"".join(chunks)

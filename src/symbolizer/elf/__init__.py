@@ -1,0 +1,1 @@
+"""The structure of ELF files: headers, segments, sections and notes."""

@@ -1,0 +1,234 @@
+"""One ELF file, of either width and byte order.
+
+Headers are read here rather than by pyelftools, whose import alone takes longer than most lookups.
+"""
+
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from symbolizer import compression
+from symbolizer.elf import constants as c
+from symbolizer.elf.content import Content, InMemory, OnDisk, Stamp
+from symbolizer.errors import FileError, FormatError, blame
+from symbolizer.files import StrPath, open_regular
+from symbolizer.native.arrays import U8, Buffer
+from symbolizer.native.strings import decode
+
+MAGIC = b"\x7fELF"
+LARGEST_SECTION = 2 << 30
+LARGEST_COMPRESSED_FILE = 1 << 30
+MOST_SECTIONS = 1 << 20
+_LARGEST_NOTES = 1 << 16
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    memory_size: int
+    align: int
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    align: int
+    entry_size: int
+
+
+@dataclass(frozen=True, eq=False)
+class ElfFile:
+    """Headers are parsed when first asked for. Whatever is wrong raises a `FileError`."""
+
+    path: Path
+    content: Content
+    word_size: int
+    order: str
+    """`<` or `>`, for struct and numpy."""
+    type: int
+    machine: int
+    entry: int
+    _segment_table: tuple[int, int, int]
+    _section_table: tuple[int, int, int, int]
+
+    @classmethod
+    def open(cls, path: StrPath) -> Self:
+        """Open a file, which may be compressed whole, as kernel modules often are."""
+        with open_regular(path) as stream, blame(path):
+            head = stream.read(64)
+            if compression.is_compressed(head):
+                stream.seek(0)
+                return cls.of_bytes(path, compression.read_whole(stream, LARGEST_COMPRESSED_FILE))
+            content = OnDisk(Path(path).absolute(), Stamp.of(os.fstat(stream.fileno())))
+        return cls._parse(Path(path), content, head)
+
+    @classmethod
+    def of_bytes(cls, path: StrPath, data: bytes) -> Self:
+        """An image in memory, which messages call `path`."""
+        return cls._parse(Path(path), InMemory(data), data[:64])
+
+    @classmethod
+    def _parse(cls, path: Path, content: Content, head: bytes) -> Self:
+        if not head.startswith(MAGIC):
+            raise FileError(path, "not an ELF file" if head else "the file is empty")
+        if len(head) < 64:
+            raise FileError(path, "the ELF header is cut short")
+        if head[4] not in (1, 2) or head[5] not in (1, 2):
+            raise FileError(path, "the ELF header is damaged")
+        order, word = "<>"[head[5] - 1], "IQ"[head[4] - 1]
+        kind, machine, entry, segments_at, sections_at, *sizes = struct.unpack_from(
+            f"{order}16xHH4x3{word}6x5H", head
+        )
+        tables = (segments_at, sizes[0], sizes[1]), (sections_at, sizes[2], sizes[3], sizes[4])
+        return cls(path, content, 4 * head[4], order, kind, machine, entry, *tables)
+
+    def read(self, offset: int, size: int, what: str = "a section") -> U8:
+        """The bytes at a file offset."""
+        if offset + size > self.content.size:
+            raise FileError(self.path, f"cut short or damaged: {what} lies past the end")
+        if size > LARGEST_SECTION:
+            raise FileError(self.path, f"{what} is larger than the limit of 2 GiB")
+        return self.content.read(offset, size)
+
+    def _table(self, layout: str, at: int, step: int, count: int, what: str) -> Iterator[Any]:
+        layout = self.order + layout.replace("W", "Q" if self.word_size == 8 else "I")
+        padding = step - struct.calcsize(layout)
+        if count and (padding < 0 or count > MOST_SECTIONS):
+            raise FileError(self.path, f"{what} is damaged")
+        data = self.read(at, step * count, what).data if count else b""
+        return struct.iter_unpack(f"{layout}{max(padding, 0)}x", data)
+
+    @cached_property
+    def segments(self) -> tuple[Segment, ...]:
+        what = "the program header table"
+        if self.word_size == 8:
+            return tuple(map(Segment._make, self._table("IIQQ8xQQQ", *self._segment_table, what)))
+        rows = self._table("III4xIIII", *self._segment_table, what)
+        return tuple(Segment._make((row[0], row[5], *row[1:5], row[6])) for row in rows)
+
+    @cached_property
+    def loads(self) -> tuple[Segment, ...]:
+        return tuple(s for s in self.segments if s.type == c.PT_LOAD and s.memory_size)
+
+    @cached_property
+    def code_segments(self) -> tuple[Segment, ...]:
+        return tuple(segment for segment in self.loads if segment.flags & c.PF_X)
+
+    @cached_property
+    def sections(self) -> tuple[Section, ...]:
+        at, step, count, names_index = self._section_table
+        if not at:
+            return ()
+        layout, what = "IIWWWWIIWW", "the section header table"
+        if count == 0 or names_index == c.SHN_XINDEX:
+            first = next(self._table(layout, at, step, 1, what))
+            count = count or first[5]
+            names_index = first[6] if names_index == c.SHN_XINDEX else names_index
+        rows = list(self._table(layout, at, step, count, what))
+        names = self.read(*rows[names_index][4:6]).tobytes() if 0 < names_index < count else b""
+        return tuple(
+            Section(decode(names[row[0] : row[0] + 256].partition(b"\0")[0]), *row[1:])
+            for row in rows
+        )
+
+    def section(self, name: str) -> Section | None:
+        """The section of this name, if its bytes are in this file."""
+        return next(
+            (s for s in self.sections if s.name == name and s.size and s.type != c.SHT_NOBITS), None
+        )
+
+    @cached_property
+    def has_code(self) -> bool:
+        """False for a separate debug file, whose code and file offsets are gone."""
+        code = [s for s in self.sections if s.flags & c.SHF_EXECINSTR and s.size]
+        return not code or any(section.type != c.SHT_NOBITS for section in code)
+
+    def section_bytes(self, section: Section) -> U8:
+        """A section's content, decompressed."""
+        if section.type == c.SHT_NOBITS:
+            return np.empty(0, np.uint8)
+        data = self.read(section.offset, section.size, f"section {section.name}")
+        if section.flags & c.SHF_COMPRESSED:
+            header = struct.Struct(self.order + ("I4xQ8x" if self.word_size == 8 else "II4x"))
+        elif section.name.startswith(".zdebug") and data[:4].tobytes() == b"ZLIB":
+            header = struct.Struct(">4sQ")
+        else:
+            return data
+        try:
+            codec, size = header.unpack_from(data.data)
+            return np.frombuffer(_inflate(codec, data[header.size :].data, size), np.uint8)
+        except (struct.error, FormatError) as error:
+            raise FileError(self.path, f"section {section.name}: {error}") from error
+
+    def bytes_at(self, link_address: int, size: int) -> U8:
+        """Up to `size` loaded bytes from a link-time address; fewer where its segment ends."""
+        for load in self.loads:
+            if 0 <= (skipped := link_address - load.address) < load.file_size:
+                return self.read(load.offset + skipped, min(size, load.file_size - skipped))
+        return np.empty(0, np.uint8)
+
+    @cached_property
+    def build_id(self) -> bytes | None:
+        return next(filter(None, map(self._build_id_in, self._note_areas())), None)
+
+    def _note_areas(self) -> Iterator[Segment | Section]:
+        yield from [segment for segment in self.segments if segment.type == c.PT_NOTE][:64]
+        yield from [section for section in self.sections if section.type == c.SHT_NOTE][:64]
+
+    def _build_id_in(self, area: Segment | Section) -> bytes | None:
+        size = min(area.file_size if isinstance(area, Segment) else area.size, _LARGEST_NOTES)
+        if area.offset + size > self.content.size:
+            return None
+        notes = self.read(area.offset, size)
+        # Some linkers put notes that are aligned to 4 in a segment that is aligned to 8.
+        return build_id_in_notes(notes, self.order, 4) or build_id_in_notes(notes, self.order, 8)
+
+
+def build_id_in_notes(notes: Buffer, order: str, align: int) -> bytes | None:
+    """The GNU build-id among a run of ELF notes."""
+    data, at = bytes(notes), 0
+    while at + 16 <= len(data):
+        name_size, size, kind, name = struct.unpack_from(f"{order}III4s", data, at)
+        start = -(-(at + 12 + name_size) // align) * align
+        if (kind, name_size, name) == (c.NT_GNU_BUILD_ID, 4, b"GNU\0"):
+            return data[start : start + min(size, 64)] or None
+        at = -(-(start + size) // align) * align
+    return None
+
+
+def _inflate(codec: int | bytes, packed: memoryview, size: int) -> Buffer:
+    if size > LARGEST_SECTION:
+        raise FormatError("larger than the limit of 2 GiB")
+    data: Buffer
+    if codec in (c.ELFCOMPRESS_ZLIB, b"ZLIB"):
+        import deflate
+
+        try:
+            data = deflate.zlib_decompress(packed, size)
+        except (deflate.DeflateError, ValueError) as error:
+            raise FormatError("the compressed data is damaged") from error
+    elif codec == c.ELFCOMPRESS_ZSTD:
+        import io
+
+        with compression.codec_errors():
+            data = compression.zstd().open(io.BytesIO(packed)).read(size)
+    else:
+        raise FormatError(f"unknown compression type {codec!r}")
+    if len(data) != size:
+        raise FormatError("the compressed data is cut short")
+    return data

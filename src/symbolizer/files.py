@@ -1,0 +1,63 @@
+"""Opening untrusted paths, and writing files whole or not at all."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from symbolizer.errors import FileError, blame
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+def open_regular(path: StrPath) -> BufferedReader:
+    """Open a path that a recording names. A device or pipe could block, so it is refused."""
+    with blame(path):
+        if "\0" in os.fspath(path) or not stat.S_ISREG(Path(path).stat().st_mode):
+            raise FileError(path, "not a regular file")
+        return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
+
+
+@contextmanager
+def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
+    """Write to a file that takes the name `path` only once the block has ended well."""
+    with blame(path):
+        if Path(path).exists() and not Path(path).is_file():
+            with Path(path).open("wb") as device:
+                yield device
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.part")
+        try:
+            with _open_draft(draft) as stream:
+                yield stream
+                stream.flush()
+                if not draft.exists():
+                    _name_draft(stream, draft)
+            if target.exists():
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _open_draft(draft: Path) -> BinaryIO:
+    # A file with no name vanishes even when the process is killed. Not every file system has them.
+    if sys.platform == "linux" and Path("/proc/self/fd").is_dir():
+        try:
+            return os.fdopen(os.open(draft.parent, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
+        except OSError:
+            pass
+    return draft.open("x+b")
+
+
+def _name_draft(stream: BinaryIO, draft: Path) -> None:
+    descriptors = os.open("/proc/self/fd", os.O_RDONLY)
+    try:
+        os.link(str(stream.fileno()), draft, src_dir_fd=descriptors)
+    finally:
+        os.close(descriptors)

@@ -1,0 +1,1 @@
+"""The data that every layer shares: recordings before naming, and names after."""

@@ -1,0 +1,101 @@
+"""What happened to the address spaces of a recording. Addresses are run-time ones."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+KERNEL_PATH = "[kernel.kallsyms]"
+DELETED = " (deleted)"
+_ANONYMOUS = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "/dev/ashmem", "[")
+
+
+class Kind(StrEnum):
+    FILE = "file"
+    ANONYMOUS = "anonymous"
+    """Memory that no file on disk backs, where JITs put their code."""
+    VDSO = "vdso"
+    KERNEL = "kernel"
+    """A Linux kernel. FreeBSD's, and its modules, are files like any other."""
+    KERNEL_MODULE = "kernel-module"
+
+
+class RecordedFile(NamedTuple):
+    """What a recording knows of something that was mapped."""
+
+    path: str
+    kind: Kind = Kind.FILE
+    build_id: bytes | None = None
+    padded_id: bool = False
+    """The id's length was not recorded, so zeros at its end may be padding."""
+    inode: tuple[int, ...] = ()
+    """Tells apart two files that had one path. It means nothing on another machine or day."""
+
+    @classmethod
+    def of_user_path(cls, path: str) -> "RecordedFile":
+        """A mapping in a process, by the name that Linux gives it."""
+        if path.startswith("[vdso"):
+            return cls(path, Kind.VDSO)
+        is_file = (path and not path.startswith(_ANONYMOUS)) or path in ("[vsyscall]", "[vectors]")
+        return cls(path, Kind.FILE if is_file else Kind.ANONYMOUS)
+
+    @property
+    def possible_ids(self) -> tuple[bytes, ...]:
+        """The build-ids that the recorded one may stand for, longest first."""
+        if (recorded := self.build_id) is None:
+            return ()
+        shortest = len(recorded.rstrip(b"\0")) if self.padded_id else len(recorded)
+        return tuple(recorded[:size] for size in range(len(recorded), max(shortest, 1) - 1, -1))
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    """Code appears at `start` up to `end`, over whatever was there."""
+
+    time: int
+    pid: int
+    start: int
+    end: int
+    file: RecordedFile
+    offset: int = 0
+    """The file offset of `start`."""
+    bias: int | None = None
+    """Run-time minus link-time address, where that is known and `offset` is not."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unmap:
+    time: int
+    pid: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Fork:
+    """Process `pid` begins, with what `parent` has mapped."""
+
+    time: int
+    pid: int
+    parent: int
+
+
+@dataclass(frozen=True, slots=True)
+class Exec:
+    """All of a process's mappings go."""
+
+    time: int
+    pid: int
+
+
+@dataclass(frozen=True, slots=True)
+class CodeSymbol:
+    """The recording itself names generated code, as it does BPF programs. No name removes it."""
+
+    time: int
+    pid: int
+    start: int
+    end: int
+    name: str | None
+
+
+Change: TypeAlias = Mapping | Unmap | Fork | Exec | CodeSymbol

@@ -1,0 +1,189 @@
+"""What a lookup returns: an id for each address, and a table that is read only on demand."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntFlag
+from itertools import accumulate
+from typing import NamedTuple, TypeVar, cast, overload
+
+import numpy as np
+
+from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable
+from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.native.arrays import U8, U32, Indexes, renumber
+
+T = TypeVar("T")
+
+
+class Mark(IntFlag):
+    """What is unusual in how an address came by its name."""
+
+    TRANSLATED = 1
+    """It lies in a code cache, and is named as the address that the code was made from."""
+    AMBIGUOUS = 2
+    """A JIT file without usable times gives it several names; this is the last."""
+    MOVED_TEXT = 4
+    """It lies in anonymous memory that replaced a file's code, and is named from that file."""
+
+
+NO_MARKS = Mark(0)
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """One address. `function` holds its code; `frames` is innermost first and ends with that."""
+
+    function: str | None
+    module: str | None
+    status: Status
+    frames: tuple[Frame, ...]
+    raw_name: str | None = None
+    trust: Trust | None = None
+    marks: Mark = NO_MARKS
+
+    @property
+    def translated(self) -> bool:
+        return Mark.TRANSLATED in self.marks
+
+
+class Part(NamedTuple):
+    """A run of rows in a table of locations: one module's names, and why its others have none."""
+
+    module: str | None
+    unnamed: Status
+    table: NameTable = NO_NAMES
+    trust: Trust | None = None
+    marks: Mark = NO_MARKS
+
+
+@dataclass(frozen=True, eq=False)
+class LocationColumns:
+    """Some rows of a table of locations, as columns."""
+
+    names: Names
+    part: U32
+    """For each row, its place in `parts`, which has its module, trust and marks."""
+    status: U8
+    """For each row, its place in `STATUSES`."""
+    parts: Sequence[Part]
+
+    def __len__(self) -> int:
+        return len(self.part)
+
+    def __getitem__(self, row: int) -> Location:
+        return _location(self.parts[self.part.item(row)], self.names.frames(row))
+
+
+class LocationTable(Sequence[Location]):
+    """The rows of several parts, numbered end to end."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = parts
+        self._bases = [0, *accumulate(len(part.table) for part in parts)]
+
+    def __len__(self) -> int:
+        return self._bases[-1]
+
+    @overload
+    def __getitem__(self, row: int) -> Location: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[Location]: ...
+    def __getitem__(self, row: int | slice) -> Location | list[Location]:
+        if isinstance(row, slice):
+            return [self[one] for one in range(len(self))[row]]
+        row = range(len(self))[row]
+        index = bisect_right(self._bases, row) - 1
+        part = self.parts[index]
+        return _location(part, part.table.frames(row - self._bases[index]))
+
+    def columns(self, rows: U32) -> LocationColumns:
+        """These rows, which ascend."""
+        cuts = np.searchsorted(rows, self._bases)
+        names = Names.concatenate(
+            [
+                part.table.take(rows[start:end] - np.uint32(base))
+                for part, base, start, end in zip(
+                    self.parts, self._bases, cuts, cuts[1:], strict=False
+                )
+                if start < end
+            ]
+        )
+        part_ids = np.repeat(np.arange(len(self.parts), dtype=np.uint32), np.diff(cuts))
+        status = np.array([STATUSES.index(p.unnamed) for p in self.parts], np.uint8)[part_ids]
+        status[names.holders() < len(names.raw_names)] = STATUSES.index(Status.OK)
+        return LocationColumns(
+            names, part_ids, status, [p._replace(table=NO_NAMES) for p in self.parts]
+        )
+
+
+class Found:
+    """The locations of a batch of addresses, in their order."""
+
+    __slots__ = ("_columns", "_functions", "_parts", "_table", "ids")
+
+    def __init__(self, ids: U32, parts: Sequence[Part]) -> None:
+        self.ids = ids
+        """Each address's row in `table`. Equal locations share a row."""
+        self._parts = parts
+        self._table: LocationTable | None = None
+        self._columns: tuple[U32, LocationColumns] | None = None
+        self._functions: list[str | None] | None = None
+
+    @property
+    def table(self) -> LocationTable:
+        """The locations that `ids` index. It may have rows that no address uses."""
+        if self._table is None:
+            self._table = LocationTable(self._parts)
+        return self._table
+
+    def columns(self) -> tuple[U32, LocationColumns]:
+        """Each address's row among only the locations that occur, and those as columns."""
+        if self._columns is None:
+            rows, ids = renumber(self.ids, len(self.table))
+            self._columns = ids, self.table.columns(rows)
+        return self._columns
+
+    @property
+    def functions(self) -> list[str | None]:
+        """Each address's function name, or None."""
+        if self._functions is None:
+            ids, columns = self.columns()
+            self._functions = _pick([*columns.names.functions, None], columns.names.holders()[ids])
+        return self._functions
+
+    @property
+    def statuses(self) -> list[Status]:
+        """Each address's status."""
+        ids, columns = self.columns()
+        return _pick(STATUSES, columns.status[ids])
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @overload
+    def __getitem__(self, index: int) -> Location: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Location]: ...
+    def __getitem__(self, index: int | slice) -> Location | list[Location]:
+        if isinstance(index, slice):
+            return list(Found(self.ids[index], self._parts))
+        if len(self._parts) == 1:
+            return _location(self._parts[0], self._parts[0].table.frames(self.ids.item(index)))
+        return self.table[self.ids.item(index)]
+
+    def __iter__(self) -> Iterator[Location]:
+        ids, columns = self.columns()
+        return iter(_pick([columns[row] for row in range(len(columns))], ids))
+
+
+def _pick(values: Sequence[T], indexes: Indexes) -> list[T]:
+    return cast(list[T], np.fromiter(values, object, len(values))[indexes].tolist())
+
+
+def _location(part: Part, frames: tuple[Frame, ...]) -> Location:
+    if frames and frames[-1].function:
+        function, raw_name, status = frames[-1].function, frames[-1].raw_name, Status.OK
+    else:
+        function, raw_name, status = None, None, part.unnamed
+    return Location(function, part.module, status, frames, raw_name, part.trust, part.marks)

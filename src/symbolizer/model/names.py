@@ -1,0 +1,149 @@
+"""Tables of names: what a source of symbols answers with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+
+from symbolizer.model.demangle import demangle
+from symbolizer.native.arrays import U32, U64, Indexes, renumber
+from symbolizer.native.ragged import Ragged
+from symbolizer.native.strings import Strings, distinct_rows
+from symbolizer.native.tree import EMPTY_TREE, IntervalTree
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One function at an address. `raw_name` is its name before demangling."""
+
+    function: str | None
+    file: str | None = None
+    line: int | None = None
+    raw_name: str | None = field(default=None, compare=False)
+
+
+class NameTable(Protocol):
+    """Numbered rows, each a chain of frames. Row 0 is empty, and equal chains share a row."""
+
+    def __len__(self) -> int: ...
+
+    def frames(self, row: int) -> tuple[Frame, ...]:
+        """One row, innermost first."""
+
+    def take(self, rows: U32) -> "Names":
+        """These rows as columns, with only the frames and strings that they use."""
+
+
+class Source(Protocol):
+    """Something that names the addresses of one file. It may be called from many threads."""
+
+    def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
+        """The row for each link-time address `address - bias`, and the table of those rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Names:
+    """A `NameTable` as columns. An empty string or line 0 means unknown."""
+
+    chains: Ragged
+    """For each row, its frames, innermost first; the last holds the code."""
+    function: U32
+    """For each frame, its place in `raw_names` and `functions`."""
+    file: U32
+    line: U32
+    raw_names: Strings
+    files: Strings
+
+    @classmethod
+    def of_functions(cls, raw_names: Strings) -> Self:
+        """The empty row 0, then a row of one frame for each name."""
+        frames = np.arange(len(raw_names), dtype=np.uint32)
+        starts = np.concatenate([np.zeros(2, np.uint64), frames + np.uint64(1)])
+        unknown = np.zeros(len(frames), np.uint32)
+        return cls(Ragged(starts, frames), frames, unknown, unknown, raw_names, Strings.of([""]))
+
+    @classmethod
+    def concatenate(cls, tables: Sequence["Names"]) -> "Names":
+        """The rows of every table, with each string and each frame kept once."""
+        if not tables:
+            return NO_NAMES.take(np.empty(0, np.uint32))
+        raw_names, name_ids = Strings.concatenate([t.raw_names for t in tables]).distinct()
+        files, file_ids = Strings.concatenate([t.files for t in tables]).distinct()
+        function = name_ids[_chain([(t.function, len(t.raw_names)) for t in tables])]
+        file = file_ids[_chain([(t.file, len(t.files)) for t in tables])]
+        line = np.concatenate([t.line for t in tables])
+        kept, frame_ids = distinct_rows(function, file, line)
+        chains = Ragged.of_lengths(
+            np.concatenate([t.chains.lengths for t in tables]),
+            frame_ids[_chain([(t.chains.items, len(t.line)) for t in tables])],
+        )
+        return cls(chains, function[kept], file[kept], line[kept], raw_names, files)
+
+    def __len__(self) -> int:
+        return len(self.chains)
+
+    @cached_property
+    def functions(self) -> list[str]:
+        """`raw_names`, demangled."""
+        return list(map(demangle, self.raw_names.decoded()))
+
+    def frames(self, row: int) -> tuple[Frame, ...]:
+        return tuple(map(self._frame, self.chains[row].tolist()))
+
+    def _frame(self, frame: int) -> Frame:
+        raw, file = self.raw_names[self.function.item(frame)], self.files[self.file.item(frame)]
+        return Frame(
+            demangle(raw) or None, file or None, self.line.item(frame) or None, raw or None
+        )
+
+    def take(self, rows: Indexes) -> "Names":
+        chains = self.chains.take(rows)
+        frames, items = renumber(chains.items, len(self.line))
+        names, function = renumber(self.function[frames], len(self.raw_names))
+        files, file = renumber(self.file[frames], len(self.files))
+        return Names(
+            replace(chains, items=items),
+            function,
+            file,
+            self.line[frames],
+            self.raw_names.take(names),
+            self.files.take(files),
+        )
+
+    def holders(self) -> U32:
+        """For each row, the function that holds the code, or `len(raw_names)` if it is unnamed."""
+        holders = np.full(len(self), len(self.raw_names), np.uint32)
+        filled = np.flatnonzero(self.chains.lengths)
+        functions = self.function[self.chains.items[self.chains.starts[filled + 1] - np.uint64(1)]]
+        named = self.raw_names.sizes[functions] > 0
+        holders[filled[named]] = functions[named]
+        return holders
+
+
+def _chain(columns: Sequence[tuple[U32, int]]) -> Indexes:
+    """Indexes into several tables, each given with its length, as indexes into them end to end."""
+    bases = np.cumsum([0, *(length for _, length in columns)])
+    return np.concatenate([ids + base for (ids, _), base in zip(columns, bases, strict=False)])
+
+
+NO_NAMES = Names.of_functions(Strings.of([]))
+
+
+@dataclass(frozen=True, slots=True)
+class TreeSource:
+    """A `Source` that is one finished tree, so that C can reach it straight from a mapping."""
+
+    tree: IntervalTree = EMPTY_TREE
+    table: NameTable = NO_NAMES
+
+    @classmethod
+    def of_symbols(cls, firsts: U64, lasts: U64, raw_names: Strings) -> Self:
+        """From inclusive link-time ranges and their names."""
+        distinct, ids = raw_names.distinct()
+        tree = IntervalTree.of_intervals(firsts, lasts, ids + np.uint32(1))
+        return cls(tree, Names.of_functions(distinct))
+
+    def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
+        return self.tree.lookup(addresses, bias), self.table

@@ -1,0 +1,171 @@
+"""A recording before naming, the same whatever format it came in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from symbolizer.model.changes import Change, Mapping
+from symbolizer.model.copies import StackCopies
+from symbolizer.model.loads import Load
+from symbolizer.model.names import NO_NAMES, Names
+from symbolizer.native.arrays import I32, U8, U32, U64, Indexes, Mask
+from symbolizer.native.ragged import Ragged
+from symbolizer.native.recorder import SITE_KERNEL, SITE_RETURN, TAG_SHIFT, Scanned
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    name: str
+    unit: str = "count"
+    """The unit of the samples' periods."""
+    has_chains: bool = False
+    """Call stacks were asked for."""
+    excludes_kernel: bool = False
+
+
+class TscClock(NamedTuple):
+    """How perf turns a cycle counter's value into its own time."""
+
+    shift: int
+    multiplier: int
+    zero: int
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    """The machine that made a recording, as far as the recording says."""
+
+    os: str = "linux"
+    machine: str | None = None
+    """As `uname -m` prints it."""
+    release: str | None = None
+    hostname: str | None = None
+    recorded_at: float | None = None
+    """When the recording ended, in Unix seconds; failing that, when its file last changed."""
+    kernel_anchor: tuple[str, int] | None = None
+    """A symbol of the Linux kernel, and its run-time address."""
+    clock_id: int | None = None
+    """The POSIX clock of the times; None for the profiler's own."""
+    tsc: TscClock | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """A row for each sample. An unknown time is 0, and an unknown pid, tid or cpu is -1."""
+
+    time: U64
+    """Nanoseconds."""
+    clock: U64
+    """What the times of `Profile.changes` compare with: `time`, or a place in the file."""
+    pid: I32
+    tid: I32
+    cpu: I32
+    event: U32
+    period: U64
+    stack: U32
+    comm: U32
+    count: U64 | None = None
+    """How many samples each row stands for, where a format adds them up; else one."""
+    cut: U8 | None = None
+    """After unwinding, why each stack ends early, or 0."""
+
+    @classmethod
+    def of_scan(cls, scanned: Scanned, *, timed: bool = True) -> Self:
+        """With every `comm` 0. Without `timed`, the clock counts the samples before each."""
+        rows = scanned.samples
+        time = rows["time"].copy()
+        clock = time if timed else np.arange(len(rows), dtype=np.uint64)
+        pid, tid, cpu, event, period, stack = (
+            rows[name].copy() for name in ("pid", "tid", "cpu", "event", "period", "stack")
+        )
+        return cls(time, clock, pid, tid, cpu, event, period, stack, np.zeros(len(rows), np.uint32))
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def counts(self) -> U64:
+        return np.ones(len(self), np.uint64) if self.count is None else self.count
+
+    def take(self, rows: Indexes | Mask) -> "Samples":
+        return _take(self, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """A row for each distinct address in the stacks."""
+
+    address: U64
+    """As recorded: a run-time address, and for a caller the one after its call."""
+    pid: I32
+    """Whose address space it is in; `KERNEL_PID` for the kernel's."""
+    flags: U8
+    pinned: U32 | None = None
+    """Where the recording ties a site to a mapping, its place in `Profile.pinned`; else `NONE`."""
+    name: U32 | None = None
+    """Its row in `Profile.recorded_names`; 0 where the recording has no name."""
+
+    @classmethod
+    def of_scan(cls, scanned: Scanned) -> Self:
+        rows = scanned.sites
+        flags = (rows["flags"] & (1 << TAG_SHIFT) - 1).astype(np.uint8)
+        return cls(rows["address"].copy(), rows["pid"].copy(), flags)
+
+    def __len__(self) -> int:
+        return len(self.address)
+
+    @property
+    def in_kernel(self) -> Mask:
+        return (self.flags & SITE_KERNEL).astype(bool)
+
+    @property
+    def is_return(self) -> Mask:
+        return (self.flags & SITE_RETURN).astype(bool)
+
+    def take(self, rows: Indexes) -> "Sites":
+        return _take(self, rows)
+
+
+_Columns = TypeVar("_Columns", Samples, Sites)
+
+
+def _take(table: _Columns, rows: Indexes | Mask) -> _Columns:
+    columns = {column.name: getattr(table, column.name) for column in fields(table)}
+    return replace(table, **{name: c[rows] for name, c in columns.items() if c is not None})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    """What `read_profile` returns: samples and stacks as columns, and the history of mappings."""
+
+    path: Path
+    format: str
+    events: Sequence[Event]
+    samples: Samples
+    stacks: Ragged
+    """Rows of `sites`, leaf first. A stack may be empty."""
+    sites: Sites
+    comms: Sequence[str]
+    """The thread names that `samples.comm` indexes."""
+    changes: Sequence[Change | Load] = ()
+    """In any order of time. Of two with one time, the later here happened later."""
+    system: System = field(default_factory=System)
+    pinned: Sequence[Mapping] = ()
+    recorded_names: Names = NO_NAMES
+    stack_copies: StackCopies | None = None
+    original: object = None
+    """What a writer of the same format needs to give back all that the reader was given."""
+    lost: int = 0
+    """How many samples the profiler had to drop."""
+    warnings: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        """The number of samples."""
+        return len(self.samples) if self.samples.count is None else int(self.samples.count.sum())
+
+    def __repr__(self) -> str:
+        events = ", ".join(event.name for event in self.events)
+        return f"<Profile {self.path} ({self.format}): {len(self):,} samples of {events}>"

@@ -1,0 +1,72 @@
+"""A recording after naming: the data that every writer takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark
+from symbolizer.model.profile import Profile
+from symbolizer.model.status import Status, Trust
+from symbolizer.native.arrays import U32
+
+
+class Attempt(NamedTuple):
+    """A place where a file was sought, and what came of it."""
+
+    place: str
+    outcome: str
+
+
+class UsedFile(NamedTuple):
+    """A file that names came from."""
+
+    role: str
+    """`binary`, `debug`, `jit`, `translation`, `kallsyms` or `vdso`."""
+    path: Path
+    sought_as: str
+    """The path that `Places.by_path` is asked for to find it."""
+    content: bytes | None = None
+    """Its bytes, where `path` cannot be read again, as with the running kernel's files."""
+
+
+@dataclass(frozen=True)
+class ModuleRecord:
+    """What was found for one recorded file, or for the anonymous code of one process."""
+
+    recorded: RecordedFile
+    unnamed: Status
+    """The status of its addresses that have no name."""
+    trust: Trust | None = None
+    file: Path | None = None
+    """The file that was chosen; it is set too where `strict` withholds its names."""
+    tried: Sequence[Attempt] = ()
+    used: Sequence[UsedFile] = ()
+    pid: int | None = None
+    """The process, for anonymous code."""
+
+
+class Region(NamedTuple):
+    """A mapping, standing for all that are the same in any process and at any time."""
+
+    module: int
+    mapping: Mapping
+    marks: Mark = NO_MARKS
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Resolved:
+    profile: Profile
+    """With its stacks unwound, and a site of its own for each meaning that an address had."""
+    site_location: U32
+    """Each site's row in `locations`."""
+    site_region: U32
+    """Each site's place in `regions`. A translated site has its origin's."""
+    locations: LocationColumns
+    regions: Sequence[Region]
+    """Region 0, of module 0, holds the addresses that nothing was mapped at."""
+    modules: Sequence[ModuleRecord]
+    lines: bool
+    warnings: Sequence[str] = ()
+    """The profile's own, and those that naming added."""

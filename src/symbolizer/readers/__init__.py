@@ -1,0 +1,54 @@
+"""A module for each input format. Each has `read(Input) -> Profile`."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from typing import IO, NamedTuple
+
+from symbolizer.errors import FormatError, blame
+from symbolizer.files import StrPath
+from symbolizer.model.profile import Profile
+from symbolizer.readers.input import open_input
+
+_log = logging.getLogger(__name__)
+
+
+class _Format(NamedTuple):
+    module: str
+    title: str
+    recognizes: Callable[[bytes], bool]
+
+
+_FORMATS = (
+    _Format(
+        "perf",
+        "perf.data",
+        lambda head: head.startswith((b"PERFILE2", b"2ELIFREP", b"PERFFILE", b"ELIFFREP")),
+    ),
+)
+
+
+def read_profile(source: StrPath | IO[bytes]) -> Profile:
+    """Read a recording in any format, told by its content, from a path, a stream or `-`."""
+    opened = open_input(source, _format_of)
+    with blame(opened.path):
+        profile: Profile = import_module(f"{__name__}.{_format_of(opened.head).module}").read(
+            opened
+        )
+    profile = replace(profile, warnings=(*opened.warnings, *profile.warnings))
+    if profile.system.recorded_at is None:
+        profile = replace(profile, system=replace(profile.system, recorded_at=opened.modified))
+    for warning in profile.warnings:
+        _log.warning("%s: %s", profile.path, warning)
+    return profile
+
+
+def _format_of(head: bytes) -> _Format:
+    for candidate in _FORMATS:
+        if candidate.recognizes(head):
+            return candidate
+    if not head:
+        raise FormatError("the file is empty")
+    what = "an ELF binary, not a recording" if head.startswith(b"\x7fELF") else "not a recording"
+    raise FormatError(f"{what}; the formats are {', '.join(known.title for known in _FORMATS)}")

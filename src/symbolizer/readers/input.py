@@ -1,0 +1,114 @@
+"""A recording's bytes as a plain file, whether they come compressed, piped or as a folder."""
+
+import io
+import os
+import stat
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from symbolizer import compression
+from symbolizer.errors import FormatError, blame
+from symbolizer.files import StrPath
+
+HEAD_SIZE = 1 << 16
+CHUNK_SIZE = 1 << 20
+_FREE_EXPANSION, _MOST_EXPANSION = 256 << 20, 1000
+
+
+def most_expanded(compressed_size: int) -> int:
+    """The limit on what this many compressed bytes may expand to."""
+    return _FREE_EXPANSION + _MOST_EXPANSION * compressed_size
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """Holds one descriptor for as long as it is referenced. Any thread may read."""
+
+    path: Path
+    head: bytes
+    size: int
+    modified: float | None
+    warnings: tuple[str, ...]
+    _file: IO[bytes]
+
+    def __post_init__(self) -> None:
+        weakref.finalize(self, self._file.close)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes; fewer at the end."""
+        size = min(size, self.size - offset)
+        return os.pread(self._file.fileno(), size, offset) if size > 0 else b""
+
+    def chunks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        end = self.size if end is None else min(end, self.size)
+        for offset in range(start, end, CHUNK_SIZE):
+            yield self.read(offset, min(CHUNK_SIZE, end - offset))
+
+
+def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> Input:
+    """`vet` sees the first bytes, and may raise before the rest is decompressed."""
+    if source == "-":
+        source = sys.stdin.buffer
+    path = Path(source) if isinstance(source, str | os.PathLike) else Path("<stream>")
+    with blame(path), ExitStack() as owned:
+        if not isinstance(source, str | os.PathLike):
+            stream, modified, is_plain = source, None, False
+        else:
+            if path.is_dir() and not (path / "data").is_file():
+                raise FormatError("a folder, and not one that `perf record --threads` made")
+            stream = owned.enter_context((path / "data" if path.is_dir() else path).open("rb"))
+            status = os.fstat(stream.fileno())
+            is_plain = stat.S_ISREG(status.st_mode)
+            modified = status.st_mtime if is_plain else None
+        head = stream.read(HEAD_SIZE)
+        warnings: tuple[str, ...] = ()
+        if not compression.is_compressed(head):
+            vet(head)
+        if not is_plain:
+            spool = owned.enter_context(tempfile.TemporaryFile())
+            chunk = head
+            while chunk:
+                spool.write(chunk)
+                chunk = stream.read(CHUNK_SIZE)
+            spool.flush()
+            stream = spool
+        if compression.is_compressed(head):
+            plain = owned.enter_context(tempfile.TemporaryFile())
+            head, warnings = _decompress(stream, head, plain, vet)
+            stream = plain
+        kept = io.FileIO(os.dup(stream.fileno()))
+        return Input(path, head, os.fstat(kept.fileno()).st_size, modified, warnings, kept)
+
+
+def _decompress(
+    packed: IO[bytes], magic: bytes, plain: IO[bytes], vet: Callable[[bytes], object]
+) -> tuple[bytes, tuple[str, ...]]:
+    limit = most_expanded(packed.seek(0, os.SEEK_END))
+    packed.seek(0)
+    content = compression.decompressing(packed, magic)
+    head = b""
+    warnings: tuple[str, ...] = ()
+    while True:
+        try:
+            with compression.codec_errors():
+                chunk = content.read1(CHUNK_SIZE)
+        except FormatError as error:
+            if not head:
+                raise
+            chunk, warnings = b"", (f"{error}; only what comes before that was read",)
+        if len(head) < HEAD_SIZE:
+            head += chunk[: HEAD_SIZE - len(head)]
+            if len(head) == HEAD_SIZE or not chunk:
+                vet(head)
+        if not chunk:
+            plain.flush()
+            return head, warnings
+        plain.write(chunk)
+        if plain.tell() > limit:
+            raise FormatError(f"expands more than {_MOST_EXPANSION} times; decompress it first")

@@ -1,0 +1,1 @@
+"""Joins spaces, files and symbols: from run-time addresses to locations."""

@@ -1,0 +1,34 @@
+"""What a user can tell a `Symbolizer`."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from symbolizer.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Settings:
+    search: tuple[Path, ...] = ()
+    sysroot: Path | None = None
+    cache_dir: Path | None = None
+    debuginfod: bool = False
+    strict: bool = False
+    maps: tuple[tuple[str, Path], ...] = ()
+    """A file for the mapping with this recorded path, base name or hex start address."""
+    kallsyms: Path | None = None
+    vmlinux: Path | None = None
+    jit_maps: tuple[tuple[int | None, Path], ...] = ()
+    """JIT files, each for one process or, with None, for the process that it names or fits."""
+    translations: tuple[tuple[int | None, Path], ...] = ()
+    progress: Progress = field(default=silent, compare=False)
+
+    @cached_property
+    def cache_folder(self) -> Path:
+        """`cache_dir`, else `SYMBOLIZER_CACHE_DIR`, else the user's cache folder."""
+        if chosen := self.cache_dir or os.environ.get("SYMBOLIZER_CACHE_DIR"):
+            return Path(chosen)
+        import platformdirs
+
+        return platformdirs.user_cache_path("symbolizer")

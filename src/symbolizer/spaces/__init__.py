@@ -1,0 +1,1 @@
+"""Mappings over time, load bias, and the layers of JIT and translated code."""

@@ -1,0 +1,1 @@
+"""A module for each source of names, and the index that keeps them on disk."""

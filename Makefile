@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(wildcard src/_*.c src/_*.h) native_build.py setup.py pyproject.toml
+
+.PHONY: demo test lint bench fuzz clean
+
+demo: $(VENV)/.has-core
+	$(BIN)/symbolizer report examples/demo/perf.data --search examples/demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/.has-bench
+	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds $(ARGS)
+
+fuzz: $(VENV)/.has-fuzz
+	$(BIN)/python -m fuzz.run $(ARGS)
+
+clean:
+	rm -rf $(VENV) build src/*.egg-info src/symbolizer/native/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-core: $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.has-%: $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@ $(VENV)/.has-core

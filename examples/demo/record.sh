@@ -1,0 +1,18 @@
+#!/bin/sh
+# Builds `app` and records `perf.data` beside this script. Needs gcc, perf and unshare.
+# It works in /tmp/demo under the host name "demo", so neither file describes your machine's folders.
+set -eu
+cd "$(dirname "$0")"
+unshare --map-root-user --mount --uts sh -eu -c '
+    hostname demo
+    mount -t tmpfs tmpfs /tmp
+    mkdir /tmp/demo
+    cp app.c /tmp/demo
+    (
+        cd /tmp/demo
+        gcc -O0 -g -fno-omit-frame-pointer -Wl,--build-id app.c -o app
+        perf record -q -N -e cpu-clock:u -F 499 -g -o perf.data ./app
+    )
+    cp /tmp/demo/app /tmp/demo/perf.data .
+    chmod a+r perf.data
+'

@@ -1,0 +1,77 @@
+"""The call-site test: in the right file, each recorded return address follows a call."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from symbolizer.elf import constants as c
+from symbolizer.elf.file import ElfFile
+from symbolizer.native.arrays import U8, U64, Mask, groups
+
+_WINDOW = 8
+"""Bytes that are read before an address. No call instruction is longer, prefixes aside."""
+_READ_BITS = 18
+
+
+def follows_call(file: ElfFile, link_addresses: U64) -> Mask | None:
+    """Whether a call instruction ends at each link-time address.
+
+    None where the file cannot tell: it is of another machine, or holds only debug data.
+    Raises `FileError` if the file cannot be read.
+    """
+    decode = _DECODERS.get(file.machine)
+    if decode is None or not file.has_code or not file.code_segments:
+        return None
+    return decode(file, link_addresses, _bytes_before(file, link_addresses))
+
+
+def _bytes_before(file: ElfFile, link_addresses: U64) -> U8:
+    """A row of `_WINDOW` bytes for each address, with zeros for what is not code."""
+    windows = np.zeros((len(link_addresses), _WINDOW), np.uint8)
+    for segment in file.code_segments:
+        within = link_addresses - np.uint64(segment.address)
+        rows = np.flatnonzero((within > 0) & (within <= min(segment.file_size, file.content.size)))
+        for _, near in groups(within[rows] >> _READ_BITS):
+            ends = within[rows[near]].astype(np.int64)
+            start, end = max(int(ends.min()) - _WINDOW, 0), int(ends.max())
+            code = np.pad(file.read(segment.offset + start, end - start, "code"), (_WINDOW, 0))
+            windows[rows[near]] = code[(ends - start)[:, None] + np.arange(_WINDOW)]
+    return windows
+
+
+def _in_code(file: ElfFile, link_addresses: U64) -> Mask:
+    inside = np.zeros(len(link_addresses), bool)
+    for segment in file.code_segments:
+        inside |= link_addresses - np.uint64(segment.address) <= segment.memory_size
+    return inside
+
+
+def _x86(file: ElfFile, link_addresses: U64, before: U8) -> Mask:
+    displacement = before[:, -4:].copy().view("<i4")[:, 0].astype(np.uint64)
+    found: Mask = (before[:, -5] == 0xE8) & _in_code(file, link_addresses + displacement)
+    # An indirect call is FF /2. Its ModRM and SIB bytes say how long it is.
+    for length in (2, 3, 4, 6, 7):
+        opcode, modrm, sib = (before[:, min(at - length, -1)] for at in range(3))
+        mode, operand = modrm >> 6, modrm & 7
+        has_sib = (mode != 3) & (operand == 4)
+        is_absolute = (mode == 0) & (np.where(has_sib, sib & 7, operand) == 5)
+        size = 2 + has_sib + (mode == 1) + 4 * ((mode == 2) | is_absolute)
+        found |= (opcode == 0xFF) & (modrm & 0x38 == 0x10) & (size == length)
+    return found
+
+
+def _aarch64(file: ElfFile, link_addresses: U64, before: U8) -> Mask:
+    word = before[:, -4:].copy().view("<u4")[:, 0]  # little-endian, whatever the data's order
+    displacement = ((word << 6).view(np.int32) >> 4).astype(np.uint64)
+    bl = (word >> 26 == 0x25) & _in_code(file, link_addresses - np.uint64(4) + displacement)
+    blr = word & 0xFFFFFC1F == 0xD63F0000
+    authenticated_blr = word & 0xFEFFF800 == 0xD63F0800
+    found: Mask = (bl | blr | authenticated_blr) & (link_addresses & 3 == 0)
+    return found
+
+
+_DECODERS: dict[int, Callable[[ElfFile, U64, U8], Mask]] = {
+    c.EM_386: _x86,
+    c.EM_X86_64: _x86,
+    c.EM_AARCH64: _aarch64,
+}

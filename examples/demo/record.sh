@@ -1,9 +1,9 @@
 #!/bin/sh
-# Builds `app` and records `perf.data` beside this script. Needs gcc, perf and unshare.
+# Builds `app` and records `perf.data` beside this script. Needs gcc and perf, and root for unshare.
 # It works in /tmp/demo under the host name "demo", so neither file describes your machine's folders.
 set -eu
 cd "$(dirname "$0")"
-unshare --map-root-user --mount --uts sh -eu -c '
+unshare --mount --uts sh -eu -c '
     hostname demo
     mount -t tmpfs tmpfs /tmp
     mkdir /tmp/demo

@@ -11,7 +11,7 @@ unshare --mount --uts sh -eu -c '
     (
         cd /tmp/demo
         gcc -O0 -g -fno-omit-frame-pointer -Wl,--build-id app.c -o app
-        perf record -q -N -e cpu-clock:u -F 499 -g -o perf.data ./app
+        perf record -q -N -e cpu-clock:u -F 499 -g --buildid-mmap -o perf.data ./app
     )
     cp /tmp/demo/app /tmp/demo/perf.data .
     chmod a+r perf.data

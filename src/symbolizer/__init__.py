@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from symbolizer.api.locations import Locations
     from symbolizer.api.module import Module
     from symbolizer.api.result import Result
+    from symbolizer.api.space import AddressSpace
     from symbolizer.api.symbolizer import Symbolizer
     from symbolizer.model.locations import Location, Mark
     from symbolizer.model.names import Frame
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "AddressSpace",
     "Error",
     "FileError",
     "Frame",
@@ -37,6 +39,7 @@ __all__ = [
 
 # Each name is imported on first use, which keeps `import symbolizer` free of numpy.
 _HOMES = {
+    "AddressSpace": "api.space",
     "Frame": "model.names",
     "Location": "model.locations",
     "Locations": "api.locations",

@@ -7,7 +7,8 @@ from io import BufferedIOBase
 from types import ModuleType
 from typing import IO, cast
 
-from symbolizer.errors import FormatError
+from symbolizer.errors import FormatError, blame
+from symbolizer.files import StrPath, open_regular
 
 MAGIC_SIZE = 6
 _GZIP, _XZ, _ZSTD = b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd"
@@ -64,3 +65,9 @@ def read_whole(stream: IO[bytes], limit: int) -> bytes:
             if (size := size + len(chunk)) > limit:
                 raise FormatError(f"larger than the limit of {limit >> 20} MiB")
     return b"".join(chunks)
+
+
+def read_file(path: StrPath, limit: int) -> bytes:
+    """The content of a regular file, which may be compressed."""
+    with open_regular(path) as stream, blame(path):
+        return read_whole(stream, limit)

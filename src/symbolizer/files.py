@@ -14,6 +14,11 @@ from symbolizer.errors import FileError, blame
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
+def is_regular(path: StrPath) -> bool:
+    """Unlike `Path.is_file`, never raises, whatever the path and its permissions."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def open_regular(path: StrPath) -> BufferedReader:
     """Open a path that a recording names. A device or pipe could block, so it is refused."""
     with blame(path):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 
 from symbolizer.api.module import Module
 from symbolizer.elf.file import ElfFile
+from symbolizer.elf.relocatable import placed
 from symbolizer.errors import FileError
 from symbolizer.files import StrPath
 from symbolizer.model.profile import Profile
@@ -16,6 +17,7 @@ from symbolizer.settings import Settings
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
+    from symbolizer.api.space import AddressSpace
     from symbolizer.locate.archive import Manifest
 
 ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | None, StrPath]]
@@ -68,9 +70,15 @@ class Symbolizer:
 
     def module(self, path: StrPath) -> Module:
         """Load one binary. Raises `Error` if it cannot be read."""
-        binary = self._library.binary(ElfFile.open(path), os.path.realpath(path))
+        binary = self._library.binary(placed(ElfFile.open(path), "linux"), os.path.realpath(path))
         binary.source(lines=False)
         return Module(os.fspath(path), binary)
+
+    def address_space(self) -> "AddressSpace":
+        """An empty address space, for a profiler to fill."""
+        from symbolizer.api.space import AddressSpace
+
+        return AddressSpace(self._library)
 
     def symbolize(self, profile: Profile | StrPath, lines: bool = False) -> "Result":
         """Name every frame of a recording, or of the one at a path."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
+from symbolizer.model.status import Status
+
 KERNEL_PATH = "[kernel.kallsyms]"
 DELETED = " (deleted)"
 _ANONYMOUS = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "/dev/ashmem", "[")
@@ -29,6 +31,8 @@ class RecordedFile(NamedTuple):
     """The id's length was not recorded, so zeros at its end may be padding."""
     inode: tuple[int, ...] = ()
     """Tells apart two files that had one path. It means nothing on another machine or day."""
+    refusal: tuple[Status, tuple[tuple[str, str], ...]] | None = None
+    """Set where placing it has shown that no file may name it: why, and each place and outcome."""
 
     @classmethod
     def of_user_path(cls, path: str) -> "RecordedFile":
@@ -37,6 +41,11 @@ class RecordedFile(NamedTuple):
             return cls(path, Kind.VDSO)
         is_file = (path and not path.startswith(_ANONYMOUS)) or path in ("[vsyscall]", "[vectors]")
         return cls(path, Kind.FILE if is_file else Kind.ANONYMOUS)
+
+    @property
+    def may_be_binary(self) -> bool:
+        """A memfd holds a JIT's code as a rule, but programs and libraries are run from them too."""
+        return self.kind is not Kind.ANONYMOUS or self.path.startswith("/memfd:")
 
     @property
     def possible_ids(self) -> tuple[bytes, ...]:

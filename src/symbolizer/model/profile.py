@@ -166,6 +166,13 @@ class Profile:
         """The number of samples."""
         return len(self.samples) if self.samples.count is None else int(self.samples.count.sum())
 
+    @property
+    def fingerprint(self) -> str:
+        """Tells recordings apart, so that an archive's JIT and kernel files serve only their own."""
+        samples = self.samples
+        sums = (int(column.sum(dtype=np.uint64)) for column in (samples.time, samples.tid))
+        return "-".join(f"{number:x}" for number in (len(samples), *sums))
+
     def __repr__(self) -> str:
         events = ", ".join(event.name for event in self.events)
         return f"<Profile {self.path} ({self.format}): {len(self):,} samples of {events}>"

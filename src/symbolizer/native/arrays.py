@@ -59,6 +59,12 @@ def cores() -> int:
     return min(usable or 1, 16)
 
 
+def last_addresses(first: U64, size: U64) -> U64:
+    """For ranges that are not empty. One that would wrap ends at the last address."""
+    lasts: U64 = first + np.minimum(size - np.uint64(1), ~first)
+    return lasts
+
+
 def present(ids: U32, limit: int) -> U32:
     """The distinct ids below `limit`, ascending, without sorting `ids`."""
     if len(ids) < 8 or len(ids) * 64 < limit:

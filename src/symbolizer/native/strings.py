@@ -101,6 +101,20 @@ class Strings:
         """Each string up to its first `byte`."""
         return Strings(self.blob, self.starts, self._span(byte, equal=False))
 
+    def after_word(self) -> "Strings":
+        """Each string without its first word and the spaces after that."""
+        rest = self._without(self._span(b" ", equal=False))
+        return rest._without(rest.leading(b" "))
+
+    def equal_to(self, wanted: bytes) -> Indexes:
+        """The places of the strings that are `wanted`."""
+        rows = np.flatnonzero(self.sizes == len(wanted))
+        letters = self.take(rows).join().reshape(len(rows), len(wanted))
+        return rows[(letters == np.frombuffer(wanted, np.uint8)).all(axis=1)]
+
+    def _without(self, counts: U32) -> "Strings":
+        return Strings(self.blob, self.starts + counts, self.sizes - counts)
+
     def _span(self, byte: bytes, *, equal: bool) -> U32:
         spans = np.empty(len(self), np.uint32)
         check(lib.sym_strings_span(*self.lend(), byte[0], equal, pointer(spans)), "a name")

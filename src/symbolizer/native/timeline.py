@@ -49,23 +49,23 @@ class Timeline:
 
     def __init__(self, writes: Writes) -> None:
         self.writes = writes[np.argsort(writes["time"], kind="stable")]
-        self._values = np.append(self.writes["value"], np.uint32(0))
+        self.values = np.append(self.writes["value"], np.uint32(0))
         self._pids = np.unique_inverse(self.writes["pid"]).values
         numbered = self.writes.copy()
-        numbered["pid"] = self._spaces(self.writes["pid"])
+        numbered["pid"] = self.spaces(self.writes["pid"])
         forks = np.flatnonzero(numbered["value"] & INHERIT)
         parents = (numbered["value"][forks] ^ INHERIT).astype(np.int32)
-        numbered["value"][forks] = self._spaces(parents) | INHERIT
+        numbered["value"][forks] = self.spaces(parents) | INHERIT
         self._lent = ffi.from_buffer("sym_write[]", numbered)
         out = ffi.new("sym_timeline **")
         error = lib.sym_timeline_build(self._lent, len(numbered), len(self._pids), out)
         check(error, "the history of mappings")
-        self._c: Any = ffi.gc(out[0], lib.sym_timeline_free)
+        self.c: Any = ffi.gc(out[0], lib.sym_timeline_free)
 
     def __len__(self) -> int:
         return len(self.writes)
 
-    def _spaces(self, pids: I32) -> U32:
+    def spaces(self, pids: I32) -> U32:
         """The number that C has for each process; one past the last for a stranger."""
         spaces = np.searchsorted(self._pids, pids).astype(np.uint32)
         if len(self._pids):
@@ -79,20 +79,20 @@ class Timeline:
             raise IndexError("every address needs a process and a time")
         rows, steady_until = np.empty(count, np.uint32), np.empty(count, np.uint64)
         lib.sym_timeline_query(
-            self._c,
-            *(pointer(self._spaces(pids)), pointer(addresses), pointer(times)),
+            self.c,
+            *(pointer(self.spaces(pids)), pointer(addresses), pointer(times)),
             count,
             pointer(rows),
             pointer(steady_until),
         )
-        return Answers(self._values[np.minimum(rows, len(self))], rows, steady_until)
+        return Answers(self.values[np.minimum(rows, len(self))], rows, steady_until)
 
     def latest(self) -> IntervalTree:
         """The values after the last write, for a timeline of one process."""
         if not len(self):
-            return IntervalTree.of_segments(np.zeros(1, np.uint64), self._values)
+            return IntervalTree.of_segments(np.zeros(1, np.uint64), self.values)
         starts, owners = ffi.new("sym_vec *"), ffi.new("sym_vec *")
-        error = lib.sym_timeline_latest(self._c, 0, starts, owners)
+        error = lib.sym_timeline_latest(self.c, 0, starts, owners)
         segments = adopt(starts, np.uint64), adopt(owners, np.uint32)
         check(error, "the history of mappings")
-        return IntervalTree.of_owners(*segments, self._values[:-1])
+        return IntervalTree.of_owners(*segments, self.values[:-1])

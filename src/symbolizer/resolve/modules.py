@@ -13,6 +13,7 @@ from symbolizer.model.resolved import Attempt, ModuleRecord, UsedFile
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.library import Library
 from symbolizer.spaces.bias import Piece, pieces_of
+from symbolizer.spaces.history import NOWHERE
 from symbolizer.symbols.binary import Binary
 
 
@@ -25,7 +26,7 @@ class OpenModule:
 
     def part(self, marks: Mark = NO_MARKS) -> Part:
         record = self.record
-        path = None if record.unnamed is Status.UNMAPPED else record.recorded.path
+        path = None if record.recorded == NOWHERE.file else record.recorded.path
         trust = Trust.ASSUMED if record.trust and Mark.MOVED_TEXT in marks else record.trust
         return Part(path, record.unnamed, trust=trust, marks=marks)
 

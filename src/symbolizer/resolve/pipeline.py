@@ -1,14 +1,21 @@
 """From a `Profile` to its names."""
 
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from symbolizer.locate.locator import Wanted
 from symbolizer.model.changes import Kind
-from symbolizer.model.locations import Found, Mark
+from symbolizer.model.locations import Found, Mark, Part
+from symbolizer.model.names import Names
 from symbolizer.model.profile import Profile
-from symbolizer.model.resolved import ModuleRecord, Resolved
+from symbolizer.model.resolved import Attempt, ModuleRecord, Region, Resolved
 from symbolizer.model.status import Status
 from symbolizer.native.arrays import U32, Indexes, groups, present, renumber
+from symbolizer.resolve.generated import Generated
+from symbolizer.resolve.kernel import Kernel
 from symbolizer.resolve.library import Library
 from symbolizer.resolve.loads import place_loads
 from symbolizer.resolve.modules import OpenModule, open_file
@@ -16,6 +23,8 @@ from symbolizer.resolve.routing import Naming, Target
 from symbolizer.resolve.unwinding import unwind_profile
 from symbolizer.spaces.history import Regions, mapping_timeline
 from symbolizer.spaces.placement import Layers, Placed, place_sites
+
+_log = logging.getLogger(__name__)
 
 
 def resolve(profile: Profile, library: Library, *, lines: bool) -> Resolved:
@@ -26,90 +35,183 @@ class _Pipeline:
     def __init__(self, profile: Profile, library: Library, lines: bool) -> None:
         self._profile, self._library, self._lines = profile, library, lines
         self._regions = Regions()
+        self._kernel = Kernel(profile, library, lines=lines)
+        self._generated = Generated(profile, library, lines=lines)
 
     def run(self) -> Resolved:
-        profile, regions = self._profile, self._regions
-        pinned = np.array([regions.number(mapping) for mapping in profile.pinned], np.uint32)
-        layers = Layers(mapping_timeline(profile.changes, regions), pinned)
-        if profile.stack_copies is not None:
-            profile = unwind_profile(profile, regions, layers, self._open_for_unwinding)
-        self._profile, placed = place_sites(profile, layers)
-
-        used_regions, site_region = renumber(
-            np.append(placed.region, np.uint32(0)), len(regions.regions)
+        placed = self._place()
+        # From here on, regions and modules are only those that hold a site, after region 0.
+        numbers, site_region = renumber(
+            np.append(placed.region, np.uint32(0)), len(self._regions.regions)
         )
-        used = [regions.regions[number] for number in used_regions.tolist()]
-        region_module = np.array([region.module for region in used], np.uint32)
-        used_modules, region_module = renumber(region_module, len(regions.modules))
-        site_region = site_region[:-1]
-        sites_of = dict(groups(region_module[site_region]))
-        modules = []
-        for index, number in enumerate(used_modules.tolist()):
-            self._library.settings.progress("Reading symbols", index, len(used_modules))
-            modules.append(self._open(number, sites_of.get(index, np.empty(0, int)), placed))
-        self._library.settings.progress("Reading symbols", len(modules), len(modules))
-        used = [r._replace(module=m) for r, m in zip(used, region_module.tolist(), strict=True)]
+        regions, site_region = (
+            [self._regions.regions[n] for n in numbers.tolist()],
+            site_region[:-1],
+        )
+        numbers, region_module = renumber(
+            np.array([r.module for r in regions], np.uint32), len(self._regions.modules)
+        )
+        regions = [
+            r._replace(module=m) for r, m in zip(regions, region_module.tolist(), strict=True)
+        ]
+        site_module = region_module[site_region]
+        modules = self._open_all(numbers, site_module, placed)
 
-        target_ids = 2 * site_region + placed.translated
-        targets = {}
-        for number in present(target_ids, 2 * len(used)).tolist():
-            region = used[number // 2]
-            module, marks = modules[region.module], region.marks | Mark(number % 2)
-            withheld = self._library.settings.strict and Mark.MOVED_TEXT in marks
-            pieces = () if withheld else module.pieces(region.mapping)
-            targets[number] = Target(module.part(marks), module.source, pieces)
-        naming = Naming(targets, target_ids, placed.address)
-        self._keep_recorded_names(naming, modules, region_module[site_region])
+        naming = self._name_from_files(regions, modules, site_region, placed)
+        self._name_generated_code(naming, regions, modules, site_region, placed)
+        if (rows := self._profile.sites.name) is not None:
+            named = np.flatnonzero(rows)
+            for module, positions in groups(site_module[named]):
+                part = modules[module].part()._replace(trust=None)
+                _rename(
+                    naming,
+                    named[positions],
+                    part,
+                    self._profile.recorded_names,
+                    rows[named[positions]],
+                )
         site_location, locations = Found(*naming.answer).columns()
-        records = [module.final_record(lines=self._lines) for module in modules]
+        for warning in self._generated.warnings:
+            _log.warning("%s", warning)
+        warnings = [*self._profile.warnings, *self._generated.warnings]
         return Resolved(
             self._profile,
             site_location,
             site_region,
             locations,
-            used,
-            records,
+            regions,
+            self._records(modules),
             self._lines,
-            profile.warnings,
+            warnings,
         )
+
+    def _place(self) -> Placed:
+        profile, regions, generated = self._profile, self._regions, self._generated
+        pinned = np.array([regions.number(mapping) for mapping in profile.pinned], np.uint32)
+        mappings = mapping_timeline(profile.changes, regions)
+        layers = Layers(
+            mappings, pinned, generated.timeline, generated.translations, generated.origins
+        )
+        if profile.stack_copies is not None:
+            profile = unwind_profile(profile, regions, layers, self._open_for_unwinding)
+        self._profile, placed = place_sites(profile, layers)
+        return placed
 
     def _open_for_unwinding(self, region_number: int) -> OpenModule:
         module, mapping, _ = self._regions.regions[region_number]
-        return self._open_wanted(
-            module, Wanted(mapping.file, [mapping], system=self._profile.system)
-        )
+        return self._open(module, Wanted(mapping.file, [mapping], system=self._profile.system))
 
-    def _open(self, module: int, sites: Indexes, placed: Placed) -> OpenModule:
-        numbers, mapping_ids = np.unique_inverse(placed.region[sites])
+    def _open_all(self, numbers: U32, site_module: U32, placed: Placed) -> list[OpenModule]:
+        modules, sites_of, sites = [], dict(groups(site_module)), self._profile.sites
         # The origin of translated code is the start of a block, which follows no call.
-        returns = self._profile.sites.is_return[sites] & ~placed.translated[sites]
-        wanted = Wanted(
-            self._regions.modules[module][0],
-            [self._regions.regions[number].mapping for number in numbers.tolist()],
-            self._profile.sites.address[sites[returns]],
-            mapping_ids[returns].astype(np.uint32),
-            self._profile.system,
-        )
-        return self._open_wanted(module, wanted)
+        is_evidence = sites.is_return & ~placed.translated
+        for index, number in enumerate(numbers.tolist()):
+            self._library.settings.progress("Reading symbols", index, len(numbers))
+            rows = sites_of.get(index, np.empty(0, int))
+            regions, mapping_ids = np.unique_inverse(placed.region[rows])
+            wanted = Wanted(
+                self._regions.modules[number][0],
+                [self._regions.regions[region].mapping for region in regions.tolist()],
+                sites.address[rows[is_evidence[rows]]],
+                mapping_ids[is_evidence[rows]].astype(np.uint32),
+                self._profile.system,
+            )
+            modules.append(self._open(number, wanted))
+        self._library.settings.progress("Reading symbols", len(numbers), len(numbers))
+        return modules
 
-    def _open_wanted(self, module: int, wanted: Wanted) -> OpenModule:
+    def _open(self, module: int, wanted: Wanted) -> OpenModule:
         recorded, pid = self._regions.modules[module]
         if module == 0:
             return OpenModule(ModuleRecord(recorded, Status.UNMAPPED))
-        if recorded.kind is Kind.ANONYMOUS:
-            return OpenModule(ModuleRecord(recorded, Status.NO_JIT_MAP, pid=pid))
-        if recorded.kind in (Kind.KERNEL, Kind.KERNEL_MODULE):
-            return OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS))
-        return open_file(self._library, wanted, lines=self._lines)
+        if recorded.refusal:
+            status, attempts = recorded.refusal
+            return OpenModule(
+                ModuleRecord(recorded, status, tried=list(map(Attempt._make, attempts)))
+            )
+        if recorded.kind is Kind.FILE:
+            return open_file(self._library, wanted, lines=self._lines)
+        if recorded.kind is not Kind.ANONYMOUS:
+            return self._kernel.open(wanted)
+        if (
+            recorded.may_be_binary
+            and (binary := open_file(self._library, wanted, lines=self._lines)).binary
+        ):
+            return binary
+        tried = self._generated.tried.get(pid or 0, [])
+        return OpenModule(ModuleRecord(recorded, Status.NO_JIT_MAP, tried=tried, pid=pid))
 
-    def _keep_recorded_names(
-        self, naming: Naming, modules: list[OpenModule], site_module: U32
+    def _name_from_files(
+        self,
+        regions: Sequence[Region],
+        modules: Sequence[OpenModule],
+        site_region: U32,
+        placed: Placed,
+    ) -> Naming:
+        target_ids, targets = 2 * site_region + placed.translated, {}
+        for number in present(target_ids, 2 * len(regions)).tolist():
+            region = regions[number // 2]
+            module, marks = (
+                modules[region.module],
+                region.marks | Mark(Mark.TRANSLATED * (number % 2)),
+            )
+            withheld = self._library.settings.strict and Mark.MOVED_TEXT in marks
+            pieces = () if withheld else module.pieces(region.mapping)
+            targets[number] = Target(module.part(marks), module.source, pieces)
+        return Naming(targets, target_ids, placed.address)
+
+    def _name_generated_code(
+        self,
+        naming: Naming,
+        regions: Sequence[Region],
+        modules: list[OpenModule],
+        site_region: U32,
+        placed: Placed,
     ) -> None:
-        if (rows := self._profile.sites.name) is None:
+        """A JIT's name holds wherever no binary is mapped; the kernel's own records hold anywhere."""
+        if not placed.generated.any():
             return
-        named = np.flatnonzero(rows)
-        for module, positions in groups(site_module[named]):
-            distinct, ids = np.unique_inverse(rows[named[positions]])
-            table = self._profile.recorded_names.take(np.append(0, distinct))
-            part = modules[module].part()._replace(table=table, trust=None)
-            naming.rename(named[positions], part, ids.astype(np.uint32) + np.uint32(1))
+        is_free = np.array([modules[r.module].binary is None or bool(r.marks) for r in regions])
+        sites = np.flatnonzero(
+            (placed.generated != 0) & (is_free[site_region] | self._profile.sites.in_kernel)
+        )
+        site_module = np.array([region.module for region in regions])[site_region]
+        for batch, positions in self._generated.by_batch(placed.generated[sites]):
+            rows = sites[positions]
+            ambiguous = batch.ambiguous(placed.address[rows])
+            if batch.used and ambiguous.any():
+                self._generated.warnings.append(
+                    f"{batch.used.path}: {np.count_nonzero(ambiguous):,} sampled addresses were "
+                    "reused for other code; each has its last name"
+                )
+            marks = (
+                placed.translated[rows] * Mark.TRANSLATED.value | ambiguous * Mark.AMBIGUOUS.value
+            )
+            for key, chosen in groups(site_module[rows] * 8 + marks):
+                module = modules[key // 8]
+                part = module.part(Mark(key % 8))._replace(trust=batch.trust)
+                _rename(
+                    naming,
+                    rows[chosen],
+                    part,
+                    batch.names,
+                    placed.generated[rows[chosen]] - np.uint32(batch.base),
+                )
+                if batch.used and module.record.recorded.kind is Kind.ANONYMOUS:
+                    record = replace(module.record, file=batch.used.path, trust=batch.trust)
+                    modules[key // 8] = replace(module, record=record)
+
+    def _records(self, modules: Sequence[OpenModule]) -> list[ModuleRecord]:
+        """JIT and translation files go with their process's anonymous code, or else module 0."""
+        records = [module.final_record(lines=self._lines) for module in modules]
+        homes = {record.pid: index for index, record in enumerate(records)}
+        for pid, used in self._generated.used.items():
+            home = homes.get(pid, 0)
+            records[home] = replace(records[home], used=[*records[home].used, *used])
+        return records
+
+
+def _rename(naming: Naming, sites: Indexes, part: Part, names: Names, rows: U32) -> None:
+    distinct, ids = np.unique_inverse(rows)
+    table = names.take(np.append(0, distinct))
+    naming.rename(sites, part._replace(table=table), ids.astype(np.uint32) + np.uint32(1))

@@ -28,8 +28,17 @@ def pieces_of(file: ElfFile, mapping: Mapping) -> list[Piece]:
     end_offset = mapping.offset + mapping.end - mapping.start
     return [
         _piece(segment, mapping.start - mapping.offset + segment.offset - segment.address)
-        for segment in file.code_segments
+        for segment in file.code_segments or _code_sections(file)
         if segment.offset < end_offset and mapping.offset < segment.offset + segment.file_size
+    ]
+
+
+def _code_sections(file: ElfFile) -> list[Segment]:
+    """Older versions of `perf inject --jit` write files that have no segments."""
+    return [
+        Segment(c.PT_LOAD, c.PF_X, s.offset, s.address, s.size, s.size, s.align)
+        for s in file.sections
+        if s.flags & c.SHF_EXECINSTR and not file.loads
     ]
 
 

@@ -27,10 +27,14 @@ class Regions:
         # Anonymous memory is announced again whenever it grows, and means the same each time.
         if mapping.file.kind is Kind.ANONYMOUS:
             module: tuple[RecordedFile, int | None] = mapping.file, mapping.pid
-            key: Hashable = module
+            is_placed = mapping.file.may_be_binary
         else:
-            module = mapping.file, None
-            key = mapping.file, mapping.start, mapping.end, mapping.offset, mapping.bias, marks
+            module, is_placed = (mapping.file, None), True
+        key = (
+            module,
+            is_placed and (mapping.start, mapping.end, mapping.offset, mapping.bias),
+            marks,
+        )
         number = self._region_numbers.setdefault(key, len(self.regions))
         if number == len(self.regions):
             index = self._module_numbers.setdefault(module, len(self.modules))

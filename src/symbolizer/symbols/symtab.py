@@ -17,7 +17,7 @@ from symbolizer.elf.tables import (
 )
 from symbolizer.errors import blame
 from symbolizer.model.names import TreeSource
-from symbolizer.native.arrays import LAST, U8, U64, Indexes, Mask
+from symbolizer.native.arrays import LAST, U8, U64, Indexes, Mask, last_addresses
 from symbolizer.native.strings import Strings
 from symbolizer.native.tree import IntervalTree
 from symbolizer.symbols.plt import plt_stubs
@@ -67,7 +67,7 @@ def symbol_source(files: Sequence[ElfFile], shifts: Sequence[int] = ()) -> TreeS
 def source_of(symbols: Candidates, boundaries: U64 | None = None) -> TreeSource:
     """Choose among aliases, and end each sizeless symbol at the next symbol or boundary."""
     start, sized = symbols.start, symbols.size > 0
-    last = start + np.minimum(symbols.size - _ONE, ~start)
+    last = last_addresses(start, symbols.size)
     keep = symbols.names.sizes > 0
     if not sized.all():
         loose = np.flatnonzero(~sized)

@@ -1,0 +1,277 @@
+"""Opens a recording's Linux kernel, its modules and its vdso."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from symbolizer.compression import read_file
+from symbolizer.elf import constants as c
+from symbolizer.elf.file import ElfFile
+from symbolizer.elf.tables import symbols_of
+from symbolizer.errors import FileError, blame
+from symbolizer.files import is_regular
+from symbolizer.locate import host
+from symbolizer.locate.locator import Located, Wanted
+from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
+from symbolizer.model.profile import Profile
+from symbolizer.model.resolved import Attempt, ModuleRecord, UsedFile
+from symbolizer.model.status import Status, Trust
+from symbolizer.native.arrays import LAST
+from symbolizer.resolve.library import Library
+from symbolizer.resolve.modules import OpenModule, open_file, open_located
+from symbolizer.spaces.bias import Piece, pieces_of
+from symbolizer.symbols.kallsyms import LARGEST_KALLSYMS, PAGE_SIZE, Kallsyms
+
+_VMLINUX_PATHS = (
+    "/usr/lib/debug/boot/vmlinux-{}",
+    "/usr/lib/debug/lib/modules/{}/vmlinux",
+    "/lib/modules/{}/build/vmlinux",
+    "/boot/vmlinux-{}",
+)
+_NO_ANCHOR = "the recording does not say where the kernel lay, as happens under kptr_restrict"
+_WITHHELD = "not verified by a build-id, so --strict withholds it"
+
+
+class _Origin(StrEnum):
+    GIVEN = "given"
+    BY_BUILD_ID = "by-build-id"
+    """Of the recorded build, but perhaps of another boot."""
+    SAME_HOST = "same-host"
+
+
+@dataclass(frozen=True)
+class _Symbols:
+    table: Kallsyms
+    shift: int
+    origin: _Origin
+    used: UsedFile
+
+    @property
+    def trust(self) -> Trust:
+        return Trust.BUILD_ID if self.origin is _Origin.BY_BUILD_ID else Trust.ASSUMED
+
+    @property
+    def is_of_recorded_boot(self) -> bool:
+        return self.origin is _Origin.GIVEN and self.shift == 0
+
+
+class Kernel:
+    def __init__(self, profile: Profile, library: Library, *, lines: bool) -> None:
+        self._profile, self._library, self._lines = profile, library, lines
+        self._system, self._settings = profile.system, library.settings
+        self._tried: list[Attempt] = []
+
+    @cached_property
+    def _recorded(self) -> RecordedFile:
+        mappings = (
+            m for m in (*self._profile.changes, *self._profile.pinned) if isinstance(m, Mapping)
+        )
+        files = (mapping.file for mapping in mappings if mapping.file.kind is Kind.KERNEL)
+        return next(files, RecordedFile(KERNEL_PATH, Kind.KERNEL))
+
+    def open(self, wanted: Wanted) -> OpenModule:
+        if wanted.recorded.kind is Kind.VDSO:
+            return self._open_vdso(wanted)
+        if wanted.recorded.kind is Kind.KERNEL_MODULE:
+            return self._open_module(wanted)
+        if (self._settings.vmlinux or not self._settings.kallsyms) and (
+            image := self._open_vmlinux(wanted.recorded)
+        ):
+            return image
+        if (symbols := self._symbols) is None:
+            return OpenModule(
+                ModuleRecord(wanted.recorded, Status.NO_KERNEL_SYMBOLS, tried=self._tried)
+            )
+        # Modules and BPF programs lie elsewhere in each boot.
+        return self._from_symbols(
+            wanted.recorded, symbols, None if symbols.is_of_recorded_boot else "", symbols.shift
+        )
+
+    def _from_symbols(
+        self, recorded: RecordedFile, symbols: _Symbols, module: str | None, shift: int
+    ) -> OpenModule:
+        used = symbols.used
+        record = ModuleRecord(
+            recorded, Status.NO_SYMBOLS, symbols.trust, used.path, self._tried, [used]
+        )
+        if self._settings.strict and symbols.trust is Trust.ASSUMED:
+            tried = [*self._tried, Attempt(str(used.path), _WITHHELD)]
+            return OpenModule(replace(record, unnamed=Status.NO_KERNEL_SYMBOLS, tried=tried))
+        return OpenModule(record, symbols.table.source(module), _shifted(shift))
+
+    def _archived_as(self, what: str) -> str:
+        return f"{KERNEL_PATH}/{self._profile.fingerprint}/{what}"
+
+    @cached_property
+    def _symbols(self) -> _Symbols | None:
+        for path, origin in self._kallsyms_candidates():
+            try:
+                text = read_file(path, LARGEST_KALLSYMS)
+                with blame(path):
+                    table = Kallsyms(text)
+                anchor = self._system.kernel_anchor
+                shift = self._shift(
+                    path, table.address_of(anchor[0]) if anchor else None, origin is _Origin.GIVEN
+                )
+                if shift and origin is _Origin.SAME_HOST:
+                    raise FileError(path, "no build-id was recorded, and the kernel lay elsewhere")
+                used = UsedFile("kallsyms", path, self._archived_as(origin), text)
+                return _Symbols(table, shift, origin, used)
+            except FileError as error:
+                self._tried.append(Attempt(error.path, error.cause))
+        return None
+
+    def _kallsyms_candidates(self) -> Iterator[tuple[Path, _Origin]]:
+        places = self._library.places
+        if self._settings.kallsyms:
+            yield self._settings.kallsyms, _Origin.GIVEN
+            return
+        for origin in _Origin:
+            yield from (
+                (path, origin) for path in _existing(places.by_path(self._archived_as(origin)))
+            )
+        for build_id in self._recorded.possible_ids:
+            for path in _existing(places.by_build_id(build_id, "kallsyms")):
+                yield path, _Origin.BY_BUILD_ID
+        if trust := host.kernel_trust(self._recorded, self._system):
+            yield (
+                host.KALLSYMS,
+                _Origin.BY_BUILD_ID if trust is Trust.BUILD_ID else _Origin.SAME_HOST,
+            )
+        else:
+            self._tried.append(Attempt(str(host.KALLSYMS), "not shown to be the recorded kernel"))
+
+    def _shift(self, path: Path, anchor_address: int | None, is_given: bool) -> int:
+        """How far KASLR moved the recorded kernel from where a file has it."""
+        if self._system.kernel_anchor is None or anchor_address is None:
+            if is_given:
+                return 0
+            raise FileError(path, _NO_ANCHOR)
+        name, recorded_address = self._system.kernel_anchor
+        if (shift := recorded_address - anchor_address) % PAGE_SIZE:
+            raise FileError(
+                path, f"another build: its {name} is not where the recorded one's can be"
+            )
+        return shift
+
+    def _open_vmlinux(self, recorded: RecordedFile) -> OpenModule | None:
+        for path, is_given in self._vmlinux_candidates():
+            try:
+                file = ElfFile.open(path)
+                if recorded.build_id and file.build_id not in recorded.possible_ids:
+                    raise FileError(path, "another build than the recorded one")
+                if not recorded.build_id and self._settings.strict:
+                    raise FileError(path, _WITHHELD)
+                anchor = self._system.kernel_anchor
+                shift = self._shift(
+                    path, _address_in(file, anchor[0]) if anchor else None, is_given
+                )
+            except FileError as error:
+                self._tried.append(Attempt(error.path, error.cause))
+                continue
+            trust = Trust.BUILD_ID if recorded.build_id else Trust.ASSUMED
+            located = Located(Status.OK, file, trust, self._tried)
+            module = open_located(self._library, recorded, located, lines=self._lines)
+            if module.binary is None:
+                self._tried = list(module.record.tried)
+                continue
+            record = replace(
+                module.record, used=[UsedFile("binary", path, self._archived_as("vmlinux"))]
+            )
+            return replace(module, record=record, pieces=_shifted(shift))
+        return None
+
+    def _vmlinux_candidates(self) -> Iterator[tuple[Path, bool]]:
+        places = self._library.places
+        if self._settings.vmlinux:
+            yield self._settings.vmlinux, True
+            return
+        yield from (
+            (path, True) for path in _existing(places.by_path(self._archived_as("vmlinux")))
+        )
+        for build_id in self._recorded.possible_ids[:1]:
+            usual = (path.format(self._system.release) for path in _VMLINUX_PATHS)
+            for paths in (*map(places.by_path, usual), places.by_build_id(build_id, "debuginfo")):
+                yield from ((path, False) for path in _existing(paths))
+
+    def _open_module(self, wanted: Wanted) -> OpenModule:
+        recorded, mapping = wanted.recorded, wanted.mappings[0]
+        name = PurePosixPath(recorded.path).name.strip("[]").partition(".ko")[0].replace("-", "_")
+        listed = None
+        if (symbols := self._symbols) and (start := symbols.table.start_of(name)) is not None:
+            # A list from another boot serves only if it has the module where the recording does.
+            reach = mapping.end - mapping.start if symbols.is_of_recorded_boot else PAGE_SIZE
+            for shift in (0, symbols.shift):
+                if not listed and all(
+                    0 <= start + shift - m.start < reach for m in wanted.mappings
+                ):
+                    listed = self._from_symbols(recorded, symbols, name, shift)
+        if listed and not self._lines:
+            return listed
+        placed = [replace(mapping, bias=mapping.start) for mapping in wanted.mappings]
+        module = open_file(self._library, replace(wanted, mappings=placed), lines=self._lines)
+        if module.binary and not (listed and module.record.trust is Trust.ASSUMED):
+            record = replace(
+                module.record, used=[*module.record.used, *(listed.record.used if listed else ())]
+            )
+            return replace(module, record=record, pieces=lambda mapping: [Piece(mapping.start)])
+        if module.record.unnamed is Status.MISSING_FILE:
+            tried = [*self._tried, *module.record.tried]
+            module = OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
+        return listed or module
+
+    def _open_vdso(self, wanted: Wanted) -> OpenModule:
+        recorded, archived_as = wanted.recorded, self._archived_as("vdso")
+        for file, content in self._vdso_candidates(recorded):
+            # perf records one id for "[vdso]", though 32-bit processes have another image.
+            fits = all(
+                pieces_of(file, m) and (m.start >> 32 > 0) == (file.word_size == 8)
+                for m in wanted.mappings
+            )
+            if fits and (file.build_id in recorded.possible_ids or not recorded.build_id):
+                trust = Trust.BUILD_ID if recorded.build_id else Trust.ASSUMED
+                if trust is Trust.ASSUMED and self._settings.strict:
+                    break
+                module = open_located(
+                    self._library, recorded, Located(Status.OK, file, trust), lines=self._lines
+                )
+                used = [UsedFile("vdso", file.path, archived_as, content)]
+                return replace(module, record=replace(module.record, used=used))
+        tried = [Attempt("the running kernel's vdso", "not shown to be the recorded one")]
+        return OpenModule(ModuleRecord(recorded, Status.MISSING_FILE, tried=tried))
+
+    def _vdso_candidates(self, recorded: RecordedFile) -> Iterator[tuple[ElfFile, bytes | None]]:
+        places = self._library.places
+        if (recorded.build_id or host.kernel_trust(self._recorded, self._system)) and (
+            own := host.own_vdso()
+        ):
+            yield own
+        by_id = (places.by_build_id(build_id, "vdso") for build_id in recorded.possible_ids)
+        for paths in (places.by_path(self._archived_as("vdso")), *by_id):
+            for path in _existing(paths):
+                with suppress(FileError):
+                    file = ElfFile.open(path)
+                    _ = file.build_id, file.has_code, file.code_segments
+                    yield file, None
+
+
+def _shifted(shift: int) -> Callable[[Mapping], list[Piece]]:
+    return lambda _: [Piece(shift & LAST)]
+
+
+def _existing(paths: Iterator[Path]) -> Iterator[Path]:
+    return filter(is_regular, paths)
+
+
+def _address_in(file: ElfFile, name: str) -> int | None:
+    for table in file.sections:
+        if table.type == c.SHT_SYMTAB:
+            symbols = symbols_of(file, table)
+            found = symbols.names(np.arange(len(symbols.value))).equal_to(name.encode())
+            return int(symbols.value[found[0]]) if len(found) else None
+    return None

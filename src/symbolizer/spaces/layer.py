@@ -1,0 +1,76 @@
+"""One layer of a live address space: a timeline that grows without being rebuilt whole."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from symbolizer.native.arrays import LAST, NONE, U32, U64
+from symbolizer.native.timeline import WRITE, Timeline, Writes
+from symbolizer.native.tree import IntervalTree
+
+_SMALLEST_LEVEL, _GROWTH = 128, 4
+_ADDRESSES_WORTH_A_WRITE = 8
+
+
+class Snapshot:
+    """A layer at one moment: timelines of falling size, the oldest first. It never changes."""
+
+    def __init__(self, levels: Sequence[Timeline]) -> None:
+        self.levels = levels
+
+    @cached_property
+    def _latest(self) -> IntervalTree:
+        return self.levels[0].latest()
+
+    def values(self, addresses: U64, times: U64 | None) -> U32:
+        """The value at each address at its time, or after the last write."""
+        if len(self.levels) == 1 and times is None:
+            return self._latest.lookup(addresses)
+        count = len(addresses)
+        times = np.full(count, LAST, np.uint64) if times is None else times
+        pids = np.zeros(count, np.int32)
+        values, written = np.zeros(count, np.uint32), np.zeros(count, np.uint64)
+        for level in self.levels:
+            found = level.query(pids, addresses, times)
+            when = level.writes["time"].take(found.writes, mode="clip")
+            is_newer = (found.writes != NONE) & (when >= written)
+            values[is_newer], written[is_newer] = found.values[is_newer], when[is_newer]
+        return values
+
+
+class Layer:
+    """Each write is rebuilt O(log n) times. The caller keeps other threads out."""
+
+    def __init__(self) -> None:
+        self._snapshot = Snapshot(())
+        self._pending: list[Writes | tuple[int, int, int, int, int]] = []
+        self.is_used = False
+        """Whether any write had a value other than 0."""
+
+    def write(self, time: int, first: int, last: int, value: int) -> None:
+        self._pending.append((time, first, last, 0, value))
+        self.is_used |= value != 0
+
+    def extend(self, writes: Writes) -> None:
+        if len(writes):
+            self._pending.append(writes)
+            self.is_used = True
+
+    def snapshot(self, address_count: int) -> Snapshot:
+        """For looking up this many addresses. A large batch pays for merging every level."""
+        levels = list(self._snapshot.levels)
+        merge_all = address_count >= _ADDRESSES_WORTH_A_WRITE * sum(map(len, levels))
+        if not self._pending and not (merge_all and len(levels) > 1):
+            return self._snapshot
+        parts = [
+            np.array(list(run), WRITE) if is_single else np.concatenate(list(run))
+            for is_single, run in groupby(self._pending, lambda write: isinstance(write, tuple))
+        ]
+        while levels and (
+            merge_all or len(levels[-1]) < max(_SMALLEST_LEVEL, _GROWTH * sum(map(len, parts)))
+        ):
+            parts.insert(0, levels.pop().writes)
+        self._snapshot, self._pending = Snapshot((*levels, Timeline(np.concatenate(parts)))), []
+        return self._snapshot

@@ -1,49 +1,119 @@
-"""What each frame is called in reports and stacks."""
+"""What each frame is called in reports, stacks and tables."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from symbolizer.model.changes import DELETED, Kind, RecordedFile
-from symbolizer.model.resolved import Resolved
+from symbolizer.model.locations import LocationColumns
+from symbolizer.native.arrays import U8, U32, Indexes, Mask
 from symbolizer.native.ragged import Ragged
+from symbolizer.native.strings import distinct_rows
+
+UNKNOWN = "[unknown]"
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+_CONTROLS |= {code: f"\\u{code:04x}" for code in (0x2028, 0x2029)}
 
 
-class Label(NamedTuple):
-    function: str
-    """For an unnamed frame, `[libfoo.so]`, or `[unknown]` outside any file."""
-    module: str | None
+def one_line(text: str) -> str:
+    """Text from a profile, with nothing in it that could end a line or steer a terminal."""
+    if text.isprintable():
+        return text
+    return text.translate(_CONTROLS).encode("utf-8", "backslashreplace").decode()
+
+
+def base_name(module: str) -> str:
+    return PurePosixPath(module.removesuffix(DELETED)).name or module
 
 
 def placeholder(module: str | None) -> str:
     """What stands for an unnamed frame of a module."""
-    if module is None or (
+    if not module or (
         module.startswith(("/", "[anon", "[heap", "[stack"))
         and RecordedFile.of_user_path(module).kind is Kind.ANONYMOUS
     ):
-        return "[unknown]"
-    name = PurePosixPath(module.removesuffix(DELETED)).name or "unknown"
+        return UNKNOWN
+    name = base_name(module)
     return name if name.startswith("[") else f"[{name}]"
 
 
-def function_labels(resolved: Resolved) -> tuple[Sequence[Label], Ragged]:
-    """The distinct labels, and each site's, innermost first. Every site has at least one."""
-    locations = resolved.locations
-    names, nameless = locations.names, len(locations.names.raw_names)
-    lengths = np.maximum(names.chains.lengths, 1)
-    function = np.full(int(lengths.sum()), nameless, np.uint64)
-    function[np.repeat(names.chains.lengths > 0, lengths)] = names.function[names.chains.items]
-    keys, ids = np.unique_inverse(
-        np.repeat(locations.part, lengths).astype(np.uint64) << 32 | function
-    )
-    numbers: dict[Label, int] = {}
-    texts = [*names.functions, ""]
-    renumbered = []
-    for key in keys.tolist():
-        module = locations.parts[key >> 32].module
-        label = Label(texts[key & 0xFFFFFFFF] or placeholder(module), module)
-        renumbered.append(numbers.setdefault(label, len(numbers)))
-    by_location = Ragged.of_lengths(lengths, np.array(renumbered, np.uint32)[ids])
-    return list(numbers), by_location.take(resolved.site_location)
+class Grouping(NamedTuple):
+    firsts: Indexes
+    """One frame of each group."""
+    by_location: Ragged
+    """For each location, the groups of its frames, innermost first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """A row for each frame of each location. A location without any gets one, unnamed."""
+
+    by_location: Ragged
+    label: U32
+    """Its place in `labels`: its function, or else its module's placeholder."""
+    raw_name: U32
+    """Its place in `raw_names`."""
+    module: U32
+    file: U32
+    line: U32
+    inlined: Mask
+    part: U32
+    """Its place in the locations' `parts`."""
+    status: U8
+    labels: Sequence[str]
+    raw_names: Sequence[str]
+    """Empty for an unnamed frame, as is an unknown one of `files`."""
+    modules: Sequence[str | None]
+    files: Sequence[str]
+
+    @classmethod
+    def of(cls, locations: LocationColumns) -> Self:
+        names = locations.names
+        lengths = np.maximum(names.chains.lengths, 1)
+        by_location = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
+        frame = np.full(len(by_location.items), len(names.line))
+        frame[np.repeat(names.chains.lengths > 0, lengths)] = names.chains.items
+        function = np.append(names.function, len(names.raw_names))[frame]
+        part = np.repeat(locations.part, lengths)
+        modules, part_module = _numbered([part.module for part in locations.parts])
+        module = part_module[part]
+        labels, label_ids = _numbered([*names.functions, *map(placeholder, modules)])
+        named = np.append(names.raw_names.sizes, 0)[function] > 0
+        raw_names, raw_ids = _numbered([*names.raw_names.decoded(), ""])
+        files, file_ids = _numbered([*names.files.decoded(), ""])
+        inlined = np.ones(len(frame), bool)
+        inlined[by_location.starts[1:] - np.uint64(1)] = False
+        return cls(
+            by_location=by_location,
+            label=label_ids[np.where(named, function, len(names.raw_names) + module)],
+            raw_name=raw_ids[function],
+            module=module,
+            file=file_ids[np.append(names.file, len(names.files))[frame]],
+            line=np.append(names.line, np.uint32(0))[frame],
+            inlined=inlined,
+            part=part,
+            status=np.repeat(locations.status, lengths),
+            labels=labels,
+            raw_names=raw_names,
+            modules=modules,
+            files=files,
+        )
+
+    @property
+    def named(self) -> Mask:
+        return np.array(list(map(bool, self.raw_names)), bool)[self.raw_name]
+
+    def group(self, *columns: NDArray[Any]) -> Grouping:
+        """Number the frames so that those that agree in these columns share a number."""
+        firsts, ids = distinct_rows(*columns)
+        return Grouping(firsts, Ragged(self.by_location.starts, ids))
+
+
+def _numbered(values: Sequence[Any]) -> tuple[list[Any], U32]:
+    numbers: dict[Any, int] = {}
+    ids = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.uint32)
+    return list(numbers), ids

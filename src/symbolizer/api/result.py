@@ -1,13 +1,34 @@
 """A named recording."""
 
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Iterable, Sequence
+from typing import IO, TYPE_CHECKING, SupportsIndex
 
-from symbolizer.analysis.top import Row, top
+from symbolizer.analysis.labels import one_line
+from symbolizer.analysis.selection import Filter, Weight, choice, sampled_events
+from symbolizer.analysis.summary import coverage
+from symbolizer.analysis.top import By, Ranking, Row, rank
+from symbolizer.errors import UsageError
 from symbolizer.files import StrPath, atomic_output
 from symbolizer.model.resolved import Resolved
+from symbolizer.writers import format_for, format_named, report
 
 if TYPE_CHECKING:
     from symbolizer.analysis.diagnosis import Diagnosis
+
+
+class Top(list[Row]):
+    """What `Result.top` returns: a list of rows that shows as a table."""
+
+    def __init__(self, rankings: Sequence[Ranking], by: By) -> None:
+        super().__init__(row for ranking in rankings for row in ranking.rows)
+        self._rankings, self._by = rankings, by
+
+    def __repr__(self) -> str:
+        return report.as_text(self._rankings, self._by)
+
+    def _repr_html_(self) -> str:
+        return report.as_html(self._rankings, self._by)
 
 
 class Result:
@@ -16,17 +37,90 @@ class Result:
     def __init__(self, resolved: Resolved) -> None:
         self.resolved = resolved
 
-    def top(self, count: int | None = 20) -> list[Row]:
-        return top(self.resolved, count)
+    def __len__(self) -> int:
+        """The number of samples."""
+        return len(self.resolved.profile)
 
-    def write(self, path: StrPath, format: str = "folded") -> None:
-        from symbolizer.writers import folded
+    @property
+    def events(self) -> list[str]:
+        """The names of the events that have samples."""
+        profile = self.resolved.profile
+        return [profile.events[event].name for event in sampled_events(profile)]
 
-        with atomic_output(path) as stream:
-            folded.write(self.resolved, stream)
+    @property
+    def named_share(self) -> float:
+        """The share of all frames that have a name, from 0 to 1."""
+        return coverage(self.resolved).named_share
+
+    def filter(
+        self,
+        *,
+        event: str | None = None,
+        pid: int | Iterable[int] = (),
+        comm: str | Iterable[str] = (),
+        time: tuple[float | None, float | None] = (None, None),
+    ) -> "Result":
+        """Only the samples that match. `time` is from and until, in seconds after the first."""
+        pids = (pid,) if isinstance(pid, SupportsIndex) else tuple(pid)
+        comms = (comm,) if isinstance(comm, str) else tuple(comm)
+        return Result(Filter(event, pids, comms, *time).apply(self.resolved))
+
+    def top(
+        self,
+        count: int | None = 20,
+        *,
+        by: str = "function",
+        weight: str = "samples",
+        event: str | None = None,
+    ) -> Top:
+        """The `count` heaviest groups of each event, or with None all of them."""
+        if count is not None and count < 0:
+            raise UsageError("count must not be negative")
+        grouping = choice(By, by)
+        if grouping is By.LINE and not self.resolved.lines:
+            raise UsageError("grouping by line needs symbolize(..., lines=True)")
+        chosen = Filter(event).apply(self.resolved)
+        return Top(rank(chosen, count, grouping, choice(Weight, weight)), grouping)
+
+    def write(
+        self,
+        path: StrPath | IO[bytes],
+        format: str | None = None,
+        *,
+        weight: str = "samples",
+        event: str | None = None,
+    ) -> None:
+        """Write to a binary stream, or to a file that appears only once it is whole.
+
+        Without `format`, the path's suffix decides.
+        """
+        name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+        writer = format_for(name) if format is None else format_named(format)
+        chosen, weighing = Filter(event).apply(self.resolved), choice(Weight, weight)
+        if isinstance(path, str | os.PathLike):
+            with atomic_output(path) as stream:
+                writer.write(chosen, stream, weighing)
+        else:
+            writer.write(chosen, path, weighing)
 
     def diagnose(self) -> "Diagnosis":
         """What is unnamed, why, and how to mend it."""
         from symbolizer.analysis.diagnosis import diagnose
 
         return diagnose(self.resolved)
+
+    def _summary(self) -> str:
+        events = f" of {', '.join(self.events)}" if self.events else ""
+        named = f"{self.named_share:.1%} of frames named"
+        return f"{self.resolved.profile.path}: {len(self):,} samples{events}, {named}"
+
+    def __repr__(self) -> str:
+        return f"<Result {one_line(self._summary())}>"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        notes = filter(None, (self._summary(), coverage(self.resolved).line()))
+        return "".join(f"<p>{escape(one_line(note))}</p>" for note in notes) + (
+            self.top(10)._repr_html_()
+        )

@@ -2,28 +2,32 @@
 
 from typing import IO
 
-import numpy as np
-
-from symbolizer.analysis.labels import function_labels
+from symbolizer.analysis.labels import UNKNOWN, Frames, one_line
+from symbolizer.analysis.selection import Weight, add_up
 from symbolizer.model.resolved import Resolved
+from symbolizer.native import text
 from symbolizer.native.ragged import Ragged
 from symbolizer.native.strings import Strings, distinct_rows
 
-_ESCAPES = str.maketrans({";": ":", "\n": " ", "\r": " "})
 
-
-def write(resolved: Resolved, stream: IO[bytes]) -> None:
+def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     profile, samples = resolved.profile, resolved.profile.samples
-    labels, site_labels = function_labels(resolved)
-    words = [*(f";{label.function.translate(_ESCAPES)}" for label in labels)]
-    texts, ids = Strings.of([*words, *(c.translate(_ESCAPES) for c in profile.comms)]).distinct()
-    site_texts = Ragged(site_labels.starts, ids[site_labels.items])
-    stacks, stack_ids = profile.stacks.compose(site_texts, reverse=True).distinct()
-    comm, stack = ids[len(labels) + samples.comm], stack_ids[samples.stack]
-    firsts, line = distinct_rows(comm, stack)
-    counts = np.zeros(len(firsts), np.uint64)
-    np.add.at(counts, line, samples.counts)
-    for row, count in zip(firsts.tolist(), counts.tolist(), strict=True):
-        stream.write(
-            texts.join(np.append(comm[row], stacks[stack[row]])).tobytes() + b" %d\n" % count
+    frames = Frames.of(resolved.locations)
+    words, word_ids = Strings.of(f";{_word(label)}" for label in frames.labels).distinct()
+    comms, comm_ids = Strings.of(_word(comm or UNKNOWN) for comm in profile.comms).distinct()
+    by_site = Ragged(frames.by_location.starts, word_ids[frames.label]).take(resolved.site_location)
+    stacks = profile.stacks.compose(by_site, reverse=True)
+    comm = comm_ids[samples.comm]
+    firsts, line = distinct_rows(comm, stacks.numbers()[samples.stack])
+    sums = add_up(line, weight.of(samples), len(firsts))
+    firsts, sums = firsts[sums > 0], sums[sums > 0]
+    for lines in text.chunks(len(firsts)):
+        rows, tails = firsts[lines], text.paste(b" ", text.numbers(sums[lines]), b"\n")
+        text.write_records(
+            stream, comms.take(comm[rows]), stacks, samples.stack[rows], words, tails
         )
+
+
+def _word(name: str) -> str:
+    # The format has no escapes; the FlameGraph scripts make the same exchange.
+    return one_line(name).replace(";", ":")

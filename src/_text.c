@@ -1,0 +1,65 @@
+#include "_text.h"
+
+#include "_cursor.h"
+
+void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned width, uint8_t pad,
+                      uint8_t *out, uint32_t *sizes)
+{
+    width = SYM_MIN(width, SYM_MOST_DIGITS);
+    for (size_t i = 0; i < count; i++) {
+        uint8_t digits[SYM_MOST_DIGITS], *end = digits + sizeof digits, *first = end;
+        uint64_t value = values[i];
+        do {
+            *--first = "0123456789abcdef"[hex ? value % 16 : value % 10];
+            value = hex ? value / 16 : value / 10;
+        } while (value);
+        while (first > end - width)
+            *--first = pad;
+        sizes[i] = (uint32_t)(end - first);
+        memcpy(out, first, sizes[i]);
+        out += sizes[i];
+    }
+}
+
+SYM_INLINE sym_cursor word(const sym_words *words, size_t index)
+{
+    sym_cursor c = sym_cursor_over(words->blob, words->blob_size, false);
+    if (index >= words->count) {
+        sym_fail(&c);
+        return c;
+    }
+    sym_seek(&c, words->starts[index]);
+    return sym_slice(&c, words->sizes[index]);
+}
+
+sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, size_t *written)
+{
+    sym_records r = *records;
+    size_t used = 0;
+    for (; r.record < r.heads.count; r.record++, r.part = 0) {
+        uint32_t row = r.picks[r.record];
+        if (row >= r.rows->rows)
+            return SYM_MALFORMED;
+        const uint32_t *items = r.rows->items + r.rows->starts[row];
+        uint64_t length = r.rows->starts[row + 1] - r.rows->starts[row];
+        for (; r.part <= length + 1; r.part++, r.offset = 0) {
+            sym_cursor text = r.part == 0        ? word(&r.heads, r.record)
+                              : r.part <= length ? word(&r.words, items[r.part - 1])
+                                                 : word(&r.tails, r.record);
+            sym_skip(&text, r.offset);
+            if (text.failed)
+                return SYM_MALFORMED;
+            size_t size = SYM_MIN(sym_left(&text), out_size - used);
+            memcpy(out + used, sym_bytes(&text, size), size);
+            used += size;
+            if (sym_left(&text)) {
+                r.offset += size;
+                goto full;
+            }
+        }
+    }
+full:
+    *records = r;
+    *written = used;
+    return SYM_OK;
+}

@@ -1,0 +1,38 @@
+/* Output: numbers as text, and stacks as runs of ready-made words. */
+#ifndef SYM_TEXT_H
+#define SYM_TEXT_H
+
+#include "_ragged.h"
+
+/* cffi: begin */
+#define SYM_MOST_DIGITS 20
+
+/* String i is the sizes[i] bytes at blob + starts[i]. */
+typedef struct {
+    const uint8_t *blob;
+    size_t blob_size;
+    const uint64_t *starts;
+    const uint32_t *sizes;
+    size_t count;
+} sym_words;
+
+/* Record i is heads[i], then the words of row picks[i] of `rows`, then tails[i]. */
+typedef struct {
+    sym_words heads, words, tails;
+    const sym_ragged *rows;
+    const uint32_t *picks;
+    size_t record; /* how far the writing has come: the record, */
+    uint64_t part; /* the string in it, with 0 for its head, */
+    size_t offset; /* and the byte in that */
+} sym_records;
+
+/* Writes each value in base 10 or 16, padded on the left to `width` (at most SYM_MOST_DIGITS),
+ * one after the other. `out` has room for SYM_MOST_DIGITS bytes a value. */
+void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned width, uint8_t pad,
+                      uint8_t *out, uint32_t *sizes);
+
+/* Goes on writing records until `out` is full or all are written. */
+sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, size_t *written);
+/* cffi: end */
+
+#endif

@@ -1,0 +1,75 @@
+"""Builds output a column at a time."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import IO
+
+import numpy as np
+
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.arrays import U32, U64, Indexes, Mask, check, pointer
+from symbolizer.native.ragged import Ragged
+from symbolizer.native.strings import Strings
+
+_BUFFER_SIZE = 1 << 18
+_CHUNK_ROWS = 1 << 14
+
+
+def numbers(values: Indexes, width: int = 0, *, pad: bytes = b" ", hex: bool = False) -> Strings:
+    """Unsigned numbers as text, padded on the left."""
+    wide = np.ascontiguousarray(values, np.uint64)
+    out, sizes = np.empty(len(wide) * lib.SYM_MOST_DIGITS, np.uint8), np.empty(len(wide), np.uint32)
+    lib.sym_text_numbers(pointer(wide), len(wide), hex, width, pad[0], pointer(out), pointer(sizes))
+    return Strings.packed_in(out[: int(sizes.sum(dtype=np.uint64))], sizes)
+
+
+def repeated(text: bytes, count: int) -> Strings:
+    """One string, `count` times."""
+    return Strings.of_bytes([text]).take(np.zeros(count, np.intp))
+
+
+def only(where: Mask, strings: Strings) -> Strings:
+    """`strings`, but empty where `where` is false."""
+    return Strings(strings.blob, strings.starts, strings.sizes * where)
+
+
+def paste(*columns: Strings | bytes) -> Strings:
+    """For each row, the columns side by side. Plain bytes stand in every row."""
+    count = next(len(column) for column in columns if isinstance(column, Strings))
+    full = [c if isinstance(c, Strings) else repeated(c, count) for c in columns]
+    ids = np.arange(count * len(full), dtype=np.uint32).reshape(len(full), count).T.ravel()
+    sizes = reduce(np.add, (column.sizes for column in full))
+    return Strings.packed_in(Strings.concatenate(full).join(ids), sizes)
+
+
+def row_sizes(rows: Ragged, words: Strings) -> U64:
+    """For each row, the bytes that its words take."""
+    ends = np.zeros(len(rows.items) + 1, np.uint64)
+    np.cumsum(words.sizes[rows.items], dtype=np.uint64, out=ends[1:])
+    return np.diff(ends[rows.starts])
+
+
+def join_rows(rows: Ragged, words: Strings) -> Strings:
+    """For each row, its words as one string."""
+    return Strings.packed_in(words.join(rows.items), row_sizes(rows, words))
+
+
+def chunks(count: int) -> Iterator[Indexes]:
+    """The numbers below `count`, few enough at a time that their text stays small."""
+    for start in range(0, count, _CHUNK_ROWS):
+        yield np.arange(start, min(start + _CHUNK_ROWS, count))
+
+
+def write_records(
+    stream: IO[bytes], heads: Strings, rows: Ragged, picks: U32, words: Strings, tails: Strings
+) -> None:
+    """For each i, write `heads[i]`, the words of row `picks[i]`, and `tails[i]`."""
+    if not len(heads) == len(picks) == len(tails):
+        raise IndexError("every record needs a head, a row and a tail")
+    picks = np.ascontiguousarray(picks)
+    lent = heads.lend(), words.lend(), tails.lend(), rows.lend(), pointer(picks)
+    records, written = ffi.new("sym_records *", lent), ffi.new("size_t *")
+    out = np.empty(_BUFFER_SIZE, np.uint8)
+    while records.record < len(heads):
+        check(lib.sym_text_records(records, pointer(out), len(out), written), "a stack")
+        stream.write(out.data[: written[0]])

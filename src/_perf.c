@@ -16,10 +16,13 @@ enum {
     SAMPLE_STREAM_ID = 1 << 9,
     SAMPLE_RAW = 1 << 10,
     SAMPLE_BRANCH_STACK = 1 << 11,
+    SAMPLE_REGS_USER = 1 << 12,
+    SAMPLE_STACK_USER = 1 << 13,
     SAMPLE_IDENTIFIER = 1 << 16,
 };
 enum { READ_TIMES = 1 | 2, READ_ID = 4, READ_GROUP = 8, READ_LOST = 16 };
-enum { BRANCH_CALL_STACK = 1 << 11, BRANCH_HW_INDEX = 1 << 17 };
+enum { BRANCH_CALL_STACK = 1 << 11, BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
+enum { ABI_NONE, ABI_32, ABI_64 };
 enum { MODE_MASK = 7, MODE_UNKNOWN = 0, MODE_KERNEL = 1, MODE_USER = 2, MODE_FOREIGN = 3 };
 enum { MISC_MMAP_DATA = 1 << 13 };
 enum {
@@ -111,6 +114,9 @@ typedef struct {
     uint64_t ip, cookie;
     sym_cursor chain;
     sym_cursor calls; /* an LBR call stack: from, to and flags of each call, innermost first */
+    uint64_t abi;     /* of the user registers; none in a kernel thread */
+    sym_cursor registers, stack;
+    bool is_all_stack;
 } parsed_sample;
 
 static void skip_counter_values(sym_cursor *c, uint64_t format)
@@ -120,7 +126,19 @@ static void skip_counter_values(sym_cursor *c, uint64_t format)
     sym_skip_array(c, counters, 8 + size_of(format, READ_ID | READ_LOST));
 }
 
-/* Reads up to the branch stack. Nothing after that bears on names. */
+static void parse_capture(const sym_perf_attr *attr, sym_cursor *c, parsed_sample *p)
+{
+    p->abi = sym_u64(c);
+    p->registers = sym_slice(c, p->abi ? size_of(attr->user_registers, UINT64_MAX) : 0);
+    if (p->abi != ABI_64)
+        return;
+    sym_cursor room = sym_slice(c, sym_u64(c));
+    uint64_t filled = room.size ? sym_u64(c) : 0;
+    p->stack = sym_slice(&room, filled);
+    p->is_all_stack = !filled || filled < room.size;
+}
+
+/* Reads up to the user stack. Nothing after that bears on names. */
 static void parse_sample(const sym_perf_attr *attr, sym_cursor *c, parsed_sample *p)
 {
     uint64_t type = attr->sample_type;
@@ -145,7 +163,10 @@ static void parse_sample(const sym_perf_attr *attr, sym_cursor *c, parsed_sample
         sym_cursor entries = read_array(c, branches, 24);
         if (attr->branch_sample_type & BRANCH_CALL_STACK)
             p->calls = entries;
+        sym_skip_array(c, branches, size_of(attr->branch_sample_type, BRANCH_COUNTERS));
     }
+    if (type & SAMPLE_REGS_USER && type & SAMPLE_STACK_USER)
+        parse_capture(attr, c, p);
 }
 
 /* The sample's own address leads. The first address of each context is where that context was
@@ -184,6 +205,41 @@ static sym_error record_chain(sym_recorder *recorder, parsed_sample *p)
     return SYM_OK;
 }
 
+/* The DWARF number of a register in <asm/perf_regs.h>, or SYM_REGISTERS. */
+static unsigned dwarf_number(sym_machine machine, unsigned bit)
+{
+    static const uint8_t x86_64[] = {0, 3, 2, 1, 4, 5, 6, 7, 16}; /* ax to ip */
+    if (machine == SYM_AARCH64)
+        return SYM_MIN(bit, SYM_REGISTERS);
+    return bit < sizeof x86_64 ? x86_64[bit] : bit >= 16 && bit < 24 ? bit - 8 : SYM_REGISTERS;
+}
+
+static sym_error keep_capture(sym_perf_scan *scan, const sym_perf_attr *attr, parsed_sample *p,
+                              uint32_t sample)
+{
+    sym_capture *capture = sym_vec_extend(&scan->captures, 1, sizeof *capture);
+    if (!capture)
+        return SYM_NO_MEMORY;
+    *capture = (sym_capture){
+        .stack = p->stack.data,
+        .stack_size = p->stack.size,
+        .sample = sample,
+        .machine = p->abi == ABI_64 ? scan->machine : SYM_OTHER_MACHINE,
+        .big_endian = scan->big_endian,
+        .is_all = p->is_all_stack,
+    };
+    for (uint64_t bits = attr->user_registers; bits; bits &= bits - 1) {
+        unsigned number = dwarf_number(scan->machine, (unsigned)__builtin_ctzll(bits));
+        uint64_t value = sym_u64(&p->registers);
+        if (number < SYM_REGISTERS) {
+            capture->registers[number] = value;
+            capture->known |= (uint64_t)1 << number;
+        }
+    }
+    capture->stack_start = capture->registers[sym_roles_of(scan->machine).sp];
+    return SYM_OK;
+}
+
 static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cursor body,
                              unsigned misc)
 {
@@ -200,13 +256,17 @@ static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cu
         scan->unreadable_samples++;
         return SYM_OK;
     }
+    uint32_t row = (uint32_t)scan->sample_count++;
+    bool has_capture = p.abi != ABI_NONE && p.sample.pid >= 0;
+    scan->capture_count += has_capture;
+    if (!recorder)
+        return has_capture ? keep_capture(scan, attr, &p, row) : SYM_OK;
     if (p.mode == MODE_UNKNOWN)
         p.mode = p.ip >> 63 ? MODE_KERNEL : MODE_USER;
     p.sample.event = (uint32_t)(attr - scan->attrs);
     SYM_TRY(record_chain(recorder, &p));
     if (p.has_cookie)
-        SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p.cookie, (uint32_t)p.sample.tid,
-                         (uint32_t)recorder->samples.length));
+        SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p.cookie, (uint32_t)p.sample.tid, row));
     return sym_record_sample(recorder, p.sample);
 }
 
@@ -222,22 +282,18 @@ static sym_error scan_deferred_chain(sym_perf_scan *scan, sym_recorder *recorder
     return SYM_PUSH(&scan->deferred, sym_perf_deferred, cookie, (uint32_t)owner.tid, stack);
 }
 
-static sym_error keep_side(sym_perf_scan *scan, const sym_recorder *recorder, sym_cursor record,
-                           uint64_t time)
+static sym_error keep_side(sym_perf_scan *scan, sym_cursor record, uint64_t time)
 {
-    SYM_TRY(SYM_PUSH(&scan->sides, sym_perf_side, time, recorder->samples.length,
+    SYM_TRY(SYM_PUSH(&scan->sides, sym_perf_side, time, scan->sample_count,
                      scan->side_bytes.length));
     return sym_vec_append(&scan->side_bytes, record.data, record.size, 1);
 }
 
-static sym_error scan_record(sym_perf_scan *scan, sym_recorder *recorder, uint32_t type,
-                             unsigned misc, sym_cursor record)
+/* Scans a record that the search for captures has no use for. */
+static sym_error scan_description(sym_perf_scan *scan, sym_recorder *recorder, uint32_t type,
+                                  unsigned misc, sym_cursor record, sym_cursor body)
 {
-    sym_skip(&record, 8);
-    sym_cursor body = sym_slice(&record, sym_left(&record));
     switch (type) {
-    case RECORD_SAMPLE:
-        return scan_sample(scan, recorder, body, misc);
     case RECORD_CALLCHAIN_DEFERRED:
         return scan_deferred_chain(scan, recorder, body);
     case RECORD_LOST:
@@ -255,36 +311,56 @@ static sym_error scan_record(sym_perf_scan *scan, sym_recorder *recorder, uint32
     case RECORD_COMM:
     case RECORD_FORK:
     case RECORD_KSYMBOL:
-        return keep_side(scan, recorder, record, read_trailer(scan, body).time);
+        return keep_side(scan, record, read_trailer(scan, body).time);
     case RECORD_EVENT_TYPE:
     case RECORD_BUILD_ID:
     case RECORD_EVENT_UPDATE:
     case RECORD_TIME_CONV:
     case RECORD_FEATURE:
-        return keep_side(scan, recorder, record, 0);
+        return keep_side(scan, record, 0);
     default:
         return SYM_OK;
     }
 }
 
-static bool needs_python(uint32_t type)
+static sym_error scan_record(sym_perf_scan *scan, sym_recorder *recorder, uint32_t type,
+                             unsigned misc, sym_cursor record)
 {
-    return type == 0 || type == RECORD_ATTR || type == RECORD_TRACING_DATA ||
-           type == RECORD_AUXTRACE || type == RECORD_COMPRESSED || type == RECORD_COMPRESSED2 ||
-           type >= RECORD_IMPLAUSIBLE;
+    sym_skip(&record, 8);
+    sym_cursor body = sym_slice(&record, sym_left(&record));
+    switch (type) {
+    case RECORD_SAMPLE:
+        return scan_sample(scan, recorder, body, misc);
+    case RECORD_TRACING_DATA:
+        scan->payload_left = sym_u32(&body);
+        return SYM_OK;
+    case RECORD_AUXTRACE:
+        scan->payload_left = sym_u64(&body);
+        return SYM_OK;
+    case RECORD_COMPRESSED2:
+        body = sym_slice(&body, sym_u64(&body));
+        /* fall through */
+    case RECORD_COMPRESSED:
+        return sym_vec_append(&scan->packed, body.data, body.size, 1);
+    default:
+        return recorder ? scan_description(scan, recorder, type, misc, record, body) : SYM_OK;
+    }
 }
 
 sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, const uint8_t *data,
                                 size_t size, size_t *used)
 {
     sym_cursor c = sym_cursor_over(data, size, scan->big_endian);
-    for (;;) {
+    for (scan->captures.length = 0;;) {
+        uint64_t skipped = SYM_MIN(scan->payload_left, sym_left(&c));
+        sym_skip(&c, skipped);
+        scan->payload_left -= skipped;
         *used = c.position;
         sym_cursor header = c;
         uint32_t type = sym_u32(&header);
         uint16_t misc = sym_u16(&header);
         sym_cursor record = sym_slice(&c, sym_u16(&header));
-        if (record.size < 8 || needs_python(type))
+        if (record.size < 8 || type == 0 || type == RECORD_ATTR || type >= RECORD_IMPLAUSIBLE)
             return SYM_OK;
         SYM_TRY(scan_record(scan, recorder, type, misc, record));
     }
@@ -292,6 +368,8 @@ sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, con
 
 void sym_perf_scan_free(sym_perf_scan *scan)
 {
+    sym_vec_free(&scan->packed);
+    sym_vec_free(&scan->captures);
     sym_vec_free(&scan->sides);
     sym_vec_free(&scan->side_bytes);
     sym_vec_free(&scan->waiting);

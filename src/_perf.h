@@ -2,12 +2,13 @@
 #ifndef SYM_PERF_H
 #define SYM_PERF_H
 
+#include "_capture.h"
 #include "_lookup.h"
 #include "_recorder.h"
 
 /* cffi: begin */
 typedef struct {
-    uint64_t sample_type, read_format, branch_sample_type, period;
+    uint64_t sample_type, read_format, branch_sample_type, user_registers, period;
     bool sample_id_all;
 } sym_perf_attr;
 
@@ -29,7 +30,11 @@ typedef struct {
     uint32_t attr_count;
     const sym_tree *ids; /* an event id's attr, or SYM_NONE */
     bool big_endian;
-    uint64_t lost_records, lost_samples, unreadable_samples;
+    sym_machine machine;
+    uint64_t sample_count, capture_count, unreadable_samples, lost_records, lost_samples;
+    uint64_t payload_left; /* of a record whose payload lies outside its own size */
+    sym_vec packed;     /* uint8: the content of compressed records */
+    sym_vec captures;   /* sym_capture, pointing into the data last scanned */
     sym_vec sides;      /* sym_perf_side */
     sym_vec side_bytes; /* uint8 */
     sym_vec waiting;    /* sym_perf_deferred: rows of samples */
@@ -37,8 +42,8 @@ typedef struct {
 } sym_perf_scan;
 
 /* Scans whole records from the start of `data`, and sets `used` to their size. It stops before a
- * record that is incomplete or invalid, or that changes how the stream goes on: an attr,
- * compressed data, or one with a payload outside its own size. */
+ * record that is incomplete or invalid, and before an attr, which changes how samples are read.
+ * Without a recorder, it finds only the samples' captures. */
 sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, const uint8_t *data,
                                 size_t size, size_t *used);
 void sym_perf_scan_free(sym_perf_scan *scan);

@@ -7,6 +7,8 @@ import numpy as np
 
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.arrays import NONE, adopt, check, pointer
+from symbolizer.native.captures import Captures, Machine
+from symbolizer.native.chains import join_chains
 from symbolizer.native.ragged import Ragged
 from symbolizer.native.recorder import Recorder, Scanned
 from symbolizer.native.strings import distinct_rows
@@ -21,6 +23,7 @@ class SampleLayout(NamedTuple):
     sample_type: int
     read_format: int
     branch_sample_type: int
+    user_registers: int
     period: int
     sample_id_all: bool
 
@@ -34,10 +37,13 @@ class SideRecord(NamedTuple):
 
 
 class PerfScan:
-    def __init__(self, *, big_endian: bool) -> None:
+    def __init__(self, *, big_endian: bool, captures_of: Machine | None = None) -> None:
+        """With `captures_of`, it records nothing, and finds the samples' captures instead."""
         self._recorder = Recorder()
+        self._output = self._recorder.c if captures_of is None else ffi.NULL
+        self._data = memoryview(b"")
         self._c: Any = ffi.gc(ffi.new("sym_perf_scan *"), lib.sym_perf_scan_free)
-        self._c.big_endian = big_endian
+        self._c.big_endian, self._c.machine = big_endian, captures_of or Machine.OTHER
 
     def describe(self, layouts: Sequence[SampleLayout], ids: Mapping[int, int]) -> None:
         """Set the events' layouts, and which of them each event id has."""
@@ -49,14 +55,37 @@ class PerfScan:
 
     def scan(self, data: memoryview) -> int:
         """Scan records up to one that C leaves to Python; return how many bytes they took."""
-        used = ffi.new("size_t *")
-        error = lib.sym_perf_scan_records(self._c, self._recorder.c, pointer(data), len(data), used)
+        used, self._data = ffi.new("size_t *"), data
+        error = lib.sym_perf_scan_records(self._c, self._output, pointer(data), len(data), used)
         check(error, "the recording")
         return int(used[0])
 
+    def take_packed(self) -> bytes:
+        """Hand over the content of the compressed records scanned since the last call."""
+        return adopt(self._c.packed, np.uint8).tobytes() if self._c.packed.length else b""
+
+    @property
+    def captures(self) -> Captures:
+        """Those in the data last scanned. The next scan overwrites them."""
+        found = self._c.captures
+        return Captures(ffi.cast("sym_capture *", found.data), found.length, (self, self._data))
+
+    @property
+    def payload_left(self) -> int:
+        """How many bytes that are no records the next scan must skip."""
+        return int(self._c.payload_left)
+
+    @payload_left.setter
+    def payload_left(self, size: int) -> None:
+        self._c.payload_left = size
+
     @property
     def sample_count(self) -> int:
-        return len(self._recorder)
+        return int(self._c.sample_count)
+
+    @property
+    def capture_count(self) -> int:
+        return int(self._c.capture_count)
 
     @property
     def side_count(self) -> int:
@@ -89,8 +118,8 @@ class PerfScan:
         firsts, ids = distinct_rows(both["cookie"], both["tid"])
         partner = firsts[ids[len(chains) :]]
         rows, partner = waiting["row"][partner < len(chains)], partner[partner < len(chains)]
-        pairs = Ragged.of_columns(scanned.samples["stack"][rows], chains["row"][partner])
-        pairs, joined = pairs.distinct()
-        scanned.samples["stack"][rows] = joined + len(scanned.stacks)
-        stacks = Ragged.concatenate([scanned.stacks, pairs.compose(scanned.stacks)])
-        return scanned._replace(stacks=stacks)
+        own = scanned.samples["stack"]
+        in_user = scanned.sites["pid"] >= 0
+        joined, places = join_chains(scanned.stacks, in_user, own[rows], chains["row"][partner])
+        own[rows] = places + len(scanned.stacks)
+        return scanned._replace(stacks=Ragged.concatenate([scanned.stacks, joined]))

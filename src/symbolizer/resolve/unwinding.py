@@ -1,15 +1,123 @@
 """Turns a recording's stack copies into stacks."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from symbolizer.model.profile import Profile
+import numpy as np
+
+from symbolizer.errors import FileError, blame
+from symbolizer.model.changes import Mapping
+from symbolizer.model.copies import Cut
+from symbolizer.model.profile import Profile, Sites
+from symbolizer.model.status import Status
+from symbolizer.native.arrays import LAST, NONE, Mask, renumber
+from symbolizer.native.chains import join_chains, only
+from symbolizer.native.ragged import Ragged
+from symbolizer.native.strings import distinct_rows
+from symbolizer.native.unwind import GENERATED, MISSING, UNMAPPED, Code, SampleUnwinder
 from symbolizer.resolve.modules import OpenModule
 from symbolizer.spaces.history import Regions
 from symbolizer.spaces.placement import Layers
+
+_USER_SPACE_END = 1 << 56
 
 
 def unwind_profile(
     profile: Profile, regions: Regions, layers: Layers, module_of: Callable[[int], OpenModule]
 ) -> Profile:
     """The profile with its user stacks unwound. `module_of` opens the module of a region."""
-    return profile
+    if profile.stack_copies is None:
+        return profile
+    samples, mappings = profile.samples, [region.mapping for region in regions.regions]
+    unwinder = SampleUnwinder(
+        layers.mappings,
+        samples.pid,
+        samples.clock,
+        lambda region: code_in(module_of(region), mappings[region]),
+        code_count=len(mappings),
+        highest=max((m.end - 1 for m in mappings if 0 < m.end <= _USER_SPACE_END), default=0),
+    )
+    with blame(profile.path):
+        for captures in profile.stack_copies.captures():
+            unwinder.unwind(captures)
+    scanned = unwinder.recorder.finish()
+    old, new = profile.sites, Sites.of_scan(scanned)
+    sites = Sites(
+        np.append(old.address, new.address),
+        np.append(old.pid, new.pid),
+        np.append(old.flags, new.flags),
+    )
+    firsts, site_ids = distinct_rows(sites.address, sites.pid, sites.flags)
+    sites = sites.take(firsts)  # the old sites come first, and so keep their numbers
+    user_stacks = replace(scanned.stacks, items=site_ids[len(old) :][scanned.stacks.items])
+
+    rows = np.flatnonzero((unwinder.stacks != NONE) & (unwinder.cuts != Cut.UNSUPPORTED))
+    joined, places = join_chains(
+        Ragged.concatenate([profile.stacks, user_stacks]),
+        sites.pid >= 0,
+        samples.stack[rows],
+        unwinder.stacks[rows] + len(profile.stacks),
+    )
+    stack = samples.stack.copy()
+    stack[rows] = places + len(profile.stacks)
+    return _without_unused(
+        replace(
+            profile,
+            samples=replace(samples, stack=stack, cut=unwinder.cuts),
+            stacks=Ragged.concatenate([profile.stacks, joined]),
+            sites=sites,
+            stack_copies=None,
+        )
+    )
+
+
+def cut_after(profile: Profile, refused: Mask) -> Profile:
+    """End each unwound stack at its first frame in a file that may not be the recorded one.
+
+    `refused` has a row for each site. Sites and stacks are numbered anew.
+    """
+    samples, stacks = profile.samples, profile.stacks
+    if samples.cut is None:
+        return profile
+    is_refused = (refused & ~profile.sites.in_kernel)[stacks.items]
+    before = np.concatenate([np.zeros(1, np.int64), np.cumsum(is_refused)])
+    at_start = before[stacks.starts]
+    kept = before[:-1] == np.repeat(at_start[:-1], stacks.lengths)
+    is_cut = (at_start[1:] > at_start[:-1])[samples.stack] & (samples.cut != Cut.UNSUPPORTED)
+    cut = np.where(is_cut, np.uint8(Cut.MISSING_FILE), samples.cut)
+    return _without_unused(
+        replace(profile, samples=replace(samples, cut=cut), stacks=only(stacks, kept))
+    )
+
+
+def code_in(module: OpenModule, mapping: Mapping) -> Code:
+    """What the unwinder may follow in a mapping."""
+    from symbolizer.symbols.call_frames import call_frames
+
+    if module.binary is None:
+        without_file = {Status.UNMAPPED: UNMAPPED, Status.NO_JIT_MAP: GENERATED}
+        return without_file.get(module.record.unnamed, MISSING)
+    file, pieces = module.binary.file, module.pieces(mapping)
+    try:
+        frames = call_frames(module.binary)
+    except FileError:
+        return MISSING
+    if not pieces or not (file.has_code or file.section(".debug_frame")):
+        return MISSING  # .eh_frame stays behind when a debug file is split off
+    if mapping.bias is not None:  # such a mapping may hold data too
+        ends = ((s.address, s.address + s.memory_size) for s in file.code_segments)
+        pieces = [pieces[0]._replace(first=at, last=min(end - 1, LAST)) for at, end in ends]
+    return Code(frames, pieces)
+
+
+def _without_unused(profile: Profile) -> Profile:
+    """With each stack once, and only the stacks and sites that a sample has."""
+    used, stack = renumber(profile.samples.stack, len(profile.stacks))
+    stacks, places = profile.stacks.take(used).distinct()
+    used, items = renumber(stacks.items, len(profile.sites))
+    return replace(
+        profile,
+        samples=replace(profile.samples, stack=places[stack]),
+        stacks=replace(stacks, items=items),
+        sites=profile.sites.take(used),
+    )

@@ -6,19 +6,19 @@ from symbolizer.errors import FormatError
 from symbolizer.model.profile import Profile, Samples, Sites
 from symbolizer.native.perf import PerfScan
 from symbolizer.readers.input import Input, open_input
+from symbolizer.readers.perf.copies import PerfCopies
 from symbolizer.readers.perf.header import Header
 from symbolizer.readers.perf.history import History
-from symbolizer.readers.perf.stream import RecordStream
+from symbolizer.readers.perf.stream import scan_recording
 
 
 def read(source: Input) -> Profile:
     header = Header(source)
     scan = PerfScan(big_endian=header.order == ">")
     warnings = header.warnings
-    warnings += RecordStream(header, scan).scan(source.chunks(header.data_start, header.data_end))
-    for part in _thread_files(source.path, header):
-        problems = RecordStream(header, scan).scan(open_input(part, len).chunks())
-        warnings += [f"{part.name}: {problem}" for problem in problems]
+    thread_files = [open_input(part, len) for part in _thread_files(source.path, header)]
+    for _ in scan_recording(header, scan, source, thread_files):
+        pass
     if not header.attrs:
         raise FormatError("cut short or damaged: it describes no event")
     history = History(header)
@@ -31,6 +31,7 @@ def read(source: Input) -> Profile:
         warnings.append(f"{scan.unreadable:,} damaged samples were left out")
     if scan.lost:
         warnings.append(f"perf lost {scan.lost:,} samples; a larger --mmap-pages avoids that")
+    copies = PerfCopies(source, thread_files, header.machine, len(samples), scan.capture_count)
     return Profile(
         path=source.path,
         format="perf.data",
@@ -41,6 +42,7 @@ def read(source: Input) -> Profile:
         comms=comms,
         changes=history.changes,
         system=header.system,
+        stack_copies=copies or None,
         lost=scan.lost,
         warnings=warnings,
     )

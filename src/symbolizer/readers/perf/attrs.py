@@ -30,16 +30,17 @@ class Attr:
     @classmethod
     def parse(cls, data: bytes, order: str) -> Self:
         """From an attr of any size: fields that an old one lacks are zero."""
-        kind, config, period, sample_type, read_format, bits, branches, clock = struct.unpack_from(
-            f"{order}I4xQQQQ8s24xQ12xi", data.ljust(96, b"\0")
-        )
+        fields = struct.unpack_from(f"{order}I4xQQQQ8s24xQQ4xi", data.ljust(96, b"\0"))
+        kind, config, period, sample_type, read_format, bits, branches, registers, clock = fields
 
         def flag(bit: int) -> bool:
             # Big-endian compilers fill each byte of a bit field from its top.
             return bool(bits[bit // 8] >> (bit % 8 if order == "<" else 7 - bit % 8) & 1)
 
         period = 1 if flag(_FREQ) else period
-        layout = SampleLayout(sample_type, read_format, branches, period, flag(_SAMPLE_ID_ALL))
+        layout = SampleLayout(
+            sample_type, read_format, branches, registers, period, flag(_SAMPLE_ID_ALL)
+        )
         return cls(
             kind, config, layout, flag(_EXCLUDE_KERNEL), clock if flag(_USE_CLOCKID) else None
         )

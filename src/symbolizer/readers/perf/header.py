@@ -9,6 +9,7 @@ from typing import Any
 from symbolizer.errors import FormatError
 from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.model.profile import Event, System, TscClock
+from symbolizer.native.captures import Machine
 from symbolizer.native.strings import decode
 from symbolizer.readers.input import Input
 from symbolizer.readers.perf.attrs import SAMPLE_TIME, Attr
@@ -22,6 +23,8 @@ _BUILD_ID, _HOSTNAME, _RELEASE, _ARCH, _EVENT_DESC, _DIRECTORY = 2, 3, 4, 6, 12,
 _SYSTEM_TEXTS = {_HOSTNAME: "hostname", _RELEASE: "release", _ARCH: "machine"}
 _EVENT_TYPE_RECORD, _BUILD_ID_RECORD, _UPDATE_RECORD, _TIME_CONV_RECORD = 65, 67, 78, 79
 _FEATURE_RECORD, _UPDATE_NAME = 80, 2
+_MACHINE_BY_REGISTERS = {0xFF0FFF: Machine.X86_64, 0x1_FFFF_FFFF: Machine.AARCH64}
+_AARCH64_VG = 1 << 46
 
 
 def text_at(data: bytes, offset: int) -> bytes:
@@ -30,7 +33,9 @@ def text_at(data: bytes, offset: int) -> bytes:
 
 class Header:
     def __init__(self, source: Input) -> None:
-        self.order = "<" if source.head.startswith(b"PERF") else ">"
+        # The old magic is the same in both byte orders, so there the header's size tells.
+        is_old_big_endian = source.head.startswith(b"PERFFILE\0")
+        self.order = "<" if source.head.startswith(b"PERF") and not is_old_big_endian else ">"
         self.attrs: list[Attr] = []
         self.ids: dict[int, int] = {}
         self.build_ids: dict[str, set[tuple[bytes, bool]]] = {}
@@ -57,6 +62,14 @@ class Header:
         return all(
             a.layout.sample_id_all and a.layout.sample_type & SAMPLE_TIME for a in self.attrs
         )
+
+    @property
+    def machine(self) -> Machine:
+        """A killed recording does not name it, but perf asks each machine for other registers."""
+        if self.system.machine:
+            return Machine.named(self.system.machine)
+        masks = (attr.layout.user_registers & ~_AARCH64_VG for attr in self.attrs)
+        return next(filter(None, map(_MACHINE_BY_REGISTERS.get, masks)), Machine.OTHER)
 
     def events(self) -> list[Event]:
         return [attr.event(self._tracepoints) for attr in self.attrs]

@@ -1,75 +1,96 @@
 """Feeds one file's records to the C scan, and deals with those that change how it goes on."""
 
-import struct
-from collections.abc import Iterable
+from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from symbolizer import compression
 from symbolizer.errors import FormatError
 from symbolizer.native.perf import PerfScan
-from symbolizer.readers.input import CHUNK_SIZE, most_expanded
-from symbolizer.readers.perf.header import Header
+from symbolizer.readers.input import Input, most_expanded
+from symbolizer.readers.perf.header import MOST_IDS, Header
 
 MOST_SAMPLES, MOST_CHANGES = 1 << 30, 1 << 23
-_ATTR, _TRACING_DATA, _AUXTRACE, _COMPRESSED, _COMPRESSED2 = 64, 66, 71, 81, 83
+_WINDOW = 1 << 19
+"""Small enough to stay in the processor's cache; a record has at most 64 KiB."""
+_FREE_RECORDS = 1 << 20
+_ATTR = 64
 _PERF_MESSAGE = b"[ perf record"
+
+
+def scan_recording(
+    header: Header, scan: PerfScan, source: Input, thread_files: Sequence[Input]
+) -> Iterator[None]:
+    """Scan every record, and pause after each run of them. Warnings go to the header."""
+    header.warnings += yield from _Stream(header, scan).scan(
+        source, header.data_start, header.data_end
+    )
+    for part in thread_files:
+        warnings = yield from _Stream(header, scan).scan(part, 0, None)
+        header.warnings += [f"{part.path.name}: {warning}" for warning in warnings]
 
 
 class _EndOfRecordsError(Exception):
     """What follows is no record. The argument, unless it is empty, is a warning."""
 
 
-class RecordStream:
-    def __init__(self, header: Header, scan: PerfScan, *, is_inner: bool = False) -> None:
-        self._header, self._scan, self._is_inner = header, scan, is_inner
-        self._pending = b""
-        self._payload_left = self._packed_size = self._unpacked_size = 0
-        self._inner: RecordStream | None = None
+class _Stream:
+    def __init__(self, header: Header, scan: PerfScan) -> None:
+        self._header, self._scan = header, scan
+        self._unfinished = b""
+        self._packed_size = self._unpacked_size = self._unpacked_records = self._ids_described = 0
         self._describe()
 
-    def scan(self, chunks: Iterable[bytes]) -> list[str]:
-        """Scan a whole stream, and return what is wrong with its end."""
+    def scan(self, source: Input, start: int, end: int | None) -> Generator[None, None, list[str]]:
+        """Scan the records of a byte range, and return what is wrong with their end."""
+        end, self._scan.payload_left = source.size if end is None else end, 0
         try:
-            for chunk in chunks:
-                self._feed(chunk)
-        except _EndOfRecordsError as end:
-            return [warning for warning in end.args if warning]
-        unfinished = self._pending or self._payload_left or (self._inner and self._inner._pending)
-        if unfinished and not self._header.is_cut:
+            # What is left of one window is read again with the next, which spares copying both.
+            while used := (yield from self._feed(source.read(start, min(_WINDOW, end - start)))):
+                start += used
+                yield from self._unpack(self._scan.take_packed())
+        except _EndOfRecordsError as stop:
+            return [warning for warning in stop.args if warning]
+        if (start < end or self._scan.payload_left or self._unfinished) and not self._header.is_cut:
             self._header.is_cut = True
             return ["cut short: its last record is incomplete"]
         return []
 
     def _describe(self) -> None:
+        # perf lists all events before the first sample, so this runs once or twice.
+        self._ids_described += len(self._header.ids) + 16 * len(self._header.attrs)
+        if self._ids_described > 4 * MOST_IDS:
+            raise FormatError("damaged: it keeps adding events between its samples")
         self._scan.describe([attr.layout for attr in self._header.attrs], self._header.ids)
         self._described = len(self._header.attrs)
 
-    def _feed(self, chunk: bytes) -> None:
-        data = memoryview(self._pending + chunk)
-        while True:
-            skipped = min(self._payload_left, len(data))
-            self._payload_left -= skipped
-            data = data[skipped:]
-            if len(data) < 8:
-                break
-            kind, size = struct.unpack_from(self._header.order + "I2xH", data)
-            if kind != _ATTR and self._described != len(self._header.attrs):
+    def _feed(self, chunk: bytes, *, is_whole: bool = False) -> Generator[None, None, int]:
+        """Scan a run of records, or with `is_whole` all, and return how many bytes they took."""
+        data, header = memoryview(chunk), self._header
+        while data:
+            kind, size = header.unpack("I2xH", bytes(data[:8]).ljust(8, b"\0"))
+            if kind != _ATTR and self._described != len(header.attrs):
                 self._describe()
             if used := self._scan.scan(data):
                 data = data[used:]
-            elif size < 8 or not 0 < kind < 256:
+                if self._scan.sample_count > MOST_SAMPLES or self._scan.side_count > MOST_CHANGES:
+                    raise FormatError(
+                        f"has over {MOST_SAMPLES:,} samples or {MOST_CHANGES:,} mappings"
+                    )
+                yield
+                if not is_whole:
+                    break
+            elif len(data) >= 8 and (size < (16 if kind == _ATTR else 8) or not 0 < kind < 256):
                 # With `2>&1`, perf's closing message ends up in a piped recording.
                 is_message = _PERF_MESSAGE in bytes(data[:32])
                 raise _EndOfRecordsError("" if is_message else self._damage("a record"))
-            elif size > len(data):
+            elif len(data) < max(size, 8):
                 break
             else:
-                self._take(kind, bytes(data[:size]))
-                data = data[size:]
-        self._pending = bytes(data)
-        if self._scan.sample_count > MOST_SAMPLES or self._scan.side_count > MOST_CHANGES:
-            raise FormatError(f"has over {MOST_SAMPLES:,} samples or {MOST_CHANGES:,} mappings")
+                record, data = bytes(data[:size]), data[size:]
+                ids_at = 8 + (header.unpack("I", record, 12)[0] or 64)
+                header.add_attr(record[8:ids_at], record[ids_at:])
+        return len(chunk) - len(data)
 
     def _damage(self, what: str) -> str:
         self._header.is_cut = True
@@ -77,43 +98,35 @@ class RecordStream:
             f"{what} is damaged; only the {self._scan.sample_count:,} samples before it were read"
         )
 
-    def _take(self, kind: int, record: bytes) -> None:
-        unpack = self._header.unpack
-        try:
-            if kind == _ATTR:
-                end = 8 + (unpack("I", record, 12)[0] or 64)
-                self._header.add_attr(record[8:end], record[end:])
-            elif kind == _TRACING_DATA:
-                self._payload_left = unpack("I", record, 8)[0]
-            elif kind == _AUXTRACE:
-                self._payload_left = unpack("Q", record, 8)[0]
-            elif self._is_inner:
-                raise _EndOfRecordsError(self._damage("a compressed record"))
-            elif kind == _COMPRESSED2:
-                self._decompress(record[16 : 16 + unpack("Q", record, 8)[0]])
-            elif kind == _COMPRESSED:
-                self._decompress(record[8:])
-        except struct.error as error:
-            raise _EndOfRecordsError(self._damage("a record")) from error
-
     @cached_property
     def _decompressor(self) -> Any:
         return compression.zstd().ZstdDecompressor()
 
-    def _decompress(self, packed: bytes) -> None:
+    def _unpack(self, packed: bytes) -> Iterator[None]:
         """All compressed records of a file form one zstd stream, and records span them."""
-        self._inner = self._inner or RecordStream(self._header, self._scan, is_inner=True)
+        if not packed:
+            return
+        scan = self._scan
         self._packed_size += len(packed)
+        outer_payload, scan.payload_left = scan.payload_left, 0
         while packed or not self._decompressor.needs_input:
             try:
-                chunk = self._decompressor.decompress(packed, CHUNK_SIZE)
+                chunk = self._decompressor.decompress(packed, _WINDOW)
             except compression.zstd().ZstdError as error:
                 raise _EndOfRecordsError(self._damage("the compressed data")) from error
             packed = b""
             if self._decompressor.eof:
                 packed = self._decompressor.unused_data
                 del self._decompressor
+            records, data = scan.sample_count + scan.side_count, self._unfinished + chunk
+            self._unfinished = data[(yield from self._feed(data, is_whole=True)) :]
+            if scan.take_packed():
+                raise _EndOfRecordsError(self._damage("a compressed record"))
             self._unpacked_size += len(chunk)
-            if self._unpacked_size > most_expanded(self._packed_size):
+            self._unpacked_records += scan.sample_count + scan.side_count - records
+            if (
+                self._unpacked_size > most_expanded(self._packed_size)
+                or self._unpacked_records > _FREE_RECORDS + self._packed_size
+            ):
                 raise FormatError("its compressed records expand past the limit")
-            self._inner._feed(chunk)
+        scan.payload_left = outer_payload

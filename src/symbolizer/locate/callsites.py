@@ -25,18 +25,43 @@ def follows_call(file: ElfFile, link_addresses: U64) -> Mask | None:
     return decode(file, link_addresses, _bytes_before(file, link_addresses))
 
 
+def may_start_function(file: ElfFile, link_addresses: U64) -> Mask:
+    """Whether each link-time address comes after a return, a jump or padding up to an alignment.
+
+    A chain through code without frame pointers picks up function pointers, and a signal handler
+    returns to the first instruction of a trampoline.
+    """
+    before = _bytes_before(file, link_addresses)
+    aligned = link_addresses & 15 == 0
+    if file.machine == c.EM_AARCH64:
+        word = before[:, -4:].copy().view("<u4")[:, 0]
+        after_end: Mask = np.isin(word, (0xD65F03C0, 0xD503201F)) | (word >> 26 == 0x05)
+        return after_end
+    after_jump = (before[:, -5] == 0xE9) | (before[:, -2] == 0xEB)
+    after_padding = np.isin(before[:, -1], (0x00, 0x90, 0xCC))
+    starts: Mask = (before[:, -1] == 0xC3) | (aligned & (after_jump | after_padding))
+    return starts
+
+
 def _bytes_before(file: ElfFile, link_addresses: U64) -> U8:
     """A row of `_WINDOW` bytes for each address, with zeros for what is not code."""
     windows = np.zeros((len(link_addresses), _WINDOW), np.uint8)
-    for segment in file.code_segments:
-        within = link_addresses - np.uint64(segment.address)
-        rows = np.flatnonzero((within > 0) & (within <= min(segment.file_size, file.content.size)))
+    for address, offset, size in _stored_code(file):
+        within = link_addresses - np.uint64(address)
+        rows = np.flatnonzero((within > 0) & (within <= min(size, file.content.size)))
         for _, near in groups(within[rows] >> _READ_BITS):
             ends = within[rows[near]].astype(np.int64)
             start, end = max(int(ends.min()) - _WINDOW, 0), int(ends.max())
-            code = np.pad(file.read(segment.offset + start, end - start, "code"), (_WINDOW, 0))
+            code = np.pad(file.read(offset + start, end - start, "code"), (_WINDOW, 0))
             windows[rows[near]] = code[(ends - start)[:, None] + np.arange(_WINDOW)]
     return windows
+
+
+def _stored_code(file: ElfFile) -> list[tuple[int, int, int]]:
+    """The link-time address, file offset and size of each run of code."""
+    if file.type == c.ET_REL:
+        return [(s.address, s.offset, s.size) for s in file.sections if s.flags & c.SHF_EXECINSTR]
+    return [(s.address, s.offset, s.file_size) for s in file.code_segments]
 
 
 def _in_code(file: ElfFile, link_addresses: U64) -> Mask:

@@ -1,0 +1,38 @@
+"""`symbolizer doctor`."""
+
+import json
+import shutil
+import sys
+
+import click
+
+from symbolizer.analysis.selection import Filter
+from symbolizer.api.result import Result
+from symbolizer.api.symbolizer import Symbolizer
+from symbolizer.cli.options import event_option, lines_option, with_symbolizer
+
+
+@click.command("doctor")
+@click.argument("profile")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--all", "everything", is_flag=True, help="Show every module and every place tried.")
+@event_option
+@lines_option
+@with_symbolizer
+def command(
+    symbolizer: Symbolizer,
+    profile: str,
+    as_json: bool,
+    everything: bool,
+    event: str | None,
+    lines: bool,
+) -> None:
+    """Say what is unnamed, why, and how to mend it."""
+    resolved = symbolizer.symbolize(profile, lines=lines).resolved
+    diagnosis = Result(Filter(event).apply(resolved)).diagnose()
+    if as_json:
+        text = json.dumps(diagnosis.to_dict())
+    else:
+        width = min(shutil.get_terminal_size((100, 0)).columns, 100)
+        text = diagnosis.text(width=width, everything=everything)
+    sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))

@@ -1,0 +1,143 @@
+"""A folder to search: its files by name and by build-id, whatever they are called."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from symbolizer.elf.file import MAGIC, ElfFile, Segment
+from symbolizer.errors import FileError
+from symbolizer.locate.evidence import code_extents
+from symbolizer.locate.once import Once
+from symbolizer.model.changes import KERNEL_PATH
+from symbolizer.progress import Progress
+
+MOST_LINKS = 40
+_HEAD_SIZE = 4096
+_HEX_ID = re.compile(r"([0-9a-f]{2}){4,64}")
+_NOT_FILES = ("/proc", "/sys", "/dev")
+
+
+def inside(root: Path, recorded: str) -> Path:
+    """A path as a process confined to `root` would resolve it: no link or `..` leads out."""
+    todo, links = recorded.split("/")[::-1], 0
+    done: list[str] = []
+    while todo:
+        if (part := todo.pop()) == "..":
+            del done[-1:]
+        elif part not in ("", "."):
+            try:
+                target = os.readlink(root.joinpath(*done, part))  # noqa: PTH115
+            except (OSError, ValueError):
+                done.append(part)
+                continue
+            if (links := links + 1) > MOST_LINKS:
+                return root  # which is no file
+            done = [] if target.startswith("/") else done
+            todo += target.split("/")[::-1]
+    return root.joinpath(*done)
+
+
+def cached_kallsyms_id(path: PurePosixPath | Path) -> bytes | None:
+    """The kernel's build-id, if this is where perf's build-id cache keeps its kallsyms."""
+    if path.name == "kallsyms":
+        name = path.parent.name
+    else:  # before perf 4.8
+        name = path.name if path.parent.name == KERNEL_PATH else ""
+    return bytes.fromhex(name) if _HEX_ID.fullmatch(name) else None
+
+
+class Header(NamedTuple):
+    path: str
+    build_id: bytes | None
+    loads: Sequence[Segment]
+
+
+class Folder:
+    """Listed, and its headers read, on first need and once. `root` may also be a single file."""
+
+    def __init__(self, root: Path, progress: Progress) -> None:
+        self.root, self._progress = root, progress
+        self._paths = Once(lambda: list(_walk(str(root))))
+        self._headers = Once(self._read_headers)
+        self._by_name = _index(lambda: ((p.rpartition("/")[2], p) for p in self._paths()))
+        self._by_id = _index(lambda: ((h.build_id, h.path) for h in self._headers()))
+        self._by_extent = _index(
+            lambda: ((e, h.path) for h in self._headers() for e in code_extents(h.loads))
+        )
+
+    def named(self, name: str) -> list[Path]:
+        return self._by_name(name)
+
+    def with_build_id(self, build_id: bytes) -> list[Path]:
+        return self._by_id(build_id)
+
+    def with_extent(self, extent: tuple[int, int]) -> list[Path]:
+        """The binaries whose code a loader may map from and to these file offsets."""
+        return self._by_extent(extent)
+
+    def binaries(self) -> list[Path]:
+        return [Path(header.path) for header in self._headers() if header.loads]
+
+    def kallsyms(self, build_id: bytes) -> list[Path]:
+        paths = [*self.named("kallsyms"), *self.named(build_id.hex())]
+        return [path for path in paths if cached_kallsyms_id(path) == build_id]
+
+    def _read_headers(self) -> list[Header]:
+        paths, headers, task = self._paths(), [], f"Indexing {self.root.name}"
+        for done, path in enumerate(paths):
+            if done % 256 == 0:
+                self._progress(task, done, len(paths))
+            with suppress(OSError, FileError):
+                if header := _header(path):
+                    headers.append(header)
+        self._progress(task, len(paths), len(paths))
+        return headers
+
+
+def _index(pairs: Callable[[], Iterable[tuple[Hashable, str]]]) -> Callable[[Hashable], list[Path]]:
+    """A look-up of paths by key, which is built at its first use."""
+
+    def build() -> dict[Hashable, list[str]]:
+        paths = defaultdict(list)
+        for key, path in pairs():
+            paths[key].append(path)
+        return paths
+
+    table = Once(build)
+    return lambda key: [Path(path) for path in table().get(key, ())]
+
+
+def _walk(root: str) -> Iterator[str]:
+    """The regular files, shallowest first. Links to folders are not followed: they can lead out."""
+    if Path(root).is_file():
+        yield root
+    folders = [root]
+    for folder in folders:
+        entries = []
+        with suppress(OSError), os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            with suppress(OSError):
+                if entry.is_file():
+                    yield entry.path
+                elif entry.is_dir(follow_symlinks=False) and entry.path not in _NOT_FILES:
+                    folders.append(entry.path)
+
+
+def _header(path: str) -> Header | None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        head = os.read(descriptor, _HEAD_SIZE)
+    finally:
+        os.close(descriptor)
+    if not head.startswith(MAGIC):
+        return None
+    with suppress(FileError):  # Linkers put the build-id in the first page, and it mostly stays.
+        if (file := ElfFile.of_bytes("", head)).build_id:
+            return Header(path, file.build_id, file.loads)
+    file = ElfFile.open(path)
+    return Header(path, file.build_id, file.loads)

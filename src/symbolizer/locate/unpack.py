@@ -1,0 +1,193 @@
+"""Unpacks tarballs and Debian packages.
+
+Only folders and regular files are ever made, so no member can lead another out of its folder.
+"""
+
+import bz2
+import io
+import os
+import re
+import tarfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, cast
+
+from symbolizer import compression
+from symbolizer.elf.file import MAGIC
+from symbolizer.errors import FileError, FormatError, blame
+from symbolizer.files import open_regular
+from symbolizer.locate.folder import cached_kallsyms_id
+from symbolizer.locate.manifest import MANIFEST_NAME
+
+MOST_MEMBERS = 200_000
+MOST_EXPANSION = 100
+"""Unpacked bytes for each packed one, beyond `ALWAYS_UNPACKED`. Binaries shrink about fivefold."""
+ALWAYS_UNPACKED = 1 << 30
+LARGEST_UNPACKED = 64 << 30
+
+_CHUNK = 1 << 20
+_DEBIAN, _BZIP2 = b"!<arch>\ndebian-binary", b"BZh"
+_AR_MAGIC_SIZE, _AR_HEADER_SIZE, _MOST_AR_MEMBERS = 8, 60, 16
+_USEFUL_NAME = re.compile(r"perf-\d+\.map|jit-\d+\.dump|.*\.(ko|debug)\.(gz|xz|zst)", re.DOTALL)
+
+
+def is_packed(path: Path) -> bool:
+    """Whether the file is a Debian package or a tarball, compressed or not."""
+    with suppress(FileError), open_regular(path) as file, blame(path), compression.codec_errors():
+        head = _decompressed(file).read(512)
+        return head.startswith(_DEBIAN) or head[257:262] == b"ustar"
+    # Its start is unreadable. Unpacking it will say why.
+    return ".tar" in path.suffixes or path.suffix in (".tgz", ".tbz2", ".txz")
+
+
+def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | None:
+    """Write the members that can give names into `folder`; `advance` hears the bytes read.
+
+    Of a file that is cut short, the whole members stay, and a warning is returned.
+    Any other fault raises `FileError`, and what is in `folder` then cannot be trusted.
+    """
+    with open_regular(path) as file, blame(path), compression.codec_errors():
+        size = os.fstat(file.fileno()).st_size
+        limit = min(ALWAYS_UNPACKED + MOST_EXPANSION * size, LARGEST_UNPACKED)
+        packed = _debian_data(file) if file.peek(len(_DEBIAN)).startswith(_DEBIAN) else file
+        stream = _Forward(_decompressed(packed), limit, lambda: advance(file.tell()))
+        try:
+            _extract(stream, folder)
+        except EOFError:
+            return "it is cut short, so only its first files are used"
+        except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
+            raise FormatError(f"the tar archive is damaged ({error})") from error
+    return None
+
+
+def _decompressed(file: io.BufferedReader) -> IO[bytes]:
+    head = file.peek(compression.MAGIC_SIZE)
+    if head.startswith(_BZIP2):  # what `perf archive` writes
+        return bz2.open(file)
+    if compression.is_compressed(head):
+        return cast(IO[bytes], compression.decompressing(file, head))
+    return file
+
+
+def _debian_data(file: io.BufferedReader) -> io.BufferedReader:
+    """The `data.tar` member of a package, which is an ar archive."""
+    file.seek(_AR_MAGIC_SIZE)
+    for _ in range(_MOST_AR_MEMBERS):
+        header = file.read(_AR_HEADER_SIZE)
+        if not header[48:58].strip().isdigit():
+            break
+        size = int(header[48:58])
+        if header.startswith(b"data.tar"):
+            return io.BufferedReader(_Slice(file, size))
+        file.seek(size + size % 2, os.SEEK_CUR)
+    raise FormatError("the package is cut short or damaged: it has no data.tar")
+
+
+class _Slice(io.RawIOBase):
+    """The next `size` bytes of a file."""
+
+    def __init__(self, file: io.BufferedReader, size: int) -> None:
+        self._file, self._left = file, size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(memoryview(buffer)[: self._left])
+        self._left -= count
+        return count
+
+
+class _Forward:
+    """What tarfile reads from. It holds the limits, and tells a cut file from a whole one."""
+
+    def __init__(self, stream: IO[bytes], limit: int, advance: Callable[[], None]) -> None:
+        self._stream, self._limit, self._advance = stream, limit, advance
+        self._position = 0
+        self.last = b""
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _CHUNK:  # tarfile reads an extended header whole
+            raise FormatError("the tar archive is damaged (a header is too long)")
+        self.last = self._take(size)
+        if len(self.last) < size:
+            raise EOFError
+        return self.last
+
+    def seek(self, position: int) -> None:
+        if position < self._position:
+            raise FormatError("the tar archive is damaged (a member has a negative size)")
+        self._check(position)
+        while self._position < position:
+            self.read(min(position - self._position, _CHUNK))
+
+    def seekable(self) -> bool:
+        return True
+
+    def drain(self) -> None:
+        """Read on to the end, where the codec compares its checksum."""
+        while self._take(_CHUNK):
+            pass
+
+    def _take(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self._position += len(data)
+        self._check(self._position)
+        self._advance()
+        return data
+
+    def _check(self, position: int) -> None:
+        if position > self._limit:
+            raise FormatError(f"it unpacks to more than the limit of {self._limit >> 20:,} MiB")
+
+
+def _extract(stream: _Forward, folder: Path) -> None:
+    is_ours = False
+    with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as tar:
+        for number, member in enumerate(tar):
+            if number >= MOST_MEMBERS:
+                raise FormatError(f"it has more than the limit of {MOST_MEMBERS:,} members")
+            is_ours |= number == 0 and member.name == MANIFEST_NAME
+            if (name := _relative(member.name)) is None:
+                continue
+            if member.islnk() and (source := _relative(member.linkname)):
+                with suppress(OSError):  # as when its source was of no use
+                    (folder / source).stat()
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / name).hardlink_to(folder / source)
+            elif member.isreg() and not member.issparse():
+                head = stream.read(min(member.size, len(MAGIC)))
+                if is_ours or head == MAGIC or _is_useful(name):
+                    _write(folder / name, head, stream, member.size)
+    if any(stream.last):  # tarfile takes a damaged header for the end
+        raise FormatError("the tar archive is damaged (a header is unreadable)")
+    stream.drain()
+
+
+def _relative(name: str) -> PurePosixPath | None:
+    path = PurePosixPath(name.lstrip("/"))
+    is_plain = 0 < len(path.parts) <= 64 and ".." not in path.parts and "\0" not in name
+    return path if is_plain else None
+
+
+def _is_useful(name: PurePosixPath) -> bool:
+    return bool(
+        _USEFUL_NAME.fullmatch(name.name) or cached_kallsyms_id(name) or name.name == MANIFEST_NAME
+    )
+
+
+def _write(target: Path, head: bytes, stream: _Forward, size: int) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)  # a later member replaces an earlier one, but not its links
+    try:
+        with target.open("xb") as output:
+            output.write(head)
+            for left in range(size - len(head), 0, -_CHUNK):
+                output.write(stream.read(min(left, _CHUNK)))
+    except BaseException:
+        target.unlink(missing_ok=True)
+        raise

@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import StrPath
 from symbolizer.model.profile import Profile
+from symbolizer.readers import signatures
 from symbolizer.readers.input import open_input
 
 _log = logging.getLogger(__name__)
@@ -21,11 +22,11 @@ class _Format(NamedTuple):
 
 
 _FORMATS = (
-    _Format(
-        "perf",
-        "perf.data",
-        lambda head: head.startswith((b"PERFILE2", b"2ELIFREP", b"PERFFILE", b"ELIFFREP")),
-    ),
+    _Format("perf", "perf.data", signatures.is_perf_data),
+    _Format("pmclog.binary", "hwpmc logs", signatures.is_pmclog),
+    _Format("pmclog.text", "`pmcstat -R` text", signatures.is_pmcstat_text),
+    _Format("perf_script", "`perf script` text", signatures.is_perf_script),
+    _Format("pprof", "pprof", signatures.is_pprof),
 )
 
 
@@ -48,7 +49,7 @@ def _format_of(head: bytes) -> _Format:
     for candidate in _FORMATS:
         if candidate.recognizes(head):
             return candidate
-    if not head:
-        raise FormatError("the file is empty")
-    what = "an ELF binary, not a recording" if head.startswith(b"\x7fELF") else "not a recording"
-    raise FormatError(f"{what}; the formats are {', '.join(known.title for known in _FORMATS)}")
+    raise FormatError(
+        signatures.mistake(head)
+        or f"not a recording; the formats are {', '.join(known.title for known in _FORMATS)}"
+    )

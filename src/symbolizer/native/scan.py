@@ -1,0 +1,63 @@
+"""What the scans of text and of hwpmc logs share."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbolizer.errors import FormatError
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.arrays import Buffer, adopt, check, pointer
+from symbolizer.native.recorder import Recorder
+
+MOST_SAMPLES, MOST_ASIDES = 1 << 30, 1 << 22
+
+
+class Aside(NamedTuple):
+    """A record or line that C leaves to Python."""
+
+    time: int
+    samples_before: int
+    data: bytes
+
+
+class Scan:
+    """Owns the C struct `sym_NAME_scan`, and calls the functions that start with its name."""
+
+    def __init__(self, name: str) -> None:
+        self.recorder = Recorder()
+        self._name = f"sym_{name}_scan"
+        self._c: Any = ffi.gc(ffi.new(f"{self._name} *"), getattr(lib, f"{self._name}_free"))
+
+    def _call(self, function: str, data: Buffer, *more: Any) -> None:
+        scan = getattr(lib, f"{self._name}_{function}")
+        check(scan(self._c, self.recorder.c, pointer(data), len(data), *more), "a stack")
+        if len(self.recorder) > MOST_SAMPLES or self._c.asides.rows.length > MOST_ASIDES:
+            raise FormatError(f"has over {MOST_SAMPLES:,} samples or {MOST_ASIDES:,} other records")
+
+    def lines(self, whole_lines: Buffer) -> None:
+        self._call("lines", whole_lines)
+
+    def end(self, last_line: bytes) -> None:
+        """End a text, with what follows its last newline."""
+        self._call("end", last_line)
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self._c.is_cut)
+
+    @property
+    def skipped(self) -> int:
+        """How many lines or records could not be read."""
+        return int(self._c.skipped)
+
+    @property
+    def first_skipped_line(self) -> int:
+        return int(self._c.first_skipped_line)
+
+    def asides(self) -> Iterator[Aside]:
+        """Hand them over, in file order."""
+        data, start = adopt(self._c.asides.bytes, np.uint8).tobytes(), 0
+        for time, before, end in adopt(self._c.asides.rows, "(3,)u8").reshape(-1, 3).tolist():
+            yield Aside(time, before, data[start:end])
+            start = end

@@ -1,0 +1,91 @@
+"""Tells a format from the first bytes of a file, without loading its reader."""
+
+import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+
+_LINES_TO_TRY, _LINE_START = 200, 256
+_PMCSTAT_LINE = rb"""(?x) \s*+ (\d++\s++)?+
+    ( initlog\s++0x | allocate(dyn)?\s++0x | (callchain|map-in)\s++-?\d++\s++0x )"""
+_SCRIPT_LINE = rb"""(?ix)
+      \#\ (perf\ version|captured\ on)\ *+:
+    | (.{0,64}?\s)? ( (-?\d++/)?-?\d++ | \[\d++\] ) \s++ (\w{1,3}\s++)? \d++\.\d{6,9}+:(\s|$)
+    | .{0,64}? \s\d++\ [a-z][\w:/=,.-]*:\s*$
+    | .{0,128}? \s[0-9a-f]{1,16}+\ .*\([/\[]
+    | \t\ *+[0-9a-f]++ (?<=[\ 0-9a-f]{16}) (\s|$)
+    | (.{0,128}?[\w:\]]\ ?)? \ \ *+[0-9a-f]++ (?<=\ [\ 0-9a-f]{16}) (\s|$)
+    | .{0,32}? \s?\d++\.\d{6,9}+:\s*$
+"""
+_MISTAKES = (
+    (rb"\Z", "the file is empty"),
+    (rb"\x7fELF", "an ELF binary, not a recording"),
+    (b"%b|%b" % (BOM_UTF16_LE, BOM_UTF16_BE), "UTF-16 text; save it as UTF-8"),
+    (
+        rb"@ \S+ \[\d+ samples\]",
+        "a call graph from `pmcstat -G`, which has no addresses; pass the log itself",
+    ),
+    (
+        rb"(?s)#.*?\n# Samples: ",
+        "the output of `perf report`, which has no samples; pass perf.data or `perf script` text",
+    ),
+    (rb"[^\n\0]*\r[^\n\0]+\Z", "text whose lines end in CR alone; save it with LF or CRLF"),
+)
+# The fields of pprof's `Profile` message: lengths, numbers, or either for the packed comments.
+_PPROF_KEYS = {field << 3 | 2 for field in (1, 2, 3, 4, 5, 6, 11, 13)} | {
+    field << 3 for field in (7, 8, 9, 10, 12, 13, 14, 15)
+}
+
+
+def is_perf_data(head: bytes) -> bool:
+    return head.startswith((b"PERFILE2", b"2ELIFREP", b"PERFFILE", b"ELIFFREP"))
+
+
+def is_pmclog(head: bytes) -> bool:
+    """Whether it starts with an INITIALIZE record, in either byte order."""
+    return any(
+        word[:3] in (b"\xee\2\0", b"\xee\3\0") and word[3:] >= b"\x14"
+        for word in (head[:4], head[:4][::-1])
+    )
+
+
+def is_pmcstat_text(head: bytes) -> bool:
+    return any(re.match(_PMCSTAT_LINE, line) for line in _first_lines(head))
+
+
+def is_perf_script(head: bytes) -> bool:
+    return b"\n# Samples: " not in head and any(
+        re.match(_SCRIPT_LINE, line) for line in _first_lines(head)
+    )
+
+
+def is_pprof(head: bytes) -> bool:
+    """Whether `head` is a run of a pprof message's fields, with strings or sample types."""
+    at, keys = 0, set()
+    while at < len(head):
+        key, number = head[at], re.match(rb"[\x80-\xff]{0,9}(.|\Z)", head[at + 1 : at + 11], re.S)
+        if key not in _PPROF_KEYS or not number:
+            return False
+        at += 1 + number.end()
+        is_first = key not in keys
+        keys.add(key)
+        if key & 7:
+            size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(number[0]))
+            # The first string is empty, and a sample type is a message of two numbers.
+            if is_first and (
+                (key >> 3 == 6 and size)
+                or (key >> 3 == 1 and size and head[at : at + 1] not in b"\x08\x10")
+            ):
+                return False
+            at += size
+    return len(keys) > 1 and not keys.isdisjoint({1 << 3 | 2, 2 << 3 | 2, 6 << 3 | 2})
+
+
+def mistake(head: bytes) -> str | None:
+    """What a file is, if it is of a kind that people pass in error."""
+    return next((what for pattern, what in _MISTAKES if re.match(pattern, head)), None)
+
+
+def _first_lines(head: bytes) -> list[bytes]:
+    if b"\0" in head[:_LINE_START] or (b"\r" in head and b"\n" not in head):
+        return []
+    lines = head.removeprefix(BOM_UTF8).split(b"\n")
+    return [line[:_LINE_START] for line in filter(bytes.strip, lines)][:_LINES_TO_TRY]

@@ -26,6 +26,7 @@ LARGEST_SECTION = 2 << 30
 LARGEST_COMPRESSED_FILE = 1 << 30
 MOST_SECTIONS = 1 << 20
 _LARGEST_NOTES = 1 << 16
+_CHUNK_SIZE = 1 << 22
 
 
 class Segment(NamedTuple):
@@ -163,17 +164,37 @@ class ElfFile:
         if section.type == c.SHT_NOBITS:
             return np.empty(0, np.uint8)
         data = self.read(section.offset, section.size, f"section {section.name}")
+        if (packing := self._packing(section)) is None:
+            return data
+        header_size, codec, size = packing
+        try:
+            return np.frombuffer(_inflate(codec, data[header_size:].data, size), np.uint8)
+        except FormatError as error:
+            raise FileError(self.path, f"section {section.name}: {error}") from error
+
+    def expanded_size(self, section: Section) -> int:
+        """The size of a section's content, decompressed."""
+        packing = self._packing(section)
+        return packing[2] if packing else section.size
+
+    def _packing(self, section: Section) -> tuple[int, int | bytes, int] | None:
+        """A compressed section's header size, codec and full size."""
         if section.flags & c.SHF_COMPRESSED:
             header = struct.Struct(self.order + ("I4xQ8x" if self.word_size == 8 else "II4x"))
-        elif section.name.startswith(".zdebug") and data[:4].tobytes() == b"ZLIB":
+        elif section.name.startswith(".zdebug") and section.size >= 12:
             header = struct.Struct(">4sQ")
         else:
-            return data
-        try:
-            codec, size = header.unpack_from(data.data)
-            return np.frombuffer(_inflate(codec, data[header.size :].data, size), np.uint8)
-        except (struct.error, FormatError) as error:
-            raise FileError(self.path, f"section {section.name}: {error}") from error
+            return None
+        if section.size < header.size:
+            raise FileError(self.path, f"section {section.name} is cut short")
+        head = self.read(section.offset, header.size, f"section {section.name}")
+        codec, size = header.unpack(head.data)
+        return (header.size, codec, size) if isinstance(codec, int) or codec == b"ZLIB" else None
+
+    def chunks(self) -> Iterator[U8]:
+        """All of the file, a piece at a time."""
+        for offset in range(0, self.content.size, _CHUNK_SIZE):
+            yield self.read(offset, min(_CHUNK_SIZE, self.content.size - offset))
 
     def bytes_at(self, link_address: int, size: int) -> U8:
         """Up to `size` loaded bytes from a link-time address; fewer where its segment ends."""

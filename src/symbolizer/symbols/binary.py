@@ -1,16 +1,33 @@
 """One binary with its debug data, and the names that they give."""
 
-from typing import Protocol
+import io
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from symbolizer import compression
+from symbolizer.elf import constants as c
 from symbolizer.elf.file import ElfFile
-from symbolizer.model.names import Source
+from symbolizer.errors import FileError, blame
+from symbolizer.locks import ForkSafeLock
+from symbolizer.model.names import Source, TreeSource
 from symbolizer.model.resolved import Attempt, UsedFile
+from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.settings import Settings
+from symbolizer.symbols.finder import DebugFinder, KnownFile
+from symbolizer.symbols.golang import GoProgram
+from symbolizer.symbols.sections import has_dwarf
 from symbolizer.symbols.symtab import symbol_source
 
+if TYPE_CHECKING:
+    from symbolizer.symbols.lines import Answers, LineSource
 
-class DebugFinder(Protocol):
-    def separate(self, file: ElfFile, recorded_path: str) -> ElfFile | None: ...
+log = logging.getLogger(__name__)
+
+LARGEST_MINI_DEBUG_INFO = 256 << 20
+_BYTES_PER_SYMBOL = 100
 
 
 class Binary:
@@ -19,24 +36,139 @@ class Binary:
     def __init__(
         self, file: ElfFile, recorded_path: str, finder: DebugFinder, settings: Settings
     ) -> None:
+        """Raises `FileError` if `file` itself cannot be read; never for its debug data."""
         self.file = file
-        self.debug_file = finder.separate(file, recorded_path)
-        self._symbols = symbol_source([file, self.debug_file] if self.debug_file else [file])
+        self._known, self._finder, self._settings = KnownFile(file, recorded_path), finder, settings
+        debug, tried = finder.separate(file, recorded_path)
+        self._problems = list(tried)
+        self._debug = debug and debug._replace(file=_placed_like(file, debug.file))
+        self.debug_file = self._debug.file if self._debug else None
+        self._go: GoProgram | None = None
+        self._symbols = self._read_symbols()
+        self._lock = ForkSafeLock()
+        self._supplement: KnownFile | None = None
+        self._lines: LineSource | None = None
+        self._finished: TreeSource | None = None
 
     def source(self, *, lines: bool) -> Source:
-        """Names by link-time address. Raises `FileError` only if `file` itself cannot be read."""
-        return self._symbols
+        """Names by link-time address."""
+        if not lines:
+            return self._symbols
+        if self._finished:
+            return self._finished
+        if self._lines is None:
+            with self._lock:
+                self._lines = self._lines or self._open_lines()
+        if self._lines is None:
+            self._finished = self._symbols
+        elif (answers := self._answers) and answers.is_complete:
+            self._finished = answers.source
+        else:
+            return self._lines
+        return self._finished
+
+    @property
+    def discriminators(self) -> IntervalTree:
+        """Tells apart the blocks of one line, at the addresses whose lines were looked up."""
+        return answers.discriminators if (answers := self._answers) else EMPTY_TREE
 
     def used_files(self, *, lines: bool) -> list[UsedFile]:
         """The debug files that this source reads, beside `file`."""
-        debug = self.debug_file
-        return [UsedFile("debug", debug.path, str(debug.path))] if debug else []
+        used = [known.used for known in (self._debug, lines and self._supplement) if known]
+        return [*used, *(answers.split_files if lines and (answers := self._answers) else ())]
 
     def problems(self) -> list[Attempt]:
         """Debug data that was sought, and missing, refused or damaged."""
-        return []
+        return [*self._problems, *(answers.problems if (answers := self._answers) else ())]
 
     @property
     def memory(self) -> int:
-        """Roughly how many bytes of heap it holds now."""
-        return 100 * len(self._symbols.table)
+        """Roughly how many bytes it holds now, mapped or on the heap."""
+        index = answers.size if (answers := self._answers) else 0
+        go_table = len(self._go.table.data) if self._go else 0
+        return _BYTES_PER_SYMBOL * len(self._symbols.table) + index + go_table
+
+    @property
+    def _answers(self) -> "Answers | None":
+        return self._lines.answers if self._lines else None
+
+    def _read_symbols(self) -> TreeSource:
+        symbols = None
+        with self._surviving():
+            if extra := self.debug_file or _mini_debug_info(self.file):
+                symbols = symbol_source([self.file, extra], [0, _shift(self.file, extra)])
+        symbols = symbols or symbol_source([self.file])
+        with self._surviving():
+            if go := GoProgram.of(self.file):
+                symbols, self._go = go.beneath(symbols), go
+        return symbols
+
+    def _open_lines(self) -> "LineSource | None":
+        dwarf = next((k for k in (self._debug, self._known) if k and has_dwarf(k.file)), None)
+        if dwarf is None and self._go is None:
+            return None
+        from symbolizer.symbols.indexing import Ingredients
+        from symbolizer.symbols.lines import LineSource
+        from symbolizer.symbols.split import SplitFiles
+
+        if dwarf:
+            self._supplement, tried = self._finder.supplement(dwarf)
+            if tried and not self._supplement:
+                self._problems += tried
+                log.warning(
+                    "%s: its shared debug file %s is missing or from another build, "
+                    "so some inlined frames have no names",
+                    *(dwarf.file.path, tried[0].place),
+                )
+        ingredients = Ingredients(
+            self.file,
+            self._symbols,
+            dwarf.file if dwarf else None,
+            _shift(self.file, dwarf.file) if dwarf else 0,
+            self._supplement.file if self._supplement else None,
+            self._go,
+        )
+        finder, known = self._finder, self._known
+        return LineSource(ingredients, lambda: SplitFiles(finder, known), self._settings)
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except FileError as error:
+            log.warning("%s", error)
+            self._problems.append(Attempt(error.path, error.cause))
+
+
+def _mini_debug_info(file: ElfFile) -> ElfFile | None:
+    """The symbols that Fedora's packages keep as a compressed ELF file inside the binary."""
+    if (section := file.section(".gnu_debugdata")) is None:
+        return None
+    name = f"{file.path}[{section.name}]"
+    with blame(name):
+        packed = io.BytesIO(file.section_bytes(section).data)
+        return ElfFile.of_bytes(name, compression.read_whole(packed, LARGEST_MINI_DEBUG_INFO))
+
+
+def _shift(file: ElfFile, debug: ElfFile) -> int:
+    """How far prelink moved a file after its debug file was split off."""
+    ours, theirs = ({s.name: s.address for s in one.sections} for one in (file, debug))
+    if ".text" in ours and ".text" in theirs:
+        return ours[".text"] - theirs[".text"]
+    is_linked = file.type != c.ET_REL and file.loads and debug.loads
+    return file.loads[0].address - debug.loads[0].address if is_linked else 0
+
+
+def _placed_like(file: ElfFile, debug: ElfFile) -> ElfFile:
+    """The debug file of an object file, with its sections where the object's were put."""
+    if file.type != c.ET_REL:
+        return debug
+    addresses: dict[str, list[int]] = {}
+    for section in reversed(file.sections):
+        addresses.setdefault(section.name, []).append(section.address)
+    placed = replace(debug)
+    vars(placed)["sections"] = tuple(
+        section._replace(address=(addresses.get(section.name) or [0]).pop())
+        for section in debug.sections
+    )
+    return placed

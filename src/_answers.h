@@ -1,0 +1,39 @@
+/* The text of the `lookup` command: addresses in hex in, and frames out. */
+#ifndef SYM_ANSWERS_H
+#define SYM_ANSWERS_H
+
+#include "_inlines.h"
+
+/* cffi: begin */
+/* Appends a uint64 for each hex number of the text. `lenient` reads as addr2line does: one address
+ * from each line, which is 0 if it has none. Otherwise white space parts the numbers, and anything
+ * else gives SYM_MALFORMED, with `*bad` at the start of the word. */
+sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool lenient, sym_vec *addresses,
+                              size_t *bad);
+
+/* String i is blob[edges[i]] up to blob[edges[i + 1]]. */
+typedef struct {
+    const uint8_t *blob;
+    size_t blob_size;
+    const uint32_t *edges;
+    size_t count;
+} sym_texts;
+
+typedef struct {
+    const sym_frame *frames;
+    size_t frame_count;
+    sym_texts names, files;
+    /* Either columns parted by tabs, with or without lines, or the layouts of addr2line. */
+    bool columns, lines;
+    bool addresses, functions, inlines, pretty, base_names;
+    unsigned address_digits;
+} sym_answer_style;
+
+/* Replaces the bytes in `text` by the answers for as many addresses as fill about `enough` bytes,
+ * and sets how many those are. `discriminators` may be NULL. */
+sym_error sym_format_answers(const sym_answer_style *style, const uint64_t *addresses,
+                             const uint32_t *rows, const uint32_t *discriminators, size_t count,
+                             size_t enough, sym_vec *text, size_t *done);
+/* cffi: end */
+
+#endif

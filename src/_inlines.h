@@ -1,0 +1,50 @@
+/* Joins decoded units and the symbol table into one map from addresses to chains of frames. */
+#ifndef SYM_INLINES_H
+#define SYM_INLINES_H
+
+#include "_decoded.h"
+#include "_lookup.h"
+
+/* cffi: begin */
+/* A frame, and through `caller`, which is an earlier row, the rest of its chain. Row 0 is the empty
+ * chain; name 0, file 0 and line 0 mean unknown. */
+typedef struct {
+    uint32_t name, file, line, caller;
+} sym_frame;
+
+/* Value v of the tree, unless it is 0, is named by string v - 1. */
+typedef struct {
+    const sym_tree *tree;
+    const uint8_t *blob;
+    size_t blob_size;
+    const uint64_t *starts;
+    const uint32_t *sizes;
+    size_t count;
+} sym_symbols;
+
+typedef struct {
+    sym_vec starts; /* uint64 */
+    sym_vec values; /* uint32 */
+} sym_segments;
+
+/* Valid when zeroed. */
+typedef struct {
+    sym_interner frames; /* its bytes are sym_frame rows */
+    sym_interner names, files;
+    sym_segments rows, discriminators;
+} sym_inlines;
+
+/* Adds `count` pieces of the address space, which must follow those added before and begin at 0.
+ * Piece i starts at starts[i], ends before starts[i + 1], and is described by codes[owners[i]].
+ * Owner SYM_NONE stands for a unit that is not decoded yet, and gives the row SYM_NONE. */
+sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *codes,
+                         const uint64_t *starts, const uint32_t *owners, size_t count);
+
+void sym_inlines_free(sym_inlines *chains);
+
+/* Appends the rows that make up each of these chains to `items`; sets how many each has. */
+sym_error sym_inlines_expand(const sym_frame *frames, size_t frame_count, const uint32_t *rows,
+                            size_t count, uint32_t *lengths, sym_vec *items);
+/* cffi: end */
+
+#endif

@@ -1,0 +1,88 @@
+"""The text that `symbolizer lookup` reads and prints."""
+
+import codecs
+import os
+import select
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from symbolizer.cli.terminal import printable
+from symbolizer.errors import FormatError
+from symbolizer.model.names import NameTable
+from symbolizer.native.answers import Formatter, Style
+from symbolizer.native.arrays import U32, U64, Mask, renumber
+from symbolizer.native.inlines import Texts
+from symbolizer.native.strings import Strings
+from symbolizer.symbols.binary import Binary
+from symbolizer.symbols.chains import ChainTable
+
+LONGEST_LINE = 1 << 26
+_BATCH_BYTES = 1 << 22
+_FEW_ADDRESSES = 1000
+
+
+def waiting_lines(descriptor: int) -> Iterator[bytes]:
+    """Whole lines, as many at a time as have arrived. It waits only when it has none."""
+    pending, is_first, has_ended = bytearray(), True, False
+    while not has_ended:
+        select.select([descriptor], [], [])
+        start = len(pending)
+        while len(pending) - start < _BATCH_BYTES and select.select([descriptor], [], [], 0)[0]:
+            pending += (block := os.read(descriptor, _BATCH_BYTES))
+            if has_ended := not block:
+                break
+        if end := len(pending) if has_ended else pending.rfind(b"\n", start) + 1:
+            lines = bytes(pending[:end])
+            del pending[:end]
+            yield lines.removeprefix(codecs.BOM_UTF8) if is_first else lines
+            is_first = False
+        elif len(pending) > LONGEST_LINE:
+            raise FormatError("a line is longer than the limit of 64 MiB")
+
+
+class Printer:
+    """Answers batches of link-time addresses in one binary."""
+
+    def __init__(self, binary: Binary, style: Style, out: BinaryIO, *, demangle: bool) -> None:
+        self._binary, self._style, self._out, self._demangle = binary, style, out, demangle
+        self._whole: tuple[NameTable, Formatter, Mask] | None = None
+        self.asked = self.unnamed = 0
+
+    def answer(self, addresses: U64) -> None:
+        style, binary = self._style, self._binary
+        rows, table = binary.source(lines=style.lines).lookup(addresses, 0)
+        discriminators = None if style.columns else binary.discriminators.lookup(addresses)
+        if self._whole and self._whole[0] is table:
+            _, formatter, nameless = self._whole
+        elif isinstance(table, ChainTable) or self.asked + len(rows) > _FEW_ADDRESSES:
+            formatter, nameless = self._prepare(table, np.arange(len(table), dtype=np.uint32))
+            self._whole = table, formatter, nameless
+        else:  # not worth demangling every symbol
+            used, rows = renumber(np.append(rows, np.uint32(0)), len(table))
+            (formatter, nameless), rows = self._prepare(table, used), rows[:-1]
+        formatter.write(addresses, rows, discriminators, self._out.write)
+        self._out.flush()
+        self.asked += len(rows)
+        self.unnamed += int(np.count_nonzero(nameless[rows]))
+
+    def _prepare(self, table: NameTable, used: U32) -> tuple[Formatter, Mask]:
+        """A formatter for the rows `used`, and which of those have no name."""
+        if not isinstance(table, ChainTable):
+            table = ChainTable.of_functions(table.take(used))
+        names = table.functions if self._demangle else table.raw_names
+        formatter = Formatter(table.rows, _printable(names), _printable(table.files), self._style)
+        return formatter, table.rows[::4] == 0
+
+
+def _printable(texts: Texts) -> Texts:
+    blob = texts.blob
+    if not len(blob) or (blob.min() >= ord(" ") and blob.max() <= ord("~")):
+        return texts
+    odd_bytes = np.flatnonzero((blob < ord(" ")) | (blob > ord("~")))
+    odd = np.unique(np.searchsorted(texts.edges, odd_bytes, side="right") - 1).astype(np.uint32)
+    mended = Strings.of(map(printable, texts.take(odd).decoded()))
+    order = np.arange(len(texts))
+    order[odd] = len(texts) + np.arange(len(odd))
+    return Texts.of(Strings.concatenate([texts.take(), mended]).take(order))

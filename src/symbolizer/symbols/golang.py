@@ -1,0 +1,135 @@
+"""Go's own table of functions and lines, which outlives `-ldflags='-s -w'` and `strip`."""
+
+import struct
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from symbolizer.elf import constants as c
+from symbolizer.elf.file import ElfFile, Section
+from symbolizer.elf.tables import records, relocations_of
+from symbolizer.errors import FileError, blame
+from symbolizer.model.names import Names, TreeSource
+from symbolizer.native.arrays import LAST, U8, U64
+from symbolizer.native.golang import GoTable
+from symbolizer.native.inlines import Spans
+from symbolizer.native.strings import Strings
+from symbolizer.symbols.sections import store_words
+
+_VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
+_TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
+_MODULE_SECTIONS = (".go.module", ".noptrdata", ".data")
+_HEADER_SIZE = 72
+# Places among the words of the runtime's `moduledata`.
+_TEXT, _MODULE_WORDS = 22, 48
+_FUNC_DATA = {18: 38, 20: 40}
+
+
+@dataclass(frozen=True, eq=False)
+class GoProgram:
+    file: ElfFile
+    table: GoTable
+    version: int
+    """The first Go 1.x with this layout."""
+
+    @classmethod
+    def of(cls, file: ElfFile) -> Self | None:
+        """None for a file that is not Go's. Raises `FileError` for a table that cannot be used."""
+        if file.type == c.ET_REL or not (found := _find_table(file)):
+            return None
+        address, data = found
+        version = _version(file, data)
+        if version is None:
+            raise FileError(file.path, "Go's table of functions is damaged, or older than Go 1.16")
+        text = func_data = 0
+        if version >= 18:
+            header = records(data[8:_HEADER_SIZE], _word(file)).tolist()
+            text = header[2]  # Go 1.26 leaves this 0
+            if module := _module_data(file, address, names_address=address + header[3]):
+                text, func_data = module[_TEXT], module[_FUNC_DATA[version]]
+            if file.section(".go.module"):
+                # From Go 1.26 the data lies in the table, and releases move the field about.
+                inside = (word for word in module[_TEXT + 1 :] if 0 < word - address < len(data))
+                func_data = next(inside, 0)
+            if not text:
+                raise FileError(file.path, "Go's module data is missing or damaged")
+        return cls(file, GoTable(data, file.order == ">", text, func_data), version)
+
+    @cached_property
+    def functions(self) -> Spans:
+        with blame(self.file.path):
+            return self.table.functions()
+
+    def beneath(self, symbols: TreeSource) -> TreeSource:
+        """Go's function names, for the addresses that `symbols` leaves unnamed."""
+        firsts, lasts, name_offsets = self.functions
+        tree, table = symbols.tree, symbols.table
+        assert isinstance(table, Names)
+        named = np.flatnonzero(tree.values)
+        with blame(self.file.path):
+            names = Strings.terminated(self.table.data, name_offsets)
+            return TreeSource.of_symbols(
+                np.concatenate([firsts, tree.starts[named]]),
+                np.concatenate([lasts, tree.starts[named + 1] - np.uint64(1)]),
+                Strings.concatenate([names, table.raw_names.take(tree.values[named] - 1)]),
+            )
+
+    def decode(self, code: Any) -> None:
+        """Fill a `sym_decoded` with lines and inlined calls."""
+        start = self.table.func_data
+        if self.version < 18:  # the trees have addresses of their own, in read-only data
+            start = next((s.address for s in self.file.sections if s.name == ".rodata"), 0)
+        with blame(self.file.path):
+            self.table.decode(self.file.bytes_at(start, LAST), start, code)
+
+
+def _word(file: ElfFile) -> str:
+    return f"{file.order}u{file.word_size}"
+
+
+def _version(file: ElfFile, data: U8) -> int | None:
+    if len(data) < _HEADER_SIZE:
+        return None
+    magic, padding, quantum, word_size = struct.unpack_from(f"{file.order}IHBB", data.data)
+    is_sane = padding == 0 and quantum in (1, 2, 4) and word_size == file.word_size
+    return _VERSIONS.get(magic) if is_sane else None
+
+
+def _find_table(file: ElfFile) -> tuple[int, U8] | None:
+    """The table's link-time address and bytes."""
+    if section := next(filter(None, map(file.section, _TABLE_SECTIONS)), None):
+        return section.address, _loaded(file, section)
+    # An external linker merges the table of a position-independent program into this section.
+    is_go = file.section(".go.buildinfo") or file.section(".note.go.buildid")
+    if not is_go or not (section := file.section(".data.rel.ro")):
+        return None
+    data = _loaded(file, section)
+    for at in 4 * np.flatnonzero(np.isin(records(data, f"{file.order}u4"), list(_VERSIONS)))[:4096]:
+        if _version(file, data[at:]):
+            return section.address + int(at), data[at:]
+    return None
+
+
+def _module_data(file: ElfFile, table_address: int, names_address: int) -> list[int]:
+    """The words of `moduledata`, which starts with the addresses of the table and of its names."""
+    for section in filter(None, map(file.section, _MODULE_SECTIONS)):
+        words = records(_loaded(file, section), _word(file))
+        for at in np.flatnonzero((words[:-1] == table_address) & (words[1:] == names_address))[:1]:
+            if len(module := words[at : at + _MODULE_WORDS]) == _MODULE_WORDS:
+                return list(module.tolist())
+    return []
+
+
+def _loaded(file: ElfFile, section: Section) -> U8:
+    """A section as it would be if loaded with no bias: lld leaves its pointers 0 in the file."""
+    data = np.require(file.section_bytes(section), requirements="W")
+    tables = [s for s in file.sections if s.type == c.SHT_RELA and s.flags & c.SHF_ALLOC]
+    for table in tables[:4]:
+        rows = relocations_of(file, table)
+        offsets: U64 = rows.offset - np.uint64(section.address)
+        inside = (offsets < len(data)) & (rows.symbol == 0)
+        if rows.addend is not None:
+            store_words(data, _word(file), offsets[inside], rows.addend[inside])
+    return data

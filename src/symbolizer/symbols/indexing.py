@@ -1,0 +1,190 @@
+"""Builds the index of a binary's lines from its DWARF, Go table and symbols."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xxhash
+
+import symbolizer
+from symbolizer.elf.content import OnDisk
+from symbolizer.elf.file import ElfFile
+from symbolizer.errors import FileError, blame
+from symbolizer.model.names import Names, TreeSource
+from symbolizer.model.resolved import Attempt
+from symbolizer.native.arrays import NONE, U32, U64, Mask, present
+from symbolizer.native.dwarf import Dwarf, Sections, open_dwarf
+from symbolizer.native.inlines import Spans, empty_codes, join
+from symbolizer.native.strings import Strings
+from symbolizer.native.tree import EMPTY_TREE, IntervalTree
+from symbolizer.progress import Progress
+from symbolizer.symbols.chains import ChainTable
+from symbolizer.symbols.index import VERSION, Index
+from symbolizer.symbols.sections import code_of, read_sections
+from symbolizer.symbols.split import SplitFiles
+
+if TYPE_CHECKING:
+    from symbolizer.symbols.golang import GoProgram
+
+ALWAYS_WHOLE_BYTES = 16 << 20
+"""With less DWARF than this, or a batch that touches this share of it, all units are decoded."""
+WHOLE_FROM_SHARE = 1 / 3
+_BYTES_PER_CALL = 32 << 20
+_SPLIT_UNIT_BYTES = 256 << 10
+"""A guess at the size of a `.dwo` file, which is not known until it is read."""
+_HASHED_WHOLE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Ingredients:
+    """All that goes into one binary's index, but for its split files."""
+
+    file: ElfFile
+    symbols: TreeSource
+    dwarf: ElfFile | None
+    shift: int
+    """What to add to an address in `dwarf` to get that in `file`."""
+    supplement: ElfFile | None
+    go: "GoProgram | None"
+
+    @property
+    def symbol_names(self) -> Strings:
+        assert isinstance(self.symbols.table, Names)
+        return self.symbols.table.raw_names
+
+    @cached_property
+    def files(self) -> list[ElfFile]:
+        return [file for file in (self.dwarf, self.supplement, self.go and self.file) if file]
+
+    @cached_property
+    def key(self) -> str:
+        """The build-id, and a hash that changes with any of the sources."""
+        layouts = [(file.build_id, file.content.size, file.sections) for file in self.files]
+        facts = VERSION, symbolizer.__version__, sys.byteorder, self.shift, layouts
+        digest = xxhash.xxh3_128(repr(facts).encode())
+        tree, names = self.symbols.tree, self.symbol_names
+        for array in (tree.starts, tree.values, names.sizes, names.join()):
+            digest.update(array.data)
+        for file in self.files:
+            if not file.build_id or file.content.size <= _HASHED_WHOLE_BYTES:
+                for chunk in file.chunks():
+                    digest.update(chunk.data)
+        return (
+            f"{self.file.build_id.hex() if self.file.build_id else 'content'}-{digest.hexdigest()}"
+        )
+
+    @property
+    def stamp(self) -> str:
+        """Changes when a source is rewritten, though its id and layout stay."""
+        return repr([f.content.stamp for f in self.files if isinstance(f.content, OnDisk)])
+
+
+@dataclass(eq=False)
+class Indexer:
+    """One build. Damage in one source leaves the others, and is noted in the index."""
+
+    ingredients: Ingredients
+    split_files: SplitFiles
+    progress: Progress
+    _damage: list[Attempt] = field(default_factory=list)
+
+    def build(self, link_addresses: U64 | None) -> Index:
+        """An index that answers at least for these addresses, or with None for all."""
+        try:
+            self._report(0)
+            with blame(self.ingredients.file.path):
+                return self._build(link_addresses)
+        finally:
+            self._report(1)
+
+    def _build(self, link_addresses: U64 | None) -> Index:
+        given = self.ingredients
+        with ExitStack() as keeping_codes:
+            with self._open_dwarf() as dwarf:
+                # Two more codes follow the units': Go's, and one that stays empty.
+                go_code = len(dwarf.units)
+                codes = keeping_codes.enter_context(empty_codes(go_code + 2))
+                owners = _owners(dwarf.claims, given.go.functions if given.go else None, go_code)
+                is_decoded = np.ones(go_code + 2, bool)
+                is_decoded[:go_code] = self._decode(dwarf, owners, link_addresses, codes)
+            with self._noting_damage():
+                if given.go and (owners.values == go_code).any():
+                    given.go.decode(codes + go_code)
+            known = np.where(is_decoded[owners.values], owners.values, np.uint32(NONE))
+            starts = owners.starts[: len(known)]
+            joined = join(codes, starts, known, given.symbols.tree, given.symbol_names)
+        self._report(0.9)
+        return Index(
+            joined.rows,
+            joined.discriminators,
+            ChainTable.demangling(joined.frames, joined.raw_names, joined.files),
+            not (known == NONE).any(),
+            self.split_files.sightings,
+            [*self._damage, *dict.fromkeys(self.split_files.problems)],
+            given.stamp if self._damage else None,
+        )
+
+    @contextmanager
+    def _open_dwarf(self) -> Iterator[Dwarf]:
+        given = self.ingredients
+        sections, supplement, code = Sections({}, big_endian=False), None, EMPTY_TREE
+        with self._noting_damage():
+            if given.dwarf:
+                code, sections = code_of(given.dwarf), read_sections(given.dwarf)
+            if given.supplement:
+                supplement = read_sections(given.supplement)
+        with open_dwarf(sections, supplement, code, given.shift) as dwarf:
+            yield dwarf
+        if dwarf.damaged and given.dwarf:
+            outcome = f"damaged or oversized DWARF units have no lines: {dwarf.damaged}"
+            self._damage.append(Attempt(os.fspath(given.dwarf.path), outcome))
+
+    def _decode(
+        self, dwarf: Dwarf, owners: IntervalTree, link_addresses: U64 | None, codes: Any
+    ) -> Mask:
+        """Decode the units that are needed, and tell which those were."""
+        count = len(dwarf.units)
+        sizes = np.array([_SPLIT_UNIT_BYTES if u.dwo_name else u.size for u in dwarf.units], int)
+        units = present(owners.values, count)
+        if link_addresses is not None and (total := sizes[units].sum()) >= ALWAYS_WHOLE_BYTES:
+            touched = present(owners.lookup(link_addresses), count)
+            units = touched if sizes[touched].sum() < total * WHOLE_FROM_SHARE else units
+        batches = _batches(units, sizes[units].tolist())
+        for done, batch in enumerate(batches):
+            self._report(0.4 + 0.3 * done / len(batches))
+            for number in batch.tolist():
+                if dwarf.units[number].dwo_name:
+                    self.split_files.attach(dwarf, number)
+            dwarf.decode(batch, codes)
+        self._report(0.7)
+        return np.isin(np.arange(count), units)
+
+    @contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except FileError as error:
+            self._damage.append(Attempt(error.path, error.cause))
+
+    def _report(self, share: float) -> None:
+        self.progress(f"Indexing {self.ingredients.file.path.name}", round(100 * share), 100)
+
+
+def _owners(claims: Spans, go_functions: Spans | None, go_code: int) -> IntervalTree:
+    """The code that describes each address. Of units with one inline function, the first wins."""
+    firsts, lasts, numbers = (column[::-1].copy() for column in claims)
+    if go_functions and len(go_functions.firsts):
+        firsts = np.append(go_functions.firsts[0], firsts)
+        lasts = np.append(go_functions.lasts[-1], lasts)
+        numbers = np.append(np.uint64(go_code), numbers)
+    return IntervalTree.of_intervals(firsts, lasts, numbers.astype(np.uint32), gap=go_code + 1)
+
+
+def _batches(units: U32, sizes: Sequence[int]) -> list[U32]:
+    calls = np.cumsum(sizes, dtype=int) // _BYTES_PER_CALL
+    return np.split(units, np.flatnonzero(np.diff(calls)) + 1)

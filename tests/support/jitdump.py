@@ -1,0 +1,38 @@
+"""Writes jitdump files, from the kernel's jitdump-specification.txt."""
+
+import struct
+
+
+class JitDump:
+    def __init__(self, pid=1, *, flags=0, order="<"):
+        self.order, self.pid, self.loads = order, pid, 0
+        self.data = struct.pack(f"{order}6I2Q", 0x4A695444, 1, 40, 62, 0, pid, 0, flags)
+
+    def add(self, kind, time, body):
+        self.data += struct.pack(f"{self.order}IIQ", kind, 16 + len(body), time) + body
+        return self
+
+    def load(self, address, size, name, *, time=0):
+        """Loads are indexed from 1. As Julia does, this leaves vma at 0."""
+        self.loads += 1
+        fields = struct.pack(f"{self.order}II4Q", self.pid, self.pid, 0, address, size, self.loads)
+        return self.add(0, time, fields + name.encode() + b"\0" + bytes(size))
+
+    def move(self, index, old, new, size, *, time=0):
+        return self.add(
+            1,
+            time,
+            struct.pack(f"{self.order}II5Q", self.pid, self.pid, new, old, new, size, index),
+        )
+
+    def lines(self, address, entries, *, time=0):
+        """Each entry is an offset, a line and a file; a file of None repeats the last."""
+        body = struct.pack(f"{self.order}QQ", address, len(entries))
+        for offset, line, file in entries:
+            body += struct.pack(f"{self.order}QII", address + offset, line, 0)
+            body += (file.encode() if file else b"\xff") + b"\0"
+        return self.add(2, time, body)
+
+    def write(self, path):
+        path.write_bytes(self.data)
+        return path

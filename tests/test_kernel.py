@@ -1,0 +1,256 @@
+"""The Linux kernel, its modules, BPF programs and the vdso."""
+
+import gzip
+import lzma
+import shutil
+import struct
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import symbolizer
+from symbolizer.compression import zstd
+from tests.support.perf_data import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, PerfData, padded
+from tests.support.spinning import library, program
+from tests.support.tools import build_id_of, cli, compile_c, corpus, folded, leaves, nm, record, run
+
+TEXT, SLIDE, MODULE = 0xFFFF_FFFF_8100_0000, 0x20_0000, 0xFFFF_FFFF_C000_0000
+KALLSYMS = f"""{TEXT + 0x300:x} T _etext
+{TEXT:x} T _text
+{TEXT + 0x100:x} T _stext
+{TEXT + 0x100:x} T schedule
+{TEXT + 0x200:x} t do_idle
+{TEXT + 0x280:x} r table_in_text
+{MODULE + 0x10:x} t nf_hook\t[nf_tables]
+{MODULE + 0x9000:x} t other\t[other]
+"""
+
+
+def kernel_data(*addresses, anchor=("_text", TEXT), slide=SLIDE, **mapping):
+    name, address = anchor
+    data = PerfData().mmap(
+        -1, TEXT + slide, 0x1000, f"[kernel.kallsyms]{name}", address + slide, **mapping
+    )
+    for address in addresses:
+        data.sample(0, address, mode=KERNEL)
+    return data
+
+
+def named(folder, data, lines=False, **settings):
+    """The function, or else the status, at each sample's own address."""
+    path = data if isinstance(data, Path) else data.write(folder / "perf.data")
+    found = symbolizer.Symbolizer(**settings).symbolize(path, lines=lines).resolved
+    profile = found.profile
+    sites = (profile.stacks[stack][0] for stack in profile.samples.stack.tolist())
+    return [
+        (one := found.locations[found.site_location[site]]).function or one.status for site in sites
+    ]
+
+
+@pytest.fixture
+def kallsyms(tmp_path):
+    (tmp_path / "kallsyms").write_text(KALLSYMS)
+    return tmp_path / "kallsyms"
+
+
+@pytest.mark.parametrize(
+    "anchor", [("_text", TEXT), ("_stext", TEXT + 0x100)], ids=["_text", "_stext"]
+)
+def test_kallsyms_of_another_boot_is_shifted_by_the_anchor(tmp_path, kallsyms, anchor):
+    data = kernel_data(*(TEXT + SLIDE + at for at in (0x1FF, 0x200, 0x280, 0x300)), anchor=anchor)
+    assert named(tmp_path, data, kallsyms=kallsyms) == [
+        "schedule",
+        "do_idle",
+        "no-symbols",
+        "no-symbols",
+    ]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda t: t.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        lambda t: lzma.compress(t.encode()),
+        lambda t: t.replace("\t", "  ").replace("ffff", "FFFF").encode()[:-1],
+    ],
+    ids=["crlf", "xz", "retyped"],
+)
+def test_kallsyms_as_people_save_it(tmp_path, kallsyms, save):
+    kallsyms.write_bytes(save(KALLSYMS))
+    data = kernel_data(TEXT + 0x200, MODULE + 0x20, MODULE + 0x5000, slide=0)
+    assert named(tmp_path, data, kallsyms=kallsyms) == ["do_idle", "nf_hook", "no-symbols"]
+
+
+def test_all_zero_kallsyms_is_reported_as_kptr_restrict(tmp_path, kallsyms):
+    kallsyms.write_text("0000000000000000 T _text\n0000000000000000 T schedule\n")
+    data = kernel_data(TEXT + SLIDE).write(tmp_path / "perf.data")
+    assert named(tmp_path, data, kallsyms=kallsyms) == ["no-kernel-symbols"]
+    assert "kptr_restrict" in cli("convert", data, "--to", "folded", "--kallsyms", kallsyms).stderr
+
+
+def test_kallsyms_that_no_slide_can_explain_is_refused(tmp_path, kallsyms):
+    data = kernel_data(TEXT + SLIDE + 0x200, anchor=("_stext", TEXT + 0x140))
+    assert named(tmp_path, data, kallsyms=kallsyms) == ["no-kernel-symbols"]
+
+
+def test_kallsyms_is_found_in_perfs_cache_by_build_id(tmp_path, kallsyms):
+    folder = tmp_path / "cache" / ".build-id" / "ab" / ("ab" * 19)
+    folder.mkdir(parents=True)
+    shutil.move(kallsyms, folder)
+    data = kernel_data(TEXT + SLIDE + 0x200, build_id=b"\xab" * 20)
+    assert named(tmp_path, data, search=tmp_path / "cache", strict=True) == ["do_idle"]
+    assert named(tmp_path, data) == ["no-kernel-symbols"]
+
+
+def test_module_that_lay_elsewhere_in_that_boot_is_not_named_from_kallsyms(tmp_path, kallsyms):
+    data = kernel_data().mmap(-1, MODULE, 0x2000, "[other]").sample(0, MODULE + 0x20, mode=KERNEL)
+    assert named(tmp_path, data, kallsyms=kallsyms) == ["no-kernel-symbols"]
+    data = (
+        kernel_data()
+        .mmap(-1, MODULE, 0x2000, "/lib/nf-tables.ko.xz")
+        .sample(0, MODULE + 0x20, mode=KERNEL)
+    )
+    assert named(tmp_path, data, kallsyms=kallsyms) == ["nf_hook"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "quipper/perf.data.piped.target-3.4",
+        "quipper/perf.data.piped.lost_samples-4.4",
+        "linuxtracepoints/pipe.data",
+        "quipper/perf.data.callgraph-3.8",
+    ],
+)
+def test_foreign_recording_is_never_named_from_the_running_kernel(name):
+    found = symbolizer.Symbolizer().symbolize(corpus(name)).resolved
+    rows = found.site_location[found.profile.sites.in_kernel].tolist()
+    assert {found.locations[row].status for row in rows} == {"no-kernel-symbols"}
+
+
+def test_public_arm_kallsyms(tmp_path):
+    path = corpus("blazesym/kallsyms.xz")
+    rows = [line.split() for line in lzma.decompress(path.read_bytes()).decode().splitlines()]
+    count = Counter(row[0] for row in rows if row[2][0] != "$")
+    alone = [
+        row
+        for row in rows
+        if row[1] in "tT" and row[2][0] != "$" and count[row[0]] == 1 and "text" not in row[2]
+    ]
+    data = PerfData()
+    for row in alone[::20]:
+        data.sample(0, int(row[0], 16) + 1, mode=KERNEL)
+    assert any(len(row) == 4 for row in alone[::20])
+    assert named(tmp_path, data, kallsyms=path) == [row[2] for row in alone[::20]]
+
+
+@pytest.fixture(scope="module")
+def vmlinux(tmp_path_factory):
+    source = 'asm(".globl _text; _text: nop");\nint schedule(int x) { return x + 1; }'
+    flags = (
+        "-g",
+        "-nostdlib",
+        "-static",
+        "-mcmodel=kernel",
+        "-fno-pie",
+        f"-Wl,-Ttext={TEXT:#x},--build-id",
+    )
+    return compile_c(tmp_path_factory.mktemp("kernel") / "vmlinux", source, *flags)
+
+
+def test_vmlinux_is_shifted_and_checked_by_build_id(tmp_path, vmlinux):
+    address, build_id = nm(vmlinux)["schedule"][0] + SLIDE, bytes.fromhex(build_id_of(vmlinux))
+    assert named(tmp_path, kernel_data(address, build_id=build_id), vmlinux=vmlinux) == ["schedule"]
+    assert named(tmp_path, kernel_data(address), vmlinux=vmlinux) == ["schedule"]
+    assert named(tmp_path, kernel_data(address, build_id=b"\1" * 20), vmlinux=vmlinux) == [
+        "no-kernel-symbols"
+    ]
+    debug = tmp_path / "root/usr/lib/debug/boot"
+    debug.mkdir(parents=True)
+    shutil.copy(vmlinux, debug / "vmlinux-9.9")
+    data = kernel_data(address, build_id=build_id).text_feature(4, "9.9")
+    assert named(tmp_path, data, sysroot=tmp_path / "root") == ["schedule"]
+
+
+KO = """
+.section .init.text, "ax"
+.type setup, @function; setup: .fill 64, 1, 0x90; .size setup, 64
+.text
+.type first, @function; first: .fill 20, 1, 0x90; .size first, 20
+.section .text.unlikely, "ax"; .balign 32
+.type second, @function; second: .fill 8, 1, 0x90; .size second, 8
+"""
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz", ".xz", ".zst"])
+def test_sections_of_a_module_are_placed_one_by_one(tmp_path, suffix):
+    (tmp_path / "driver.s").write_text(KO)
+    plain = compile_c(tmp_path / "driver.o", tmp_path / "driver.s", "-c").read_bytes()
+    compress = {"": bytes, ".gz": gzip.compress, ".xz": lzma.compress, ".zst": zstd().compress}
+    module = tmp_path / f"driver.ko{suffix}"
+    module.write_bytes(compress[suffix](plain))
+    for name in (module, "[driver]"):
+        data = kernel_data().mmap(-1, MODULE, 0x1000, name)
+        for offset in (19, 20, 32, 40):
+            data.sample(0, MODULE + offset, mode=KERNEL)
+        assert named(tmp_path, data, search=tmp_path) == [
+            "first",
+            "no-symbols",
+            "second",
+            "no-symbols",
+        ]
+
+
+def test_bpf_programs_are_named_while_they_are_loaded(tmp_path):
+    data = kernel_data()
+    for name in ("bpf_prog_one", "bpf_prog_two"):
+        for unloading in (0, 1):
+            body = struct.pack("<QIHH", MODULE, 64, 1, unloading) + padded(name)
+            data.add_with_id(17, body, 0, 1).sample(0, MODULE + 8, mode=KERNEL)
+    assert named(tmp_path, data) == [
+        "bpf_prog_one",
+        "no-kernel-symbols",
+        "bpf_prog_two",
+        "no-kernel-symbols",
+    ]
+
+
+def test_first_address_of_each_context_is_no_return_address(tmp_path, kallsyms):
+    lib, idle = library(tmp_path / "lib.so", "SPIN(hot)"), TEXT + 0x200
+    chain = [CONTEXT_KERNEL, idle, idle, CONTEXT_USER, nm(lib)["hot"][0]]
+    data = (
+        kernel_data(slide=0)
+        .comm(1, "app")
+        .load(1, lib, 0)
+        .sample(1, idle, mode=KERNEL, chain=chain)
+    )
+    stacks = folded(data.write(tmp_path / "perf.data"), "--kallsyms", kallsyms)
+    assert stacks == {("app", "hot", "schedule", "do_idle"): 1}
+
+
+@pytest.mark.parametrize("options", [(), ("-z",)], ids=["build-id", "no build-id"])
+def test_running_kernel_names_its_own_recording_as_perf_does(tmp_path, options):
+    listed = [line.split() for line in Path("/proc/kallsyms").read_text().splitlines()]
+    address_of = {(row[2], int(row[0], 16)) for row in listed}
+    if not any(address for _, address in address_of):
+        pytest.skip("the kernel forbids reading its addresses")
+    command = "dd", "if=/dev/urandom", "of=/dev/null", "bs=4k", "count=20000"
+    data = record(tmp_path / "perf.data", *command, event="cpu-clock:k", options=options)
+    theirs = run("perf", "script", "-i", data, "-F", "ip,sym,symoff").splitlines()
+    starts = [int(line.split()[0], 16) - int(line.rpartition("+")[2], 16) for line in theirs]
+    ours = named(tmp_path, data)
+    assert len(ours) == len(starts) > 20
+    for name, count in Counter(ours).items():  # aliases may differ, so compare where they start
+        assert count == sum((name, start) in address_of for start in starts)
+
+
+def test_vdso_is_named_only_when_it_is_the_recorded_one(tmp_path):
+    source = "int main(void) { for (int i = 0; i < 50000000; i++) time(0); }"
+    data = record(tmp_path / "perf.data", program(tmp_path / "app", source), options=())
+    assert leaves(folded(data))["__vdso_time"] > 5
+    listing = run("perf", "buildid-list", "-i", data)
+    build_id = bytes.fromhex(listing.partition(" [vdso]")[0][-40:])
+    data.write_bytes(data.read_bytes().replace(build_id, b"\1" * 20))
+    counts = leaves(folded(data))
+    assert counts["[vdso]"] > 5 and not counts["__vdso_time"]

@@ -103,7 +103,7 @@ void sym_tree_index(sym_tree *tree, uint32_t *buckets)
 /* Searching. Addresses go through each step in blocks, so that the cache misses of one step
  * overlap, and no step branches on an address. */
 
-enum { BLOCK = 128, ADDRESSES_PER_SHARE = 16384 };
+enum { BLOCK = 64, ADDRESSES_PER_SHARE = 16384 };
 
 /* Counts the starts in a window that are at most `key`. */
 typedef unsigned (*window_ranker)(const uint64_t *window, uint64_t key);
@@ -127,32 +127,29 @@ SYM_INLINE void find_segments(const sym_tree *const *trees, size_t stride, const
                               size_t count, window_ranker rank, uint32_t *low)
 {
     uint32_t width[BLOCK];
-    uint8_t crowded[BLOCK];
-    size_t crowded_count = 0;
+    uint64_t crowded = 0; /* a bit for each key: a list would make each store wait for a load */
     for (size_t i = 0; i < count; i++) {
         const sym_tree *tree = trees[i * stride];
         const uint32_t *bucket = bucket_of(tree, keys[i]);
         uint32_t high = SYM_MIN(bucket[1], tree->count - 1), first = SYM_MIN(bucket[0], high);
         low[i] = first;
         width[i] = high - first;
-        crowded[crowded_count] = (uint8_t)i;
-        crowded_count += high - first > SYM_WINDOW;
+        crowded |= (uint64_t)(high - first > SYM_WINDOW) << i;
         __builtin_prefetch(tree->starts + first + 1);
         __builtin_prefetch(tree->starts + first + SYM_WINDOW);
         __builtin_prefetch(tree->values + first);
     }
     /* Clustered starts share a bucket. Halving those in step keeps every lookup O(log n). */
-    while (crowded_count) {
-        size_t kept = 0;
-        for (size_t j = 0; j < crowded_count; j++) {
-            size_t i = crowded[j];
+    while (crowded) {
+        uint64_t kept = 0;
+        for (; crowded; crowded &= crowded - 1) {
+            size_t i = (size_t)__builtin_ctzll(crowded);
             uint32_t half = (width[i] + 1) / 2;
             low[i] += half & -(uint32_t)(trees[i * stride]->starts[low[i] + half] <= keys[i]);
             width[i] -= half;
-            crowded[kept] = (uint8_t)i;
-            kept += width[i] > SYM_WINDOW;
+            kept |= (uint64_t)(width[i] > SYM_WINDOW) << i;
         }
-        crowded_count = kept;
+        crowded = kept;
     }
     for (size_t i = 0; i < count; i++) {
         const sym_tree *tree = trees[i * stride];
@@ -231,7 +228,7 @@ static void work_portable(void *job, unsigned worker)
 }
 
 #if defined(__x86_64__)
-#define AVX2 __attribute__((target("avx2,bmi2,popcnt")))
+#define AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))
 
 AVX2 SYM_INLINE unsigned rank_avx2(const uint64_t *window, uint64_t key)
 {

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from symbolizer.api.result import Result
     from symbolizer.api.space import AddressSpace
     from symbolizer.api.symbolizer import Symbolizer
+    from symbolizer.model.copies import Cut, Unwound
     from symbolizer.model.locations import Location, Mark
     from symbolizer.model.names import Frame
     from symbolizer.model.profile import Profile
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AddressSpace",
+    "Cut",
     "Error",
     "FileError",
     "Frame",
@@ -33,6 +35,7 @@ __all__ = [
     "Status",
     "Symbolizer",
     "Trust",
+    "Unwound",
     "UsageError",
     "read_profile",
 ]
@@ -40,6 +43,7 @@ __all__ = [
 # Each name is imported on first use, which keeps `import symbolizer` free of numpy.
 _HOMES = {
     "AddressSpace": "api.space",
+    "Cut": "model.copies",
     "Frame": "model.names",
     "Location": "model.locations",
     "Locations": "api.locations",
@@ -50,6 +54,7 @@ _HOMES = {
     "Status": "model.status",
     "Symbolizer": "api.symbolizer",
     "Trust": "model.status",
+    "Unwound": "model.copies",
     "read_profile": "readers",
     "symbolize_many": "api.batch",
 }

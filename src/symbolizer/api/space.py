@@ -3,6 +3,7 @@
 import logging
 import operator
 import os
+from collections import abc
 from typing import SupportsIndex
 
 import numpy as np
@@ -15,6 +16,7 @@ from symbolizer.errors import FileError, UsageError
 from symbolizer.files import StrPath
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.changes import Kind, Mapping
+from symbolizer.model.copies import Unwound
 from symbolizer.model.growing import GrowingNames
 from symbolizer.model.locations import NO_MARKS, Mark, Part
 from symbolizer.model.resolved import ModuleRecord
@@ -23,7 +25,7 @@ from symbolizer.native.arrays import LAST, U32, U64, groups, present
 from symbolizer.native.timeline import writes_of
 from symbolizer.resolve.library import Library
 from symbolizer.resolve.live import LiveFiles
-from symbolizer.resolve.modules import OpenModule
+from symbolizer.resolve.modules import UNMAPPED, OpenModule
 from symbolizer.resolve.routing import Naming, Target
 from symbolizer.spaces.history import NOWHERE, Regions
 from symbolizer.spaces.layer import Layer
@@ -31,7 +33,7 @@ from symbolizer.spaces.proc_maps import executable_mappings
 from symbolizer.symbols.jit import read_jit_file
 
 _log = logging.getLogger(__name__)
-_UNMAPPED = OpenModule(ModuleRecord(NOWHERE.file, Status.UNMAPPED))
+_GENERATED = OpenModule(ModuleRecord(NOWHERE.file, Status.NO_JIT_MAP))
 _JIT_MODULE = "//anon"
 
 
@@ -198,6 +200,34 @@ class AddressSpace:
             )
         return Locations(*naming.answer)
 
+    def unwind(
+        self,
+        registers: abc.Mapping[str, int],
+        stack: bytes | bytearray | memoryview,
+        stack_start: int | None = None,
+        *,
+        machine: str | None = None,
+        time: int | None = None,
+    ) -> Unwound:
+        """Walk a thread's stack from its registers, by name, and the bytes at its stack pointer.
+
+        `stack_start` is the address of those bytes, where that is not the stack pointer.
+        """
+        from symbolizer.resolve.unwinder import Unwinder
+
+        when = _times_for(1, time)
+        with self._lock:
+            mappings, jit = self._mappings.snapshot(1), self._jit.snapshot(1)
+
+        def module_at(address: int) -> tuple[OpenModule, Mapping]:
+            column = np.array([address], np.uint64)
+            if jit.values(column, when)[0]:
+                return _GENERATED, NOWHERE
+            region = int(mappings.values(column, when)[0])
+            return self._open(region, False)[0], self._regions.regions[region].mapping
+
+        return Unwinder(module_at).unwind(machine, registers, stack, stack_start)
+
     def _targets(self, target_ids: U32, region_count: int, lines: bool) -> dict[int, Target]:
         """Ids from `region_count` up stand for the same regions, reached by translation."""
         targets = {}
@@ -212,7 +242,7 @@ class AddressSpace:
     def _open(self, region: int, lines: bool) -> tuple[OpenModule, Target]:
         if (opened := self._opened.get((region, lines))) is None:
             mapping = self._regions.regions[region].mapping
-            module = self._files.open(mapping, lines=lines) if region else _UNMAPPED
+            module = self._files.open(mapping, lines=lines) if region else UNMAPPED
             opened = module, Target(module.part(NO_MARKS), module.source, module.pieces(mapping))
             self._opened[region, lines] = opened
         return opened

@@ -110,7 +110,7 @@ class Strings:
         """The places of the strings that are `wanted`."""
         rows = np.flatnonzero(self.sizes == len(wanted))
         letters = self.take(rows).join().reshape(len(rows), len(wanted))
-        return rows[(letters == np.frombuffer(wanted, np.uint8)).all(axis=1)]
+        return np.compress((letters == np.frombuffer(wanted, np.uint8)).all(axis=1), rows)
 
     def _without(self, counts: U32) -> "Strings":
         return Strings(self.blob, self.starts + counts, self.sizes - counts)

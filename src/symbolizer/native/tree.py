@@ -33,6 +33,11 @@ def flatten(firsts: U64, lasts: U64) -> Flattened:
     return flat
 
 
+def _bucket_count(segments: int) -> int:
+    """Spare buckets keep small functions apart, for as long as they fit in the CPU's caches."""
+    return max(segments, min(4 * segments, 1 << 19), min(32 * segments, 1 << 12))
+
+
 class IntervalTree:
     """Flat arrays that map every 64-bit address to a value. They may lie in a mapped file."""
 
@@ -50,7 +55,7 @@ class IntervalTree:
     def of_segments(cls, starts: U64, values: U32) -> Self:
         """From ascending `starts` that begin with 0: each value holds up to the next start."""
         padded = np.concatenate([starts, np.full(lib.SYM_WINDOW, LAST, np.uint64)])
-        buckets = np.empty(max(len(values) + 2, min(16 * len(values), 4096)), np.uint32)
+        buckets = np.empty(_bucket_count(len(values)) + 1, np.uint32)
         tree = cls(padded, values, buckets, 0, 0)
         lib.sym_tree_index(tree.c, pointer(buckets))
         return tree

@@ -65,6 +65,7 @@ class Kernel:
         self._profile, self._library, self._lines = profile, library, lines
         self._system, self._settings = profile.system, library.settings
         self._tried: list[Attempt] = []
+        self.warnings: list[str] = []
 
     @cached_property
     def _recorded(self) -> RecordedFile:
@@ -123,8 +124,13 @@ class Kernel:
                 used = UsedFile("kallsyms", path, self._archived_as(origin), text)
                 return _Symbols(table, shift, origin, used)
             except FileError as error:
-                self._tried.append(Attempt(error.path, error.cause))
+                self._refuse(error)
         return None
+
+    def _refuse(self, error: FileError) -> None:
+        self._tried.append(Attempt(error.path, error.cause))
+        if Path(error.path) in (self._settings.kallsyms, self._settings.vmlinux):
+            self.warnings.append(f"{error.path} was not used: {error.cause}")
 
     def _kallsyms_candidates(self) -> Iterator[tuple[Path, _Origin]]:
         places = self._library.places
@@ -172,7 +178,7 @@ class Kernel:
                     path, _address_in(file, anchor[0]) if anchor else None, is_given
                 )
             except FileError as error:
-                self._tried.append(Attempt(error.path, error.cause))
+                self._refuse(error)
                 continue
             trust = Trust.BUILD_ID if recorded.build_id else Trust.ASSUMED
             located = Located(Status.OK, file, trust, self._tried)

@@ -72,7 +72,8 @@ class LiveFiles:
 
     def _locate(self, mapping: Mapping) -> Located:
         recorded = mapping.file
-        located = self._library.locator.locate(Wanted(recorded, [mapping]))
+        # With an inode the mapping would count as the kernel's own, whose extent must be exact.
+        located = self._library.locator.locate(Wanted(recorded._replace(inode=()), [mapping]))
         content = located.file.content if located.file else None
         if (
             isinstance(content, OnDisk)

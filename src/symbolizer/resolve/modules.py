@@ -41,6 +41,9 @@ class OpenModule:
         )
 
 
+UNMAPPED = OpenModule(ModuleRecord(NOWHERE.file, Status.UNMAPPED))
+
+
 def open_file(library: Library, wanted: Wanted, *, lines: bool) -> OpenModule:
     return open_located(library, wanted.recorded, library.locator.locate(wanted), lines=lines)
 

@@ -18,9 +18,9 @@ from symbolizer.resolve.generated import Generated
 from symbolizer.resolve.kernel import Kernel
 from symbolizer.resolve.library import Library
 from symbolizer.resolve.loads import place_loads
-from symbolizer.resolve.modules import OpenModule, open_file
+from symbolizer.resolve.modules import UNMAPPED, OpenModule, open_file
 from symbolizer.resolve.routing import Naming, Target
-from symbolizer.resolve.unwinding import unwind_profile
+from symbolizer.resolve.unwinding import cut_after, unwind_profile
 from symbolizer.spaces.history import Regions, mapping_timeline
 from symbolizer.spaces.placement import Layers, Placed, place_sites
 
@@ -37,6 +37,8 @@ class _Pipeline:
         self._regions = Regions()
         self._kernel = Kernel(profile, library, lines=lines)
         self._generated = Generated(profile, library, lines=lines)
+        self._opened = {0: UNMAPPED}
+        self._opened_early: dict[int, OpenModule] = {}
 
     def run(self) -> Resolved:
         placed = self._place()
@@ -54,8 +56,8 @@ class _Pipeline:
         regions = [
             r._replace(module=m) for r, m in zip(regions, region_module.tolist(), strict=True)
         ]
+        modules = [self._opened[number] for number in numbers.tolist()]
         site_module = region_module[site_region]
-        modules = self._open_all(numbers, site_module, placed)
 
         naming = self._name_from_files(regions, modules, site_region, placed)
         self._name_generated_code(naming, regions, modules, site_region, placed)
@@ -71,9 +73,9 @@ class _Pipeline:
                     rows[named[positions]],
                 )
         site_location, locations = Found(*naming.answer).columns()
-        for warning in self._generated.warnings:
+        warnings = [*self._kernel.warnings, *self._generated.warnings]
+        for warning in warnings:
             _log.warning("%s", warning)
-        warnings = [*self._profile.warnings, *self._generated.warnings]
         return Resolved(
             self._profile,
             site_location,
@@ -82,7 +84,7 @@ class _Pipeline:
             regions,
             self._records(modules),
             self._lines,
-            warnings,
+            [*self._profile.warnings, *warnings],
         )
 
     def _place(self) -> Placed:
@@ -95,19 +97,36 @@ class _Pipeline:
         if profile.stack_copies is not None:
             profile = unwind_profile(profile, regions, layers, self._open_for_unwinding)
         self._profile, placed = place_sites(profile, layers)
+        site_module = np.array([region.module for region in regions.regions], np.uint32)[
+            placed.region
+        ]
+        self._open_all(site_module, placed)
+        # Only the unwound return addresses can show that a file was the wrong one to unwind with.
+        misleading = [
+            number
+            for number, module in self._opened_early.items()
+            if module.binary
+            and number in self._opened
+            and self._opened[number].record.file != module.record.file
+        ]
+        if misleading:
+            self._profile, placed = place_sites(
+                cut_after(self._profile, np.isin(site_module, misleading)), layers
+            )
         return placed
 
     def _open_for_unwinding(self, region_number: int) -> OpenModule:
         module, mapping, _ = self._regions.regions[region_number]
-        return self._open(module, Wanted(mapping.file, [mapping], system=self._profile.system))
+        opened = self._open(module, Wanted(mapping.file, [mapping], system=self._profile.system))
+        self._opened_early[module] = opened
+        return opened
 
-    def _open_all(self, numbers: U32, site_module: U32, placed: Placed) -> list[OpenModule]:
-        modules, sites_of, sites = [], dict(groups(site_module)), self._profile.sites
+    def _open_all(self, site_module: U32, placed: Placed) -> None:
+        sites, by_module = self._profile.sites, groups(site_module)
         # The origin of translated code is the start of a block, which follows no call.
         is_evidence = sites.is_return & ~placed.translated
-        for index, number in enumerate(numbers.tolist()):
-            self._library.settings.progress("Reading symbols", index, len(numbers))
-            rows = sites_of.get(index, np.empty(0, int))
+        for done, (number, rows) in enumerate(by_module):
+            self._library.settings.progress("Reading symbols", done, len(by_module))
             regions, mapping_ids = np.unique_inverse(placed.region[rows])
             wanted = Wanted(
                 self._regions.modules[number][0],
@@ -116,14 +135,13 @@ class _Pipeline:
                 mapping_ids[is_evidence[rows]].astype(np.uint32),
                 self._profile.system,
             )
-            modules.append(self._open(number, wanted))
-        self._library.settings.progress("Reading symbols", len(numbers), len(numbers))
-        return modules
+            self._opened[number] = self._open(number, wanted)
+        self._library.settings.progress("Reading symbols", len(by_module), len(by_module))
 
     def _open(self, module: int, wanted: Wanted) -> OpenModule:
         recorded, pid = self._regions.modules[module]
         if module == 0:
-            return OpenModule(ModuleRecord(recorded, Status.UNMAPPED))
+            return UNMAPPED
         if recorded.refusal:
             status, attempts = recorded.refusal
             return OpenModule(

@@ -85,7 +85,7 @@ def _jitdump(data: bytes, lines: bool) -> JitCode:
     vacated = code["old_address"][moves]
     function = name_ids[load]
     # For each range: the record that it is of, and its first address, last address and row.
-    ranges = [
+    ranges: list[tuple[Indexes, U64, U64, U32]] = [
         (
             moves,
             vacated,

@@ -163,3 +163,14 @@ sym_error sym_cfi_find(sym_cfi *cfi, uint64_t link_address, const sym_cfi_row **
     }
     return SYM_OK;
 }
+
+uint64_t sym_cfi_gap_start(const sym_cfi *cfi, uint64_t link_address)
+{
+    uint64_t start = 0;
+    for (size_t i = 0; i < cfi->count; i++) {
+        const sym_tree *tree = &cfi->sections[i].tree;
+        uint64_t segment_start = tree->starts[sym_tree_segment(tree, link_address)];
+        start = SYM_MAX(start, segment_start);
+    }
+    return start;
+}

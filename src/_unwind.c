@@ -1,3 +1,4 @@
+#include "_prologue.h"
 #include "_unwind_state.h"
 
 /* A walk may run this many bytes of expressions, and one more for each byte of its stack. A signal
@@ -7,7 +8,7 @@ enum { FREE_EXPRESSION_BYTES = 1024 };
 enum { MOST_STALLS = 3 };
 enum { AARCH64_LINK = 30 };
 
-/* What lies at one address: a FILE where there is a row. */
+/* What lies at one address: a FILE with no row is one that cannot be unwound there. */
 typedef struct {
     sym_code_kind kind;
     const sym_cfi_row *row;
@@ -209,6 +210,8 @@ SYM_INLINE sym_frame_kind step(sym_walk *walk, place here)
         cut = follow_row(walk, here.row);
     else if (here.kind == SYM_CODE_GENERATED)
         cut = follow_frame_pointer(walk);
+    else if (here.kind == SYM_CODE_FILE)
+        cut = SYM_CUT_NO_RULES;
     else
         cut = here.kind == SYM_CODE_MISSING ? SYM_CUT_MISSING_FILE : SYM_CUT_BAD_FRAME;
     if (cut)
@@ -216,14 +219,51 @@ SYM_INLINE sym_frame_kind step(sym_walk *walk, place here)
     return is_return ? SYM_FRAME_RETURN : SYM_FRAME_EXACT;
 }
 
-static sym_error find_place(const sym_code *code, uint64_t address, place *found)
+static const sym_cfi_row x86_64_entry = {
+    .cfa = {.kind = SYM_RULE_REGISTER, .operand = 7, .offset = 8},
+    .rule_count = 1,
+    .return_column = 16,
+    .rules = {{.kind = SYM_RULE_AT_OFFSET, .column = 16, .offset = -8}},
+};
+static const sym_cfi_row aarch64_entry = {
+    .cfa = {.kind = SYM_RULE_REGISTER, .operand = 31},
+    .return_column = AARCH64_LINK,
+    .is_signed = true,
+};
+
+static place place_without_rules(const sym_walk *walk, const sym_code *code, const sym_piece *piece,
+                                 uint64_t link_address)
+{
+    if (!code->has_text)
+        return (place){SYM_CODE_UNOPENED, NULL};
+    uint64_t gap = sym_cfi_gap_start(code->cfi, link_address);
+    uint64_t function = code->symbols->starts[sym_tree_segment(code->symbols, link_address)];
+    uint64_t start = SYM_MAX(piece->first, SYM_MAX(gap, function));
+    sym_cursor text = sym_cursor_over(piece->text, piece->text_size, false);
+    sym_seek(&text, start - piece->first);
+    text = sym_slice(&text, sym_left(&text));
+    sym_seek(&text, link_address + walk->is_return - start);
+    switch (sym_prologue_at(walk->machine, text, walk->is_return)) {
+    case SYM_PROLOGUE_DONE:
+        return (place){SYM_CODE_GENERATED, NULL};
+    case SYM_PROLOGUE_OUTSIDE:
+        return (place){SYM_CODE_FILE, walk->machine == SYM_X86_64 ? &x86_64_entry : &aarch64_entry};
+    default:
+        return (place){SYM_CODE_FILE, NULL};
+    }
+}
+
+static sym_error find_place(const sym_walk *walk, const sym_code *code, place *found)
 {
     *found = (place){code->kind == SYM_CODE_FILE ? SYM_CODE_UNMAPPED : code->kind, NULL};
     for (size_t i = 0; i < code->piece_count; i++) {
-        uint64_t link_address = address - code->pieces[i].bias;
-        if (link_address >= code->pieces[i].first && link_address <= code->pieces[i].last) {
+        const sym_piece *piece = &code->pieces[i];
+        uint64_t link_address = walk->pc - walk->is_return - piece->bias;
+        if (link_address >= piece->first && link_address <= piece->last) {
+            found->kind = SYM_CODE_FILE;
             SYM_TRY(sym_cfi_find(code->cfi, link_address, &found->row));
-            found->kind = found->row ? SYM_CODE_FILE : SYM_CODE_GENERATED;
+            if (!found->row)
+                *found = place_without_rules(walk, code, piece, link_address);
             break;
         }
     }
@@ -233,8 +273,8 @@ static sym_error find_place(const sym_code *code, uint64_t address, place *found
 sym_error sym_walk_through(sym_walk *walk, const sym_code *code, sym_frame_kind *frame)
 {
     place here;
-    SYM_TRY(find_place(code, walk->pc - walk->is_return, &here));
-    *frame = step(walk, here);
+    SYM_TRY(find_place(walk, code, &here));
+    *frame = here.kind == SYM_CODE_UNOPENED ? SYM_FRAME_NEEDS_TEXT : step(walk, here);
     return SYM_OK;
 }
 
@@ -244,8 +284,10 @@ typedef struct {
     uint64_t since, until;
 } known_place;
 
-static sym_error learn_place(sym_unwinder *u, uint32_t sample, uint64_t address, known_place *known)
+static sym_error learn_place(sym_unwinder *u, uint32_t sample, const sym_walk *walk,
+                             known_place *known)
 {
+    uint64_t address = walk->pc - walk->is_return;
     uint32_t write;
     known->since = u->clocks[sample];
     sym_timeline_query(u->mappings, &u->spaces[sample], &address, &known->since, 1, &write,
@@ -255,7 +297,7 @@ static sym_error learn_place(sym_unwinder *u, uint32_t sample, uint64_t address,
         return SYM_OK;
     }
     u->wanted = u->write_codes[write];
-    return find_place(&u->codes[u->wanted], address, &known->place);
+    return find_place(walk, &u->codes[u->wanted], &known->place);
 }
 
 /* Records the walk's frame, and finds what lies there. */
@@ -270,7 +312,7 @@ SYM_INLINE sym_error record_frame(sym_unwinder *u, sym_recorder *recorder, uint3
     known_place *known = &SYM_ITEMS(u->places, known_place)[number];
     uint64_t clock = u->clocks[sample];
     if (known->place.kind == SYM_CODE_UNOPENED || clock < known->since || clock > known->until)
-        SYM_TRY(learn_place(u, sample, walk->pc - walk->is_return, known));
+        SYM_TRY(learn_place(u, sample, walk, known));
     *here = known->place;
     return SYM_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "_capture.h"
 #include "_cfi.h"
+#include "_lookup.h"
 #include "_recorder.h"
 #include "_timeline.h"
 
@@ -34,6 +35,8 @@ typedef enum {
 /* Link-time addresses `first` to `last` lie at run-time address link + bias. */
 typedef struct {
     uint64_t bias, first, last;
+    const uint8_t *text; /* the instructions from `first` on, where the code `has_text` */
+    size_t text_size;
 } sym_piece;
 
 /* What one mapping holds. Only a file has more than its kind. */
@@ -42,12 +45,15 @@ typedef struct {
     sym_cfi *cfi;
     const sym_piece *pieces;
     size_t piece_count;
+    const sym_tree *symbols; /* its segments say where functions start */
+    bool has_text;           /* needed only at an address that `cfi` does not cover */
 } sym_code;
 
 typedef enum {
     SYM_FRAME_NONE,  /* the address is no code, and belongs in no stack */
     SYM_FRAME_EXACT, /* execution stood, or will start, at the address itself */
-    SYM_FRAME_RETURN
+    SYM_FRAME_RETURN,
+    SYM_FRAME_NEEDS_TEXT /* nothing was done: ask again with code that has its text */
 } sym_frame_kind;
 
 /* One frame of a stack that is being unwound. */
@@ -93,7 +99,7 @@ typedef struct {
 } sym_unwinder;
 
 /* Records the stack of each capture, and sets `done` to how many it finished. It stops early at
- * one that reaches unopened code, whose place in `codes` is then `wanted`. */
+ * one that needs code to be opened, or to have its text: `wanted` is its place in `codes`. */
 sym_error sym_unwind_captures(sym_unwinder *unwinder, sym_recorder *recorder,
                               const sym_capture *captures, size_t count, size_t *done);
 void sym_unwinder_free(sym_unwinder *unwinder);

@@ -7,6 +7,7 @@ from elftools.elf.elffile import ELFFile
 KERNEL, USER = 1, 2
 CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_USER_DEFERRED = (2**64 - n for n in (128, 512, 640))
 IP, TID, TIME, CALLCHAIN, PERIOD = 1, 2, 4, 32, 256
+REGS_USER, STACK_USER = 1 << 12, 1 << 13
 
 
 def padded(text):
@@ -106,3 +107,36 @@ class PerfData:
     def write(self, path):
         path.write_bytes(bytes(self))
         return path
+
+    def as_pipe(self):
+        """The same recording as `perf record -o -` writes it."""
+        head = PerfData(self.order).add(64, self.attr())
+        for feature, section in self.features.items():
+            head.add(80, self.pack("Q", feature) + section)
+        return bytes(self)[:8] + self.pack("Q", 16) + b"".join(head.records + self.records)
+
+
+class StackCopyData(PerfData):
+    """A recording of `--call-graph dwarf`."""
+
+    X86_64 = (
+        *("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "rip", "flags", "cs", "ss"),
+        *(f"r{number}" for number in range(8, 16)),
+    )
+    AARCH64 = (*(f"x{number}" for number in range(31)), "sp", "pc")
+
+    def __init__(self, machine="x86_64", order="<"):
+        super().__init__(order, IP | TID | TIME | PERIOD | CALLCHAIN | REGS_USER | STACK_USER)
+        self.names = self.X86_64 if machine == "x86_64" else self.AARCH64
+        self.attr_tail = self.pack("QI", 0xFF0FFF if machine == "x86_64" else 2**33 - 1, 8192)
+        self.text_feature(6, machine)
+
+    def copy(self, pid, registers, stack, *, kernel=(), own=None, abi=2, spare=0, **options):
+        """`kernel` is the kernel's chain, and `spare` the room that the copy did not fill."""
+        values = [registers.get(name, 0) for name in self.names] if abi else []
+        size = len(stack) + spare
+        tail = self.pack(f"{len(values) + 2}Q", abi, *values, size)
+        tail += stack + bytes(spare) + self.pack("Q", len(stack)) if size else b""
+        leaf = kernel[0] if kernel else own or registers.get("rip") or registers["pc"]
+        chain, mode = ([CONTEXT_KERNEL, *kernel], KERNEL) if kernel else ([], USER)
+        return self.sample(pid, leaf, chain=chain, mode=mode, tail=tail, **options)

@@ -11,6 +11,7 @@ from symbolizer.native.arrays import I32, NONE, U8, U64, check, pointer
 from symbolizer.native.captures import Captures
 from symbolizer.native.recorder import Recorder
 from symbolizer.native.timeline import Timeline
+from symbolizer.native.tree import IntervalTree
 
 MOST_UNWOUND: int = lib.SYM_MOST_UNWOUND
 _SUBJECT = "the call frame information"
@@ -51,24 +52,41 @@ class CallFrames:
 
 
 class Code:
-    """What one mapping holds, as the fields of a `sym_code`."""
+    """What one mapping holds, as the `fields` of a `sym_code`."""
 
+    def __init__(self, kind: int) -> None:
+        self.fields: tuple[Any, ...] = (kind,)
+
+    def add_text(self) -> None:
+        """C asks for this when a stack reaches an address without rules. Only files have any."""
+
+
+UNMAPPED = Code(lib.SYM_CODE_UNMAPPED)
+MISSING = Code(lib.SYM_CODE_MISSING)
+GENERATED = Code(lib.SYM_CODE_GENERATED)
+
+
+class FileCode(Code):
     def __init__(
         self,
-        frames: CallFrames | None = None,
-        pieces: Sequence[tuple[int, int, int]] = (),
-        *,
-        kind: int = lib.SYM_CODE_FILE,
+        frames: CallFrames,
+        symbols: IntervalTree,
+        pieces: Sequence[tuple[int, int, int]],
+        text_of: Callable[[int, int], U8],
     ) -> None:
-        """Each piece is a bias, and the first and last link-time address that it holds for."""
-        self._frames = frames
-        lent = ffi.new("sym_piece[]", list(pieces))
-        self.fields = kind, frames.c if frames else ffi.NULL, lent, len(pieces)
+        """Each piece is a bias, and the first and last link-time address that it holds for.
 
+        `text_of` gives the instructions between those two addresses.
+        """
+        self._lent: list[object] = [frames, symbols]
+        self._pieces, self._text_of = ffi.new("sym_piece[]", list(pieces)), text_of
+        self.fields = lib.SYM_CODE_FILE, frames.c, self._pieces, len(pieces), symbols.c, False
 
-UNMAPPED = Code(kind=lib.SYM_CODE_UNMAPPED)
-MISSING = Code(kind=lib.SYM_CODE_MISSING)
-GENERATED = Code(kind=lib.SYM_CODE_GENERATED)
+    def add_text(self) -> None:
+        for piece in self._pieces:
+            self._lent.append(text := pointer(self._text_of(piece.first, piece.last)))
+            piece.text, piece.text_size = text, len(text)
+        self.fields = *self.fields[:-1], True
 
 
 def walk(capture: Captures, code_at: Callable[[int], Code]) -> tuple[list[int], list[bool], int]:
@@ -80,7 +98,9 @@ def walk(capture: Captures, code_at: Callable[[int], Code]) -> tuple[list[int], 
         address = state.pc
         code = code_at(address - state.is_return)
         check(lib.sym_walk_through(state, ffi.new("sym_code *", code.fields), kind), _SUBJECT)
-        if kind[0] != lib.SYM_FRAME_NONE:
+        if kind[0] == lib.SYM_FRAME_NEEDS_TEXT:
+            code.add_text()
+        elif kind[0] != lib.SYM_FRAME_NONE:
             addresses.append(address)
             is_return.append(kind[0] == lib.SYM_FRAME_RETURN)
     return addresses, is_return, state.cut
@@ -109,7 +129,7 @@ class SampleUnwinder:
         self.recorder = Recorder()
         self.stacks, self.cuts = np.full(len(pids), NONE, np.uint32), np.zeros(len(pids), np.uint8)
         self._mappings, self._code_of = mappings, code_of
-        self._opened: list[Code] = []
+        self._opened: dict[int, Code] = {}
         self._codes = ffi.new("sym_code[]", code_count)
         self._fields = (
             *(mappings.c, pointer(mappings.values), self._codes, highest, len(pids)),
@@ -126,5 +146,11 @@ class SampleUnwinder:
             )
             check(error, "the recording")
             if (at := at + done[0]) < captures.length:
-                self._opened.append(self._code_of(self._c.wanted))
-                self._codes[self._c.wanted] = self._opened[-1].fields
+                self._provide(self._c.wanted)
+
+    def _provide(self, number: int) -> None:
+        if number in self._opened:
+            self._opened[number].add_text()
+        else:
+            self._opened[number] = self._code_of(number)
+        self._codes[number] = self._opened[number].fields

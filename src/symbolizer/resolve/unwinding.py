@@ -8,13 +8,15 @@ import numpy as np
 from symbolizer.errors import FileError, blame
 from symbolizer.model.changes import Mapping
 from symbolizer.model.copies import Cut
+from symbolizer.model.names import TreeSource
 from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.status import Status
 from symbolizer.native.arrays import LAST, NONE, Mask, renumber
 from symbolizer.native.chains import join_chains, only
 from symbolizer.native.ragged import Ragged
 from symbolizer.native.strings import distinct_rows
-from symbolizer.native.unwind import GENERATED, MISSING, UNMAPPED, Code, SampleUnwinder
+from symbolizer.native.tree import EMPTY_TREE
+from symbolizer.native.unwind import GENERATED, MISSING, UNMAPPED, Code, FileCode, SampleUnwinder
 from symbolizer.resolve.modules import OpenModule
 from symbolizer.spaces.history import Regions
 from symbolizer.spaces.placement import Layers
@@ -92,14 +94,14 @@ def cut_after(profile: Profile, refused: Mask) -> Profile:
 
 def code_in(module: OpenModule, mapping: Mapping) -> Code:
     """What the unwinder may follow in a mapping."""
-    from symbolizer.symbols.call_frames import call_frames
+    from symbolizer.symbols.call_frames import frame_source
 
     if module.binary is None:
         without_file = {Status.UNMAPPED: UNMAPPED, Status.NO_JIT_MAP: GENERATED}
         return without_file.get(module.record.unnamed, MISSING)
     file, pieces = module.binary.file, module.pieces(mapping)
     try:
-        frames = call_frames(module.binary)
+        source, names = frame_source(module.binary), module.binary.source(lines=False)
     except FileError:
         return MISSING
     if not pieces or not (file.has_code or file.section(".debug_frame")):
@@ -107,7 +109,8 @@ def code_in(module: OpenModule, mapping: Mapping) -> Code:
     if mapping.bias is not None:  # such a mapping may hold data too
         ends = ((s.address, s.address + s.memory_size) for s in file.code_segments)
         pieces = [pieces[0]._replace(first=at, last=min(end - 1, LAST)) for at, end in ends]
-    return Code(frames, pieces)
+    symbols = names.tree if isinstance(names, TreeSource) else EMPTY_TREE
+    return FileCode(source.frames, symbols, pieces, source.text)
 
 
 def _without_unused(profile: Profile) -> Profile:

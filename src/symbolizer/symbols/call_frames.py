@@ -4,28 +4,52 @@ import struct
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from symbolizer.elf import constants as c
 from symbolizer.elf.file import LARGEST_SECTION, ElfFile
 from symbolizer.errors import FileError, blame
-from symbolizer.native.arrays import LAST
+from symbolizer.native.arrays import LAST, U8
 from symbolizer.native.unwind import CallFrames, Format, FrameSection
 from symbolizer.symbols.binary import Binary
 from symbolizer.symbols.implied_frames import signal_trampolines, stubs_and_entry
 
 _POINTER_LAYOUTS = {0x3: "I", 0x4: "Q", 0xB: "i", 0xC: "q"}
 _RELATIVE_TO_PLACE, _RELATIVE_TO_HEADER = 0x10, 0x30
-
-_loaded: WeakKeyDictionary[Binary, CallFrames] = WeakKeyDictionary()
-
-
-def call_frames(binary: Binary) -> CallFrames:
-    """Kept, with the rows compiled so far, as long as the binary. Raises `FileError`."""
-    if (frames := _loaded.get(binary)) is None:
-        frames = _loaded[binary] = read_call_frames(binary.file, binary.debug_file)
-    return frames
+_LARGEST_TEXT = 128 << 20
 
 
-def read_call_frames(file: ElfFile, debug_file: ElfFile | None = None) -> CallFrames:
+class FrameSource:
+    """What the unwinder reads of one binary. Raises `FileError`."""
+
+    def __init__(self, file: ElfFile, debug_file: ElfFile | None) -> None:
+        self.frames = _read_call_frames(file, debug_file)
+        self._file = file
+        self._texts: dict[tuple[int, int], U8] = {}
+
+    def text(self, first: int, last: int) -> U8:
+        """The instructions between two link-time addresses, as far as they can be read."""
+        if (first, last) not in self._texts:
+            room = _LARGEST_TEXT - sum(map(len, list(self._texts.values())))
+            try:
+                text = self._file.bytes_at(first, min(last - first + 1, max(room, 0)))
+            except FileError:
+                text = np.empty(0, np.uint8)
+            self._texts[first, last] = text
+        return self._texts[first, last]
+
+
+_loaded: WeakKeyDictionary[Binary, FrameSource] = WeakKeyDictionary()
+
+
+def frame_source(binary: Binary) -> FrameSource:
+    """Kept, with the rows compiled so far, for as long as the binary is."""
+    if (source := _loaded.get(binary)) is None:
+        source = _loaded[binary] = FrameSource(binary.file, binary.debug_file)
+    return source
+
+
+def _read_call_frames(file: ElfFile, debug_file: ElfFile | None) -> CallFrames:
     sections = [signal_trampolines(file), _eh_frame(file), _debug_frame(file, file)]
     if debug_file:
         with suppress(FileError):  # it costs only the rules that nothing else gives

@@ -1,7 +1,5 @@
 #include "_text.h"
 
-#include "_cursor.h"
-
 void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned width, uint8_t pad,
                       uint8_t *out, uint32_t *sizes)
 {
@@ -21,17 +19,6 @@ void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned w
     }
 }
 
-SYM_INLINE sym_cursor word(const sym_words *words, size_t index)
-{
-    sym_cursor c = sym_cursor_over(words->blob, words->blob_size, false);
-    if (index >= words->count) {
-        sym_fail(&c);
-        return c;
-    }
-    sym_seek(&c, words->starts[index]);
-    return sym_slice(&c, words->sizes[index]);
-}
-
 sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, size_t *written)
 {
     sym_records r = *records;
@@ -43,9 +30,9 @@ sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, 
         const uint32_t *items = r.rows->items + r.rows->starts[row];
         uint64_t length = r.rows->starts[row + 1] - r.rows->starts[row];
         for (; r.part <= length + 1; r.part++, r.offset = 0) {
-            sym_cursor text = r.part == 0        ? word(&r.heads, r.record)
-                              : r.part <= length ? word(&r.words, items[r.part - 1])
-                                                 : word(&r.tails, r.record);
+            sym_cursor text = r.part == 0        ? sym_word_at(&r.heads, r.record)
+                              : r.part <= length ? sym_word_at(&r.words, items[r.part - 1])
+                                                 : sym_word_at(&r.tails, r.record);
             sym_skip(&text, r.offset);
             if (text.failed)
                 return SYM_MALFORMED;

@@ -2,6 +2,7 @@
 #ifndef SYM_TEXT_H
 #define SYM_TEXT_H
 
+#include "_cursor.h"
 #include "_ragged.h"
 
 /* cffi: begin */
@@ -34,5 +35,16 @@ void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned w
 /* Goes on writing records until `out` is full or all are written. */
 sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, size_t *written);
 /* cffi: end */
+
+SYM_INLINE sym_cursor sym_word_at(const sym_words *words, size_t index)
+{
+    sym_cursor c = sym_cursor_over(words->blob, words->blob_size, false);
+    if (index >= words->count) {
+        sym_fail(&c);
+        return c;
+    }
+    sym_seek(&c, words->starts[index]);
+    return sym_slice(&c, words->sizes[index]);
+}
 
 #endif

@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from symbolizer.errors import UsageError
-from symbolizer.model.profile import Profile, Samples
+from symbolizer.errors import FileError, UsageError
+from symbolizer.model.profile import Event, Profile, Samples
 from symbolizer.model.resolved import Resolved
-from symbolizer.native.arrays import U64, Indexes, Mask, present
+from symbolizer.native.arrays import U64, Indexes, Mask, groups, present
 
+MOST_EVENTS = 1 << 12
 _log = logging.getLogger(__name__)
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
@@ -24,6 +25,11 @@ class Weight(StrEnum):
 
     def of(self, samples: Samples) -> U64:
         return samples.counts if self is Weight.SAMPLES else samples.period
+
+    def unit(self, event: Event) -> str:
+        if self is Weight.SAMPLES:
+            return "samples"
+        return "events" if event.unit == "count" else event.unit
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,8 @@ class Filter:
             _log.warning("%s: no sample passes the filters", profile.path)
         if self.event is None:
             return replace(resolved, profile=replace(profile, samples=samples.take(keep)))
-        return _narrow(resolved, _find_event(profile, self.event), keep)
+        events = _find_event(profile, self.event)
+        return _narrow(resolved, events[0], samples.take(keep & np.isin(samples.event, events)))
 
     def _in_time(self, profile: Profile) -> Mask:
         times = profile.samples.time
@@ -82,35 +89,32 @@ def add_up(keys: Indexes, weights: U64, key_count: int) -> U64:
 
 def sampled_events(profile: Profile) -> list[int]:
     """The events that have samples."""
-    return [int(event) for event in present(profile.samples.event, len(profile.events))]
+    events = present(profile.samples.event, len(profile.events))
+    if len(events) > MOST_EVENTS:
+        cause = f"more events than the limit of {MOST_EVENTS:,}; choose one with --event"
+        raise FileError(profile.path, cause)
+    return [int(event) for event in events]
 
 
 def each_event(resolved: Resolved) -> Iterator[Resolved]:
     """The samples of each event that has any, with that event alone in `events`."""
-    for event in sampled_events(resolved.profile):
-        yield _narrow(resolved, [event])
+    events, samples = sampled_events(resolved.profile), resolved.profile.samples
+    if len(events) == 1:
+        yield _narrow(resolved, events[0], samples)
+    else:
+        for event, rows in groups(samples.event):
+            yield _narrow(resolved, event, samples.take(rows))
 
 
-def first_event(resolved: Resolved, format_name: str) -> Resolved:
+def first_event(resolved: Resolved) -> Resolved:
     """For a format that holds one event: the first that has samples."""
-    profile = resolved.profile
-    first, *others = sampled_events(profile) or [0]
-    if others:
-        _log.warning(
-            "%s: %s holds one event, so only %s is written; choose with --event to get %s",
-            *(profile.path, format_name, profile.events[first].name),
-            " or ".join(profile.events[other].name for other in others),
-        )
-    return _narrow(resolved, [first]) if profile.events else resolved
+    return next(each_event(resolved), resolved)
 
 
-def _narrow(resolved: Resolved, same_events: list[int], keep: Mask | bool = True) -> Resolved:
-    profile = resolved.profile
-    keep = np.isin(profile.samples.event, same_events) & keep
-    samples = profile.samples if keep.all() else profile.samples.take(keep)
-    samples = replace(samples, event=np.zeros(len(samples), np.uint32))
-    events = [profile.events[same_events[0]]]
-    return replace(resolved, profile=replace(profile, samples=samples, events=events))
+def _narrow(resolved: Resolved, event: int, samples: Samples) -> Resolved:
+    profile, samples = resolved.profile, replace(samples, event=np.zeros(len(samples), np.uint32))
+    narrowed = replace(profile, samples=samples, events=[profile.events[event]])
+    return replace(resolved, profile=narrowed)
 
 
 def _find_event(profile: Profile, wanted: str) -> list[int]:

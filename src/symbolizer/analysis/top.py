@@ -88,7 +88,8 @@ def rank(resolved: Resolved, count: int | None, by: By, weight: Weight) -> list[
         event, weights = one.profile.events[0], weight.of(one.profile.samples)
         whole = int(weights.sum())
         own, total, describe = sum_up(one.profile, weights)
-        order = np.lexsort((~total, ~own))[: np.count_nonzero(total)]
+        used = np.flatnonzero(total)
+        order = used[np.lexsort((~total[used], ~own[used]))]
         rows = [
             replace(
                 describe(group),
@@ -100,7 +101,7 @@ def rank(resolved: Resolved, count: int | None, by: By, weight: Weight) -> list[
             )
             for group in order[:count].tolist()
         ]
-        unit = "samples" if weight is Weight.SAMPLES else event.unit
+        unit = weight.unit(event)
         rankings.append(Ranking(event.name, len(one.profile), whole, unit, len(order), rows))
     return rankings
 

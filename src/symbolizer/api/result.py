@@ -14,6 +14,9 @@ from symbolizer.model.resolved import Resolved
 from symbolizer.writers import format_for, format_named, report
 
 if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
     from symbolizer.analysis.diagnosis import Diagnosis
 
 
@@ -102,6 +105,18 @@ class Result:
                 writer.write(chosen, stream, weighing)
         else:
             writer.write(chosen, path, weighing)
+
+    def to_arrow(self, table: str = "samples") -> "pyarrow.Table":
+        """The table of `samples`, each with its own function, or that of `stacks` or `frames`."""
+        from symbolizer.writers.tables import ResultTable, ResultTables
+
+        return ResultTables(self.resolved)[choice(ResultTable, table)]
+
+    def to_pandas(self, table: str = "samples") -> "pandas.DataFrame":
+        """As `to_arrow`."""
+        from symbolizer.writers.tables import to_pandas
+
+        return to_pandas(self.to_arrow(table))
 
     def diagnose(self) -> "Diagnosis":
         """What is unnamed, why, and how to mend it."""

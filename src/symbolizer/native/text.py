@@ -28,6 +28,12 @@ def repeated(text: bytes, count: int) -> Strings:
     return Strings.of_bytes([text]).take(np.zeros(count, np.intp))
 
 
+def runs(byte: bytes, lengths: Indexes) -> Strings:
+    """For each length, that many of one byte."""
+    blob = np.full(int(lengths.max(initial=0)), byte[0], np.uint8)
+    return Strings(blob, np.zeros(len(lengths), np.uint64), lengths.astype(np.uint32))
+
+
 def only(where: Mask, strings: Strings) -> Strings:
     """`strings`, but empty where `where` is false."""
     return Strings(strings.blob, strings.starts, strings.sizes * where)

@@ -1,11 +1,15 @@
 """A module for each output format. Each has `write(Resolved, stream, Weight)`."""
 
+import logging
 from importlib import import_module
 from typing import IO, NamedTuple
 
-from symbolizer.analysis.selection import Weight, first_event
+from symbolizer.analysis.selection import Weight, first_event, sampled_events
 from symbolizer.errors import UsageError
+from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
+
+_log = logging.getLogger(__name__)
 
 
 class Format(NamedTuple):
@@ -15,13 +19,32 @@ class Format(NamedTuple):
     """It keeps several events apart."""
     is_binary: bool = False
 
+    def warning(self, profile: Profile) -> str | None:
+        """What writing this profile would leave out."""
+        names = [profile.events[event].name for event in sampled_events(profile)]
+        if self.holds_events or len(names) < 2:
+            return None
+        return (
+            f"{self.name} holds one event, so only {names[0]} is written; "
+            f"choose {' or '.join(names[1:])} with --event"
+        )
+
     def write(self, resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
+        if warning := self.warning(resolved.profile):
+            _log.warning("%s: %s", resolved.profile.path, warning)
         module = import_module(f"{__name__}.{self.name.replace('-', '_')}")
-        chosen = resolved if self.holds_events else first_event(resolved, self.name)
-        module.write(chosen, stream, weight)
+        module.write(resolved if self.holds_events else first_event(resolved), stream, weight)
 
 
-FORMATS = (Format("folded", ".folded"),)
+FORMATS = (
+    Format("folded", ".folded"),
+    Format("perf-script", ".txt", holds_events=True),
+    Format("pprof", ".pb.gz", holds_events=True, is_binary=True),
+    Format("callgraph", ".graph", holds_events=True),
+    Format("callgrind", ".callgrind", holds_events=True),
+    Format("flamegraph", ".html"),
+    Format("parquet", ".parquet", holds_events=True, is_binary=True),
+)
 
 
 def format_named(name: str) -> Format:

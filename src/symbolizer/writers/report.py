@@ -58,7 +58,8 @@ def html_table(caption: str, rows: Sequence[Sequence[str]], numeric: int) -> str
 
     def line(cells: Sequence[str], tag: str) -> str:
         return "".join(
-            f'<{tag} style="text-align:{"right" if i < numeric else "left"}">{escape(cell)}</{tag}>'
+            f'<{tag} style="text-align:{"right" if i < numeric else "left"}">'
+            f"{escape(one_line(cell))}</{tag}>"
             for i, cell in enumerate(cells)
         )
 
@@ -70,11 +71,12 @@ def html_table(caption: str, rows: Sequence[Sequence[str]], numeric: int) -> str
 
 def text_table(rows: Sequence[Sequence[str]], numeric: int) -> Iterator[str]:
     """As `html_table`, in aligned lines."""
+    rows = [list(map(one_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = zip(row[:-1], widths, strict=False)
         padded = [c.rjust(w) if i < numeric else c.ljust(w) for i, (c, w) in enumerate(cells)]
-        yield "  ".join([*padded, row[-1]])
+        yield "  ".join([*padded, row[-1]]).rstrip()
 
 
 def _lines(ranking: Ranking, by: By) -> Iterator[str]:
@@ -88,8 +90,7 @@ def _heading(ranking: Ranking) -> str:
     heading = f"{ranking.event}: {ranking.samples:,} sample{'s' * (ranking.samples != 1)}"
     if ranking.unit == "samples":
         return heading
-    unit = "events" if ranking.unit == "count" else ranking.unit
-    return f"{heading}, weighed by period: {ranking.total:,} {unit}"
+    return f"{heading}, weighed by period: {ranking.total:,} {ranking.unit}"
 
 
 def _cells(ranking: Ranking, by: By) -> list[Sequence[str]]:
@@ -97,7 +98,7 @@ def _cells(ranking: Ranking, by: By) -> list[Sequence[str]]:
         (
             *(f"{row.self:,}", f"{row.self_percent:.2f}%"),
             *(f"{row.total:,}", f"{row.total_percent:.2f}%"),
-            *(one_line(_cell(row, title, by)) for title in _TITLES[by]),
+            *(_cell(row, title, by) for title in _TITLES[by]),
         )
         for row in ranking.rows
     ]

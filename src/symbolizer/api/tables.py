@@ -1,0 +1,16 @@
+"""Reads back what `convert --to parquet` wrote."""
+
+from typing import TYPE_CHECKING
+
+from symbolizer.analysis.selection import choice
+from symbolizer.files import StrPath
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+def read_table(path: StrPath, table: str = "samples") -> "pyarrow.Table":
+    """The `samples`, `stacks` or `frames` of a Parquet export, as `Result.to_arrow` gave them."""
+    from symbolizer.writers import parquet, tables
+
+    return parquet.read(path, choice(tables.ResultTable, table))

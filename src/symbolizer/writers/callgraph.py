@@ -1,0 +1,67 @@
+"""The layout of `pmcstat -G`: a tree of callers for each sampled function."""
+
+from typing import IO
+
+import numpy as np
+
+from symbolizer.analysis.labels import UNKNOWN, Frames, one_line
+from symbolizer.analysis.paths import from_leaves
+from symbolizer.analysis.selection import Weight, each_event
+from symbolizer.model.resolved import Resolved
+from symbolizer.native import text
+from symbolizer.native.arrays import U64
+from symbolizer.native.ragged import Ragged
+from symbolizer.native.strings import Strings
+
+MOST_DEPTH = 1024
+"""Each level is indented further, so the text grows with the square of the depth."""
+_COUNT_COLUMNS = 10
+
+
+def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
+    frames = Frames.of(resolved.locations)
+    firsts, by_location = frames.group(frames.label, frames.module)
+    by_site = by_location.take(resolved.site_location)
+    # Each function's name alone, and then with its file, as the end of a line.
+    labels = Strings.of(map(one_line, frames.labels)).take(frames.label[firsts])
+    module = frames.module[firsts]
+    modules = Strings.of(one_line(module or UNKNOWN) for module in frames.modules).take(module)
+    words = Strings.concatenate([labels, text.paste(labels, b" @ ", modules)])
+    endings = Ragged.of_columns(np.arange(len(words)))
+    for one in each_event(resolved):
+        tree = from_leaves(one, by_site, weight, MOST_DEPTH)
+        totals, depths = tree.totals(), tree.depths()
+        totals[0] -= tree.own[0]
+        event = one.profile.events[0]
+        heading = f"@ {event.name} [{totals[0]} {weight.unit(event)}]"
+        stream.write(f"{one_line(heading)}\n".encode())
+        order = tree.walk(~totals)[1:]
+        for chunk in text.chunks(len(order)):
+            nodes = order[chunk]
+            label, above = tree.label[nodes], tree.label[order[chunk - 1]]
+            depth = depths[nodes] - np.uint64(1)
+            shows_file = (depth == 0) | (module[label] != module[above])
+            heads = _heads(depth, totals[nodes], totals[tree.parent[nodes]])
+            picks = (label + shows_file * len(labels)).astype(np.uint32)
+            tails = text.repeated(b"\n", len(nodes))
+            text.write_records(stream, heads, endings, picks, words, tails)
+        stream.write(b"\n")
+
+
+def _heads(depth: U64, total: U64, whole: U64) -> Strings:
+    hundredths = np.rint(total / whole.clip(1) * 1e4).clip(max=9999).astype(np.uint32)
+    shares = text.paste(
+        text.numbers(hundredths // 100, 2, pad=b"0"),
+        b".",
+        text.numbers(hundredths % 100, 2, pad=b"0"),
+    )
+    counts, indent = text.numbers(total), text.runs(b" ", depth)
+    return text.paste(
+        text.runs(b"\n", (depth == 0).view(np.uint8)),
+        indent,
+        text.only(total != whole, shares),
+        text.only(total == whole, text.repeated(b"100.0", len(total))),
+        *(b"%  [", counts, b"]"),
+        text.runs(b" ", (_COUNT_COLUMNS - 1 - counts.sizes.view(np.int32)).clip(1)),
+        indent,
+    )

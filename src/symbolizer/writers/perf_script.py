@@ -1,0 +1,106 @@
+"""The text of `perf script -F +pid`."""
+
+from typing import IO
+
+import numpy as np
+
+from symbolizer.analysis.labels import UNKNOWN, Frames, one_line
+from symbolizer.analysis.selection import Weight
+from symbolizer.errors import FileError
+from symbolizer.model.changes import Kind, Mapping
+from symbolizer.model.locations import Mark
+from symbolizer.model.profile import Profile, Samples
+from symbolizer.model.resolved import Resolved
+from symbolizer.native import text
+from symbolizer.native.arrays import LAST, U64, Indexes
+from symbolizer.native.ragged import Ragged
+from symbolizer.native.strings import Strings
+
+MOST_REPEATED_LINES = 1 << 26
+_UNTIMED_STEP = 1_000_000
+
+
+def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
+    """Each sample shows its own period, so `weight` plays no part."""
+    profile = resolved.profile
+    words = _site_lines(resolved)
+    comms = Strings.of(map(_comm, profile.comms))
+    events = Strings.of(one_line(event.name) for event in profile.events)
+    order = np.argsort(profile.samples.time, kind="stable")
+    is_timed, counts = profile.samples.time.any(), _counts(profile)[order]
+    ends = np.cumsum(counts)
+    for chunk in text.chunks(len(profile)):
+        # A row that stands for several samples is repeated, and they share its period.
+        rows = np.searchsorted(ends, chunk, side="right")
+        samples, count = profile.samples.take(order[rows]), counts[rows].astype(np.uint64)
+        share, rest = np.divmod(samples.period, count)
+        period = share + (ends[rows] - chunk <= rest)
+        time = samples.time if is_timed else (chunk + 1) * _UNTIMED_STEP
+        heads = text.paste(
+            comms.take(samples.comm),
+            *_ids_and_time(samples, time),
+            *(text.numbers(period, 10), b" ", events.take(samples.event), b": \n"),
+        )
+        tails = text.repeated(b"\n", len(chunk))
+        text.write_records(stream, heads, profile.stacks, samples.stack, words, tails)
+
+
+def _counts(profile: Profile) -> Indexes:
+    counts = profile.samples.counts.astype(np.int64)
+    repeats = (counts - 1).clip(0) @ (profile.stacks.lengths[profile.samples.stack] + 2.0)
+    if repeats > MOST_REPEATED_LINES:
+        cause = f"its {len(profile):,} added-up samples are too many to write one by one"
+        raise FileError(profile.path, f"{cause}; choose a format other than perf-script")
+    return counts
+
+
+def _comm(name: str) -> str:
+    """A line that starts with `#` is a comment, and viewers take an indented one for a frame."""
+    name = one_line(name or UNKNOWN)
+    return f"\\x{ord(name[0]):02x}{name[1:]}" if name[0] in "# " else name
+
+
+def _ids_and_time(samples: Samples, time: Indexes) -> list[Strings | bytes]:
+    tid = np.where(samples.tid < 0, samples.pid, samples.tid).clip(0)
+    pid, tids = np.where(samples.pid < 0, tid, samples.pid), text.numbers(tid)
+    cpu = text.paste(b"[", text.numbers(samples.cpu.clip(0), 3, pad=b"0"), b"] ")
+    seconds, nanoseconds = np.divmod(time, 1_000_000_000)
+    return [
+        *(b" ", text.numbers(pid, 5), b"/", tids),
+        text.runs(b" ", (6 - tids.sizes.view(np.int32)).clip(1)),
+        text.only(samples.cpu >= 0, cpu),
+        *(text.numbers(seconds, 5), b".", text.numbers(nanoseconds // 1000, 6, pad=b"0"), b": "),
+    ]
+
+
+def _site_lines(resolved: Resolved) -> Strings:
+    """For each site, a line for each of its frames."""
+    frames = Frames.of(resolved.locations)
+    by_site = frames.by_location.take(resolved.site_location)
+    frame = by_site.items
+    labels = Strings.of([*map(one_line, frames.labels), UNKNOWN])
+    modules = Strings.of([*(one_line(module or UNKNOWN) for module in frames.modules), "inlined"])
+    lines = text.paste(
+        b"\t",
+        text.numbers(np.repeat(_addresses(resolved), by_site.lengths), 16, hex=True),
+        b" ",
+        labels.take(np.where(frames.named, frames.label, len(frames.labels))[frame]),
+        b" (",
+        modules.take(np.where(frames.inlined, len(frames.modules), frames.module)[frame]),
+        b")\n",
+    )
+    return text.join_rows(Ragged(by_site.starts, np.arange(len(frame), dtype=np.uint32)), lines)
+
+
+def _addresses(resolved: Resolved) -> U64:
+    """As in perf's call chains: a file offset in a user's file, and else the run-time address."""
+    sites, locations = resolved.profile.sites, resolved.locations
+    shifts = np.array([_shift(region.mapping) for region in resolved.regions], np.uint64)
+    translated = np.array([Mark.TRANSLATED in part.marks for part in locations.parts], bool)
+    stays = sites.in_kernel | translated[locations.part[resolved.site_location]]
+    return np.where(stays, sites.address, sites.address - shifts[resolved.site_region])
+
+
+def _shift(mapping: Mapping) -> int:
+    is_placed = mapping.file.kind in (Kind.FILE, Kind.VDSO) and mapping.bias is None
+    return (mapping.start - mapping.offset) & LAST if is_placed else 0

@@ -1,0 +1,195 @@
+"""Results as Arrow tables. docs/outputs.md describes every column."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symbolizer.analysis.kinds import CODES, location_codes, mark_names
+from symbolizer.analysis.labels import Frames
+from symbolizer.errors import Error
+from symbolizer.model.copies import Cut
+from symbolizer.model.locations import Found, LocationColumns
+from symbolizer.model.resolved import Resolved
+from symbolizer.model.status import STATUSES
+from symbolizer.native.arrays import Indexes, Mask, renumber
+from symbolizer.native.ragged import Ragged
+from symbolizer.native.strings import Strings
+
+_NEEDS_EXTRA = "tables need {}, which `pip install 'symbolizer[tables]'` installs"
+
+try:
+    import pyarrow as pa
+except ImportError as error:
+    raise Error(_NEEDS_EXTRA.format("pyarrow")) from error
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+VERSION = 1
+VERSION_KEY = b"symbolizer.version"
+_OF_LEAF = (
+    "address",
+    "label",
+    "function",
+    "module",
+    "file",
+    "line",
+    "code",
+    "status",
+    "trust",
+    "marks",
+)
+
+
+class ResultTable(StrEnum):
+    SAMPLES = "samples"
+    STACKS = "stacks"
+    FRAMES = "frames"
+
+
+class LookupTable(StrEnum):
+    ADDRESSES = "addresses"
+    FRAMES = "frames"
+
+
+class ResultTables:
+    """Holds only the stacks that samples have, and the frames that those stacks have."""
+
+    def __init__(self, resolved: Resolved) -> None:
+        profile = resolved.profile
+        self._resolved, self._frames = resolved, Frames.of(resolved.locations)
+        used_stacks, self.sample_stack = renumber(profile.samples.stack, len(profile.stacks))
+        stacks = profile.stacks.take(used_stacks)
+        self._sites, items = renumber(stacks.items, len(profile.sites))
+        self._site_stacks = Ragged(stacks.starts, items)
+        self._chains = self._frames.by_location.take(resolved.site_location[self._sites])
+
+    def __getitem__(self, table: ResultTable) -> pa.Table:
+        return getattr(self, table)()
+
+    @cached_property
+    def stack_frames(self) -> Ragged:
+        """Each stack's rows in the table of frames, innermost first."""
+        frame_ids = np.arange(len(self._chains.items), dtype=np.uint32)
+        return self._site_stacks.compose(Ragged(self._chains.starts, frame_ids))
+
+    def samples(self) -> pa.Table:
+        profile, samples = self._resolved.profile, self._resolved.profile.samples
+        stacks = self._site_stacks
+        is_empty = stacks.lengths[self.sample_stack] == 0
+        leaf_sites = np.append(stacks.items, np.uint32(0))[stacks.starts[self.sample_stack]]
+        leaf = pa.array(self._chains.starts[leaf_sites], mask=is_empty)
+        leaves = self.frames().select(_OF_LEAF).take(leaf)
+        cuts = (cut and cut.name.lower().replace("_", "-") for cut in Cut)
+        cut = np.zeros(len(samples), np.uint8) if samples.cut is None else samples.cut
+        columns = {
+            "event": _names((event.name for event in profile.events), samples.event),
+            "time": pa.array(samples.time.view(np.int64), mask=samples.time == 0),
+            **{name: _known(getattr(samples, name)) for name in ("pid", "tid", "cpu")},
+            "comm": _names(profile.comms, samples.comm),
+            "count": samples.counts.view(np.int64),
+            "period": samples.period.clip(max=np.iinfo(np.int64).max).view(np.int64),
+            "stack": self.sample_stack,
+            "cut": _names((name or None for name in cuts), cut),
+        }
+        return _table(columns | {name: _compacted(leaves[name].chunk(0)) for name in _OF_LEAF})
+
+    def stacks(self) -> pa.Table:
+        return stacks_table(np.arange(len(self.stack_frames)), self.stack_frames)
+
+    def frames(self) -> pa.Table:
+        resolved, chains = self._resolved, self._chains
+        site = np.repeat(self._sites, chains.lengths)
+        return _table(
+            {
+                "frame": np.arange(len(site), dtype=np.uint32),
+                "address": resolved.profile.sites.address[site],
+                "code": _names(CODES, location_codes(resolved)[resolved.site_location[site]]),
+                **_frame_columns(self._frames, resolved.locations, chains.items),
+            }
+        )
+
+
+def stacks_table(ids: Indexes, frames: Ragged) -> pa.Table:
+    """From each stack's id and its frames."""
+    stack = np.repeat(ids.astype(np.uint32), frames.lengths)
+    return _table({"stack": stack, "depth": _depths(frames), "frame": frames.items})
+
+
+def lookup_table(found: Found, table: LookupTable) -> pa.Table:
+    ids, locations = found.columns()
+    frames = Frames.of(locations)
+    if table is LookupTable.ADDRESSES:
+        holders = frames.by_location.starts[1:].view(np.int64) - 1
+        return _table(_frame_columns(frames, locations, holders)).drop_columns("inlined").take(ids)
+    chains = frames.by_location.take(ids)
+    index = np.repeat(np.arange(len(ids), dtype=np.uint32), chains.lengths)
+    columns = _frame_columns(frames, locations, chains.items)
+    return _table({"position": index, "depth": _depths(chains), **columns})
+
+
+def to_pandas(table: pa.Table) -> "pd.DataFrame":
+    """Names become categories, and integers that may be missing stay integers."""
+    try:
+        import pandas as pd
+    except ImportError as error:
+        raise Error(_NEEDS_EXTRA.format("pandas")) from error
+    kinds = {
+        pa.int32(): pd.Int32Dtype(),
+        pa.int64(): pd.Int64Dtype(),
+        pa.uint64(): pd.UInt64Dtype(),
+    }
+    frame: pd.DataFrame = table.to_pandas(types_mapper=kinds.get)
+    return frame
+
+
+def _frame_columns(frames: Frames, locations: LocationColumns, rows: Indexes) -> dict[str, Any]:
+    label, part, line = frames.label[rows], frames.part[rows], frames.line[rows]
+    return {
+        "label": _names(frames.labels, label),
+        "function": _names(
+            [*frames.labels, None], np.where(frames.named[rows], label, len(frames.labels))
+        ),
+        "raw_name": _names(frames.raw_names, frames.raw_name[rows]),
+        "module": _names(frames.modules, frames.module[rows]),
+        "file": _names(frames.files, frames.file[rows]),
+        "line": pa.array(line.astype(np.int64), mask=line == 0),
+        "inlined": frames.inlined[rows],
+        "status": _names(STATUSES, frames.status[rows]),
+        "trust": _names((part.trust for part in locations.parts), part),
+        "marks": _names((mark_names(part.marks) for part in locations.parts), part),
+    }
+
+
+def _names(texts: Iterable[str | None], ids: Indexes) -> pa.DictionaryArray:
+    """A dictionary-encoded column, in which an empty text is null."""
+    strings, places = Strings.of(text or "" for text in texts).distinct()
+    ids = places[ids]
+    missing: Mask = strings.sizes[ids] == 0
+    indices = pa.array(ids.view(np.int32), mask=missing)
+    values = pa.array(strings.decoded(), pa.string())
+    return _compacted(pa.DictionaryArray.from_arrays(indices, values))
+
+
+def _compacted(column: pa.Array) -> pa.Array:
+    """Without the names that no row has, which pandas would list as empty groups."""
+    if not isinstance(column, pa.DictionaryArray):
+        return column
+    used = column.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, column.dictionary.take(used.dictionary))
+
+
+def _known(ids: Indexes) -> pa.Array:
+    return pa.array(ids, mask=ids < 0)
+
+
+def _depths(rows: Ragged) -> Indexes:
+    starts = np.repeat(rows.starts[:-1].astype(np.uint32), rows.lengths)
+    return np.arange(len(starts), dtype=np.uint32) - starts
+
+
+def _table(columns: Mapping[str, Any]) -> pa.Table:
+    return pa.table(columns, metadata={VERSION_KEY: str(VERSION)})

@@ -176,8 +176,10 @@ static sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_cu
     }
     if (!sym_left(&keyword))
         return SYM_OK;
-    SYM_TRY(end_sample(scan, recorder));
-    if (sym_equals(keyword, "callchain") || sym_equals(keyword, "sample"))
+    bool is_sample = sym_equals(keyword, "callchain") || sym_equals(keyword, "sample");
+    if (is_sample || recorder->stack.length >= scan->announced)
+        SYM_TRY(end_sample(scan, recorder));
+    if (is_sample)
         return sample_line(scan, recorder, rest, sym_equals(keyword, "callchain"), time);
     if (sym_equals(keyword, "cswval") || sym_equals(keyword, "unknown"))
         return SYM_OK; /* numerous, and of no use here */

@@ -15,6 +15,10 @@ from symbolizer.readers.input import open_input
 _log = logging.getLogger(__name__)
 
 
+class UnknownFormat(FormatError):
+    """A file that is no recording at all, as against a damaged one."""
+
+
 class _Format(NamedTuple):
     module: str
     title: str
@@ -49,7 +53,7 @@ def _format_of(head: bytes) -> _Format:
     for candidate in _FORMATS:
         if candidate.recognizes(head):
             return candidate
-    raise FormatError(
+    raise UnknownFormat(
         signatures.mistake(head)
         or f"not a recording; the formats are {', '.join(known.title for known in _FORMATS)}"
     )

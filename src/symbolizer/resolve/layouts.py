@@ -1,5 +1,6 @@
 """Finds a file before its addresses are known, because only its layout can tell them."""
 
+import math
 from dataclasses import replace
 
 from symbolizer.elf.file import ElfFile
@@ -35,7 +36,7 @@ class Layouts:
         file = located.file
         if file is None and located.status is Status.WRONG_BUILD:
             # One that is newer than the recording may yet be proven by its call sites.
-            timeless = replace(self._system, recorded_at=None)
+            timeless = replace(self._system, recorded_at=math.inf)
             file = self._locator.locate(Wanted(recorded, mappings, system=timeless)).file
         if file is None:
             return recorded._replace(refusal=(located.status, tuple(located.tried)))

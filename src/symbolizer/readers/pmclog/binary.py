@@ -56,7 +56,7 @@ def read(source: Input) -> Profile:
         history.warnings.append(f"{damaged:,} damaged records were left out")
     samples = replace(samples, time=log.nanoseconds(samples.time))
     ended = int(samples.time.max(initial=log.started)) / 1e9
-    return history.profile(source.path, "pmclog", scanned, samples, ended or None)
+    return history.profile(source, "pmclog", scanned, samples, ended)
 
 
 class _Log:

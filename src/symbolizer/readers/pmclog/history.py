@@ -1,10 +1,10 @@
 """What either form of a log says besides its samples, and the profile that they make together."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from symbolizer.model.profile import Event, Profile, Samples, Sites, System
 from symbolizer.native.recorder import KERNEL_PID, Scanned
 from symbolizer.native.scan import Aside
 from symbolizer.native.strings import decode, distinct_rows
+from symbolizer.readers.input import Input
 from symbolizer.readers.threads import ThreadNames
 
 FREEBSD_10, FREEBSD_12, FREEBSD_14 = 3, 9, 10
@@ -122,7 +123,7 @@ class History:
         return replace(samples, clock=np.flatnonzero(is_sample).astype(np.uint64))
 
     def profile(
-        self, path: Path, format: str, scanned: Scanned, samples: Samples, ended: float | None
+        self, source: Input, format: str, scanned: Scanned, samples: Samples, ended: float = 0
     ) -> Profile:
         firsts, rows = distinct_rows(samples.event)
         counters = [
@@ -143,7 +144,7 @@ class History:
         if self.lost:
             self.warnings.append(f"hwpmc dropped {self.lost:,} samples")
         return Profile(
-            path=path,
+            path=source.path,
             format=format,
             events=events or [Event("samples")],
             samples=samples,
@@ -151,7 +152,7 @@ class History:
             sites=Sites.of_scan(scanned),
             comms=comms,
             changes=self._changes,
-            system=System("freebsd", recorded_at=ended),
+            system=System("freebsd", recorded_at=ended or source.modified or time.time()),
             lost=self.lost,
             warnings=self.warnings,
         )

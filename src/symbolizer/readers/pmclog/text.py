@@ -33,7 +33,7 @@ def read(source: Input) -> Profile:
     if strange:
         history.warnings.append(not_understood(len(strange), repr(decode(strange[0][:60]))))
     samples = replace(samples, time=np.zeros_like(samples.time))
-    return history.profile(source.path, "pmcstat-text", scanned, samples, None)
+    return history.profile(source, "pmcstat-text", scanned, samples)
 
 
 def _apply(history: History, line: bytes) -> bool:

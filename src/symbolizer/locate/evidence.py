@@ -1,26 +1,27 @@
 """What speaks for or against a file when no build-id decides."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from symbolizer.elf import constants as c
 from symbolizer.elf.file import ElfFile, Segment
-from symbolizer.locate.callsites import follows_call, may_start_function
+from symbolizer.locate.callsites import follows_call, may_be_pointer
 from symbolizer.model.changes import DELETED, Mapping, RecordedFile
 from symbolizer.model.profile import System
-from symbolizer.native.arrays import U32, U64, groups
+from symbolizer.native.arrays import U32, U64, Mask, groups
 from symbolizer.spaces.bias import pieces_of
 
 # docs/trust.md has the measurements behind these.
 FEWEST_HITS = 8
 FEWEST_MISSES = 4
+CLEAR_MISSES = 8
 MOST_JUNK = 0.05
-LONGEST_MISS_RUN = 3
 
 _PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
 _ELFOSABI_LINUX, _ELFOSABI_FREEBSD = 3, 9
@@ -37,67 +38,88 @@ _MACHINES = {
 
 class Fit(Enum):
     GOOD = auto()
-    TOO_FEW = auto()
+    UNCLEAR = auto()
+    """The sites are too few, or the misses may be junk."""
     POOR = auto()
-    """More misses than junk in call chains explains, as when part of the code has moved."""
+    """More miss than junk explains, as when part of the code has moved."""
     NONE = auto()
-    """Most sites miss."""
+    """Most miss."""
 
 
-@dataclass(frozen=True)
-class CallSites:
-    """How a recording's distinct return addresses fare in one file."""
-
+class Score(NamedTuple):
     hits: int = 0
     misses: int = 0
-    longest_miss_run: int = 0
-    """The most misses with no hit between them, in order of address."""
+    last_misses: int = 0
+    """Those above the highest hit. Added code moves all that follows it."""
+
+    @classmethod
+    def of(cls, hit: Mask) -> "Score":
+        """From whether each site, in order of address, follows a call."""
+        hits = np.flatnonzero(hit)
+        return cls(len(hits), len(hit) - len(hits), len(hit) - 1 - int(hits.max(initial=-1)))
+
+    @property
+    def has_few_misses(self) -> bool:
+        return self.misses <= MOST_JUNK * (self.hits + self.misses)
+
+
+class CallSites(NamedTuple):
+    """How a recording's distinct return addresses fare in one file."""
+
+    fit: Fit = Fit.UNCLEAR
+    score: Score = Score()
 
     @classmethod
     def of(
-        cls, file: ElfFile, mappings: Sequence[Mapping], addresses: U64, mapping_ids: U32
+        cls,
+        file: ElfFile,
+        mappings: Sequence[Mapping],
+        addresses: U64,
+        mapping_ids: U32,
+        is_firm: Callable[[], Mask] | None,
     ) -> "CallSites":
-        """From run-time return addresses, and each one's place in `mappings`."""
-        link = _link_addresses(file, mappings, addresses, mapping_ids)
-        if not len(link) or (hit := follows_call(file, link)) is None:
+        """From run-time return addresses, each one's place in `mappings`, and which are firm."""
+        if not len(addresses):
             return cls()
-        counted = hit.copy()
-        counted[~hit] = ~may_start_function(file, link[~hit])
-        hits = np.flatnonzero(hit[counted])
-        runs = np.diff(hits, prepend=-1, append=int(counted.sum())) - 1
-        return cls(len(hits), int(runs.sum()), int(runs.max()))
-
-    @property
-    def fit(self) -> Fit:
-        is_junk = self.misses <= MOST_JUNK * (self.hits + self.misses)
-        if is_junk and self.hits >= FEWEST_HITS and self.longest_miss_run <= LONGEST_MISS_RUN:
-            return Fit.GOOD
-        if self.misses < FEWEST_MISSES:
-            return Fit.TOO_FEW
-        return Fit.NONE if self.misses > self.hits else Fit.POOR
+        link, ids = np.unique_inverse(_link_addresses(file, mappings, addresses, mapping_ids))
+        if (hit := follows_call(file, link)) is None:
+            return cls()
+        counts = hit.copy()
+        counts[~hit] = ~may_be_pointer(file, link[~hit])
+        score = Score.of(hit[counts])
+        if score.hits >= FEWEST_HITS and score.has_few_misses and not score.last_misses:
+            return cls(Fit.GOOD, score)
+        if score.misses >= FEWEST_MISSES and is_firm:
+            counts &= hit | (np.bincount(ids, is_firm()) > 0)
+        firm = Score.of(hit[counts])
+        if firm.misses >= CLEAR_MISSES and firm.misses > firm.hits:
+            return cls(Fit.NONE, score)
+        if firm.last_misses >= FEWEST_MISSES or (
+            firm.misses >= FEWEST_MISSES and not firm.has_few_misses
+        ):
+            return cls(Fit.POOR, score)
+        return cls(Fit.UNCLEAR, score)
 
     def __str__(self) -> str:
-        if not (total := self.hits + self.misses):
+        hits, total = self.score.hits, self.score.hits + self.score.misses
+        if not total:
             return "there is no call site to check it by"
-        if self.fit is Fit.TOO_FEW:
-            return f"the call sites are too few to check it by ({self.hits} of {total} fit)"
-        return f"{self.hits:,} of {total:,} recorded return addresses follow a call in it"
+        if self.fit is Fit.UNCLEAR:
+            return f"its call sites do not decide ({hits:,} of {total:,} fit)"
+        return f"{hits:,} of {total:,} recorded return addresses follow a call in it"
 
 
 def _link_addresses(
     file: ElfFile, mappings: Sequence[Mapping], addresses: U64, mapping_ids: U32
 ) -> U64:
-    """Distinct, and ascending. One that lies in no code of the file is kept, to count as a miss."""
-    parts = [addresses[:0]]
+    """0 for those in a mapping that shows no code of the file."""
+    result = np.zeros(len(addresses), np.uint64)
     for number, rows in groups(mapping_ids):
-        if pieces := pieces_of(file, mappings[number]):
-            link = addresses[rows] - np.uint64(pieces[0].bias)
-            for piece in pieces[1:]:
-                other = addresses[rows] - np.uint64(piece.bias)
-                link = np.where((other > piece.first) & (other - 1 <= piece.last), other, link)
-            parts.append(link)
-    ordered = np.sort(np.concatenate(parts))
-    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+        for piece in pieces_of(file, mappings[number]):
+            link = addresses[rows] - np.uint64(piece.bias)
+            holds = (link > piece.first) & (link - 1 <= piece.last)
+            result[rows[holds]] = link[holds]
+    return result
 
 
 def extent_of(mapping: Mapping) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Chooses the file for a recorded mapping, or says why there is none. See docs/trust.md."""
 
 import filecmp
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -14,14 +14,14 @@ from symbolizer.elf.file import ElfFile
 from symbolizer.elf.relocatable import placed
 from symbolizer.errors import FileError
 from symbolizer.locate import evidence
-from symbolizer.locate.evidence import FEWEST_HITS, CallSites, Fit, Past
+from symbolizer.locate.evidence import FEWEST_HITS, FEWEST_MISSES, CallSites, Fit, Past
 from symbolizer.locate.names import by_name, live_path, mapped_by_hand
 from symbolizer.locate.places import Artifact, Candidate, Origin, Places
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.profile import System
 from symbolizer.model.resolved import Attempt
 from symbolizer.model.status import Status, Trust
-from symbolizer.native.arrays import U32, U64
+from symbolizer.native.arrays import U32, U64, Mask
 from symbolizer.settings import Settings
 
 MOST_ATTEMPTS = 16
@@ -44,6 +44,8 @@ class Wanted:
     return_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
     """Each one's place in `mappings`."""
     system: System = field(default_factory=System)
+    is_firm: Callable[[], Mask] | None = None
+    """Which return addresses `chains.firm_sites` vouches for, asked only in doubt; None for all."""
 
 
 @dataclass(frozen=True)
@@ -229,7 +231,8 @@ class _Search:
         was_assumed = bool(
             self._verdict and self._verdict.trust is Trust.ASSUMED and file.path == self._archived
         )
-        is_vouched_for = past.is_original or was_assumed
+        is_insisted_on = bool(self._mapped) and sites.score.last_misses < FEWEST_MISSES
+        is_vouched_for = past.is_original or was_assumed or is_insisted_on
         if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not is_vouched_for):
             raise _Refusal(f"only {sites}")
         # FreeBSD runs Linux programs from /compat. A bare address space does not say what it is.
@@ -254,7 +257,9 @@ class _Search:
 
     def _call_sites(self, file: ElfFile) -> CallSites:
         wanted = self._wanted
-        return CallSites.of(file, wanted.mappings, wanted.return_addresses, wanted.return_mappings)
+        return CallSites.of(
+            file, wanted.mappings, wanted.return_addresses, wanted.return_mappings, wanted.is_firm
+        )
 
     @contextmanager
     def _trying(self, path: Path) -> Iterator[None]:

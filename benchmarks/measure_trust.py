@@ -1,0 +1,143 @@
+"""Measures false accepts and refusals without build-ids: the tables of docs/trust.md.
+
+python -m benchmarks.measure_trust rebuilds LUA_SOURCES OTHER_VERSION_SOURCES
+python -m benchmarks.measure_trust installed
+"""
+
+import shutil
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import symbolizer
+from benchmarks.harness import kept
+from symbolizer.analysis.summary import site_tally
+from tests.support.tools import record, run
+
+LUA_SCRIPTS = (
+    "local t={} for i=1,3e5 do t[i]=math.random() end table.sort(t)",
+    "for i=1,2e5 do local s=(('%d x %f'):format(i,i)):gsub('%d+','<%0>'):upper() end",
+    "for i=1,6e4 do load('local a={1,2,x='..i..'} for k in pairs(a) do end return a')() end",
+    "local function f(n) return n<2 and n or f(n-1)+f(n-2) end f(33)",
+)
+FREQUENCIES = (10, 50, 500, 5000)
+INSTALLED = (
+    ("sort", "-R", "/var/lib/dpkg/status", "/usr/include/stdio.h"),
+    ("perl", "-e", "my %h; $h{$_ x 3}=sprintf '%x',$_ for 1..4e5; sort keys %h"),
+    ("/usr/bin/python3", "-c", "import json,re\nfor i in range(3000): re.compile(f'a{i}+(b|c)')"),
+    ("bash", "-c", "for ((i=0;i<9000;i++)); do x=${PATH//a/$i}; [[ $x =~ b.*c ]]; done"),
+    ("gcc", "-O2", "-S", "-o", "/dev/null", Path(__file__).parents[1] / "src" / "_lookup.c"),
+    ("clang-19", "-O2", "-S", "-o", "/dev/null", Path(__file__).parents[1] / "src" / "_lookup.c"),
+    ("node", "-e", "for(let i=0;i<2e5;i++) JSON.parse(JSON.stringify({i,s:'x'+i}))"),
+    ("javac", "--help"),
+    ("gofmt", "-l", "/usr/lib/go/src/net/"),
+    ("/usr/bin/python3", "-c", "a=[i*3 for i in range(1500000,2400000)]; {i:str(i) for i in a}"),
+    ("xz", "-c", "/usr/bin/bash"),
+)
+
+
+def objects(sources, *flags, compiler="gcc"):
+    def make(folder):
+        folder.mkdir(exist_ok=True)
+        files = [f for f in sorted(sources.glob("l*.c")) if f.stem not in ("luac", "ltests")]
+        run(compiler, "-c", *flags, *files, cwd=folder)
+
+    name = "-".join(["lua", *sources.parts[-3:], compiler, *flags])
+    return sorted(kept(name, make).glob("*.o"))
+
+
+def link(folder, files):
+    folder.mkdir(parents=True)
+    run("gcc", "-o", folder / "lua", *files, "-lm")
+    return folder / "lua"
+
+
+def candidates(folder, sources, other, frames):
+    """Each kind of rebuild, with its binaries. The first is the one to record."""
+    base = objects(sources, "-O2", frames)
+    added = folder / "added.o"
+    source = "int added(int x) { return x * 3; }"
+    run("gcc", "-O2", "-c", "-xc", "-", "-o", added, input=source)
+    kinds = {
+        "the same build": [base],
+        "a function added": [[*base[:at], added, *base[at:]] for at in range(len(base))],
+        "another -O level": [objects(sources, level, frames) for level in ("-O1", "-Os")],
+        "another version": [objects(other, "-O2", frames)],
+    }
+    return {
+        kind: [link(folder / kind / str(n), files) for n, files in enumerate(builds)]
+        for kind, builds in kinds.items()
+    }
+
+
+def outcome(profile, binary):
+    """The trust in `binary` or None, and the name of each site."""
+    resolved = symbolizer.Symbolizer(search=[binary]).symbolize(profile).resolved
+    trust = next(m.trust for m in resolved.modules if m.recorded.path.endswith("/lua"))
+    names = [resolved.locations[row].function for row in resolved.site_location.tolist()]
+    return trust, np.array(names, object), site_tally(resolved).leading
+
+
+def rebuilds(folder, sources, other):
+    print("| candidate | trials | refused | assumed | call-sites | accepted with a wrong name |")
+    for frames in ("-fno-omit-frame-pointer", "-fomit-frame-pointer"):
+        builds = candidates(mkdir(folder / frames), Path(sources), Path(other), frames)
+        right, tallies, worst = builds["the same build"][0], defaultdict(Counter), Counter()
+        for script in LUA_SCRIPTS:
+            for frequency in FREQUENCIES:
+                ran = Path(shutil.copy(right, folder))
+                options = "-g", "-B", "-F", frequency
+                data = record(folder / "perf.data", ran, "-e", script, options=options)
+                ran.unlink()
+                profile = symbolizer.read_profile(data)
+                _, truth, samples = outcome(profile, right)
+                for kind, binaries in builds.items():
+                    for binary in binaries:
+                        trust, names, _ = outcome(profile, binary)
+                        wrong = (names != truth) & names.astype(bool)
+                        tallies[kind].update(
+                            [trust, "trials", *[f"wrong {trust}"] * bool(wrong.any())]
+                        )
+                        share = samples[wrong].sum() / max(samples.sum(), 1)
+                        worst[trust] = max(worst[trust], share)
+        print(frames)
+        for kind, n in tallies.items():
+            counts = n["trials"], n[None], n["assumed"], n["call-sites"]
+            wrong = f"{n['wrong assumed']} assumed, {n['wrong call-sites']} call-sites"
+            print(f"| {kind} | {' | '.join(map(str, counts))} | {wrong} |")
+        print({str(trust): f"at worst {share:.1%} misnamed" for trust, share in worst.items()})
+
+
+def installed(folder):
+    """Right files, passed as copies, so that nothing but their content speaks for them."""
+    print("| call stacks | modules | refused | assumed | call-sites |")
+    for stacks in ("fp", "dwarf"):
+        tally = Counter()
+        for number, command in enumerate(INSTALLED):
+            options = "-B", "--call-graph", stacks, "-F", 10_000 if stacks == "fp" else 1000
+            data = record(folder / "perf.data", *command, options=options)
+            profile, root = symbolizer.read_profile(data), mkdir(folder / f"{stacks}{number}")
+            for module in symbolizer.Symbolizer().symbolize(profile).resolved.modules:
+                if module.recorded.kind == "file" and Path(module.recorded.path).is_file():
+                    copy = root / module.recorded.path.lstrip("/")
+                    shutil.copy(module.recorded.path, mkdir(copy.parent))
+            for module in symbolizer.Symbolizer(sysroot=root).symbolize(profile).resolved.modules:
+                if module.recorded.kind == "file" and module.tried:
+                    tally.update([module.trust, "modules"])
+                    print(f"  {module.recorded.path}: {module.tried[0].outcome}", file=sys.stderr)
+            shutil.rmtree(root)
+        counts = tally["modules"], tally[None], tally["assumed"], tally["call-sites"]
+        print(f"| {stacks} | {' | '.join(map(str, counts))} |")
+
+
+def mkdir(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        {"rebuilds": rebuilds, "installed": installed}[sys.argv[1]](Path(scratch), *sys.argv[2:])

@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard src/_*.c src/_*.h) native_build.py setup.py pyproject.toml
 
-.PHONY: demo test lint bench fuzz clean
+.PHONY: demo test sanitized lint bench fuzz clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/symbolizer report examples/demo/perf.data --search examples/demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+sanitized: $(VENV)/.has-test
+	bash .ci/sanitized $(VENV) $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -296,15 +296,15 @@ def test_unusable_binary_is_named_with_its_cause(tmp_path, library, content, cau
         symbolizer.Symbolizer().module(path)
 
 
-def test_real_library_agrees_with_nm_on_every_function():
+def test_real_library_agrees_with_llvm_on_every_function():
     library = need(run("g++", "-print-file-name=libstdc++.so.6").strip())
     aliases = {}
-    listing = run("nm", "-DS", "--without-symbol-versions", "--defined-only", library)
+    listing = re.sub("@.*", "", run("llvm-nm-19", "-DS", "--defined-only", library))
     for line in run("llvm-cxxfilt-19", input=listing).splitlines():
         address, size, kind, name = line.split(" ", 3)
         if kind in "TW" and int(size, 16):
             aliases.setdefault(int(address, 16) + int(size, 16) - 1, set()).add(
-                name.partition("@")[0].replace(" ", "")
+                name.replace(" ", "")
             )
     found = names(library, list(aliases))
     agreeing = sum(

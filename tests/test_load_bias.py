@@ -76,7 +76,7 @@ def test_one_mapping_that_shows_two_executable_segments(tmp_path):
     script.write_text("""PHDRS { a PT_LOAD; b PT_LOAD; }
         SECTIONS { . = 0x10000; .text : { *(.text) } :a  . += 0x50000; .far : { *(.far) } :b }""")
     source = 'int near(int x) { return x; } __attribute__((section(".far"))) int far(int x) { return -x; }'
-    app = compile_c(tmp_path / "app", source, "-nostdlib", "-static", "-Wl,-T", script)
+    app = compile_c(tmp_path / "app", source, "-nostdlib", "-shared", "-Wl,-T", script)
     listing = run("objdump", "-dF", app)
     offsets = [
         int(listing.partition(f"<{name}> (File Offset: ")[2].partition(")")[0], 16)

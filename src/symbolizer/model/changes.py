@@ -44,7 +44,7 @@ class RecordedFile(NamedTuple):
 
     @property
     def may_be_binary(self) -> bool:
-        """A memfd holds a JIT's code as a rule, but programs and libraries are run from them too."""
+        """A memfd usually holds a JIT's code, but binaries are run from them too."""
         return self.kind is not Kind.ANONYMOUS or self.path.startswith("/memfd:")
 
     @property

@@ -168,7 +168,7 @@ class Profile:
 
     @property
     def fingerprint(self) -> str:
-        """Tells recordings apart, so that an archive's JIT and kernel files serve only their own."""
+        """Tells recordings apart, so that an archive's JIT and kernel files serve no other."""
         samples = self.samples
         sums = (int(column.sum(dtype=np.uint64)) for column in (samples.time, samples.tid))
         return "-".join(f"{number:x}" for number in (len(samples), *sums))

@@ -186,7 +186,7 @@ class _Pipeline:
         site_region: U32,
         placed: Placed,
     ) -> None:
-        """A JIT's name holds wherever no binary is mapped; the kernel's own records hold anywhere."""
+        """A JIT's name holds wherever no binary is mapped; a BPF program's holds anywhere."""
         if not placed.generated.any():
             return
         is_free = np.array([modules[r.module].binary is None or bool(r.marks) for r in regions])

@@ -55,7 +55,9 @@ def _perf_map(text: bytes) -> JitCode:
         )
     warning = None
     if len(rejected):
-        warning = f"left out {len(rejected):,} lines that are not `START SIZE NAME`, the first line {rejected[0]}"
+        warning = (
+            f"left out {len(rejected):,} malformed lines, of which line {rejected[0]} is first"
+        )
     elif text and not text.rstrip(b" \t").endswith(b"\n"):
         warning = "its last line has no line end, so that name may be cut short"
     rows = np.flatnonzero(has_name & (parsed.numbers[1] > 0))

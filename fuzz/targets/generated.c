@@ -1,0 +1,24 @@
+/* The scans of hex lines and of jitdump records. */
+#include "_generated.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    sym_vec found = {0}, others = {0};
+    sym_hex_lines(data, size, 1 + size % SYM_MOST_NUMBERS, &found, &others);
+    const sym_hex_line *lines = found.data;
+    for (size_t i = 0; i < found.length; i++)
+        if (lines[i].rest_start + lines[i].rest_size > size)
+            abort();
+    sym_vec_free(&found);
+    sym_vec_free(&others);
+
+    size_t end;
+    sym_jitdump_scan(data, size, 40, size && data[0] == 'J', &found, &others, &end);
+    const sym_jit_code *codes = found.data;
+    for (size_t i = 0; i < found.length; i++)
+        if (codes[i].name_start + codes[i].name_size > size)
+            abort();
+    sym_vec_free(&found);
+    sym_vec_free(&others);
+    return 0;
+}

@@ -190,6 +190,13 @@ static sym_error heading_line(sym_script_scan *scan, sym_recorder *recorder,
     return add_frame(scan, recorder, frame);
 }
 
+/* What `-F srccode`, `insn` and `iregs` print after a chain. `text` is the line, unindented. */
+static bool is_later_field(sym_cursor line, sym_cursor text)
+{
+    return sym_starts_with(line, "|") || sym_starts_with(text, "ilen: ") ||
+           sym_starts_with(text, "insn: ") || sym_starts_with(text, "ABI:");
+}
+
 static sym_error scan_line(sym_script_scan *scan, sym_recorder *recorder, sym_cursor line)
 {
     uint8_t previous = scan->previous_line;
@@ -205,7 +212,7 @@ static sym_error scan_line(sym_script_scan *scan, sym_recorder *recorder, sym_cu
         return chain_line(scan, recorder, text);
     if (sym_starts_with(line, "# "))
         return sym_set_aside(&scan->asides, recorder, 0, line);
-    if (sym_equals(line, "#") || sym_peek(line, 0) == '|') /* the source text of `-F srccode` */
+    if (sym_equals(line, "#") || is_later_field(line, text))
         return SYM_OK;
     sym_script_heading heading = sym_script_read_heading(line);
     sym_script_source source;
@@ -249,7 +256,7 @@ sym_error sym_script_scan_end(sym_script_scan *scan, sym_recorder *recorder, con
     sym_cursor rest = sym_cursor_over(data, size, false), line = sym_line(&rest);
     if (!(scan->is_cut = is_cut(scan, line)))
         SYM_TRY(scan_line(scan, recorder, line));
-    else if (scan->in_chain && scan->previous_line != BLANK_LINE)
+    else if (sym_starts_with(line, "\t") || (scan->in_chain && scan->previous_line != BLANK_LINE))
         scan->state = NO_SAMPLE;
     return end_sample(scan, recorder);
 }

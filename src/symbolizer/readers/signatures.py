@@ -6,11 +6,13 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 _LINES_TO_TRY, _LINE_START = 200, 256
 _PMCSTAT_LINE = rb"""(?x) \s*+ (\d++\s++)?+
     ( initlog\s++0x | allocate(dyn)?\s++0x | (callchain|map-in)\s++-?\d++\s++0x )"""
+# In turn: `--header`; a heading with a time, and one without; a frame with a module; an address of
+# 16 columns in a chain, and on a heading; a time alone.
 _SCRIPT_LINE = rb"""(?ix)
       \#\ (perf\ version|captured\ on)\ *+:
     | (.{0,64}?\s)? ( (-?\d++/)?-?\d++ | \[\d++\] ) \s++ (\w{1,3}\s++)? \d++\.\d{6,9}+:(\s|$)
     | .{0,64}? \s\d++\ [a-z][\w:/=,.-]*:\s*$
-    | .{0,128}? \s[0-9a-f]{1,16}+\ .*\([/\[]
+    | (.{0,128}?:)? \s++ [0-9a-f]{1,16}+ \ (.*\ )? \( (/|\[[\w.]++\]\))
     | \t\ *+[0-9a-f]++ (?<=[\ 0-9a-f]{16}) (\s|$)
     | (.{0,128}?[\w:\]]\ ?)? \ \ *+[0-9a-f]++ (?<=\ [\ 0-9a-f]{16}) (\s|$)
     | .{0,32}? \s?\d++\.\d{6,9}+:\s*$

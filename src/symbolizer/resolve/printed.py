@@ -134,8 +134,9 @@ class _Placer:
 
     def _readings(self, file: ElfFile, testimony: Testimony) -> list[_Reading]:
         # A separate debug file has lost its offsets, but the names can stand in for them.
+        offsets = self._by_offset(file)
         if self._are_offsets:
-            return [self._offsets if file.has_code else self._by_names(file, testimony)]
+            return [offsets if file.has_code else self._by_names(file, testimony)]
         if self._listed.mappings:
             run_time = self._listed
         elif file.type == c.ET_EXEC and not self._sites.in_kernel.any():
@@ -145,9 +146,20 @@ class _Placer:
         if self._are_offsets is False or not file.has_code:
             return [run_time]
         # Names that fit file offsets also fit a load at a low address, which says the same.
-        if run_time.by_process and self._score(self._offsets, file, testimony).agreeing:
-            return [self._offsets]
-        return [self._offsets, run_time]
+        if run_time.by_process and self._score(offsets, file, testimony).agreeing:
+            return [offsets]
+        return [offsets, run_time]
+
+    def _by_offset(self, file: ElfFile) -> _Reading:
+        """A program with fixed addresses is believed elsewhere only if its bias is stated."""
+        if file.type != c.ET_EXEC:
+            return self._offsets
+        mappings = [
+            Mapping(0, 0, s.offset, end, self._recorded, s.offset, (s.offset - s.address) & LAST)
+            for s in file.code_segments
+            if s.offset < (end := s.offset + s.file_size) <= LAST
+        ]
+        return _Reading(mappings, range(len(mappings)))
 
     def _by_names(self, file: ElfFile, testimony: Testimony) -> _Reading:
         pids, biases = testimony.biases()

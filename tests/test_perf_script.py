@@ -149,7 +149,10 @@ def test_header_and_records_give_the_system_and_the_process_of_each_thread(recor
 @pytest.mark.parametrize(
     ("heading", "expected"),
     [
-        ("C2 CompilerThre 12/34 [003] 5.000000007: 9 cycles:u: ", ("C2 CompilerThre", 12, 34, 3, 9)),
+        (
+            "C2 CompilerThre 12/34 [003] 5.000000007: 9 cycles:u: ",
+            ("C2 CompilerThre", 12, 34, 3, 9),
+        ),
         ("worker 1    4321     5.000007:          9 cycles:u: ", ("worker 1", 4321, 4321, -1, 9)),
         ("kworker/0:1-ev 8 [000] 5.000007: cycles:u: ", ("kworker/0:1-ev", 8, 8, 0, 1)),
         (":-1    -1 [002] 5.000007: cycles:u: ", (":-1", -1, -1, 2, 1)),
@@ -215,7 +218,11 @@ def test_perf_s_own_messages_are_left_out_and_reported():
 def test_text_cut_within_a_line_loses_only_its_last_sample():
     whole = HEADING + CHAIN
     for size in range(1, len(whole) - 2):
-        if whole[size - 1] != "\n" and whole[size] != "\n" and whole[:size].rpartition("\n")[2].strip():
+        if (
+            whole[size - 1] != "\n"
+            and whole[size] != "\n"
+            and whole[:size].rpartition("\n")[2].strip()
+        ):
             profile = read((whole + whole[:size]).encode())
             assert name_stacks(profile) == [["hot", "main"]], whole[:size]
             assert "cut short" in profile.warnings[0]

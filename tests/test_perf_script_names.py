@@ -84,7 +84,11 @@ def test_callers_that_perf_unwound_by_dwarf_still_prove_the_file(recorded):
     data = recorded("lld", "dwarf")
     stacks = location_stacks(script(data), search=data.with_name("whole"), strict=True)
     deepest = max(([p.function for p in stack] for stack in stacks), key=len)
-    assert deepest[deepest.index("f_7") :][:11] == [*(f"f_{n}" for n in range(7, 16)), "spin", "main"]
+    assert deepest[deepest.index("f_7") :][:11] == [
+        *(f"f_{n}" for n in range(7, 16)),
+        "spin",
+        "main",
+    ]
 
 
 def test_run_time_addresses_of_a_pie_without_mappings_stay_unnamed(recorded):

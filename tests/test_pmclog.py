@@ -53,7 +53,9 @@ def test_real_log_without_its_files_has_the_modules_that_pmcstat_found(name, tmp
 @pytest.mark.parametrize("release", [10, 12, 14])
 @pytest.mark.parametrize("first", ["kernel", "library", "exec"])
 def test_every_release_width_and_byte_order_is_read(release, width, order, first):
-    kernel, library = (0xFFFFFFFF80200000, 0x3A4B00084000) if width == 8 else (0xC0400000, 0x28084000)
+    kernel, library = (
+        (0xFFFFFFFF80200000, 0x3A4B00084000) if width == 8 else (0xC0400000, 0x28084000)
+    )
     log = PmcLog(release, width, order)
     if first == "kernel":
         log.map_in(-1, kernel, "kernel")

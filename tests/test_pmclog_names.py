@@ -97,7 +97,8 @@ def test_attached_gnu_program_whose_data_is_in_its_first_page_is_named(log, buil
 
 
 @pytest.mark.parametrize(
-    ("name", "bias"), [("app", 0), ("pie", 0x1021000), ("lib", LIB), ("gnulib", LIB), ("rtld", LINKER)]
+    ("name", "bias"),
+    [("app", 0), ("pie", 0x1021000), ("lib", LIB), ("gnulib", LIB), ("rtld", LINKER)],
 )
 def test_attached_process_is_named_in_lld_and_gnu_layouts(log, built, names, name, bias):
     file = built(name)
@@ -228,7 +229,9 @@ def test_exec_empties_the_map_but_exit_does_not(log, built, names):
 def test_caller_is_named_by_its_call_and_the_leaf_by_itself(log, built, names):
     lib = built("lib")
     end = sum(nm(lib.file)["lib_3"])
-    log = load(log, lib, LIB).sample(PID, LIB + lib.symbols["lib_4"], *lib.chain(LIB)[5:], LIB + end)
+    log = load(log, lib, LIB).sample(
+        PID, LIB + lib.symbols["lib_4"], *lib.chain(LIB)[5:], LIB + end
+    )
     assert names(log) == [[*lib.names[4:], "lib_3"]]
 
 
@@ -251,7 +254,9 @@ def test_each_section_of_a_relocatable_module_has_its_own_place(log, built, name
             if section["sh_flags"] & 2 and section["sh_size"]:
                 places[index] = cursor = cursor + -cursor % section["sh_addralign"]
                 cursor += section["sh_size"]
-        symbols = [elf.get_section_by_name(".symtab").get_symbol_by_name(n)[0] for n in module.names]
+        symbols = [
+            elf.get_section_by_name(".symtab").get_symbol_by_name(n)[0] for n in module.names
+        ]
     assert len({symbol["st_shndx"] for symbol in symbols}) == 2
     log.map_in(-1, MODULE, module.path)
     for symbol in symbols:

@@ -61,61 +61,87 @@ sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool lenient, sy
 
 /* Writing. Room for a whole frame is made first, so the pieces need no checks. */
 
-enum { FRAME_OVERHEAD = 128, AHEAD = 8 };
+enum { STRIDE = 96, FRAME_OVERHEAD = 128 + STRIDE, BLOCK = 64, NAMES_PER_BLOCK = 8 * BLOCK };
 
-#define PUT(out, literal) put(out, (sym_section){(const uint8_t *)literal, sizeof literal - 1})
+/* A string, and how many bytes may be read from its start. */
+typedef struct {
+    const uint8_t *data;
+    size_t size, readable;
+} piece;
 
-SYM_INLINE char *put(char *out, sym_section text)
+#define PUT(out, literal) ((char *)memcpy(out, literal, sizeof literal - 1) + sizeof literal - 1)
+
+/* Copying too much, but always as much, spares a branch on the size that cannot be predicted. */
+SYM_INLINE char *put_or_unknown(char *out, piece text)
 {
-    memcpy(out, text.data, text.size);
+    if (!text.size)
+        return PUT(out, "??");
+    if (text.size <= STRIDE && text.readable >= STRIDE)
+        memcpy(out, text.data, STRIDE);
+    else
+        memcpy(out, text.data, text.size);
     return out + text.size;
 }
 
-SYM_INLINE char *put_or_unknown(char *out, sym_section text)
+/* Writes the last `count` of eight bytes, which are given with the first as the highest. */
+SYM_INLINE char *put_word(char *out, uint64_t bytes, unsigned count)
 {
-    return text.size ? put(out, text) : PUT(out, "??");
+    bytes <<= 64 - 8 * count;
+    bytes = SYM_HOST_BIG_ENDIAN ? bytes : __builtin_bswap64(bytes);
+    memcpy(out, &bytes, sizeof bytes);
+    return out + count;
 }
 
-SYM_INLINE char *put_decimal(char *out, uint32_t number)
+SYM_INLINE char *put_four_digits(char *out, uint32_t number, unsigned count)
 {
-    unsigned digits = 1 + (number > 9) + (number > 99) + (number > 999);
-    for (uint32_t rest = number / 10000; rest; rest /= 10)
-        digits++;
-    for (unsigned i = digits; i--; number /= 10)
-        out[i] = (char)('0' + number % 10);
-    return out + digits;
+    uint32_t digits = number / 1000 << 24 | number / 100 % 10 << 16 | number / 10 % 10 << 8 | number % 10;
+    return put_word(out, digits + 0x30303030, count);
+}
+
+static inline char *put_decimal(char *out, uint32_t number)
+{
+    if (number > 9999)
+        return put_four_digits(put_decimal(out, number / 10000), number % 10000, 4);
+    return put_four_digits(out, number, 1 + (number > 9) + (number > 99) + (number > 999));
+}
+
+SYM_INLINE char *put_hex(char *out, uint32_t number, unsigned count)
+{
+    uint64_t spread = ((uint64_t)number << 16 | number) & 0x0000ffff0000ffff;
+    spread = (spread << 8 | spread) & 0x00ff00ff00ff00ff;
+    spread = (spread << 4 | spread) & 0x0f0f0f0f0f0f0f0f;
+    uint64_t letters = (spread + 0x0606060606060606) >> 4 & 0x0101010101010101;
+    return put_word(out, spread + 0x3030303030303030 + letters * ('a' - '0' - 10), count);
 }
 
 SYM_INLINE char *put_address(char *out, uint64_t address, unsigned digits)
 {
     digits = SYM_MAX(SYM_MIN(digits, 16), (67 - (unsigned)__builtin_clzll(address | 1)) / 4);
     out = PUT(out, "0x");
-    for (unsigned i = digits; i--; address >>= 4)
-        out[i] = "0123456789abcdef"[address & 15];
-    return out + digits;
+    if (digits > 8)
+        out = put_hex(out, (uint32_t)(address >> 32), digits - 8);
+    return put_hex(out, (uint32_t)address, SYM_MIN(digits, 8));
 }
 
-SYM_INLINE sym_section text_of(const sym_texts *texts, uint32_t id)
+SYM_INLINE piece text_of(const sym_texts *texts, uint32_t id)
 {
-    sym_cursor c = sym_cursor_over(texts->blob, texts->blob_size, false);
     if (id >= texts->count)
-        return (sym_section){c.data, 0};
-    sym_seek(&c, texts->edges[id]);
-    sym_cursor text = sym_slice(&c, (uint64_t)texts->edges[id + 1] - texts->edges[id]);
-    return (sym_section){text.data, text.size};
+        return (piece){texts->blob, 0, 0};
+    size_t end = SYM_MIN(texts->edges[id + 1], texts->blob_size), start = SYM_MIN(texts->edges[id], end);
+    return (piece){texts->blob + start, end - start, texts->blob_size - start};
 }
 
-SYM_INLINE sym_section base_name(sym_section path)
+SYM_INLINE piece base_name(piece path)
 {
     size_t start = path.size;
     while (start && path.data[start - 1] != '/')
         start--;
-    return (sym_section){path.data + start, path.size - start};
+    return (piece){path.data + start, path.size - start, path.readable - start};
 }
 
 typedef struct {
     uint64_t address;
-    sym_section name, file;
+    piece name, file;
     uint32_t line, discriminator;
     bool is_found, is_first, is_inlined;
 } answer;
@@ -152,29 +178,41 @@ SYM_INLINE char *put_as_addr2line(char *out, const sym_answer_style *style, cons
     return PUT(out, "\n");
 }
 
-SYM_INLINE const sym_frame *frame_at(const sym_answer_style *style, uint32_t row)
+/* Addresses come in no order, so each frame and name would miss the cache. Following the chains of a
+ * block in step lets those misses overlap. */
+static void prefetch(const sym_answer_style *style, const uint32_t *rows, size_t count)
 {
-    return &style->frames[row < style->frame_count ? row : 0];
+    __asm__ volatile(""); /* or gcc drops the call, as one without effect */
+    uint32_t queue[NAMES_PER_BLOCK + 1];
+    size_t queued = count;
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(&style->frames[queue[i] = rows[i] < style->frame_count ? rows[i] : 0]);
+    for (size_t i = 0; i < queued; i++) {
+        sym_frame frame = style->frames[queue[i]];
+        queue[queued] = frame.caller < style->frame_count ? frame.caller : 0;
+        __builtin_prefetch(&style->frames[queue[queued]]);
+        __builtin_prefetch(&style->names.edges[SYM_MIN(frame.name, style->names.count)]);
+        queued += (frame.caller != 0) & style->inlines & (queued < NAMES_PER_BLOCK);
+        queue[i] = frame.name;
+    }
+    for (size_t i = 0; i < queued; i++) {
+        piece name = text_of(&style->names, queue[i]);
+        __builtin_prefetch(name.data);
+        __builtin_prefetch(name.data + SYM_MIN(name.readable, 64));
+        __builtin_prefetch(name.data + SYM_MIN(name.readable, SYM_MAX(name.size, STRIDE - 1)));
+    }
 }
 
-/* Addresses come in no order, so each frame and name would miss the cache. */
-SYM_INLINE void prefetch(const sym_answer_style *style, const uint32_t *rows)
-{
-    __builtin_prefetch(frame_at(style, rows[3 * AHEAD]));
-    const sym_frame *far = frame_at(style, rows[2 * AHEAD]), *near = frame_at(style, rows[AHEAD]);
-    __builtin_prefetch(frame_at(style, far->caller));
-    __builtin_prefetch(&style->names.edges[SYM_MIN(far->name, style->names.count)]);
-    __builtin_prefetch(text_of(&style->names, near->name).data);
-}
-
-sym_error sym_format_answers(const sym_answer_style *style, const uint64_t *addresses,
+sym_error sym_format_answers(const sym_answer_style *given, const uint64_t *addresses,
                              const uint32_t *rows, const uint32_t *discriminators, size_t count,
-                             size_t enough, sym_vec *text, size_t *done)
+                             size_t enough, sym_answers *answers)
 {
-    size_t i = text->length = 0;
+    const sym_answer_style copy = *given, *style = &copy; /* which no write of text can change */
+    sym_vec *text = &answers->text;
+    size_t i = text->length = 0, unnamed = 0;
     for (; i < count && text->length < enough; i++) {
-        if (i + 3 * AHEAD < count)
-            prefetch(style, rows + i);
+        if (i % BLOCK == 0 && style->frame_count)
+            prefetch(given, rows + i, SYM_MIN(count - i, BLOCK));
         answer a = {.address = addresses[i], .is_found = rows[i], .is_first = true,
                     .discriminator = discriminators ? discriminators[i] : 0};
         for (size_t row = rows[i], limit = style->frame_count;; a.is_first = false) {
@@ -197,7 +235,9 @@ sym_error sym_format_answers(const sym_answer_style *style, const uint64_t *addr
             limit = row;
             row = frame.caller;
         }
+        unnamed += !a.name.size;
     }
-    *done = i;
+    answers->count = i;
+    answers->unnamed = unnamed;
     return SYM_OK;
 }

@@ -29,11 +29,16 @@ typedef struct {
     unsigned address_digits;
 } sym_answer_style;
 
-/* Replaces the bytes in `text` by the answers for as many addresses as fill about `enough` bytes,
- * and sets how many those are. `discriminators` may be NULL. */
+typedef struct {
+    sym_vec text;
+    size_t count, unnamed; /* how many addresses it answers, and how many of those have no name */
+} sym_answers;
+
+/* Replaces `answers` by those for as many addresses as fill about `enough` bytes. `discriminators`
+ * may be NULL. */
 sym_error sym_format_answers(const sym_answer_style *style, const uint64_t *addresses,
                              const uint32_t *rows, const uint32_t *discriminators, size_t count,
-                             size_t enough, sym_vec *text, size_t *done);
+                             size_t enough, sym_answers *answers);
 /* cffi: end */
 
 #endif

@@ -24,10 +24,21 @@ size_t sym_steps_passed(const sym_vec *steps, uint64_t address)
     return low;
 }
 
-static int by_first(const void *left, const void *right)
+/* A merge sort, several times as quick as qsort on the nearly sorted ranges of a unit. */
+static void sort_by_first(sym_span *spans, size_t count, sym_span *scratch)
 {
-    const sym_span *a = left, *b = right;
-    return (a->first > b->first) - (a->first < b->first);
+    if (count < 2)
+        return;
+    size_t half = count / 2;
+    sort_by_first(spans, half, scratch);
+    sort_by_first(spans + half, count - half, scratch);
+    if (spans[half - 1].first <= spans[half].first)
+        return;
+    memcpy(scratch, spans, half * sizeof *spans);
+    for (size_t left = 0, right = half, at = 0; left < half; at++) {
+        bool is_right = right < count && spans[right].first < scratch[left].first;
+        spans[at] = is_right ? spans[right++] : scratch[left++];
+    }
 }
 
 /* The open spans form a heap with the highest value on top. It grows over the spans already read. */
@@ -54,8 +65,11 @@ sym_error sym_paint(sym_vec *spans, sym_vec *steps)
 {
     sym_span *all = spans->data;
     size_t count = spans->length, next = 0, open = 0;
-    if (count)
-        qsort(all, count, sizeof *all, by_first);
+    sym_span *scratch = SYM_ARRAY(sym_span, count / 2);
+    if (!scratch)
+        return SYM_NO_MEMORY;
+    sort_by_first(all, count, scratch);
+    free(scratch);
     while (next < count || open) {
         uint64_t at = SYM_MIN(next < count ? all[next].first : UINT64_MAX,
                               open ? all[0].end : UINT64_MAX);

@@ -8,6 +8,59 @@ typedef struct {
     uint32_t symbol; /* the name that the symbol table gives here, or 0 */
 } joiner;
 
+typedef struct {
+    uint32_t first, count;
+    enum { UNSEEN, SEEN_ONCE, RECURRING } state;
+} run;
+
+static sym_error add_recurring(sym_inlines *chains, const sym_frame *frame, uint32_t *row)
+{
+    uint32_t id;
+    SYM_TRY(sym_intern(&chains->recurring, frame, sizeof *frame, &id));
+    if (id == chains->recurring_rows.length)
+        SYM_TRY(SYM_PUSH(&chains->recurring_rows, uint32_t, *row));
+    *row = SYM_ITEMS(chains->recurring_rows, uint32_t)[id];
+    return SYM_OK;
+}
+
+/* Makes ready for chains that end in this name. */
+static sym_error enter(sym_inlines *chains, uint32_t outermost)
+{
+    if (chains->runs.length && outermost == chains->outermost)
+        return SYM_OK;
+    while (chains->runs.length <= outermost)
+        SYM_TRY(SYM_PUSH(&chains->runs, run, 0, 0, UNSEEN));
+    chains->outermost = outermost;
+    run *mine = &SYM_ITEMS(chains->runs, run)[outermost];
+    if (mine->state == UNSEEN) {
+        *mine = (run){(uint32_t)chains->frames.length, 0, SEEN_ONCE};
+        sym_interner_free(&chains->recent);
+        return SYM_OK;
+    }
+    mine->state = RECURRING;
+    for (; mine->count; mine->count--) {
+        uint32_t row = mine->first++;
+        SYM_TRY(add_recurring(chains, &SYM_ITEMS(chains->frames, sym_frame)[row], &row));
+    }
+    return SYM_OK;
+}
+
+static sym_error add_frame(sym_inlines *chains, const sym_frame *frame, uint32_t *row)
+{
+    run *mine = &SYM_ITEMS(chains->runs, run)[chains->outermost];
+    uint32_t next = *row = (uint32_t)chains->frames.length;
+    if (mine->state == RECURRING) {
+        SYM_TRY(add_recurring(chains, frame, row));
+    } else {
+        SYM_TRY(sym_intern(&chains->recent, frame, sizeof *frame, row));
+        *row += mine->first;
+        mine->count += *row == next;
+    }
+    if (*row < next)
+        return SYM_OK;
+    return next > SYM_MOST_STEPS ? SYM_TOO_LARGE : sym_vec_append(&chains->frames, frame, 1, sizeof *frame);
+}
+
 static sym_error shared_string(joiner *j, uint32_t string, bool is_file, uint32_t *id)
 {
     *id = 0;
@@ -43,9 +96,20 @@ static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t li
             frame.caller = known[1];
         }
     }
-    if (j->chains->frames.ends.length > SYM_MOST_STEPS)
-        return SYM_TOO_LARGE;
-    return sym_intern(&j->chains->frames, &frame, sizeof frame, row);
+    return add_frame(j->chains, &frame, row);
+}
+
+static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t *row)
+{
+    uint32_t outermost = j->symbol;
+    if (!outermost && scope_id != SYM_NONE) {
+        const sym_scope *scopes = j->code->scopes.data, *scope = &scopes[scope_id];
+        while (scope->caller != SYM_NONE)
+            scope = &scopes[scope->caller];
+        SYM_TRY(shared_string(j, scope->name, false, &outermost));
+    }
+    SYM_TRY(enter(j->chains, outermost));
+    return row_of(j, scope_id, line.value, line.line, row);
 }
 
 static sym_error extend(sym_segments *segments, uint64_t start, uint32_t value)
@@ -67,7 +131,7 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
         sym_step scope = sym_steps_advance(&code->scope_steps, &scopes, at, &next);
         sym_step line = sym_steps_advance(&code->line_steps, &lines, at, &next);
         uint32_t row;
-        SYM_TRY(row_of(j, scope.value, line.value, line.line, &row));
+        SYM_TRY(chain_of(j, scope.value, line, &row));
         SYM_TRY(extend(&j->chains->rows, at, row));
     }
     for (uint64_t at = address, next; next = end, at < end; at = next) {
@@ -110,7 +174,8 @@ sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_d
     uint32_t zero;
     SYM_TRY(sym_intern(&chains->names, "", 0, &zero));
     SYM_TRY(sym_intern(&chains->files, "", 0, &zero));
-    SYM_TRY(sym_intern(&chains->frames, &(sym_frame){0}, sizeof(sym_frame), &zero));
+    SYM_TRY(enter(chains, 0));
+    SYM_TRY(add_frame(chains, &(sym_frame){0}, &zero));
     for (size_t i = 0; i < count; i++) {
         if (owners[i] != SYM_NONE) {
             SYM_TRY(add_piece(chains, symbols, &codes[owners[i]], starts[i], starts[i + 1]));
@@ -124,7 +189,11 @@ sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_d
 
 void sym_inlines_free(sym_inlines *chains)
 {
-    sym_interner_free(&chains->frames);
+    sym_vec_free(&chains->frames);
+    sym_vec_free(&chains->runs);
+    sym_vec_free(&chains->recurring_rows);
+    sym_interner_free(&chains->recent);
+    sym_interner_free(&chains->recurring);
     sym_interner_free(&chains->names);
     sym_interner_free(&chains->files);
     sym_vec_free(&chains->rows.starts);

@@ -27,16 +27,22 @@ typedef struct {
     sym_vec values; /* uint32 */
 } sym_segments;
 
-/* Valid when zeroed. */
+/* Valid when zeroed. Equal chains have the same outermost name, and most names own one stretch of
+ * code. So the rows of the name at hand are interned in a small table that stays in the processor's
+ * cache, and only names that come back move to a table for the whole file. */
 typedef struct {
-    sym_interner frames; /* its bytes are sym_frame rows */
+    sym_vec frames; /* sym_frame */
     sym_interner names, files;
     sym_segments rows, discriminators;
+    sym_vec runs; /* for each name, the rows that its first stretch added */
+    sym_interner recent, recurring;
+    sym_vec recurring_rows; /* uint32 */
+    uint32_t outermost;
 } sym_inlines;
 
 /* Adds `count` pieces of the address space, which must follow those added before and begin at 0.
  * Piece i starts at starts[i], ends before starts[i + 1], and is described by codes[owners[i]].
- * Owner SYM_NONE stands for a unit that is not decoded yet, and gives the row SYM_NONE. */
+ * Owner SYM_NONE leaves a piece for later, and gives the row SYM_NONE. */
 sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *codes,
                          const uint64_t *starts, const uint32_t *owners, size_t count);
 

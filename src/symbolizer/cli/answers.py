@@ -12,7 +12,7 @@ from symbolizer.cli.terminal import printable
 from symbolizer.errors import FormatError
 from symbolizer.model.names import NameTable
 from symbolizer.native.answers import Formatter, Style
-from symbolizer.native.arrays import U32, U64, Mask, renumber
+from symbolizer.native.arrays import U32, U64, present, renumber
 from symbolizer.native.inlines import Texts
 from symbolizer.native.strings import Strings
 from symbolizer.symbols.binary import Binary
@@ -47,7 +47,7 @@ class Printer:
 
     def __init__(self, binary: Binary, style: Style, out: BinaryIO, *, demangle: bool) -> None:
         self._binary, self._style, self._out, self._demangle = binary, style, out, demangle
-        self._whole: tuple[NameTable, Formatter, Mask] | None = None
+        self._whole: tuple[NameTable, Formatter] | None = None
         self.asked = self.unnamed = 0
 
     def answer(self, addresses: U64) -> None:
@@ -55,25 +55,24 @@ class Printer:
         rows, table = binary.source(lines=style.lines).lookup(addresses, 0)
         discriminators = None if style.columns else binary.discriminators.lookup(addresses)
         if self._whole and self._whole[0] is table:
-            _, formatter, nameless = self._whole
+            formatter = self._whole[1]
         elif isinstance(table, ChainTable) or self.asked + len(rows) > _FEW_ADDRESSES:
-            formatter, nameless = self._prepare(table, np.arange(len(table), dtype=np.uint32))
-            self._whole = table, formatter, nameless
+            formatter = self._formatter(table, None)
+            self._whole = table, formatter
         else:  # not worth demangling every symbol
             used, rows = renumber(np.append(rows, np.uint32(0)), len(table))
-            (formatter, nameless), rows = self._prepare(table, used), rows[:-1]
-        formatter.write(addresses, rows, discriminators, self._out.write)
+            formatter, rows = self._formatter(table, used), rows[:-1]
+        self.unnamed += formatter.write(addresses, rows, discriminators, self._out.write)
         self._out.flush()
         self.asked += len(rows)
-        self.unnamed += int(np.count_nonzero(nameless[rows]))
 
-    def _prepare(self, table: NameTable, used: U32) -> tuple[Formatter, Mask]:
-        """A formatter for the rows `used`, and which of those have no name."""
+    def _formatter(self, table: NameTable, used: U32 | None) -> Formatter:
+        """For the rows `used`, by default all."""
         if not isinstance(table, ChainTable):
-            table = ChainTable.of_functions(table.take(used))
+            rows = np.arange(len(table), dtype=np.uint32) if used is None else used
+            table = ChainTable.of_functions(table.take(rows))
         names = table.functions if self._demangle else table.raw_names
-        formatter = Formatter(table.rows, _printable(names), _printable(table.files), self._style)
-        return formatter, table.rows[::4] == 0
+        return Formatter(table.rows, _printable(names), _printable(table.files), self._style)
 
 
 def _printable(texts: Texts) -> Texts:
@@ -81,7 +80,8 @@ def _printable(texts: Texts) -> Texts:
     if not len(blob) or (blob.min() >= ord(" ") and blob.max() <= ord("~")):
         return texts
     odd_bytes = np.flatnonzero((blob < ord(" ")) | (blob > ord("~")))
-    odd = np.unique(np.searchsorted(texts.edges, odd_bytes, side="right") - 1).astype(np.uint32)
+    holders = np.searchsorted(texts.edges, odd_bytes, side="right") - 1
+    odd = present(holders.astype(np.uint32), len(texts))
     mended = Strings.of(map(printable, texts.take(odd).decoded()))
     order = np.arange(len(texts))
     order[odd] = len(texts) + np.arange(len(odd))

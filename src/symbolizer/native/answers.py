@@ -1,18 +1,22 @@
 """Addresses from text, and their frames as text."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import U32, U64, adopt, check, pointer
+from symbolizer.native.arrays import U32, U64, adopt, check, cores, pointer
 from symbolizer.native.inlines import Texts, lend_frames
 from symbolizer.native.strings import decode
 
-_BYTES_PER_WRITE = 1 << 18
+_ADDRESSES_PER_WRITE = 2048
+_MOST_BYTES_PER_WRITE = 1 << 23
+_MOST_THREADS = 4
 _LONGEST_QUOTE = 40
 
 
@@ -53,20 +57,49 @@ class Formatter:
 
     def write(
         self, addresses: U64, rows: U32, discriminators: U32 | None, out: Callable[[Any], object]
-    ) -> None:
-        text, done, at = ffi.new("sym_vec *"), ffi.new("size_t *"), 0
-        try:
-            while at < len(rows):
-                error = lib.sym_format_answers(
-                    *(self._style, pointer(addresses[at:]), pointer(rows[at:])),
-                    ffi.NULL if discriminators is None else pointer(discriminators[at:]),
-                    *(len(rows) - at, _BYTES_PER_WRITE, text, done),
-                )
-                check(error, "the table of lines")
-                out(ffi.buffer(text.data, text.length))
-                at += done[0]
-        finally:
-            lib.sym_free(text.data)
+    ) -> int:
+        """Pass the text to `out` in pieces, and count the addresses that have no name."""
+        spare: list[Any] = []
+
+        def format_from(at: int, end: int) -> Any:
+            try:
+                answers = spare.pop()
+            except IndexError:
+                answers = ffi.gc(ffi.new("sym_answers *"), lambda it: lib.sym_free(it.text.data))
+            error = lib.sym_format_answers(
+                *(self._style, pointer(addresses[at:]), pointer(rows[at:])),
+                ffi.NULL if discriminators is None else pointer(discriminators[at:]),
+                *(end - at, _MOST_BYTES_PER_WRITE, answers),
+            )
+            check(error, "the table of lines")
+            return answers
+
+        starts = range(0, len(rows), _ADDRESSES_PER_WRITE)
+        shares = [(at, min(at + _ADDRESSES_PER_WRITE, len(rows))) for at in starts]
+        unnamed = 0
+        for (at, end), answers in zip(shares, _ahead(format_from, shares), strict=True):
+            while answers:
+                out(ffi.buffer(answers.text.data, answers.text.length))
+                at, unnamed = at + answers.count, unnamed + answers.unnamed
+                spare.append(answers)
+                answers = format_from(at, end) if at < end else None
+        return unnamed
+
+
+def _ahead(work: Callable[[int, int], Any], shares: Sequence[tuple[int, int]]) -> Iterator[Any]:
+    """The results in order, with a few being worked out on threads while one is in use."""
+    threads = min(cores(), _MOST_THREADS, len(shares) // 8)
+    if threads < 2:
+        yield from starmap(work, shares)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        waiting = deque(pool.submit(work, *share) for share in shares[: 2 * threads])
+        for share in shares[2 * threads :]:
+            yield waiting.popleft().result()
+            waiting.append(pool.submit(work, *share))
+        yield from (future.result() for future in waiting)
 
 
 def _lend(texts: Texts) -> tuple[Any, int, Any, int]:

@@ -61,7 +61,7 @@ class Texts:
 
 class Joined(NamedTuple):
     rows: IntervalTree
-    """Each address's row in `frames`, or `NONE` where its unit is not decoded."""
+    """Each address's row in `frames`, or `NONE` where its piece has no owner."""
     discriminators: IntervalTree
     frames: U32
     """Four numbers a row: name, file, line, and the caller's row, which is earlier, or 0."""
@@ -98,7 +98,7 @@ def join(codes: Any, starts: U64, owners: U32, symbols: IntervalTree, names: Str
         return Joined(
             _tree(chains.rows),
             _tree(chains.discriminators),
-            adopt(chains.frames.bytes, np.uint8).view(np.uint32),
+            adopt(chains.frames, "(4,)u4").ravel(),
             _texts(chains.names),
             _texts(chains.files),
         )

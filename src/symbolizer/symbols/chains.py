@@ -1,5 +1,6 @@
 """A table of names in which each row is one frame and a link to its caller's row."""
 
+import struct
 from dataclasses import replace
 from typing import Self
 
@@ -10,6 +11,8 @@ from symbolizer.model.names import Frame, Names
 from symbolizer.native.arrays import U32, renumber
 from symbolizer.native.inlines import Texts, expand
 from symbolizer.native.strings import Strings, decode
+
+_ROW = struct.Struct("4I")
 
 
 class ChainTable:
@@ -43,7 +46,7 @@ class ChainTable:
     def frames(self, row: int) -> tuple[Frame, ...]:
         chain = []
         while row:
-            name, file, line, caller = self._words[4 * row : 4 * row + 4]
+            name, file, line, caller = _ROW.unpack_from(self._words, _ROW.size * row)
             chain.append(
                 Frame(self._function[name], self._file[file], line or None, self._raw_name[name])
             )

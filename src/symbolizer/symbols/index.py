@@ -37,7 +37,7 @@ _WORTH_MAPPING = 1 << 20
 @dataclass(frozen=True, eq=False)
 class Index:
     tree: IntervalTree
-    """Each link-time address's row in `table`, or `NONE` where its unit was not decoded."""
+    """Each link-time address's row in `table`, or `NONE` where it was left for later."""
     discriminators: IntervalTree
     table: ChainTable
     is_complete: bool

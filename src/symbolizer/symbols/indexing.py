@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +17,7 @@ from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError, blame
 from symbolizer.model.names import Names, TreeSource
 from symbolizer.model.resolved import Attempt
-from symbolizer.native.arrays import NONE, U32, U64, Mask, present
+from symbolizer.native.arrays import NONE, U32, U64, Indexes, present
 from symbolizer.native.dwarf import Dwarf, Sections, open_dwarf
 from symbolizer.native.inlines import Spans, empty_codes, join
 from symbolizer.native.strings import Strings
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 ALWAYS_WHOLE_BYTES = 16 << 20
 """With less DWARF than this, or a batch that touches this share of it, all units are decoded."""
-WHOLE_FROM_SHARE = 1 / 3
+WHOLE_FROM_SHARE = 1 / 2
 _BYTES_PER_CALL = 32 << 20
 _SPLIT_UNIT_BYTES = 256 << 10
 """A guess at the size of a `.dwo` file, which is not known until it is read."""
@@ -110,13 +110,11 @@ class Indexer:
                 go_code = len(dwarf.units)
                 codes = keeping_codes.enter_context(empty_codes(go_code + 2))
                 owners = _owners(dwarf.claims, given.go.functions if given.go else None, go_code)
-                is_decoded = np.ones(go_code + 2, bool)
-                is_decoded[:go_code] = self._decode(dwarf, owners, link_addresses, codes)
+                starts, known = self._wanted(dwarf, owners, link_addresses)
+                self._decode(dwarf, present(known, go_code), codes)
             with self._noting_damage():
-                if given.go and (owners.values == go_code).any():
+                if given.go and (known == go_code).any():
                     given.go.decode(codes + go_code)
-            known = np.where(is_decoded[owners.values], owners.values, np.uint32(NONE))
-            starts = owners.starts[: len(known)]
             joined = join(codes, starts, known, given.symbols.tree, given.symbol_names)
         self._report(0.9)
         return Index(
@@ -144,17 +142,30 @@ class Indexer:
             outcome = f"damaged or oversized DWARF units have no lines: {dwarf.damaged}"
             self._damage.append(Attempt(os.fspath(given.dwarf.path), outcome))
 
-    def _decode(
-        self, dwarf: Dwarf, owners: IntervalTree, link_addresses: U64 | None, codes: Any
-    ) -> Mask:
-        """Decode the units that are needed, and tell which those were."""
-        count = len(dwarf.units)
-        sizes = np.array([_SPLIT_UNIT_BYTES if u.dwo_name else u.size for u in dwarf.units], int)
-        units = present(owners.values, count)
-        if link_addresses is not None and (total := sizes[units].sum()) >= ALWAYS_WHOLE_BYTES:
-            touched = present(owners.lookup(link_addresses), count)
-            units = touched if sizes[touched].sum() < total * WHOLE_FROM_SHARE else units
-        batches = _batches(units, sizes[units].tolist())
+    def _wanted(
+        self, dwarf: Dwarf, owners: IntervalTree, link_addresses: U64 | None
+    ) -> tuple[U64, U32]:
+        """Pieces of the address space, each with its owner, or `NONE` if it is left for later."""
+        sizes, symbols = _sizes(dwarf), self.ingredients.symbols.tree
+        starts = owners.starts[: len(owners.values)]
+        total = sizes[present(owners.values, len(sizes))].sum()
+        if link_addresses is None or total < ALWAYS_WHOLE_BYTES:
+            return starts, owners.values
+        touched = present(owners.lookup(link_addresses), len(sizes))
+        if sizes[touched].sum() >= total * WHOLE_FROM_SHARE:
+            return starts, owners.values
+        starts = np.sort(
+            np.concatenate([starts, symbols.starts[: len(symbols.values)]]), kind="stable"
+        )
+        starts = starts[np.append(True, starts[1:] != starts[:-1])]
+        known = np.full(len(starts), NONE, np.uint32)
+        asked = np.searchsorted(starts, link_addresses, side="right") - 1
+        known[asked] = owners.lookup(starts[asked])
+        return starts, known
+
+    def _decode(self, dwarf: Dwarf, units: U32, codes: Any) -> None:
+        calls = np.cumsum(_sizes(dwarf)[units]) // _BYTES_PER_CALL
+        batches = np.split(units, np.flatnonzero(np.diff(calls)) + 1)
         for done, batch in enumerate(batches):
             self._report(0.4 + 0.3 * done / len(batches))
             for number in batch.tolist():
@@ -162,7 +173,6 @@ class Indexer:
                     self.split_files.attach(dwarf, number)
             dwarf.decode(batch, codes)
         self._report(0.7)
-        return np.isin(np.arange(count), units)
 
     @contextmanager
     def _noting_damage(self) -> Iterator[None]:
@@ -185,6 +195,5 @@ def _owners(claims: Spans, go_functions: Spans | None, go_code: int) -> Interval
     return IntervalTree.of_intervals(firsts, lasts, numbers.astype(np.uint32), gap=go_code + 1)
 
 
-def _batches(units: U32, sizes: Sequence[int]) -> list[U32]:
-    calls = np.cumsum(sizes, dtype=int) // _BYTES_PER_CALL
-    return np.split(units, np.flatnonzero(np.diff(calls)) + 1)
+def _sizes(dwarf: Dwarf) -> Indexes:
+    return np.array([_SPLIT_UNIT_BYTES if u.dwo_name else u.size for u in dwarf.units], int)

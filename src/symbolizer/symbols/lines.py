@@ -34,8 +34,9 @@ class Answers(NamedTuple):
 
 
 class LineSource:
-    """The first batch decodes only the units that it touches. If another needs more, the sections
-    must be read again, which costs as much as decoding them: so that one decodes all.
+    """The first batch decodes only the units that it touches, and indexes only its functions. If
+    another needs more, the sections must be read again, which costs as much as decoding them: so
+    that one indexes all.
     """
 
     def __init__(

@@ -1,8 +1,11 @@
 """Writes small perf.data files, from the layouts in <linux/perf_event.h>."""
 
+import copy
 import struct
 
 from elftools.elf.elffile import ELFFile
+
+from symbolizer import compression
 
 KERNEL, USER = 1, 2
 CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_USER_DEFERRED = (2**64 - n for n in (128, 512, 640))
@@ -140,3 +143,21 @@ class StackCopyData(PerfData):
         leaf = kernel[0] if kernel else own or registers.get("rip") or registers["pc"]
         chain, mode = ([CONTEXT_KERNEL, *kernel], KERNEL) if kernel else ([], USER)
         return self.sample(pid, leaf, chain=chain, mode=mode, tail=tail, **options)
+
+
+def compressed(data, *, kind=81, chunk=1000):
+    """The recording as `perf record -z` has it: one unfinished zstd frame, cut into records."""
+    packer = compression.zstd().ZstdCompressor()
+    packed = b"".join(map(packer.compress, data.records)) + packer.flush(packer.FLUSH_BLOCK)
+    outer = copy.copy(data)
+    outer.records = []
+    for part in (packed[at : at + chunk] for at in range(0, len(packed), chunk)):
+        sized = data.pack("Q", len(part)) + part + bytes(-len(part) % 8)
+        outer.add(kind, part if kind == 81 else sized)
+    return outer
+
+
+def stacks_of(profile):
+    """Each sample's recorded addresses, leaf first."""
+    addresses = profile.sites.address
+    return [addresses[profile.stacks[row]].tolist() for row in profile.samples.stack]

@@ -10,6 +10,8 @@ from tests.support.tools import PROGRAMS, run
 
 SOURCES = PROGRAMS / "unwind"
 DWARF = ("--call-graph", "dwarf,16384", "-F", "3000")
+ROUNDS = 20_000_000
+"""Enough for a dozen samples in each call of `spin`."""
 
 SIGNAL_STACK = ("main", "interrupted", "faults_at_entry", "restorer", "handler", "spin")
 LIBC_SIGNAL_STACK = ("main", "interrupted", "faults_at_entry", "__restore_rt", "handler", "spin")
@@ -77,6 +79,7 @@ def unwound(path, **options):
 
 
 def ways_to_spin(stacks):
+    """How the samples in `spin` came there."""
     return {stack.own for stack in stacks if stack.functions[:1] == ("spin",)}
 
 
@@ -84,7 +87,8 @@ def read_captures(folder, machine):
     """The registers by name, and the stack, of each capture that capture.c wrote."""
     names = StackCopyData.AARCH64
     if machine == "x86_64":
-        names = [f"r{name}" for name in (*range(8, 16), *"di si bp bx dx ax cx sp ip".split())]  # noqa: SIM905
+        older = ("di", "si", "bp", "bx", "dx", "ax", "cx", "sp", "ip")
+        names = [f"r{name}" for name in (*range(8, 16), *older)]
     data, at = (folder / "captures").read_bytes(), 0
     while at < len(data):
         *values, size = struct.unpack_from("<34Q", data, at)
@@ -92,8 +96,7 @@ def read_captures(folder, machine):
         yield dict(zip(names, values, strict=False)), data[at - size : at]
 
 
-def captures_as_recording(folder, machine, binaries=None):
-    """`binaries` gives the load bias of files whose mappings `maps` has wrong."""
+def captures_as_recording(folder, machine):
     data = StackCopyData(machine)
     for line in (folder / "maps").read_text().splitlines():
         span, rights, offset, _, _, *path = line.split()

@@ -71,7 +71,8 @@ class History:
 
     def _mmap2(self, time: int, misc: int, data: bytes) -> None:
         # RHEL 7.0 has no prot and flags, so the name starts where prot would be.
-        has_prot = data[64:65] < b" "
+        # A prot has 16 bits at most, even where `perf inject` puts a file's mode there.
+        has_prot = self._header.unpack("I", data, 64)[0] < 1 << 16
         self._map(time, misc, data, text_at(data, 72 if has_prot else 64), data[40:64])
 
     def _map(self, time: int, misc: int, data: bytes, name: bytes, identity: bytes) -> None:

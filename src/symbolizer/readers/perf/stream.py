@@ -14,6 +14,9 @@ MOST_SAMPLES, MOST_CHANGES = 1 << 30, 1 << 23
 _WINDOW = 1 << 19
 """Small enough to stay in the processor's cache; a record has at most 64 KiB."""
 _FREE_RECORDS = 1 << 20
+"""Beyond these, each record must take a byte when compressed; real ones take ten or more."""
+_COPY_ALLOWANCE = 10
+"""The 64 KiB stack copies of a tight loop compress 3,500 times, and cost us no memory."""
 _ATTR = 64
 _PERF_MESSAGE = b"[ perf record"
 
@@ -37,7 +40,8 @@ class _EndOfRecordsError(Exception):
 class _Stream:
     def __init__(self, header: Header, scan: PerfScan) -> None:
         self._header, self._scan = header, scan
-        self._unfinished = b""
+        self._unfinished, self._inner_payload = b"", 0
+        """What is left of the last record in the compressed data, and of its payload."""
         self._packed_size = self._unpacked_size = self._unpacked_records = self._ids_described = 0
         self._describe()
 
@@ -108,7 +112,7 @@ class _Stream:
             return
         scan = self._scan
         self._packed_size += len(packed)
-        outer_payload, scan.payload_left = scan.payload_left, 0
+        outer_payload, scan.payload_left = scan.payload_left, self._inner_payload
         while packed or not self._decompressor.needs_input:
             try:
                 chunk = self._decompressor.decompress(packed, _WINDOW)
@@ -125,8 +129,8 @@ class _Stream:
             self._unpacked_size += len(chunk)
             self._unpacked_records += scan.sample_count + scan.side_count - records
             if (
-                self._unpacked_size > most_expanded(self._packed_size)
+                self._unpacked_size > most_expanded(_COPY_ALLOWANCE * self._packed_size)
                 or self._unpacked_records > _FREE_RECORDS + self._packed_size
             ):
                 raise FormatError("its compressed records expand past the limit")
-        scan.payload_left = outer_payload
+        self._inner_payload, scan.payload_left = scan.payload_left, outer_payload

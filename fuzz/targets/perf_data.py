@@ -1,0 +1,44 @@
+"""Whole perf.data files, read and then unwound and placed with no binaries at hand."""
+
+import importlib
+
+import symbolizer
+from tests.support import perf_data as p
+from tests.support.perf_data import PerfData, StackCopyData, compressed
+
+KERNEL = 0xFFFF_FFFF_8100_0000
+
+# Loaded now, while atheris instruments imports.
+importlib.import_module("symbolizer.readers.perf")
+
+
+def recordings():
+    for order in "<>":
+        data = PerfData(order).text_feature(6, "x86_64").build_id("/app", b"\1" * 20)
+        data.features[12] = data.pack("II128sII8sQ", 1, 128, data.attr(), 1, 8, b"event", 1)
+        data.mmap(-1, KERNEL, 0x1000, "[kernel.kallsyms]_text", KERNEL).mmap(-1, 9, 9, "[module]")
+        data.comm(7, "app", exec=True).mmap(7, 0x1000, 0x1000, "/app").fork(8, 7)
+        data.add_with_id(17, data.pack("QIHH", KERNEL + 9, 9, 1, 0) + p.padded("bpf"), 0, 7)
+        data.sample(8, 0x1100, 0x1200).add_with_id(2, data.pack("QQ", 1, 5), 0, 7)
+        data.sample(7, KERNEL, mode=p.KERNEL, chain=[KERNEL, p.CONTEXT_USER_DEFERRED, 5])
+        data.add_with_id(22, data.pack("4Q", 5, 2, 0x1100, 0x1200), p.USER, 7)
+        yield data.add(79, bytes(24)).add(66, data.pack("I4x", 0))
+    calls = PerfData()
+    calls.sample_type, calls.branch_sample_type = calls.sample_type | 1 << 11, 1 << 11
+    yield calls.sample(7, 0x1100, tail=calls.pack("4Q", 1, 0x1200, 0x1000, 0))
+    for machine, names in (("x86_64", ("rip", "rsp", "rbp")), ("aarch64", ("pc", "sp", "x29"))):
+        copies = StackCopyData(machine).mmap(7, 0x1000, 0x1000, "//anon")
+        registers = dict(zip(names, (0x1100, 64, 64), strict=True))
+        yield copies.copy(7, registers, copies.pack("4Q", 80, 0x1200, 0, 0x1300), kernel=[KERNEL])
+
+
+def seeds(folder):
+    for data in recordings():
+        yield from (bytes(data), data.as_pipe(), bytes(compressed(data, kind=83)))
+
+
+def parse(data, folder):
+    (folder / "perf.data").write_bytes(data)
+    profile = symbolizer.read_profile(folder / "perf.data")
+    if profile.stack_copies:
+        symbolizer.Symbolizer(sysroot=folder).symbolize(profile)

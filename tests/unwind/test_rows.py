@@ -1,0 +1,53 @@
+"""Every row of two C libraries' call frame information, beside readelf's."""
+
+import re
+
+import numpy as np
+import pytest
+
+from symbolizer.elf.file import ElfFile
+from symbolizer.native.captures import Captures, Machine
+from symbolizer.native.tree import EMPTY_TREE
+from symbolizer.native.unwind import MISSING, FileCode, walk
+from symbolizer.symbols.call_frames import FrameSource
+from tests.support.tools import need, run
+
+STACK_START, SLOT_MARK = 0x7000_0000_0000, 1 << 40
+# Each slot holds a number that says which slot it is.
+STACK = (np.arange(1 << 16, dtype="<u8") * 8 + SLOT_MARK).tobytes()
+
+
+def rows_in_readelf(path):
+    """The address, CFA register and offset, and return address's offset, of each plain row."""
+    for entry in run("readelf", "-wNF", path).split("\n\n"):
+        title, *table = entry.strip().splitlines() or [""]
+        if " FDE " in title and table and "ra" in (columns := table[0].split()):
+            end = int(title.rpartition("..")[2], 16)
+            for line in table[1:]:
+                row = dict(zip(columns, re.sub(r" \(\w+\)", "", line).split(), strict=True))
+                cfa = re.fullmatch(r"(\w+)\+(\d+)", row["CFA"])
+                if cfa and row["ra"].startswith("c") and int(row["LOC"], 16) < end:
+                    yield int(row["LOC"], 16), cfa[1], int(cfa[2]), int(row["ra"][1:])
+
+
+@pytest.mark.parametrize(
+    ("path", "machine", "sp", "fp", "pc"),
+    [
+        ("/lib/x86_64-linux-gnu/libc.so.6", Machine.X86_64, ("rsp", 7), ("rbp", 6), 16),
+        ("/usr/aarch64-linux-gnu/lib/libc.so.6", Machine.AARCH64, ("sp", 31), ("x29", 29), 32),
+    ],
+    ids=["x86-64", "aarch64"],
+)
+def test_return_address_is_read_from_where_readelf_says(path, machine, sp, fp, pc):
+    source = FrameSource(ElfFile.open(need(path)), None)
+    code = FileCode(source.frames, EMPTY_TREE, [(0, 0, SLOT_MARK - 2)], source.text)
+    bases, checked = {sp[0]: 0, fp[0]: 0x4000}, 0
+    for address, register, cfa_offset, return_offset in rows_in_readelf(path):
+        if register in bases:
+            registers = {pc: address, sp[1]: STACK_START, fp[1]: STACK_START + bases[fp[0]]}
+            capture = Captures.single(machine, registers, STACK, STACK_START)
+            addresses, _, _ = walk(capture, lambda at: code if at < SLOT_MARK - 1 else MISSING)
+            slot = bases[register] + cfa_offset + return_offset
+            assert addresses == [address, SLOT_MARK + slot], hex(address)
+            checked += 1
+    assert checked > 5000

@@ -9,6 +9,7 @@ demo: $(VENV)/.has-core
 	$(BIN)/symbolizer report examples/demo/perf.data --search examples/demo
 
 test: $(VENV)/.has-test
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
 
 sanitized: $(VENV)/.has-test
@@ -21,6 +22,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.has-bench
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds $(ARGS)
 
 fuzz: $(VENV)/.has-fuzz
@@ -34,6 +36,7 @@ $(BIN)/python:
 
 $(VENV)/.has-core: $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 $(VENV)/.has-%: $(NATIVE) | $(BIN)/python

@@ -43,7 +43,7 @@ void sym_free(void *memory);
     } while (0)
 
 /* A zeroed array that is non-NULL even when empty, so that NULL always means no memory. */
-#define SYM_ARRAY(type, count) ((type *)calloc((count) ? (count) : 1, sizeof(type)))
+#define SYM_ARRAY(type, count) ((type *)calloc((count) != 0 ? (count) : 1, sizeof(type)))
 
 bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size);
 void sym_vec_free(sym_vec *vec);

@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Any
 from symbolizer.errors import Error, FileError, UsageError
 
 if TYPE_CHECKING:
+    from symbolizer.analysis.diagnosis import Diagnosis
+    from symbolizer.analysis.top import Row
     from symbolizer.api.locations import Locations
     from symbolizer.api.module import Module
-    from symbolizer.api.result import Result
+    from symbolizer.api.result import Result, Top
     from symbolizer.api.space import AddressSpace
     from symbolizer.api.symbolizer import Symbolizer
+    from symbolizer.api.tables import read_table
+    from symbolizer.locate.archive import Manifest
     from symbolizer.model.copies import Cut, Unwound
     from symbolizer.model.locations import Location, Mark
     from symbolizer.model.names import Frame
@@ -23,40 +27,49 @@ __version__ = "0.1.0"
 __all__ = [
     "AddressSpace",
     "Cut",
+    "Diagnosis",
     "Error",
     "FileError",
     "Frame",
     "Location",
     "Locations",
+    "Manifest",
     "Mark",
     "Module",
     "Profile",
     "Result",
+    "Row",
     "Status",
     "Symbolizer",
+    "Top",
     "Trust",
     "Unwound",
     "UsageError",
     "read_profile",
+    "read_table",
 ]
 
 # Each name is imported on first use, which keeps `import symbolizer` free of numpy.
 _HOMES = {
     "AddressSpace": "api.space",
     "Cut": "model.copies",
+    "Diagnosis": "analysis.diagnosis",
     "Frame": "model.names",
     "Location": "model.locations",
     "Locations": "api.locations",
+    "Manifest": "locate.archive",
     "Mark": "model.locations",
     "Module": "api.module",
     "Profile": "model.profile",
     "Result": "api.result",
+    "Row": "analysis.top",
     "Status": "model.status",
     "Symbolizer": "api.symbolizer",
+    "Top": "api.result",
     "Trust": "model.status",
     "Unwound": "model.copies",
     "read_profile": "readers",
-    "symbolize_many": "api.batch",
+    "read_table": "api.tables",
 }
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeAlias
 
@@ -94,7 +95,10 @@ class Symbolizer:
         """Write a `.tar.zst` with all that another machine needs to name this recording."""
         from symbolizer.locate.archive import write_archive
 
-        return write_archive(self.symbolize(profile, lines=True).resolved, output)
+        # What `strict` withholds here is packed too: the reader of the archive decides anew.
+        with self.from_settings(replace(self.settings, strict=False)) as lenient:
+            resolved = lenient.symbolize(profile, lines=True).resolved
+            return write_archive(resolved, output, self.settings.progress)
 
     def close(self) -> None:
         """Let go of loaded names and temporary files."""

@@ -1,5 +1,7 @@
 """The command line. Each command is a module with a `command`, imported when it is called."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -59,5 +61,8 @@ def commands() -> None:
 def main() -> None:
     # numpy's BLAS starts a thread for each core as it is imported, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing makes many objects and no garbage, and nor is collecting of use just before exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     show_warnings()
     commands(prog_name="symbolizer")

@@ -1,7 +1,8 @@
 """A column of byte strings that are decoded only when someone asks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,9 @@ from symbolizer.native.arrays import U8, U32, U64, Buffer, Indexes, check, point
 
 LONGEST_NAME = 1 << 16
 MOST_NAME_BYTES = 1 << 31
+
+decode: Callable[[bytes], str] = methodcaller("decode", "utf-8", "backslashreplace")
+"""Bytes from a profile or binary as text."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,7 +70,7 @@ class Strings:
     def decoded(self) -> list[str]:
         """Every string, as text."""
         joined, ends = self.join().tobytes(), np.cumsum(self.sizes, dtype=np.int64).tolist()
-        return [decode(joined[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+        return list(map(decode, map(joined.__getitem__, map(slice, [0, *ends], ends))))
 
     def take(self, indexes: Indexes) -> "Strings":
         return Strings(self.blob, self.starts[indexes], self.sizes[indexes])
@@ -124,11 +128,6 @@ class Strings:
         """As the C arguments blob, blob_size, starts, sizes and count."""
         blob = self.blob
         return pointer(blob), len(blob), pointer(self.starts), pointer(self.sizes), len(self)
-
-
-def decode(raw: bytes) -> str:
-    """Bytes from a profile or binary as text."""
-    return raw.decode("utf-8", "backslashreplace")
 
 
 def first_sights(ids: U32) -> Indexes:

@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
+from symbolizer.locate.chains import firm_sites
 from symbolizer.locate.locator import Wanted
 from symbolizer.model.changes import Kind
 from symbolizer.model.locations import Found, Mark, Part
@@ -125,6 +127,7 @@ class _Pipeline:
         sites, by_module = self._profile.sites, groups(site_module)
         # The origin of translated code is the start of a block, which follows no call.
         is_evidence = sites.is_return & ~placed.translated
+        firm = cache(partial(firm_sites, self._profile, site_module))
         for done, (number, rows) in enumerate(by_module):
             self._library.settings.progress("Reading symbols", done, len(by_module))
             regions, mapping_ids = np.unique_inverse(placed.region[rows])
@@ -134,6 +137,7 @@ class _Pipeline:
                 sites.address[rows[is_evidence[rows]]],
                 mapping_ids[is_evidence[rows]].astype(np.uint32),
                 self._profile.system,
+                partial(lambda returns: firm()[returns], rows[is_evidence[rows]]),
             )
             self._opened[number] = self._open(number, wanted)
         self._library.settings.progress("Reading symbols", len(by_module), len(by_module))

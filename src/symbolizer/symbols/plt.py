@@ -13,9 +13,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from symbolizer.elf import constants as c
 from symbolizer.elf.file import ElfFile, Section
 from symbolizer.elf.tables import records, relocations_of, symbols_of
-from symbolizer.native.arrays import U8, U64, Indexes
+from symbolizer.native.arrays import LAST, U8, U64, Indexes
 from symbolizer.native.strings import Strings
 
+LARGEST_PLT = 1 << 25
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt")
 _ENDBR = b"\xf3\x0f\x1e"
 _BTI_C = 0xD503245F
@@ -38,16 +39,16 @@ class _Jumps(NamedTuple):
 def plt_stubs(file: ElfFile) -> Stubs | None:
     """The stubs of a run-time file, at link-time addresses."""
     decoder = _DECODERS.get(file.machine)
-    sections = [section for section in map(file.section, _SECTIONS) if section]
+    sections = [s for s in map(file.section, _SECTIONS) if s and s.size <= LARGEST_PLT]
     if decoder is None or not sections:
         return None
     targets = _slot_names(file)
     stubs = {}
     for section in sections:
         jumps = decoder(file, section, file.section_bytes(section))
-        known = np.isin(jumps.slot, np.fromiter(targets, np.uint64))
-        for offset, size, slot in zip(*(column[known].tolist() for column in jumps), strict=True):
-            stubs[offset + section.address & (1 << 64) - 1] = size, f"{targets[slot]}@plt"
+        for offset, size, slot in zip(*(column.tolist() for column in jumps), strict=True):
+            if slot in targets:
+                stubs[offset + section.address & LAST] = size, f"{targets[slot]}@plt"
     return Stubs(
         np.fromiter(stubs, np.uint64),
         np.array([size for size, _ in stubs.values()], np.uint64),

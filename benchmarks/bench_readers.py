@@ -1,6 +1,7 @@
 """Each reader on the same ten million frames, which `perf record -z` took from a JVM."""
 
 import os
+import struct
 import subprocess
 import time
 from functools import partial
@@ -11,11 +12,13 @@ import pytest
 import symbolizer
 from benchmarks.harness import kept
 from benchmarks.workloads import record_jvm
+from symbolizer.compression import zstd
 from tests.support.pmclog import PmcLog
-from tests.support.tools import need, run
+from tests.support.tools import need
 
 PLAIN = "the same samples as plain perf.data"
 TEXT_BYTES_PER_SECOND = 200e6
+COMPRESSED, COMPRESSED2 = 81, 83
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +28,27 @@ def compressed():
 
 @pytest.fixture(scope="module")
 def plain(compressed):
-    return kept("jvm-unz.data", lambda path: run("perf", "inject", "-i", compressed, "-o", path))
+    """perf cannot undo `-z`. The records have times, so their order in the file does not matter."""
+
+    def unpack(path):
+        data, others, packed = compressed.read_bytes(), [], []
+        start, size = struct.unpack_from("QQ", data, 40)
+        at = start
+        while at < start + size:
+            kind, length = struct.unpack_from("I2xH", data, at)
+            if kind == COMPRESSED:
+                packed.append(data[at + 8 : at + length])
+            elif kind == COMPRESSED2:
+                packed.append(data[at + 16 : at + 16 + struct.unpack_from("Q", data, at + 8)[0]])
+            else:
+                others.append(data[at : at + length])
+            at += length
+        records = b"".join(others) + zstd().ZstdDecompressor().decompress(b"".join(packed))
+        assert len(records) > 2 * size
+        without_features = data[:48] + struct.pack("Q48x", len(records)) + data[104:start]
+        path.write_bytes(without_features + records)
+
+    return kept("jvm-z-undone.data", unpack)
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +74,7 @@ def pmclog(plain):
 
 
 def reading(path, like):
-    """A function that reads `path`, which must have the frames of `like`, and how many those are."""
+    """A function that reads `path`, which must have the frames of `like`, and their number."""
     ours, theirs = (
         int(profile.stacks.lengths[profile.samples.stack].sum())
         for profile in map(symbolizer.read_profile, (path, like))

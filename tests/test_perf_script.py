@@ -7,7 +7,7 @@ import pytest
 
 import symbolizer
 from tests.support.stacks import address_stacks, comms, events, location_stacks, name_stacks, read
-from tests.support.tools import compile_c, corpus, record, run
+from tests.support.tools import compile_c, corpus, parse_folded, record, run
 
 PROGRAM = """
 #include <pthread.h>
@@ -29,7 +29,7 @@ CORPUS = """flamegraph/perf-cycles-instructions-01 flamegraph/perf-dd-stacks-01
 flamegraph/perf-funcab-cmd-01 flamegraph/perf-funcab-pid-01 flamegraph/perf-iperf-stacks-pidtid-01
 flamegraph/perf-java-stacks-01 flamegraph/perf-java-stacks-02 flamegraph/perf-js-stacks-01
 flamegraph/perf-mirageos-stacks-01 flamegraph/perf-rust-Yamakaky-dcpu speedscope/forks.linux-perf
-speedscope/rust-mangled.linux-perf speedscope/simple-with-header.linux-perf""".split()
+speedscope/rust-mangled.linux-perf speedscope/simple-with-header.linux-perf"""
 HEADING = "app 7 1.000001: 5 cycles: \n"
 CHAIN = "\t            1152 hot+0xc (/no/app)\n\t            11ac main+0x14 (/no/app)\n\n"
 
@@ -53,7 +53,7 @@ def by_time(samples, column):
     return [value for _, value in sorted(zip(samples.time.tolist(), column, strict=True))]
 
 
-@pytest.mark.parametrize("name", CORPUS)
+@pytest.mark.parametrize("name", CORPUS.split())
 def test_public_text_keeps_every_name_and_module(name, tmp_path):
     text = re.sub(r"(?m)^#.*\n", "", corpus(f"{name}.txt").read_text())
     expected = []
@@ -116,6 +116,18 @@ def test_any_choice_of_fields_gives_the_samples_of_the_recording(recordings, sty
     if "sym" in fields:
         leaves = Counter(stack[0] for stack in name_stacks(text))
         assert leaves["hot"] == sum(stack[0] == "hot" for stack in name_stacks(binary)) > 0
+
+
+@pytest.mark.parametrize("lines", [False, True])
+@pytest.mark.parametrize("style", ["flat", "chain", "dwarf"])
+def test_our_own_text_reads_back_as_the_same_stacks(recordings, tmp_path, style, lines):
+    result = symbolizer.Symbolizer().symbolize(recordings[style], lines=lines)
+    result.write(tmp_path / "text", format="perf-script")
+    result.write(tmp_path / "before", format="folded")
+    symbolizer.Symbolizer().symbolize(tmp_path / "text").write(tmp_path / "after", format="folded")
+    expected = parse_folded((tmp_path / "before").read_text())
+    assert parse_folded((tmp_path / "after").read_text()) == expected
+    assert any(stack[-1] == ("spin" if lines else "hot") for stack in expected)
 
 
 def test_data_address_is_not_taken_for_the_frame(recordings):

@@ -193,11 +193,16 @@ def test_unmapping_the_front_of_a_file_leaves_the_rest_in_place(log, built, name
 def test_second_executable_segment_is_named_and_hides_no_neighbour(log, built, names):
     split, other = built("split"), built("other")
     assert len(split.code) == 2
-    neighbour = LIB + split.code[1] // 4096 * 4096 + 0x4000 + split.code[1] - split.code[0]
-    neighbour = neighbour // 4096 * 4096 - 0x4000 - other.start(0)
+    neighbour = split.start(LIB, 1) + 0x10000  # nearer than the two segments are to each other
     load(load(log, other, neighbour), split, LIB).map_in(PID, split.start(LIB, 1), split.path)
     log.sample(PID, *split.chain(LIB)).sample(PID, *other.chain(neighbour))
     assert names(log) == [split.names, other.names]
+
+
+def test_later_piece_of_a_segment_belongs_to_the_same_load(log, built, names):
+    lib = built("lib")
+    load(log, lib, LIB).map_in(PID, lib.start(LIB) + 4096, lib.path)
+    assert names(log.sample(PID, *lib.chain(LIB))) == [lib.names]
 
 
 def test_repeated_map_ins_of_several_counters_change_nothing(log, built, names):

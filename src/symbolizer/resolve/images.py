@@ -32,6 +32,7 @@ class _Image(NamedTuple):
     start: int
     end: int
     file: RecordedFile
+    bias: int
 
 
 def place_images(profile: Profile, library: Library) -> Profile:
@@ -74,15 +75,15 @@ class _Loader:
             return self._add(load, load.file, file, 0 if fits else None, load.start)
         if load.pid == KERNEL_PID or not code:
             return self._add(load, load.file, file, load.start - _base(file, load), load.start)
-        # Each executable segment has a record of its own, which does not say which one it is.
+        # Each executable segment, or piece of one, has a record that does not say which it is.
         images = self._images[load.pid]
-        for index, segment in enumerate(code[1:], 1):
-            bias = load.start - segment.start
-            at = bisect_left(images, (bias + code[0].start,))
-            if any(
-                (i.start, i.file) == (bias + code[0].start, load.file) for i in images[at : at + 1]
-            ):
-                self.changes += code_mappings(load, load.file, file, bias)[index:]
+        at = bisect_left(images, (load.start,))
+        if at and (below := images[at - 1]).file == load.file:
+            known = code_mappings(load, load.file, file, below.bias)
+            if any(mapping.start <= load.start < mapping.end for mapping in known):
+                self.changes += [
+                    replace(m, start=max(m.start, load.start)) for m in known if m.end > load.start
+                ]
                 return None
         return self._add(load, load.file, file, load.start - code[0].start, load.start)
 
@@ -148,7 +149,7 @@ class _Loader:
         if at and (below := images[at - 1]).file.refusal and below.end > start:
             self.changes.append(Unmap(load.time, load.pid, start, below.end))
             images[at - 1] = below._replace(end=start)
-        images.insert(at, _Image(start, end, code[0].file))
+        images.insert(at, _Image(start, end, code[0].file, code[0].bias or 0))
         self.changes += code
 
     def _forget(self, change: MapIn | Launch | Unmap, start: int, end: int) -> int:

@@ -26,6 +26,8 @@ from symbolizer.spaces.placement import Layers, place_sites
 MOST_PAGES = 1 << 18
 _PIVOTS, _MOST_SITES, _LEAST_SHARE = 8, 96, 0.8
 _BIAS_WITHOUT_ASLR = {c.EM_X86_64: 0x1021000, c.EM_386: 0x1001000}
+_GUESSED = "its names are a guess, from the address that it has without ASLR (%#x)"
+_UNKNOWN = "its samples have no names. Check that the file is the build that ran"
 
 _log = logging.getLogger(__name__)
 
@@ -44,10 +46,9 @@ def code_mappings(
         start, end = segment.address, segment.address + segment.memory_size
         if file.type != c.ET_REL:  # the boot loader packs those more tightly
             start, end = start // page * page, -(-end // page) * page
-        if 0 <= bias + start < bias + end <= LAST + 1:
-            mappings.append(
-                Mapping(load.time, load.pid, bias + start, bias + end, recorded, bias=bias & LAST)
-            )
+        first = (bias + start) & LAST
+        last = min(first + end - start, LAST + 1)
+        mappings.append(Mapping(load.time, load.pid, first, last, recorded, bias=bias & LAST))
     return sorted(mappings, key=lambda mapping: mapping.start)
 
 
@@ -85,10 +86,6 @@ def recover_biases(profile: Profile, lost: dict[int, LostBias]) -> Profile:
     for warning in warnings:
         _log.warning("%s", warning)
     return replace(profile, changes=_with(profile, found), warnings=(*profile.warnings, *warnings))
-
-
-_GUESSED = "its names are a guess, from the address that it has without ASLR (%#x)"
-_UNKNOWN = "its samples have no names. Check that the file is the build that ran"
 
 
 def _with(profile: Profile, added: dict[int, list[Mapping]]) -> list[Change | Load]:
@@ -131,7 +128,7 @@ def _by_call_sites(file: ElfFile, return_addresses: U64, page: int) -> int | Non
         hits = fits.reshape(links.shape).sum(axis=1)
         hits[(hits < needed) | (hits < _LEAST_SHARE * _in_code(file, links).sum(axis=1))] = 0
         if np.count_nonzero(2 * hits > hits.max()) == 1:
-            return int(biases.view(np.int64)[hits.argmax()])
+            return int(biases[hits.argmax()])
     return None
 
 

@@ -1,4 +1,4 @@
-"""Fuzz the parsers: `python -m fuzz.run [--seconds N] [TARGET...]`.
+"""Fuzz the parsers: `python -m fuzz.run [--seconds N] [--jobs N] [TARGET...]`.
 
 `targets/NAME.py` has `seeds(folder)`, which yields inputs made from the tests' fixtures. With a
 `targets/NAME.c` beside it, libFuzzer drives that harness under ASan and UBSan. Otherwise atheris
@@ -8,9 +8,12 @@ drives the module's `parse(data, folder)`, which may raise only `symbolizer.Erro
 import argparse
 import contextlib
 import importlib
+import os
+import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support.tools import ROOT, run
@@ -55,6 +58,9 @@ def fuzz_python(name, options):
             with contextlib.suppress(symbolizer.Error):
                 parse(data, Path(scratch))
 
+        # The first inputs import, and so instrument, most of the package. That is no hang.
+        for seed in Path(options[0]).glob("seed-*"):
+            one_input(seed.read_bytes())
         atheris.Setup([name, *options], one_input)
         atheris.Fuzz()
 
@@ -82,16 +88,27 @@ def fuzz(name, seconds):
             "-c",
             f"import fuzz.run as r; r.fuzz_python({name!r}, {options})",
         ]
-    return subprocess.run(command, cwd=ROOT).returncode == 0
+    log = BUILD / f"{name}.log"
+    with log.open("w") as stream:
+        passed = subprocess.run(command, cwd=ROOT, stderr=stream).returncode == 0
+    runs = re.findall(r"executed_units: (\d+)", log.read_text(errors="replace"))
+    print(
+        f"{name}: {'no fault' if passed else 'FAULT'} in {sum(map(int, runs)):,} inputs", flush=True
+    )
+    return passed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("targets", nargs="*")
     arguments = parser.parse_args()
-    failed = [name for name in arguments.targets or names() if not fuzz(name, arguments.seconds)]
-    sys.exit(f"faults in {', '.join(failed)}; the inputs are in {BUILD}" if failed else 0)
+    chosen = arguments.targets or names()
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        outcomes = list(pool.map(lambda name: fuzz(name, arguments.seconds), chosen))
+    failed = [name for name, passed in zip(chosen, outcomes, strict=True) if not passed]
+    sys.exit(f"faults in {', '.join(failed)}; the inputs and logs are in {BUILD}" if failed else 0)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ from symbolizer.spaces.layer import Layer
 from symbolizer.spaces.proc_maps import executable_mappings
 from symbolizer.symbols.jit import read_jit_file
 
+MOST_OPEN_MAPPINGS = 4096
 _log = logging.getLogger(__name__)
 _GENERATED = OpenModule(ModuleRecord(NOWHERE.file, Status.NO_JIT_MAP))
 _JIT_MODULE = "//anon"
@@ -244,7 +245,10 @@ class AddressSpace:
             mapping = self._regions.regions[region].mapping
             module = self._files.open(mapping, lines=lines) if region else UNMAPPED
             opened = module, Target(module.part(NO_MARKS), module.source, module.pieces(mapping))
-            self._opened[region, lines] = opened
+            with self._lock:
+                self._opened[region, lines] = opened
+                if len(self._opened) > MOST_OPEN_MAPPINGS:
+                    del self._opened[next(iter(self._opened))]
         return opened
 
 

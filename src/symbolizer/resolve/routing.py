@@ -34,7 +34,8 @@ class Naming:
         routes, deferred = {}, {}
         for number, (part, source, pieces) in targets.items():
             if not pieces:
-                routes[number] = Route(self._base(part))
+                table = source.table if isinstance(source, TreeSource) else part.table
+                routes[number] = Route(self._base(part._replace(table=table)))
             elif isinstance(source, TreeSource):
                 routes[number] = Route(
                     self._base(part._replace(table=source.table)), source.tree, *pieces[0]

@@ -6,7 +6,7 @@ from html import escape
 from typing import NamedTuple
 
 from symbolizer.analysis.findings import Advice, AnonymousRegion, Finding, ModuleDiagnosis
-from symbolizer.analysis.labels import one_line
+from symbolizer.model.printable import printable
 
 _MODULES_SHOWN = 10
 _ROWS_SHOWN = 6
@@ -114,11 +114,11 @@ def as_text(blocks: Sequence[Block], width: int) -> str:
     def wrapped(text: str, first: str) -> str:
         options = {"break_long_words": False, "break_on_hyphens": False}
         wrapper = textwrap.TextWrapper(max(width, 40), first, "  ", **options)  # type: ignore[arg-type]
-        return wrapper.fill(one_line(text))
+        return wrapper.fill(printable(text))
 
     paragraphs = []
     for title, lines in blocks:
-        body = (f"    {one_line(t)}" if verbatim else wrapped(t, "  ") for t, verbatim in lines)
+        body = (f"    {printable(t)}" if verbatim else wrapped(t, "  ") for t, verbatim in lines)
         paragraphs.append("\n".join([wrapped(title, ""), *body]))
     return "\n\n".join(paragraphs)
 
@@ -126,8 +126,8 @@ def as_text(blocks: Sequence[Block], width: int) -> str:
 def as_html(blocks: Sequence[Block]) -> str:
     parts = []
     for title, lines in blocks:
-        parts.append(f"<dt><b>{escape(one_line(title))}</b></dt>")
+        parts.append(f"<dt><b>{escape(printable(title))}</b></dt>")
         for text, is_verbatim in lines:
-            safe = escape(one_line(text))
+            safe = escape(printable(text))
             parts.append(f"<dd><code>{safe}</code></dd>" if is_verbatim else f"<dd>{safe}</dd>")
     return f"<dl>{''.join(parts)}</dl>"

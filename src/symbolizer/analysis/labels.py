@@ -15,15 +15,6 @@ from symbolizer.native.ragged import Ragged
 from symbolizer.native.strings import distinct_rows
 
 UNKNOWN = "[unknown]"
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
-_CONTROLS |= {code: f"\\u{code:04x}" for code in (0x2028, 0x2029)}
-
-
-def one_line(text: str) -> str:
-    """Text from a profile, with nothing in it that could end a line or steer a terminal."""
-    if text.isprintable():
-        return text
-    return text.translate(_CONTROLS).encode("utf-8", "backslashreplace").decode()
 
 
 def base_name(module: str) -> str:

@@ -43,6 +43,18 @@ class Filter:
     """Seconds after the first sample."""
     end: float | None = None
 
+    @classmethod
+    def of(
+        cls,
+        event: str | None,
+        pid: int | Iterable[int],
+        comm: str | Iterable[str],
+        time: tuple[float | None, float | None],
+    ) -> "Filter":
+        """From one value or several."""
+        pids = tuple(map(int, pid if isinstance(pid, Iterable) else [pid]))
+        return cls(event, pids, (comm,) if isinstance(comm, str) else tuple(comm), *time)
+
     def apply(self, resolved: Resolved) -> Resolved:
         if self == Filter():
             return resolved

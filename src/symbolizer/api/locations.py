@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from symbolizer.model.locations import Found, Location
+from symbolizer.model.printable import printable
 from symbolizer.model.status import STATUSES, Status
 
 if TYPE_CHECKING:
@@ -37,11 +38,9 @@ class Locations(Found):
         return f"{len(self):,} address{'es' * (len(self) != 1)}, {named:,} named"
 
     def __repr__(self) -> str:
-        from symbolizer.analysis.labels import one_line
-
         names = [found.function or f"({found.status})" for found in self[:_SHOWN_IN_TEXT]]
         listed = ", ".join(names + ["..."] * (len(self) > len(names)))
-        return one_line(f"<Locations of {self._summary()}{': ' * bool(names)}{listed}>")
+        return printable(f"<Locations of {self._summary()}{': ' * bool(names)}{listed}>")
 
     def _repr_html_(self) -> str:
         from symbolizer.writers.report import html_table

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import IO, TYPE_CHECKING, SupportsIndex
+from typing import IO, TYPE_CHECKING
 
-from symbolizer.analysis.labels import one_line
 from symbolizer.analysis.selection import Filter, Weight, choice, sampled_events
 from symbolizer.analysis.summary import coverage
 from symbolizer.analysis.top import By, Ranking, Row, rank
 from symbolizer.errors import UsageError
 from symbolizer.files import StrPath, atomic_output
+from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import format_for, format_named, report
 
@@ -64,9 +64,7 @@ class Result:
         time: tuple[float | None, float | None] = (None, None),
     ) -> "Result":
         """Only the samples that match. `time` is from and until, in seconds after the first."""
-        pids = (pid,) if isinstance(pid, SupportsIndex) else tuple(pid)
-        comms = (comm,) if isinstance(comm, str) else tuple(comm)
-        return Result(Filter(event, pids, comms, *time).apply(self.resolved))
+        return Result(Filter.of(event, pid, comm, time).apply(self.resolved))
 
     def top(
         self,
@@ -130,12 +128,12 @@ class Result:
         return f"{self.resolved.profile.path}: {len(self):,} samples{events}, {named}"
 
     def __repr__(self) -> str:
-        return f"<Result {one_line(self._summary())}>"
+        return f"<Result {printable(self._summary())}>"
 
     def _repr_html_(self) -> str:
         from html import escape
 
         notes = filter(None, (self._summary(), coverage(self.resolved).line()))
-        return "".join(f"<p>{escape(one_line(note))}</p>" for note in notes) + (
+        return "".join(f"<p>{escape(printable(note))}</p>" for note in notes) + (
             self.top(10)._repr_html_()
         )

@@ -14,10 +14,18 @@ from symbolizer.writers import report
 
 _TEXT_ROWS = 30
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def show(text: str) -> None:
+    """Print to standard output, with escapes for what its encoding lacks."""
+    sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
+    sys.stdout.flush()
+
 
 @click.command("report")
 @click.argument("profile")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option(
     "--by",
     type=click.Choice([by.value for by in By]),
@@ -55,6 +63,5 @@ def command(
         text = json.dumps(report.as_json(resolved.profile, rankings, By(by), weight))
     else:
         text = report.as_text(rankings, By(by))
-    sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
-    sys.stdout.flush()
+    show(text)
     sum_up(Result(resolved))

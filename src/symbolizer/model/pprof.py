@@ -14,9 +14,13 @@ class ProfileField(IntEnum):
     LOCATION = 4
     FUNCTION = 5
     STRING = 6
+    DROP_FRAMES = 7
+    KEEP_FRAMES = 8
     TIME = 9
     DURATION = 10
+    COMMENT = 13
     DEFAULT_SAMPLE_TYPE = 14
+    DOC_URL = 15
 
 
 class TypeField(IntEnum):

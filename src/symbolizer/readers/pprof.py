@@ -33,6 +33,11 @@ MOST_MAPPINGS = 1 << 17
 MOST_VALUES = 1 << 24
 _COUNTERS = ("samples", "_sample", "_objects", "contentions")
 _COMM_LABELS = ("comm", "thread_comm", "thread_name", "thread name", "thread")
+_UNREAD_STRINGS = (
+    *(ProfileField.DROP_FRAMES, ProfileField.KEEP_FRAMES, ProfileField.COMMENT),
+    *(ProfileField.DEFAULT_SAMPLE_TYPE, ProfileField.DOC_URL),
+)
+"""Were these missing, the strings that the writer adds would take their places."""
 _NO_COMM = "[unknown]"
 _KERNEL_HALF = 1 << 63
 
@@ -103,6 +108,8 @@ def read(source: Input) -> Profile:
     strings = _StringTable(part(ProfileField.STRING))
     if not len(strings.strings) or strings.strings.sizes[0]:
         raise FormatError("cut short or damaged: it lacks its table of strings")
+    for field in _UNREAD_STRINGS:
+        strings.indexes(message, field)
     events, columns = _events(part(ProfileField.SAMPLE_TYPE), strings)
     locations, mappings = part(ProfileField.LOCATION), part(ProfileField.MAPPING)
     pinned = _mappings(mappings, strings)

@@ -4,9 +4,10 @@ from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.labels import UNKNOWN, Frames, one_line
+from symbolizer.analysis.labels import UNKNOWN, Frames
 from symbolizer.analysis.paths import from_leaves
 from symbolizer.analysis.selection import Weight, each_event
+from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.native import text
 from symbolizer.native.arrays import U64
@@ -23,9 +24,9 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     firsts, by_location = frames.group(frames.label, frames.module)
     by_site = by_location.take(resolved.site_location)
     # Each function's name alone, and then with its file, as the end of a line.
-    labels = Strings.of(map(one_line, frames.labels)).take(frames.label[firsts])
+    labels = Strings.of(map(printable, frames.labels)).take(frames.label[firsts])
     module = frames.module[firsts]
-    modules = Strings.of(one_line(module or UNKNOWN) for module in frames.modules).take(module)
+    modules = Strings.of(printable(module or UNKNOWN) for module in frames.modules).take(module)
     words = Strings.concatenate([labels, text.paste(labels, b" @ ", modules)])
     endings = Ragged.of_columns(np.arange(len(words)))
     for one in each_event(resolved):
@@ -34,7 +35,7 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
         totals[0] -= tree.own[0]
         event = one.profile.events[0]
         heading = f"@ {event.name} [{totals[0]} {weight.unit(event)}]"
-        stream.write(f"{one_line(heading)}\n".encode())
+        stream.write(f"{printable(heading)}\n".encode())
         order = tree.walk(~totals)[1:]
         for chunk in text.chunks(len(order)):
             nodes = order[chunk]

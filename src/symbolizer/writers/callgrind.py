@@ -7,9 +7,10 @@ from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.labels import Frames, one_line
+from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.paths import from_threads
 from symbolizer.analysis.selection import Weight, add_up, each_event, sampled_events
+from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.native import text
 from symbolizer.native.arrays import U32, Indexes, Mask
@@ -67,7 +68,7 @@ def _header(resolved: Resolved, events: Sequence[str], totals: Sequence[int]) ->
         f"events: {' '.join(words)}",
         f"summary: {' '.join(map(str, totals or [0]))}",
     ]
-    return "".join(f"{one_line(line)}\n" for line in lines)
+    return "".join(f"{printable(line)}\n" for line in lines)
 
 
 def _define(stream: IO[bytes], functions: Sequence[tuple[str | None, str, str]]) -> list[Strings]:
@@ -78,7 +79,7 @@ def _define(stream: IO[bytes], functions: Sequence[tuple[str | None, str, str]])
         lines = []
         for kind, seen, name in zip(("ob", "fl", "fn"), known, function, strict=True):
             key = function if kind == "fn" else name
-            spelled = "" if key in seen else f" {one_line(name or '').strip() or _UNKNOWN}"
+            spelled = "" if key in seen else f" {printable(name or '').strip() or _UNKNOWN}"
             numbers.append(seen.setdefault(key, len(seen) + 1))
             lines.append(f"{kind}=({numbers[-1]}){spelled}\n")
         stream.write("".join(lines).encode())

@@ -11,10 +11,11 @@ from typing import IO
 import numpy as np
 
 from symbolizer.analysis.kinds import CODES, location_codes, mark_names
-from symbolizer.analysis.labels import Frames, one_line
+from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.paths import from_threads
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.summary import coverage
+from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status
 from symbolizer.native import text
@@ -45,15 +46,15 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     # Each box is [name, module, colour, cause, note].
     boxes = [
         [
-            one_line(frames.labels[label]),
-            one_line(frames.modules[module] or ""),
+            printable(frames.labels[label]),
+            printable(frames.modules[module] or ""),
             "inlined" if inlined else CODES[kind],
             "" if STATUSES[status] is Status.OK else STATUSES[status],
             notes[part],
         ]
         for label, module, kind, inlined, status, part in rows
     ]
-    comms, threads = Strings.of(map(one_line, profile.comms)).distinct()
+    comms, threads = Strings.of(map(printable, profile.comms)).distinct()
     by_site = by_location.take(resolved.site_location)
     tree = from_threads(resolved, by_site, weight, threads + np.uint32(len(boxes)))
     boxes += [[comm, "", "thread", "", ""] for comm in (*comms.decoded(), "all")]
@@ -84,8 +85,8 @@ def _page(resolved: Resolved) -> str:
     events = "".join(f" of {event.name}" for event in profile.events[:1])
     summary = filter(None, (f"{len(profile):,} samples{events}", coverage(resolved).line()))
     return Template(page).substitute(
-        title=html.escape(one_line(profile.path.name)),
-        summary=html.escape(one_line("; ".join(summary))),
+        title=html.escape(printable(profile.path.name)),
+        summary=html.escape(printable("; ".join(summary))),
         style=style,
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -2,8 +2,9 @@
 
 from typing import IO
 
-from symbolizer.analysis.labels import UNKNOWN, Frames, one_line
+from symbolizer.analysis.labels import UNKNOWN, Frames
 from symbolizer.analysis.selection import Weight, add_up
+from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.native import text
 from symbolizer.native.ragged import Ragged
@@ -30,4 +31,4 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
 
 def _word(name: str) -> str:
     # The format has no escapes; the FlameGraph scripts make the same exchange.
-    return one_line(name).replace(";", ":")
+    return printable(name).replace(";", ":")

@@ -4,11 +4,12 @@ from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.labels import UNKNOWN, Frames, one_line
+from symbolizer.analysis.labels import UNKNOWN, Frames
 from symbolizer.analysis.selection import Weight
 from symbolizer.errors import FileError
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.locations import Mark
+from symbolizer.model.printable import printable
 from symbolizer.model.profile import Profile, Samples
 from symbolizer.model.resolved import Resolved
 from symbolizer.native import text
@@ -25,7 +26,7 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     profile = resolved.profile
     words = _site_lines(resolved)
     comms = Strings.of(map(_comm, profile.comms))
-    events = Strings.of(one_line(event.name) for event in profile.events)
+    events = Strings.of(printable(event.name) for event in profile.events)
     order = np.argsort(profile.samples.time, kind="stable")
     is_timed, counts = profile.samples.time.any(), _counts(profile)[order]
     ends = np.cumsum(counts)
@@ -56,7 +57,7 @@ def _counts(profile: Profile) -> Indexes:
 
 def _comm(name: str) -> str:
     """A line that starts with `#` is a comment, and viewers take an indented one for a frame."""
-    name = one_line(name or UNKNOWN)
+    name = printable(name or UNKNOWN)
     return f"\\x{ord(name[0]):02x}{name[1:]}" if name[0] in "# " else name
 
 
@@ -78,8 +79,8 @@ def _site_lines(resolved: Resolved) -> Strings:
     frames = Frames.of(resolved.locations)
     by_site = frames.by_location.take(resolved.site_location)
     frame = by_site.items
-    labels = Strings.of([*map(one_line, frames.labels), UNKNOWN])
-    modules = Strings.of([*(one_line(module or UNKNOWN) for module in frames.modules), "inlined"])
+    labels = Strings.of([*map(printable, frames.labels), UNKNOWN])
+    modules = Strings.of([*(printable(module or UNKNOWN) for module in frames.modules), "inlined"])
     lines = text.paste(
         b"\t",
         text.numbers(np.repeat(_addresses(resolved), by_site.lengths), 16, hex=True),

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from symbolizer.analysis.labels import UNKNOWN, base_name, one_line
+from symbolizer.analysis.labels import UNKNOWN, base_name
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.top import By, Ranking, Row
+from symbolizer.model.printable import printable
 from symbolizer.model.profile import Profile
 
 JSON_VERSION = 1
@@ -59,19 +60,19 @@ def html_table(caption: str, rows: Sequence[Sequence[str]], numeric: int) -> str
     def line(cells: Sequence[str], tag: str) -> str:
         return "".join(
             f'<{tag} style="text-align:{"right" if i < numeric else "left"}">'
-            f"{escape(one_line(cell))}</{tag}>"
+            f"{escape(printable(cell))}</{tag}>"
             for i, cell in enumerate(cells)
         )
 
     body = "".join(f"<tr>{line(row, 'td' if i else 'th')}</tr>" for i, row in enumerate(rows))
     # Jupyter would typeset what lies between two dollar signs, as in Java's inner classes.
     start = '<table class="tex2jax_ignore mathjax_ignore">'
-    return f"{start}<caption>{escape(one_line(caption))}</caption>{body}</table>"
+    return f"{start}<caption>{escape(printable(caption))}</caption>{body}</table>"
 
 
 def text_table(rows: Sequence[Sequence[str]], numeric: int) -> Iterator[str]:
     """As `html_table`, in aligned lines."""
-    rows = [list(map(one_line, row)) for row in rows]
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = zip(row[:-1], widths, strict=False)
@@ -80,7 +81,7 @@ def text_table(rows: Sequence[Sequence[str]], numeric: int) -> Iterator[str]:
 
 
 def _lines(ranking: Ranking, by: By) -> Iterator[str]:
-    yield one_line(_heading(ranking))
+    yield printable(_heading(ranking))
     yield from text_table(_cells(ranking, by), len(_NUMBER_TITLES))
     if more := ranking.groups - len(ranking.rows):
         yield f"... and {more:,} more"

@@ -1,0 +1,68 @@
+"""What became of each profile in a batch."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from symbolizer.writers.report import html_table, text_table
+
+
+class State(StrEnum):
+    WRITTEN = "written"
+    SKIPPED = "skipped"
+    """An earlier run's output is still the best there is."""
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    path: Path
+    state: State
+    output: Path | None = None
+    samples: int = 0
+    named_share: float | None = None
+    """The share of its frames that have a name, from 0 to 1."""
+    error: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Batch(list[Outcome]):
+    """What `symbolize_many` returns: an outcome for each profile, which show as a table."""
+
+    def __init__(self, outcomes: Iterable[Outcome], ignored: Iterable[Path]) -> None:
+        super().__init__(outcomes)
+        self.ignored = list(ignored)
+        """The files in folders that are not recordings."""
+
+    @property
+    def failed(self) -> list[Outcome]:
+        return [outcome for outcome in self if outcome.state is State.FAILED]
+
+    def _summary(self) -> str:
+        counts = Counter(outcome.state for outcome in self)
+        parts = [f"{counts[state]:,} {state}" for state in State]
+        if self.ignored:
+            parts.append(f"{len(self.ignored):,} ignored as not recordings")
+        return ", ".join(parts)
+
+    def _cells(self) -> list[Sequence[str]]:
+        rows = [
+            ("-", "-", o.state, str(o.path))
+            if o.named_share is None
+            else (_percent(o.named_share), f"{o.samples:,}", o.state, str(o.path))
+            for o in self
+        ]
+        return [("named", "samples", "state", "profile"), *rows]
+
+    def __repr__(self) -> str:
+        return "\n".join([*text_table(self._cells(), numeric=2), self._summary()])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._summary(), self._cells(), numeric=2)
+
+
+def _percent(share: float) -> str:
+    """Only a profile with every frame named shows 100%."""
+    return f"{share if share == 1 else min(share, 0.999):.1%}"

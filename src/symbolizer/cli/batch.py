@@ -1,0 +1,90 @@
+"""`symbolizer batch`."""
+
+import sys
+from contextlib import nullcontext
+from dataclasses import asdict
+
+import click
+
+from symbolizer.analysis.selection import Filter, Weight
+from symbolizer.api.batch import Batch, symbolize_many
+from symbolizer.api.batch.workers import dask_executor
+from symbolizer.api.symbolizer import Symbolizer
+from symbolizer.cli.convert import format_option
+from symbolizer.cli.filters import with_filter
+from symbolizer.cli.options import lines_option, with_symbolizer
+from symbolizer.cli.report import json_option, show
+from symbolizer.cli.terminal import say
+from symbolizer.errors import Error, UsageError
+
+_JSON_VERSION = 1
+
+
+@click.command("batch")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@format_option
+@click.option("-o", "--output", metavar="DIR", required=True, help="The folder to write to.")
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Local workers; one a core by default.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+@click.option("--force", is_flag=True, help="Redo finished work too.")
+@json_option
+@with_filter
+@lines_option
+@with_symbolizer
+def command(
+    symbolizer: Symbolizer,
+    paths: tuple[str, ...],
+    format_name: str,
+    output: str,
+    jobs: int | None,
+    scheduler: str | None,
+    force: bool,
+    as_json: bool,
+    chosen: Filter,
+    weight: Weight,
+    lines: bool,
+) -> None:
+    """Convert every recording in some files and folders."""
+    if jobs and scheduler:
+        raise UsageError("--jobs is for local workers, so it cannot go with --scheduler")
+    with dask_executor(scheduler) if scheduler else nullcontext() as executor:
+        batch = symbolize_many(
+            paths,
+            output,
+            format_name,
+            symbolizer=symbolizer,
+            lines=lines,
+            weight=weight,
+            event=chosen.event,
+            pid=chosen.pids,
+            comm=chosen.comms,
+            time=(chosen.start, chosen.end),
+            executor=executor,
+            jobs=jobs,
+            force=force,
+        )
+    if not batch:
+        raise Error(f"there is no recording in {', '.join(paths)}")
+    for outcome in batch:
+        for warning in outcome.warnings:
+            say(f"warning: {outcome.path}: {warning}")
+    for outcome in batch.failed:
+        say(f"{outcome.path}: {outcome.error}")
+    show(_as_json(batch) if as_json else repr(batch))
+    if batch.failed:
+        sys.exit(1)
+
+
+def _as_json(batch: Batch) -> str:
+    import json
+
+    profiles = [asdict(outcome) for outcome in batch]
+    return json.dumps(
+        {"version": _JSON_VERSION, "profiles": profiles, "ignored": batch.ignored}, default=str
+    )

@@ -234,11 +234,13 @@ static sym_error add_row(const program *p, sym_vec *starts, sym_vec *offsets, sy
         .is_signal = p->fde->is_signal,
         .is_signed = p->now.is_signed,
         .is_outermost = p->now.rules[p->fde->return_column].kind == SYM_RULE_UNDEFINED,
+        .is_plain = true,
     };
     for (uint8_t column = 0; column < SYM_CFI_COLUMNS; column++) {
         if (p->now.rules[column].kind != SYM_RULE_SAME) {
             row->rules[row->rule_count] = p->now.rules[column];
             row->rules[row->rule_count++].column = column;
+            row->is_plain &= p->now.rules[column].kind == SYM_RULE_AT_OFFSET;
         }
     }
     rows->length -= (SYM_CFI_COLUMNS - row->rule_count) * sizeof(sym_rule);

@@ -167,6 +167,18 @@ static void apply_rules(sym_walk *walk, const sym_cfi_row *row, uint64_t cfa)
     }
 }
 
+/* The same, for a frame past its prologue whose rules read no register. */
+SYM_INLINE void apply_plain_rules(sym_walk *walk, const sym_cfi_row *row, uint64_t cfa)
+{
+    sym_roles roles = sym_roles_of(walk->machine);
+    set_register(walk, roles.sp, cfa);
+    walk->states[roles.pc] = SYM_CUT_BAD_FRAME;
+    for (const sym_rule *rule = row->rules, *end = rule + row->rule_count; rule < end; rule++) {
+        walk->values[rule->column] = cfa + rule->offset;
+        walk->states[rule->column] = SYM_SAVED;
+    }
+}
+
 SYM_INLINE sym_cut follow_row(sym_walk *walk, const sym_cfi_row *row)
 {
     uint64_t cfa = 0, pc, sp;
@@ -175,7 +187,10 @@ SYM_INLINE sym_cut follow_row(sym_walk *walk, const sym_cfi_row *row)
     sym_cut cut = find_cfa(walk, row, &cfa);
     if (cut)
         return cut;
-    apply_rules(walk, row, cfa);
+    if (row->is_plain && walk->depth > 1)
+        apply_plain_rules(walk, row, cfa);
+    else
+        apply_rules(walk, row, cfa);
     if ((cut = sym_walk_register(walk, row->return_column, &pc)) ||
         (cut = sym_walk_register(walk, sym_roles_of(walk->machine).sp, &sp)))
         return cut;
@@ -282,6 +297,8 @@ sym_error sym_walk_through(sym_walk *walk, const sym_code *code, sym_frame_kind 
 typedef struct {
     place place;
     uint64_t since, until;
+    uint64_t last_caller_pc; /* most frames have the caller that they last had, */
+    uint32_t last_caller;    /* whose site need then not be sought */
 } known_place;
 
 static sym_error learn_place(sym_unwinder *u, uint32_t sample, const sym_walk *walk,
@@ -300,16 +317,29 @@ static sym_error learn_place(sym_unwinder *u, uint32_t sample, const sym_walk *w
     return find_place(walk, &u->codes[u->wanted], &known->place);
 }
 
-/* Records the walk's frame, and finds what lies there. */
+/* Records the walk's frame, and finds what lies there. `number` is the site of its callee, or
+ * SYM_NONE, and becomes its own. */
 SYM_INLINE sym_error record_frame(sym_unwinder *u, sym_recorder *recorder, uint32_t sample,
-                                  const sym_walk *walk, place *here)
+                                  const sym_walk *walk, uint32_t *number, place *here)
 {
-    sym_site site = {walk->pc, u->pids[sample], walk->is_return ? SYM_SITE_RETURN : 0};
-    SYM_TRY(sym_record_frame(recorder, site));
-    while (u->places.length < recorder->sites.length)
-        SYM_TRY(SYM_PUSH(&u->places, known_place, .place.kind = SYM_CODE_UNOPENED));
-    uint32_t number = SYM_ITEMS(recorder->stack, uint32_t)[recorder->stack.length - 1];
-    known_place *known = &SYM_ITEMS(u->places, known_place)[number];
+    uint32_t callee = walk->is_return ? *number : SYM_NONE;
+    known_place *places = u->places.data;
+    if (callee != SYM_NONE && places[callee].last_caller_pc == walk->pc) {
+        *number = places[callee].last_caller;
+        SYM_TRY(SYM_PUSH(&recorder->stack, uint32_t, *number));
+    } else {
+        sym_site site = {walk->pc, u->pids[sample], walk->is_return ? SYM_SITE_RETURN : 0};
+        SYM_TRY(sym_record_frame(recorder, site));
+        *number = SYM_ITEMS(recorder->stack, uint32_t)[recorder->stack.length - 1];
+        while (u->places.length <= *number)
+            SYM_TRY(SYM_PUSH(&u->places, known_place, .place.kind = SYM_CODE_UNOPENED));
+        places = u->places.data;
+        if (callee != SYM_NONE) {
+            places[callee].last_caller_pc = walk->pc;
+            places[callee].last_caller = *number;
+        }
+    }
+    known_place *known = &places[*number];
     uint64_t clock = u->clocks[sample];
     if (known->place.kind == SYM_CODE_UNOPENED || clock < known->since || clock > known->until)
         SYM_TRY(learn_place(u, sample, walk, known));
@@ -322,9 +352,9 @@ static sym_error record_frames(sym_unwinder *u, sym_recorder *recorder, uint32_t
                                sym_walk *walk)
 {
     recorder->stack.length = 0;
-    while (!walk->is_over) {
+    for (uint32_t number = SYM_NONE; !walk->is_over;) {
         place here;
-        SYM_TRY(record_frame(u, recorder, sample, walk, &here));
+        SYM_TRY(record_frame(u, recorder, sample, walk, &number, &here));
         if (here.kind == SYM_CODE_UNOPENED)
             break;
         sym_site exact = {walk->pc, u->pids[sample], 0};

@@ -9,7 +9,6 @@ from symbolizer.native._core import ffi, lib
 from symbolizer.native.arrays import NONE, adopt, check, pointer
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.chains import join_chains
-from symbolizer.native.ragged import Ragged
 from symbolizer.native.recorder import Recorder, Scanned
 from symbolizer.native.strings import distinct_rows
 from symbolizer.native.tree import IntervalTree
@@ -118,8 +117,9 @@ class PerfScan:
         firsts, ids = distinct_rows(both["cookie"], both["tid"])
         partner = firsts[ids[len(chains) :]]
         rows, partner = waiting["row"][partner < len(chains)], partner[partner < len(chains)]
-        own = scanned.samples["stack"]
-        in_user = scanned.sites["pid"] >= 0
-        joined, places = join_chains(scanned.stacks, in_user, own[rows], chains["row"][partner])
-        own[rows] = places + len(scanned.stacks)
-        return scanned._replace(stacks=Ragged.concatenate([scanned.stacks, joined]))
+        own, user = scanned.samples["stack"].copy(), np.full(len(scanned.samples), NONE, np.uint32)
+        user[rows] = chains["row"][partner]
+        stacks, scanned.samples["stack"] = join_chains(
+            scanned.stacks, own, scanned.stacks, user, scanned.sites["pid"] >= 0
+        )
+        return scanned._replace(stacks=stacks)

@@ -14,6 +14,7 @@ from symbolizer.model.status import Status
 from symbolizer.native.arrays import LAST, NONE, Mask, renumber
 from symbolizer.native.chains import join_chains, only
 from symbolizer.native.ragged import Ragged
+from symbolizer.native.recorder import Scanned
 from symbolizer.native.strings import distinct_rows
 from symbolizer.native.tree import EMPTY_TREE
 from symbolizer.native.unwind import GENERATED, MISSING, UNMAPPED, Code, FileCode, SampleUnwinder
@@ -42,35 +43,27 @@ def unwind_profile(
     with blame(profile.path):
         for captures in profile.stack_copies.captures():
             unwinder.unwind(captures)
-    scanned = unwinder.recorder.finish()
-    old, new = profile.sites, Sites.of_scan(scanned)
+    sites, user_stacks = _with_sites_after(profile.sites, unwinder.recorder.finish())
+    user_rows = np.where(unwinder.cuts == Cut.UNSUPPORTED, np.uint32(NONE), unwinder.stacks)
+    stacks, rows = join_chains(
+        profile.stacks, samples.stack, user_stacks, user_rows, sites.pid >= 0
+    )
+    del user_stacks  # as large as the result
+    samples = replace(samples, stack=rows, cut=unwinder.cuts)
+    return _with_stacks(replace(profile, samples=samples, sites=sites, stack_copies=None), stacks)
+
+
+def _with_sites_after(old: Sites, scanned: Scanned) -> tuple[Sites, Ragged]:
+    """One table of sites in which the old keep their numbers, and the scanned stacks over it."""
+    new = Sites.of_scan(scanned)
     sites = Sites(
         np.append(old.address, new.address),
         np.append(old.pid, new.pid),
         np.append(old.flags, new.flags),
     )
-    firsts, site_ids = distinct_rows(sites.address, sites.pid, sites.flags)
-    sites = sites.take(firsts)  # the old sites come first, and so keep their numbers
-    user_stacks = replace(scanned.stacks, items=site_ids[len(old) :][scanned.stacks.items])
-
-    rows = np.flatnonzero((unwinder.stacks != NONE) & (unwinder.cuts != Cut.UNSUPPORTED))
-    joined, places = join_chains(
-        Ragged.concatenate([profile.stacks, user_stacks]),
-        sites.pid >= 0,
-        samples.stack[rows],
-        unwinder.stacks[rows] + len(profile.stacks),
-    )
-    stack = samples.stack.copy()
-    stack[rows] = places + len(profile.stacks)
-    return _without_unused(
-        replace(
-            profile,
-            samples=replace(samples, stack=stack, cut=unwinder.cuts),
-            stacks=Ragged.concatenate([profile.stacks, joined]),
-            sites=sites,
-            stack_copies=None,
-        )
-    )
+    firsts, numbers = distinct_rows(sites.address, sites.pid, sites.flags)
+    items = numbers[len(old) :][scanned.stacks.items]
+    return sites.take(firsts), replace(scanned.stacks, items=items)
 
 
 def cut_after(profile: Profile, refused: Mask) -> Profile:
@@ -87,9 +80,15 @@ def cut_after(profile: Profile, refused: Mask) -> Profile:
     kept = before[:-1] == np.repeat(at_start[:-1], stacks.lengths)
     is_cut = (at_start[1:] > at_start[:-1])[samples.stack] & (samples.cut != Cut.UNSUPPORTED)
     cut = np.where(is_cut, np.uint8(Cut.MISSING_FILE), samples.cut)
-    return _without_unused(
-        replace(profile, samples=replace(samples, cut=cut), stacks=only(stacks, kept))
-    )
+    stacks, rows = only(stacks, kept).distinct()
+    samples = replace(samples, stack=rows[samples.stack], cut=cut)
+    return _with_stacks(replace(profile, samples=samples), stacks)
+
+
+def _with_stacks(profile: Profile, stacks: Ragged) -> Profile:
+    """With these stacks, and only the sites in them."""
+    used, items = renumber(stacks.items, len(profile.sites))
+    return replace(profile, stacks=replace(stacks, items=items), sites=profile.sites.take(used))
 
 
 def code_in(module: OpenModule, mapping: Mapping) -> Code:
@@ -111,16 +110,3 @@ def code_in(module: OpenModule, mapping: Mapping) -> Code:
         pieces = [pieces[0]._replace(first=at, last=min(end - 1, LAST)) for at, end in ends]
     symbols = names.tree if isinstance(names, TreeSource) else EMPTY_TREE
     return FileCode(source.frames, symbols, pieces, source.text)
-
-
-def _without_unused(profile: Profile) -> Profile:
-    """With each stack once, and only the stacks and sites that a sample has."""
-    used, stack = renumber(profile.samples.stack, len(profile.stacks))
-    stacks, places = profile.stacks.take(used).distinct()
-    used, items = renumber(stacks.items, len(profile.sites))
-    return replace(
-        profile,
-        samples=replace(profile.samples, stack=places[stack]),
-        stacks=replace(stacks, items=items),
-        sites=profile.sites.take(used),
-    )

@@ -21,7 +21,8 @@ static sym_error frame_number(sym_script_scan *scan, sym_cursor text, uint32_t *
     if (*number < scan->frames.length)
         return SYM_OK;
     sym_script_call call = sym_script_read_call(text);
-    sym_script_frame frame = {.address = call.address, .name_offset = SYM_NONE};
+    sym_script_frame frame = {
+        .address = call.address, .name_offset = SYM_NONE, .lone_group = SYM_NONE, .caller = *number};
     if (call.has_name_offset && call.name_offset < SYM_NONE)
         frame.name_offset = (uint32_t)call.name_offset;
     if (sym_equals(call.module, "inlined")) {
@@ -44,7 +45,7 @@ static sym_script_entry *last_entry(const sym_script_scan *scan)
     return &SYM_ITEMS(scan->group, sym_script_entry)[scan->group.length - 1];
 }
 
-static const sym_script_frame *last_frame(const sym_script_scan *scan)
+static sym_script_frame *last_frame(const sym_script_scan *scan)
 {
     return &SYM_ITEMS(scan->frames, sym_script_frame)[last_entry(scan)->frame];
 }
@@ -54,11 +55,15 @@ static sym_error end_group(sym_script_scan *scan, sym_recorder *recorder)
 {
     if (!scan->group.length)
         return SYM_OK;
-    const sym_script_frame *holder = last_frame(scan);
-    uint32_t group;
+    sym_script_frame *holder = last_frame(scan);
+    bool is_lone = scan->group.length == 1 && last_entry(scan)->file == SYM_NONE;
+    uint32_t group = is_lone ? holder->lone_group : SYM_NONE;
     size_t size = scan->group.length * sizeof(sym_script_entry);
     scan->group.length = 0;
-    SYM_TRY(sym_intern(&scan->groups, scan->group.data, size, &group));
+    if (group == SYM_NONE)
+        SYM_TRY(sym_intern(&scan->groups, scan->group.data, size, &group));
+    if (is_lone)
+        holder->lone_group = group;
     if (group >> (31 - SYM_TAG_SHIFT))
         return SYM_TOO_LARGE;
     bool in_kernel = holder->flags & SYM_FRAME_KERNEL;
@@ -89,8 +94,13 @@ static sym_error end_sample(sym_script_scan *scan, sym_recorder *recorder)
 
 static sym_error add_frame(sym_script_scan *scan, sym_recorder *recorder, sym_cursor text)
 {
-    uint32_t number;
-    SYM_TRY(frame_number(scan, text, &number));
+    /* Most frames have the same caller as last time, and comparing is cheaper than hashing. */
+    uint32_t number = scan->group.length ? last_frame(scan)->caller : SYM_NONE;
+    if (number == SYM_NONE || !sym_is_interned_as(&scan->frame_texts, text, number)) {
+        SYM_TRY(frame_number(scan, text, &number));
+        if (scan->group.length)
+            last_frame(scan)->caller = number;
+    }
     const sym_script_frame *frame = &SYM_ITEMS(scan->frames, sym_script_frame)[number];
     /* perf prints the functions of one address innermost first, all but the last as inlined. */
     if (!(scan->group.length && scan->group_goes_on &&

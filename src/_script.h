@@ -15,6 +15,8 @@ typedef struct {
     uint32_t name, module;
     uint32_t name_offset; /* or SYM_NONE */
     uint32_t flags;
+    uint32_t lone_group; /* the group of this frame alone, or SYM_NONE before that is seen */
+    uint32_t caller;     /* the frame that last came after this one */
 } sym_script_frame;
 
 /* A frame with the source line under it. */

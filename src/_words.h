@@ -107,13 +107,12 @@ SYM_INLINE size_t sym_digits(sym_cursor *c, unsigned base, uint64_t *value)
 {
     size_t count = 0;
     for (*value = 0;; count++) {
-        unsigned byte = sym_peek(*c, count), digit = byte - '0';
-        if (digit > 9) {
-            if (base == 10 || (digit = (byte | 0x20) - 'a') > 5)
-                break;
-            digit += 10;
-        }
-        *value = *value * base + digit;
+        /* No branch tells digits from letters, as that one could not be predicted. */
+        unsigned byte = sym_peek(*c, count);
+        uint64_t digits = base == 10 ? 0x3ff : 0x007e0000007e03ff; /* a bit each, from '0' on */
+        if (byte - '0' > 63 || !(digits >> (byte - '0') & 1))
+            break;
+        *value = *value * base + (byte & 15) + 9 * (byte >> 6);
     }
     sym_skip(c, count);
     return count <= (base == 10 ? 20u : 16u) ? count : 0;
@@ -138,6 +137,15 @@ SYM_INLINE sym_error sym_intern_text(sym_interner *interner, sym_cursor c, uint3
 {
     size_t size = sym_left(&c);
     return sym_intern(interner, sym_bytes(&c, size), size, id);
+}
+
+/* Whether the text is the interner's string `id`, which exists. */
+SYM_INLINE bool sym_is_interned_as(const sym_interner *interner, sym_cursor c, uint32_t id)
+{
+    const uint64_t *ends = interner->ends.data;
+    size_t start = id ? ends[id - 1] : 0, size = sym_left(&c);
+    return ends[id] - start == size &&
+           !memcmp(SYM_ITEMS(interner->bytes, uint8_t) + start, sym_bytes(&c, size), size);
 }
 
 #endif

@@ -21,7 +21,7 @@ a b 7/8 [001] U 2020-08-05 18:43:21.123456 1.000001:          5 cycles:u:
 \t            11ac [unknown] (/bin/app+0x11ac)
 
 """
-FLAT = b"""              dd     7    3333333 cycles:      7f0000012400 f_1 (/lib/f.so) ilen: 1 insn: c3
+FLAT = b"""              dd     7    3333333 c:      7f0000012400 f_1 (/lib/f.so) ilen: 1 insn: c3
               dd     7 c:      7f0000012500 [unknown] (/lib/f.so) => 55b6df6fe800 (/a)
               dd     7 cycles:            202400 [unknown] (/bin/app)
 |6 source"""

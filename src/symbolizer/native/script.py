@@ -12,7 +12,8 @@ from symbolizer.native.strings import Strings
 
 FRAME_FILE_OFFSET: int = lib.SYM_FRAME_FILE_OFFSET
 
-_FRAME = np.dtype([("address", "u8"), *((f, "u4") for f in ("name", "module", "offset", "flags"))])
+_FRAME_FIELDS = "name", "module", "offset", "flags", "lone_group", "caller"
+_FRAME = np.dtype([("address", "u8"), *((field, "u4") for field in _FRAME_FIELDS)])
 _ENTRY = np.dtype([("frame", "u4"), ("file", "u4"), ("line", "u4")])
 
 

@@ -59,11 +59,11 @@ def candidates(folder, sources, other, frames):
     """Each kind of rebuild, with its binaries. The first is the one to record."""
     base = objects(sources, "-O2", frames)
     added = folder / "added.o"
-    source = "int added(int x) { return x * 3; }"
+    source = f"int added(volatile int *x) {{ {'x[1] = x[0] * x[2] + 9;' * 20} return *x; }}"
     run("gcc", "-O2", "-c", "-xc", "-", "-o", added, input=source)
     kinds = {
         "the same build": [base],
-        "a function added": [[*base[:at], added, *base[at:]] for at in range(len(base))],
+        "a function added": [[*base[:at], added, *base[at:]] for at in range(0, len(base), 2)],
         "another -O level": [objects(sources, level, frames) for level in ("-O1", "-Os")],
         "another version": [objects(other, "-O2", frames)],
     }
@@ -74,11 +74,11 @@ def candidates(folder, sources, other, frames):
 
 
 def outcome(profile, binary):
-    """The trust in `binary` or None, and the name of each site."""
+    """The trust in `binary` or None, and each site's name and samples; empty if it has none."""
     resolved = symbolizer.Symbolizer(search=[binary]).symbolize(profile).resolved
-    trust = next(m.trust for m in resolved.modules if m.recorded.path.endswith("/lua"))
+    trusts = [m.trust for m in resolved.modules if m.recorded.path.endswith("/lua")]
     names = [resolved.locations[row].function for row in resolved.site_location.tolist()]
-    return trust, np.array(names, object), site_tally(resolved).leading
+    return trusts and (trusts[0], np.array(names, object), site_tally(resolved).leading)
 
 
 def rebuilds(folder, sources, other):
@@ -93,7 +93,9 @@ def rebuilds(folder, sources, other):
                 data = record(folder / "perf.data", ran, "-e", script, options=options)
                 ran.unlink()
                 profile = symbolizer.read_profile(data)
-                _, truth, samples = outcome(profile, right)
+                if not (known := outcome(profile, right)):
+                    continue
+                _, truth, samples = known
                 for kind, binaries in builds.items():
                     for binary in binaries:
                         trust, names, _ = outcome(profile, binary)

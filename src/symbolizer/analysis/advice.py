@@ -3,7 +3,9 @@
 import re
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -56,7 +58,7 @@ class Adviser:
                 "Leave out --strict if you know it to be right, or record with build-ids:",
                 [_RECORD_WITH_IDS],
             )
-        return {
+        advice = {
             Status.MISSING_FILE: self._missing,
             Status.WRONG_BUILD: self._wrong_build,
             Status.NO_SYMBOLS: self._no_symbols,
@@ -64,6 +66,10 @@ class Adviser:
             Status.NO_KERNEL_SYMBOLS: self._no_kernel_symbols,
             Status.BAD_FILE: self._bad_file,
         }[unnamed](record)
+        if record.trust is not Trust.ASSUMED:
+            return advice
+        doubt = self._assumed(record)
+        return replace(advice if advice.cure else doubt, cause=f"{advice.cause} {doubt.cause}")
 
     def _again(self, *options: str) -> str:
         path = str(self._profile.path)
@@ -77,10 +83,11 @@ class Adviser:
                 "If it is the right one, say so:",
                 [self._again("--jit-map", f"{record.pid}={record.file}")],
             )
+        is_perf = self._profile.system.os == "linux"
         return Advice(
             "No build-id shows that this is the file that ran, so its names are unverified.",
-            "--strict withholds them. Next time, record with build-ids:",
-            [_RECORD_WITH_IDS] if self._profile.system.os == "linux" else [],
+            "--strict withholds them." + (" Next time, record with build-ids:" if is_perf else ""),
+            [_RECORD_WITH_IDS] if is_perf else [],
         )
 
     def _missing(self, record: ModuleRecord) -> Advice:
@@ -152,8 +159,8 @@ class Adviser:
             )
         cure = f"Install {package.name}, which has the symbols of {package.owner}"
         commands = [package.command]
-        if package.command.startswith("apt download"):
-            cure = f"Download {package.name} and pass it with --search"
+        if package.is_download:
+            cure = f"Download {package.name}, and pass it with --search"
         if package.name.endswith("-dbgsym"):
             cure += " (apt needs Debian's debian-debug or Ubuntu's ddebs repository)"
         return Advice(cause, f"{cure}:", commands)
@@ -161,13 +168,9 @@ class Adviser:
     def _package(self, record: ModuleRecord) -> DebugPackage | None:
         if (file := record.file) is None:
             return None
-        # The chosen file may be a copy, as in perf's cache, of the one that is installed.
-        with suppress(FileError):
-            installed = ElfFile.open(record.recorded.path.removesuffix(DELETED))
-            if installed.build_id and installed.build_id == ElfFile.open(file).build_id:
-                file = installed.path
         if file not in self._packages and len(self._packages) < MOST_PACKAGE_QUERIES:
-            self._packages[file] = debug_package(file.resolve())
+            packages = (debug_package(path.resolve()) for path in _copies(file, record))
+            self._packages[file] = next(filter(None, packages), None)
         return self._packages.get(file)
 
     @cached_property
@@ -239,3 +242,12 @@ def _has_symbol_table(file: Path | None) -> bool:
     with suppress(FileError):
         return bool(file and ElfFile.open(file).section(".symtab"))
     return False
+
+
+def _copies(file: Path, record: ModuleRecord) -> Iterator[Path]:
+    """The chosen file may be a copy, as in perf's cache, of one that is installed."""
+    yield file
+    with suppress(FileError):
+        installed = ElfFile.open(record.recorded.path.removesuffix(DELETED))
+        if installed.path != file and installed.build_id == (ElfFile.open(file).build_id or b""):
+            yield installed.path

@@ -37,8 +37,8 @@ def blocks(
     if frames == named > 0:
         title += "; every frame has a name"
     elif frames:
-        title += f"; named are {_share(named_samples, samples)} of them"
-        title += f" and {_share(named, frames)} of all frames"
+        title += f"; {_share(named_samples, samples)} of them"
+        title += f" and {_share(named, frames)} of all frames have a name"
     troubled = [module for module in modules if module.advice.cause]
     sound = [module for module in modules if not module.advice.cause]
     most_modules, most_rows = (None, None) if everything else (_MODULES_SHOWN, _ROWS_SHOWN)

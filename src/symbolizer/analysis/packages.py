@@ -22,8 +22,8 @@ class DebugPackage(NamedTuple):
     """The package that holds the file."""
     name: str
     command: str
-    root: Path
-    """The root that it must be installed under."""
+    is_download: bool = False
+    """The command only fetches the package, as the file is not this machine's."""
 
 
 def debug_package(file: Path) -> DebugPackage | None:
@@ -33,8 +33,9 @@ def debug_package(file: Path) -> DebugPackage | None:
         try:
             if (root / "var/lib/dpkg/status").is_file() and (found := _ask_dpkg(root, paths)):
                 return found
-            if any((root / database).is_dir() for database in _RPM_DATABASES):
-                return _ask_rpm(root, paths)
+            for database in _RPM_DATABASES:
+                if (root / database).is_dir():
+                    return _ask_rpm(root, database, paths)
         except (OSError, ValueError, subprocess.TimeoutExpired):
             return None
     return None
@@ -69,15 +70,15 @@ def _ask_dpkg(root: Path, paths: list[str]) -> DebugPackage | None:
     is_foreign = root != Path("/") or [machine] != _output("dpkg", "--print-architecture")
     wanted = shlex.quote(f"{name}{f':{machine}' if is_foreign else ''}={version}")
     verb = "sudo apt install" if root == Path("/") else "apt download"
-    return DebugPackage(package, name, f"{verb} {wanted}", root)
+    return DebugPackage(package, name, f"{verb} {wanted}", root != Path("/"))
 
 
-def _ask_rpm(root: Path, paths: list[str]) -> DebugPackage | None:
+def _ask_rpm(root: Path, database: str, paths: list[str]) -> DebugPackage | None:
     fields = "--queryformat=owner %{NAME} %{VERSION}-%{RELEASE}.%{ARCH}\n"
-    for line in _output("rpm", f"--root={root}", "-qf", fields, *paths):
+    for line in _output("rpm", f"--root={root}", f"--dbpath=/{database}", "-qf", fields, *paths):
         if match := re.fullmatch(r"owner (\w\S*) (\S+)", line):
             wanted = shlex.quote(f"{match[1]}-{match[2]}")
             elsewhere = "" if root == Path("/") else f"--installroot={shlex.quote(str(root))} "
             command = f"sudo dnf {elsewhere}debuginfo-install {wanted}"
-            return DebugPackage(match[1], f"{match[1]}-debuginfo", command, root)
+            return DebugPackage(match[1], f"{match[1]}-debuginfo", command)
     return None

@@ -25,7 +25,10 @@ _CUTS = {
     Cut.SHORT_COPY: Advice(
         "the copy of the stack ran out", "Have perf copy more of it:", [_MORE_STACK]
     ),
-    Cut.NO_COPY: Advice("the kernel could not copy the stack, as during exec and exit"),
+    Cut.NO_COPY: Advice(
+        "the kernel could not copy the rest of the stack, as during exec and exit, or in a signal "
+        "handler on a stack of its own"
+    ),
     Cut.MISSING_FILE: Advice(
         "a file is missing, damaged or another build", "Pass the build that ran with --search."
     ),

@@ -9,6 +9,7 @@ from symbolizer.errors import Error, FileError, UsageError
 if TYPE_CHECKING:
     from symbolizer.analysis.diagnosis import Diagnosis
     from symbolizer.analysis.top import Row
+    from symbolizer.api.batch import Batch, Outcome, symbolize_many
     from symbolizer.api.locations import Locations
     from symbolizer.api.module import Module
     from symbolizer.api.result import Result, Top
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AddressSpace",
+    "Batch",
     "Cut",
     "Diagnosis",
     "Error",
@@ -36,6 +38,7 @@ __all__ = [
     "Manifest",
     "Mark",
     "Module",
+    "Outcome",
     "Profile",
     "Result",
     "Row",
@@ -47,11 +50,13 @@ __all__ = [
     "UsageError",
     "read_profile",
     "read_table",
+    "symbolize_many",
 ]
 
 # Each name is imported on first use, which keeps `import symbolizer` free of numpy.
 _HOMES = {
     "AddressSpace": "api.space",
+    "Batch": "api.batch",
     "Cut": "model.copies",
     "Diagnosis": "analysis.diagnosis",
     "Frame": "model.names",
@@ -60,6 +65,7 @@ _HOMES = {
     "Manifest": "locate.archive",
     "Mark": "model.locations",
     "Module": "api.module",
+    "Outcome": "api.batch",
     "Profile": "model.profile",
     "Result": "api.result",
     "Row": "analysis.top",
@@ -70,6 +76,7 @@ _HOMES = {
     "Unwound": "model.copies",
     "read_profile": "readers",
     "read_table": "api.tables",
+    "symbolize_many": "api.batch",
 }
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -7,15 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from symbolizer.model.printable import printable
 from symbolizer.progress import Progress, silent
 
 _QUIET_SECONDS = 0.5
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
-
-
-def printable(text: str) -> str:
-    """Text from a profile as one line that cannot steer a terminal."""
-    return text.translate(_CONTROLS).encode("utf-8", "backslashreplace").decode()
 
 
 def say(message: str) -> None:

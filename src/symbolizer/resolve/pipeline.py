@@ -9,6 +9,7 @@ import numpy as np
 
 from symbolizer.locate.chains import firm_sites
 from symbolizer.locate.locator import Wanted
+from symbolizer.locate.names import unused_maps
 from symbolizer.model.changes import Kind
 from symbolizer.model.locations import Found, Mark, Part
 from symbolizer.model.names import Names
@@ -76,6 +77,7 @@ class _Pipeline:
                 )
         site_location, locations = Found(*naming.answer).columns()
         warnings = [*self._kernel.warnings, *self._generated.warnings]
+        warnings += unused_maps(self._library.settings.maps, regions)
         for warning in warnings:
             _log.warning("%s", warning)
         return Resolved(

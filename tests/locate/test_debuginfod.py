@@ -139,6 +139,13 @@ def test_silent_server_costs_one_timeout(server, profile, cache, monkeypatch):
     assert len(server.asked) == 1 and not cached(cache)
 
 
+def test_password_in_a_url_is_not_shown(server, profile, monkeypatch, caplog):
+    server.answers = [403]
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"http://me:made-up@127.0.0.1:{server.server_port}")
+    shown = str(symbolized(profile).diagnose()) + caplog.text
+    assert "status 403" in shown and "made-up" not in shown
+
+
 def test_size_limit_is_honoured(server, builds, profile, cache, monkeypatch):
     server.answers = [builds["ran"].read_bytes()]
     monkeypatch.setenv("DEBUGINFOD_MAXSIZE", "1000")

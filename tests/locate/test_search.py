@@ -202,6 +202,21 @@ def test_huge_member_is_refused_at_once(profile, tmp_path, caplog, kind):
     assert ("limit" if kind == tarfile.REGTYPE else "too long") in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tar.zst", b"<html>" * 200, "no tar archive"),
+        ("a.deb", b"", "cut short"),
+        ("a.deb", b"!<arch>\ndebian-binary   ", "no data.tar"),
+        ("a.rpm", b"\xed\xab\xee\xdb", "rpm2cpio"),
+    ],
+)
+def test_unusable_search_path_is_named_in_a_warning(profile, tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    warning = cli("report", profile, "--search", tmp_path / name).stderr.splitlines()[0]
+    assert str(tmp_path / name) in warning and message in warning
+
+
 def test_too_many_members_are_refused(profile, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(unpack, "MOST_MEMBERS", 3)
     names(profile, search=tarball(tmp_path / "a.tar", *((f"f{n}", b"x") for n in range(4))))

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from symbolizer import Symbolizer, read_profile
+from symbolizer.locate.names import unused_maps
 from tests.support.builds import BIAS, STEPS, functions, made_up, module_of, return_addresses
 from tests.support.perf_data import PerfData
 from tests.support.tools import PROGRAMS, build_id_of, cli, compile_c, need, nm, record, run
@@ -171,6 +172,14 @@ def test_map_by_start_names_a_nameless_mapping_as_doctor_says(builds, tmp_path):
     command = module_of(Symbolizer().symbolize(profile), "(deleted)").advice.commands[-1]
     arguments = command.replace("FILE", str(builds["ran"])).split()[1:]
     assert f"{BIAS + 0x1000:#x}=" in command and "hot" in cli(*arguments).stdout
+
+
+def test_map_that_matches_nothing_is_reported(builds, tmp_path):
+    profile = made_up(builds["ran"], "/gone/app").write(tmp_path / "p")
+    regions = Symbolizer().symbolize(profile).resolved.regions
+    keys = "app", "/gone/app", f"{BIAS + 0x1000:X}", "ap"
+    (warning,) = unused_maps([(key, profile) for key in keys], regions)
+    assert "--map ap " in warning
 
 
 def test_aarch64_builds_are_told_apart(tmp_path):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 from contextlib import suppress
 from importlib.util import find_spec
@@ -75,7 +76,8 @@ class Debuginfod:
         """What each server said when this build was not to be had."""
         remembered = f"not asked, as {self._cache} remembers a recent miss"
         return [
-            Attempt(url, self._outcomes.get((url, build_id), remembered)) for url in self._servers
+            Attempt(_shown(url), self._outcomes.get((url, build_id), remembered))
+            for url in self._servers
         ]
 
     def _is_recent_miss(self, target: Path) -> bool:
@@ -117,7 +119,7 @@ class Debuginfod:
             except (_Failure, FileError, OSError) as error:
                 problem = str(error)
                 break
-        _log.warning("debuginfod %s, build %s: %s", server, build_id.hex(), problem)
+        _log.warning("debuginfod %s, build %s: %s", _shown(server), build_id.hex(), problem)
         return problem
 
     def _save(self, response: "httpx.Response", build_id: bytes, target: Path) -> None:
@@ -146,6 +148,11 @@ class Debuginfod:
             raise _Failure(f"the download took more than {self._most_seconds} s")
         if self._timeout and size < seconds // self._timeout * _LEAST_BYTES_PER_TIMEOUT:
             raise _Failure(f"it sent less than 100 KiB in {self._timeout} s")
+
+
+def _shown(url: str) -> str:
+    """Without the user and password that it may hold."""
+    return re.sub(r"//[^/]*@", "//", url)
 
 
 def _has_id(path: Path, build_id: bytes) -> bool:

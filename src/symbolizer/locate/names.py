@@ -11,6 +11,7 @@ from symbolizer.files import open_regular
 from symbolizer.locate.places import Candidate, Origin, Places
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import System
+from symbolizer.model.resolved import Region
 
 _LARGEST_MODULE_LIST = 64 << 20
 _MODULE_ENDS = (".ko", ".ko.gz", ".ko.xz", ".ko.zst")
@@ -35,6 +36,15 @@ def mapped_by_hand(
     names = [*paths, *(PurePosixPath(path).name for path in paths)]
     by_name = [path for name in names for key, path in maps if key == name]
     return next(iter(by_start + by_name), None)
+
+
+def unused_maps(maps: Sequence[tuple[str, Path]], regions: Sequence[Region]) -> list[str]:
+    """A warning for each `--map` that none of these sampled regions answers to."""
+    return [
+        f"--map {key} is not the path, name or start of any sampled mapping"
+        for key, path in maps
+        if not any(mapped_by_hand([(key, path)], r.mapping.file, [r.mapping]) for r in regions)
+    ]
 
 
 def by_name(

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from symbolizer.errors import FileError, blame
 from symbolizer.locate.folder import Folder
-from symbolizer.locate.manifest import MANIFEST_NAME
 from symbolizer.progress import Progress
 
 if TYPE_CHECKING:
@@ -55,6 +54,8 @@ def _remove(folder: Path, owner: int) -> None:
 
 def open_search_path(path: Path, scratch: Scratch, progress: Progress) -> SearchPath:
     """One that is damaged gives a warning, and whatever of it is sound."""
+    from symbolizer.locate.manifest import MANIFEST_NAME
+
     root, problem = path, None
     try:
         with blame(path):

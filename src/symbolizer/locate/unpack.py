@@ -10,6 +10,7 @@ import re
 import tarfile
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
@@ -20,25 +21,31 @@ from symbolizer.files import open_regular
 from symbolizer.locate.folder import cached_kallsyms_id
 from symbolizer.locate.manifest import MANIFEST_NAME
 
-MOST_MEMBERS = 200_000
+MOST_MEMBERS = 150_000
 MOST_EXPANSION = 100
 """Unpacked bytes for each packed one, beyond `ALWAYS_UNPACKED`. Binaries shrink about fivefold."""
 ALWAYS_UNPACKED = 1 << 30
 LARGEST_UNPACKED = 64 << 30
 
 _CHUNK = 1 << 20
-_DEBIAN, _BZIP2 = b"!<arch>\ndebian-binary", b"BZh"
+_LONGEST_HEADER = 1 << 16
+_MOST_HEADER_WORK = 12_000_000
+_DEBIAN, _RPM, _BZIP2 = b"!<arch>\ndebian-binary", b"\xed\xab\xee\xdb", b"BZh"
+_PACKED_SUFFIXES = {".tar", ".tgz", ".tbz2", ".txz", ".deb", ".ddeb"}
 _AR_MAGIC_SIZE, _AR_HEADER_SIZE, _MOST_AR_MEMBERS = 8, 60, 16
 _USEFUL_NAME = re.compile(r"perf-\d+\.map|jit-\d+\.dump|.*\.(ko|debug)\.(gz|xz|zst)", re.DOTALL)
 
 
 def is_packed(path: Path) -> bool:
-    """Whether the file is a Debian package or a tarball, compressed or not."""
+    """Whether the file is a package or a tarball, compressed or not."""
     with suppress(FileError), open_regular(path) as file, blame(path), compression.codec_errors():
         head = _decompressed(file).read(512)
-        return head.startswith(_DEBIAN) or head[257:262] == b"ustar"
-    # Its start is unreadable. Unpacking it will say why.
-    return ".tar" in path.suffixes or path.suffix in (".tgz", ".tbz2", ".txz")
+        if head.startswith((_DEBIAN, _RPM)) or head[257:262] == b"ustar":
+            return True
+        if head.startswith(MAGIC):
+            return False
+    # If it is only named as one, unpacking it will say what is wrong.
+    return not _PACKED_SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes[-2:])
 
 
 def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | None:
@@ -50,6 +57,8 @@ def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | No
     with open_regular(path) as file, blame(path), compression.codec_errors():
         size = os.fstat(file.fileno()).st_size
         limit = min(ALWAYS_UNPACKED + MOST_EXPANSION * size, LARGEST_UNPACKED)
+        if file.peek(len(_RPM)).startswith(_RPM):
+            raise FormatError("an RPM must be unpacked first, as with rpm2cpio and cpio")
         packed = _debian_data(file) if file.peek(len(_DEBIAN)).startswith(_DEBIAN) else file
         stream = _Forward(_decompressed(packed), limit, lambda: advance(file.tell()))
         try:
@@ -57,7 +66,7 @@ def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | No
         except EOFError:
             return "it is cut short, so only its first files are used"
         except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
-            raise FormatError(f"the tar archive is damaged ({error})") from error
+            raise FormatError(f"it is no tar archive, or a damaged one ({error})") from error
     return None
 
 
@@ -104,26 +113,33 @@ class _Forward:
 
     def __init__(self, stream: IO[bytes], limit: int, advance: Callable[[], None]) -> None:
         self._stream, self._limit, self._advance = stream, limit, advance
-        self._position = 0
-        self.last = b""
+        self._position = self._header_work = 0
+        self.last_header = b""
 
     def tell(self) -> int:
         return self._position
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _CHUNK:  # tarfile reads an extended header whole
+        """Part of a header. tarfile holds an extended one whole, and parses it line by line."""
+        if not 0 <= size <= _LONGEST_HEADER:
             raise FormatError("the tar archive is damaged (a header is too long)")
-        self.last = self._take(size)
-        if len(self.last) < size:
+        self.last_header = self.content(size)
+        self._header_work += size // 16 + 4 * self.last_header.count(b"\n")
+        if self._header_work > _MOST_HEADER_WORK:
+            raise FormatError("its headers are larger than the limit")
+        return self.last_header
+
+    def content(self, size: int) -> bytes:
+        if len(data := self._take(size)) < size:
             raise EOFError
-        return self.last
+        return data
 
     def seek(self, position: int) -> None:
         if position < self._position:
             raise FormatError("the tar archive is damaged (a member has a negative size)")
         self._check(position)
         while self._position < position:
-            self.read(min(position - self._position, _CHUNK))
+            self.content(min(position - self._position, _CHUNK))
 
     def seekable(self) -> bool:
         return True
@@ -146,24 +162,26 @@ class _Forward:
 
 
 def _extract(stream: _Forward, folder: Path) -> None:
-    is_ours = False
+    is_ours, count = False, 0
     with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as tar:
-        for number, member in enumerate(tar):
-            if number >= MOST_MEMBERS:
+        for member in tar:
+            is_ours |= count == 0 and member.name == MANIFEST_NAME
+            # Global headers are copied into each member.
+            if (count := count + 1 + len(tar.pax_headers) // 16) > MOST_MEMBERS:
                 raise FormatError(f"it has more than the limit of {MOST_MEMBERS:,} members")
-            is_ours |= number == 0 and member.name == MANIFEST_NAME
             if (name := _relative(member.name)) is None:
                 continue
             if member.islnk() and (source := _relative(member.linkname)):
                 with suppress(OSError):  # as when its source was of no use
                     (folder / source).stat()
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    count += _make_parents(folder / name)
                     (folder / name).hardlink_to(folder / source)
             elif member.isreg() and not member.issparse():
-                head = stream.read(min(member.size, len(MAGIC)))
+                head = stream.content(min(member.size, len(MAGIC)))
                 if is_ours or head == MAGIC or _is_useful(name):
+                    count += _make_parents(folder / name)
                     _write(folder / name, head, stream, member.size)
-    if any(stream.last):  # tarfile takes a damaged header for the end
+    if any(stream.last_header):  # tarfile takes a damaged header for the end
         raise FormatError("the tar archive is damaged (a header is unreadable)")
     stream.drain()
 
@@ -180,14 +198,21 @@ def _is_useful(name: PurePosixPath) -> bool:
     )
 
 
+def _make_parents(target: Path) -> int:
+    """Returns how many folders it made, as each counts as a member."""
+    missing = list(takewhile(lambda parent: not parent.exists(), target.parents))
+    for parent in reversed(missing):
+        parent.mkdir()
+    return len(missing)
+
+
 def _write(target: Path, head: bytes, stream: _Forward, size: int) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)  # a later member replaces an earlier one, but not its links
     try:
         with target.open("xb") as output:
             output.write(head)
             for left in range(size - len(head), 0, -_CHUNK):
-                output.write(stream.read(min(left, _CHUNK)))
+                output.write(stream.content(min(left, _CHUNK)))
     except BaseException:
         target.unlink(missing_ok=True)
         raise

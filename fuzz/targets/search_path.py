@@ -1,0 +1,57 @@
+"""Tarballs, Debian packages, our archives and their manifests, as a search path."""
+
+import io
+import tarfile
+
+from symbolizer import compression
+from symbolizer.locate.locator import Locator, Wanted
+from symbolizer.locate.manifest import MANIFEST_NAME
+from symbolizer.locate.places import Places
+from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.settings import Settings
+from tests.support.builds import debian_package
+from tests.support.tools import ROOT
+
+ARCHIVE = ROOT / "tests" / "frozen" / "archive-v1" / "symbols.tar.zst"
+APP = RecordedFile("/opt/app/app", inode=(0, 0, 12))
+
+
+def seeds(folder):
+    plain = compression.zstd().decompress(ARCHIVE.read_bytes())
+    yield from (ARCHIVE.read_bytes(), plain)
+    with tarfile.open(fileobj=io.BytesIO(plain)) as tar:
+        yield tar.extractfile(MANIFEST_NAME).read()
+        (folder / "app").write_bytes(b"\x7fELF\2\1" + bytes(80))
+    for codec in ("none", "gzip"):
+        yield debian_package(folder / codec, {APP.path: folder / "app"}, codec).read_bytes()
+    (folder / "link").hardlink_to(folder / "app")
+    for mode in ("w", "w:bz2"):
+        with tarfile.open(fileobj=(stream := io.BytesIO()), mode=mode) as tar:
+            tar.add(folder / "app", "é" * 60 + "/app")
+            tar.add(folder / "link", "link")
+        yield stream.getvalue()
+
+
+def parse(data, folder):
+    (search := folder / "unpacked").mkdir(exist_ok=True)
+    if data.startswith(b"{"):
+        (search / MANIFEST_NAME).write_bytes(data)
+    else:
+        (search := folder / "input.tar").write_bytes(mended(data))
+    places = Places(settings := Settings(search=(search,)))
+    try:
+        for recorded in (APP, RecordedFile("/x", build_id=bytes(20))):
+            mapping = Mapping(0, 1, 0x1000, 0x2000, recorded, 0x1000)
+            Locator(settings, places).locate(Wanted(recorded, [mapping]))
+    finally:
+        places.close()
+
+
+def mended(data):
+    """With the checksum of each tar header right, or mutations would stop at that check."""
+    blocks, at = bytearray(data), 0
+    while (at := blocks.find(b"ustar", at + 257) - 257) >= 0 and at + 512 <= len(blocks):
+        blocks[at + 148 : at + 156] = b" " * 8
+        blocks[at + 148 : at + 155] = b"%06o\0" % sum(blocks[at : at + 512])
+        at += 512
+    return blocks

@@ -68,6 +68,12 @@ SYM_INLINE void enter_caller(sym_walk *walk, uint64_t pc, bool is_return)
         end_walk(walk, SYM_CUT_NONE);
 }
 
+/* Zero ends a chain of frame records. Outside one, the register may be in any use. */
+static bool ends_chain(const sym_walk *walk)
+{
+    return walk->came_by_frame_pointer && !walk->values[sym_roles_of(walk->machine).fp];
+}
+
 /* A frame record is the caller's frame pointer, and then the return address. */
 static sym_cut follow_frame_pointer(sym_walk *walk)
 {
@@ -76,11 +82,6 @@ static sym_cut follow_frame_pointer(sym_walk *walk)
     sym_cut cut = sym_walk_register(walk, roles.fp, &record);
     if (cut)
         return cut;
-    /* Zero ends a chain of records. Outside one, the register may be in any use. */
-    if (!record && walk->came_by_frame_pointer) {
-        end_walk(walk, SYM_CUT_NONE);
-        return SYM_CUT_NONE;
-    }
     if (record % 8 || record < walk->floor)
         return SYM_CUT_NO_RULES;
     if (sym_walk_load(walk, record, 8, &next) || sym_walk_load(walk, record + 8, 8, &pc))
@@ -217,7 +218,7 @@ SYM_INLINE sym_frame_kind step(sym_walk *walk, place here)
     bool is_return = walk->is_return && !(here.row && here.row->is_signal);
     sym_cut cut = SYM_CUT_NONE;
     walk->depth++;
-    if (here.row && here.row->is_outermost)
+    if (here.row ? here.row->is_outermost : here.kind != SYM_CODE_MISSING && ends_chain(walk))
         end_walk(walk, SYM_CUT_NONE);
     else if (walk->depth == SYM_MOST_UNWOUND)
         cut = SYM_CUT_TOO_DEEP;

@@ -95,6 +95,21 @@ def test_code_without_rules_or_frame_pointers_gets_no_callers(tmp_path):
     assert {stack.cut for stack in cut} == {Cut.NO_RULES}
 
 
+@pytest.mark.parametrize("flags", ["", "-s -w"], ids=[".debug_frame", "frame pointers"])
+def test_goroutine_is_unwound_to_its_start(tmp_path, flags):
+    (tmp_path / "app.go").write_text("""package main
+        //go:noinline
+        func leaf(n int) int { return n * n }
+        //go:noinline
+        func work() (sum int) { for i := 0; i < 50000000; i++ { sum += leaf(i) }; return }
+        func main() { println(work()) }""")
+    run("go", "build", f"-ldflags={flags}", "app.go", cwd=tmp_path)
+    stacks = [s for s in unwound(recorded(tmp_path / "app")) if s.functions[0] == "main.work"]
+    assert {(s.functions[:3], len(s.functions), s.cut) for s in stacks} == {
+        (("main.work", "main.main", "runtime.main"), 4, Cut.COMPLETE)
+    }
+
+
 @pytest.mark.parametrize("options", [["-z"], ["--threads"], ["--threads", "-z"]], ids=" ".join)
 def test_other_forms_of_recording_are_unwound(tmp_path, stacks_program, options):
     path = record(tmp_path / "perf.data", stacks_program, ROUNDS, options=(*DWARF, *options))
@@ -173,6 +188,26 @@ def test_stack_stops_at_a_missing_file_and_an_archive_completes_it(tmp_path):
     assert THREAD_STACK in ways_to_spin(stacks)
     shutil.rmtree(tmp_path / "build")
     assert folded(recording, "--search", tmp_path / "all.tar.zst") == whole
+
+
+def test_rebuilt_library_without_a_recorded_id_invents_no_callers(tmp_path):
+    def build(room):
+        calls = "".join(
+            f"void f{n}(void) {{ volatile char room[{room * n}]; room[0] = 1; f{n - 1}(); "
+            f"{'room[1]++;' * room} }}\n"
+            for n in range(1, 30)
+        )
+        spin = "void f0(void) { for (volatile int i = 0; i < 30000000; i++); }\n"
+        flags = "-shared", "-fPIC", "-fomit-frame-pointer", "-fno-inline"
+        return compile_c(tmp_path / "libchain.so", spin + calls, *flags)
+
+    source = "void f29(void); int main(void) { f29(); }"
+    recording = recorded(compile_c(tmp_path / "app", source, build(2)), "-B")
+    chain = ("main", *(f"f{n}" for n in range(29, -1, -1)))
+    assert chain in {stack.own for stack in unwound(recording)}
+    library = str(build(3))
+    stacks = [stack for stack in unwound(recording) if stack.modules[0] == library]
+    assert {(stack.functions, stack.cut) for stack in stacks} == {((None,), Cut.MISSING_FILE)}
 
 
 def test_32_bit_process_keeps_its_own_frame_and_is_marked(tmp_path):

@@ -90,6 +90,13 @@ def test_file_of_another_kind_is_refused_with_its_cause(data, cause):
     assert isinstance(raised.value.__cause__, UnknownFormat)
 
 
+@pytest.mark.parametrize("unknown", [b"", b"\x80\1\5", b"\x9a\6\2ab", b"\x85\1abcd"])
+def test_pprof_is_recognized_with_newer_fields_and_wherever_its_head_ends(unknown):
+    start = b"\x48\1" + unknown + b"\x0a\4\x08\1\x10\2"
+    data = start + b"\x12\2\x10\1" + unknown + b"\x32\0\x32\3cpu"
+    assert all(signatures.is_pprof(data[:size]) for size in range(len(start), len(data) + 1))
+
+
 def test_source_code_is_taken_for_no_format():
     recognizers = [getattr(signatures, name) for name in dir(signatures) if name.startswith("is_")]
     for path in [*(ROOT / "src").glob("_*.[ch]"), *(ROOT / "src").rglob("*.py")]:

@@ -35,6 +35,8 @@ _MISTAKES = (
 _PPROF_KEYS = {field << 3 | 2 for field in (1, 2, 3, 4, 5, 6, 11, 13)} | {
     field << 3 for field in (7, 8, 9, 10, 12, 13, 14, 15)
 }
+_SAMPLE_TYPE, _SAMPLE, _STRING = (field << 3 | 2 for field in (1, 2, 6))
+_WIRE_SIZES = {0: None, 1: 8, 2: None, 5: 4}
 
 
 def is_perf_data(head: bytes) -> bool:
@@ -60,25 +62,34 @@ def is_perf_script(head: bytes) -> bool:
 
 
 def is_pprof(head: bytes) -> bool:
-    """Whether `head` is a run of a pprof message's fields, with strings or sample types."""
-    at, keys = 0, set()
+    """Whether `head` is a run of protobuf fields, some of which only a pprof profile has."""
+    at, keys = 0, set[int]()
     while at < len(head):
-        key, number = head[at], re.match(rb"[\x80-\xff]{0,9}(.|\Z)", head[at + 1 : at + 11], re.S)
-        if key not in _PPROF_KEYS or not number:
+        key, at = _varint(head, at)
+        size, after = _varint(head, at)
+        if key < 8 or key & 7 not in _WIRE_SIZES or (key >> 3 <= 15 and key not in _PPROF_KEYS):
+            return at > len(head) and _has_pprof_fields(keys)
+        # The first string is empty, and a sample type is a message of two numbers.
+        is_no_type = key == _SAMPLE_TYPE and head[after : after + 1] not in b"\x08\x10"
+        if size and key not in keys and (key == _STRING or is_no_type):
             return False
-        at += 1 + number.end()
-        is_first = key not in keys
         keys.add(key)
-        if key & 7:
-            size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(number[0]))
-            # The first string is empty, and a sample type is a message of two numbers.
-            if is_first and (
-                (key >> 3 == 6 and size)
-                or (key >> 3 == 1 and size and head[at : at + 1] not in b"\x08\x10")
-            ):
-                return False
-            at += size
-    return len(keys) > 1 and not keys.isdisjoint({1 << 3 | 2, 2 << 3 | 2, 6 << 3 | 2})
+        at = at + fixed if (fixed := _WIRE_SIZES[key & 7]) else after + size * (key & 7 == 2)
+    return _has_pprof_fields(keys)
+
+
+def _has_pprof_fields(keys: set[int]) -> bool:
+    return len(keys & _PPROF_KEYS) > 1 and not keys.isdisjoint({_SAMPLE_TYPE, _SAMPLE, _STRING})
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number at `at`, and where it ends: past the end of `data` if it is cut off."""
+    value = 0
+    for place, byte in enumerate(data[at : at + 10].ljust(10, b"\0")):
+        value |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            break
+    return value, at + place + 1
 
 
 def mistake(head: bytes) -> str | None:

@@ -3,12 +3,15 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError
 from symbolizer.locate.locator import Wanted
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.profile import System
 from symbolizer.model.status import Status
+from symbolizer.native.arrays import U64, Mask
 from symbolizer.resolve.library import Library
 
 
@@ -45,6 +48,14 @@ class Layouts:
         except FileError as error:
             return unreadable(recorded, error)
         return file
+
+
+def in_code(file: ElfFile, link_addresses: U64) -> Mask:
+    """Which lie in an executable segment, or just at its end, as a return address may."""
+    inside = np.zeros(link_addresses.shape, bool)
+    for segment in file.code_segments:
+        inside |= link_addresses - np.uint64(segment.address) <= segment.memory_size
+    return inside
 
 
 def refused(recorded: RecordedFile, status: Status, file: ElfFile, why: str) -> RecordedFile:

@@ -19,7 +19,8 @@ from symbolizer.locate.callsites import follows_call
 from symbolizer.model.changes import Change, Mapping, RecordedFile
 from symbolizer.model.loads import Launch, Load, MapIn
 from symbolizer.model.profile import Profile
-from symbolizer.native.arrays import LAST, U64, Mask, groups
+from symbolizer.native.arrays import LAST, U64, groups
+from symbolizer.resolve.layouts import in_code
 from symbolizer.spaces.history import Regions, mapping_timeline
 from symbolizer.spaces.placement import Layers, place_sites
 
@@ -96,13 +97,6 @@ def _with(profile: Profile, added: dict[int, list[Mapping]]) -> list[Change | Lo
     ]
 
 
-def _in_code(file: ElfFile, link_addresses: U64) -> Mask:
-    inside = np.zeros(link_addresses.shape, bool)
-    for segment in file.code_segments:
-        inside |= link_addresses - np.uint64(segment.address) < segment.memory_size
-    return inside
-
-
 def _spread(addresses: U64, most: int) -> U64:
     return addresses.take(np.linspace(0, len(addresses) - 1, min(most, len(addresses)), dtype=int))
 
@@ -126,7 +120,7 @@ def _by_call_sites(file: ElfFile, return_addresses: U64, page: int) -> int | Non
         if (fits := follows_call(file, links.ravel())) is None:
             return None
         hits = fits.reshape(links.shape).sum(axis=1)
-        hits[(hits < needed) | (hits < _LEAST_SHARE * _in_code(file, links).sum(axis=1))] = 0
+        hits[(hits < needed) | (hits < _LEAST_SHARE * in_code(file, links).sum(axis=1))] = 0
         if np.count_nonzero(2 * hits > hits.max()) == 1:
             return int(biases[hits.argmax()])
     return None
@@ -136,4 +130,4 @@ def _by_default(file: ElfFile, addresses: U64) -> int | None:
     bias = _BIAS_WITHOUT_ASLR.get(file.machine)
     if bias is None or not file.loads or file.loads[0].address:
         return None
-    return bias if _in_code(file, addresses - np.uint64(bias)).mean() >= 0.5 else None
+    return bias if in_code(file, addresses - np.uint64(bias)).mean() >= 0.5 else None

@@ -18,7 +18,7 @@ from symbolizer.model.loads import Printed
 from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.status import Status
 from symbolizer.native.arrays import I32, LAST, NONE, U64, Indexes, Mask, groups
-from symbolizer.resolve.layouts import Layouts, refused, unreadable
+from symbolizer.resolve.layouts import Layouts, in_code, refused, unreadable
 from symbolizer.resolve.library import Library
 from symbolizer.resolve.witnesses import Score, Testimony
 from symbolizer.spaces.bias import pieces_of
@@ -54,16 +54,13 @@ class _Reading:
 
     def link(self, file: ElfFile, addresses: U64, pids: I32) -> tuple[U64, Mask]:
         """The link-time addresses, and which of them lie in the file's code."""
-        links, in_code = addresses.copy(), np.zeros(len(addresses), bool)
+        links, is_shown = addresses.copy(), np.zeros(len(addresses), bool)
         for index, rows in groups(self.choose(addresses, pids)):
             for piece in pieces_of(file, self.mappings[index]) if index >= 0 else ():
                 link = addresses[rows] - np.uint64(piece.bias)
                 inside = (link >= piece.first) & (link <= piece.last)
-                links[rows[inside]], in_code[rows[inside]] = link[inside], True
-        shown = np.zeros(len(addresses), bool)
-        for segment in file.code_segments:
-            shown |= links - np.uint64(segment.address) <= segment.memory_size
-        return links, in_code & shown
+                links[rows[inside]], is_shown[rows[inside]] = link[inside], True
+        return links, is_shown & in_code(file, links)
 
 
 def place_printed(profile: Profile, library: Library) -> Profile:
@@ -179,10 +176,10 @@ class _Placer:
 
     def _score(self, reading: _Reading, file: ElfFile, testimony: Testimony) -> Score:
         witnesses = testimony.witnesses
-        links, in_code = reading.link(file, witnesses.address, witnesses.pid)
-        agreeing, contradicting = testimony.score(links, in_code)
+        links, is_shown = reading.link(file, witnesses.address, witnesses.pid)
+        agreeing, contradicting = testimony.score(links, is_shown)
         is_placed = reading.choose(witnesses.address, witnesses.pid) >= 0
-        return Score(agreeing, contradicting + int((is_placed & ~in_code).sum()))
+        return Score(agreeing, contradicting + int((is_placed & ~is_shown).sum()))
 
     def _is_viable(self, reading: _Reading, score: Score, file: ElfFile) -> bool:
         if score.is_refuted or not reading.mappings:
@@ -192,8 +189,8 @@ class _Placer:
         return is_sure or bool(reading.link(file, sites.address, sites.pid)[1].all())
 
     def _test_callers(self, reading: _Reading, file: ElfFile) -> None:
-        links, in_code = reading.link(file, self._sites.address, self._sites.pid)
-        callers = links[in_code & self._sites.is_return]
+        links, is_shown = reading.link(file, self._sites.address, self._sites.pid)
+        callers = links[is_shown & self._sites.is_return]
         as_printed, later = (follows_call(file, callers + np.uint64(step)) for step in (0, 1))
         if as_printed is not None and later is not None:
             self.are_callers_early = bool(later.sum() > max(len(callers) / 2, as_printed.sum()))

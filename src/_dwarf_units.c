@@ -79,16 +79,17 @@ static sym_error read_root(dw_unit *unit, const dw_unit *skeleton, dw_entry *roo
     return DW_HAS(root, DW_LOW_PC) ? dw_address(unit, root->values[DW_LOW_PC], &unit->low_pc) : SYM_OK;
 }
 
-/* `.debug_aranges` is often missing or partial, so a unit's own ranges are used, or failing those,
- * as in strict DWARF 2, the sequences of its line program. */
+/* `.debug_aranges` is often missing or partial, so a unit's own ranges are used, or failing those
+ * the sequences of its line program. In strict DWARF 2, gcc's one range leaves out cold code. */
 static sym_error claim(const dw_unit *unit, const dw_entry *root, size_t number, sym_vec *claims)
 {
     if (root->tag != DW_TAG_compile_unit && root->tag != DW_TAG_skeleton_unit)
         return SYM_OK;
     if (claims->length > SYM_MOST_STEPS / 4)
         return SYM_TOO_LARGE;
-    if (DW_HAS(root, DW_RANGES) || DW_HAS(root, DW_HIGH_PC))
+    if (DW_HAS(root, DW_RANGES) || (DW_HAS(root, DW_HIGH_PC) && unit->encoding.version > 2))
         return dw_ranges(unit, root, number, claims);
+    SYM_TRY(dw_ranges(unit, root, number, claims));
     dw_lines lines = {0};
     sym_error error = dw_read_lines(&lines, unit);
     for (size_t i = 0; !error && i < lines.spans.length; i++) {

@@ -1,0 +1,63 @@
+"""Debian's own debug files, and programs in other languages, against llvm-symbolizer."""
+
+import random
+from pathlib import Path
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+import symbolizer
+from benchmarks.harness import LIBJVM
+from tests.support.debug_builds import SOURCES
+from tests.support.oracles import disagreements, llvm_chains, our_chains
+from tests.support.tools import debian_debug_file, need, nm, run
+
+LIBC = "/lib/x86_64-linux-gnu/libc.so.6"
+
+
+def random_addresses(binary, count):
+    with Path(binary).open("rb") as stream:
+        text = ELFFile(stream).get_section_by_name(".text")
+    start, size = text["sh_addr"], text["sh_size"]
+    return sorted(random.Random(3).choices(range(start, start + size), k=count))
+
+
+def assert_agreement(binary, count=20_000):
+    addresses = random_addresses(binary, count)
+    theirs = llvm_chains(binary, addresses)
+    with_lines = sum(bool(chain[0][2]) for chain in theirs)
+    module = symbolizer.Symbolizer().module(binary)
+    ours = our_chains(module, addresses)
+    differing = disagreements(addresses, ours, theirs)
+    assert with_lines > count / 2
+    assert len(differing) <= with_lines / 1000, differing[:3]
+    ids = module.lookup(addresses, lines=True).ids
+    assert len(set(ids.tolist())) == len(set(map(tuple, ours)))
+
+
+@pytest.mark.parametrize("binary", [LIBC, LIBJVM], ids=["libc", "libjvm"])
+def test_packaged_debug_file_agrees(binary):
+    debian_debug_file(binary)
+    assert_agreement(binary, 5_000)
+
+
+@pytest.mark.parametrize(
+    "binary", ["/usr/bin/python3.11d", "/usr/lib/x86_64-linux-gnu/debug/libstdc++.so.6"]
+)
+def test_debug_build_agrees(binary):
+    assert_agreement(need(binary))
+
+
+def test_rust_program_agrees(tmp_path):
+    run("rustc", "-O", "-g", SOURCES / "words.rs", "-o", tmp_path / "words")
+    assert_agreement(tmp_path / "words")
+
+
+def test_go_program_agrees(tmp_path):
+    run("go", "build", "-o", tmp_path / "gopher", SOURCES / "gopher.go")
+    assert_agreement(tmp_path / "gopher")
+
+
+def test_internal_functions_of_libc_are_named_with_no_flag():
+    address, _ = nm(debian_debug_file(LIBC))["_int_malloc"]
+    assert symbolizer.Symbolizer().module(LIBC).lookup([address]).functions == ["_int_malloc"]

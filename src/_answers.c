@@ -94,7 +94,8 @@ SYM_INLINE char *put_word(char *out, uint64_t bytes, unsigned count)
 
 SYM_INLINE char *put_four_digits(char *out, uint32_t number, unsigned count)
 {
-    uint32_t digits = number / 1000 << 24 | number / 100 % 10 << 16 | number / 10 % 10 << 8 | number % 10;
+    uint32_t digits =
+        number / 1000 << 24 | number / 100 % 10 << 16 | number / 10 % 10 << 8 | number % 10;
     return put_word(out, digits + 0x30303030, count);
 }
 
@@ -127,7 +128,8 @@ SYM_INLINE piece text_of(const sym_texts *texts, uint32_t id)
 {
     if (id >= texts->count)
         return (piece){texts->blob, 0, 0};
-    size_t end = SYM_MIN(texts->edges[id + 1], texts->blob_size), start = SYM_MIN(texts->edges[id], end);
+    size_t end = SYM_MIN(texts->edges[id + 1], texts->blob_size);
+    size_t start = SYM_MIN(texts->edges[id], end);
     return (piece){texts->blob + start, end - start, texts->blob_size - start};
 }
 
@@ -178,8 +180,8 @@ SYM_INLINE char *put_as_addr2line(char *out, const sym_answer_style *style, cons
     return PUT(out, "\n");
 }
 
-/* Addresses come in no order, so each frame and name would miss the cache. Following the chains of a
- * block in step lets those misses overlap. */
+/* Addresses come in no order, so each frame and name would miss the cache. Following the chains of
+ * a block in step lets those misses overlap. */
 static void prefetch(const sym_answer_style *style, const uint32_t *rows, size_t count)
 {
     __asm__ volatile(""); /* or gcc drops the call, as one without effect */

@@ -41,7 +41,7 @@ static void sort_by_first(sym_span *spans, size_t count, sym_span *scratch)
     }
 }
 
-/* The open spans form a heap with the highest value on top. It grows over the spans already read. */
+/* The open spans form a heap with the highest value on top. It grows over spans already read. */
 static void push(sym_span *heap, size_t at, sym_span span)
 {
     for (; at && heap[(at - 1) / 2].value < span.value; at = (at - 1) / 2)

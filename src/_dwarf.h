@@ -25,8 +25,8 @@ typedef struct {
     size_t units, damaged;
 } sym_dwarf_survey;
 
-/* `supplement`, which may be NULL, is the file that dwz shares between binaries. A range that starts
- * where `code` has the value 0 was discarded by the linker. `shift` is added to all the others.
+/* `supplement`, which may be NULL, is the file that dwz shares between binaries. A range that
+ * starts where `code` has the value 0 was discarded by the linker. `shift` is added to the others.
  * Whatever the result, the caller closes `*dwarf` and frees the claims. */
 sym_error sym_dwarf_open(const sym_dwarf_sections *sections, const sym_dwarf_sections *supplement,
                          const sym_tree *code, uint64_t shift, sym_dwarf **dwarf,

@@ -33,7 +33,9 @@ typedef struct {
 
 static sym_error add_path(sym_vec *table, path_entry entry)
 {
-    return table->length > MOST_FILES ? SYM_TOO_LARGE : sym_vec_append(table, &entry, 1, sizeof entry);
+    if (table->length > MOST_FILES)
+        return SYM_TOO_LARGE;
+    return sym_vec_append(table, &entry, 1, sizeof entry);
 }
 
 /* An entry of DWARF 2 to 4. `*is_last` is set at the empty name that ends a table. */
@@ -129,7 +131,8 @@ SYM_INLINE sym_error add_row(dw_lines *lines, size_t first_row, row *state)
 static sym_error end_sequence(dw_lines *lines, size_t first_row, uint64_t end, bool is_live)
 {
     const sym_dwarf *dwarf = lines->unit->file->dwarf;
-    uint64_t first = lines->rows.length > first_row ? SYM_ITEMS(lines->rows, row)[first_row].address : end;
+    const row *rows = lines->rows.data;
+    uint64_t first = lines->rows.length > first_row ? rows[first_row].address : end;
     if (!is_live || first + dwarf->shift >= end + dwarf->shift || !dw_is_code(dwarf, first)) {
         lines->rows.length = first_row;
         return SYM_OK;
@@ -231,7 +234,8 @@ static sym_error name_of(const dw_lines *lines, const sym_vec *table, uint64_t i
     *name = (sym_section){0};
     if (index >= table->length || !SYM_ITEMS(*table, path_entry)[index].name.form)
         return SYM_OK;
-    return dw_string(unit, SYM_ITEMS(*table, path_entry)[index].name, unit->file->sections.line, name);
+    return dw_string(unit, SYM_ITEMS(*table, path_entry)[index].name,
+                     unit->file->sections.line, name);
 }
 
 sym_error dw_file_path(dw_lines *lines, uint64_t file, sym_decoded *code, uint32_t *string)
@@ -253,7 +257,8 @@ sym_error dw_file_path(dw_lines *lines, uint64_t file, sym_decoded *code, uint32
         SYM_TRY(dw_spend(&lines->unit->file->dwarf->text_left, lines->path.length));
         entry->string = SYM_NONE;
         if (name.size)
-            SYM_TRY(sym_intern(&code->strings, lines->path.data, lines->path.length, &entry->string));
+            SYM_TRY(sym_intern(&code->strings, lines->path.data, lines->path.length,
+                               &entry->string));
         entry->is_joined = true;
     }
     *string = entry->string;
@@ -272,7 +277,8 @@ static sym_error step_to_row(dw_lines *lines, sym_decoded *code, uint64_t start,
 }
 
 /* Copies the rows of one sequence that lie from `start` up to `end`. */
-static sym_error copy_rows(dw_lines *lines, sym_decoded *code, sequence s, uint64_t start, uint64_t end)
+static sym_error copy_rows(dw_lines *lines, sym_decoded *code, sequence s, uint64_t start,
+                           uint64_t end)
 {
     const row *rows = lines->rows.data;
     uint64_t shift = lines->unit->file->dwarf->shift;

@@ -1,4 +1,4 @@
-/* One pass over a unit's entries finds its functions, their inlined calls, and what encloses them. */
+/* One pass over a unit's entries finds its functions, inlined calls, and what encloses them. */
 #include "_dwarf_unit.h"
 
 enum { DEEPEST_ENTRY = 2048 };
@@ -62,7 +62,8 @@ SYM_INLINE void skip_attributes(const dw_unit *unit, sym_cursor *c, const dw_abb
         sym_skip(c, a->fixed_size);
         return;
     }
-    const dw_attribute *attribute = SYM_ITEMS(unit->file->attributes, dw_attribute) + a->first_attribute;
+    const dw_attribute *attribute =
+        SYM_ITEMS(unit->file->attributes, dw_attribute) + a->first_attribute;
     size_t pending = 0;
     for (const dw_attribute *end = attribute + a->attribute_count; attribute < end; attribute++) {
         if (attribute->size != DW_VARIABLE) {
@@ -143,8 +144,9 @@ static sym_error walk_and_publish(walker *w)
         return SYM_NO_MEMORY;
     sym_error error = walk(w);
     sym_vec *none = NULL;
-    if (error == SYM_NO_MEMORY || !__atomic_compare_exchange_n(&w->unit->outline, &none, w->outline,
-                                                               false, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+    if (error == SYM_NO_MEMORY ||
+        !__atomic_compare_exchange_n(&w->unit->outline, &none, w->outline, false, __ATOMIC_RELEASE,
+                                     __ATOMIC_RELAXED)) {
         sym_vec_free(w->outline);
         free(w->outline);
     }

@@ -76,7 +76,9 @@ static sym_error read_root(dw_unit *unit, const dw_unit *skeleton, dw_entry *roo
         SYM_TRY(dw_string(unit, root->values[DW_COMP_DIR], info, &unit->comp_dir));
     if (DW_HAS(root, DW_DWO_NAME))
         SYM_TRY(dw_string(unit, root->values[DW_DWO_NAME], info, &unit->dwo_name));
-    return DW_HAS(root, DW_LOW_PC) ? dw_address(unit, root->values[DW_LOW_PC], &unit->low_pc) : SYM_OK;
+    if (DW_HAS(root, DW_LOW_PC))
+        SYM_TRY(dw_address(unit, root->values[DW_LOW_PC], &unit->low_pc));
+    return SYM_OK;
 }
 
 /* `.debug_aranges` is often missing or partial, so a unit's own ranges are used, or failing those

@@ -40,7 +40,7 @@ static sym_error read_header(reader *r)
     r->quantum = sym_u8(&c);
     r->word = sym_u8(&c);
     r->count = sym_uint(&c, r->word);
-    sym_skip_array(&c, r->version >= 18 ? 2 : 1, r->word); /* the count of files; the text address */
+    sym_skip_array(&c, r->version >= 18 ? 2 : 1, r->word); /* the count of files; text */
     uint64_t *offsets[] = {&r->names, &r->units, &r->files, &r->values, &r->functions};
     for (size_t i = 0; i < sizeof offsets / sizeof *offsets; i++)
         *offsets[i] = sym_uint(&c, r->word);
@@ -64,7 +64,9 @@ static sym_error read_values(reader *r, const function *f, uint32_t table, sym_v
         if (!zigzag && !is_first)
             break;
         value += -(zigzag & 1) ^ zigzag >> 1;
-        SYM_TRY(steps->length > SYM_MOST_STEPS / 4 ? SYM_TOO_LARGE : sym_step_to(steps, *end, value, 0));
+        if (steps->length > SYM_MOST_STEPS / 4)
+            return SYM_TOO_LARGE;
+        SYM_TRY(sym_step_to(steps, *end, value, 0));
         uint64_t size = (uint64_t)(uint32_t)sym_uleb(&c) * r->quantum;
         *end += SYM_MIN(size, f->end - *end);
     }
@@ -103,7 +105,7 @@ static sym_error read_function(reader *r, uint64_t index, function *f)
     }
     if (c.failed || f->end < f->entry)
         return SYM_MALFORMED;
-    /* The next entry may lie past padding or foreign code; the line table ends with the function. */
+    /* The next entry may lie past padding or C code; the line table ends with the function. */
     uint64_t end;
     SYM_TRY(read_values(r, f, f->line_table, &r->line_steps, &end));
     c = table_at(r, f->name);
@@ -120,8 +122,9 @@ static sym_error intern_string(reader *r, uint64_t offset, uint32_t *string)
     sym_cursor text = sym_until(&c, 0);
     SYM_TRY(c.failed ? SYM_MALFORMED : spend(r, text.size));
     *string = SYM_NONE;
-    return text.size > SYM_LONGEST_NAME ? SYM_OK
-                                        : sym_intern(&r->code->strings, text.data, text.size, string);
+    if (text.size > SYM_LONGEST_NAME)
+        return SYM_OK;
+    return sym_intern(&r->code->strings, text.data, text.size, string);
 }
 
 static uint32_t value_at(const sym_vec *steps, uint64_t address)
@@ -147,7 +150,9 @@ static sym_error name_files(reader *r, const function *f)
 static sym_error add_scope(reader *r, sym_scope scope, uint32_t *id)
 {
     *id = (uint32_t)r->code->scopes.length;
-    return *id > SYM_MOST_STEPS ? SYM_TOO_LARGE : sym_vec_append(&r->code->scopes, &scope, 1, sizeof scope);
+    if (*id > SYM_MOST_STEPS)
+        return SYM_TOO_LARGE;
+    return sym_vec_append(&r->code->scopes, &scope, 1, sizeof scope);
 }
 
 static unsigned depth_of(const sym_decoded *code, uint32_t scope)
@@ -181,7 +186,8 @@ static sym_error scope_of(reader *r, const function *f, uint32_t call, unsigned 
     }
     if (!SYM_ITEMS(r->scopes, uint32_t)[call]) {
         uint32_t line = value_at(&r->line_steps, site);
-        sym_scope scope = {.file = value_at(&r->file_steps, site), .line = line == SYM_NONE ? 0 : line};
+        sym_scope scope = {.file = value_at(&r->file_steps, site),
+                           .line = line == SYM_NONE ? 0 : line};
         SYM_TRY(intern_string(r, name, &scope.name));
         SYM_TRY(scope_of(r, f, value_at(&r->inline_steps, site), depth + 1, &scope.caller));
         SYM_TRY(depth_of(r->code, scope.caller) < SYM_DEEPEST_INLINE ? add_scope(r, scope, id)
@@ -210,7 +216,8 @@ static sym_error decode_function(reader *r, function *f)
         uint32_t call = sym_steps_advance(&r->inline_steps, &calls, at, &next).value, scope;
         SYM_TRY(scope_of(r, f, call, 0, &scope));
         SYM_TRY(sym_step_to(&code->scope_steps, at, scope, 0));
-        SYM_TRY(sym_step_to(&code->line_steps, at, file, file == SYM_NONE || line == SYM_NONE ? 0 : line));
+        line = file == SYM_NONE || line == SYM_NONE ? 0 : line;
+        SYM_TRY(sym_step_to(&code->line_steps, at, file, line));
     }
     if (code->line_steps.length + code->scope_steps.length > SYM_MOST_STEPS)
         return SYM_TOO_LARGE;
@@ -225,7 +232,8 @@ static sym_error read_functions(reader r, sym_vec *spans)
     for (uint64_t i = 0; !error && i < r.count; i++) {
         function f;
         if (!(error = read_function(&r, i, &f)) && f.entry < f.end)
-            error = spans ? SYM_PUSH(spans, sym_span, f.entry, f.end, f.name) : decode_function(&r, &f);
+            error = spans ? SYM_PUSH(spans, sym_span, f.entry, f.end, f.name)
+                          : decode_function(&r, &f);
     }
     sym_vec_free(&r.file_steps);
     sym_vec_free(&r.line_steps);

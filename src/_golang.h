@@ -9,7 +9,7 @@ typedef struct {
     sym_section table; /* from its header on, with relocations applied */
     bool big_endian;
     uint64_t text;        /* from Go 1.18, the address that function entries count from */
-    uint64_t func_data;   /* from Go 1.18, the address that their data counts from, or 0 if unknown */
+    uint64_t func_data;   /* from Go 1.18, the address that their data counts from, or 0 */
     sym_section image;    /* loaded bytes that hold the trees of inlined calls */
     uint64_t image_start; /* their link-time address */
 } sym_go;

@@ -58,7 +58,9 @@ static sym_error add_frame(sym_inlines *chains, const sym_frame *frame, uint32_t
     }
     if (*row < next)
         return SYM_OK;
-    return next > SYM_MOST_STEPS ? SYM_TOO_LARGE : sym_vec_append(&chains->frames, frame, 1, sizeof *frame);
+    if (next > SYM_MOST_STEPS)
+        return SYM_TOO_LARGE;
+    return sym_vec_append(&chains->frames, frame, 1, sizeof *frame);
 }
 
 static sym_error shared_string(joiner *j, uint32_t string, bool is_file, uint32_t *id)
@@ -135,7 +137,8 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
         SYM_TRY(extend(&j->chains->rows, at, row));
     }
     for (uint64_t at = address, next; next = end, at < end; at = next) {
-        uint32_t value = sym_steps_advance(&code->discriminator_steps, &discriminators, at, &next).value;
+        uint32_t value =
+            sym_steps_advance(&code->discriminator_steps, &discriminators, at, &next).value;
         SYM_TRY(extend(&j->chains->discriminators, at, value == SYM_NONE ? 0 : value));
     }
     return SYM_OK;
@@ -207,7 +210,8 @@ sym_error sym_inlines_expand(const sym_frame *frames, size_t frame_count, const 
 {
     for (size_t i = 0; i < count; i++) {
         lengths[i] = 0;
-        for (size_t row = rows[i], limit = frame_count; row; limit = row, row = frames[row].caller) {
+        size_t limit = frame_count;
+        for (size_t row = rows[i]; row; limit = row, row = frames[row].caller) {
             if (row >= limit)
                 return SYM_MALFORMED;
             SYM_TRY(SYM_PUSH(items, uint32_t, (uint32_t)row));

@@ -7,7 +7,7 @@ import pytest
 import symbolizer
 from tests.support.debug_builds import SOURCES, addresses_in, chains_of, overwrite, section_place
 from tests.support.oracles import llvm_chains, places
-from tests.support.tools import nm, run
+from tests.support.tools import run
 
 # SYMBOLIZER_TEST_GO lists further `go` programs, parted as PATH is.
 TOOLCHAINS = ["go", *filter(None, os.environ.get("SYMBOLIZER_TEST_GO", "").split(os.pathsep))]
@@ -42,7 +42,7 @@ def test_stripped_program_keeps_names_lines_and_inlined_calls(go, name, tmp_path
     whole, stripped = go_build(go, tmp_path / "whole", *flags, **environment), tmp_path / "stripped"
     run("llvm-objcopy-19", "--strip-all", whole, stripped)
     module = symbolizer.Symbolizer().module(stripped)
-    for function in ("main.trunk", "main.main", "runtime.mallocgc", "fmt.Fprintln"):
+    for function in ("main.trunk", "main.main", "runtime.mallocgc", "runtime.newstack"):
         addresses = addresses_in(whole, function)
         pairs = zip(addresses, llvm_chains(whole, addresses), strict=True)
         addresses, theirs = zip(*[(a, chain) for a, chain in pairs if chain[0][2]], strict=True)
@@ -61,10 +61,7 @@ def test_stripped_program_keeps_names_lines_and_inlined_calls(go, name, tmp_path
 
 def test_program_linked_with_s_and_w_is_named(go, tmp_path):
     stripped = go_build(go, tmp_path / "stripped", "-ldflags=-s -w")
-    listing = run(go, "tool", "nm", go_build(go, tmp_path / "whole"))
-    address = next(
-        int(row.split()[0], 16) for row in listing.splitlines() if row.endswith(" main.trunk")
-    )
+    address = addresses_in(go_build(go, tmp_path / "whole"), "main.trunk")[0]
     declared = (SOURCES / "gopher.go").read_text().splitlines().index("func trunk(count int) int {")
     ((frame, *_),) = chains_of(stripped, [address])
     assert frame[:2] == ("main.trunk", str(SOURCES / "gopher.go"))
@@ -73,7 +70,7 @@ def test_program_linked_with_s_and_w_is_named(go, tmp_path):
 
 def test_damaged_table_leaves_the_symbols(tmp_path, caplog):
     binary = go_build("go", tmp_path / "gopher", "-ldflags=-w")
-    address, _ = nm(binary)["main.trunk"]
+    address = addresses_in(binary, "main.trunk")[0]
     overwrite(binary, section_place(binary, ".gopclntab")[0] + 8, b"\xff" * 64)
     assert chains_of(binary, [address]) == [[("main.trunk", None, None)]]
     assert "Go's table of functions is damaged" in caplog.text

@@ -1,29 +1,18 @@
 """Debian's own debug files, and programs in other languages, against llvm-symbolizer."""
 
-import random
-from pathlib import Path
-
 import pytest
-from elftools.elf.elffile import ELFFile
 
 import symbolizer
 from benchmarks.harness import LIBJVM
 from tests.support.debug_builds import SOURCES
-from tests.support.oracles import disagreements, llvm_chains, our_chains
+from tests.support.oracles import disagreements, llvm_chains, our_chains, random_addresses
 from tests.support.tools import debian_debug_file, need, nm, run
 
 LIBC = "/lib/x86_64-linux-gnu/libc.so.6"
 
 
-def random_addresses(binary, count):
-    with Path(binary).open("rb") as stream:
-        text = ELFFile(stream).get_section_by_name(".text")
-    start, size = text["sh_addr"], text["sh_size"]
-    return sorted(random.Random(3).choices(range(start, start + size), k=count))
-
-
 def assert_agreement(binary, count=20_000):
-    addresses = random_addresses(binary, count)
+    addresses = sorted(random_addresses(binary, count))
     theirs = llvm_chains(binary, addresses)
     with_lines = sum(bool(chain[0][2]) for chain in theirs)
     module = symbolizer.Symbolizer().module(binary)

@@ -1,13 +1,14 @@
 """One C and C++ program, built and packaged in the ways that debug data comes."""
 
 import lzma
+import re
 import shutil
 
 from elftools.elf.elffile import ELFFile
 
 import symbolizer
 from tests.support.oracles import instruction_addresses, our_chains
-from tests.support.tools import PROGRAMS, build_id_of, need, nm, run
+from tests.support.tools import PROGRAMS, build_id_of, need, run
 
 SOURCES = PROGRAMS / "lines"
 FREESTANDING = ("-ffreestanding", "-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-e,main")
@@ -71,7 +72,9 @@ def marked_line(source, mark):
 
 
 def addresses_in(binary, function):
-    start, size = nm(binary)[function]
+    listing = run("nm", "-P", "-td", binary)
+    found = re.search(rf"^{re.escape(function)} \w (\d+) (\d+)", listing, re.MULTILINE)
+    start, size = map(int, found.groups())
     return list(range(start, start + size))
 
 

@@ -1,7 +1,11 @@
 """What llvm-symbolizer and binutils say of a binary's addresses."""
 
 import json
+import random
 import re
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
 
 from tests.support.tools import run
 
@@ -9,6 +13,13 @@ from tests.support.tools import run
 def instruction_addresses(binary):
     listing = run("llvm-objdump-19", "-d", "--no-show-raw-insn", binary)
     return [int(address, 16) for address in re.findall(r"^ *([0-9a-f]+): ", listing, re.MULTILINE)]
+
+
+def random_addresses(binary, count):
+    with Path(binary).open("rb") as stream:
+        text = ELFFile(stream).get_section_by_name(".text")
+    start, size = text["sh_addr"], text["sh_size"]
+    return random.Random(3).choices(range(start, start + size), k=count)
 
 
 def llvm_chains(binary, addresses, *options):

@@ -1,6 +1,7 @@
 """Go's own table of functions and lines, which outlives `-ldflags='-s -w'` and `strip`."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -8,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile, Section
+from symbolizer.elf.file import ElfFile
 from symbolizer.elf.tables import records, relocations_of
 from symbolizer.errors import FileError, blame
 from symbolizer.model.names import Names, TreeSource
@@ -20,7 +21,7 @@ from symbolizer.symbols.sections import store_words
 
 _VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
 _TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
-_MODULE_SECTIONS = (".go.module", ".noptrdata", ".data")
+_MOST_MAGICS = 4096
 _HEADER_SIZE = 72
 # Places among the words of the runtime's `moduledata`.
 _TEXT, _MODULE_WORDS = 22, 48
@@ -37,7 +38,7 @@ class GoProgram:
     @classmethod
     def of(cls, file: ElfFile) -> Self | None:
         """None for a file that is not Go's. Raises `FileError` for a table that cannot be used."""
-        if file.type == c.ET_REL or not (found := _find_table(file)):
+        if file.type == c.ET_REL or not file.has_code or not (found := _find_table(file)):
             return None
         address, data = found
         version = _version(file, data)
@@ -46,11 +47,11 @@ class GoProgram:
         text = func_data = 0
         if version >= 18:
             header = records(data[8:_HEADER_SIZE], _word(file)).tolist()
-            text = header[2]  # Go 1.26 leaves this 0
+            text = header[2]
             if module := _module_data(file, address, names_address=address + header[3]):
                 text, func_data = module[_TEXT], module[_FUNC_DATA[version]]
-            if file.section(".go.module"):
-                # From Go 1.26 the data lies in the table, and releases move the field about.
+            if not header[2]:
+                # As from Go 1.26, where the data lies in the table and its field moves about.
                 inside = (word for word in module[_TEXT + 1 :] if 0 < word - address < len(data))
                 func_data = next(inside, 0)
             if not text:
@@ -80,7 +81,9 @@ class GoProgram:
         """Fill a `sym_decoded` with lines and inlined calls."""
         start = self.table.func_data
         if self.version < 18:  # the trees have addresses of their own, in read-only data
-            start = next((s.address for s in self.file.sections if s.name == ".rodata"), 0)
+            read_only = (load.address for load in self.file.loads if not load.flags & c.PF_X)
+            rodata = self.file.section(".rodata")
+            start = rodata.address if rodata else next(read_only, 0)
         with blame(self.file.path):
             self.table.decode(self.file.bytes_at(start, LAST), start, code)
 
@@ -100,35 +103,47 @@ def _version(file: ElfFile, data: U8) -> int | None:
 def _find_table(file: ElfFile) -> tuple[int, U8] | None:
     """The table's link-time address and bytes."""
     if section := next(filter(None, map(file.section, _TABLE_SECTIONS)), None):
-        return section.address, _loaded(file, section)
-    # An external linker merges the table of a position-independent program into this section.
-    is_go = file.section(".go.buildinfo") or file.section(".note.go.buildid")
-    if not is_go or not (section := file.section(".data.rel.ro")):
-        return None
-    data = _loaded(file, section)
-    for at in 4 * np.flatnonzero(np.isin(records(data, f"{file.order}u4"), list(_VERSIONS)))[:4096]:
-        if _version(file, data[at:]):
-            return section.address + int(at), data[at:]
+        return section.address, _relocated(file, section.address, file.section_bytes(section))
+    # External linkers merge the table's section into another, and llvm-strip garbles its name.
+    for address, data in _data_segments(file) if _is_go(file) else ():
+        magics = np.isin(records(data, f"{file.order}u4"), list(_VERSIONS))
+        for at in 4 * np.flatnonzero(magics)[:_MOST_MAGICS]:
+            if _version(file, data[at:]):
+                return address + int(at), data[at:]
     return None
+
+
+def _is_go(file: ElfFile) -> bool:
+    if file.section(".go.buildinfo"):
+        return True
+    notes = [s for s in file.segments if s.type == c.PT_NOTE and s.file_size >= 16]
+    return any(file.bytes_at(note.address + 12, 4).tobytes() == b"Go\0\0" for note in notes[:8])
 
 
 def _module_data(file: ElfFile, table_address: int, names_address: int) -> list[int]:
     """The words of `moduledata`, which starts with the addresses of the table and of its names."""
-    for section in filter(None, map(file.section, _MODULE_SECTIONS)):
-        words = records(_loaded(file, section), _word(file))
+    for _, data in _data_segments(file):
+        words = records(data, _word(file))
         for at in np.flatnonzero((words[:-1] == table_address) & (words[1:] == names_address))[:1]:
             if len(module := words[at : at + _MODULE_WORDS]) == _MODULE_WORDS:
                 return list(module.tolist())
     return []
 
 
-def _loaded(file: ElfFile, section: Section) -> U8:
-    """A section as it would be if loaded with no bias: lld leaves its pointers 0 in the file."""
-    data = np.require(file.section_bytes(section), requirements="W")
+def _data_segments(file: ElfFile) -> Iterator[tuple[int, U8]]:
+    """Each one's link-time address and bytes, the last first."""
+    for load in [load for load in reversed(file.loads) if not load.flags & c.PF_X][:8]:
+        address = load.address + -load.address % file.word_size
+        yield address, _relocated(file, address, file.bytes_at(address, load.file_size))
+
+
+def _relocated(file: ElfFile, address: int, data: U8) -> U8:
+    """Bytes as they would be if loaded with no bias: lld leaves their pointers 0 in the file."""
+    data = np.require(data, requirements="W")
     tables = [s for s in file.sections if s.type == c.SHT_RELA and s.flags & c.SHF_ALLOC]
     for table in tables[:4]:
         rows = relocations_of(file, table)
-        offsets: U64 = rows.offset - np.uint64(section.address)
+        offsets: U64 = rows.offset - np.uint64(address & LAST)
         inside = (offsets < len(data)) & (rows.symbol == 0)
         if rows.addend is not None:
             store_words(data, _word(file), offsets[inside], rows.addend[inside])

@@ -1,11 +1,5 @@
 package main
 
-import (
-	"fmt"
-	"os"
-	"sort"
-)
-
 var sink int
 
 func leaf(value int) int {
@@ -27,6 +21,5 @@ func trunk(count int) int {
 }
 
 func main() {
-	sort.Strings(os.Args)
-	fmt.Println(trunk(len(os.Args)))
+	println(trunk(sink + 3))
 }

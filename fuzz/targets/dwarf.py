@@ -1,0 +1,43 @@
+"""Seeds for the DWARF decoder: the sections of one program, built in several ways."""
+
+import struct
+
+from symbolizer.elf.file import ElfFile
+from symbolizer.symbols.sections import read_sections, read_split_sections
+from tests.support.debug_builds import FREESTANDING, build, copy
+from tests.support.tools import run
+
+ORDER = "info abbrev str line_str str_offsets addr line ranges rnglists aranges"
+
+
+def packed(binary, supplement=None, split=None):
+    files = [
+        read(ElfFile.open(path)).contents if path else {}
+        for read, path in zip(
+            (read_sections, read_sections, read_split_sections),
+            (binary, supplement, split),
+            strict=True,
+        )
+    ]
+    parts = [bytes(file.get(name, b"")) for file in files for name in ORDER.split()]
+    return struct.pack("<?30H", ElfFile.open(binary).order == ">", *map(len, parts)) + b"".join(
+        parts
+    )
+
+
+def seeds(folder):
+    for flags in (["-gdwarf-2", "-gstrict-dwarf"], ["-gdwarf-4", "-gdwarf64"], ["-flto"]):
+        yield packed(build(folder, *flags))
+    big_endian = (
+        "--target=powerpc-linux-gnu",
+        "-Wl,--image-base=0",
+        "-Wl,-Ttext=0x1000",
+        *FREESTANDING,
+    )
+    yield packed(build(folder, *big_endian, "-ffunction-sections", compiler="clang-19"))
+    for compiler, version in (("gcc", 4), ("clang-19", 5)):
+        binary = build(folder, f"-gdwarf-{version}", "-gsplit-dwarf", compiler=compiler)
+        yield packed(binary, split=folder / "shapes.dwo")
+    binary = build(folder)
+    run("dwz", "-m", folder / "shared", binary, copy(binary, folder / "sibling"))
+    yield packed(binary, supplement=folder / "shared")

@@ -11,14 +11,15 @@ from tests.support.tools import run
 
 # SYMBOLIZER_TEST_GO lists further `go` programs, parted as PATH is.
 TOOLCHAINS = ["go", *filter(None, os.environ.get("SYMBOLIZER_TEST_GO", "").split(os.pathsep))]
-PIE, EXTERNAL = "-buildmode=pie", "-ldflags=-linkmode=external"
+PIE, EXTERNAL = "-buildmode=pie", "-linkmode=external"
+# The flags of the go command and of its linker, and the environment.
 BUILDS = {
-    "plain": ((), {}),
-    "pie": ((PIE,), {}),
-    "386": ((), {"GOARCH": "386"}),
-    "big-endian": ((), {"GOARCH": "s390x"}),
-    "cgo": ((EXTERNAL,), {"CGO_ENABLED": "1"}),
-    "cgo-pie-lld": ((PIE, f"{EXTERNAL} -extldflags=-fuse-ld=lld"), {"CGO_ENABLED": "1"}),
+    "plain": ((), "", {}),
+    "pie": ((PIE,), "", {}),
+    "386": ((), "", {"GOARCH": "386"}),
+    "big-endian": ((), "", {"GOARCH": "s390x"}),
+    "cgo": ((), EXTERNAL, {"CGO_ENABLED": "1"}),
+    "cgo-pie-lld": ((PIE,), f"{EXTERNAL} -extldflags=-fuse-ld=lld", {"CGO_ENABLED": "1"}),
 }
 
 
@@ -38,7 +39,8 @@ def go(request):
 
 @pytest.mark.parametrize("name", BUILDS)
 def test_stripped_program_keeps_names_lines_and_inlined_calls(go, name, tmp_path):
-    flags, environment = BUILDS[name]
+    flags, linker_flags, environment = BUILDS[name]
+    flags = *flags, f"-ldflags=-compressdwarf=false {linker_flags}"
     whole, stripped = go_build(go, tmp_path / "whole", *flags, **environment), tmp_path / "stripped"
     run("llvm-objcopy-19", "--strip-all", whole, stripped)
     module = symbolizer.Symbolizer().module(stripped)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 
 import click
 
@@ -9,8 +10,9 @@ from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.answers import Printer, waiting_lines
 from symbolizer.cli.options import lines_option, with_symbolizer
 from symbolizer.cli.terminal import say
-from symbolizer.errors import FileError, FormatError, UsageError
+from symbolizer.errors import FormatError, UsageError, blame
 from symbolizer.native.answers import Style, parse_addresses
+from symbolizer.native.arrays import U64
 
 
 @click.command("lookup")
@@ -46,16 +48,18 @@ def command(
         style = Style(lines=True, address_digits=2 * binary.file.word_size, **layout)
     else:
         style = Style(columns=True, lines=lines, inlines=True)
-    printer = Printer(binary, style, sys.stdout.buffer, demangle=demangle or not as_addr2line)
-    if words:
-        printer.answer(given)
-    else:
-        try:
-            for text in waiting_lines(0):
-                printer.answer(parse_addresses(text, lenient=as_addr2line))
-        except FormatError as error:
-            raise FileError("standard input", str(error)) from error
+    # Under PYTHONUNBUFFERED, sys.stdout may write only a part of what it is given.
+    with open(sys.stdout.fileno(), "wb", closefd=False) as out:
+        printer = Printer(binary, style, out, demangle=demangle or not as_addr2line)
+        for addresses in [given] if words else _from_standard_input(lenient=as_addr2line):
+            printer.answer(addresses)
     if printer.unnamed and not as_addr2line:
         say(
             f"{exe} has no name for {printer.unnamed:,} of {printer.asked:,} addresses (no-symbols)"
         )
+
+
+def _from_standard_input(*, lenient: bool) -> Iterator[U64]:
+    with blame("standard input"):
+        for text in waiting_lines(0):
+            yield parse_addresses(text, lenient=lenient)

@@ -57,7 +57,7 @@ class Binary:
         if self._finished:
             return self._finished
         if self._lines is None:
-            with self._lock:
+            with self._lock, self._surviving():
                 self._lines = self._lines or self._open_lines()
         if self._lines is None:
             self._finished = self._symbols

@@ -179,6 +179,8 @@ class Indexer:
         try:
             yield
         except FileError as error:
+            if isinstance(error.__cause__, OSError):  # it may pass, so no index should keep it
+                raise
             self._damage.append(Attempt(error.path, error.cause))
 
     def _report(self, share: float) -> None:

@@ -72,11 +72,8 @@ def _contents(file: ElfFile, sections: list[Section]) -> list[U8]:
         return list(map(file.section_bytes, sections))
     from concurrent.futures import ThreadPoolExecutor
 
-    pool = ThreadPoolExecutor(cores())
-    try:
+    with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(file.section_bytes, sections))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _relocated(file: ElfFile, section: Section, data: U8) -> U8:

@@ -26,7 +26,7 @@ class Sighting(NamedTuple):
     dwo_name: str
     comp_dir: str
     stamps: Sequence[str]
-    """The size and time of each candidate that existed."""
+    """The size, time and mode of each candidate that existed."""
     used: Sequence[int]
     """Which of those went in."""
 
@@ -101,7 +101,7 @@ def _existing(candidates: Candidates) -> dict[Path, str]:
             status = path.stat()
         except OSError:
             continue
-        stamps[path] = f"{status.st_size} {status.st_mtime_ns}"
+        stamps[path] = f"{status.st_size} {status.st_mtime_ns} {status.st_mode}"
     return stamps
 
 

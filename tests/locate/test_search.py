@@ -22,7 +22,7 @@ from tests.support.builds import (
     split,
     with_id,
 )
-from tests.support.tools import build_id_of, cli, record, run
+from tests.support.tools import build_id_of, cli, compile_c, record, run
 
 
 @pytest.fixture
@@ -66,6 +66,23 @@ def test_folder_is_indexed_by_build_id_whatever_else_it_holds(builds, profile, t
     (deep / "zero").symlink_to("/dev/zero")
     (deep / "cut").write_bytes(builds["ran"].read_bytes()[:2000])
     assert "hot" in names(profile, search=tmp_path / "store")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--target=powerpc64-linux-gnu"],
+        ["--target=i386-linux-gnu"],
+        ["-Wl,--section-start=.note.gnu.build-id=0x90000"],
+    ],
+)
+def test_index_finds_a_build_id_in_either_byte_order_and_anywhere(tmp_path, flags):
+    link = "-fuse-ld=lld", "-nostdlib", "-shared", "-fPIC", "-Wl,--build-id=sha1"
+    binary = compile_c(
+        tmp_path / "blob", "int f() { return 1; }", *link, *flags, compiler="clang-19"
+    )
+    places, build_id = Places(Settings(search=(tmp_path,))), bytes.fromhex(build_id_of(binary))
+    assert list(places.by_build_id(build_id, "executable")) == [binary]
 
 
 def test_folder_is_indexed_once_for_all_profiles_and_threads(

@@ -3,12 +3,12 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from symbolizer.elf.file import MAGIC, ElfFile, Segment
+from symbolizer.elf.file import MAGIC, ElfFile, build_id_in_notes
 from symbolizer.errors import FileError
 from symbolizer.locate.evidence import code_extents
 from symbolizer.locate.once import Once
@@ -16,7 +16,11 @@ from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.progress import Progress
 
 MOST_LINKS = 40
-_HEAD_SIZE = 4096
+_HEAD_SIZE, _LONGEST_ID = 4096, 64
+_NOTE_STARTS = {
+    "<": re.compile(rb"\x04\0\0\0.\0\0\0\x03\0\0\0GNU\0", re.DOTALL),
+    ">": re.compile(rb"\0\0\0\x04\0\0\0.\0\0\0\x03GNU\0", re.DOTALL),
+}
 _HEX_ID = re.compile(r"([0-9a-f]{2}){4,64}")
 _NOT_FILES = ("/proc", "/sys", "/dev")
 
@@ -53,7 +57,6 @@ def cached_kallsyms_id(path: PurePosixPath | Path) -> bytes | None:
 class Header(NamedTuple):
     path: str
     build_id: bytes | None
-    loads: Sequence[Segment]
 
 
 class Folder:
@@ -66,7 +69,7 @@ class Folder:
         self._by_name = _index(lambda: ((p.rpartition("/")[2], p) for p in self._paths()))
         self._by_id = _index(lambda: ((h.build_id, h.path) for h in self._headers()))
         self._by_extent = _index(
-            lambda: ((e, h.path) for h in self._headers() for e in code_extents(h.loads))
+            lambda: ((e, h.path) for h in self._headers() for e in _code_extents(h.path))
         )
 
     def named(self, name: str) -> list[Path]:
@@ -80,7 +83,7 @@ class Folder:
         return self._by_extent(extent)
 
     def binaries(self) -> list[Path]:
-        return [Path(header.path) for header in self._headers() if header.loads]
+        return [Path(header.path) for header in self._headers()]
 
     def kallsyms(self, build_id: bytes) -> list[Path]:
         paths = [*self.named("kallsyms"), *self.named(build_id.hex())]
@@ -136,8 +139,16 @@ def _header(path: str) -> Header | None:
         os.close(descriptor)
     if not head.startswith(MAGIC):
         return None
-    with suppress(FileError):  # Linkers put the build-id in the first page, and it mostly stays.
-        if (file := ElfFile.of_bytes("", head)).build_id:
-            return Header(path, file.build_id, file.loads)
-    file = ElfFile.open(path)
-    return Header(path, file.build_id, file.loads)
+    # Linkers put the build-id in the first page. Looking for its note there is much quicker
+    # than following the headers, and whoever takes a candidate checks its id properly.
+    order = "<" if head[5:6] == b"\1" else ">"
+    note = _NOTE_STARTS[order].search(head)
+    if note and note.end() + _LONGEST_ID <= len(head):
+        return Header(path, build_id_in_notes(head[note.start() :], order, 4))
+    return Header(path, ElfFile.open(path).build_id)
+
+
+def _code_extents(path: str) -> set[tuple[int, int]]:
+    with suppress(FileError):
+        return code_extents(ElfFile.open(path).loads)
+    return set()

@@ -67,11 +67,14 @@ def test_killed_recording_is_judged_by_its_call_sites(builds, tmp_path):
 
 
 @pytest.mark.parametrize("deleted", [False, True])
-def test_same_build_reinstalled_is_proven_by_call_sites(builds, deleted):
-    profile = builds.recording("-g", "-B", deleted=deleted)
+@pytest.mark.parametrize("stacks", ["-g"])
+def test_same_build_reinstalled_is_proven_by_call_sites(builds, stacks, deleted):
+    profile = builds.recording(stacks, "-B", deleted=deleted)
     builds.install("ran")
     assert judged(profile, strict=True) == ("ok", "call-sites")
     assert functions(Symbolizer().symbolize(profile)) >= STEPS | {"hot", "main"}
+    builds.install("added")
+    assert judged(profile) == ("wrong-build", None)
 
 
 @pytest.mark.parametrize("rebuild", REBUILDS)

@@ -67,6 +67,7 @@ def _module_json(module: ModuleDiagnosis) -> dict[str, Any]:
     return {
         **{key: getattr(module, key) for key in keys},
         "status": module.status.value,
+        "unnamed": module.unnamed.value if module.unnamed else None,
         "trust": module.trust.value if module.trust else None,
         "tried": [f"{place}: {outcome}" for place, outcome in module.tried],
         **_advice_json(module.advice),
@@ -95,9 +96,8 @@ def diagnose(resolved: Resolved) -> Diagnosis:
     for module, record, sites in counted:
         if not module.frames:  # as after a filter
             continue
-        unnamed = record.unnamed if module.named < module.frames else None
-        module = replace(module, advice=adviser.advise(record, unnamed))
-        if unnamed is Status.NO_JIT_MAP:
+        module = replace(module, advice=adviser.advise(record, module.unnamed))
+        if module.unnamed is Status.NO_JIT_MAP:
             hot = sites[(status[sites] != _OK) & (own[sites] > 0)]
             mappings, addresses = adviser.anonymous_mappings(record), resolved.profile.sites.address
             module = replace(module, regions=anonymous_regions(mappings, addresses[hot], own[hot]))
@@ -134,6 +134,7 @@ def _count(record: ModuleRecord, own: U64, frames: U64, status: Indexes) -> Modu
         frames=int(by_status.sum()),
         named=int(by_status[_OK]),
         status=STATUSES[by_status.argmax()],
+        unnamed=record.unnamed if by_status[_OK] < by_status.sum() else None,
         trust=record.trust,
         file=None if record.file is None else str(record.file),
         tried=tuple(dict.fromkeys(record.tried)),

@@ -42,20 +42,24 @@ def blocks(
     troubled = [module for module in modules if module.advice.cause]
     sound = [module for module in modules if not module.advice.cause]
     most_modules, most_rows = (None, None) if everything else (_MODULES_SHOWN, _ROWS_SHOWN)
-    result = [Block(title), *(_module(m, samples, most_rows) for m in troubled[:most_modules])]
+    said: set[str] = set()
+    result = [
+        Block(title),
+        *(_module(m, samples, most_rows, said) for m in troubled[:most_modules]),
+    ]
     if rest := troubled[len(result) - 1 :]:
         share = _share(sum(module.unnamed_samples for module in rest), samples)
         more = _counted(len(rest), "more module")
         result.append(Block(f"{more}, with {share} of samples unnamed; --all shows them"))
     if sound:
-        rows = [f"{_share(m.samples, samples):>6}  {m.trust or '':<10}  {_name(m)}" for m in sound]
+        rows = [f"{_share(m.samples, samples):>6}  {m.trust or '-':<10}  {_name(m)}" for m in sound]
         result.append(
             Block("Fully named (share of samples, trust, module)", _rows(rows, most_rows))
         )
-    return result + [Block(f.advice.cause, _cure(f.advice)) for f in findings]
+    return result + [Block(f.advice.cause, _cure(f.advice, set())) for f in findings]
 
 
-def _module(module: ModuleDiagnosis, samples: int, most_rows: int | None) -> Block:
+def _module(module: ModuleDiagnosis, samples: int, most_rows: int | None, said: set[str]) -> Block:
     if module.unnamed_samples:
         state = f"{_share(module.unnamed_samples, samples)} of samples unnamed"
     elif module.named < module.frames:
@@ -73,11 +77,10 @@ def _module(module: ModuleDiagnosis, samples: int, most_rows: int | None) -> Blo
     if module.tried:
         rows = [f"{place}: {outcome}" for place, outcome in module.tried]
         lines += [Line("Tried:"), *_rows(rows, most_rows)]
-    verdict = ", ".join(
-        filter(None, [module.status if module.status != "ok" else "", module.trust])
+    verdict = filter(None, [module.unnamed, module.trust and f"trust: {module.trust}"])
+    return Block(
+        f"{_name(module)}: {state} ({', '.join(verdict)})", lines + _cure(module.advice, said)
     )
-    title = f"{_name(module)}: {state}{f' ({verdict})' if verdict else ''}"
-    return Block(title, lines + _cure(module.advice))
 
 
 def _region(region: AnonymousRegion, samples: int) -> str:
@@ -85,9 +88,14 @@ def _region(region: AnonymousRegion, samples: int) -> str:
     return f"{region.start:#x}-{region.end:#x} {_share(region.samples, samples):>6}  {hottest}"
 
 
-def _cure(advice: Advice) -> list[Line]:
-    commands = [Line(command, True) for command in advice.commands]
-    return [Line(advice.cure), *commands] if advice.cure else []
+def _cure(advice: Advice, said: set[str]) -> list[Line]:
+    """A cure that is in `said` is not spelled out again."""
+    cure, commands = advice.cure, advice.commands
+    if cure in said:
+        commands = [command for command in commands if command not in said]
+        cure = f"The cure is as above{', or:' if commands else '.'}"
+    said.update(filter(None, [advice.cure, *commands]))
+    return [Line(cure), *(Line(command, True) for command in commands)] if cure else []
 
 
 def _rows(rows: Sequence[str], most: int | None) -> list[Line]:

@@ -46,6 +46,8 @@ class ModuleDiagnosis:
     """Of its frames."""
     status: Status
     """The commonest among its frames."""
+    unnamed: Status | None
+    """That of its unnamed frames, if it has any."""
     trust: Trust | None
     file: str | None
     tried: Sequence[Attempt]

@@ -10,6 +10,7 @@ from symbolizer.native.arrays import U8, U64, Mask, groups
 
 _WINDOW = 8
 """Bytes that are read before an address. No call instruction is longer, prefixes aside."""
+_NO_CODE = np.zeros(_WINDOW, np.uint8)
 _READ_BITS = 18
 _MOST_CODE_RUNS = 1 << 16
 _A64_RET, _A64_NOP, _A64_B, _A64_BL = 0xD65F03C0, 0xD503201F, 0x05, 0x25
@@ -56,7 +57,7 @@ def _bytes_before(file: ElfFile, link_addresses: U64) -> U8:
         for _, near in groups(within[rows] >> _READ_BITS):
             ends = within[rows[near]].astype(np.int64)
             start, end = max(int(ends.min()) - _WINDOW, 0), int(ends.max())
-            code = np.pad(file.read(offset + start, end - start, "code"), (_WINDOW, 0))
+            code = np.concatenate([_NO_CODE, file.read(offset + start, end - start, "code")])
             windows[rows[near]] = code[(ends - start)[:, None] + np.arange(_WINDOW)]
     return windows
 

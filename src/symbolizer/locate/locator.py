@@ -29,6 +29,7 @@ MOST_ATTEMPTS = 16
 MOST_CANDIDATES = 20_000
 
 _USUAL_ID_SIZES = (8, 16, 20)
+_SPOT_CHECK = 24
 _ARTIFACTS: tuple[Artifact, ...] = ("executable", "debuginfo")
 
 
@@ -46,6 +47,8 @@ class Wanted:
     system: System = field(default_factory=System)
     is_firm: Callable[[], Mask] | None = None
     """Which return addresses `chains.firm_sites` vouches for, asked only in doubt; None for all."""
+    is_provisional: bool = False
+    """The file is needed to find its return addresses, and will be asked for again with them."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,8 @@ class _Refusal(Exception):
 
 class _Search:
     def __init__(self, settings: Settings, places: Places, wanted: Wanted) -> None:
-        self._places, self._wanted, self._strict = places, wanted, settings.strict
+        self._places, self._wanted = places, wanted
+        self._strict = settings.strict and not wanted.is_provisional
         self._recorded, self._system = wanted.recorded, wanted.system
         self._refused: list[Attempt] = []
         self._unreadable: list[Attempt] = []
@@ -158,20 +162,33 @@ class _Search:
         """
         if not evidence.is_from_kernel(self._recorded):
             return
-        sites = self._call_sites(file)
         reason = "perf took its build-id by path when the recording ended, but"
+        doubt = None if self._mapped or self._archived else self._stand_in(file)
+        # Without a doubt, only a file that most sites contradict is refused, so a few can clear it.
+        step = len(self._wanted.return_addresses) // _SPOT_CHECK + 1
+        if not doubt and step > 1 and self._call_sites(file, step).fit is Fit.GOOD:
+            return
+        sites = self._call_sites(file)
         if sites.fit is Fit.NONE:
             raise _Refusal(f"{reason} only {sites}")
-        if sites.fit is not Fit.GOOD and not (self._mapped or self._archived):
-            host = self._places.on_machine(live_path(self._recorded))
-            if (past := self._past(host)).is_stand_in:
-                with suppress(FileError):
-                    if ElfFile.open(host.path).build_id == file.build_id:
-                        raise _Refusal(f"{reason} {past.change}")
+        if doubt and sites.fit is not Fit.GOOD:
+            raise _Refusal(f"{reason} {doubt}")
+
+    def _stand_in(self, file: ElfFile) -> str | None:
+        """Why the recorded id may be that of this host's file, which is not the one that ran."""
+        host = self._places.on_machine(live_path(self._recorded))
+        past = self._past(host)
+        with suppress(FileError):
+            if past.is_stand_in and ElfFile.open(host.path).build_id == file.build_id:
+                return past.change
+        return None
 
     def _without_id(self, *, needs_proof: bool) -> Located:
         chosen = self._best(self._named(), needs_proof=needs_proof)
-        if not (chosen or self._mapped) and len(self._wanted.return_addresses) >= FEWEST_HITS:
+        may_be_proven = (
+            self._wanted.is_provisional or len(self._wanted.return_addresses) >= FEWEST_HITS
+        )
+        if may_be_proven and not (chosen or self._mapped):
             chosen = self._best(self._strangers(), needs_proof=True, quiet=True)
         return self._taken(chosen) if chosen else self._failed()
 
@@ -239,6 +256,8 @@ class _Search:
         system = evidence.system_of(file) if self._system.recorded_at is not None else None
         if system not in (None, self._system.os) and not self._recorded.path.startswith("/compat/"):
             raise _Refusal(f"it is a {system} file, and the recording is from {self._system.os}")
+        if self._wanted.is_provisional:
+            return
         if past.change:
             raise _Refusal(f"{past.change}, and {sites}")
         if needs_proof:
@@ -255,11 +274,10 @@ class _Search:
     def _open(self, path: Path) -> ElfFile:
         return placed(ElfFile.open(path), self._system.os)
 
-    def _call_sites(self, file: ElfFile) -> CallSites:
+    def _call_sites(self, file: ElfFile, step: int = 1) -> CallSites:
         wanted = self._wanted
-        return CallSites.of(
-            file, wanted.mappings, wanted.return_addresses, wanted.return_mappings, wanted.is_firm
-        )
+        returns = wanted.return_addresses[::step], wanted.return_mappings[::step]
+        return CallSites.of(file, wanted.mappings, *returns, wanted.is_firm if step == 1 else None)
 
     @contextmanager
     def _trying(self, path: Path) -> Iterator[None]:

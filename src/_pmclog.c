@@ -115,10 +115,11 @@ sym_error sym_pmclog_scan_records(sym_pmclog_scan *scan, sym_recorder *recorder,
     return SYM_OK;
 }
 
-static bool take_hex(sym_cursor *c, uint64_t *value)
+SYM_INLINE bool take_hex(sym_cursor *c, uint64_t *value)
 {
-    sym_cursor word = sym_word(c);
-    return (sym_take(&word, "0x") || sym_take(&word, "0X")) && sym_is_number(word, 16, value);
+    sym_skip_spaces(c);
+    return (sym_take(c, "0x") || sym_take(c, "0X")) && sym_digits(c, 16, value) &&
+           (!sym_left(c) || sym_is_space(sym_peek(*c, 0)));
 }
 
 static bool take_id(sym_cursor *c, int32_t *id)
@@ -154,7 +155,7 @@ static sym_error sample_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_
     return is_chain ? SYM_OK : add_address(scan, recorder, address);
 }
 
-static sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_cursor line)
+SYM_INLINE sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_cursor line)
 {
     scan->lines++;
     sym_cursor rest = line, keyword = sym_word(&rest);

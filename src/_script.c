@@ -21,8 +21,8 @@ static sym_error frame_number(sym_script_scan *scan, sym_cursor text, uint32_t *
     if (*number < scan->frames.length)
         return SYM_OK;
     sym_script_call call = sym_script_read_call(text);
-    sym_script_frame frame = {
-        .address = call.address, .name_offset = SYM_NONE, .lone_group = SYM_NONE, .caller = *number};
+    sym_script_frame frame = {.address = call.address, .name_offset = SYM_NONE,
+                              .lone_group = SYM_NONE, .caller = *number};
     if (call.has_name_offset && call.name_offset < SYM_NONE)
         frame.name_offset = (uint32_t)call.name_offset;
     if (sym_equals(call.module, "inlined")) {

@@ -36,7 +36,7 @@ SYM_INLINE bool sym_is_space(uint8_t byte)
 SYM_INLINE size_t sym_skip_spaces(sym_cursor *c)
 {
     size_t count = 0;
-    while (sym_is_space(sym_peek(*c, count)))
+    for (sym_cursor rest = *c; sym_is_space(sym_u8(&rest));)
         count++;
     sym_skip(c, count);
     return count;
@@ -106,14 +106,16 @@ static inline size_t sym_find(sym_cursor c, const char *text)
 SYM_INLINE size_t sym_digits(sym_cursor *c, unsigned base, uint64_t *value)
 {
     size_t count = 0;
-    for (*value = 0;; count++) {
+    uint64_t number = 0;
+    for (sym_cursor rest = *c;; count++) {
         /* No branch tells digits from letters, as that one could not be predicted. */
-        unsigned byte = sym_peek(*c, count);
+        unsigned byte = sym_u8(&rest);
         uint64_t digits = base == 10 ? 0x3ff : 0x007e0000007e03ff; /* a bit each, from '0' on */
         if (byte - '0' > 63 || !(digits >> (byte - '0') & 1))
             break;
-        *value = *value * base + (byte & 15) + 9 * (byte >> 6);
+        number = number * base + (byte & 15) + 9 * (byte >> 6);
     }
+    *value = number;
     sym_skip(c, count);
     return count <= (base == 10 ? 20u : 16u) ? count : 0;
 }

@@ -170,7 +170,8 @@ static void parse_sample(const sym_perf_attr *attr, sym_cursor *c, parsed_sample
 }
 
 /* The sample's own address leads. The first address of each context is where that context was
- * interrupted, so it is no return address, and in the sample's own context it repeats the leader. */
+ * interrupted, so it is no return address, and in the sample's own context it repeats the
+ * leader. */
 static sym_error record_chain(sym_recorder *recorder, parsed_sample *p)
 {
     sym_cursor chain = p->chain;

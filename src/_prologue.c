@@ -25,7 +25,8 @@ static bool is_outside_frame(sym_machine machine, sym_cursor code)
         return word_at(code, at) == 0xd65f03c0 || (word_at(code, at) & 0xffe07fff) == 0xa9a07bfd;
     if (word_at(code, at) == 0xfa1e0ff3) /* endbr64 */
         at += 4;
-    return (uint8_t)word_at(code, at) == 0xc3 || word_at(code, at) == 0xe5894855; /* ret; push, mov */
+    uint32_t word = word_at(code, at);
+    return (uint8_t)word == 0xc3 || word == 0xe5894855; /* ret; push %rbp and mov %rsp, %rbp */
 }
 
 sym_prologue sym_prologue_at(sym_machine machine, sym_cursor code, bool is_return)

@@ -31,9 +31,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_perf_scan first = {attrs, (flags >> 2) % 3, &ids, flags & 1, .machine = (flags >> 6) % 3};
     sym_perf_scan second = first;
     sym_recorder recorder = {0};
-    size_t used[2];
-    sym_error error = sym_perf_scan_records(&first, &recorder, c.data + c.position, sym_left(&c), used);
-    error |= sym_perf_scan_records(&second, NULL, c.data + c.position, sym_left(&c), used + 1);
+    size_t used[2], left = sym_left(&c);
+    const uint8_t *records = sym_bytes(&c, left);
+    sym_error error = sym_perf_scan_records(&first, &recorder, records, left, used);
+    error |= sym_perf_scan_records(&second, NULL, records, left, used + 1);
     if (!error && (used[0] != used[1] || second.sample_count != recorder.samples.length ||
                    second.captures.length != first.capture_count))
         abort();

@@ -69,5 +69,4 @@ def test_stacks_that_perf_completes_have_the_same_addresses(tmp_path, command):
     expected, found = complete_in_perf(path), ours(path)
     assert len(expected) > 50
     same = sum(found[key] == frames for key, frames in expected.items())
-    print(f"{same} of the {len(expected)} that perf completes are the same; {len(found)} samples")
     assert same >= 0.99 * len(expected)

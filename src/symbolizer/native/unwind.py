@@ -13,7 +13,6 @@ from symbolizer.native.recorder import Recorder
 from symbolizer.native.timeline import Timeline
 from symbolizer.native.tree import IntervalTree
 
-MOST_UNWOUND: int = lib.SYM_MOST_UNWOUND
 _SUBJECT = "the call frame information"
 
 

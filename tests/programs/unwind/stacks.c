@@ -28,7 +28,7 @@ extern char without_rules_end[];
 #define FUNCTION(name, body) \
     ".globl " #name "\n.type " #name ",%function\n" #name ":\n" body ".size " #name ",.-" #name "\n"
 /* The byte before faults_at_entry has another name and another frame, so that looking up the
- * interrupted address minus 1 goes wrong twice. restorer is written as the vdso's and musl's are. */
+ * interrupted address minus 1 goes wrong twice. restorer is like the vdso's and musl's. */
 #ifdef __x86_64__
 enum { TRAP_SIZE = 2 };
 #define PC(context) (context)->uc_mcontext.gregs[REG_RIP]

@@ -10,7 +10,7 @@ from symbolizer.native.perf import PerfScan
 from symbolizer.readers.input import Input, most_expanded
 from symbolizer.readers.perf.header import MOST_IDS, Header
 
-MOST_SAMPLES, MOST_CHANGES = 1 << 30, 1 << 23
+MOST_SAMPLES, MOST_CHANGES = 1 << 30, 1 << 22
 _WINDOW = 1 << 19
 """Small enough to stay in the processor's cache; a record has at most 64 KiB."""
 _FREE_RECORDS = 1 << 20

@@ -67,7 +67,7 @@ def test_killed_recording_is_judged_by_its_call_sites(builds, tmp_path):
 
 
 @pytest.mark.parametrize("deleted", [False, True])
-@pytest.mark.parametrize("stacks", ["-g"])
+@pytest.mark.parametrize("stacks", ["-g", "--call-graph=dwarf,1024"])
 def test_same_build_reinstalled_is_proven_by_call_sites(builds, stacks, deleted):
     profile = builds.recording(stacks, "-B", deleted=deleted)
     builds.install("ran")

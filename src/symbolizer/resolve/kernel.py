@@ -114,7 +114,7 @@ class Kernel:
             try:
                 text = read_file(path, LARGEST_KALLSYMS)
                 with blame(path):
-                    table = Kallsyms(text)
+                    table = self._library.kallsyms(text)
                 anchor = self._system.kernel_anchor
                 shift = self._shift(
                     path, table.address_of(anchor[0]) if anchor else None, origin is _Origin.GIVEN

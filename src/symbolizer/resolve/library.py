@@ -11,6 +11,7 @@ from symbolizer.locate.places import Places
 from symbolizer.locks import ForkSafeLock
 from symbolizer.settings import Settings
 from symbolizer.symbols.binary import Binary
+from symbolizer.symbols.kallsyms import Kallsyms
 
 MOST_BINARIES = 512
 MOST_MEMORY = 1 << 30
@@ -25,7 +26,14 @@ class Library:
         self.locator = Locator(settings, self.places)
         self._debug_files = DebugFiles(self.places)
         self._binaries: OrderedDict[Hashable, Binary] = OrderedDict()
+        self._kallsyms: Kallsyms | None = None
         self._lock = ForkSafeLock()
+
+    def kallsyms(self, text: bytes) -> Kallsyms:
+        """The last one is kept. It goes by content, as /proc/kallsyms changes without a trace."""
+        if (table := self._kallsyms) is None or table.text != text:
+            table = self._kallsyms = Kallsyms(text)
+        return table
 
     def binary(self, file: ElfFile, recorded_path: str) -> Binary:
         # The addresses of a relocatable file depend on how its sections were placed.
@@ -47,4 +55,5 @@ class Library:
     def close(self) -> None:
         with self._lock:
             self._binaries.clear()
+            self._kallsyms = None
         self.places.close()

@@ -111,7 +111,10 @@ class _Pipeline:
             for number, module in self._opened_early.items()
             if module.binary
             and number in self._opened
-            and self._opened[number].record.file != module.record.file
+            and (
+                (final := self._opened[number]).binary is None
+                or final.record.file != module.record.file
+            )
         ]
         if misleading:
             self._profile, placed = place_sites(
@@ -121,7 +124,8 @@ class _Pipeline:
 
     def _open_for_unwinding(self, region_number: int) -> OpenModule:
         module, mapping, _ = self._regions.regions[region_number]
-        opened = self._open(module, Wanted(mapping.file, [mapping], system=self._profile.system))
+        wanted = Wanted(mapping.file, [mapping], system=self._profile.system, is_provisional=True)
+        opened = self._open(module, wanted)
         self._opened_early[module] = opened
         return opened
 

@@ -18,6 +18,8 @@ _TEXT_ENDS = ("_etext", "_einittext", "__init_end", "_eexittext", "__exittext_en
 
 class Kallsyms:
     def __init__(self, text: bytes) -> None:
+        self.text = text
+        self._sources: dict[str | None, TreeSource] = {}
         parsed = hex_lines(text.replace(b"\t", b" "), 1)
         rows = np.flatnonzero(parsed.rest.before(b" ").sizes == 1)
         if not len(rows) or len(parsed.rejected) > len(rows):
@@ -47,6 +49,11 @@ class Kallsyms:
 
     def source(self, module: str | None) -> TreeSource:
         """The functions of one module; with "" those of the kernel itself, with None all."""
+        if module not in self._sources:
+            self._sources[module] = self._build(module)
+        return self._sources[module]
+
+    def _build(self, module: str | None) -> TreeSource:
         rows = self._code(module)
         start = self._address[rows]
         real = np.flatnonzero(~self._is_mark)

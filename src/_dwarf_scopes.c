@@ -3,6 +3,10 @@
 
 enum { DEEPEST_ENTRY = 2048 };
 
+/* Where ranges overlap the later entry holds, but a function with no children yields to all others:
+ * in strict DWARF 2, gcc lays one over the cold part of another and the calls inlined there. */
+#define OUTRANKS_BARE_FUNCTIONS (1u << 30)
+
 /* An entry whose children are being read. */
 typedef struct {
     uint32_t scope, container; /* the innermost of each, or SYM_NONE */
@@ -33,12 +37,15 @@ static bool is_container(uint16_t tag)
 }
 
 /* Makes a scope of a function or inlined call, and sets `inner` for its children. */
-static sym_error add_scope(walker *w, uint64_t offset, const dw_entry *entry, level *inner)
+static sym_error add_scope(walker *w, uint64_t offset, const dw_entry *entry, bool has_children,
+                           level *inner)
 {
     sym_decoded *code = w->code;
     sym_scope scope = {.file = SYM_NONE, .caller = inner->scope};
     size_t span_count = w->spans.length;
-    SYM_TRY(dw_ranges(w->unit, entry, code->scopes.length, &w->spans));
+    bool is_bare = entry->tag == DW_TAG_subprogram && !has_children;
+    uint64_t rank = code->scopes.length | (is_bare ? 0 : OUTRANKS_BARE_FUNCTIONS);
+    SYM_TRY(dw_ranges(w->unit, entry, rank, &w->spans));
     if (entry->tag == DW_TAG_subprogram && w->spans.length == span_count)
         return SYM_OK;
     if (++inner->inline_depth > SYM_DEEPEST_INLINE || code->scopes.length > SYM_MOST_STEPS / 4)
@@ -120,7 +127,7 @@ static sym_error walk(walker *w)
             sym_cursor copy = c;
             dw_read_attributes(unit, &copy, a, &entry);
             c = copy;
-            SYM_TRY(c.failed ? SYM_MALFORMED : add_scope(w, offset, &entry, &inner));
+            SYM_TRY(c.failed ? SYM_MALFORMED : add_scope(w, offset, &entry, a->has_children, &inner));
         } else {
             skip_attributes(unit, &c, a);
         }
@@ -190,6 +197,10 @@ sym_error dw_read_scopes(dw_unit *unit, dw_lines *lines, sym_decoded *code)
         error = names ? name_origins(&w, names) : SYM_NO_MEMORY;
     if (!error)
         error = sym_paint(&w.spans, &code->scope_steps);
+    sym_step *steps = code->scope_steps.data;
+    for (size_t i = 0; i < code->scope_steps.length; i++)
+        if (steps[i].value != SYM_NONE)
+            steps[i].value &= ~OUTRANKS_BARE_FUNCTIONS;
     free(names);
     sym_interner_free(&w.origins);
     sym_vec_free(&w.spans);

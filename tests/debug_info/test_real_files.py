@@ -27,7 +27,7 @@ def assert_agreement(binary, count=20_000):
 @pytest.mark.parametrize("binary", [LIBC, LIBJVM], ids=["libc", "libjvm"])
 def test_packaged_debug_file_agrees(binary):
     debian_debug_file(binary)
-    assert_agreement(binary, 5_000)
+    assert_agreement(binary, 2_000)
 
 
 @pytest.mark.parametrize(

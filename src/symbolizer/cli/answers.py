@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from symbolizer.cli.terminal import printable
 from symbolizer.errors import FormatError
 from symbolizer.model.names import NameTable
+from symbolizer.model.printable import printable
 from symbolizer.native.answers import Formatter, Style
 from symbolizer.native.arrays import U32, U64, present, renumber
 from symbolizer.native.inlines import Texts

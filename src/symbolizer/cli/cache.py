@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from symbolizer.cli.terminal import printable
+from symbolizer.model.printable import printable
 from symbolizer.settings import Settings
 from symbolizer.symbols.cache import Entry, IndexCache
 

@@ -7,7 +7,7 @@ volatile int sink;
 int discarded(int value)
 {
 #ifdef LARGE
-    FOUR(FOUR(FOUR(FOUR(sink = value; sink += 3; sink ^= 5;))))
+    FOUR(FOUR(FOUR(FOUR(sink = 1; sink = 2; sink = 3;))))
 #endif
     return middle(value);
 }

@@ -16,7 +16,7 @@ def test_perf_script(compare):
 
 
 def profiles(folder, count):
-    """Copies of ten short recordings of the JVM. Nothing is kept from one profile to the next."""
+    """Ten short recordings of the JVM, each under several names."""
     folder.mkdir()
     for number in range(count):
         original = kept(f"short-jvm-{number % DISTINCT}.data", record_short)
@@ -37,7 +37,8 @@ def batch(folder, output):
 
 def test_batch(compare, tmp_path):
     folder = profiles(tmp_path / "in", PROFILES)
-    loop = f'for p in "$0"/*.data; do {need("perf")} script -F +pid --no-inline -i "$p" >"$p.txt"; done'
+    script = f"{need('perf')} script -F +pid --no-inline"
+    loop = f'for p in "$0"/*.data; do {script} -i "$p" >"$p.txt"; done'
     peer = Process(("sh", "-ec", loop, profiles(tmp_path / "peer", PROFILES)))
     work = f"`batch --to perf-script`, {PROFILES} JVM recordings"
     compare(

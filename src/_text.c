@@ -19,6 +19,18 @@ void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned w
     }
 }
 
+sym_error sym_text_place(const sym_words *words, uint64_t *places, uint8_t *out, size_t out_size)
+{
+    for (size_t i = 0; i < words->count; i++) {
+        sym_cursor text = sym_word_at(words, i);
+        if (text.failed || places[i] > out_size || text.size > out_size - places[i])
+            return SYM_MALFORMED;
+        memcpy(out + places[i], text.data, text.size);
+        places[i] += text.size;
+    }
+    return SYM_OK;
+}
+
 sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, size_t *written)
 {
     sym_records r = *records;

@@ -32,6 +32,9 @@ typedef struct {
 void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned width, uint8_t pad,
                       uint8_t *out, uint32_t *sizes);
 
+/* Writes string i at out + places[i], and moves that place past it. */
+sym_error sym_text_place(const sym_words *words, uint64_t *places, uint8_t *out, size_t out_size);
+
 /* Goes on writing records until `out` is full or all are written. */
 sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, size_t *written);
 /* cffi: end */

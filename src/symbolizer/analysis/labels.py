@@ -12,7 +12,7 @@ from symbolizer.model.changes import DELETED, Kind, RecordedFile
 from symbolizer.model.locations import LocationColumns
 from symbolizer.native.arrays import U8, U32, Indexes, Mask
 from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import distinct_rows
+from symbolizer.native.strings import Strings, distinct_rows
 
 UNKNOWN = "[unknown]"
 
@@ -47,7 +47,8 @@ class Frames:
     label: U32
     """Its place in `labels`: its function, or else its module's placeholder."""
     raw_name: U32
-    """Its place in `raw_names`."""
+    """Its place in `raw_names`, where it is `named`."""
+    named: Mask
     module: U32
     file: U32
     line: U32
@@ -56,10 +57,10 @@ class Frames:
     """Its place in the locations' `parts`."""
     status: U8
     labels: Sequence[str]
-    raw_names: Sequence[str]
-    """Empty for an unnamed frame, as is an unknown one of `files`."""
+    raw_names: Strings
     modules: Sequence[str | None]
     files: Sequence[str]
+    """An unknown one is empty."""
 
     @classmethod
     def of(cls, locations: LocationColumns) -> Self:
@@ -74,14 +75,14 @@ class Frames:
         module = part_module[part]
         labels, label_ids = _numbered([*names.functions, *map(placeholder, modules)])
         named = np.append(names.raw_names.sizes, 0)[function] > 0
-        raw_names, raw_ids = _numbered([*names.raw_names.decoded(), ""])
         files, file_ids = _numbered([*names.files.decoded(), ""])
         inlined = np.ones(len(frame), bool)
         inlined[by_location.starts[1:] - np.uint64(1)] = False
         return cls(
             by_location=by_location,
             label=label_ids[np.where(named, function, len(names.raw_names) + module)],
-            raw_name=raw_ids[function],
+            raw_name=function.astype(np.uint32),
+            named=named,
             module=module,
             file=file_ids[np.append(names.file, len(names.files))[frame]],
             line=np.append(names.line, np.uint32(0))[frame],
@@ -89,14 +90,10 @@ class Frames:
             part=part,
             status=np.repeat(locations.status, lengths),
             labels=labels,
-            raw_names=raw_names,
+            raw_names=names.raw_names,
             modules=modules,
             files=files,
         )
-
-    @property
-    def named(self) -> Mask:
-        return np.array(list(map(bool, self.raw_names)), bool)[self.raw_name]
 
     def group(self, *columns: NDArray[Any]) -> Grouping:
         """Number the frames so that those that agree in these columns share a number."""

@@ -25,7 +25,8 @@ def numbers(values: Indexes, width: int = 0, *, pad: bytes = b" ", hex: bool = F
 
 def repeated(text: bytes, count: int) -> Strings:
     """One string, `count` times."""
-    return Strings.of_bytes([text]).take(np.zeros(count, np.intp))
+    sizes = np.full(count, len(text), np.uint32)
+    return Strings(np.frombuffer(text, np.uint8), np.zeros(count, np.uint64), sizes)
 
 
 def runs(byte: bytes, lengths: Indexes) -> Strings:
@@ -43,9 +44,16 @@ def paste(*columns: Strings | bytes) -> Strings:
     """For each row, the columns side by side. Plain bytes stand in every row."""
     count = next(len(column) for column in columns if isinstance(column, Strings))
     full = [c if isinstance(c, Strings) else repeated(c, count) for c in columns]
-    ids = np.arange(count * len(full), dtype=np.uint32).reshape(len(full), count).T.ravel()
+    if any(len(column) != count for column in full):
+        raise IndexError("every column needs a string for each row")
     sizes = reduce(np.add, (column.sizes for column in full))
-    return Strings.packed_in(Strings.concatenate(full).join(ids), sizes)
+    pasted = Strings.packed_in(np.empty(int(sizes.sum(dtype=np.uint64)), np.uint8), sizes)
+    places, out = pasted.starts.copy(), pasted.blob
+    for column in full:
+        lent = column.lend()
+        error = lib.sym_text_place(ffi.new("sym_words *", lent), pointer(places), pointer(out), len(out))
+        check(error, "a table of names")
+    return pasted
 
 
 def row_sizes(rows: Ragged, words: Strings) -> U64:

@@ -153,7 +153,7 @@ def _frame_columns(frames: Frames, locations: LocationColumns, rows: Indexes) ->
         "function": _names(
             [*frames.labels, None], np.where(frames.named[rows], label, len(frames.labels))
         ),
-        "raw_name": _names(frames.raw_names, frames.raw_name[rows]),
+        "raw_name": _names([*frames.raw_names.decoded(), None], frames.raw_name[rows]),
         "module": _names(frames.modules, frames.module[rows]),
         "file": _names(frames.files, frames.file[rows]),
         "line": pa.array(line.astype(np.int64), mask=line == 0),

@@ -1,10 +1,12 @@
 import gzip
+import os
 from collections import Counter
 
 import pytest
 
 from symbolizer import Error, Symbolizer, read_profile
 from tests.support.known import BIAS, HOSTILE, PERIODS, STACKS, frames_only
+from tests.support.perf_data import PerfData
 from tests.support.pprof import Pprof, go_pprof, message, raw
 from tests.support.tools import build_id_of, cli, folded, run
 
@@ -83,7 +85,7 @@ def unsymbolized(known):
     profile.location(6, 70, known.addresses["walk"], (1, 77)).location(3, 0, 0x99)
     profile.sample([2**63, 6, 5], [2, 64, -5], user="ann", size=32, pid=4)
     profile.sample([3, 5], [0, 0, 7], packed=False)
-    profile.fields += [(13, profile.string("a comment")), (12, 1234), (15, profile.string("doc"))]
+    profile.fields += [(13, profile.string("a comment")), (12, 1234), (99, b"from the future")]
     return profile
 
 
@@ -175,3 +177,19 @@ def test_samples_after_the_tables_survive_a_cut(tmp_path):
     (tmp_path / "cut").write_bytes(bytes(Pprof()) + (sample * 3)[:-1])
     profile = read_profile(tmp_path / "cut")
     assert (len(profile), len(profile.warnings)) == (6, 1)
+
+
+def test_a_refused_file_is_not_used_by_whoever_reads_the_output(known, tmp_path):
+    """The file is newer than the recording, and has no build-id there to speak for it."""
+    data = PerfData().comm(7, "app").load(7, known.app, BIAS).sample(7, known.addresses["leaf"])
+    os.utime(data.write(tmp_path / "p"), (10**9, 10**9))
+    result = Symbolizer().symbolize(tmp_path / "p")
+    assert set(result.to_pandas("frames")["status"]) == {"wrong-build"}
+    result.write(tmp_path / "out.pb.gz")
+    result.write(tmp_path / "out.txt")
+    assert "leaf" not in run(
+        "go", "tool", "pprof", "-top", "-symbolize=local", tmp_path / "out.pb.gz"
+    )
+    assert (
+        {*folded(tmp_path / "out.txt")} == {("app", "[app]")} == {*folded(tmp_path / "out.pb.gz")}
+    )

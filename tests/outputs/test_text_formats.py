@@ -219,3 +219,24 @@ def test_callgrind_has_a_column_for_each_event(two_events, tmp_path):
 
 def test_callgrind_keeps_names_on_their_lines(hostile, tmp_path):
     assert function_costs(annotated(hostile, tmp_path)) == {HOSTILE_LINE: 3}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "quipper/perf.data.armv7.perf_3.14-3.8",
+        "quipper/perf.data.hw_and_sw-3.4",
+        "netbenches/v10-freebsd15-forwarding.pmc.out",
+        "flamegraph/perf-java-stacks-01.txt",
+        "speedscope/rust-mangled.linux-perf.txt",
+    ],
+)
+@pytest.mark.parametrize("format", ["perf-script", "pprof"])
+def test_public_recordings_keep_their_stacks_through_a_format(name, format):
+    result, stream = Symbolizer().symbolize(corpus(name)), io.BytesIO()
+    result.write(stream, format)
+    again = Symbolizer().symbolize(io.BytesIO(stream.getvalue()))
+    assert sorted(again.events) == sorted(result.events)
+    for event in result.events:
+        before, after = (parse_folded(written(r, "folded", event=event)) for r in (result, again))
+        assert after == before

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from symbolizer.analysis.labels import UNKNOWN
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.locations import Mark
 from symbolizer.model.resolved import Resolved
@@ -24,7 +25,7 @@ CODES = tuple(Code)
 
 def location_codes(resolved: Resolved) -> U8:
     """For each location, its place in `CODES`."""
-    is_jit = [n > 0 and _is_jit(region.mapping.file) for n, region in enumerate(resolved.regions)]
+    is_jit = [_is_jit(region.mapping.file) for region in resolved.regions]
     by_site = np.array(is_jit, np.uint8)[resolved.site_region] * CODES.index(Code.JIT)
     by_site[resolved.profile.sites.in_kernel] = CODES.index(Code.KERNEL)
     codes = np.zeros(len(resolved.locations), np.uint8)
@@ -38,4 +39,6 @@ def mark_names(marks: Mark) -> str:
 
 
 def _is_jit(file: RecordedFile) -> bool:
+    if file.path in ("", UNKNOWN):
+        return False
     return file.kind is Kind.ANONYMOUS or _JIT_FILE.search(file.path) is not None

@@ -51,7 +51,9 @@ def paste(*columns: Strings | bytes) -> Strings:
     places, out = pasted.starts.copy(), pasted.blob
     for column in full:
         lent = column.lend()
-        error = lib.sym_text_place(ffi.new("sym_words *", lent), pointer(places), pointer(out), len(out))
+        error = lib.sym_text_place(
+            ffi.new("sym_words *", lent), pointer(places), pointer(out), len(out)
+        )
         check(error, "a table of names")
     return pasted
 

@@ -12,6 +12,7 @@ from symbolizer.model.locations import Mark
 from symbolizer.model.printable import printable
 from symbolizer.model.profile import Profile, Samples
 from symbolizer.model.resolved import Resolved
+from symbolizer.model.status import STATUSES, Status
 from symbolizer.native import text
 from symbolizer.native.arrays import LAST, U64, Indexes
 from symbolizer.native.ragged import Ragged
@@ -94,11 +95,15 @@ def _site_lines(resolved: Resolved) -> Strings:
 
 
 def _addresses(resolved: Resolved) -> U64:
-    """As in perf's call chains: a file offset in a user's file, and else the run-time address."""
+    """As in perf's call chains: a file offset in a user's file, and else the run-time address.
+
+    The text has no build-ids, so an offset into a refused file would let readers name it wrongly.
+    """
     sites, locations = resolved.profile.sites, resolved.locations
     shifts = np.array([_shift(region.mapping) for region in resolved.regions], np.uint64)
     translated = np.array([Mark.TRANSLATED in part.marks for part in locations.parts], bool)
-    stays = sites.in_kernel | translated[locations.part[resolved.site_location]]
+    refused = locations.status == STATUSES.index(Status.WRONG_BUILD)
+    stays = sites.in_kernel | (translated[locations.part] | refused)[resolved.site_location]
     return np.where(stays, sites.address, sites.address - shifts[resolved.site_region])
 
 

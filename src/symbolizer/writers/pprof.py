@@ -22,6 +22,7 @@ from symbolizer.model.pprof import (
 )
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
+from symbolizer.model.status import STATUSES, Status
 from symbolizer.native import proto, text
 from symbolizer.native.arrays import LAST, U32, U64, Indexes, Mask, present
 from symbolizer.native.proto import encode, encode_number
@@ -89,8 +90,10 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     default = strings.indexes(names[weight is Weight.PERIOD :][:1])
     yield strings.encoded()
     times = profile.samples.time[profile.samples.time > 0]
-    if len(times):
-        yield encode_number(ProfileField.DURATION, np.ptp(times, keepdims=True))
+    duration = int(np.ptp(times)) if len(times) else 0
+    began = max(int((profile.system.recorded_at or 0) * 1e9) - duration, 0)
+    yield encode_number(ProfileField.TIME, np.array([began & LAST], np.uint64))
+    yield encode_number(ProfileField.DURATION, np.array([duration], np.uint64))
     yield encode_number(ProfileField.DEFAULT_SAMPLE_TYPE, default)
 
 
@@ -199,7 +202,9 @@ class _Names:
             encode_number(LineField.LINE, frames.line[chains.items]),
         )
         self.lines = proto.gather(proto.Repeated(chains.lengths.astype(np.uint32), lines))
-        self._is_named = chains.lengths > 0
+        status = resolved.locations.status[resolved.site_location[sites]]
+        # pprof would take names from the very file that was refused.
+        self._is_settled = (chains.lengths > 0) | (status == STATUSES.index(Status.WRONG_BUILD))
         self._has_line = np.zeros(len(sites), bool)
         owners = np.repeat(np.arange(len(sites)), chains.lengths)
         self._has_line[owners[frames.line[chains.items] > 0]] = True
@@ -212,7 +217,7 @@ class _Names:
 
         with_lines = MappingField.HAS_FILES, MappingField.HAS_LINES, MappingField.HAS_INLINES
         return text.paste(
-            encode_number(MappingField.HAS_FUNCTIONS, any_site(self._is_named)),
+            encode_number(MappingField.HAS_FUNCTIONS, any_site(self._is_settled)),
             *(encode_number(field, any_site(self._has_line)) for field in with_lines),
         )
 

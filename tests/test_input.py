@@ -10,6 +10,7 @@ import pytest
 import symbolizer
 from symbolizer.compression import zstd
 from symbolizer.readers import UnknownFormat, signatures
+from tests.support.perf_data import PerfData
 from tests.support.pmclog import PmcLog
 from tests.support.stacks import address_stacks, comms, events, location_stacks, read
 from tests.support.tools import ROOT, cli
@@ -106,3 +107,16 @@ def test_source_code_is_taken_for_no_format():
 def test_text_is_read_from_standard_input():
     done = cli("convert", "-", "--to", "folded", input=TEXTS["chains"].decode())
     assert sorted(done.stdout.splitlines()) == ["dd;f(int, char);read 1", "dd;main;[a b] 1"]
+
+
+@pytest.mark.parametrize("form", ["perf.data", "text"])
+def test_small_compressed_file_of_endless_records_is_refused(tmp_path, form):
+    if form == "text":
+        content = b"a 1 1.0: cycles:\n\t1 f (/a)\n\n" * 1_000_000
+    else:
+        data = PerfData().comm(1, "a")
+        data.records *= 1_000_000
+        content = bytes(data)
+    (tmp_path / "bomb").write_bytes(zstd().compress(content))
+    with pytest.raises(symbolizer.Error, match="bomb: its records expand past the limit"):
+        symbolizer.read_profile(tmp_path / "bomb")

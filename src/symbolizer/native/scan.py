@@ -43,6 +43,10 @@ class Scan:
         self._call("end", last_line)
 
     @property
+    def record_count(self) -> int:
+        return len(self.recorder) + int(self._c.asides.rows.length)
+
+    @property
     def is_cut(self) -> bool:
         return bool(self._c.is_cut)
 

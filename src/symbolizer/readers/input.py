@@ -18,12 +18,18 @@ from symbolizer.files import StrPath
 
 HEAD_SIZE = 1 << 16
 CHUNK_SIZE = 1 << 20
+_FREE_RECORDS = 1 << 19
 _FREE_EXPANSION, _MOST_EXPANSION = 256 << 20, 1000
 
 
 def most_expanded(compressed_size: int) -> int:
     """The limit on what this many compressed bytes may expand to."""
     return _FREE_EXPANSION + _MOST_EXPANSION * compressed_size
+
+
+def most_records(compressed_size: int) -> int:
+    """The limit on the records in this many compressed bytes. Real ones take ten bytes or more."""
+    return _FREE_RECORDS + compressed_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +39,8 @@ class Input:
     path: Path
     head: bytes
     size: int
+    stored_size: int
+    """Before decompression."""
     modified: float | None
     warnings: tuple[str, ...]
     _file: IO[bytes]
@@ -44,6 +52,11 @@ class Input:
         """Up to `size` bytes; fewer at the end."""
         size = min(size, self.size - offset)
         return os.pread(self._file.fileno(), size, offset) if size > 0 else b""
+
+    def check_expansion(self, record_count: int) -> None:
+        """Refuse a small compressed file that holds more records than any real one could."""
+        if record_count > most_records(self.stored_size):
+            raise FormatError("its records expand past the limit; decompress it first")
 
     def chunks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         end = self.size if end is None else min(end, self.size)
@@ -78,12 +91,14 @@ def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> I
                 chunk = stream.read(CHUNK_SIZE)
             spool.flush()
             stream = spool
+        stored_size = os.fstat(stream.fileno()).st_size
         if compression.is_compressed(head):
             plain = owned.enter_context(tempfile.TemporaryFile())
             head, warnings = _decompress(stream, head, plain, vet)
             stream = plain
         kept = io.FileIO(os.dup(stream.fileno()))
-        return Input(path, head, os.fstat(kept.fileno()).st_size, modified, warnings, kept)
+        size = os.fstat(kept.fileno()).st_size
+        return Input(path, head, size, stored_size, modified, warnings, kept)
 
 
 def _decompress(

@@ -19,6 +19,7 @@ def scan_text(source: Input, scan: Scan) -> list[str]:
             scan.lines(memoryview(chunk)[first:last])
             pending = b""
         pending += chunk[last:]
+        source.check_expansion(scan.record_count)
         if len(pending) > LONGEST_LINE:
             raise FormatError(f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB")
     scan.end(pending)

@@ -7,14 +7,12 @@ from typing import Any
 from symbolizer import compression
 from symbolizer.errors import FormatError
 from symbolizer.native.perf import PerfScan
-from symbolizer.readers.input import Input, most_expanded
+from symbolizer.readers.input import Input, most_expanded, most_records
 from symbolizer.readers.perf.header import MOST_IDS, Header
 
 MOST_SAMPLES, MOST_CHANGES = 1 << 30, 1 << 22
 _WINDOW = 1 << 19
 """Small enough to stay in the processor's cache; a record has at most 64 KiB."""
-_FREE_RECORDS = 1 << 20
-"""Beyond these, each record must take a byte when compressed; real ones take ten or more."""
 _COPY_ALLOWANCE = 10
 """The 64 KiB stack copies of a tight loop compress 3,500 times, and cost us no memory."""
 _ATTR = 64
@@ -47,11 +45,14 @@ class _Stream:
 
     def scan(self, source: Input, start: int, end: int | None) -> Generator[None, None, list[str]]:
         """Scan the records of a byte range, and return what is wrong with their end."""
+        before = self._scan.sample_count + self._scan.side_count
         end, self._scan.payload_left = source.size if end is None else end, 0
         try:
             # What is left of one window is read again with the next, which spares copying both.
             while used := (yield from self._feed(source.read(start, min(_WINDOW, end - start)))):
                 start += used
+                records = self._scan.sample_count + self._scan.side_count
+                source.check_expansion(records - before - self._unpacked_records)
                 yield from self._unpack(self._scan.take_packed())
         except _EndOfRecordsError as stop:
             return [warning for warning in stop.args if warning]
@@ -130,7 +131,7 @@ class _Stream:
             self._unpacked_records += scan.sample_count + scan.side_count - records
             if (
                 self._unpacked_size > most_expanded(_COPY_ALLOWANCE * self._packed_size)
-                or self._unpacked_records > _FREE_RECORDS + self._packed_size
+                or self._unpacked_records > most_records(self._packed_size)
             ):
                 raise FormatError("its compressed records expand past the limit")
         self._inner_payload, scan.payload_left = scan.payload_left, outer_payload

@@ -40,6 +40,7 @@ def read(source: Input) -> Profile:
     for chunk in source.chunks():
         pending += chunk
         pending = pending[scan.records(pending) :]
+        source.check_expansion(scan.record_count)
         if scan.is_damaged:
             break
     scanned = scan.recorder.finish()

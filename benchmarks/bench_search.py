@@ -9,15 +9,13 @@ FILES = 20_000
 
 
 def make_store(folder):
-    """Distinct builds under meaningless names. Holes make each 64 MiB, too much to read whole."""
+    """Distinct builds under meaningless names."""
     folder.mkdir(exist_ok=True)
     binary = compile_c(folder / "wanted", PROGRAMS / "steps.c")
     data, build_id = binary.read_bytes(), bytes.fromhex(build_id_of(binary))
     for number in range(1, FILES):
         (shelf := folder / str(number % 100)).mkdir(exist_ok=True)
-        with (shelf / str(number)).open("wb") as stream:
-            stream.write(data.replace(build_id, number.to_bytes(len(build_id))))
-            stream.truncate(64 << 20)
+        (shelf / str(number)).write_bytes(data.replace(build_id, number.to_bytes(len(build_id))))
 
 
 def test_index_a_folder(compare, tmp_path):

@@ -59,7 +59,7 @@ def test_anonymous_regions_have_their_share_and_hottest_addresses(tmp_path):
         ("0x50000", "0x51000", 3),
     ]
     assert module["regions"][0]["hottest"][0] == {"address": "0x11008", "samples": 5}
-    assert "0x10000-0x12000  70.0%  0x11008 (50.0%)" in cli("doctor", tmp_path / "p").stdout
+    assert "0x10000-0x12000  70.0%\n      0x11008 (50.0%)" in cli("doctor", tmp_path / "p").stdout
 
 
 @pytest.mark.parametrize(

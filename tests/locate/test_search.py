@@ -5,6 +5,7 @@ import shutil
 import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from symbolizer import Symbolizer, compression
 from symbolizer.locate import folder as folders
 from symbolizer.locate import unpack
 from symbolizer.locate.places import Places
+from symbolizer.progress import silent
 from symbolizer.settings import Settings
 from tests.support.builds import (
     debian_package,
@@ -22,7 +24,7 @@ from tests.support.builds import (
     split,
     with_id,
 )
-from tests.support.tools import build_id_of, cli, compile_c, record, run
+from tests.support.tools import build_id_of, cli, compile_c, need, record, run
 
 
 @pytest.fixture
@@ -98,6 +100,19 @@ def test_folder_is_indexed_once_for_all_profiles_and_threads(
     assert reads == [str(blob)]
 
 
+def test_indexing_reads_headers_only(builds, tmp_path):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    for number in range(20):
+        os.truncate(shutil.copy(builds["ran"], tmp_path / str(number)), 1 << 20)
+    folder, build_id = folders.Folder(tmp_path, silent), bytes.fromhex(build_id_of(builds["ran"]))
+    need("/proc/self/io")
+    before = bytes_read()
+    assert len(folder.with_build_id(build_id)) == 20
+    assert bytes_read() - before < 20 * 5000
+
+
 def test_stripped_file_and_debug_file_are_paired_by_build_id(builds, profile, tmp_path):
     (tmp_path / "store").mkdir()
     stripped, debug = split(builds["ran"], tmp_path / "store")
@@ -111,8 +126,7 @@ def test_perf_cache_and_perf_archive_are_read_anywhere(builds, tmp_path, monkeyp
     profile = record(tmp_path / "perf.data", binary)
     run("perf", "--buildid-dir", cache, "buildid-cache", "--add", binary)
     binary.unlink()
-    # What `perf archive` runs, a script that Debian does not ship.
-    run("tar", "cjf", tmp_path / "perf.data.tar.bz2", "-C", cache, *os.listdir(cache))  # noqa: PTH208
+    run("perf", "--buildid-dir", cache, "archive", "perf.data", cwd=tmp_path)
     moved = cache.rename(tmp_path / "moved")
     assert "hot" not in names(profile)
     assert "hot" in names(profile, search=moved)

@@ -10,6 +10,7 @@ from symbolizer.model.printable import printable
 
 _MODULES_SHOWN = 10
 _ROWS_SHOWN = 6
+_HOTTEST_SHOWN = 3
 
 
 class Line(NamedTuple):
@@ -65,7 +66,7 @@ def _module(module: ModuleDiagnosis, samples: int, most_rows: int | None, said: 
     elif module.named < module.frames:
         state = f"{_counted(module.frames - module.named, 'caller frame')} unnamed"
     else:
-        state = f"{_share(module.samples, samples)} of samples named on trust"
+        state = f"{_counted(module.named, 'frame')} named, but unverified"
     lines = [Line(module.advice.cause)]
     if module.build_id and not module.file:
         lines.append(Line(f"The recorded build-id is {module.build_id}."))
@@ -73,7 +74,8 @@ def _module(module: ModuleDiagnosis, samples: int, most_rows: int | None, said: 
         lines += [Line("File:"), Line(module.file, True)]
     if module.regions:
         lines.append(Line("Regions, with their share of samples and their hottest addresses:"))
-        lines += _rows([_region(region, samples) for region in module.regions], most_rows)
+        rows = [row for region in module.regions for row in _region(region, samples)]
+        lines += _rows(rows, most_rows, lines_each=2)
     if module.tried:
         rows = [f"{place}: {outcome}" for place, outcome in module.tried]
         lines += [Line("Tried:"), *_rows(rows, most_rows)]
@@ -83,9 +85,11 @@ def _module(module: ModuleDiagnosis, samples: int, most_rows: int | None, said: 
     )
 
 
-def _region(region: AnonymousRegion, samples: int) -> str:
-    hottest = ", ".join(f"{at:#x} ({_share(n, samples)})" for at, n in region.hottest[:3])
-    return f"{region.start:#x}-{region.end:#x} {_share(region.samples, samples):>6}  {hottest}"
+def _region(region: AnonymousRegion, samples: int) -> tuple[str, str]:
+    hottest = ", ".join(
+        f"{at:#x} ({_share(n, samples)})" for at, n in region.hottest[:_HOTTEST_SHOWN]
+    )
+    return f"{region.start:#x}-{region.end:#x} {_share(region.samples, samples):>6}", f"  {hottest}"
 
 
 def _cure(advice: Advice, said: set[str]) -> list[Line]:
@@ -98,9 +102,9 @@ def _cure(advice: Advice, said: set[str]) -> list[Line]:
     return [Line(cure), *(Line(command, True) for command in commands)] if cure else []
 
 
-def _rows(rows: Sequence[str], most: int | None) -> list[Line]:
-    lines = [Line(row, True) for row in rows[:most]]
-    more = len(rows) - len(lines)
+def _rows(rows: Sequence[str], most: int | None, lines_each: int = 1) -> list[Line]:
+    lines = [Line(row, True) for row in rows[: most and most * lines_each]]
+    more = (len(rows) - len(lines)) // lines_each
     return [*lines, Line(f"and {more:,} more; --all shows them", True)] if more else lines
 
 

@@ -13,6 +13,7 @@ from symbolizer.native.inlines import Texts, expand
 from symbolizer.native.strings import Strings, decode
 
 _ROW = struct.Struct("4I")
+_MOST_RECENT = 4096
 
 
 class ChainTable:
@@ -25,6 +26,7 @@ class ChainTable:
         self._words = rows.data
         self._raw_name, self._function = _Decoded(raw_names), _Decoded(functions)
         self._file = _Decoded(files)
+        self._recent: dict[int, tuple[Frame, ...]] = {}
 
     @classmethod
     def demangling(cls, rows: U32, raw_names: Texts, files: Texts) -> Self:
@@ -44,6 +46,13 @@ class ChainTable:
         return len(self.rows) // 4
 
     def frames(self, row: int) -> tuple[Frame, ...]:
+        if (chain := self._recent.get(row)) is None:
+            if len(self._recent) >= _MOST_RECENT:
+                self._recent.clear()
+            chain = self._recent[row] = self._read_chain(row)
+        return chain
+
+    def _read_chain(self, row: int) -> tuple[Frame, ...]:
         chain = []
         while row:
             name, file, line, caller = _ROW.unpack_from(self._words, _ROW.size * row)

@@ -1,6 +1,5 @@
 """Lines and inlined frames for random addresses in libjvm, as whole processes."""
 
-
 from benchmarks.harness import LIBJVM, SYMBOLIZER, Process, kept
 from tests.support.oracles import random_addresses
 from tests.support.tools import debian_debug_file

@@ -95,8 +95,12 @@ def test_events_are_reported_apart(two_events):
         ("misses:u", 5),
     ]
     assert report["events"][1]["rows"][1] == {
-        "function": "f", "module": None, "self": 1, "total": 5,
-        "self_percent": 20.0, "total_percent": 100.0,
+        "function": "f",
+        "module": None,
+        "self": 1,
+        "total": 5,
+        "self_percent": 20.0,
+        "total_percent": 100.0,
     }
 
 

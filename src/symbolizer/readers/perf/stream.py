@@ -129,9 +129,8 @@ class _Stream:
                 raise _EndOfRecordsError(self._damage("a compressed record"))
             self._unpacked_size += len(chunk)
             self._unpacked_records += scan.sample_count + scan.side_count - records
-            if (
-                self._unpacked_size > most_expanded(_COPY_ALLOWANCE * self._packed_size)
-                or self._unpacked_records > most_records(self._packed_size)
-            ):
+            if self._unpacked_size > most_expanded(
+                _COPY_ALLOWANCE * self._packed_size
+            ) or self._unpacked_records > most_records(self._packed_size):
                 raise FormatError("its compressed records expand past the limit")
         self._inner_payload, scan.payload_left = scan.payload_left, outer_payload

@@ -1,0 +1,56 @@
+"""The examples in the README, the docs and `examples/` run as written."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.tools import CLI, ROOT, need, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [line for line in lines if re.search(r"(^|\| )symbolizer ", line)]
+
+
+@pytest.fixture
+def demo(tmp_path):
+    """A folder with the demo's `perf.data` and `app`, as the manual's examples assume."""
+    shutil.copytree(ROOT / "examples" / "demo", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples" / "demo", tmp_path / "examples" / "demo")
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples(page, demo):
+    run(sys.executable, "-c", "\n".join(blocks(page, "python")), cwd=demo)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
+def test_command_examples(page, demo):
+    script = "\n".join(
+        [f'symbolizer() {{ {subprocess.list2cmdline(CLI)} "$@"; }}', *commands(page)]
+    )
+    environment = os.environ | {"SYMBOLIZER_CACHE_DIR": str(demo / "cache")}
+    run("bash", "-e", "-o", "pipefail", "-c", script, cwd=demo, env=environment)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+def test_embedded_profiler_names_its_own_samples():
+    need("cc")
+    output = run(sys.executable, ROOT / "examples" / "embedded_profiler.py")
+    assert "lzma" in output and "unmapped" not in output and "missing-file" not in output

@@ -247,14 +247,14 @@ AVX2 static void work_vector(void *job, unsigned worker)
     work(job, rank_avx2);
 }
 
-bool sym_has_vector_path(void)
+static bool has_vector_path(void)
 {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
 }
 #else
 #define work_vector work_portable
 
-bool sym_has_vector_path(void)
+static bool has_vector_path(void)
 {
     return false;
 }
@@ -262,7 +262,7 @@ bool sym_has_vector_path(void)
 
 static void run(batch job, unsigned threads, bool vector)
 {
-    sym_parallel(threads, vector && sym_has_vector_path() ? work_vector : work_portable, &job);
+    sym_parallel(threads, vector && has_vector_path() ? work_vector : work_portable, &job);
 }
 
 void sym_tree_lookup(const sym_tree *tree, const uint64_t *addresses, size_t count, uint64_t bias,

@@ -40,8 +40,6 @@ sym_error sym_tree_flatten(const uint64_t *firsts, const uint64_t *lasts, size_t
 /* Fills `buckets` and the tree's base and shift from its starts, count and bucket_count. */
 void sym_tree_index(sym_tree *tree, uint32_t *buckets);
 
-bool sym_has_vector_path(void);
-
 /* out[i] = the value at addresses[i] - bias. */
 void sym_tree_lookup(const sym_tree *tree, const uint64_t *addresses, size_t count, uint64_t bias,
                      unsigned threads, bool vector, uint32_t *out);

@@ -24,6 +24,7 @@ enum { READ_TIMES = 1 | 2, READ_ID = 4, READ_GROUP = 8, READ_LOST = 16 };
 enum { BRANCH_CALL_STACK = 1 << 11, BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
 enum { ABI_NONE, ABI_32, ABI_64 };
 enum { MODE_MASK = 7, MODE_UNKNOWN = 0, MODE_KERNEL = 1, MODE_USER = 2, MODE_FOREIGN = 3 };
+enum { FRAMES_AT_ONCE = 64 };
 enum { MISC_MMAP_DATA = 1 << 13 };
 enum {
     RECORD_MMAP = 1,
@@ -178,9 +179,15 @@ static sym_error record_chain(sym_recorder *recorder, parsed_sample *p)
     unsigned mode = p->mode;
     sym_site site = site_in(mode, p->sample.pid, p->ip);
     bool leader_pending = p->has_ip;
+    sym_site run[FRAMES_AT_ONCE];
+    size_t count = 0;
     if (p->has_ip)
-        SYM_TRY(sym_record_frame(recorder, site));
+        run[count++] = site;
     while (sym_left(&chain)) {
+        if (count == FRAMES_AT_ONCE) {
+            SYM_TRY(sym_record_frames(recorder, run, count));
+            count = 0;
+        }
         uint64_t address = sym_u64(&chain);
         if (address == CONTEXT_USER_DEFERRED) {
             p->has_cookie = true;
@@ -193,13 +200,14 @@ static sym_error record_chain(sym_recorder *recorder, parsed_sample *p)
         } else {
             site.address = address;
             if (!leader_pending || (mode != p->mode && address != p->ip))
-                SYM_TRY(sym_record_frame(recorder, site));
+                run[count++] = site;
             leader_pending = false;
             site.flags |= SYM_SITE_RETURN;
             if (p->calls.size && mode == MODE_USER)
                 break;
         }
     }
+    SYM_TRY(sym_record_frames(recorder, run, count));
     /* LBR holds the calls themselves rather than the addresses after them. */
     for (; sym_left(&p->calls); sym_skip(&p->calls, 16))
         SYM_TRY(sym_record_frame(recorder, site_in(MODE_USER, p->sample.pid, sym_u64(&p->calls))));
@@ -283,13 +291,6 @@ static sym_error scan_deferred_chain(sym_perf_scan *scan, sym_recorder *recorder
     return SYM_PUSH(&scan->deferred, sym_perf_deferred, cookie, (uint32_t)owner.tid, stack);
 }
 
-static sym_error keep_side(sym_perf_scan *scan, sym_cursor record, uint64_t time)
-{
-    SYM_TRY(SYM_PUSH(&scan->sides, sym_perf_side, time, scan->sample_count,
-                     scan->side_bytes.length));
-    return sym_vec_append(&scan->side_bytes, record.data, record.size, 1);
-}
-
 /* Scans a record that the search for captures has no use for. */
 static sym_error scan_description(sym_perf_scan *scan, sym_recorder *recorder, uint32_t type,
                                   unsigned misc, sym_cursor record, sym_cursor body)
@@ -312,13 +313,13 @@ static sym_error scan_description(sym_perf_scan *scan, sym_recorder *recorder, u
     case RECORD_COMM:
     case RECORD_FORK:
     case RECORD_KSYMBOL:
-        return keep_side(scan, record, read_trailer(scan, body).time);
+        return sym_set_aside(&scan->asides, recorder, read_trailer(scan, body).time, record);
     case RECORD_EVENT_TYPE:
     case RECORD_BUILD_ID:
     case RECORD_EVENT_UPDATE:
     case RECORD_TIME_CONV:
     case RECORD_FEATURE:
-        return keep_side(scan, record, 0);
+        return sym_set_aside(&scan->asides, recorder, 0, record);
     default:
         return SYM_OK;
     }
@@ -327,8 +328,9 @@ static sym_error scan_description(sym_perf_scan *scan, sym_recorder *recorder, u
 static sym_error scan_record(sym_perf_scan *scan, sym_recorder *recorder, uint32_t type,
                              unsigned misc, sym_cursor record)
 {
-    sym_skip(&record, 8);
-    sym_cursor body = sym_slice(&record, sym_left(&record));
+    sym_cursor rest = record;
+    sym_skip(&rest, 8);
+    sym_cursor body = sym_slice(&rest, sym_left(&rest));
     switch (type) {
     case RECORD_SAMPLE:
         return scan_sample(scan, recorder, body, misc);
@@ -371,8 +373,7 @@ void sym_perf_scan_free(sym_perf_scan *scan)
 {
     sym_vec_free(&scan->packed);
     sym_vec_free(&scan->captures);
-    sym_vec_free(&scan->sides);
-    sym_vec_free(&scan->side_bytes);
+    sym_asides_free(&scan->asides);
     sym_vec_free(&scan->waiting);
     sym_vec_free(&scan->deferred);
 }

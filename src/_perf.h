@@ -2,6 +2,7 @@
 #ifndef SYM_PERF_H
 #define SYM_PERF_H
 
+#include "_asides.h"
 #include "_capture.h"
 #include "_lookup.h"
 #include "_recorder.h"
@@ -11,13 +12,6 @@ typedef struct {
     uint64_t sample_type, read_format, branch_sample_type, user_registers, period;
     bool sample_id_all;
 } sym_perf_attr;
-
-/* A record that describes processes or the recording. */
-typedef struct {
-    uint64_t time;
-    uint64_t samples_before;
-    uint64_t start; /* in `side_bytes` */
-} sym_perf_side;
 
 /* A sample that waits for a deferred user chain, or such a chain's stack. */
 typedef struct {
@@ -35,8 +29,7 @@ typedef struct {
     uint64_t payload_left; /* of a record whose payload lies outside its own size */
     sym_vec packed;     /* uint8: the content of compressed records */
     sym_vec captures;   /* sym_capture, pointing into the data last scanned */
-    sym_vec sides;      /* sym_perf_side */
-    sym_vec side_bytes; /* uint8 */
+    sym_asides asides;  /* whole records that describe processes or the recording */
     sym_vec waiting;    /* sym_perf_deferred: rows of samples */
     sym_vec deferred;   /* sym_perf_deferred: rows of stacks */
 } sym_perf_scan;

@@ -6,10 +6,15 @@ typedef struct {
     uint32_t number; /* plus one; 0 in an empty slot */
 } slot;
 
-SYM_INLINE slot *find(slot *slots, size_t slot_count, sym_site site)
+SYM_INLINE size_t home_of(sym_site site)
 {
     uint64_t owner = (uint64_t)(uint32_t)site.pid << 32 | site.flags;
-    for (size_t at = sym_mix(sym_mix(0, owner), site.address) >> 32;; at++) {
+    return sym_mix(sym_mix(0, owner), site.address) >> 32;
+}
+
+SYM_INLINE slot *find(slot *slots, size_t slot_count, sym_site site)
+{
+    for (size_t at = home_of(site);; at++) {
         slot *here = &slots[at & (slot_count - 1)];
         if (!memcmp(&here->site, &site, sizeof site) || !here->number)
             return here;
@@ -33,18 +38,36 @@ static sym_error grow(sym_recorder *recorder)
     return SYM_OK;
 }
 
+sym_error sym_record_frames(sym_recorder *recorder, const sym_site *sites, size_t count)
+{
+    if (recorder->stack.length + count > SYM_MAX_DEPTH)
+        return SYM_TOO_LARGE;
+    while (2 * (recorder->sites.length + count) > recorder->slot_count)
+        SYM_TRY(grow(recorder));
+    slot *slots = recorder->slots;
+    size_t slot_count = recorder->slot_count;
+    uint32_t *numbers = sym_vec_extend(&recorder->stack, count, sizeof *numbers);
+    if (!numbers)
+        return SYM_NO_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(&slots[home_of(sites[i]) & (slot_count - 1)]);
+    for (size_t i = 0; i < count; i++) {
+        slot *found = find(slots, slot_count, sites[i]);
+        if (!found->number) {
+            if (sym_vec_append(&recorder->sites, &sites[i], 1, sizeof *sites) != SYM_OK) {
+                recorder->stack.length -= count;
+                return SYM_NO_MEMORY;
+            }
+            *found = (slot){sites[i], (uint32_t)recorder->sites.length};
+        }
+        numbers[i] = found->number - 1;
+    }
+    return SYM_OK;
+}
+
 sym_error sym_record_frame(sym_recorder *recorder, sym_site site)
 {
-    if (recorder->stack.length >= SYM_MAX_DEPTH)
-        return SYM_TOO_LARGE;
-    if (2 * recorder->sites.length >= recorder->slot_count)
-        SYM_TRY(grow(recorder));
-    slot *found = find(recorder->slots, recorder->slot_count, site);
-    if (!found->number) {
-        SYM_TRY(sym_vec_append(&recorder->sites, &site, 1, sizeof site));
-        *found = (slot){site, (uint32_t)recorder->sites.length};
-    }
-    return SYM_PUSH(&recorder->stack, uint32_t, found->number - 1);
+    return sym_record_frames(recorder, &site, 1);
 }
 
 sym_error sym_record_stack(sym_recorder *recorder, uint32_t *stack)

@@ -43,6 +43,9 @@ void sym_recorder_free(sym_recorder *recorder);
 /* Adds a frame, leaf first, to the stack being read. */
 sym_error sym_record_frame(sym_recorder *recorder, sym_site site);
 
+/* The same for several frames, whose cache misses then overlap. */
+sym_error sym_record_frames(sym_recorder *recorder, const sym_site *sites, size_t count);
+
 /* Ends the stack being read and gives its number. */
 sym_error sym_record_stack(sym_recorder *recorder, uint32_t *stack);
 

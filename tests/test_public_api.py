@@ -6,6 +6,7 @@ After adding a public name or flag, run `python -m tests.test_public_api` to add
 import dataclasses
 import enum
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -14,6 +15,7 @@ import symbolizer
 from symbolizer.cli import COMMANDS, commands
 
 RELEASED = Path(__file__).with_name("released_api.txt")
+INTERNAL = re.compile(r"Profile\.(?!path|format|events|lost|warnings)|Locations\.columns")
 
 
 def call_lines(name, function):
@@ -65,7 +67,7 @@ def present_api():
         )
     for name in COMMANDS:
         lines.update(command_lines(f"symbolizer {name}", commands.get_command(None, name)))
-    return lines
+    return {line for line in lines if not INTERNAL.match(line)}
 
 
 def test_nothing_that_was_released_is_gone_or_changed():

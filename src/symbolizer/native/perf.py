@@ -10,6 +10,7 @@ from symbolizer.native.arrays import NONE, adopt, check, pointer
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.chains import join_chains
 from symbolizer.native.recorder import Recorder, Scanned
+from symbolizer.native.scan import Aside, take_asides
 from symbolizer.native.strings import distinct_rows
 from symbolizer.native.tree import IntervalTree
 
@@ -25,14 +26,6 @@ class SampleLayout(NamedTuple):
     user_registers: int
     period: int
     sample_id_all: bool
-
-
-class SideRecord(NamedTuple):
-    """A whole record that describes processes or the recording."""
-
-    time: int
-    samples_before: int
-    data: bytes
 
 
 class PerfScan:
@@ -87,8 +80,8 @@ class PerfScan:
         return int(self._c.capture_count)
 
     @property
-    def side_count(self) -> int:
-        return int(self._c.sides.length)
+    def aside_count(self) -> int:
+        return int(self._c.asides.rows.length)
 
     @property
     def lost(self) -> int:
@@ -99,13 +92,8 @@ class PerfScan:
     def unreadable(self) -> int:
         return int(self._c.unreadable_samples)
 
-    def side_records(self) -> Iterator[SideRecord]:
-        """Hand over the side records, in file order."""
-        data = adopt(self._c.side_bytes, np.uint8).tobytes()
-        sides = adopt(self._c.sides, "(3,)u8").tolist()
-        ends = [start for _, _, start in sides[1:]]
-        for (time, before, start), end in zip(sides, [*ends, len(data)], strict=False):
-            yield SideRecord(time, before, data[start:end])
+    def asides(self) -> Iterator[Aside]:
+        return take_asides(self._c.asides)
 
     def finish(self) -> Scanned:
         """Hand over the samples, each joined to its deferred user chain."""

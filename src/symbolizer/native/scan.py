@@ -60,8 +60,12 @@ class Scan:
         return int(self._c.first_skipped_line)
 
     def asides(self) -> Iterator[Aside]:
-        """Hand them over, in file order."""
-        data, start = adopt(self._c.asides.bytes, np.uint8).tobytes(), 0
-        for time, before, end in adopt(self._c.asides.rows, "(3,)u8").reshape(-1, 3).tolist():
-            yield Aside(time, before, data[start:end])
-            start = end
+        return take_asides(self._c.asides)
+
+
+def take_asides(asides: Any) -> Iterator[Aside]:
+    """Hand over the content of a `sym_asides`, in file order."""
+    data, start = adopt(asides.bytes, np.uint8).tobytes(), 0
+    for time, before, end in adopt(asides.rows, "(3,)u8").reshape(-1, 3).tolist():
+        yield Aside(time, before, data[start:end])
+        start = end

@@ -10,7 +10,6 @@ from symbolizer.native._core import ffi, lib
 from symbolizer.native.arrays import LAST, NONE, U32, U64, adopt, check, cores, pointer
 
 ADDRESSES_PER_THREAD = 1 << 16
-HAS_VECTOR_PATH: bool = lib.sym_has_vector_path()
 
 
 class Flattened(NamedTuple):

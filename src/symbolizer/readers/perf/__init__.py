@@ -22,7 +22,7 @@ def read(source: Input) -> Profile:
     if not header.attrs:
         raise FormatError("cut short or damaged: it describes no event")
     history = History(header)
-    history.replay(list(scan.side_records()))
+    history.replay(list(scan.asides()))
     scanned = scan.finish()
     if not len(scanned.samples) and header.is_cut:
         raise FormatError("cut short before its first sample")

@@ -16,8 +16,8 @@ from symbolizer.model.changes import (
     Mapping,
     RecordedFile,
 )
-from symbolizer.native.perf import SideRecord
 from symbolizer.native.recorder import KERNEL_PID
+from symbolizer.native.scan import Aside
 from symbolizer.native.strings import decode
 from symbolizer.readers.perf.header import MODE_KERNEL, MODE_MASK, MODE_USER, Header, text_at
 from symbolizer.readers.threads import ThreadNames
@@ -39,7 +39,7 @@ class History:
         self._files: dict[tuple[bytes, bool, bytes, bool], RecordedFile] = {}
         self._kernel: RecordedFile | None = None
 
-    def replay(self, records: Sequence[SideRecord]) -> None:
+    def replay(self, records: Sequence[Aside]) -> None:
         header = self._header
         kinds = [header.unpack("IH", record.data) for record in records]
         for (kind, _), record in zip(kinds, records, strict=True):

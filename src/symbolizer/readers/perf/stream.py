@@ -7,10 +7,10 @@ from typing import Any
 from symbolizer import compression
 from symbolizer.errors import FormatError
 from symbolizer.native.perf import PerfScan
+from symbolizer.native.scan import MOST_ASIDES, MOST_SAMPLES
 from symbolizer.readers.input import Input, most_expanded, most_records
 from symbolizer.readers.perf.header import MOST_IDS, Header
 
-MOST_SAMPLES, MOST_CHANGES = 1 << 30, 1 << 22
 _WINDOW = 1 << 19
 """Small enough to stay in the processor's cache; a record has at most 64 KiB."""
 _COPY_ALLOWANCE = 10
@@ -45,13 +45,13 @@ class _Stream:
 
     def scan(self, source: Input, start: int, end: int | None) -> Generator[None, None, list[str]]:
         """Scan the records of a byte range, and return what is wrong with their end."""
-        before = self._scan.sample_count + self._scan.side_count
+        before = self._scan.sample_count + self._scan.aside_count
         end, self._scan.payload_left = source.size if end is None else end, 0
         try:
             # What is left of one window is read again with the next, which spares copying both.
             while used := (yield from self._feed(source.read(start, min(_WINDOW, end - start)))):
                 start += used
-                records = self._scan.sample_count + self._scan.side_count
+                records = self._scan.sample_count + self._scan.aside_count
                 source.check_expansion(records - before - self._unpacked_records)
                 yield from self._unpack(self._scan.take_packed())
         except _EndOfRecordsError as stop:
@@ -78,9 +78,9 @@ class _Stream:
                 self._describe()
             if used := self._scan.scan(data):
                 data = data[used:]
-                if self._scan.sample_count > MOST_SAMPLES or self._scan.side_count > MOST_CHANGES:
+                if self._scan.sample_count > MOST_SAMPLES or self._scan.aside_count > MOST_ASIDES:
                     raise FormatError(
-                        f"has over {MOST_SAMPLES:,} samples or {MOST_CHANGES:,} mappings"
+                        f"has over {MOST_SAMPLES:,} samples or {MOST_ASIDES:,} mappings"
                     )
                 yield
                 if not is_whole:
@@ -123,12 +123,12 @@ class _Stream:
             if self._decompressor.eof:
                 packed = self._decompressor.unused_data
                 del self._decompressor
-            records, data = scan.sample_count + scan.side_count, self._unfinished + chunk
+            records, data = scan.sample_count + scan.aside_count, self._unfinished + chunk
             self._unfinished = data[(yield from self._feed(data, is_whole=True)) :]
             if scan.take_packed():
                 raise _EndOfRecordsError(self._damage("a compressed record"))
             self._unpacked_size += len(chunk)
-            self._unpacked_records += scan.sample_count + scan.side_count - records
+            self._unpacked_records += scan.sample_count + scan.aside_count - records
             if self._unpacked_size > most_expanded(
                 _COPY_ALLOWANCE * self._packed_size
             ) or self._unpacked_records > most_records(self._packed_size):

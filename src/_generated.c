@@ -87,7 +87,7 @@ sym_error sym_hex_lines(const uint8_t *text, size_t size, unsigned count, sym_ve
 
 /* Layouts follow the kernel's jitdump-specification.txt. */
 
-enum { CODE_LOAD, CODE_MOVE, CODE_DEBUG_INFO, RECORD_HEADER_SIZE = 16 };
+enum { CODE_LOAD, CODE_MOVE, CODE_DEBUG_INFO, RECORD_HEADER_SIZE = 16, RECORD_ALIGNMENT = 8 };
 
 /* `record_start` is where the cursor's first byte lies in the file. */
 static sym_error scan_code(sym_cursor *record, size_t record_start, sym_jit_code code,
@@ -107,7 +107,8 @@ static sym_error scan_code(sym_cursor *record, size_t record_start, sym_jit_code
     return record->failed ? SYM_OK : sym_vec_append(codes, &code, 1, sizeof code);
 }
 
-static sym_error scan_lines(sym_cursor record, size_t record_start, sym_vec *lines)
+static sym_error scan_lines(sym_cursor record, size_t record_start, sym_vec *lines,
+                            size_t *damaged_lines)
 {
     sym_jit_line line = {.code_address = sym_u64(&record)};
     size_t first = lines->length;
@@ -123,13 +124,16 @@ static sym_error scan_lines(sym_cursor record, size_t record_start, sym_vec *lin
         }
         SYM_TRY(sym_vec_append(lines, &line, 1, sizeof line));
     }
-    if (record.failed)
+    /* Node 20 can write NULs into a file's name, after which every entry would be misread. */
+    if (record.failed || sym_left(&record) >= RECORD_ALIGNMENT) {
         lines->length = first;
+        ++*damaged_lines;
+    }
     return SYM_OK;
 }
 
 sym_error sym_jitdump_scan(const uint8_t *data, size_t size, size_t start, bool big_endian,
-                           sym_vec *codes, sym_vec *lines, size_t *end)
+                           sym_vec *codes, sym_vec *lines, size_t *end, size_t *damaged_lines)
 {
     sym_cursor c = sym_cursor_over(data, size, big_endian);
     sym_seek(&c, start);
@@ -143,7 +147,7 @@ sym_error sym_jitdump_scan(const uint8_t *data, size_t size, size_t start, bool 
         if (kind == CODE_LOAD || kind == CODE_MOVE)
             SYM_TRY(scan_code(&body, body_start, code, codes));
         else if (kind == CODE_DEBUG_INFO)
-            SYM_TRY(scan_lines(body, body_start, lines));
+            SYM_TRY(scan_lines(body, body_start, lines, damaged_lines));
         if (body.failed)
             return SYM_OK;
     }

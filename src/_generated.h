@@ -32,9 +32,10 @@ typedef struct {
     uint32_t file_size, line;
 } sym_jit_line;
 
-/* Scans the records from `start`, and sets `end` to where the whole, valid ones stop. */
+/* Scans the records from `start`, and sets `end` to where the whole, valid ones stop. Each
+ * record of lines that is left out adds to `damaged_lines`. */
 sym_error sym_jitdump_scan(const uint8_t *data, size_t size, size_t start, bool big_endian,
-                           sym_vec *codes, sym_vec *lines, size_t *end);
+                           sym_vec *codes, sym_vec *lines, size_t *end, size_t *damaged_lines);
 /* cffi: end */
 
 #endif

@@ -251,6 +251,15 @@ def test_jitdump_cut_short_keeps_its_whole_records(tmp_path, caplog):
     assert "cut short" in caplog.text
 
 
+def test_lines_whose_file_name_is_garbled_are_left_out(tmp_path, caplog):
+    garbled = "\x10\x11\x01" + "\0" * 13 + "a/long/path/to/hot.js"
+    dump = JitDump().lines(CODE, [(0, 3, garbled), (8, 4, garbled)]).load(CODE, 16, "mix")
+    space = symbolizer.Symbolizer().address_space()
+    space.add_jit_map(dump.write(tmp_path / "jit.dump"))
+    assert space.lookup([CODE + 8], lines=True)[0].frames == (symbolizer.Frame("mix"),)
+    assert "damaged" in caplog.text
+
+
 def entries_of(path):
     """Time, start and name of each entry that has code, read the slow way."""
     data, at, found = path.read_bytes(), 40, []
@@ -321,8 +330,12 @@ for (let i = 0; i < 15000; i++) x = mix(x + i);
 
 @pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
 def test_real_node(tmp_path, flag):
-    (tmp_path / "hot.js").write_text(SCRIPT)
-    data = run_jit(tmp_path, need("node"), flag, "--no-turbo-inlining", "hot.js", options=MONOTONIC)
+    # Node 20 garbles the long path of a script file in its jitdump.
+    loader = f"require('vm').runInThisContext({SCRIPT!r}, {{filename: 'hot.js'}})"
+    (tmp_path / "main.js").write_text(loader)
+    data = run_jit(
+        tmp_path, need("node"), flag, "--no-turbo-inlining", "main.js", options=MONOTONIC
+    )
     counts = convert(data)[0]
     move_map_here(tmp_path, data)
     assert share(counts, *(name for name in counts if re.search(r"\*mix .*hot\.js", name))) > 0.4

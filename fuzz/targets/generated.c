@@ -12,8 +12,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_vec_free(&found);
     sym_vec_free(&others);
 
-    size_t end;
-    sym_jitdump_scan(data, size, 40, size && data[0] == 'J', &found, &others, &end);
+    size_t end, damaged = 0;
+    sym_jitdump_scan(data, size, 40, size && data[0] == 'J', &found, &others, &end, &damaged);
     const sym_jit_code *codes = found.data;
     for (size_t i = 0; i < found.length; i++)
         if (codes[i].name_start + codes[i].name_size > size)

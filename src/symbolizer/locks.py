@@ -1,9 +1,14 @@
-"""A lock that a forked child never inherits in the locked state."""
+"""Locking that survives fork: a child never inherits a lock that another thread holds."""
 
+import functools
 import os
 import threading
 import weakref
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
 
+_T = TypeVar("_T")
 _locks: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
 
 
@@ -33,3 +38,11 @@ def _renew_all() -> None:
 
 
 os.register_at_fork(after_in_child=_renew_all)
+
+
+class cached_property(functools.cached_property[_T]):
+    """Without Python 3.11's lock, which all instances share and a forked child could inherit."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        super().__init__(compute)
+        self.lock = nullcontext()

@@ -2,9 +2,9 @@
 
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
+from symbolizer.locks import cached_property
 from symbolizer.progress import Progress, silent
 
 

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from symbolizer.analysis.findings import Advice
 from symbolizer.analysis.packages import DebugPackage, debug_package
 from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError
+from symbolizer.locks import cached_property
 from symbolizer.model.changes import DELETED, Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import ModuleRecord

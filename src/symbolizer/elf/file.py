@@ -7,7 +7,6 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +17,7 @@ from symbolizer.elf import constants as c
 from symbolizer.elf.content import Content, InMemory, OnDisk, Stamp
 from symbolizer.errors import FileError, FormatError, blame
 from symbolizer.files import StrPath, open_regular
+from symbolizer.locks import cached_property
 from symbolizer.native.arrays import U8, Buffer
 from symbolizer.native.strings import decode
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
 
+from symbolizer.locks import cached_property
 from symbolizer.model.demangle import demangle
 from symbolizer.native.arrays import U32, U64, Indexes, renumber
 from symbolizer.native.ragged import Ragged

@@ -53,11 +53,15 @@ class JitRecords(NamedTuple):
     codes: NDArray[np.void]
     lines: NDArray[np.void]
     end: int
+    damaged_lines: int
 
 
 def jitdump_records(data: bytes, start: int, *, big_endian: bool) -> JitRecords:
-    codes, lines, end = ffi.new("sym_vec *"), ffi.new("sym_vec *"), ffi.new("size_t *")
-    error = lib.sym_jitdump_scan(pointer(data), len(data), start, big_endian, codes, lines, end)
-    records = JitRecords(adopt(codes, _JIT_CODE), adopt(lines, _JIT_LINE), int(end[0]))
+    codes, lines = ffi.new("sym_vec *"), ffi.new("sym_vec *")
+    end, damaged = ffi.new("size_t *"), ffi.new("size_t *")
+    error = lib.sym_jitdump_scan(
+        pointer(data), len(data), start, big_endian, codes, lines, end, damaged
+    )
+    records = JitRecords(adopt(codes, _JIT_CODE), adopt(lines, _JIT_LINE), end[0], damaged[0])
     check(error, "the jitdump")
     return records

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -17,6 +16,7 @@ from symbolizer.errors import FileError, blame
 from symbolizer.files import is_regular
 from symbolizer.locate import host
 from symbolizer.locate.locator import Located, Wanted
+from symbolizer.locks import cached_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Attempt, ModuleRecord, UsedFile

@@ -1,11 +1,11 @@
 """One layer of a live address space: a timeline that grows without being rebuilt whole."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
+from symbolizer.locks import cached_property
 from symbolizer.native.arrays import LAST, NONE, U32, U64
 from symbolizer.native.timeline import WRITE, Timeline, Writes
 from symbolizer.native.tree import IntervalTree

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from symbolizer.elf import constants as c
 from symbolizer.elf.file import ElfFile
 from symbolizer.elf.tables import records, relocations_of
 from symbolizer.errors import FileError, blame
+from symbolizer.locks import cached_property
 from symbolizer.model.names import Names, TreeSource
 from symbolizer.native.arrays import LAST, U8, U64
 from symbolizer.native.golang import GoTable

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import symbolizer
 from symbolizer.elf.content import OnDisk
 from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError, blame
+from symbolizer.locks import cached_property
 from symbolizer.model.names import Names, TreeSource
 from symbolizer.model.resolved import Attempt
 from symbolizer.native.arrays import NONE, U32, U64, Indexes, present

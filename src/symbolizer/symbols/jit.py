@@ -105,6 +105,8 @@ def _jitdump(data: bytes, lines: bool) -> JitCode:
     warning = None
     if data[records.end :].strip(b"\0"):
         warning = f"cut short or damaged after {len(codes):,} loads of code"
+    elif lines and records.damaged_lines:
+        warning = f"the lines of {records.damaged_lines:,} functions are damaged, and were left out"
     time, cycles = code["time"][owner[ordered]], bool(flags & _COUNTS_CYCLES)
     return JitCode(first[ordered], last[ordered], row[ordered], table, time, cycles, pid, warning)
 

@@ -3,13 +3,13 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from symbolizer.elf.file import ElfFile
 from symbolizer.elf.tables import records
 from symbolizer.errors import FileError
+from symbolizer.locks import cached_property
 from symbolizer.model.resolved import Attempt, UsedFile
 from symbolizer.native.dwarf import Dwarf, Sections
 from symbolizer.symbols.finder import Candidates, DebugFinder, KnownFile

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from symbolizer.analysis.kinds import CODES, location_codes, mark_names
 from symbolizer.analysis.labels import Frames
 from symbolizer.errors import Error
+from symbolizer.locks import cached_property
 from symbolizer.model.copies import Cut
 from symbolizer.model.locations import Found, LocationColumns
 from symbolizer.model.resolved import Resolved

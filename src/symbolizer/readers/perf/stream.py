@@ -1,11 +1,11 @@
 """Feeds one file's records to the C scan, and deals with those that change how it goes on."""
 
 from collections.abc import Generator, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 from symbolizer import compression
 from symbolizer.errors import FormatError
+from symbolizer.locks import cached_property
 from symbolizer.native.perf import PerfScan
 from symbolizer.native.scan import MOST_ASIDES, MOST_SAMPLES
 from symbolizer.readers.input import Input, most_expanded, most_records

@@ -14,7 +14,7 @@ import numpy as np
 
 import symbolizer
 from benchmarks.harness import kept
-from symbolizer.analysis.summary import site_tally
+from symbolizer.analysis.summary import site_samples
 from tests.support.tools import record, run
 
 LUA_SCRIPTS = (
@@ -78,7 +78,7 @@ def outcome(profile, binary):
     resolved = symbolizer.Symbolizer(search=[binary]).symbolize(profile).resolved
     trusts = [m.trust for m in resolved.modules if m.recorded.path.endswith("/lua")]
     names = [resolved.locations[row].function for row in resolved.site_location.tolist()]
-    return trusts and (trusts[0], np.array(names, object), site_tally(resolved).leading)
+    return trusts and (trusts[0], np.array(names, object), site_samples(resolved))
 
 
 def rebuilds(folder, sources, other):

@@ -170,20 +170,55 @@ static void parse_sample(const sym_perf_attr *attr, sym_cursor *c, parsed_sample
         parse_capture(attr, c, p);
 }
 
+/* How many addresses at the outer end of a chain are the last chain's outermost callers. */
+static size_t shared_callers(const sym_perf_callers *last, sym_cursor chain)
+{
+    size_t shared = 0, most = SYM_MIN(last->count, chain.size / 8);
+    for (; shared < most; shared++) {
+        sym_seek(&chain, chain.size - 8 * (shared + 1));
+        if (sym_u64(&chain) != last->addresses[shared])
+            break;
+    }
+    return shared;
+}
+
+/* The stack being read ends with `count` callers in one context, of which `shared` are known. */
+static void remember_callers(sym_perf_callers *last, const sym_recorder *recorder, size_t count,
+                             size_t shared)
+{
+    const uint32_t *stack = recorder->stack.data;
+    last->count = SYM_MIN(count, SYM_PERF_REMEMBERED);
+    for (size_t i = shared; i < last->count; i++) {
+        last->numbers[i] = stack[recorder->stack.length - 1 - i];
+        last->context = SYM_ITEMS(recorder->sites, sym_site)[last->numbers[i]];
+        last->addresses[i] = last->context.address;
+    }
+}
+
+static sym_error repeat_callers(const sym_perf_callers *last, sym_recorder *recorder, size_t count)
+{
+    uint32_t *numbers = sym_vec_extend(&recorder->stack, count, sizeof *numbers);
+    for (size_t i = 0; numbers && i < count; i++)
+        numbers[i] = last->numbers[count - 1 - i];
+    return numbers ? SYM_OK : SYM_NO_MEMORY;
+}
+
 /* The sample's own address leads. The first address of each context is where that context was
  * interrupted, so it is no return address, and in the sample's own context it repeats the
- * leader. */
-static sym_error record_chain(sym_recorder *recorder, parsed_sample *p)
+ * leader. A thread's outer callers seldom change between samples, and are not sought again. */
+static sym_error record_chain(sym_perf_callers *last, sym_recorder *recorder, parsed_sample *p)
 {
     sym_cursor chain = p->chain;
     unsigned mode = p->mode;
-    sym_site site = site_in(mode, p->sample.pid, p->ip);
+    sym_site run[FRAMES_AT_ONCE], site = site_in(mode, p->sample.pid, p->ip);
     bool leader_pending = p->has_ip;
-    sym_site run[FRAMES_AT_ONCE];
-    size_t count = 0;
+    size_t count = 0, callers = 0, shared = p->calls.size ? 0 : shared_callers(last, chain);
     if (p->has_ip)
         run[count++] = site;
     while (sym_left(&chain)) {
+        if (sym_left(&chain) <= 8 * shared && site.pid == last->context.pid &&
+            site.flags == last->context.flags)
+            break;
         if (count == FRAMES_AT_ONCE) {
             SYM_TRY(sym_record_frames(recorder, run, count));
             count = 0;
@@ -197,17 +232,22 @@ static sym_error record_chain(sym_recorder *recorder, parsed_sample *p)
                    : address == CONTEXT_USER ? MODE_USER
                                              : MODE_FOREIGN;
             site = site_in(mode, p->sample.pid, 0);
+            callers = 0;
         } else {
             site.address = address;
             if (!leader_pending || (mode != p->mode && address != p->ip))
                 run[count++] = site;
+            callers += (site.flags & SYM_SITE_RETURN) != 0;
             leader_pending = false;
             site.flags |= SYM_SITE_RETURN;
             if (p->calls.size && mode == MODE_USER)
                 break;
         }
     }
+    shared = SYM_MIN(shared, sym_left(&chain) / 8);
     SYM_TRY(sym_record_frames(recorder, run, count));
+    SYM_TRY(repeat_callers(last, recorder, shared));
+    remember_callers(last, recorder, callers + shared, shared);
     /* LBR holds the calls themselves rather than the addresses after them. */
     for (; sym_left(&p->calls); sym_skip(&p->calls, 16))
         SYM_TRY(sym_record_frame(recorder, site_in(MODE_USER, p->sample.pid, sym_u64(&p->calls))));
@@ -273,7 +313,7 @@ static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cu
     if (p.mode == MODE_UNKNOWN)
         p.mode = p.ip >> 63 ? MODE_KERNEL : MODE_USER;
     p.sample.event = (uint32_t)(attr - scan->attrs);
-    SYM_TRY(record_chain(recorder, &p));
+    SYM_TRY(record_chain(&scan->last_callers, recorder, &p));
     if (p.has_cookie)
         SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p.cookie, (uint32_t)p.sample.tid, row));
     return sym_record_sample(recorder, p.sample);
@@ -286,7 +326,7 @@ static sym_error scan_deferred_chain(sym_perf_scan *scan, sym_recorder *recorder
     uint64_t cookie = sym_u64(&body);
     p.chain = read_array(&body, sym_u64(&body), 8);
     uint32_t stack;
-    SYM_TRY(record_chain(recorder, &p));
+    SYM_TRY(record_chain(&scan->last_callers, recorder, &p));
     SYM_TRY(sym_record_stack(recorder, &stack));
     return SYM_PUSH(&scan->deferred, sym_perf_deferred, cookie, (uint32_t)owner.tid, stack);
 }

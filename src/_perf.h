@@ -19,6 +19,16 @@ typedef struct {
     uint32_t tid, row;
 } sym_perf_deferred;
 
+#define SYM_PERF_REMEMBERED 128
+
+/* The outermost return addresses of the last chain, from the root, and their sites. */
+typedef struct {
+    uint64_t addresses[SYM_PERF_REMEMBERED];
+    uint32_t numbers[SYM_PERF_REMEMBERED];
+    size_t count;
+    sym_site context; /* the pid and flags that they share */
+} sym_perf_callers;
+
 typedef struct {
     const sym_perf_attr *attrs;
     uint32_t attr_count;
@@ -32,6 +42,7 @@ typedef struct {
     sym_asides asides;  /* whole records that describe processes or the recording */
     sym_vec waiting;    /* sym_perf_deferred: rows of samples */
     sym_vec deferred;   /* sym_perf_deferred: rows of stacks */
+    sym_perf_callers last_callers;
 } sym_perf_scan;
 
 /* Scans whole records from the start of `data`, and sets `used` to their size. It stops before a

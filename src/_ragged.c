@@ -30,8 +30,7 @@ sym_error sym_ragged_compose(const sym_ragged *outer, const sym_ragged *inner, b
 }
 
 static sym_error tally(const sym_ragged *outer, const sym_ragged *inner, const uint64_t *weights,
-                       size_t item_count, size_t *last_row, uint64_t *leading, uint64_t *holding,
-                       uint64_t *occurring)
+                       size_t item_count, size_t *last_row, uint64_t *leading, uint64_t *holding)
 {
     for (size_t row = 0; row < outer->rows; row++) {
         uint64_t weight = weights[row], lead = weight;
@@ -47,7 +46,6 @@ static sym_error tally(const sym_ragged *outer, const sym_ragged *inner, const u
                 lead = 0;
                 holding[item] += weight & -(uint64_t)(last_row[item] != row + 1);
                 last_row[item] = row + 1;
-                occurring[item] += weight;
             }
         }
     }
@@ -56,14 +54,29 @@ static sym_error tally(const sym_ragged *outer, const sym_ragged *inner, const u
 
 sym_error sym_ragged_tally(const sym_ragged *outer, const sym_ragged *inner,
                            const uint64_t *weights, size_t item_count, uint64_t *leading,
-                           uint64_t *holding, uint64_t *occurring)
+                           uint64_t *holding)
 {
     size_t *last_row = SYM_ARRAY(size_t, item_count);
     if (!last_row)
         return SYM_NO_MEMORY;
-    sym_error error = tally(outer, inner, weights, item_count, last_row, leading, holding, occurring);
+    sym_error error = tally(outer, inner, weights, item_count, last_row, leading, holding);
     free(last_row);
     return error;
+}
+
+sym_error sym_ragged_weigh(const sym_ragged *ragged, const uint64_t *weights, size_t item_count,
+                           uint64_t *sums)
+{
+    const uint32_t *items = ragged->items;
+    for (size_t row = 0; row < ragged->rows; row++) {
+        uint64_t weight = weights[row];
+        for (uint64_t i = ragged->starts[row], end = ragged->starts[row + 1]; i < end; i++) {
+            if (items[i] >= item_count)
+                return SYM_MALFORMED;
+            sums[items[i]] += weight;
+        }
+    }
+    return SYM_OK;
 }
 
 sym_error sym_ragged_spread(const sym_ragged *ragged, const uint64_t *row_lows,

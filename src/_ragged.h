@@ -19,10 +19,14 @@ sym_error sym_ragged_compose(const sym_ragged *outer, const sym_ragged *inner, b
                              uint64_t *starts, uint32_t *items);
 
 /* As sym_ragged_compose, but only adds each row's weight to `leading` for the first item of the
- * result, to `holding` once for each distinct item, and to `occurring` for every item. */
+ * result, and to `holding` once for each distinct item. */
 sym_error sym_ragged_tally(const sym_ragged *outer, const sym_ragged *inner,
                            const uint64_t *weights, size_t item_count, uint64_t *leading,
-                           uint64_t *holding, uint64_t *occurring);
+                           uint64_t *holding);
+
+/* Adds each row's weight to `sums` for every item in it. */
+sym_error sym_ragged_weigh(const sym_ragged *ragged, const uint64_t *weights, size_t item_count,
+                           uint64_t *sums);
 
 /* Widens each item's [lows, highs] to take in that of every row that holds it. */
 sym_error sym_ragged_spread(const sym_ragged *ragged, const uint64_t *row_lows,

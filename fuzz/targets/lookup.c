@@ -66,7 +66,8 @@ static void columns(const uint8_t *data, size_t size, const uint64_t *numbers, s
         sym_intern_slices(&interner, data, size, starts, sizes, count, ids);
     }
     sym_ragged ragged = {rows, ids, 2};
-    sym_ragged_tally(&ragged, &ragged, rows + 1, MOST, sums[0], sums[1], sums[2]);
+    sym_ragged_tally(&ragged, &ragged, rows + 1, MOST, sums[0], sums[1]);
+    sym_ragged_weigh(&ragged, rows + 1, MOST, sums[2]);
     sym_interner_free(&interner);
     sym_recorder_free(&recorder);
 }

@@ -11,7 +11,7 @@ from symbolizer.analysis.advice import Adviser
 from symbolizer.analysis.findings import Advice, Finding, ModuleDiagnosis
 from symbolizer.analysis.regions import anonymous_regions
 from symbolizer.analysis.stacks import findings
-from symbolizer.analysis.summary import site_tally
+from symbolizer.analysis.summary import site_frames, site_samples
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import STATUSES, Status
 from symbolizer.native.arrays import U64, Indexes, groups
@@ -84,7 +84,7 @@ def _module_json(module: ModuleDiagnosis) -> dict[str, Any]:
 
 
 def diagnose(resolved: Resolved) -> Diagnosis:
-    own, _, frames = site_tally(resolved)
+    own, frames = site_samples(resolved), site_frames(resolved)
     status = resolved.locations.status[resolved.site_location]
     records, site_record = _merged(resolved)
     counted = [

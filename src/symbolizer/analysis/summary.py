@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symbolizer.analysis.selection import add_up
+from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
-from symbolizer.native.ragged import Ragged, Tally
+from symbolizer.native.arrays import U64
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,27 @@ class Coverage:
         return "; ".join(notes) or None
 
 
-def site_tally(resolved: Resolved) -> Tally:
-    """For each site, the samples that it leads, that hold it, and its number of frames."""
+def site_frames(resolved: Resolved) -> U64:
+    """For each site, how many frames of all samples it is."""
     profile = resolved.profile
-    weights = np.zeros(len(profile.stacks), np.uint64)
-    np.add.at(weights, profile.samples.stack, profile.samples.counts)
-    sites = len(profile.sites)
-    return profile.stacks.tally(Ragged.of_columns(np.arange(sites)), weights, sites)
+    return profile.stacks.weigh(_stack_counts(profile), len(profile.sites))
+
+
+def site_samples(resolved: Resolved) -> U64:
+    """For each site, how many samples have their own address there."""
+    profile, stacks = resolved.profile, resolved.profile.stacks
+    filled = np.flatnonzero(stacks.lengths)
+    leaves = stacks.items[stacks.starts[filled]]
+    return add_up(leaves, _stack_counts(profile)[filled], len(profile.sites))
+
+
+def _stack_counts(profile: Profile) -> U64:
+    return add_up(profile.samples.stack, profile.samples.counts, len(profile.stacks))
 
 
 def coverage(resolved: Resolved) -> Coverage:
     locations, cut = resolved.locations, resolved.profile.samples.cut
-    frames, status = site_tally(resolved).occurring, locations.status[resolved.site_location]
+    frames, status = site_frames(resolved), locations.status[resolved.site_location]
     counts = Counter({s: int(frames[status == i].sum()) for i, s in enumerate(STATUSES)})
     assumed = np.array([part.trust is Trust.ASSUMED for part in locations.parts], bool)
     doubtful = assumed[locations.part[resolved.site_location]] & (

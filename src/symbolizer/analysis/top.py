@@ -126,7 +126,7 @@ def _by_frame(resolved: Resolved, by: By) -> Callable[[Profile, U64], _Sums]:
 
     def sum_up(profile: Profile, weights: U64) -> _Sums:
         stack_weights = add_up(profile.samples.stack, weights, len(profile.stacks))
-        own, total, _ = profile.stacks.tally(by_site, stack_weights, len(firsts) + 1)
+        own, total = profile.stacks.tally(by_site, stack_weights, len(firsts) + 1)
         own[-1] = total[-1] = stack_weights[profile.stacks.lengths == 0].sum()
         return _Sums(own, total, describe)
 

@@ -12,11 +12,10 @@ from symbolizer.native.strings import Strings, first_sights
 
 
 class Tally(NamedTuple):
-    """For each item, the weight of the rows that it leads, that hold it, and of all its places."""
+    """For each item, the weight of the rows that it leads, and of those that hold it."""
 
     leading: U64
     holding: U64
-    occurring: U64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -87,11 +86,22 @@ class Ragged:
         """Add up the rows' weights by the items of `compose(inner)`, without building that."""
         if len(weights) != len(self):
             raise IndexError("every row needs a weight")
-        sums = Tally(*np.zeros((3, item_count), np.uint64))
+        sums = Tally(*np.zeros((2, item_count), np.uint64))
         error = lib.sym_ragged_tally(
             self.lend(), inner.lend(), pointer(weights), item_count, *map(pointer, sums)
         )
         check(error, "a stack")
+        return sums
+
+    def weigh(self, weights: U64, item_count: int) -> U64:
+        """For each item, the sum of its rows' weights, once for each time that it occurs."""
+        if len(weights) != len(self):
+            raise IndexError("every row needs a weight")
+        sums = np.zeros(item_count, np.uint64)
+        check(
+            lib.sym_ragged_weigh(self.lend(), pointer(weights), item_count, pointer(sums)),
+            "a stack",
+        )
         return sums
 
     def spread(self, row_lows: U64, row_highs: U64, item_count: int) -> tuple[U64, U64]:

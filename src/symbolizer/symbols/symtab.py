@@ -19,7 +19,6 @@ from symbolizer.errors import blame
 from symbolizer.model.names import TreeSource
 from symbolizer.native.arrays import LAST, U8, U64, Indexes, Mask, last_addresses
 from symbolizer.native.strings import Strings
-from symbolizer.native.tree import IntervalTree
 from symbolizer.symbols.plt import plt_stubs
 
 _ONE = np.uint64(1)
@@ -35,6 +34,10 @@ class Candidates:
     """The last address that a sizeless symbol may stretch to."""
     binding: U8
     names: Strings
+
+    def take(self, rows: Indexes) -> "Candidates":
+        columns = self.start[rows], self.size[rows], self.reach[rows], self.binding[rows]
+        return Candidates(*columns, self.names.take(rows))
 
 
 def symbol_source(files: Sequence[ElfFile], shifts: Sequence[int] = ()) -> TreeSource:
@@ -66,6 +69,7 @@ def symbol_source(files: Sequence[ElfFile], shifts: Sequence[int] = ()) -> TreeS
 
 def source_of(symbols: Candidates, boundaries: U64 | None = None) -> TreeSource:
     """Choose among aliases, and end each sizeless symbol at the next symbol or boundary."""
+    symbols = symbols.take(np.argsort(symbols.start, kind="stable"))
     start, sized = symbols.start, symbols.size > 0
     last = last_addresses(start, symbols.size)
     keep = symbols.names.sizes > 0
@@ -76,26 +80,32 @@ def source_of(symbols: Candidates, boundaries: U64 | None = None) -> TreeSource:
         next_edge = ends[np.searchsorted(edges, start[loose], side="right")]
         last[loose] = np.maximum(np.minimum(next_edge, symbols.reach[loose]), start[loose])
         # A label inside a sized function is no function of its own.
-        ones = np.ones(np.count_nonzero(sized), np.uint32)
-        covered = IntervalTree.of_intervals(start[sized], last[sized], ones)
-        keep[loose] &= covered.lookup(start[loose]) == 0
+        begun = np.searchsorted(start[sized], start[loose], side="right")
+        furthest = np.append(np.uint64(0), np.maximum.accumulate(last[sized]))[begun]
+        keep[loose] &= (begun == 0) | (furthest < start[loose])
     chosen = _best_aliases(symbols, last, keep)
     return TreeSource.of_symbols(start[chosen], last[chosen], symbols.names.take(chosen))
 
 
 def _best_aliases(symbols: Candidates, last: U64, keep: Mask) -> Indexes:
-    """One symbol for each range: non-weak, then global, with fewer underscores, and longer."""
+    """One symbol for each range: non-weak, then global, with fewer underscores, and longer.
+
+    The symbols are in order of their starts.
+    """
     rows = np.flatnonzero(keep)
-    names, binding = symbols.names.take(rows), symbols.binding[rows]
+    repeats = np.diff(symbols.start[rows]) == 0
+    tied = np.flatnonzero(np.append(repeats, False) | np.append(False, repeats))
+    rivals = rows[tied]
+    names, binding = symbols.names.take(rivals), symbols.binding[rivals]
     demerit = (
         (binding == c.STB_WEAK).astype(np.uint64) << 61
         | (binding == c.STB_LOCAL).astype(np.uint64) << 60
         | names.leading(b"_").astype(np.uint64) << 32
         | ~names.sizes
     )
-    rows = rows[np.lexsort((demerit, ~last[rows], symbols.start[rows]))]
+    rows[tied] = rivals[np.lexsort((demerit, ~last[rivals], symbols.start[rivals]))]
     is_first = np.ones(len(rows), bool)
-    is_first[1:] = (np.diff(symbols.start[rows]) != 0) | (np.diff(last[rows]) != 0)
+    is_first[1:] = ~repeats | (np.diff(last[rows]) != 0)
     return rows[is_first]
 
 

@@ -1,10 +1,24 @@
 #include "_base.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 void sym_free(void *memory)
 {
     free(memory);
+}
+
+void *sym_large(void *memory, size_t size)
+{
+#ifdef MADV_HUGEPAGE
+    /* Whole pages, so that the block stays one mapping, which realloc can move without a copy. */
+    size_t skew = (uintptr_t)memory % 4096;
+    if (memory && size >= 4 << 20)
+        madvise((void *)((uintptr_t)memory - skew), size + skew, MADV_HUGEPAGE);
+#else
+    (void)size;
+#endif
+    return memory;
 }
 
 bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size)
@@ -16,7 +30,7 @@ bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size)
     void *data = realloc(vec->data, capacity * element_size);
     if (!data)
         return false;
-    vec->data = data;
+    vec->data = sym_large(data, capacity * element_size);
     vec->capacity = capacity;
     return true;
 }

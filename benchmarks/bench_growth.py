@@ -47,7 +47,7 @@ def test_addresses(grows, functions):
     grows(
         "`lookup`, 10 million addresses",
         lambda: module.lookup(addresses),
-        lambda: module.lookup(addresses[::10].copy()),
+        lambda: module.lookup(addresses[:1_000_000]),
     )
 
 

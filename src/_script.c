@@ -29,6 +29,8 @@ static sym_error frame_number(sym_script_scan *scan, sym_cursor text, uint32_t *
         frame.flags = SYM_FRAME_INLINED;
         call.module = sym_first_bytes(call.module, 0);
     }
+    if (sym_equals(call.module, "[unknown]"))
+        frame.flags |= SYM_FRAME_UNMAPPED;
     if (is_kernel(&call)) {
         frame.flags |= SYM_FRAME_KERNEL;
     } else if (call.has_file_offset) {
@@ -66,7 +68,9 @@ static sym_error end_group(sym_script_scan *scan, sym_recorder *recorder)
         holder->lone_group = group;
     if (group >> (31 - SYM_TAG_SHIFT))
         return SYM_TOO_LARGE;
-    bool in_kernel = holder->flags & SYM_FRAME_KERNEL;
+    /* The kernel calls no process, so junk among a process's callers is its own, however high. */
+    bool is_junk = holder->flags & SYM_FRAME_UNMAPPED && recorder->stack.length && !scan->in_kernel;
+    bool in_kernel = holder->flags & SYM_FRAME_KERNEL && !is_junk;
     int32_t pid = scan->sample.pid < 0 ? SYM_FOREIGN_PID : scan->sample.pid;
     sym_site site = {holder->address, in_kernel ? SYM_KERNEL_PID : pid,
                      (2 * group + scan->in_chain) << SYM_TAG_SHIFT};

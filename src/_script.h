@@ -8,6 +8,7 @@
 #define SYM_FRAME_KERNEL 1
 #define SYM_FRAME_INLINED 2
 #define SYM_FRAME_FILE_OFFSET 4 /* the text gave the file offset, and `address` is that */
+#define SYM_FRAME_UNMAPPED 8
 
 /* What one distinct frame says. A name or module that it lacks is the empty string. */
 typedef struct {

@@ -225,6 +225,8 @@ def test_callgrind_keeps_names_on_their_lines(hostile, tmp_path):
     "name",
     [
         "quipper/perf.data.armv7.perf_3.14-3.8",
+        "quipper/perf.data.callgraph-3.4",
+        "quipper/perf.data.callgraph-3.8",
         "quipper/perf.data.hw_and_sw-3.4",
         "netbenches/v10-freebsd15-forwarding.pmc.out",
         "flamegraph/perf-java-stacks-01.txt",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from symbolizer.model.resolved import Attempt
+from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status, Trust
 
 

@@ -31,9 +31,13 @@ class Coverage:
             unnamed = total - self.frames[Status.OK]
             notes.append(f"{unnamed:,} of {total:,} frames are unnamed ({', '.join(causes)})")
         if self.assumed:
-            notes.append(f"{self.assumed:,} frames are named from assumed, unverified files")
+            notes.append(
+                f"{self.assumed:,} of {total:,} frames are named from assumed, unverified files"
+            )
         if self.cut_stacks:
-            notes.append(f"{self.cut_stacks:,} stacks are cut")
+            notes.append(
+                f"{self.cut_stacks:,} stack{' is' if self.cut_stacks == 1 else 's are'} cut"
+            )
         return "; ".join(notes) or None
 
 

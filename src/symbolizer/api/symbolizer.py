@@ -11,7 +11,6 @@ from symbolizer.elf.file import ElfFile
 from symbolizer.elf.relocatable import placed
 from symbolizer.errors import FileError
 from symbolizer.files import StrPath
-from symbolizer.model.profile import Profile
 from symbolizer.progress import Progress, silent
 from symbolizer.resolve.library import Library
 from symbolizer.settings import Settings
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from symbolizer.api.result import Result
     from symbolizer.api.space import AddressSpace
     from symbolizer.locate.archive import Manifest
+    from symbolizer.model.profile import Profile
 
 ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | None, StrPath]]
 
@@ -81,9 +81,10 @@ class Symbolizer:
 
         return AddressSpace(self._library)
 
-    def symbolize(self, profile: Profile | StrPath, lines: bool = False) -> "Result":
+    def symbolize(self, profile: "Profile | StrPath", lines: bool = False) -> "Result":
         """Name every frame of a recording, or of the one at a path."""
         from symbolizer.api.result import Result
+        from symbolizer.model.profile import Profile
         from symbolizer.readers import read_profile
         from symbolizer.resolve.pipeline import resolve
 
@@ -91,7 +92,7 @@ class Symbolizer:
             profile = read_profile(profile)
         return Result(resolve(profile, self._library, lines=lines))
 
-    def archive(self, profile: Profile | StrPath, output: StrPath) -> "Manifest":
+    def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
         """Write a `.tar.zst` with all that another machine needs to name this recording."""
         from symbolizer.locate.archive import write_archive
 

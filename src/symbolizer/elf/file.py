@@ -7,6 +7,7 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -68,15 +69,16 @@ class ElfFile:
     _section_table: tuple[int, int, int, int]
 
     @classmethod
-    def open(cls, path: StrPath) -> Self:
+    def open(cls, path: StrPath) -> "ElfFile":
         """Open a file, which may be compressed whole, as kernel modules often are."""
         with open_regular(path) as stream, blame(path):
             head = stream.read(64)
             if compression.is_compressed(head):
                 stream.seek(0)
                 return cls.of_bytes(path, compression.read_whole(stream, LARGEST_COMPRESSED_FILE))
-            content = OnDisk(Path(path).absolute(), Stamp.of(os.fstat(stream.fileno())))
-        return cls._parse(Path(path), content, head)
+            status = os.fstat(stream.fileno())
+        content = OnDisk(Path(path).absolute(), Stamp.of(status))
+        return _recently_opened(Path(path), content, head, status.st_ctime_ns)
 
     @classmethod
     def of_bytes(cls, path: StrPath, data: bytes) -> Self:
@@ -218,6 +220,12 @@ class ElfFile:
         notes = self.read(area.offset, size)
         # Some linkers put notes that are aligned to 4 in a segment that is aligned to 8.
         return build_id_in_notes(notes, self.order, 4) or build_id_in_notes(notes, self.order, 8)
+
+
+@lru_cache(32)
+def _recently_opened(path: Path, content: OnDisk, head: bytes, changed_ns: int) -> ElfFile:
+    """The profiles of a batch ask for the same few files. Any write to one changes its key."""
+    return ElfFile._parse(path, content, head)
 
 
 def build_id_in_notes(notes: Buffer, order: str, align: int) -> bytes | None:

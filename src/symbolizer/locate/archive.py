@@ -22,7 +22,8 @@ from symbolizer.locate.manifest import (
     Manifest,
 )
 from symbolizer.model.changes import RecordedFile
-from symbolizer.model.resolved import ModuleRecord, Resolved, UsedFile
+from symbolizer.model.provenance import UsedFile
+from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status
 from symbolizer.native.arrays import cores
 from symbolizer.progress import Progress, silent

@@ -13,7 +13,7 @@ from symbolizer.files import is_regular
 from symbolizer.locate.places import Places
 from symbolizer.model.changes import DELETED, Kind, Mapping
 from symbolizer.model.profile import Profile
-from symbolizer.model.resolved import Attempt
+from symbolizer.model.provenance import Attempt
 from symbolizer.native.arrays import U64
 
 _DUMP = re.compile(r"jit-(\d{1,10})\.dump")

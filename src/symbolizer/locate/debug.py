@@ -13,7 +13,7 @@ from symbolizer.elf import constants as c
 from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError
 from symbolizer.locate.places import Places
-from symbolizer.model.resolved import Attempt
+from symbolizer.model.provenance import Attempt
 from symbolizer.symbols.finder import Candidates, KnownFile, Search
 from symbolizer.symbols.sections import has_dwarf
 

@@ -13,7 +13,7 @@ from symbolizer.elf.file import ElfFile
 from symbolizer.errors import Error, FileError
 from symbolizer.files import atomic_output
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.resolved import Attempt
+from symbolizer.model.provenance import Attempt
 from symbolizer.progress import Progress
 
 if TYPE_CHECKING:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from symbolizer.elf.file import MAGIC, ElfFile, build_id_in_notes
 from symbolizer.errors import FileError
-from symbolizer.locate.evidence import code_extents
 from symbolizer.locate.once import Once
 from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.progress import Progress
@@ -149,6 +148,8 @@ def _header(path: str) -> Header | None:
 
 
 def _code_extents(path: str) -> set[tuple[int, int]]:
+    from symbolizer.locate.evidence import code_extents
+
     with suppress(FileError):
         return code_extents(ElfFile.open(path).loads)
     return set()

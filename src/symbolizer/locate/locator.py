@@ -19,7 +19,7 @@ from symbolizer.locate.names import by_name, live_path, mapped_by_hand
 from symbolizer.locate.places import Artifact, Candidate, Origin, Places
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.profile import System
-from symbolizer.model.resolved import Attempt
+from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status, Trust
 from symbolizer.native.arrays import U32, U64, Mask
 from symbolizer.settings import Settings

@@ -14,7 +14,7 @@ from symbolizer.locate.folder import Folder, inside
 from symbolizer.locate.once import Once
 from symbolizer.locate.sources import Scratch, SearchPath, open_search_path
 from symbolizer.model.changes import RecordedFile
-from symbolizer.model.resolved import Attempt
+from symbolizer.model.provenance import Attempt
 from symbolizer.settings import Settings
 
 if TYPE_CHECKING:

@@ -8,27 +8,9 @@ from typing import NamedTuple
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark
 from symbolizer.model.profile import Profile
+from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.status import Status, Trust
 from symbolizer.native.arrays import U32
-
-
-class Attempt(NamedTuple):
-    """A place where a file was sought, and what came of it."""
-
-    place: str
-    outcome: str
-
-
-class UsedFile(NamedTuple):
-    """A file that names came from."""
-
-    role: str
-    """`binary`, `debug`, `jit`, `translation`, `kallsyms` or `vdso`."""
-    path: Path
-    sought_as: str
-    """The path that `Places.by_path` is asked for to find it."""
-    content: bytes | None = None
-    """Its bytes, where `path` cannot be read again, as with the running kernel's files."""
 
 
 @dataclass(frozen=True)

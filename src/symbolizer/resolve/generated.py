@@ -15,7 +15,7 @@ from symbolizer.locate.companions import Companion, Companions
 from symbolizer.model.changes import CodeSymbol, Exec, Fork
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Profile
-from symbolizer.model.resolved import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.status import Trust
 from symbolizer.native.arrays import LAST, U32, U64, Indexes, Mask, groups
 from symbolizer.native.strings import Strings

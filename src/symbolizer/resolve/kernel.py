@@ -19,7 +19,8 @@ from symbolizer.locate.locator import Located, Wanted
 from symbolizer.locks import cached_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import Profile
-from symbolizer.model.resolved import Attempt, ModuleRecord, UsedFile
+from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.native.arrays import LAST
 from symbolizer.resolve.library import Library

@@ -2,16 +2,19 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 from symbolizer.elf.content import OnDisk
 from symbolizer.elf.file import ElfFile
 from symbolizer.locate.debug import DebugFiles
-from symbolizer.locate.locator import Locator
 from symbolizer.locate.places import Places
-from symbolizer.locks import ForkSafeLock
+from symbolizer.locks import ForkSafeLock, cached_property
 from symbolizer.settings import Settings
 from symbolizer.symbols.binary import Binary
-from symbolizer.symbols.kallsyms import Kallsyms
+
+if TYPE_CHECKING:
+    from symbolizer.locate.locator import Locator
+    from symbolizer.symbols.kallsyms import Kallsyms
 
 MOST_BINARIES = 512
 MOST_MEMORY = 1 << 30
@@ -23,14 +26,21 @@ class Library:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.places = Places(settings)
-        self.locator = Locator(settings, self.places)
         self._debug_files = DebugFiles(self.places)
         self._binaries: OrderedDict[Hashable, Binary] = OrderedDict()
         self._kallsyms: Kallsyms | None = None
         self._lock = ForkSafeLock()
 
-    def kallsyms(self, text: bytes) -> Kallsyms:
+    @cached_property
+    def locator(self) -> "Locator":
+        from symbolizer.locate.locator import Locator
+
+        return Locator(self.settings, self.places)
+
+    def kallsyms(self, text: bytes) -> "Kallsyms":
         """The last one is kept. It goes by content, as /proc/kallsyms changes without a trace."""
+        from symbolizer.symbols.kallsyms import Kallsyms
+
         if (table := self._kallsyms) is None or table.text != text:
             table = self._kallsyms = Kallsyms(text)
         return table

@@ -11,7 +11,8 @@ from symbolizer.errors import FileError
 from symbolizer.locate import host
 from symbolizer.locate.locator import Located, Wanted
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
-from symbolizer.model.resolved import Attempt, ModuleRecord
+from symbolizer.model.provenance import Attempt
+from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.library import Library
 from symbolizer.resolve.modules import OpenModule, open_located

@@ -9,7 +9,8 @@ from symbolizer.locate.locator import Located, Wanted
 from symbolizer.model.changes import DELETED, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, Mark, Part
 from symbolizer.model.names import Source, TreeSource
-from symbolizer.model.resolved import Attempt, ModuleRecord, UsedFile
+from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.library import Library
 from symbolizer.spaces.bias import Piece, pieces_of

@@ -14,7 +14,8 @@ from symbolizer.model.changes import Kind
 from symbolizer.model.locations import Found, Mark, Part
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Profile
-from symbolizer.model.resolved import Attempt, ModuleRecord, Region, Resolved
+from symbolizer.model.provenance import Attempt
+from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 from symbolizer.model.status import Status
 from symbolizer.native.arrays import U32, Indexes, groups, present, renumber
 from symbolizer.resolve.generated import Generated

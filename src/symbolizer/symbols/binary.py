@@ -13,7 +13,7 @@ from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import Source, TreeSource
-from symbolizer.model.resolved import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.settings import Settings
 from symbolizer.symbols.finder import DebugFinder, KnownFile

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from symbolizer.elf.file import ElfFile
-from symbolizer.model.resolved import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt, UsedFile
 
 
 class KnownFile(NamedTuple):

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import open_regular
-from symbolizer.model.resolved import Attempt
+from symbolizer.model.provenance import Attempt
 from symbolizer.native.inlines import Texts
 from symbolizer.native.tree import IntervalTree
 from symbolizer.symbols.chains import ChainTable

@@ -16,7 +16,7 @@ from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import cached_property
 from symbolizer.model.names import Names, TreeSource
-from symbolizer.model.resolved import Attempt
+from symbolizer.model.provenance import Attempt
 from symbolizer.native.arrays import NONE, U32, U64, Indexes, present
 from symbolizer.native.dwarf import Dwarf, Sections, open_dwarf
 from symbolizer.native.inlines import Spans, empty_codes, join

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from symbolizer.errors import FileError
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import NameTable, TreeSource
-from symbolizer.model.resolved import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.arrays import LAST, NONE, U32, U64
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.settings import Settings

@@ -10,7 +10,7 @@ from symbolizer.elf.file import ElfFile
 from symbolizer.elf.tables import records
 from symbolizer.errors import FileError
 from symbolizer.locks import cached_property
-from symbolizer.model.resolved import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.dwarf import Dwarf, Sections
 from symbolizer.symbols.finder import Candidates, DebugFinder, KnownFile
 from symbolizer.symbols.sections import debug_sections, read_split_sections

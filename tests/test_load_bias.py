@@ -87,6 +87,16 @@ def test_one_mapping_that_shows_two_executable_segments(tmp_path):
     assert space.lookup([0x7000_0000 + o for o in (*offsets, 0)]).functions == ["near", "far", None]
 
 
+def test_file_with_no_segments_and_an_empty_code_section_names_nothing(tmp_path):
+    empty = compile_c(tmp_path / "empty.o", "int data = 1;", "-c")
+    image = bytearray(empty.read_bytes())
+    image[16] = 3  # ET_DYN
+    empty.write_bytes(image)
+    space = symbolizer.Symbolizer().address_space()
+    space.add_mapping(0, 4096, empty)
+    assert space.lookup([64]).statuses == ["wrong-build"]
+
+
 def test_aarch64_library_on_64_kib_pages(tmp_path):
     flags = "--target=aarch64-linux-gnu", "-fuse-ld=lld", "-nostdlib", "-shared"
     hot = compile_c(

@@ -104,6 +104,13 @@ def test_exec_and_pid_reuse_forget_the_old_mappings(tmp_path, twins):
     assert stacks_of(tmp_path, data) == Counter(expected)
 
 
+@pytest.mark.parametrize("parent", [-1, -(2**31) + 1])
+def test_fork_from_an_impossible_parent_inherits_nothing(tmp_path, twins, parent):
+    a, _, address = twins
+    data = PerfData().comm(1, "init").load(1, a, BIAS).fork(2, parent).sample(2, address)
+    assert stacks_of(tmp_path, data) == {(":2", "[unknown]"): 1}
+
+
 def test_partial_remap_leaves_both_ends_with_their_bias(tmp_path, twins):
     source = "".join(
         f"__attribute__((aligned(4096))) SPIN({name})" for name in ("low", "middle", "high")

@@ -17,6 +17,11 @@ INHERIT: int = lib.SYM_INHERIT
 """The value `INHERIT | pid` stands for what that process had just before the write."""
 
 
+def inherited_from(pid: int) -> int:
+    """The value for what a process had. No real one has a negative pid, so that gives nothing."""
+    return INHERIT | pid if 0 <= pid < INHERIT else 0
+
+
 def writes_of(
     *,
     time: ArrayLike,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from symbolizer.model.profile import Samples
-from symbolizer.native.timeline import INHERIT, WRITE, Timeline
+from symbolizer.native.timeline import INHERIT, WRITE, Timeline, inherited_from
 
 
 class ThreadNames:
@@ -17,7 +17,7 @@ class ThreadNames:
         self._writes.append((time, 0, 0, tid, self._names.setdefault(name, len(self._names) + 1)))
 
     def spawn(self, time: int, tid: int, parent_tid: int) -> None:
-        self._writes.append((time, 0, 0, tid, INHERIT | parent_tid & ~INHERIT))
+        self._writes.append((time, 0, 0, tid, inherited_from(parent_tid)))
 
     def apply(self, samples: Samples) -> tuple[Samples, list[str]]:
         """The samples with their `comm` set, and the names that it indexes.
@@ -26,7 +26,7 @@ class ThreadNames:
         none takes its process's, or else is called `:TID`.
         """
         writes = np.array(self._writes, WRITE)
-        early = writes[writes["value"] & INHERIT == 0]
+        early = writes[(writes["value"] > 0) & (writes["value"] < INHERIT)]
         early = early[np.argsort(early["time"], kind="stable")[::-1]]
         early["time"] = 0
         timeline = Timeline(np.concatenate([early, writes]))

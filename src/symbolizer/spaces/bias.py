@@ -38,12 +38,12 @@ def _code_sections(file: ElfFile) -> list[Segment]:
     return [
         Segment(c.PT_LOAD, c.PF_X, s.offset, s.address, s.size, s.size, s.align)
         for s in file.sections
-        if s.flags & c.SHF_EXECINSTR and not file.loads
+        if s.flags & c.SHF_EXECINSTR and s.size and not file.loads
     ]
 
 
 def _piece(segment: Segment, bias: int) -> Piece:
-    size = segment.file_size or segment.memory_size
+    size = max(segment.file_size or segment.memory_size, 1)
     return Piece(bias & LAST, segment.address, min(segment.address + size - 1, LAST))
 
 

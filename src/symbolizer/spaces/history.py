@@ -8,7 +8,7 @@ from symbolizer.model.changes import Exec, Fork, Kind, Mapping, RecordedFile, Un
 from symbolizer.model.locations import NO_MARKS, Mark
 from symbolizer.model.resolved import Region
 from symbolizer.native.arrays import LAST
-from symbolizer.native.timeline import INHERIT, WRITE, Timeline, Writes
+from symbolizer.native.timeline import WRITE, Timeline, Writes, inherited_from
 
 NOWHERE = Mapping(0, 0, 0, 0, RecordedFile("[unknown]", Kind.ANONYMOUS))
 
@@ -68,7 +68,7 @@ def mapping_timeline(changes: Sequence[object], regions: Regions) -> Timeline:
 
 def _write(change: Mapping | Unmap | Fork | Exec, value: int) -> tuple[int, ...] | None:
     if isinstance(change, Fork):
-        return change.time, 0, LAST, change.pid, INHERIT | change.parent & ~INHERIT
+        return change.time, 0, LAST, change.pid, inherited_from(change.parent)
     if isinstance(change, Exec):
         return change.time, 0, LAST, change.pid, 0
     if change.start >= min(change.end, LAST + 1):

@@ -187,6 +187,13 @@ def test_given_file_of_another_kind_is_an_error_and_a_found_one_a_warning(tmp_pa
     assert counts == {"[unknown]": 1} and "neither a jitdump" in messages
 
 
+def test_impossible_pid_is_a_wrong_call(tmp_path):
+    (tmp_path / "map").write_text(MAP)
+    data = anonymous(CODE).write(tmp_path / "perf.data")
+    done = cli("report", data, "--jit-map", f"{2**40}={tmp_path / 'map'}", status=2)
+    assert "not a process id" in done.stderr
+
+
 def test_strict_takes_a_map_only_from_the_user(tmp_path):
     (tmp_path / "perf-7.map").write_text(MAP)
     data = anonymous(CODE).write(tmp_path / "perf.data")

@@ -1,5 +1,6 @@
 """The entry point of the library."""
 
+import operator
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 from symbolizer.api.module import Module
 from symbolizer.elf.file import ElfFile
 from symbolizer.elf.relocatable import placed
-from symbolizer.errors import FileError
+from symbolizer.errors import FileError, UsageError
 from symbolizer.files import StrPath
 from symbolizer.progress import Progress, silent
 from symbolizer.resolve.library import Library
@@ -123,4 +124,10 @@ def _by_process(files: StrPath | ByProcess) -> tuple[tuple[int | None, Path], ..
         files = [files]
     entries = files.items() if isinstance(files, Mapping) else files
     pairs = (entry if isinstance(entry, tuple) else (None, entry) for entry in entries)
-    return tuple((pid, _existing(path)) for pid, path in pairs)
+    return tuple((_process_id(pid), _existing(path)) for pid, path in pairs)
+
+
+def _process_id(pid: int | None) -> int | None:
+    if pid is not None and not 0 <= operator.index(pid) < 1 << 31:
+        raise UsageError(f"{pid} is not a process id")
+    return pid

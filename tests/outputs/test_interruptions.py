@@ -25,8 +25,8 @@ def endless(tmp_path_factory):
 
 
 def has_written(pid, folder):
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(OSError):
+    with suppress(OSError):  # the process, or one of its files, has just gone
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
             if descriptor.readlink().is_relative_to(folder) and descriptor.stat().st_size > 10**6:
                 return True
     return False
@@ -86,7 +86,7 @@ def test_a_profile_that_kills_its_worker_twice_fails_alone(endless, known, tmp_p
     with start("batch", endless, known.path, *options, stdout=subprocess.PIPE) as process:
         for _ in range(2):
             wait_until(lambda: any(has_written(pid, tmp_path) for pid in children(process.pid)))
-            (worker,) = children(process.pid)
+            (worker,) = filter(is_running, children(process.pid))
             os.kill(int(worker), signal.SIGKILL)
             wait_until(lambda: not is_running(worker))  # noqa: B023
         summary, messages = process.communicate()

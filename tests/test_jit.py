@@ -168,8 +168,9 @@ MAP = f"{CODE + 0x20:x} 10 LazyCompile:*b /x y.js:1\n{CODE:x} 10 a\n"
         gzip.compress(MAP.encode(), mtime=0),
         MAP.encode() + b"10000040 1",
         MAP.encode()[:-1],
+        MAP.replace("\n", "\r").encode(),
     ],
-    ids=["crlf and bom", "spacing and case", "gzip", "last line cut", "no line end"],
+    ids=["crlf and bom", "spacing and case", "gzip", "last line cut", "no line end", "cr"],
 )
 def test_perf_map_as_people_save_it(tmp_path, content):
     (tmp_path / "perf-7.map").write_bytes(content)

@@ -58,7 +58,7 @@ def _perf_map(text: bytes) -> JitCode:
         warning = (
             f"left out {len(rejected):,} malformed lines, of which line {rejected[0]} is first"
         )
-    elif text and not text.rstrip(b" \t").endswith(b"\n"):
+    elif text and not text.rstrip(b" \t").endswith((b"\n", b"\r")):
         warning = "its last line has no line end, so that name may be cut short"
     rows = np.flatnonzero(has_name & (parsed.numbers[1] > 0))
     first, size = parsed.numbers[:, rows]

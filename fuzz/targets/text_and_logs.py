@@ -1,6 +1,5 @@
 """`perf script` text and hwpmc logs, from their first bytes to their names."""
 
-import logging
 from functools import cache
 
 import symbolizer
@@ -17,7 +16,6 @@ def seeds(folder):
 
 @cache
 def symbolizer_in(folder):
-    logging.getLogger("symbolizer").setLevel(logging.ERROR)
     rtld = Built.make(folder, RTLD, "rtld", "-shared", "-fPIC")
     Built.make(folder, "/lib/f.so", "f", "-shared", "-fPIC")
     Built.make(folder, "/bin/pie", "pie", "-fPIE", "-Wl,-pie", rtld.file)

@@ -1,5 +1,6 @@
 """What happened to the address spaces of a recording. Addresses are run-time ones."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
@@ -7,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from symbolizer.model.status import Status
 
 KERNEL_PATH = "[kernel.kallsyms]"
+KERNEL_MODULE_NAME = re.compile(r"\[.*\]|.*\.ko(\.(gz|xz|zst))?")
 DELETED = " (deleted)"
 _ANONYMOUS = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "/dev/ashmem", "[")
 

@@ -1,5 +1,6 @@
 """The C scans of perf maps, kallsyms, translation files and jitdumps."""
 
+from codecs import BOM_UTF8
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class HexLines(NamedTuple):
 
 def hex_lines(text: bytes, count: int) -> HexLines:
     """The lines that start with `count` hex numbers. Blank lines and `#` comments are skipped."""
-    text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    text = text.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines, others = ffi.new("sym_vec *"), ffi.new("sym_vec *")
     error = lib.sym_hex_lines(pointer(text), len(text), count, lines, others)
     rows, rejected = adopt(lines, _HEX_LINE), adopt(others, np.uint32)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from typing import NamedTuple
 
 from symbolizer.compression import read_file
@@ -25,7 +26,7 @@ class MapsLine(NamedTuple):
 
 def executable_mappings(path: StrPath) -> list[MapsLine]:
     """The lines that may hold code. Anonymous memory gets perf's name for it, `//anon`."""
-    text = read_file(path, LARGEST_MAPS_FILE).removeprefix(b"\xef\xbb\xbf")
+    text = read_file(path, LARGEST_MAPS_FILE).removeprefix(BOM_UTF8)
     found = []
     for number, line in enumerate(map(bytes.strip, text.splitlines()), 1):
         if match := _LINE.fullmatch(line):

@@ -1,12 +1,12 @@
 """Turns MMAP, COMM, FORK and KSYMBOL records into changes of address spaces."""
 
 import os
-import re
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from symbolizer.model.changes import (
+    KERNEL_MODULE_NAME,
     KERNEL_PATH,
     Change,
     CodeSymbol,
@@ -27,7 +27,6 @@ _MISC_EXEC = _MISC_INVENTED_FORK = 1 << 13
 _MISC_BUILD_ID = 1 << 14
 _KSYMBOL_UNREGISTER = 1
 _EVERYTHING = 1 << 64
-_MODULE = re.compile(r"\[.*\]|.*\.ko(\.(gz|xz|zst))?")
 
 
 class History:
@@ -89,7 +88,7 @@ class History:
             self._kernel = file
             if offset and (symbol := decode(name).rpartition("]")[2]):
                 self._header.system = replace(self._header.system, kernel_anchor=(symbol, offset))
-        elif _MODULE.fullmatch(file.path):
+        elif KERNEL_MODULE_NAME.fullmatch(file.path):
             # Old perf runs the last module to the end of memory, on ARM across the kernel.
             if (anchor := self._header.system.kernel_anchor) and start < anchor[1]:
                 end = min(end, anchor[1])

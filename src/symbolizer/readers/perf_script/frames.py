@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from symbolizer.errors import FormatError
-from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
+from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.loads import Printed, Witnesses
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Sites
@@ -22,7 +22,6 @@ from symbolizer.readers.perf_script.records import Records
 MOST_MODULES = 1 << 16
 _ON_HEADING, _IN_CHAIN, _STATED_OFFSET = range(3)
 _JIT_MAP = re.compile(r".*/perf-(\d{1,9})\.map|\[JIT\] tid (\d{1,9})")
-_KERNEL_MODULE = re.compile(r"\[.*\]|.*\.ko(\.(gz|xz|zst))?")
 _NO_PROCESS = -2
 _LOWEST_RUN_TIME_ADDRESS, _HIGHEST_OFFSET = 0x8000, 1 << 31
 
@@ -75,7 +74,7 @@ class Frames:
             pass  # perf found no mapping, so it printed the run-time address
         elif path.startswith(KERNEL_PATH):
             self._pin(rows, self._records.kernel)
-        elif sites.in_kernel[rows].all() and _KERNEL_MODULE.fullmatch(path):
+        elif sites.in_kernel[rows].all() and KERNEL_MODULE_NAME.fullmatch(path):
             self._add_kernel_module(path, rows, listed)
         elif file.kind is Kind.ANONYMOUS:
             if match := _JIT_MAP.fullmatch(path):

@@ -68,7 +68,7 @@ def test_an_unknown_format_or_suffix_lists_the_known_ones(result, tmp_path):
 def test_perf_script_is_what_perf_prints(tmp_path):
     (tmp_path / "tmp/demo").mkdir(parents=True)
     (tmp_path / "tmp/demo/app").write_bytes((DEMO / "app").read_bytes())
-    options = "-f", "-F", "+pid,-symoff", "--no-inline", "--symfs", tmp_path
+    options = "-f", "-F", "+pid", "--no-inline", "--symfs", tmp_path
     theirs = run("perf", "script", *options, "-i", DEMO / "perf.data")
     ours = written(Symbolizer(sysroot=tmp_path).symbolize(DEMO / "perf.data"), "perf-script")
     in_libc = re.compile(r"\S+(?= \(.*libc)")  # named only where this machine has that build
@@ -91,7 +91,7 @@ def test_perf_script_reads_back_to_the_same_stacks(request, name, weight):
 
 
 def test_perf_script_marks_inlined_frames(demo):
-    pair = r"\t +(\w+) divides \(inlined\)\n\t +\1 is_prime \(/tmp/demo/app\)\n"
+    pair = r"\t +(\w+) divides(\+0x\w+) \(inlined\)\n\t +\1 is_prime\2 \(/tmp/demo/app\)\n"
     assert re.search(pair, written(demo, "perf-script"))
 
 

@@ -73,7 +73,6 @@ class Symbolizer:
     def module(self, path: StrPath) -> Module:
         """Load one binary. Raises `Error` if it cannot be read."""
         binary = self._library.binary(placed(ElfFile.open(path), "linux"), os.path.realpath(path))
-        binary.source(lines=False)
         return Module(os.fspath(path), binary)
 
     def address_space(self) -> "AddressSpace":

@@ -8,10 +8,10 @@ import numpy as np
 
 from symbolizer.locks import cached_property
 from symbolizer.model.demangle import demangle
-from symbolizer.native.arrays import U32, U64, Indexes, renumber
+from symbolizer.native.arrays import NONE, U32, U64, Indexes, renumber
 from symbolizer.native.ragged import Ragged
 from symbolizer.native.strings import Strings, distinct_rows
-from symbolizer.native.tree import EMPTY_TREE, IntervalTree
+from symbolizer.native.tree import EMPTY_TREE, IntervalTree, flatten
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,19 +131,34 @@ def _chain(columns: Sequence[tuple[U32, int]]) -> Indexes:
 NO_NAMES = Names.of_functions(Strings.of([]))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class TreeSource:
     """A `Source` that is one finished tree, so that C can reach it straight from a mapping."""
 
     tree: IntervalTree = EMPTY_TREE
     table: NameTable = NO_NAMES
+    entries: U64 | None = None
+    """In a tree of symbols, for each segment, where its function starts."""
 
     @classmethod
     def of_symbols(cls, firsts: U64, lasts: U64, raw_names: Strings) -> Self:
         """From inclusive link-time ranges and their names."""
         distinct, ids = raw_names.distinct()
-        tree = IntervalTree.of_intervals(firsts, lasts, ids + np.uint32(1))
-        return cls(tree, Names.of_functions(distinct))
+        starts, owners, _ = flatten(firsts, lasts)
+        tree = IntervalTree.of_owners(starts, owners, ids + np.uint32(1))
+        entries = np.append(firsts, np.uint64(0)).take(owners, mode="clip")
+        return cls(tree, Names.of_functions(distinct), entries)
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
         return self.tree.lookup(addresses, bias), self.table
+
+    def offsets(self, link_addresses: U64) -> U32:
+        """How far into its function each address lies, or `NONE`."""
+        if self.entries is None:
+            return np.full(len(link_addresses), NONE, np.uint32)
+        segments = self.tree.segments(link_addresses)
+        offsets = (link_addresses - self.entries[segments]).clip(max=NONE)
+        return np.where(self.tree.values[segments], offsets, NONE).astype(np.uint32)
+
+
+NO_SYMBOLS = TreeSource()

@@ -45,6 +45,8 @@ class Resolved:
     """Each site's row in `locations`."""
     site_region: U32
     """Each site's place in `regions`. A translated site has its origin's."""
+    site_offset: U32
+    """How far into its function each site lies, where a symbol table tells; else `NONE`."""
     locations: LocationColumns
     regions: Sequence[Region]
     """Region 0, of module 0, holds the addresses that nothing was mapped at."""

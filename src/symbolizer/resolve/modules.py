@@ -1,14 +1,14 @@
 """Opens a recorded file: finds it, and loads its names."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from symbolizer.errors import FileError
 from symbolizer.locate.locator import Located, Wanted
 from symbolizer.model.changes import DELETED, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, Mark, Part
-from symbolizer.model.names import Source, TreeSource
+from symbolizer.model.names import NO_SYMBOLS, Source, TreeSource
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
@@ -21,9 +21,16 @@ from symbolizer.symbols.binary import Binary
 @dataclass(frozen=True, eq=False)
 class OpenModule:
     record: ModuleRecord
-    source: Source = field(default_factory=TreeSource)
+    source: Source = NO_SYMBOLS
     pieces: Callable[[Mapping], Sequence[Piece]] = lambda mapping: ()
     binary: Binary | None = None
+
+    @property
+    def symbols(self) -> TreeSource:
+        """Its functions, whether or not `source` has lines."""
+        if self.binary:
+            return self.binary.symbols
+        return self.source if isinstance(self.source, TreeSource) else NO_SYMBOLS
 
     def part(self, marks: Mark = NO_MARKS) -> Part:
         record = self.record

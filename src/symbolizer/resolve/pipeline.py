@@ -17,13 +17,13 @@ from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 from symbolizer.model.status import Status
-from symbolizer.native.arrays import U32, Indexes, groups, present, renumber
+from symbolizer.native.arrays import NONE, U32, Indexes, groups, present, renumber
 from symbolizer.resolve.generated import Generated
 from symbolizer.resolve.kernel import Kernel
 from symbolizer.resolve.library import Library
 from symbolizer.resolve.loads import place_loads
 from symbolizer.resolve.modules import UNMAPPED, OpenModule, open_file
-from symbolizer.resolve.routing import Naming, Target
+from symbolizer.resolve.routing import Naming, Target, function_offsets, one_piece_each
 from symbolizer.resolve.unwinding import cut_after, unwind_profile
 from symbolizer.spaces.history import Regions, mapping_timeline
 from symbolizer.spaces.placement import Layers, Placed, place_sites
@@ -63,10 +63,17 @@ class _Pipeline:
         modules = [self._opened[number] for number in numbers.tolist()]
         site_module = region_module[site_region]
 
-        naming = self._name_from_files(regions, modules, site_region, placed)
+        target_ids = 2 * site_region + placed.translated
+        targets = one_piece_each(
+            self._targets(regions, modules, target_ids), target_ids, placed.address
+        )
+        offsets = function_offsets(targets, target_ids, placed.address)
+        offsets[placed.generated != 0] = NONE
+        naming = Naming(targets, target_ids, placed.address)
         self._name_generated_code(naming, regions, modules, site_region, placed)
         if (rows := self._profile.sites.name) is not None:
             named = np.flatnonzero(rows)
+            offsets[named] = NONE
             for module, positions in groups(site_module[named]):
                 part = modules[module].part()._replace(trust=None)
                 _rename(
@@ -85,6 +92,7 @@ class _Pipeline:
             self._profile,
             site_location,
             site_region,
+            offsets,
             locations,
             regions,
             self._records(modules),
@@ -170,14 +178,11 @@ class _Pipeline:
         tried = self._generated.tried.get(pid or 0, [])
         return OpenModule(ModuleRecord(recorded, Status.NO_JIT_MAP, tried=tried, pid=pid))
 
-    def _name_from_files(
-        self,
-        regions: Sequence[Region],
-        modules: Sequence[OpenModule],
-        site_region: U32,
-        placed: Placed,
-    ) -> Naming:
-        target_ids, targets = 2 * site_region + placed.translated, {}
+    def _targets(
+        self, regions: Sequence[Region], modules: Sequence[OpenModule], target_ids: U32
+    ) -> dict[int, Target]:
+        """An id is twice a region's number, plus 1 where a translation leads there."""
+        targets = {}
         for number in present(target_ids, 2 * len(regions)).tolist():
             region = regions[number // 2]
             module, marks = (
@@ -186,8 +191,8 @@ class _Pipeline:
             )
             withheld = self._library.settings.strict and Mark.MOVED_TEXT in marks
             pieces = () if withheld else module.pieces(region.mapping)
-            targets[number] = Target(module.part(marks), module.source, pieces)
-        return Naming(targets, target_ids, placed.address)
+            targets[number] = Target(module.part(marks), module.source, pieces, module.symbols)
+        return targets
 
     def _name_generated_code(
         self,

@@ -7,7 +7,7 @@ import numpy as np
 
 from symbolizer.errors import Error
 from symbolizer.model.locations import Part
-from symbolizer.model.names import Source, TreeSource
+from symbolizer.model.names import NO_SYMBOLS, Source, TreeSource
 from symbolizer.native.arrays import NONE, U32, U64, Indexes, groups
 from symbolizer.native.tree import Route, follow_routes
 from symbolizer.spaces.bias import Piece
@@ -19,6 +19,7 @@ class Target(NamedTuple):
     part: Part
     source: Source
     pieces: Sequence[Piece]
+    symbols: TreeSource = NO_SYMBOLS
 
 
 class Naming:
@@ -30,9 +31,9 @@ class Naming:
         self._parts: list[Part] = []
         self._bases: dict[Part, int] = {}
         self._rows = 0
-        targets = _one_piece_each(targets, target_ids, addresses)
+        targets = one_piece_each(targets, target_ids, addresses)
         routes, deferred = {}, {}
-        for number, (part, source, pieces) in targets.items():
+        for number, (part, source, pieces, _) in targets.items():
             if not pieces:
                 table = source.table if isinstance(source, TreeSource) else part.table
                 routes[number] = Route(self._base(part._replace(table=table)))
@@ -87,9 +88,20 @@ class Naming:
         return answers
 
 
-def _one_piece_each(
-    targets: Mapping[int, Target], ids: U32, addresses: U64
-) -> Mapping[int, Target]:
+def function_offsets(targets: Mapping[int, Target], ids: U32, addresses: U64) -> U32:
+    """How far into its function each address lies, or `NONE`. Only first pieces are heeded."""
+    tables: dict[TreeSource, int] = {}
+    table_ids, biases = np.zeros((2, max(targets, default=0) + 1), np.uint64)
+    for number, target in targets.items():
+        table_ids[number] = tables.setdefault(target.symbols, len(tables))
+        biases[number] = target.pieces[0].bias if target.pieces else 0
+    offsets, listed = np.empty(len(ids), np.uint32), list(tables)
+    for number, rows in groups(table_ids[ids]):
+        offsets[rows] = listed[number].offsets(addresses[rows] - biases[ids[rows]])
+    return offsets
+
+
+def one_piece_each(targets: Mapping[int, Target], ids: U32, addresses: U64) -> Mapping[int, Target]:
     """Give each further segment that a mapping shows a target of its own."""
     several = [number for number, target in targets.items() if len(target.pieces) > 1]
     if not several:

@@ -8,7 +8,6 @@ import numpy as np
 from symbolizer.errors import FileError, blame
 from symbolizer.model.changes import Mapping
 from symbolizer.model.copies import Cut
-from symbolizer.model.names import TreeSource
 from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.status import Status
 from symbolizer.native.arrays import LAST, NONE, Mask, renumber
@@ -16,7 +15,6 @@ from symbolizer.native.chains import join_chains, only
 from symbolizer.native.ragged import Ragged
 from symbolizer.native.recorder import Scanned
 from symbolizer.native.strings import distinct_rows
-from symbolizer.native.tree import EMPTY_TREE
 from symbolizer.native.unwind import GENERATED, MISSING, UNMAPPED, Code, FileCode, SampleUnwinder
 from symbolizer.resolve.modules import OpenModule
 from symbolizer.spaces.history import Regions
@@ -100,7 +98,7 @@ def code_in(module: OpenModule, mapping: Mapping) -> Code:
         return without_file.get(module.record.unnamed, MISSING)
     file, pieces = module.binary.file, module.pieces(mapping)
     try:
-        source, names = frame_source(module.binary), module.binary.source(lines=False)
+        source = frame_source(module.binary)
     except FileError:
         return MISSING
     if not pieces or not (file.has_code or file.section(".debug_frame")):
@@ -108,5 +106,4 @@ def code_in(module: OpenModule, mapping: Mapping) -> Code:
     if mapping.bias is not None:  # such a mapping may hold data too
         ends = ((s.address, s.address + s.memory_size) for s in file.code_segments)
         pieces = [pieces[0]._replace(first=at, last=min(end - 1, LAST)) for at, end in ends]
-    symbols = names.tree if isinstance(names, TreeSource) else EMPTY_TREE
-    return FileCode(source.frames, symbols, pieces, source.text)
+    return FileCode(source.frames, module.symbols.tree, pieces, source.text)

@@ -44,7 +44,7 @@ class Binary:
         self._debug = debug and debug._replace(file=_placed_like(file, debug.file))
         self.debug_file = self._debug.file if self._debug else None
         self._go: GoProgram | None = None
-        self._symbols = self._read_symbols()
+        self.symbols = self._read_symbols()
         self._lock = ForkSafeLock()
         self._supplement: KnownFile | None = None
         self._lines: LineSource | None = None
@@ -53,14 +53,14 @@ class Binary:
     def source(self, *, lines: bool) -> Source:
         """Names by link-time address."""
         if not lines:
-            return self._symbols
+            return self.symbols
         if self._finished:
             return self._finished
         if self._lines is None:
             with self._lock, self._surviving():
                 self._lines = self._lines or self._open_lines()
         if self._lines is None:
-            self._finished = self._symbols
+            self._finished = self.symbols
         elif (answers := self._answers) and answers.is_complete:
             self._finished = answers.source
         else:
@@ -86,7 +86,7 @@ class Binary:
         """Roughly how many bytes it holds now, mapped or on the heap."""
         index = answers.size if (answers := self._answers) else 0
         go_table = len(self._go.table.data) if self._go else 0
-        return _BYTES_PER_SYMBOL * len(self._symbols.table) + index + go_table
+        return _BYTES_PER_SYMBOL * len(self.symbols.table) + index + go_table
 
     @property
     def _answers(self) -> "Answers | None":
@@ -122,7 +122,7 @@ class Binary:
                 )
         ingredients = Ingredients(
             self.file,
-            self._symbols,
+            self.symbols,
             dwarf.file if dwarf else None,
             _shift(self.file, dwarf.file) if dwarf else 0,
             self._supplement.file if self._supplement else None,

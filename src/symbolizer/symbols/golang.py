@@ -69,10 +69,11 @@ class GoProgram:
         tree, table = symbols.tree, symbols.table
         assert isinstance(table, Names)
         named = np.flatnonzero(tree.values)
+        entries = tree.starts if symbols.entries is None else symbols.entries
         with blame(self.file.path):
             names = Strings.terminated(self.table.data, name_offsets)
             return TreeSource.of_symbols(
-                np.concatenate([firsts, tree.starts[named]]),
+                np.concatenate([firsts, entries[named]]),
                 np.concatenate([lasts, tree.starts[named + 1] - np.uint64(1)]),
                 Strings.concatenate([names, table.raw_names.take(tree.values[named] - 1)]),
             )

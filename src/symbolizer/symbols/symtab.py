@@ -16,7 +16,7 @@ from symbolizer.elf.tables import (
     symbols_of,
 )
 from symbolizer.errors import blame
-from symbolizer.model.names import TreeSource
+from symbolizer.model.names import NO_SYMBOLS, TreeSource
 from symbolizer.native.arrays import LAST, U8, U64, Indexes, Mask, last_addresses
 from symbolizer.native.strings import Strings
 from symbolizer.symbols.plt import plt_stubs
@@ -55,7 +55,7 @@ def symbol_source(files: Sequence[ElfFile], shifts: Sequence[int] = ()) -> TreeS
         binding = np.full(len(stubs.start), c.STB_LOCAL, np.uint8)
         parts.append(Candidates(stubs.start, stubs.size, stubs.start, binding, stubs.names))
     if not parts:
-        return TreeSource()
+        return NO_SYMBOLS
     with blame(main.path):
         merged = Candidates(
             np.concatenate([part.start for part in parts]),

@@ -14,7 +14,7 @@ from symbolizer.model.profile import Profile, Samples
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status
 from symbolizer.native import text
-from symbolizer.native.arrays import LAST, U64, Indexes
+from symbolizer.native.arrays import LAST, NONE, U64, Indexes
 from symbolizer.native.ragged import Ragged
 from symbolizer.native.strings import Strings
 
@@ -82,11 +82,17 @@ def _site_lines(resolved: Resolved) -> Strings:
     frame = by_site.items
     labels = Strings.of([*map(printable, frames.labels), UNKNOWN])
     modules = Strings.of([*(printable(module or UNKNOWN) for module in frames.modules), "inlined"])
+    offsets = np.repeat(resolved.site_offset, by_site.lengths)
+    is_return = np.repeat(resolved.profile.sites.is_return, by_site.lengths)
     lines = text.paste(
         b"\t",
         text.numbers(np.repeat(_addresses(resolved), by_site.lengths), 16, hex=True),
         b" ",
         labels.take(np.where(frames.named, frames.label, len(frames.labels))[frame]),
+        text.only(
+            frames.named[frame] & (offsets != NONE),
+            text.paste(b"+0x", text.numbers(offsets + is_return.astype(np.uint64), hex=True)),
+        ),
         b" (",
         modules.take(np.where(frames.inlined, len(frames.modules), frames.module)[frame]),
         b")\n",

@@ -24,7 +24,7 @@ enum { READ_TIMES = 1 | 2, READ_ID = 4, READ_GROUP = 8, READ_LOST = 16 };
 enum { BRANCH_CALL_STACK = 1 << 11, BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
 enum { ABI_NONE, ABI_32, ABI_64 };
 enum { MODE_MASK = 7, MODE_UNKNOWN = 0, MODE_KERNEL = 1, MODE_USER = 2, MODE_FOREIGN = 3 };
-enum { FRAMES_AT_ONCE = 64 };
+enum { FRAMES_AT_ONCE = 64, MOST_COUNTERS = 128 };
 enum { MISC_MMAP_DATA = 1 << 13 };
 enum {
     RECORD_MMAP = 1,
@@ -59,15 +59,19 @@ static uint64_t size_of(uint64_t present, uint64_t fields)
     return 8 * (uint64_t)__builtin_popcountll(present & fields);
 }
 
-/* The attr of a record with an id `position` bytes in, or NULL. perf gives the records that it
- * invents id 0. */
+/* perf gives the records that it invents id 0. */
+static uint32_t event_of(const sym_perf_scan *scan, uint64_t id)
+{
+    return id ? scan->ids->values[sym_tree_segment(scan->ids, id)] : 0;
+}
+
+/* The attr of a record with an id `position` bytes in, or NULL. */
 static const sym_perf_attr *attr_at(const sym_perf_scan *scan, sym_cursor body, uint64_t position)
 {
     if (scan->attr_count == 1 || !(scan->attrs->sample_type & (SAMPLE_ID | SAMPLE_IDENTIFIER)))
         return scan->attrs;
     sym_seek(&body, position);
-    uint64_t id = sym_u64(&body);
-    uint32_t index = id ? scan->ids->values[sym_tree_segment(scan->ids, id)] : 0;
+    uint32_t index = event_of(scan, sym_u64(&body));
     return index < scan->attr_count ? &scan->attrs[index] : NULL;
 }
 
@@ -113,6 +117,7 @@ typedef struct {
     unsigned mode;
     bool has_ip, has_cookie;
     uint64_t ip, cookie;
+    sym_cursor counters; /* a value, an id and perhaps more for each */
     sym_cursor chain;
     sym_cursor calls; /* an LBR call stack: from, to and flags of each call, innermost first */
     uint64_t abi;     /* of the user registers; none in a kernel thread */
@@ -120,11 +125,19 @@ typedef struct {
     bool is_all_stack;
 } parsed_sample;
 
-static void skip_counter_values(sym_cursor *c, uint64_t format)
+/* A group's times come before its counters; a lone counter's lie between its value and its id. */
+static uint64_t times_within_counter(uint64_t format)
 {
-    uint64_t counters = format & READ_GROUP ? sym_u64(c) : 1;
-    sym_skip(c, size_of(format, READ_TIMES));
-    sym_skip_array(c, counters, 8 + size_of(format, READ_ID | READ_LOST));
+    return format & READ_GROUP ? 0 : size_of(format, READ_TIMES);
+}
+
+static sym_cursor read_counters(sym_cursor *c, uint64_t format)
+{
+    uint64_t count = format & READ_GROUP ? sym_u64(c) : 1, times = times_within_counter(format);
+    sym_skip(c, size_of(format, READ_TIMES) - times);
+    if (count > MOST_COUNTERS)
+        sym_fail(c);
+    return read_array(c, count, 8 + times + size_of(format, READ_ID | READ_LOST));
 }
 
 static void parse_capture(const sym_perf_attr *attr, sym_cursor *c, parsed_sample *p)
@@ -154,7 +167,7 @@ static void parse_sample(const sym_perf_attr *attr, sym_cursor *c, parsed_sample
     sym_skip(c, type & SAMPLE_CPU ? 4 : 0);
     p->sample.period = type & SAMPLE_PERIOD ? sym_u64(c) : attr->period;
     if (type & SAMPLE_READ)
-        skip_counter_values(c, attr->read_format);
+        p->counters = read_counters(c, attr->read_format);
     p->chain = read_array(c, type & SAMPLE_CALLCHAIN ? sym_u64(c) : 0, 8);
     if (type & SAMPLE_RAW)
         sym_skip(c, sym_u32(c));
@@ -289,6 +302,46 @@ static sym_error keep_capture(sym_perf_scan *scan, const sym_perf_attr *attr, pa
     return SYM_OK;
 }
 
+static sym_error add_sample(sym_perf_scan *scan, sym_recorder *recorder, const sym_perf_attr *attr,
+                            parsed_sample *p)
+{
+    uint32_t row = (uint32_t)scan->sample_count++;
+    bool has_capture = p->abi != ABI_NONE && p->sample.pid >= 0;
+    scan->capture_count += has_capture;
+    if (!recorder)
+        return has_capture ? keep_capture(scan, attr, p, row) : SYM_OK;
+    SYM_TRY(record_chain(&scan->last_callers, recorder, p));
+    if (p->has_cookie)
+        SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p->cookie, (uint32_t)p->sample.tid, row));
+    return sym_record_sample(recorder, p->sample);
+}
+
+/* A record that reads counters (`:S`) is a sample of each that has grown, by as much. */
+static sym_error add_counted(sym_perf_scan *scan, sym_recorder *recorder, const sym_perf_attr *attr,
+                             const parsed_sample *p)
+{
+    for (sym_cursor c = p->counters; sym_left(&c);) {
+        uint64_t value = sym_u64(&c);
+        sym_skip(&c, times_within_counter(attr->read_format));
+        uint64_t key[] = {sym_u64(&c), attr->inherit ? (uint64_t)p->sample.tid : 0};
+        sym_skip(&c, size_of(attr->read_format, READ_LOST));
+        uint32_t counter;
+        SYM_TRY(sym_intern(&scan->counters, key, sizeof key, &counter));
+        if (counter == scan->counter_values.length)
+            SYM_TRY(SYM_PUSH(&scan->counter_values, uint64_t, 0));
+        uint64_t *last = &SYM_ITEMS(scan->counter_values, uint64_t)[counter];
+        parsed_sample member = *p;
+        member.sample.event = scan->attr_count == 1 ? 0 : event_of(scan, key[0]);
+        member.sample.period = value < *last ? value : value - *last; /* a new thread starts anew */
+        *last = value;
+        if (member.sample.event >= scan->attr_count)
+            scan->unreadable_samples++;
+        else if (member.sample.period)
+            SYM_TRY(add_sample(scan, recorder, attr, &member));
+    }
+    return SYM_OK;
+}
+
 static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cursor body,
                              unsigned misc)
 {
@@ -305,18 +358,12 @@ static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cu
         scan->unreadable_samples++;
         return SYM_OK;
     }
-    uint32_t row = (uint32_t)scan->sample_count++;
-    bool has_capture = p.abi != ABI_NONE && p.sample.pid >= 0;
-    scan->capture_count += has_capture;
-    if (!recorder)
-        return has_capture ? keep_capture(scan, attr, &p, row) : SYM_OK;
     if (p.mode == MODE_UNKNOWN)
         p.mode = p.ip >> 63 ? MODE_KERNEL : MODE_USER;
     p.sample.event = (uint32_t)(attr - scan->attrs);
-    SYM_TRY(record_chain(&scan->last_callers, recorder, &p));
-    if (p.has_cookie)
-        SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p.cookie, (uint32_t)p.sample.tid, row));
-    return sym_record_sample(recorder, p.sample);
+    if (p.counters.size && attr->read_format & READ_ID)
+        return add_counted(scan, recorder, attr, &p);
+    return add_sample(scan, recorder, attr, &p);
 }
 
 static sym_error scan_deferred_chain(sym_perf_scan *scan, sym_recorder *recorder, sym_cursor body)
@@ -416,4 +463,6 @@ void sym_perf_scan_free(sym_perf_scan *scan)
     sym_asides_free(&scan->asides);
     sym_vec_free(&scan->waiting);
     sym_vec_free(&scan->deferred);
+    sym_interner_free(&scan->counters);
+    sym_vec_free(&scan->counter_values);
 }

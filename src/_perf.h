@@ -10,7 +10,7 @@
 /* cffi: begin */
 typedef struct {
     uint64_t sample_type, read_format, branch_sample_type, user_registers, period;
-    bool sample_id_all;
+    bool sample_id_all, inherit;
 } sym_perf_attr;
 
 /* A sample that waits for a deferred user chain, or such a chain's stack. */
@@ -42,6 +42,8 @@ typedef struct {
     sym_asides asides;  /* whole records that describe processes or the recording */
     sym_vec waiting;    /* sym_perf_deferred: rows of samples */
     sym_vec deferred;   /* sym_perf_deferred: rows of stacks */
+    sym_interner counters;  /* an id, and a tid where each thread counts alone */
+    sym_vec counter_values; /* uint64: what each last read */
     sym_perf_callers last_callers;
 } sym_perf_scan;
 

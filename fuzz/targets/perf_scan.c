@@ -18,6 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_perf_attr attrs[2];
     for (int i = 0; i < 2; i++) {
         attrs[i] = (sym_perf_attr){.sample_id_all = flags & 2, .sample_type = sym_u32(&c)};
+        attrs[i].inherit = flags & 16;
         attrs[i].read_format = sym_u8(&c);
         attrs[i].branch_sample_type = sym_u32(&c);
         attrs[i].user_registers = sym_u64(&c);

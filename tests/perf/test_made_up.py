@@ -67,7 +67,12 @@ def test_old_magic_is_the_same_in_either_byte_order(order, header_size):
 @either_order
 @pytest.mark.parametrize(
     ("read_format", "counters"),
-    [(0, [9]), (0b10111, [9] * 5), (0b01000, [2, 9, 9]), (0b11111, [2, *[9] * 8])],
+    [
+        (0, [9]),
+        (0b10111, [55, 9, 9, 1, 9]),
+        (0b01000, [2, 9, 9]),
+        (0b11111, [2, 9, 9, 55, 1, 9, 0, 2, 9]),
+    ],
     ids=["value", "every part of a value", "group", "every part of a group"],
 )
 def test_every_sample_field_is_stepped_over(order, read_format, counters):

@@ -32,6 +32,7 @@ int main(int count, char **arguments)
 }
 """
 ROUNDS = 30_000_000
+READING = re.compile(r"RECORD_SAMPLE\(.*?/(\d+):.*? id (\w+), value (\w+)", re.DOTALL)
 HEAD = re.compile(r" *(.*?) +(-?\d+)/(-?\d+) +(\d+)\.(\d+): +(\d+) +(\S+): *")
 
 
@@ -92,6 +93,26 @@ def assert_same_names(path):
 def test_samples_are_those_of_perf(tmp_path, app, options):
     path = record(tmp_path / "perf.data", app, ROUNDS, options=options)
     assert in_ours(path) == in_perf(path)
+
+
+@pytest.mark.parametrize("event", ["cpu-clock:uS", "{cpu-clock,task-clock,page-faults}:uS"])
+@pytest.mark.parametrize("stacks", ["fp", "dwarf"])
+def test_sampled_counters_are_those_of_perf(tmp_path, app, event, stacks):
+    options = ["--call-graph", stacks, "--no-inherit"]
+    path = record(tmp_path / "perf.data", app, ROUNDS, options=options, event=event)
+    assert in_ours(path) == in_perf(path)
+    last_clock = [e.name for e in symbolizer.read_profile(path).events if "clock" in e.name][-1]
+    found = folded(path, "--event", last_clock)
+    assert sum(n for stack, n in found.items() if "main" in stack and stack[-1] == "hot") > 20
+
+
+def test_inherited_counter_counts_for_each_thread_alone(tmp_path, app):
+    # perf 6.1 subtracts one thread's value from another's, and shows periods of nearly 2**64.
+    path = record(tmp_path / "perf.data", app, ROUNDS, event="cpu-clock:uS")
+    last = {}
+    for tid, counter, value in READING.findall(run("perf", "report", "-D", "-i", path)):
+        last[int(tid), counter] = max(int(value, 16), last.get((int(tid), counter), 0))
+    assert symbolizer.read_profile(path).samples.period.sum() == sum(last.values()) > 0
 
 
 def test_call_chains_are_those_of_perf(plain):

@@ -26,6 +26,7 @@ class SampleLayout(NamedTuple):
     user_registers: int
     period: int
     sample_id_all: bool
+    inherit: bool
 
 
 class PerfScan:

@@ -8,7 +8,7 @@ from symbolizer.model.profile import Event
 from symbolizer.native.perf import SampleLayout
 
 SAMPLE_TIME, SAMPLE_CALLCHAIN = 1 << 2, 1 << 5
-_EXCLUDE_KERNEL, _FREQ, _SAMPLE_ID_ALL, _USE_CLOCKID = 5, 10, 18, 25
+_INHERIT, _EXCLUDE_KERNEL, _FREQ, _SAMPLE_ID_ALL, _USE_CLOCKID = 1, 5, 10, 18, 25
 _SOFTWARE, _TRACEPOINT = 1, 2
 _GENERIC_NAMES = {
     0: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles "
@@ -39,7 +39,13 @@ class Attr:
 
         period = 1 if flag(_FREQ) else period
         layout = SampleLayout(
-            sample_type, read_format, branches, registers, period, flag(_SAMPLE_ID_ALL)
+            sample_type,
+            read_format,
+            branches,
+            registers,
+            period,
+            flag(_SAMPLE_ID_ALL),
+            flag(_INHERIT),
         )
         return cls(
             kind, config, layout, flag(_EXCLUDE_KERNEL), clock if flag(_USE_CLOCKID) else None

@@ -1,60 +1,18 @@
 #include "_generated.h"
 
-#include "_cursor.h"
+#include "_words.h"
 
 enum { LONGEST_NAME = 1 << 16 };
 
-static bool is_blank(int byte)
-{
-    return byte == ' ' || byte == '\t' || byte == '\r';
-}
-
-/* The next byte, or -1 at the end. */
-static int peek(sym_cursor c)
-{
-    return sym_left(&c) ? sym_u8(&c) : -1;
-}
-
-static void skip_blanks(sym_cursor *c)
-{
-    while (is_blank(peek(*c)))
-        sym_skip(c, 1);
-}
-
-static int digit_value(int byte)
-{
-    if (byte >= '0' && byte <= '9')
-        return byte - '0';
-    byte |= 0x20;
-    return byte >= 'a' && byte <= 'f' ? byte - 'a' + 10 : -1;
-}
-
 static bool read_hex(sym_cursor *c, uint64_t *value)
 {
-    sym_cursor prefixed = *c;
-    if (sym_u8(&prefixed) == '0' && (sym_u8(&prefixed) | 0x20) == 'x')
-        *c = prefixed;
-    size_t start = c->position;
-    *value = 0;
-    for (int digit; (digit = digit_value(peek(*c))) >= 0; sym_skip(c, 1)) {
-        if (*value >> 60)
-            return false;
-        *value = *value << 4 | (unsigned)digit;
-    }
-    bool is_number = c->position > start && (peek(*c) < 0 || is_blank(peek(*c)));
-    skip_blanks(c);
-    return is_number;
-}
-
-static size_t size_without_last_blanks(sym_cursor c)
-{
-    size_t start = c.position, end = c.size;
-    for (; end > start; end--) {
-        sym_seek(&c, end - 1);
-        if (!is_blank(sym_u8(&c)))
-            break;
-    }
-    return end - start;
+    sym_cursor word = sym_word(c);
+    sym_skip_spaces(c);
+    if (!sym_take(&word, "0x"))
+        sym_take(&word, "0X");
+    while (sym_left(&word) > 16 && sym_take(&word, "0"))
+        continue;
+    return sym_is_number(word, 16, value);
 }
 
 sym_error sym_hex_lines(const uint8_t *text, size_t size, unsigned count, sym_vec *lines,
@@ -64,19 +22,18 @@ sym_error sym_hex_lines(const uint8_t *text, size_t size, unsigned count, sym_ve
         return SYM_TOO_LARGE;
     sym_cursor c = sym_cursor_over(text, size, false);
     for (uint32_t number = 1; sym_left(&c); number++) {
-        sym_cursor before = c, line = sym_until(&c, '\n');
-        size_t start = before.position;
-        if (line.failed)
-            line = sym_slice(&before, sym_left(&before));
-        skip_blanks(&line);
-        if (peek(line) < 0 || peek(line) == '#')
+        size_t start = c.position;
+        sym_cursor line = sym_line(&c);
+        line = sym_first_bytes(line, sym_left(&line)); /* so that positions count from `start` */
+        sym_skip_spaces(&line);
+        if (!sym_left(&line) || sym_peek(line, 0) == '#')
             continue;
         sym_hex_line parsed = {.line = number};
         bool valid = line.size <= LONGEST_NAME;
         for (unsigned i = 0; valid && i < count; i++)
             valid = read_hex(&line, &parsed.numbers[i]);
         parsed.rest_start = start + line.position;
-        parsed.rest_size = (uint32_t)size_without_last_blanks(line);
+        parsed.rest_size = (uint32_t)sym_left(&line);
         if (valid)
             SYM_TRY(sym_vec_append(lines, &parsed, 1, sizeof parsed));
         else
@@ -118,7 +75,7 @@ static sym_error scan_lines(sym_cursor record, size_t record_start, sym_vec *lin
         sym_skip(&record, 4);
         size_t file_start = record_start + record.position;
         sym_cursor file = sym_until(&record, 0);
-        if (file.size != 1 || peek(file) != 0xff) { /* 0xff repeats the last name */
+        if (file.size != 1 || sym_peek(file, 0) != 0xff) { /* 0xff repeats the last name */
             line.file_start = file_start;
             line.file_size = (uint32_t)SYM_MIN(file.size, LONGEST_NAME);
         }

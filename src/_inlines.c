@@ -1,5 +1,7 @@
 #include "_inlines.h"
 
+#include "_words.h"
+
 /* A unit's memo has two words for each string: its number as a name and as a file, or 0. Two for
  * each scope follow: the name of the outermost frame plus one, and the caller's row under it. */
 typedef struct {
@@ -148,10 +150,10 @@ static sym_error name_of_symbol(sym_inlines *chains, const sym_symbols *symbols,
                                 uint32_t *name)
 {
     *name = 0;
-    if (!value || value > symbols->count)
+    if (!value || value > symbols->names.count)
         return SYM_OK;
-    return sym_intern_slices(&chains->names, symbols->blob, symbols->blob_size,
-                             &symbols->starts[value - 1], &symbols->sizes[value - 1], 1, name);
+    sym_cursor text = sym_string_at(&symbols->names, value - 1);
+    return text.failed ? SYM_MALFORMED : sym_intern_text(&chains->names, text, name);
 }
 
 static sym_error add_piece(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *code,

@@ -4,6 +4,7 @@
 
 #include "_decoded.h"
 #include "_lookup.h"
+#include "_strings.h"
 
 /* cffi: begin */
 /* A frame, and through `caller`, which is an earlier row, the rest of its chain. Row 0 is the empty
@@ -15,11 +16,7 @@ typedef struct {
 /* Value v of the tree, unless it is 0, is named by string v - 1. */
 typedef struct {
     const sym_tree *tree;
-    const uint8_t *blob;
-    size_t blob_size;
-    const uint64_t *starts;
-    const uint32_t *sizes;
-    size_t count;
+    sym_strings names;
 } sym_symbols;
 
 typedef struct {

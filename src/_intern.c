@@ -1,8 +1,6 @@
 /* Open addressing. A slot holds the high half of a hash above the string's number plus one. */
 #include "_intern.h"
 
-#include "_cursor.h"
-
 static uint32_t hash_bytes(const uint8_t *bytes, size_t size)
 {
     uint64_t even = size, odd = 0, words[2];
@@ -62,21 +60,6 @@ sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uin
     }
     *id = (uint32_t)interner->ends.length - 1;
     interner->slots[at] = (uint64_t)hash << 32 | (*id + 1);
-    return SYM_OK;
-}
-
-sym_error sym_intern_slices(sym_interner *interner, const uint8_t *blob, size_t blob_size,
-                            const uint64_t *starts, const uint32_t *sizes, size_t count,
-                            uint32_t *ids)
-{
-    sym_cursor c = sym_cursor_over(blob, blob_size, false);
-    for (size_t i = 0; i < count; i++) {
-        sym_seek(&c, starts[i]);
-        const uint8_t *bytes = sym_bytes(&c, sizes[i]);
-        if (c.failed)
-            return SYM_MALFORMED;
-        SYM_TRY(sym_intern(interner, bytes, sizes[i], &ids[i]));
-    }
     return SYM_OK;
 }
 

@@ -14,11 +14,6 @@ typedef struct {
 } sym_interner;
 
 void sym_interner_free(sym_interner *interner);
-
-/* ids[i] = the number of the sizes[i] bytes at blob + starts[i]. */
-sym_error sym_intern_slices(sym_interner *interner, const uint8_t *blob, size_t blob_size,
-                            const uint64_t *starts, const uint32_t *sizes, size_t count,
-                            uint32_t *ids);
 /* cffi: end */
 
 sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uint32_t *id);

@@ -44,12 +44,12 @@ static sym_error add_slice(uint64_t start, uint64_t size, size_t most, sym_vec *
     return sym_vec_append(out, (uint64_t[]){start, size}, 2, sizeof(uint64_t));
 }
 
-sym_error sym_proto_collect(const sym_words *messages, uint64_t fields, sym_proto_part part,
+sym_error sym_proto_collect(const sym_strings *messages, uint64_t fields, sym_proto_part part,
                             size_t most, uint32_t *counts, sym_vec *out)
 {
     for (size_t i = 0; i < messages->count; i++) {
         size_t before = out->length;
-        sym_cursor c = sym_word_at(messages, i);
+        sym_cursor c = sym_string_at(messages, i);
         while (sym_left(&c)) {
             size_t start = c.position;
             field found = read_field(&c);

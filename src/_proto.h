@@ -15,7 +15,7 @@ typedef enum {
 
 /* Appends to `out` a part of the fields whose numbers are bits of `fields`, and sets counts[i] to
  * how many message i has. More than `most` in all give SYM_TOO_LARGE. */
-sym_error sym_proto_collect(const sym_words *messages, uint64_t fields, sym_proto_part part,
+sym_error sym_proto_collect(const sym_strings *messages, uint64_t fields, sym_proto_part part,
                             size_t most, uint32_t *counts, sym_vec *out);
 
 /* How many of these bytes are whole fields. */

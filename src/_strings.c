@@ -1,6 +1,6 @@
 #include "_strings.h"
 
-#include "_cursor.h"
+#include "_words.h"
 
 sym_error sym_strings_measure(const uint8_t *blob, size_t blob_size, const uint64_t *starts,
                               size_t count, uint32_t longest, uint64_t budget, uint32_t *sizes)
@@ -17,44 +17,46 @@ sym_error sym_strings_measure(const uint8_t *blob, size_t blob_size, const uint6
     return SYM_OK;
 }
 
-sym_error sym_strings_span(const uint8_t *blob, size_t blob_size, const uint64_t *starts,
-                           const uint32_t *sizes, size_t count, uint8_t byte, bool equal,
-                           uint32_t *out)
+sym_error sym_strings_span(const sym_strings *strings, uint8_t byte, bool equal, uint32_t *out)
 {
-    sym_cursor c = sym_cursor_over(blob, blob_size, false);
-    for (size_t i = 0; i < count; i++) {
-        sym_seek(&c, starts[i]);
-        sym_cursor string = sym_slice(&c, sizes[i]);
-        if (c.failed)
+    for (size_t i = 0; i < strings->count; i++) {
+        sym_cursor string = sym_string_at(strings, i);
+        if (string.failed)
             return SYM_MALFORMED;
         if (equal) {
             for (out[i] = 0; sym_left(&string) && sym_u8(&string) == byte;)
                 out[i]++;
         } else {
             sym_cursor before = sym_until(&string, byte);
-            out[i] = before.failed ? sizes[i] : (uint32_t)before.size;
+            out[i] = (uint32_t)(before.failed ? string.size : before.size);
         }
     }
     return SYM_OK;
 }
 
-sym_error sym_strings_join(const uint8_t *blob, size_t blob_size, const uint64_t *starts,
-                           const uint32_t *sizes, size_t string_count, const uint32_t *ids,
-                           size_t id_count, uint8_t *out, size_t out_size)
+sym_error sym_strings_join(const sym_strings *strings, const uint32_t *ids, size_t id_count,
+                           uint8_t *out, size_t out_size)
 {
-    sym_cursor c = sym_cursor_over(blob, blob_size, false);
     size_t written = 0;
     for (size_t i = 0; i < id_count; i++) {
-        if (ids[i] >= string_count)
+        sym_cursor string = sym_string_at(strings, ids[i]);
+        if (string.failed || string.size > out_size - written)
             return SYM_MALFORMED;
-        uint32_t size = sizes[ids[i]];
-        sym_seek(&c, starts[ids[i]]);
-        const uint8_t *bytes = sym_bytes(&c, size);
-        if (c.failed || size > out_size - written)
-            return SYM_MALFORMED;
-        if (size)
-            memcpy(out + written, bytes, size);
-        written += size;
+        if (string.size)
+            memcpy(out + written, sym_bytes(&string, string.size), string.size);
+        written += string.size;
     }
     return written == out_size ? SYM_OK : SYM_MALFORMED;
+}
+
+sym_error sym_strings_number(const sym_strings *strings, uint32_t *ids)
+{
+    sym_interner seen = {0};
+    sym_error error = SYM_OK;
+    for (size_t i = 0; !error && i < strings->count; i++) {
+        sym_cursor string = sym_string_at(strings, i);
+        error = string.failed ? SYM_MALFORMED : sym_intern_text(&seen, string, &ids[i]);
+    }
+    sym_interner_free(&seen);
+    return error;
 }

@@ -19,10 +19,10 @@ void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned w
     }
 }
 
-sym_error sym_text_place(const sym_words *words, uint64_t *places, uint8_t *out, size_t out_size)
+sym_error sym_text_place(const sym_strings *words, uint64_t *places, uint8_t *out, size_t out_size)
 {
     for (size_t i = 0; i < words->count; i++) {
-        sym_cursor text = sym_word_at(words, i);
+        sym_cursor text = sym_string_at(words, i);
         if (text.failed || places[i] > out_size || text.size > out_size - places[i])
             return SYM_MALFORMED;
         memcpy(out + places[i], text.data, text.size);
@@ -42,9 +42,9 @@ sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, 
         const uint32_t *items = r.rows->items + r.rows->starts[row];
         uint64_t length = r.rows->starts[row + 1] - r.rows->starts[row];
         for (; r.part <= length + 1; r.part++, r.offset = 0) {
-            sym_cursor text = r.part == 0        ? sym_word_at(&r.heads, r.record)
-                              : r.part <= length ? sym_word_at(&r.words, items[r.part - 1])
-                                                 : sym_word_at(&r.tails, r.record);
+            sym_cursor text = r.part == 0        ? sym_string_at(&r.heads, r.record)
+                              : r.part <= length ? sym_string_at(&r.words, items[r.part - 1])
+                                                 : sym_string_at(&r.tails, r.record);
             sym_skip(&text, r.offset);
             if (text.failed)
                 return SYM_MALFORMED;

@@ -2,24 +2,15 @@
 #ifndef SYM_TEXT_H
 #define SYM_TEXT_H
 
-#include "_cursor.h"
 #include "_ragged.h"
+#include "_strings.h"
 
 /* cffi: begin */
 #define SYM_MOST_DIGITS 20
 
-/* String i is the sizes[i] bytes at blob + starts[i]. */
-typedef struct {
-    const uint8_t *blob;
-    size_t blob_size;
-    const uint64_t *starts;
-    const uint32_t *sizes;
-    size_t count;
-} sym_words;
-
 /* Record i is heads[i], then the words of row picks[i] of `rows`, then tails[i]. */
 typedef struct {
-    sym_words heads, words, tails;
+    sym_strings heads, words, tails;
     const sym_ragged *rows;
     const uint32_t *picks;
     size_t record; /* how far the writing has come: the record, */
@@ -33,21 +24,10 @@ void sym_text_numbers(const uint64_t *values, size_t count, bool hex, unsigned w
                       uint8_t *out, uint32_t *sizes);
 
 /* Writes string i at out + places[i], and moves that place past it. */
-sym_error sym_text_place(const sym_words *words, uint64_t *places, uint8_t *out, size_t out_size);
+sym_error sym_text_place(const sym_strings *words, uint64_t *places, uint8_t *out, size_t out_size);
 
 /* Goes on writing records until `out` is full or all are written. */
 sym_error sym_text_records(sym_records *records, uint8_t *out, size_t out_size, size_t *written);
 /* cffi: end */
-
-SYM_INLINE sym_cursor sym_word_at(const sym_words *words, size_t index)
-{
-    sym_cursor c = sym_cursor_over(words->blob, words->blob_size, false);
-    if (index >= words->count) {
-        sym_fail(&c);
-        return c;
-    }
-    sym_seek(&c, words->starts[index]);
-    return sym_slice(&c, words->sizes[index]);
-}
 
 #endif

@@ -33,8 +33,7 @@ static void join(sym_decoded *codes, size_t count)
         starts[i] = 0x1000 + (i - 1) * PIECE_SIZE;
         owners[i] = i % count;
     }
-    sym_symbols symbols = {&SYMBOLS, (const uint8_t *)"main", 4,
-                           (uint64_t[]){0}, (uint32_t[]){4}, 1};
+    sym_symbols symbols = {&SYMBOLS, {(const uint8_t *)"main", 4, (uint64_t[]){0}, (uint32_t[]){4}, 1}};
     sym_inlines chains = {0};
     if (!sym_inlines_add(&chains, &symbols, codes, starts, owners, PIECES))
         answer(&chains);

@@ -54,7 +54,6 @@ static void columns(const uint8_t *data, size_t size, const uint64_t *numbers, s
 {
     uint64_t starts[MOST], rows[] = {0, count / 2, count}, sums[3][MOST] = {0};
     uint32_t sizes[MOST], ids[MOST] = {0}, spans[MOST];
-    sym_interner interner = {0};
     sym_recorder recorder = {0};
     for (size_t i = 0; i < count; i++) {
         starts[i] = numbers[i] % (size + 2);
@@ -62,13 +61,13 @@ static void columns(const uint8_t *data, size_t size, const uint64_t *numbers, s
             sym_record_sample(&recorder, (sym_sample){0});
     }
     if (!sym_strings_measure(data, size, starts, count, 40, 4000, sizes)) {
-        sym_strings_span(data, size, starts, sizes, count, '_', size & 1, spans);
-        sym_intern_slices(&interner, data, size, starts, sizes, count, ids);
+        sym_strings strings = {data, size, starts, sizes, count};
+        sym_strings_span(&strings, '_', size & 1, spans);
+        sym_strings_number(&strings, ids);
     }
     sym_ragged ragged = {rows, ids, 2};
     sym_ragged_tally(&ragged, &ragged, rows + 1, MOST, sums[0], sums[1]);
     sym_ragged_weigh(&ragged, rows + 1, MOST, sums[2]);
-    sym_interner_free(&interner);
     sym_recorder_free(&recorder);
 }
 

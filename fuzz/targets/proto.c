@@ -1,9 +1,9 @@
 /* Takes the input as a message, and each of its fields as one too, and writes those out again. */
 #include "_proto.h"
 
-static void take_apart(const sym_words *messages, uint64_t fields, unsigned depth);
+static void take_apart(const sym_strings *messages, uint64_t fields, unsigned depth);
 
-static void write_again(const sym_words *words)
+static void write_again(const sym_strings *words)
 {
     uint64_t starts[2] = {0, 1};
     uint32_t *zeros = SYM_ARRAY(uint32_t, words->count);
@@ -15,7 +15,7 @@ static void write_again(const sym_words *words)
     free(zeros);
 }
 
-static void go_within(const sym_words *outer, const sym_vec *pairs, unsigned depth)
+static void go_within(const sym_strings *outer, const sym_vec *pairs, unsigned depth)
 {
     size_t count = pairs->length / 2;
     uint64_t *starts = SYM_ARRAY(uint64_t, count);
@@ -25,7 +25,7 @@ static void go_within(const sym_words *outer, const sym_vec *pairs, unsigned dep
             starts[i] = SYM_ITEMS(*pairs, uint64_t)[2 * i];
             sizes[i] = (uint32_t)SYM_ITEMS(*pairs, uint64_t)[2 * i + 1];
         }
-        sym_words inner = {outer->blob, outer->blob_size, starts, sizes, count};
+        sym_strings inner = {outer->blob, outer->blob_size, starts, sizes, count};
         write_again(&inner);
         for (unsigned field = 1; depth && field <= 4; field++)
             take_apart(&inner, 1u << field, depth - 1);
@@ -34,7 +34,7 @@ static void go_within(const sym_words *outer, const sym_vec *pairs, unsigned dep
     free(sizes);
 }
 
-static void take_apart(const sym_words *messages, uint64_t fields, unsigned depth)
+static void take_apart(const sym_strings *messages, uint64_t fields, unsigned depth)
 {
     uint32_t *counts = SYM_ARRAY(uint32_t, messages->count);
     for (sym_proto_part part = SYM_PROTO_NUMBERS; counts && part <= SYM_PROTO_OTHERS; part++) {
@@ -52,6 +52,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint64_t start = 0;
     uint32_t whole = (uint32_t)sym_proto_whole(data, size);
     for (unsigned field = 2; field <= 6; field += 2)
-        take_apart(&(sym_words){data, size, &start, &whole, 1}, 1u << field, 1);
+        take_apart(&(sym_strings){data, size, &start, &whole, 1}, 1u << field, 1);
     return 0;
 }

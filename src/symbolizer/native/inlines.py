@@ -87,7 +87,7 @@ def empty_codes(count: int) -> Iterator[Any]:
 
 def join(codes: Any, starts: U64, owners: U32, symbols: IntervalTree, names: Strings) -> Joined:
     """From `starts[i]` on, `codes[owners[i]]` holds. Value v of `symbols` is named `names[v-1]`."""
-    lent_symbols = ffi.new("sym_symbols *", (symbols.c, *names.lend()))
+    lent_symbols = ffi.new("sym_symbols *", (symbols.c, names.lend()))
     edges = np.append(starts, np.uint64(LAST))
     chains = ffi.new("sym_inlines *")
     try:

@@ -84,9 +84,8 @@ def _slices(messages: Strings, fields: int, part: int) -> Repeated:
 
 
 def _collect(messages: Strings, fields: int, part: int, most: int) -> tuple[U32, U64]:
-    counts, out, lent = np.empty(len(messages), np.uint32), ffi.new("sym_vec *"), messages.lend()
-    words = ffi.new("sym_words *", lent)
-    error = lib.sym_proto_collect(words, fields, part, most, pointer(counts), out)
+    counts, out = np.empty(len(messages), np.uint32), ffi.new("sym_vec *")
+    error = lib.sym_proto_collect([messages.lend()], fields, part, most, pointer(counts), out)
     values = adopt(out, np.uint64)
     check(error, "a table of the profile")
     return counts, values

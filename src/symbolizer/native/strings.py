@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from symbolizer.native._core import ffi, lib
+from symbolizer.native._core import lib
 from symbolizer.native.arrays import U8, U32, U64, Buffer, Indexes, check, pointer
 
 LONGEST_NAME = 1 << 16
@@ -80,16 +80,14 @@ class Strings:
         if ids is None:
             ids = np.arange(len(self), dtype=np.uint32)
         out = np.empty(int(self.sizes.take(ids).sum(dtype=np.uint64)), np.uint8)
-        error = lib.sym_strings_join(*self.lend(), pointer(ids), len(ids), pointer(out), len(out))
+        error = lib.sym_strings_join([self.lend()], pointer(ids), len(ids), pointer(out), len(out))
         check(error, "a table of names")
         return out
 
     def numbers(self) -> U32:
         """A number for each string that equal ones share, from 0 in order of first sight."""
-        ids, interner = np.empty(len(self), np.uint32), ffi.new("sym_interner *")
-        error = lib.sym_intern_slices(interner, *self.lend(), pointer(ids))
-        lib.sym_interner_free(interner)
-        check(error, "a table of names")
+        ids = np.empty(len(self), np.uint32)
+        check(lib.sym_strings_number([self.lend()], pointer(ids)), "a table of names")
         return ids
 
     def distinct(self) -> tuple["Strings", U32]:
@@ -121,11 +119,11 @@ class Strings:
 
     def _span(self, byte: bytes, *, equal: bool) -> U32:
         spans = np.empty(len(self), np.uint32)
-        check(lib.sym_strings_span(*self.lend(), byte[0], equal, pointer(spans)), "a name")
+        check(lib.sym_strings_span([self.lend()], byte[0], equal, pointer(spans)), "a name")
         return spans
 
     def lend(self) -> tuple[Any, int, Any, Any, int]:
-        """As the C arguments blob, blob_size, starts, sizes and count."""
+        """As a `sym_strings`, valid while this lives."""
         blob = self.blob
         return pointer(blob), len(blob), pointer(self.starts), pointer(self.sizes), len(self)
 

@@ -50,10 +50,7 @@ def paste(*columns: Strings | bytes) -> Strings:
     pasted = Strings.packed_in(np.empty(int(sizes.sum(dtype=np.uint64)), np.uint8), sizes)
     places, out = pasted.starts.copy(), pasted.blob
     for column in full:
-        lent = column.lend()
-        error = lib.sym_text_place(
-            ffi.new("sym_words *", lent), pointer(places), pointer(out), len(out)
-        )
+        error = lib.sym_text_place([column.lend()], pointer(places), pointer(out), len(out))
         check(error, "a table of names")
     return pasted
 

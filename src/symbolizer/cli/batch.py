@@ -13,8 +13,8 @@ from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.convert import format_option
 from symbolizer.cli.filters import with_filter
 from symbolizer.cli.options import lines_option, with_symbolizer
-from symbolizer.cli.report import json_option, show
-from symbolizer.cli.terminal import say
+from symbolizer.cli.report import json_option
+from symbolizer.cli.terminal import say, show
 from symbolizer.errors import Error, UsageError
 
 _JSON_VERSION = 1

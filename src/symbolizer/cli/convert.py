@@ -10,6 +10,7 @@ from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.filters import with_filter
 from symbolizer.cli.options import lines_option, sum_up, with_symbolizer
+from symbolizer.cli.terminal import standard_output
 from symbolizer.errors import UsageError
 from symbolizer.writers import FORMATS, format_named
 
@@ -45,6 +46,9 @@ def command(
     if Path(output).is_file() and Path(profile).exists() and Path(output).samefile(profile):
         raise UsageError(f"{output} is the recording itself; choose another name for -o")
     result = Result(chosen.apply(symbolizer.symbolize(profile, lines=lines).resolved))
-    result.write(sys.stdout.buffer if to_stdout else output, format_name, weight=weight)
-    sys.stdout.flush()
+    if to_stdout:
+        with standard_output() as out:
+            result.write(out, format_name, weight=weight)
+    else:
+        result.write(output, format_name, weight=weight)
     sum_up(result)

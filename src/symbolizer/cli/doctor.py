@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 
 import click
 
@@ -10,6 +9,7 @@ from symbolizer.analysis.selection import Filter
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import event_option, lines_option, with_symbolizer
+from symbolizer.cli.terminal import show
 
 
 @click.command("doctor")
@@ -35,4 +35,4 @@ def command(
     else:
         width = min(shutil.get_terminal_size((100, 0)).columns, 100)
         text = diagnosis.text(width=width, everything=everything)
-    sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
+    show(text)

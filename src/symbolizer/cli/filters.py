@@ -1,16 +1,13 @@
 """The options that choose and weigh samples."""
 
 import math
-from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import click
 
 from symbolizer.analysis.selection import Filter, Weight
-from symbolizer.cli.options import event_option
-
-Command = Callable[..., None]
+from symbolizer.cli.options import Command, event_option
 
 
 def _span(_context: object, _option: object, value: str | None) -> list[float | None]:

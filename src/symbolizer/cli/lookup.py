@@ -1,7 +1,6 @@
 """`symbolizer lookup`."""
 
 import os
-import sys
 from collections.abc import Iterator
 
 import click
@@ -9,7 +8,7 @@ import click
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.answers import Printer, waiting_lines
 from symbolizer.cli.options import lines_option, with_symbolizer
-from symbolizer.cli.terminal import say
+from symbolizer.cli.terminal import say, standard_output
 from symbolizer.errors import FormatError, UsageError, blame
 from symbolizer.native.answers import Style, parse_addresses
 from symbolizer.native.arrays import U64
@@ -48,8 +47,7 @@ def command(
         style = Style(lines=True, address_digits=2 * binary.file.word_size, **layout)
     else:
         style = Style(columns=True, lines=lines, inlines=True)
-    # Under PYTHONUNBUFFERED, sys.stdout may write only a part of what it is given.
-    with open(sys.stdout.fileno(), "wb", closefd=False) as out:
+    with standard_output() as out:
         printer = Printer(binary, style, out, demangle=demangle or not as_addr2line)
         for addresses in [given] if words else _from_standard_input(lenient=as_addr2line):
             printer.answer(addresses)

@@ -1,7 +1,5 @@
 """`symbolizer report`."""
 
-import sys
-
 import click
 
 from symbolizer.analysis.selection import Filter, Weight
@@ -10,17 +8,12 @@ from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.filters import with_filter
 from symbolizer.cli.options import lines_option, sum_up, with_symbolizer
+from symbolizer.cli.terminal import show
 from symbolizer.writers import report
 
 _TEXT_ROWS = 30
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def show(text: str) -> None:
-    """Print to standard output, with escapes for what its encoding lacks."""
-    sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
-    sys.stdout.flush()
 
 
 @click.command("report")

@@ -1,16 +1,27 @@
-"""Messages and progress, on standard error."""
+"""Standard output, and messages and progress on standard error."""
 
 import logging
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 from symbolizer.model.printable import printable
 from symbolizer.progress import Progress, silent
 
 _QUIET_SECONDS = 0.5
+
+
+def standard_output() -> BinaryIO:
+    """Under PYTHONUNBUFFERED, `sys.stdout.buffer` may write only a part of what it is given."""
+    return open(sys.stdout.fileno(), "wb", closefd=False)
+
+
+def show(text: str) -> None:
+    """Print to standard output, with escapes for what its encoding lacks."""
+    with standard_output() as out:
+        out.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
 
 
 def say(message: str) -> None:

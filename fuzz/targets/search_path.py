@@ -36,6 +36,9 @@ def parse(data, folder):
     (search := folder / "unpacked").mkdir(exist_ok=True)
     if data.startswith(b"{"):
         (search / MANIFEST_NAME).write_bytes(data)
+    elif data.startswith(b"!") and len(data) % 4:
+        (search := folder / "packages").mkdir(exist_ok=True)
+        (search / "input.deb").write_bytes(mended(data))
     else:
         (search := folder / "input.tar").write_bytes(mended(data))
     places = Places(settings := Settings(search=(search,)))

@@ -2,6 +2,7 @@ import gzip
 import io
 import os
 import shutil
+import signal
 import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -152,6 +153,42 @@ def test_packages_are_read_without_installing_them(builds, profile, tmp_path, co
     symbols = debian_package(tmp_path / "app.ddeb", {debug_path(stripped): debug}, codec)
     assert "hot" not in names(profile, search=binary)
     assert "hot" in names(profile, search=[binary, symbols])
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_packages_in_a_folder_are_opened(builds, profile, tmp_path, scratch, listed):
+    (pool := tmp_path / "pool/a").mkdir(parents=True)
+    stripped, debug = split(builds["ran"], tmp_path)
+    debian_package(pool / "app_0.deb", {"/usr/bin/app": builds["added"]}, listed=listed)
+    debian_package(pool / "app_1.DEB", {"/usr/bin/app": stripped}, "zstd", listed=listed)
+    debian_package(pool / "app-dbgsym.ddeb", {debug_path(stripped): debug}, listed=listed)
+    debian_package(pool / "other.deb", {"/usr/bin/other": builds["added"]}, listed=listed)
+    with Symbolizer(search=pool.parent) as symbolizer:
+        assert "hot" in functions(symbolizer.symbolize(profile))
+        assert any(scratch.rglob("other")) is not listed
+
+
+def test_damaged_package_in_a_folder_costs_only_itself(builds, profile, tmp_path, caplog):
+    (pool := tmp_path / "pool").mkdir()
+    whole = debian_package(pool / "b.deb", {"/usr/bin/app": builds["ran"]}, listed=False)
+    (pool / "a.deb").write_bytes(whole.read_bytes()[:200])
+    assert "hot" in names(profile, search=pool)
+    assert f"{pool}/a.deb: not searched" in caplog.text
+
+
+def test_files_of_a_killed_run_go_and_those_of_a_live_one_stay(builds, profile, tmp_path, scratch):
+    search = tarball(tmp_path / "a.tar", ("app", builds["ran"].read_bytes()))
+    with Symbolizer(search=search) as live:
+        live.symbolize(profile)
+        kept = set(scratch.iterdir())
+        if (child := os.fork()) == 0:
+            with Symbolizer(search=search) as killed:
+                killed.symbolize(profile)
+                os.kill(os.getpid(), signal.SIGKILL)
+        os.waitpid(child, 0)
+        assert len(set(scratch.iterdir()) - kept) == 1
+        assert "hot" in names(profile, search=search)
+        assert set(scratch.iterdir()) == kept
 
 
 def test_sysroot_links_resolve_inside_it(builds, tmp_path):

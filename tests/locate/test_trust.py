@@ -123,6 +123,13 @@ def test_without_call_sites_a_changed_file_is_refused_unless_passed(builds):
         assert judged(profile, **settings) == ("ok", "assumed")
 
 
+def test_recording_given_as_a_stream_has_its_files_time(builds):
+    profile = builds.recording("-B")
+    builds.install("renamed")
+    with profile.open("rb") as stream:
+        assert judged(stream) == ("wrong-build", None)
+
+
 def test_upgrade_that_keeps_an_old_modification_time_is_a_change(builds, tmp_path):
     binary, newer = shutil.copy(builds["ran"], tmp_path / "app"), tmp_path / "newer"
     os.utime(shutil.copy(builds["renamed"], newer), (1e9, 1e9))

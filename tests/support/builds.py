@@ -89,7 +89,7 @@ def split(binary, folder):
     return stripped, debug
 
 
-def debian_package(output, files, compression="xz", name="app"):
+def debian_package(output, files, compression="xz", name="app", listed=True):
     """A package of `files`, a dict from the installed path to the file to put there."""
     root = output.with_name(f"{output.name}.tree")
     (root / "DEBIAN").mkdir(parents=True, mode=0o755)
@@ -98,6 +98,9 @@ def debian_package(output, files, compression="xz", name="app"):
     for path, source in files.items():
         (target := root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, target)
+    if listed:
+        sums = run("md5sum", *(path.lstrip("/") for path in files), cwd=root)
+        (root / "DEBIAN/md5sums").write_text(sums)
     run("dpkg-deb", f"-Z{compression}", "--build", root, output)
     shutil.rmtree(root)
     return output

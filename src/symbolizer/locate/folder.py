@@ -84,6 +84,9 @@ class Folder:
     def binaries(self) -> list[Path]:
         return [Path(header.path) for header in self._headers()]
 
+    def packages(self) -> list[Path]:
+        return [Path(path) for path in self._paths() if path.lower().endswith((".deb", ".ddeb"))]
+
     def kallsyms(self, build_id: bytes) -> list[Path]:
         paths = [*self.named("kallsyms"), *self.named(build_id.hex())]
         return [path for path in paths if cached_kallsyms_id(path) == build_id]

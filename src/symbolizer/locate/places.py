@@ -12,7 +12,8 @@ from symbolizer.errors import FileError
 from symbolizer.files import is_regular
 from symbolizer.locate.folder import Folder, inside
 from symbolizer.locate.once import Once
-from symbolizer.locate.sources import Scratch, SearchPath, open_search_path
+from symbolizer.locate.scratch import Scratch
+from symbolizer.locate.sources import SearchPath, open_search_path
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.provenance import Attempt
 from symbolizer.settings import Settings
@@ -95,7 +96,7 @@ class Places:
         if recorded.startswith("["):
             return
         name = PurePosixPath(recorded).name
-        for folder in self._folders():
+        for folder in self._folders_for(name):
             if is_regular(rooted := inside(folder.root, recorded)):
                 yield Candidate(rooted, Origin.ROOTED)
             for path in folder.named(name):
@@ -110,7 +111,7 @@ class Places:
 
     def namesakes(self, name: str) -> list[Path]:
         """The files of this base name in the search paths."""
-        return [path for folder in self._folders() for path in folder.named(name)]
+        return [path for folder in self._folders_for(name) for path in folder.named(name)]
 
     def binaries(self, extents: Iterable[tuple[int, int]] | None) -> Iterator[Path]:
         """The binaries in the search paths; or only those whose code has one of these extents."""
@@ -152,6 +153,12 @@ class Places:
     def _folders(self) -> list[Folder]:
         return [source.folder for source in self._search() if source.folder]
 
+    def _folders_for(self, name: str) -> Iterator[Folder]:
+        """The folders, and then the packages in them that may have a file of this base name."""
+        yield from self._folders()
+        for source in self._search():
+            yield from source.packages.holding(name) if source.packages else ()
+
     def _archives(self) -> "list[Archive]":
         return [source.archive for source in self._search() if source.archive]
 
@@ -176,9 +183,9 @@ class Places:
         yield from symbols_only
 
     def _local_debug_files(self, build_id: bytes) -> Iterator[Path]:
-        for folder in self._folders():
-            yield from folder.with_build_id(build_id)
         installed = f"/usr/lib/debug/{_link_name(build_id)}.debug"
+        for folder in self._folders_for(PurePosixPath(installed).name):
+            yield from folder.with_build_id(build_id)
         paths = dict.fromkeys([self.on_machine(installed).path, Path(installed)])
         yield from filter(is_regular, paths)
         yield from self._in_perf_caches(build_id, "debuginfo")

@@ -1,14 +1,17 @@
 """Opens what the user gave to search: a file, a folder, a tarball, a package or an archive."""
 
 import logging
-import os
-import weakref
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from symbolizer.errors import FileError, blame
 from symbolizer.locate.folder import Folder
+from symbolizer.locate.once import Once
+from symbolizer.locate.scratch import Scratch
 from symbolizer.progress import Progress
 
 if TYPE_CHECKING:
@@ -21,35 +24,37 @@ _log = logging.getLogger(__name__)
 class SearchPath:
     path: Path
     folder: Folder | None = None
+    packages: "Packages | None" = None
     archive: "Archive | None" = None
     problem: str | None = None
     """Why it gives nothing, or only part of its files."""
 
 
-class Scratch:
-    """Temporary folders, which only the process that made them removes."""
+class Packages:
+    """The Debian packages in a folder. One is unpacked only once a file that it lists is sought."""
 
-    def __init__(self) -> None:
-        self._removals: list[weakref.finalize[..., Scratch]] = []
+    def __init__(self, folder: Folder, scratch: Scratch, progress: Progress) -> None:
+        self._folder, self._scratch, self._progress = folder, scratch, progress
+        self._index = Once(self._list)
 
-    def new_folder(self, name: str) -> Path:
-        import tempfile
+    def holding(self, name: str) -> Iterator[Folder]:
+        """The contents of those that may have a file of this base name."""
+        index = self._index()
+        for package in (*index.get(name, ()), *index.get(None, ())):
+            if folder := package().folder:
+                yield folder
 
-        parent = Path(tempfile.mkdtemp(prefix="symbolizer-"))
-        self._removals.append(weakref.finalize(self, _remove, parent, os.getpid()))
-        (parent / name).mkdir()
-        return parent / name
+    def _list(self) -> dict[str | None, list[Once[SearchPath]]]:
+        """By the names that they list, or under None if they have no list."""
+        index = defaultdict(list)
+        for path in self._folder.packages():
+            from symbolizer.locate.unpack import listed_names
 
-    def clear(self) -> None:
-        while self._removals:
-            self._removals.pop()()
-
-
-def _remove(folder: Path, owner: int) -> None:
-    import shutil
-
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+            package = Once(partial(open_search_path, path, self._scratch, self._progress))
+            names = listed_names(path)
+            for name in [None] if names is None else names:
+                index[name].append(package)
+        return index
 
 
 def open_search_path(path: Path, scratch: Scratch, progress: Progress) -> SearchPath:
@@ -66,7 +71,9 @@ def open_search_path(path: Path, scratch: Scratch, progress: Progress) -> Search
 
                 opened = SearchPath(path, archive=Archive(root, path), problem=problem)
             else:
-                opened = SearchPath(path, Folder(root, progress), problem=problem)
+                folder = Folder(root, progress)
+                packages = Packages(folder, scratch, progress) if path.is_dir() else None
+                opened = SearchPath(path, folder, packages, problem=problem)
     except FileError as error:
         opened = SearchPath(path, problem=f"not searched: {error.cause}")
     if opened.problem:

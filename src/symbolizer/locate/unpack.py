@@ -10,14 +10,15 @@ import re
 import tarfile
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from symbolizer import compression
 from symbolizer.elf.file import MAGIC
 from symbolizer.errors import FileError, FormatError, blame
 from symbolizer.files import open_regular
+from symbolizer.locate import debian
 from symbolizer.locate.folder import cached_kallsyms_id
 from symbolizer.locate.manifest import MANIFEST_NAME
 
@@ -30,9 +31,10 @@ LARGEST_UNPACKED = 64 << 30
 _CHUNK = 1 << 20
 _LONGEST_HEADER = 1 << 16
 _MOST_HEADER_WORK = 12_000_000
-_DEBIAN, _RPM, _BZIP2 = b"!<arch>\ndebian-binary", b"\xed\xab\xee\xdb", b"BZh"
+_LARGEST_CONTROL, _MOST_CONTROL_MEMBERS = 32 << 20, 64
+_TAR_ERRORS = tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError
+_RPM, _BZIP2 = b"\xed\xab\xee\xdb", b"BZh"
 _PACKED_SUFFIXES = {".tar", ".tgz", ".tbz2", ".txz", ".deb", ".ddeb"}
-_AR_MAGIC_SIZE, _AR_HEADER_SIZE, _MOST_AR_MEMBERS = 8, 60, 16
 _USEFUL_NAME = re.compile(r"perf-\d+\.map|jit-\d+\.dump|.*\.(ko|debug)\.(gz|xz|zst)", re.DOTALL)
 
 
@@ -40,7 +42,7 @@ def is_packed(path: Path) -> bool:
     """Whether the file is a package or a tarball, compressed or not."""
     with suppress(FileError), open_regular(path) as file, blame(path), compression.codec_errors():
         head = _decompressed(file).read(512)
-        if head.startswith((_DEBIAN, _RPM)) or head[257:262] == b"ustar":
+        if head.startswith((debian.MAGIC, _RPM)) or head[257:262] == b"ustar":
             return True
         if head.startswith(MAGIC):
             return False
@@ -59,14 +61,34 @@ def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | No
         limit = min(ALWAYS_UNPACKED + MOST_EXPANSION * size, LARGEST_UNPACKED)
         if file.peek(len(_RPM)).startswith(_RPM):
             raise FormatError("an RPM must be unpacked first, as with rpm2cpio and cpio")
-        packed = _debian_data(file) if file.peek(len(_DEBIAN)).startswith(_DEBIAN) else file
+        is_package = file.peek(len(debian.MAGIC)).startswith(debian.MAGIC)
+        packed = debian.part(file, "data.tar") if is_package else file
         stream = _Forward(_decompressed(packed), limit, lambda: advance(file.tell()))
         try:
             _extract(stream, folder)
         except EOFError:
             return "it is cut short, so only its first files are used"
-        except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
+        except _TAR_ERRORS as error:
             raise FormatError(f"it is no tar archive, or a damaged one ({error})") from error
+    return None
+
+
+def listed_names(package: Path) -> set[str] | None:
+    """The base names in a package's `md5sums`; None if it has none that can be read."""
+    with (
+        suppress(FileError),
+        open_regular(package) as file,
+        blame(package),
+        compression.codec_errors(),
+        suppress(EOFError, *_TAR_ERRORS),
+    ):
+        control = _decompressed(debian.part(file, "control.tar"))
+        stream = _Forward(control, _LARGEST_CONTROL, lambda: None)
+        with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as tar:
+            for member in islice(tar, _MOST_CONTROL_MEMBERS):
+                if _relative(member.name) == PurePosixPath("md5sums"):
+                    sums = os.fsdecode(stream.content(max(0, min(member.size, _LARGEST_CONTROL))))
+                    return {line[34:].rpartition("/")[2] for line in sums.splitlines()}
     return None
 
 
@@ -77,35 +99,6 @@ def _decompressed(file: io.BufferedReader) -> IO[bytes]:
     if compression.is_compressed(head):
         return cast(IO[bytes], compression.decompressing(file, head))
     return file
-
-
-def _debian_data(file: io.BufferedReader) -> io.BufferedReader:
-    """The `data.tar` member of a package, which is an ar archive."""
-    file.seek(_AR_MAGIC_SIZE)
-    for _ in range(_MOST_AR_MEMBERS):
-        header = file.read(_AR_HEADER_SIZE)
-        if not header[48:58].strip().isdigit():
-            break
-        size = int(header[48:58])
-        if header.startswith(b"data.tar"):
-            return io.BufferedReader(_Slice(file, size))
-        file.seek(size + size % 2, os.SEEK_CUR)
-    raise FormatError("the package is cut short or damaged: it has no data.tar")
-
-
-class _Slice(io.RawIOBase):
-    """The next `size` bytes of a file."""
-
-    def __init__(self, file: io.BufferedReader, size: int) -> None:
-        self._file, self._left = file, size
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(memoryview(buffer)[: self._left])
-        self._left -= count
-        return count
 
 
 class _Forward:

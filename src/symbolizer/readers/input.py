@@ -71,14 +71,13 @@ def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> I
     path = Path(source) if isinstance(source, str | os.PathLike) else Path("<stream>")
     with blame(path), ExitStack() as owned:
         if not isinstance(source, str | os.PathLike):
-            stream, modified, is_plain = source, None, False
+            stream, is_plain = source, False
         else:
             if path.is_dir() and not (path / "data").is_file():
                 raise FormatError("a folder, and not one that `perf record --threads` made")
             stream = owned.enter_context((path / "data" if path.is_dir() else path).open("rb"))
-            status = os.fstat(stream.fileno())
-            is_plain = stat.S_ISREG(status.st_mode)
-            modified = status.st_mtime if is_plain else None
+            is_plain = stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+        modified = _modified(stream)
         head = stream.read(HEAD_SIZE)
         warnings: tuple[str, ...] = ()
         if not compression.is_compressed(head):
@@ -99,6 +98,15 @@ def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> I
         kept = io.FileIO(os.dup(stream.fileno()))
         size = os.fstat(kept.fileno()).st_size
         return Input(path, head, size, stored_size, modified, warnings, kept)
+
+
+def _modified(stream: IO[bytes]) -> float | None:
+    """When the file behind a stream was written, if there is one."""
+    try:
+        status = os.fstat(stream.fileno())
+    except (OSError, AttributeError):
+        return None
+    return status.st_mtime if stat.S_ISREG(status.st_mode) else None
 
 
 def _decompress(

@@ -165,14 +165,23 @@ class ElfFile:
         """A section's content, decompressed."""
         if section.type == c.SHT_NOBITS:
             return np.empty(0, np.uint8)
-        data = self.read(section.offset, section.size, f"section {section.name}")
+        what = f"section {section.name}"
         if (packing := self._packing(section)) is None:
-            return data
+            return self.read(section.offset, section.size, what)
+        from symbolizer.elf.inflate import Packed, expand
+
         header_size, codec, size = packing
+        first = section.offset + header_size
+
+        def read(start: int, end: int) -> U8:
+            return self.read(first + start, end - start, what)
+
         try:
-            return np.frombuffer(_inflate(codec, data[header_size:].data, size), np.uint8)
+            if size > LARGEST_SECTION:
+                raise FormatError("larger than the limit of 2 GiB")
+            return expand(codec, Packed(read, section.size - header_size, size))
         except FormatError as error:
-            raise FileError(self.path, f"section {section.name}: {error}") from error
+            raise FileError(self.path, f"{what}: {error}") from error
 
     def expanded_size(self, section: Section) -> int:
         """The size of a section's content, decompressed."""
@@ -238,26 +247,3 @@ def build_id_in_notes(notes: Buffer, order: str, align: int) -> bytes | None:
             return data[start : start + min(size, 64)] or None
         at = -(-(start + size) // align) * align
     return None
-
-
-def _inflate(codec: int | bytes, packed: memoryview, size: int) -> Buffer:
-    if size > LARGEST_SECTION:
-        raise FormatError("larger than the limit of 2 GiB")
-    data: Buffer
-    if codec in (c.ELFCOMPRESS_ZLIB, b"ZLIB"):
-        import deflate
-
-        try:
-            data = deflate.zlib_decompress(packed, size)
-        except (deflate.DeflateError, ValueError) as error:
-            raise FormatError("the compressed data is damaged") from error
-    elif codec == c.ELFCOMPRESS_ZSTD:
-        import io
-
-        with compression.codec_errors():
-            data = compression.zstd().open(io.BytesIO(packed)).read(size)
-    else:
-        raise FormatError(f"unknown compression type {codec!r}")
-    if len(data) != size:
-        raise FormatError("the compressed data is cut short")
-    return data

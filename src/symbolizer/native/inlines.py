@@ -1,6 +1,6 @@
 """Decoded units, and the chains of frames that they make together with a symbol table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ from symbolizer.native.ragged import Ragged
 from symbolizer.native.strings import Strings
 from symbolizer.native.tree import IntervalTree
 
-_PIECES_PER_CALL = 4096
+_PIECES_PER_CALL = 1024
 _SUBJECT = "the table of lines"
 
 
@@ -85,8 +85,18 @@ def empty_codes(count: int) -> Iterator[Any]:
             lib.sym_decoded_free(codes + number)
 
 
-def join(codes: Any, starts: U64, owners: U32, symbols: IntervalTree, names: Strings) -> Joined:
-    """From `starts[i]` on, `codes[owners[i]]` holds. Value v of `symbols` is named `names[v-1]`."""
+def join(
+    codes: Any,
+    starts: U64,
+    owners: U32,
+    symbols: IntervalTree,
+    names: Strings,
+    on_names: Callable[[Strings], None],
+) -> Joined:
+    """From `starts[i]` on, `codes[owners[i]]` holds. Value v of `symbols` is named `names[v-1]`.
+
+    `on_names` is given all of the answer's `raw_names` in order, a part at a time, as they arise.
+    """
     lent_symbols = ffi.new("sym_symbols *", (symbols.c, names.lend()))
     edges = np.append(starts, np.uint64(LAST))
     chains = ffi.new("sym_inlines *")
@@ -94,7 +104,10 @@ def join(codes: Any, starts: U64, owners: U32, symbols: IntervalTree, names: Str
         for at in range(0, len(owners), _PIECES_PER_CALL):
             part = owners[at : at + _PIECES_PER_CALL]
             pieces = pointer(edges[at:]), pointer(part), len(part)
+            known = chains.names.ends.length, chains.names.bytes.length
             check(lib.sym_inlines_add(chains, lent_symbols, codes, *pieces), _SUBJECT)
+            if chains.names.ends.length > known[0]:
+                on_names(_copy_after(chains.names, *known))
         return Joined(
             _tree(chains.rows),
             _tree(chains.discriminators),
@@ -109,6 +122,13 @@ def join(codes: Any, starts: U64, owners: U32, symbols: IntervalTree, names: Str
 def _tree(segments: Any) -> IntervalTree:
     starts, values = adopt(segments.starts, np.uint64), adopt(segments.values, np.uint32)
     return IntervalTree.of_segments(starts, values)
+
+
+def _copy_after(interner: Any, count: int, size: int) -> Strings:
+    """The strings after the first `count`, which take `size` bytes."""
+    ends = np.frombuffer(ffi.buffer(interner.ends.data, 8 * interner.ends.length), np.uint64)
+    blob = ffi.buffer(interner.bytes.data, interner.bytes.length)[size:]
+    return Strings.packed_in(blob, np.diff(ends[count:], prepend=np.uint64(size)))
 
 
 def _texts(interner: Any) -> Texts:

@@ -16,6 +16,10 @@ _ROW = struct.Struct("4I")
 _MOST_RECENT = 4096
 
 
+def demangled(raw_names: Strings) -> Strings:
+    return Strings.of(map(demangle, raw_names.decoded()))
+
+
 class ChainTable:
     """A `NameTable` whose arrays hold no pointers, and may lie in a mapped file."""
 
@@ -29,18 +33,13 @@ class ChainTable:
         self._recent: dict[int, tuple[Frame, ...]] = {}
 
     @classmethod
-    def demangling(cls, rows: U32, raw_names: Texts, files: Texts) -> Self:
-        functions = Strings.of(map(demangle, raw_names.take().decoded()))
-        return cls(rows, raw_names, Texts.of(functions), files)
-
-    @classmethod
     def of_functions(cls, names: Names) -> Self:
         """The same rows as a table that has the empty row 0 and no lines or inlined frames."""
         unknown = Strings.of([""])
         rows = np.zeros((len(names), 4), np.uint32)
         rows[1:, 0] = names.holders()[1:] + 1
         raw_names = Strings.concatenate([unknown, names.raw_names])
-        return cls.demangling(rows.ravel(), Texts.of(raw_names), Texts.of(unknown))
+        return cls(rows.ravel(), *map(Texts.of, (raw_names, demangled(raw_names), unknown)))
 
     def __len__(self) -> int:
         return len(self.rows) // 4

@@ -19,11 +19,11 @@ from symbolizer.model.names import Names, TreeSource
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.arrays import NONE, U32, U64, Indexes, present
 from symbolizer.native.dwarf import Dwarf, Sections, open_dwarf
-from symbolizer.native.inlines import Spans, empty_codes, join
+from symbolizer.native.inlines import Joined, Spans, Texts, empty_codes, join
 from symbolizer.native.strings import Strings
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.progress import Progress
-from symbolizer.symbols.chains import ChainTable
+from symbolizer.symbols.chains import ChainTable, demangled
 from symbolizer.symbols.index import VERSION, Index
 from symbolizer.symbols.sections import code_of, read_sections
 from symbolizer.symbols.split import SplitFiles
@@ -115,12 +115,12 @@ class Indexer:
             with self._noting_damage():
                 if given.go and (known == go_code).any():
                     given.go.decode(codes + go_code)
-            joined = join(codes, starts, known, given.symbols.tree, given.symbol_names)
+            joined, functions = self._join(codes, starts, known)
         self._report(0.9)
         return Index(
             joined.rows,
             joined.discriminators,
-            ChainTable.demangling(joined.frames, joined.raw_names, joined.files),
+            ChainTable(joined.frames, joined.raw_names, functions, joined.files),
             not (known == NONE).any(),
             self.split_files.sightings,
             [*self._damage, *dict.fromkeys(self.split_files.problems)],
@@ -173,6 +173,18 @@ class Indexer:
                     self.split_files.attach(dwarf, number)
             dwarf.decode(batch, codes)
         self._report(0.7)
+
+    def _join(self, codes: Any, starts: U64, owners: U32) -> tuple[Joined, Texts]:
+        """With the demangled names, which another thread makes while C goes on."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        given, parts = self.ingredients, []
+        with ThreadPoolExecutor(1) as pool:
+            joined = join(
+                *(codes, starts, owners, given.symbols.tree, given.symbol_names),
+                lambda names: parts.append(pool.submit(demangled, names)),
+            )
+            return joined, Texts.of(Strings.concatenate([part.result() for part in parts]))
 
     @contextmanager
     def _noting_damage(self) -> Iterator[None]:

@@ -132,7 +132,8 @@ def _candidates(symbols: Symbols, is_complete: bool, shift: int) -> Candidates:
     # Linkers give markers such as `etext` a section that does not hold them.
     inside = start - section_start < section_size
     reach = np.where(is_complete & inside, section_start + section_size - _ONE, start)
-    real = (inside | is_function[rows]) & ~(is_label[rows] & _is_assembler_mark(names))
+    real, labels = inside | is_function[rows], np.flatnonzero(is_label[rows])
+    real[labels] &= ~_is_assembler_mark(names.take(labels))
     if file.machine == c.EM_PPC64:
         start, reach = _through_descriptors(file, start, reach)
     kept, moved = np.flatnonzero(real), np.uint64(shift & LAST)
@@ -144,9 +145,9 @@ def _candidates(symbols: Symbols, is_complete: bool, shift: int) -> Candidates:
 
 def _is_assembler_mark(names: Strings) -> Mask:
     """Mapping symbols (`$a $t $d $x` on ARM and RISC-V) and local labels (`.L1`)."""
-    text = np.append(names.blob, np.zeros(2, np.uint8))
-    first, second = text[names.starts], text[names.starts + _ONE]
-    marks: Mask = (first == ord("$")) | ((first == ord(".")) & (second == ord("L")))
+    heads = Strings(names.blob, names.starts, np.minimum(names.sizes, 2))
+    marks = heads.leading(b"$") > 0
+    marks[heads.equal_to(b".L")] = True
     return marks
 
 

@@ -36,7 +36,7 @@ static sym_error plant(sym_tree *tree, sym_vec starts, sym_vec values, sym_error
     uint32_t *buckets = SYM_ARRAY(uint32_t, tree->bucket_count + (size_t)1);
     if (!buckets)
         return SYM_NO_MEMORY;
-    sym_tree_index(tree, buckets);
+    sym_tree_index(tree, buckets, NULL);
     return SYM_OK;
 }
 

@@ -79,10 +79,14 @@ sym_error sym_tree_flatten(const uint64_t *firsts, const uint64_t *lasts, size_t
     return error;
 }
 
-void sym_tree_index(sym_tree *tree, uint32_t *buckets)
+/* A bucket's starts lie 1 to 2^shift bytes past its base, and a low is that distance less one.
+ * Its top bit is flipped, as vector units compare signed bytes. */
+enum { LOW_SIGN = 0x80 };
+
+void sym_tree_index(sym_tree *tree, uint32_t *buckets, uint8_t *lows)
 {
     uint32_t last = tree->count - 1;
-    tree->base = tree->starts[SYM_MIN(1, last)];
+    tree->base = last ? tree->starts[1] - 1 : 0;
     uint64_t span = tree->starts[last] - tree->base;
     tree->shift = 0;
     while (tree->shift < 63 && span >> tree->shift >= tree->bucket_count)
@@ -98,6 +102,10 @@ void sym_tree_index(sym_tree *tree, uint32_t *buckets)
     }
     buckets[tree->bucket_count] = last;
     tree->buckets = buckets;
+    uint64_t mask = ((uint64_t)1 << tree->shift) - 1;
+    for (uint32_t i = 0; lows && i <= last; i++)
+        lows[i] = (uint8_t)((tree->starts[i] - tree->base - 1) & mask) ^ LOW_SIGN;
+    tree->lows = lows;
 }
 
 /* Searching. Addresses go through each step in blocks, so that the cache misses of one step
@@ -108,6 +116,14 @@ enum { BLOCK = 64, ADDRESSES_PER_SHARE = 16384 };
 /* Counts the starts in a window that are at most `key`. */
 typedef unsigned (*window_ranker)(const uint64_t *window, uint64_t key);
 
+/* Counts those of the first `count` lows, at most a window of them, that are below `place`. */
+typedef unsigned (*low_ranker)(const uint8_t *lows, uint32_t count, uint8_t place);
+
+typedef struct {
+    window_ranker wide;
+    low_ranker narrow; /* or NULL */
+} rankers;
+
 SYM_INLINE unsigned rank_portable(const uint64_t *window, uint64_t key)
 {
     unsigned rank = (window[3] <= key) * 4;
@@ -116,10 +132,43 @@ SYM_INLINE unsigned rank_portable(const uint64_t *window, uint64_t key)
     return rank + (window[rank] <= key);
 }
 
+SYM_INLINE bool is_narrow(const sym_tree *tree)
+{
+    return tree->lows && tree->shift <= SYM_LOW_BITS;
+}
+
 SYM_INLINE const uint32_t *bucket_of(const sym_tree *tree, uint64_t key)
 {
     uint64_t bucket = (SYM_MAX(key, tree->base) - tree->base) >> (tree->shift & 63);
     return tree->buckets + SYM_MIN(bucket, tree->bucket_count - 1);
+}
+
+/* As find_segments, in trees that are all narrow. A bucket has at most 8 windows of starts. */
+SYM_INLINE void find_by_lows(const sym_tree *const *trees, size_t stride, const uint64_t *keys,
+                             size_t count, low_ranker rank, uint32_t *low)
+{
+    uint32_t width[BLOCK];
+    uint8_t place[BLOCK];
+    for (size_t i = 0; i < count; i++) {
+        const sym_tree *tree = trees[i * stride];
+        uint64_t most = ((uint64_t)tree->bucket_count << tree->shift) - 1;
+        uint64_t offset = SYM_MIN(SYM_MAX(keys[i], tree->base) - tree->base, most);
+        const uint32_t *bucket = tree->buckets + (offset >> tree->shift);
+        uint32_t high = SYM_MIN(bucket[1], tree->count - 1), first = SYM_MIN(bucket[0], high);
+        low[i] = first;
+        width[i] = high - first;
+        place[i] = (uint8_t)(offset & ((1u << tree->shift) - 1)) ^ LOW_SIGN;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *lows = trees[i * stride]->lows + low[i] + 1;
+        uint32_t left = width[i], passed = 0;
+        if (__builtin_expect(left > SYM_LOW_WINDOW, 0)) {
+            left = SYM_MIN(left, 1 << SYM_LOW_BITS);
+            for (; left > SYM_LOW_WINDOW; left -= SYM_LOW_WINDOW, lows += SYM_LOW_WINDOW)
+                passed += rank(lows, SYM_LOW_WINDOW, place[i]);
+        }
+        low[i] += passed + rank(lows, left, place[i]);
+    }
 }
 
 /* Finds the segment of each key. Key i is sought in trees[i * stride]. */
@@ -175,30 +224,38 @@ typedef struct {
     uint32_t *out;
 } batch;
 
-SYM_INLINE void lookup_block(const batch *job, size_t at, size_t count, window_ranker rank)
+SYM_INLINE void lookup_block(const batch *job, size_t at, size_t count, rankers rank)
 {
     const sym_tree copy = *job->tree, *tree = &copy; /* a local copy stays in registers */
     uint64_t keys[BLOCK];
     uint32_t segments[BLOCK];
     for (size_t i = 0; i < count; i++)
         keys[i] = job->addresses[at + i] - job->bias;
-    find_segments(&tree, 0, keys, count, rank, segments);
+    if (rank.narrow && is_narrow(tree))
+        find_by_lows(&tree, 0, keys, count, rank.narrow, segments);
+    else
+        find_segments(&tree, 0, keys, count, rank.wide, segments);
     for (size_t i = 0; i < count; i++)
         job->out[at + i] = tree->values[segments[i]];
 }
 
-SYM_INLINE void route_block(const batch *job, size_t at, size_t count, window_ranker rank)
+SYM_INLINE void route_block(const batch *job, size_t at, size_t count, rankers rank)
 {
     const sym_tree *trees[BLOCK];
+    bool all_narrow = rank.narrow;
     uint64_t keys[BLOCK];
     uint32_t segments[BLOCK];
     for (size_t i = 0; i < count; i++) {
         const sym_route *route = &job->routes[job->route_ids[at + i]];
         trees[i] = route->tree;
         keys[i] = job->addresses[at + i] - route->bias;
+        all_narrow &= is_narrow(trees[i]);
         __builtin_prefetch(bucket_of(trees[i], keys[i]));
     }
-    find_segments(trees, 1, keys, count, rank, segments);
+    if (all_narrow)
+        find_by_lows(trees, 1, keys, count, rank.narrow, segments);
+    else
+        find_segments(trees, 1, keys, count, rank.wide, segments);
     for (size_t i = 0; i < count; i++) {
         const sym_route *route = &job->routes[job->route_ids[at + i]];
         uint32_t inside = keys[i] - route->first <= route->last - route->first;
@@ -207,7 +264,7 @@ SYM_INLINE void route_block(const batch *job, size_t at, size_t count, window_ra
 }
 
 /* Workers take shares as they go, so a thread that starts late holds nobody up. */
-SYM_INLINE void work(batch *job, window_ranker rank)
+SYM_INLINE void work(batch *job, rankers rank)
 {
     size_t at;
     while ((at = __atomic_fetch_add(&job->taken, ADDRESSES_PER_SHARE, __ATOMIC_RELAXED)) <
@@ -224,7 +281,7 @@ SYM_INLINE void work(batch *job, window_ranker rank)
 static void work_portable(void *job, unsigned worker)
 {
     (void)worker;
-    work(job, rank_portable);
+    work(job, (rankers){rank_portable, NULL});
 }
 
 #if defined(__x86_64__)
@@ -241,10 +298,17 @@ AVX2 SYM_INLINE unsigned rank_avx2(const uint64_t *window, uint64_t key)
     return SYM_WINDOW - (unsigned)__builtin_popcount(_mm256_movemask_ps(_mm256_castsi256_ps(above)));
 }
 
+AVX2 SYM_INLINE unsigned rank_lows_avx2(const uint8_t *lows, uint32_t count, uint8_t place)
+{
+    __m256i window = _mm256_loadu_si256((const void *)lows);
+    __m256i below = _mm256_cmpgt_epi8(_mm256_set1_epi8((char)place), window);
+    return (unsigned)__builtin_popcount(_bzhi_u32((uint32_t)_mm256_movemask_epi8(below), count));
+}
+
 AVX2 static void work_vector(void *job, unsigned worker)
 {
     (void)worker;
-    work(job, rank_avx2);
+    work(job, (rankers){rank_avx2, rank_lows_avx2});
 }
 
 static bool has_vector_path(void)

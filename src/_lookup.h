@@ -9,10 +9,14 @@
 /* cffi: begin */
 /* How many segment starts one compare covers. `starts` is padded with this many UINT64_MAX. */
 #define SYM_WINDOW 8
+/* The same for `lows`, which serve where `shift` is at most SYM_LOW_BITS. */
+#define SYM_LOW_WINDOW 32
+#define SYM_LOW_BITS 8
 
-/* A view of three arrays that hold no pointers, so they can be written to disk and mapped.
+/* A view of arrays that hold no pointers, so they can be written to disk and mapped.
  * Segment i is [starts[i], starts[i + 1]) and maps to values[i]; starts[0] is 0. The answer for an
  * address in bucket b = (address - base) >> shift is among segments buckets[b] to buckets[b + 1].
+ * `lows` gives each start's place in its bucket as one byte, so that a search stays in the cache.
  * A lookup stays inside the arrays whatever they hold. */
 typedef struct {
     const uint64_t *starts;  /* count + SYM_WINDOW */
@@ -20,6 +24,7 @@ typedef struct {
     const uint32_t *buckets; /* bucket_count + 1, at least 2 */
     uint64_t base;
     uint32_t count, bucket_count, shift;
+    const uint8_t *lows; /* count + SYM_LOW_WINDOW, or NULL */
 } sym_tree;
 
 /* Where one mapping leads: link-time address = run-time address - bias. Between `first` and
@@ -37,8 +42,8 @@ typedef struct {
 sym_error sym_tree_flatten(const uint64_t *firsts, const uint64_t *lasts, size_t count,
                            sym_vec *starts, sym_vec *owners, uint32_t *parents);
 
-/* Fills `buckets` and the tree's base and shift from its starts, count and bucket_count. */
-void sym_tree_index(sym_tree *tree, uint32_t *buckets);
+/* Fills `buckets`, `lows` unless NULL, base and shift from the starts, count and bucket_count. */
+void sym_tree_index(sym_tree *tree, uint32_t *buckets, uint8_t *lows);
 
 /* out[i] = the value at addresses[i] - bias. */
 void sym_tree_lookup(const sym_tree *tree, const uint64_t *addresses, size_t count, uint64_t bias,

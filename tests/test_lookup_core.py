@@ -77,6 +77,23 @@ def test_large_batch_over_clustered_intervals_agrees_with_bisection(path, cluste
     assert (tree.lookup(probes, **path) == np.where(probes - firsts[row] < 4, row, NONE)).all()
 
 
+@pytest.mark.parametrize("first", [1, 0x401000, 2**63 - 999, LAST - 2**20])
+@pytest.mark.parametrize("span", [2**bits for bits in range(9, 21)])
+def test_dense_code_is_searched_by_single_bytes(first, span):
+    """A segment at every byte of one stretch, and a few more across the span."""
+    random = np.random.default_rng(span)
+    offsets = np.unique(np.r_[0:300, random.integers(0, span, 700)]).astype(np.uint64)
+    starts = np.append(np.uint64(0), offsets + np.uint64(first))
+    tree = IntervalTree.of_segments(starts, np.arange(len(starts), dtype=np.uint32))
+    probes = np.concatenate([starts - 1, starts, starts + 1, starts + 256, u64([LAST])])
+    expected = (np.searchsorted(starts, probes, side="right") - 1).tolist()
+    assert tree.c.shift <= 8
+    for path in PATHS:
+        routed = np.zeros(len(probes), np.uint32)
+        follow_routes({0: Route(0, tree)}, routed, probes, **path)
+        assert tree.lookup(probes, **path).tolist() == routed.tolist() == expected
+
+
 @given(
     st.lists(
         st.tuples(st.lists(intervals, max_size=12), addresses, intervals), min_size=1, max_size=4

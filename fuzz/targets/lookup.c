@@ -17,7 +17,8 @@ static void trees(const uint64_t *firsts, const uint64_t *lasts, size_t count)
         error = SYM_PUSH(&starts, uint64_t, UINT64_MAX);
     if (!error) {
         sym_tree tree = {starts.data, owners.data, .count = owners.length, .bucket_count = count + 1};
-        sym_tree_index(&tree, buckets);
+        uint8_t *lows = calloc(owners.length + SYM_LOW_WINDOW, 1);
+        sym_tree_index(&tree, buckets, lows);
         for (int vector = 0; vector < 2; vector++)
             sym_tree_lookup(&tree, lasts, count, 0, 1, vector, found[vector]);
         for (size_t i = 0; i < count; i++) {
@@ -29,6 +30,7 @@ static void trees(const uint64_t *firsts, const uint64_t *lasts, size_t count)
         for (size_t i = 0; i < count; i++)
             buckets[i] = (uint32_t)firsts[i];
         sym_tree_lookup(&tree, lasts, count, 0, 1, true, found[0]);
+        free(lows);
     }
     sym_vec_free(&starts);
     sym_vec_free(&owners);

@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     memset(starts + 3, 0xff, SYM_WINDOW * sizeof *starts);
     uint32_t values[3] = {0, 1, SYM_NONE}, buckets[2];
     sym_tree ids = {starts, values, .count = 3, .bucket_count = 1};
-    sym_tree_index(&ids, buckets);
+    sym_tree_index(&ids, buckets, NULL);
 
     sym_perf_scan first = {attrs, (flags >> 2) % 3, &ids, flags & 1, .machine = (flags >> 6) % 3};
     sym_perf_scan second = first;

@@ -7,7 +7,7 @@ import numpy as np
 
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import LAST, NONE, U32, U64, adopt, check, cores, pointer
+from symbolizer.native.arrays import LAST, NONE, U8, U32, U64, adopt, check, cores, pointer
 
 ADDRESSES_PER_THREAD = 1 << 16
 
@@ -32,31 +32,43 @@ def flatten(firsts: U64, lasts: U64) -> Flattened:
     return flat
 
 
-def _bucket_count(segments: int) -> int:
-    """Spare buckets keep small functions apart, for as long as they fit in the CPU's caches."""
-    return max(segments, min(4 * segments, 1 << 19), min(32 * segments, 1 << 12))
+def _bucket_count(starts: U64) -> int:
+    """Few, to stay in the CPU's caches; but enough for `lows` to serve, if the code is dense."""
+    segments = len(starts)
+    narrow = (int(starts[-1]) - int(starts[:2][-1]) + 1 >> lib.SYM_LOW_BITS) + 1
+    most = max(segments, min(4 * segments, 1 << 19), min(32 * segments, 1 << 12))
+    return max(narrow, segments // 4) if narrow <= most else most
 
 
 class IntervalTree:
     """Flat arrays that map every 64-bit address to a value. They may lie in a mapped file."""
 
-    __slots__ = ("_lent", "buckets", "c", "starts", "values")
+    __slots__ = ("_lent", "buckets", "c", "lows", "starts", "values")
 
-    def __init__(self, starts: U64, values: U32, buckets: U32, base: int, shift: int) -> None:
-        """Rebuild a tree from its own arrays, and its `c.base` and `c.shift`."""
-        if not len(values) or len(starts) != len(values) + lib.SYM_WINDOW or len(buckets) < 2:
+    def __init__(
+        self, starts: U64, values: U32, buckets: U32, lows: U8, base: int, shift: int
+    ) -> None:
+        """Rebuild a tree from its own `arrays`, and its `c.base` and `c.shift`."""
+        count = len(values)
+        padded = count + lib.SYM_WINDOW, count + lib.SYM_LOW_WINDOW
+        if not count or (len(starts), len(lows)) != padded or len(buckets) < 2:
             raise FormatError("a table of address ranges is damaged")
-        self.starts, self.values, self.buckets = starts, values, buckets
-        self._lent = pointer(starts), pointer(values), pointer(buckets)
-        self.c = ffi.new("sym_tree *", (*self._lent, base, len(values), len(buckets) - 1, shift))
+        self.starts, self.values, self.buckets, self.lows = starts, values, buckets, lows
+        self._lent = lent = pointer(starts), pointer(values), pointer(buckets), pointer(lows)
+        self.c = ffi.new("sym_tree *", (*lent[:3], base, count, len(buckets) - 1, shift, lent[3]))
+
+    @property
+    def arrays(self) -> tuple[U64, U32, U32, U8]:
+        return self.starts, self.values, self.buckets, self.lows
 
     @classmethod
     def of_segments(cls, starts: U64, values: U32) -> Self:
         """From ascending `starts` that begin with 0: each value holds up to the next start."""
         padded = np.concatenate([starts, np.full(lib.SYM_WINDOW, LAST, np.uint64)])
-        buckets = np.empty(_bucket_count(len(values)) + 1, np.uint32)
-        tree = cls(padded, values, buckets, 0, 0)
-        lib.sym_tree_index(tree.c, pointer(buckets))
+        buckets = np.empty(_bucket_count(starts) + 1, np.uint32)
+        lows = np.zeros(len(values) + lib.SYM_LOW_WINDOW, np.uint8)
+        tree = cls(padded, values, buckets, lows, 0, 0)
+        lib.sym_tree_index(tree.c, pointer(buckets), pointer(lows))
         return tree
 
     @classmethod
@@ -86,7 +98,9 @@ class IntervalTree:
     def segments(self, addresses: U64) -> U32:
         """The segment that holds each address."""
         numbers = np.arange(len(self.values), dtype=np.uint32)
-        tree = IntervalTree(self.starts, numbers, self.buckets, self.c.base, self.c.shift)
+        tree = IntervalTree(
+            self.starts, numbers, self.buckets, self.lows, self.c.base, self.c.shift
+        )
         return tree.lookup(addresses)
 
 

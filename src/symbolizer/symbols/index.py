@@ -24,13 +24,13 @@ from symbolizer.native.tree import IntervalTree
 from symbolizer.symbols.chains import ChainTable
 from symbolizer.symbols.split import Sighting
 
-VERSION = 1
+VERSION = 2
 """Goes up whenever the layout changes, or the same debug data would give other answers."""
 _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")
 """The magic, the version, the size of the description, and the XXH3 of all that follows."""
 _ALIGNMENT = 64
-_DTYPES = ("u8", "u4", "u4") * 2 + ("u4",) + ("u1", "u4") * 3
+_DTYPES = ("u8", "u4", "u4", "u1") * 2 + ("u4",) + ("u1", "u4") * 3
 _WORTH_MAPPING = 1 << 20
 
 
@@ -54,7 +54,7 @@ class Index:
             (table.raw_names, table.functions, table.files),
         )
         return [
-            *(array for tree in trees for array in (tree.starts, tree.values, tree.buckets)),
+            *(array for tree in trees for array in tree.arrays),
             table.rows,
             *(array for one in texts for array in (one.blob, one.edges)),
         ]
@@ -116,13 +116,15 @@ def _view(data: memoryview, at: int, key: str) -> Index:
         arrays.append(np.frombuffer(data, dtype, length, at))
         at += arrays[-1].nbytes
     tree, discriminators = (
-        IntervalTree(arrays[first], arrays[first + 1], arrays[first + 2], base, shift)
-        for first, (base, shift) in zip((0, 3), description["trees"], strict=True)
+        IntervalTree(
+            arrays[first], arrays[first + 1], arrays[first + 2], arrays[first + 3], base, shift
+        )
+        for first, (base, shift) in zip((0, 4), description["trees"], strict=True)
     )
     return Index(
         tree,
         discriminators,
-        ChainTable(arrays[6], *map(Texts, arrays[7::2], arrays[8::2])),
+        ChainTable(arrays[8], *map(Texts, arrays[9::2], arrays[10::2])),
         description["is_complete"],
         [Sighting(*fields) for fields in description["sightings"]],
         [Attempt(*fields) for fields in description["problems"]],

@@ -87,11 +87,12 @@ def _in_pieces(packed: Packed, count: int) -> U8 | None:
     import deflate
 
     def attempt(cut: _Cut, end: int) -> memoryview | None:
+        usual = packed.expanded_size * (end - cut.offset) // packed.size
         with suppress(deflate.DeflateError):
-            return _decode(packed, cut, end, most=room)
+            return _decode(packed, cut, end, most=min(2 * usual, packed.expanded_size))
         return None
 
-    step, room = packed.size // count, 2 * packed.expanded_size // count
+    step = packed.size // count
     out, filled, checksum = np.empty(packed.expanded_size, np.uint8), 0, 1
     with ThreadPoolExecutor(cores()) as pool:
         guesses = pool.map(lambda n: _guess(packed, n * step, (n + 1) * step), range(1, count))

@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+import random
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -136,6 +138,36 @@ def test_translated_address_is_named_as_its_origin_and_marked(space, lib, hot):
         ("hot", False),
         (None, False),
     ]
+
+
+def test_covered_changes_without_times_are_let_go(lib, hot, monkeypatch):
+    monkeypatch.setattr("symbolizer.api.space._SPARE_WRITES", 50)
+    space = symbolizer.Symbolizer().address_space()
+    space.add_module(lib, BIAS)
+    draw, truth, sizes = random.Random(1), [None] * 64, []
+    tracemalloc.start()
+    for step in range(6000):
+        first, size = draw.randrange(60), draw.randrange(1, 5)
+        name = draw.choice([None, "hot", f"compiled {step} " + "x" * 500])
+        space.remove(JIT + first, JIT + first + size)
+        if name == "hot":
+            space.add_translation(JIT + first, size, hot)
+        elif name:
+            space.add_jit_symbol(JIT + first, size, name)
+        truth[first : first + size] = [name] * size
+        if step % 100 == 0:
+            assert space.lookup([hot, *range(JIT, JIT + 64)]).functions == ["hot", *truth]
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert min(sizes[-10:]) - min(sizes[10:20]) < 300_000  # the names alone take a million bytes
+
+
+def test_changes_with_times_are_all_kept(monkeypatch):
+    monkeypatch.setattr("symbolizer.api.space._SPARE_WRITES", 5)
+    space = symbolizer.Symbolizer().address_space()
+    for time in range(100):
+        space.add_jit_symbol(JIT, 8, f"f{time}", time=time)
+    assert space.lookup([JIT] * 100, times=range(100)).functions == [f"f{n}" for n in range(100)]
 
 
 def test_whole_range_of_64_bits_can_be_named(space):

@@ -36,6 +36,7 @@ MOST_OPEN_MAPPINGS = 4096
 _log = logging.getLogger(__name__)
 _GENERATED = OpenModule(ModuleRecord(NOWHERE.file, Status.NO_JIT_MAP))
 _JIT_MODULE = "//anon"
+_SPARE_WRITES = 1 << 15
 
 
 class AddressSpace:
@@ -51,7 +52,7 @@ class AddressSpace:
         self._jit_names = GrowingNames()
         self._origins, self._origin_count = np.zeros(16, np.uint64), 1
         self._opened: dict[tuple[int, bool], tuple[OpenModule, Target]] = {}
-        self._latest_time = 0
+        self._latest_time, self._most_writes = 0, _SPARE_WRITES
         self._lock = ForkSafeLock()
 
     def add_mapping(
@@ -97,6 +98,7 @@ class AddressSpace:
         if code.warning:
             _log.warning("%s: %s", path, code.warning)
         with self._lock:
+            self._make_room()
             rows = self._jit_names.add_all(code.names)[code.row]
             writes = writes_of(time=0, pid=0, first=code.first, last=code.last, value=rows)
             if code.time is not None:
@@ -113,6 +115,7 @@ class AddressSpace:
     def add_jit_symbol(self, start: int, size: int, name: str, time: int | None = None) -> None:
         """Generated code. It stays when anonymous memory is mapped over it."""
         with self._lock:
+            self._make_room()
             self._write(
                 self._jit,
                 _range(start, _number(start) + _number(size)),
@@ -124,6 +127,7 @@ class AddressSpace:
         """A range of a code cache, all of which is named as the address `origin` is."""
         span = _range(start, _number(start) + _number(size))
         with self._lock:
+            self._make_room()
             if self._origin_count == len(self._origins):
                 self._origins = np.resize(self._origins, 2 * self._origin_count)
             self._origins[self._origin_count] = _number(origin)
@@ -133,16 +137,33 @@ class AddressSpace:
     def remove(self, start: int, end: int, time: int | None = None) -> None:
         """Mappings, JIT symbols and translations in the range end. The rest keep their bias."""
         with self._lock:
+            self._make_room()
             for layer in (self._mappings, self._jit, self._translations):
                 self._write(layer, _range(start, end), 0, time)
 
     def _map(self, mapping: Mapping, time: int | None) -> None:
         span = mapping.start, mapping.end
         with self._lock:
+            self._make_room()
             self._write(self._mappings, span, self._regions.number(mapping), time)
             if mapping.file.kind is not Kind.ANONYMOUS:
                 self._write(self._jit, span, 0, time)
                 self._write(self._translations, span, 0, time)
+
+    def _make_room(self) -> None:
+        """While no change has a time, what has been covered or removed can never be asked for."""
+        layers = self._mappings, self._jit, self._translations
+        if self._latest_time or sum(layer.size for layer in layers) < self._most_writes:
+            return
+        mappings, jit, translations = (layer.uncovered() for layer in layers)
+        names, jit["value"] = self._jit_names.keeping(jit["value"])
+        origins = np.append(np.uint64(0), self._origins[translations["value"]])
+        translations["value"] = np.arange(1, len(origins))
+        kept, count = [Layer.of(writes) for writes in (mappings, jit, translations)], len(origins)
+        # No call comes between these lines, so a fork sees all of them or none.
+        self._mappings, self._jit, self._translations = kept
+        self._jit_names, self._origins, self._origin_count = names, origins, count
+        self._most_writes = _SPARE_WRITES + 4 * sum(layer.size for layer in kept)
 
     def _write(self, layer: Layer, span: tuple[int, int], value: int, time: int | None) -> None:
         for when in self._times(time) if span[0] < span[1] else ():
@@ -173,11 +194,8 @@ class AddressSpace:
                 layer.snapshot(len(address)) if layer.is_used else None
                 for layer in (self._mappings, self._jit, self._translations)
             )
-            region_count, origins, jit_names = (
-                len(self._regions.regions),
-                self._origins,
-                self._jit_names.table,
-            )
+            region_count, origins = len(self._regions.regions), self._origins
+            jit_names, jit_table = self._jit_names, self._jit_names.table
         translated = None
         if translations:
             copies = translations.values(address, when)
@@ -195,9 +213,9 @@ class AddressSpace:
         naming = Naming(targets, target_ids, address)
         for number, positions in groups(homes):
             home, chosen = targets[number].part, generated[positions]
-            part = Part(home.module or _JIT_MODULE, Status.NO_JIT_MAP, jit_names, marks=home.marks)
+            part = Part(home.module or _JIT_MODULE, Status.NO_JIT_MAP, jit_table, marks=home.marks)
             naming.rename(
-                chosen, part, rows[chosen] if lines else self._jit_names.without_lines(rows[chosen])
+                chosen, part, rows[chosen] if lines else jit_names.without_lines(rows[chosen])
             )
         return Locations(*naming.answer)
 

@@ -1,6 +1,7 @@
 """A table of names that grows one name at a time, as a live JIT's does."""
 
 from dataclasses import dataclass
+from itertools import starmap
 
 import numpy as np
 
@@ -47,6 +48,12 @@ class GrowingNames:
             names.line[frames].tolist(),
         )
         return np.array([0, *rows], np.uint32)
+
+    def keeping(self, rows: U32) -> tuple["GrowingNames", U32]:
+        """A table of only these rows, and the number that each has there."""
+        kept = GrowingNames()
+        entries = map(self._entries.__getitem__, rows.tolist())
+        return kept, np.fromiter(starmap(kept.add, entries), np.uint32, len(rows))
 
     def without_lines(self, rows: U32) -> U32:
         return self._plain_rows[rows]

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Self
 
 import numpy as np
 
 from symbolizer.locks import cached_property
 from symbolizer.native.arrays import LAST, NONE, U32, U64
-from symbolizer.native.timeline import WRITE, Timeline, Writes
+from symbolizer.native.timeline import WRITE, Timeline, Writes, writes_of
 from symbolizer.native.tree import IntervalTree
 
 _SMALLEST_LEVEL, _GROWTH = 128, 4
@@ -21,13 +22,13 @@ class Snapshot:
         self.levels = levels
 
     @cached_property
-    def _latest(self) -> IntervalTree:
+    def latest(self) -> IntervalTree:
         return self.levels[0].latest()
 
     def values(self, addresses: U64, times: U64 | None) -> U32:
         """The value at each address at its time, or after the last write."""
         if len(self.levels) == 1 and times is None:
-            return self._latest.lookup(addresses)
+            return self.latest.lookup(addresses)
         count = len(addresses)
         times = np.full(count, LAST, np.uint64) if times is None else times
         pids = np.zeros(count, np.int32)
@@ -46,17 +47,37 @@ class Layer:
     def __init__(self) -> None:
         self._snapshot = Snapshot(())
         self._pending: list[Writes | tuple[int, int, int, int, int]] = []
+        self.size = 0
+        """How many writes it holds."""
         self.is_used = False
         """Whether any write had a value other than 0."""
 
     def write(self, time: int, first: int, last: int, value: int) -> None:
         self._pending.append((time, first, last, 0, value))
+        self.size += 1
         self.is_used |= value != 0
 
     def extend(self, writes: Writes) -> None:
         if len(writes):
             self._pending.append(writes)
+            self.size += len(writes)
             self.is_used = True
+
+    @classmethod
+    def of(cls, writes: Writes) -> Self:
+        layer = cls()
+        layer.extend(writes)
+        return layer
+
+    def uncovered(self) -> Writes:
+        """The fewest writes, all at time 0, that give the values after the last write."""
+        if not self.is_used:
+            return np.empty(0, WRITE)
+        tree = self.snapshot(LAST).latest
+        firsts, values = tree.starts[: len(tree.values)], tree.values
+        lasts = np.append(firsts[1:] - np.uint64(1), np.uint64(LAST))
+        held = values != 0
+        return writes_of(time=0, pid=0, first=firsts[held], last=lasts[held], value=values[held])
 
     def snapshot(self, address_count: int) -> Snapshot:
         """For looking up this many addresses. A large batch pays for merging every level."""

@@ -180,6 +180,7 @@ def test_files_of_a_killed_run_go_and_those_of_a_live_one_stay(builds, profile, 
     search = tarball(tmp_path / "a.tar", ("app", builds["ran"].read_bytes()))
     with Symbolizer(search=search) as live:
         live.symbolize(profile)
+        (scratch / "symbolizer-unpacked-x@elsewhere/a.tar").mkdir(parents=True)
         kept = set(scratch.iterdir())
         if (child := os.fork()) == 0:
             with Symbolizer(search=search) as killed:

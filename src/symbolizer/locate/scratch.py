@@ -1,11 +1,13 @@
 """Temporary folders for unpacked files.
 
 One is locked before anything is put in it, so a filled one with no lock is a killed process's.
+Its name ends with the host's, as a lock on a network folder holds only on one host.
 """
 
 import fcntl
 import os
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,8 +28,9 @@ class Scratch:
 
         with self._lock:
             if (pid := os.getpid()) not in self._roots:
-                _sweep(Path(tempfile.gettempdir()))
-                root = Path(tempfile.mkdtemp(prefix=_PREFIX))
+                suffix = f"@{os.uname().nodename}"
+                _sweep(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*{suffix}"))
+                root = Path(tempfile.mkdtemp(suffix, _PREFIX))
                 descriptor = os.open(root, os.O_RDONLY)
                 self._roots[pid] = root, weakref.finalize(self, _release, root, descriptor, pid)
                 with suppress(OSError):  # where nobody can lock, nobody sweeps
@@ -50,10 +53,10 @@ def _release(root: Path, descriptor: int, owner: int) -> None:
     os.close(descriptor)
 
 
-def _sweep(parent: Path) -> None:
+def _sweep(roots: Iterable[Path]) -> None:
     import shutil
 
-    for root in parent.glob(f"{_PREFIX}*"):
+    for root in roots:
         with suppress(OSError):
             descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:

@@ -221,6 +221,20 @@ static uint64_t run_instruction(program *p, sym_cursor *c)
     return 0;
 }
 
+/* On aarch64 the PLT pushes two words, the second being the link register, and enters glibc's
+ * `_dl_runtime_resolve`. Its rules leave those words out of the frame, and so above the CFA. */
+static sym_rule rule_of(const program *p, uint8_t column)
+{
+    enum { LINK = 30, SP = 31 };
+    const sym_rule *rules = p->now.rules, *cfa = &p->now.cfa;
+    bool is_short = p->fde->return_column == LINK && !p->fde->is_signal &&
+                    cfa->kind == SYM_RULE_REGISTER && cfa->operand == SP &&
+                    rules[LINK].kind == SYM_RULE_AT_OFFSET && rules[LINK].offset == 8;
+    if (column == SP && is_short && rules[SP].kind == SYM_RULE_SAME)
+        return (sym_rule){.kind = SYM_RULE_OFFSET, .offset = 16};
+    return rules[column];
+}
+
 static sym_error add_row(const program *p, sym_vec *starts, sym_vec *offsets, sym_vec *rows)
 {
     SYM_TRY(SYM_PUSH(starts, uint64_t, starts->length ? p->address : 0));
@@ -237,10 +251,11 @@ static sym_error add_row(const program *p, sym_vec *starts, sym_vec *offsets, sy
         .is_plain = true,
     };
     for (uint8_t column = 0; column < SYM_CFI_COLUMNS; column++) {
-        if (p->now.rules[column].kind != SYM_RULE_SAME) {
-            row->rules[row->rule_count] = p->now.rules[column];
-            row->rules[row->rule_count++].column = column;
-            row->is_plain &= p->now.rules[column].kind == SYM_RULE_AT_OFFSET;
+        sym_rule rule = rule_of(p, column);
+        if (rule.kind != SYM_RULE_SAME) {
+            rule.column = column;
+            row->rules[row->rule_count++] = rule;
+            row->is_plain &= rule.kind == SYM_RULE_AT_OFFSET;
         }
     }
     rows->length -= (SYM_CFI_COLUMNS - row->rule_count) * sizeof(sym_rule);

@@ -87,3 +87,23 @@ def test_address_space_unwinds_as_a_recording_does(aarch64_folder):
         assert tuple(found.addresses) == sample.addresses
         assert (tuple(found.is_return), found.cut) == (sample.is_return, sample.cut)
         assert tuple(space.lookup(found.lookup_addresses).functions) == sample.functions
+
+
+def test_aarch64_stack_leads_through_lazy_binding(tmp_path):
+    """The loader runs `choose` as it binds the call, from a trampoline whose rules are wrong."""
+    (tmp_path / "chosen.c").write_text(
+        "#include <signal.h>\n"
+        "static void nothing(void) {}\n"
+        "static void *choose(void) { raise(SIGPROF); return nothing; }\n"
+        'void chosen(void) __attribute__((ifunc("choose")));\n'
+    )
+    (tmp_path / "app.c").write_text("void chosen(void); int main(void) { chosen(); return 0; }")
+    build = "aarch64-linux-gnu-gcc", "-O2", "-fomit-frame-pointer", "-Wl,-z,lazy"
+    library = tmp_path / "libchosen.so"
+    run(*build, "-shared", "-fPIC", "chosen.c", "-o", library, cwd=tmp_path)
+    run(*build, "app.c", SOURCES / "capture.c", library, "-o", "app", cwd=tmp_path)
+    run("qemu-aarch64", "-L", need(AARCH64_ROOT), "./app", cwd=tmp_path)
+    stacks = unwound(captures_as_recording(tmp_path, "aarch64"))
+    raised = [s for s in stacks if "choose" in s.functions and s.cut is Cut.COMPLETE]
+    known = ("choose", "main", "__libc_start_main", "_start")
+    assert {tuple(name for name in s.functions if name in known) for s in raised} == {known}

@@ -104,6 +104,6 @@ def test_aarch64_stack_leads_through_lazy_binding(tmp_path):
     run(*build, "app.c", SOURCES / "capture.c", library, "-o", "app", cwd=tmp_path)
     run("qemu-aarch64", "-L", need(AARCH64_ROOT), "./app", cwd=tmp_path)
     stacks = unwound(captures_as_recording(tmp_path, "aarch64"))
-    raised = [s for s in stacks if "choose" in s.functions and s.cut is Cut.COMPLETE]
-    known = ("choose", "main", "__libc_start_main", "_start")
+    raised = [s for s in stacks if "raise" in s.functions and s.cut is Cut.COMPLETE]
+    known = ("raise", "main", "__libc_start_main", "_start")
     assert {tuple(name for name in s.functions if name in known) for s in raised} == {known}

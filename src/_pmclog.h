@@ -6,6 +6,8 @@
 #include "_asides.h"
 
 /* cffi: begin */
+#define SYM_PMCLOG_RUN 64
+
 /* Valid when zeroed. */
 typedef struct {
     sym_asides asides;
@@ -22,6 +24,8 @@ typedef struct {
     sym_sample sample;
     bool in_sample, in_kernel, at_return;
     uint64_t leaf, announced;
+    sym_site run[SYM_PMCLOG_RUN]; /* frames that wait to be recorded together */
+    size_t waiting;
 
     uint64_t lines, first_skipped_line;
     size_t last_line_size;

@@ -25,9 +25,7 @@ def as_uint64(numbers: Integers, what: str = "addresses") -> U64:
         if column.dtype.kind in "iu":
             return np.require(column, np.uint64, ("C", "A"))
     try:
-        if isinstance(numbers, str | bytes):
-            raise TypeError("got text")
-        listed: Any = numbers if isinstance(numbers, list) else list(numbers)
+        listed: Any = numbers if isinstance(numbers, list) else _listed(numbers)
         try:
             return np.frombuffer(array("Q", listed), np.uint64)
         except OverflowError:
@@ -37,3 +35,9 @@ def as_uint64(numbers: Integers, what: str = "addresses") -> U64:
             )
     except TypeError as error:
         raise UsageError(f"{what} must be a sequence of integers: {error}") from error
+
+
+def _listed(numbers: Integers) -> list[SupportsIndex]:
+    if isinstance(numbers, str | bytes):
+        raise TypeError("got text")
+    return list(numbers)

@@ -15,6 +15,7 @@ class Module:
     def __init__(self, path: str, binary: Binary) -> None:
         self.path = path
         self.binary = binary
+        self._parts = (Part(path, Status.NO_SYMBOLS),)
 
     @property
     def build_id(self) -> str | None:
@@ -26,7 +27,9 @@ class Module:
         """Name each link-time address `address - bias`."""
         source = self.binary.source(lines=lines)
         ids, table = source.lookup(as_uint64(addresses), operator.index(bias))
-        return Locations(ids, (Part(self.path, Status.NO_SYMBOLS, table),))
+        if (parts := self._parts)[0].table is not table:
+            parts = self._parts = (Part(self.path, Status.NO_SYMBOLS, table),)
+        return Locations(ids, parts)
 
     def __repr__(self) -> str:
         return f"<Module {self.path}>"

@@ -32,13 +32,13 @@ _CAUSES = {lib.SYM_MALFORMED: "is damaged", lib.SYM_TOO_LARGE: "is larger than t
 
 def pointer(array: NDArray[Any] | Buffer) -> Any:
     """Lend a contiguous array or bytes to C. cffi refuses a dtype that is not the parameter's."""
+    if isinstance(array, np.ndarray):
+        return ffi.from_buffer(_C_TYPES[array.dtype], array)
     if isinstance(array, memoryview):
         # Early Python 3.12 crashes if it collects a cycle with a memoryview that is still lent.
         # The collector does not look into an array, so that keeps the view out of any cycle.
         array = np.frombuffer(array, np.uint8)
-    return ffi.from_buffer(
-        _C_TYPES[array.dtype] if isinstance(array, np.ndarray) else _BYTES, array
-    )
+    return ffi.from_buffer(_BYTES, array)
 
 
 def adopt(vec: Any, dtype: DTypeLike) -> NDArray[Any]:

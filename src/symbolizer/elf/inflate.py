@@ -8,7 +8,6 @@ guess. The stream's checksum has the last word.
 
 import io
 import struct
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from symbolizer import compression
 from symbolizer.elf import constants as c
 from symbolizer.errors import FormatError
 from symbolizer.native.arrays import U8, Buffer, cores
+from symbolizer.native.threads import in_order
 
 PIECE_SIZE = 24 << 20
 """About how much one thread expands at a time."""
@@ -98,11 +98,8 @@ def _in_pieces(packed: Packed, count: int) -> U8 | None:
         guesses = pool.map(lambda n: _guess(packed, n * step, (n + 1) * step), range(1, count))
         cuts = [_Cut(_ZLIB_HEADER_SIZE, b""), *filter(None, guesses)]
         spans = list(zip(cuts, [*(cut.offset for cut in cuts[1:]), packed.size], strict=True))
-        ahead = cores() + 1
-        running = deque(pool.submit(attempt, *span) for span in spans[:ahead])
-        for number, (cut, end) in enumerate(spans):
-            piece = running.popleft().result()
-            running.extend(pool.submit(attempt, *span) for span in spans[number + ahead :][:1])
+        attempts = in_order(pool, attempt, spans, cores() + 2)
+        for (cut, end), piece in zip(spans, attempts, strict=True):
             window = out[:filled][-_WINDOW:].tobytes()
             if piece is None or window != cut.window:
                 piece = _decode(packed, _Cut(cut.offset, window), end, len(out) - filled)

@@ -1,6 +1,5 @@
 """Addresses from text, and their frames as text."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import starmap
@@ -13,6 +12,7 @@ from symbolizer.native._core import ffi, lib
 from symbolizer.native.arrays import U32, U64, adopt, check, cores, pointer
 from symbolizer.native.inlines import Texts, lend_frames
 from symbolizer.native.strings import decode
+from symbolizer.native.threads import in_order
 
 _ADDRESSES_PER_WRITE = 2048
 _MOST_BYTES_PER_WRITE = 1 << 23
@@ -95,11 +95,7 @@ def _ahead(work: Callable[[int, int], Any], shares: Sequence[tuple[int, int]]) -
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(threads) as pool:
-        waiting = deque(pool.submit(work, *share) for share in shares[: 2 * threads])
-        for share in shares[2 * threads :]:
-            yield waiting.popleft().result()
-            waiting.append(pool.submit(work, *share))
-        yield from (future.result() for future in waiting)
+        yield from in_order(pool, work, shares, 2 * threads)
 
 
 def _lend(texts: Texts) -> tuple[Any, int, Any, int]:

@@ -71,18 +71,17 @@ def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> I
     path = Path(source) if isinstance(source, str | os.PathLike) else Path("<stream>")
     with blame(path), ExitStack() as owned:
         if not isinstance(source, str | os.PathLike):
-            stream, is_plain = source, False
+            stream = source
         else:
             if path.is_dir() and not (path / "data").is_file():
                 raise FormatError("a folder, and not one that `perf record --threads` made")
             stream = owned.enter_context((path / "data" if path.is_dir() else path).open("rb"))
-            is_plain = stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
         modified = _modified(stream)
         head = stream.read(HEAD_SIZE)
         warnings: tuple[str, ...] = ()
         if not compression.is_compressed(head):
             vet(head)
-        if not is_plain:
+        if stream is source or modified is None:
             spool = owned.enter_context(tempfile.TemporaryFile())
             chunk = head
             while chunk:

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(wildcard src/_*.c src/_*.h) native_build.py setup.py pyproject.toml
+NATIVE := $(wildcard src/_*.[ch] src/core/*/*.[ch]) native_build.py setup.py pyproject.toml
 
 .PHONY: demo test sanitized lint bench fuzz clean
 

@@ -1,4 +1,4 @@
-"""Describe the C extension to cffi: every `src/_*.c`, and the marked part of every header."""
+"""Describe the C extension to cffi: all C under `src/`, and the marked part of every header."""
 
 import os
 import re
@@ -8,7 +8,10 @@ from pathlib import Path
 from cffi import FFI
 
 SOURCE = Path("src")
-HEADERS = {path.name: path.read_text(encoding="utf-8") for path in sorted(SOURCE.glob("_*.h"))}
+HEADERS = {
+    path.relative_to(SOURCE).as_posix(): path.read_text(encoding="utf-8")
+    for path in sorted(SOURCE.rglob("*.h"))
+}
 INCLUDES = {name: re.findall(r'#include "(.+)"', text) for name, text in HEADERS.items()}
 DECLARATIONS = {
     name: marked[1]
@@ -21,7 +24,7 @@ builder.cdef("".join(DECLARATIONS.values()))
 builder.set_source(
     "symbolizer.native._core",
     "".join(f'#include "{name}"\n' for name in DECLARATIONS),
-    sources=[str(path) for path in sorted(SOURCE.glob("_*.c"))],
+    sources=[str(path) for path in sorted(SOURCE.rglob("*.c"))],
     depends=[str(SOURCE / name) for name in HEADERS],
     include_dirs=[str(SOURCE)],
     extra_compile_args=[

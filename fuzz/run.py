@@ -70,7 +70,7 @@ def fuzz(name, seconds):
     options = [str(corpus), f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=4096"]
     options += [f"-artifact_prefix={BUILD / name}-", "-verbosity=0", "-print_final_stats=1"]
     if has_harness(name):
-        sources = [TARGETS / f"{name}.c", *(ROOT / "src").glob("_*.c")]
+        sources = [TARGETS / f"{name}.c", *(ROOT / "src").rglob("*.c")]
         run(
             "clang-19",
             *SANITIZERS,

@@ -4,7 +4,7 @@
 #ifndef SYM_LOOKUP_H
 #define SYM_LOOKUP_H
 
-#include "_base.h"
+#include "core/base/base.h"
 
 /* cffi: begin */
 /* How many segment starts one compare covers. `starts` is padded with this many UINT64_MAX. */

@@ -1,19 +1,22 @@
 /* Addresses in hex; and the same bytes as a table of frames, such as a forged index could hold. */
-#include "_answers.h"
+#include "core/output/addr2line.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     size_t words = size / 4, bad;
     uint32_t *table = SYM_ARRAY(uint32_t, words), *rows = SYM_ARRAY(uint32_t, size + 1);
+    uint64_t *starts = SYM_ARRAY(uint64_t, words);
     sym_vec addresses = {0}, items = {0};
     sym_answers answers = {0};
     sym_parse_addresses(data, size, size & 1, &addresses, &bad);
-    if (table && rows && words) {
+    if (table && starts && rows && words) {
         for (size_t i = 0; i < words; i++)
             table[i] = data[4 * i] == '!' ? UINT32_MAX - data[4 * i + 1] : data[4 * i] % 16;
         for (size_t i = 0; i < addresses.length; i++)
             rows[i] = SYM_ITEMS(addresses, uint64_t)[i] % 16;
-        sym_texts texts = {data, size, table, words - 1};
+        for (size_t i = 0; i < words; i++)
+            starts[i] = table[words - 1 - i];
+        sym_strings texts = {data, size, starts, table, words};
         sym_answer_style style = {(const sym_frame *)table, words / 4, texts, texts, size & 2,
                                   size & 4, size & 8, size & 16, true, size & 32, size & 64,
                                   size % 20};
@@ -22,6 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                            rows + size - words, &items);
     }
     free(table);
+    free(starts);
     free(rows);
     sym_vec_free(&addresses);
     sym_vec_free(&items);

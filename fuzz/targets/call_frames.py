@@ -1,7 +1,7 @@
 """Binaries, for the search for their call frame sections, stubs and trampolines."""
 
 from symbolizer.elf.file import ElfFile
-from symbolizer.symbols.call_frames import FrameSource
+from symbolizer.unwind.rules import FrameSource
 from tests.support.tools import run
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from symbolizer.locate.locator import Locator, Wanted
-from symbolizer.locate.places import Places
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.profile import System
+from symbolizer.resolve.search import Locator, Wanted
 from symbolizer.settings import Settings
+from symbolizer.sources.search_order import SearchOrder
 from tests.support.tools import PROGRAMS, compile_c
 
 START = 0x5000_0000
@@ -25,7 +25,7 @@ def seeds(folder):
 def parse(data, folder):
     (folder / "app").write_bytes(data)
     settings = Settings(search=(folder / "app",))
-    locator = Locator(settings, Places(settings))
+    locator = Locator(settings, SearchOrder(settings))
     for path, inode, bias in (("/app", (), None), ("/app", (), START), ("(deleted)", (1,), None)):
         recorded = RecordedFile(path, inode=inode)
         mappings = [Mapping(0, 1, START, START + 0x1000, recorded, 0, bias)]

@@ -1,8 +1,8 @@
 /* DWARF, from its sections to the text of answers. The input is a flag for the byte order, the
  * 16-bit sizes of the sections of a file, its supplement and a split file, and those sections. */
-#include "_answers.h"
-#include "_cursor.h"
-#include "_dwarf.h"
+#include "core/output/addr2line.h"
+#include "core/base/cursor.h"
+#include "core/dwarf/dwarf.h"
 
 enum { SECTIONS = 10, FILES = 3, PIECES = 64, PIECE_SIZE = 0x100 };
 

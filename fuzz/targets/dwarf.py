@@ -2,8 +2,8 @@
 
 import struct
 
+from symbolizer.elf.debug_sections import read_sections, read_split_sections
 from symbolizer.elf.file import ElfFile
-from symbolizer.symbols.sections import read_sections, read_split_sections
 from tests.support.debug_builds import FREESTANDING, build, copy
 from tests.support.tools import run
 

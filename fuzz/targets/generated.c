@@ -1,5 +1,5 @@
 /* The scans of hex lines and of jitdump records. */
-#include "_generated.h"
+#include "core/scan/jit_files.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,10 +1,10 @@
 /* The interval tree, the timeline, interning and stacks, with the input as their columns. */
-#include "_cursor.h"
+#include "core/base/cursor.h"
 #include "_lookup.h"
-#include "_ragged.h"
-#include "_recorder.h"
-#include "_strings.h"
-#include "_timeline.h"
+#include "core/base/ragged.h"
+#include "core/scan/recorder.h"
+#include "core/base/strings.h"
+#include "core/base/timeline.h"
 
 enum { MOST = 256 };
 

@@ -1,5 +1,5 @@
 /* Go's table of functions, which also serves as the image that holds its inlined calls. */
-#include "_golang.h"
+#include "core/dwarf/pclntab.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

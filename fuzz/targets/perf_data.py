@@ -9,7 +9,7 @@ from tests.support.perf_data import PerfData, StackCopyData, compressed
 KERNEL = 0xFFFF_FFFF_8100_0000
 
 # Loaded now, while atheris instruments imports.
-importlib.import_module("symbolizer.readers.perf")
+importlib.import_module("symbolizer.formats.perf")
 
 
 def recordings():

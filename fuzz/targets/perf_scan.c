@@ -1,6 +1,6 @@
 /* Both passes of the perf.data scan. The input is a byte of flags, two attrs, and records. */
-#include "_cursor.h"
-#include "_perf.h"
+#include "core/base/cursor.h"
+#include "core/scan/perf_data.h"
 
 static void check_captures(const sym_perf_scan *scan, const uint8_t *data, size_t size)
 {

@@ -1,5 +1,5 @@
 /* The first byte chooses text, or a binary layout. */
-#include "_pmclog.h"
+#include "core/scan/pmclog.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

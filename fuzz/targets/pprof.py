@@ -4,8 +4,8 @@ import gzip
 import io
 
 import symbolizer
-from symbolizer.readers import pprof
-from symbolizer.readers.input import open_input
+from symbolizer.formats import pprof
+from symbolizer.formats.input import open_input
 from tests.support.known import DEMO
 from tests.support.pprof import Pprof
 

@@ -1,5 +1,5 @@
 /* Takes the input as a message, and each of its fields as one too, and writes those out again. */
-#include "_proto.h"
+#include "core/scan/protobuf.h"
 
 static void take_apart(const sym_strings *messages, uint64_t fields, unsigned depth);
 

@@ -1,4 +1,4 @@
-#include "_script.h"
+#include "core/scan/perf_script.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -4,11 +4,11 @@ import io
 import tarfile
 
 from symbolizer import compression
-from symbolizer.locate.locator import Locator, Wanted
-from symbolizer.locate.manifest import MANIFEST_NAME
-from symbolizer.locate.places import Places
 from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.resolve.search import Locator, Wanted
 from symbolizer.settings import Settings
+from symbolizer.sources.manifest import MANIFEST_NAME
+from symbolizer.sources.search_order import SearchOrder
 from tests.support.builds import debian_package
 from tests.support.tools import ROOT
 
@@ -41,7 +41,7 @@ def parse(data, folder):
         (search / "input.deb").write_bytes(mended(data))
     else:
         (search := folder / "input.tar").write_bytes(mended(data))
-    places = Places(settings := Settings(search=(search,)))
+    places = SearchOrder(settings := Settings(search=(search,)))
     try:
         for recorded in (APP, RecordedFile("/x", build_id=bytes(20))):
             mapping = Mapping(0, 1, 0x1000, 0x2000, recorded, 0x1000)

@@ -2,8 +2,8 @@
  *
  * The input is a byte of flags, the link-time addresses of the section and of 8 KiB of code, the
  * stack's size, the stack, and the section. The stack serves as the code's instructions too. */
-#include "_cursor.h"
-#include "_unwind.h"
+#include "core/base/cursor.h"
+#include "core/unwind/unwind.h"
 
 enum { STACK_START = 0x100000, CODE_SIZE = 8192, CAPTURES = 128 };
 

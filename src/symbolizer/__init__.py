@@ -9,20 +9,21 @@ from symbolizer.errors import Error, FileError, UsageError
 if TYPE_CHECKING:
     from symbolizer.analysis.diagnosis import Diagnosis
     from symbolizer.analysis.top import Row
-    from symbolizer.api.batch import Batch, Outcome, symbolize_many
-    from symbolizer.api.locations import Locations
+    from symbolizer.api.lookup_result import Locations
     from symbolizer.api.module import Module
+    from symbolizer.api.read_table import read_table
     from symbolizer.api.result import Result, Top
     from symbolizer.api.space import AddressSpace
     from symbolizer.api.symbolizer import Symbolizer
-    from symbolizer.api.tables import read_table
-    from symbolizer.locate.archive import Manifest
-    from symbolizer.model.copies import Cut, Unwound
+    from symbolizer.batch import symbolize_many
+    from symbolizer.batch.outcomes import Batch, Outcome
+    from symbolizer.formats import read_profile
     from symbolizer.model.locations import Location, Mark
     from symbolizer.model.names import Frame
     from symbolizer.model.profile import Profile
+    from symbolizer.model.stack_copies import Cut, Unwound
     from symbolizer.model.status import Status, Trust
-    from symbolizer.readers import read_profile
+    from symbolizer.sources.manifest import Manifest
 
 __version__ = "0.1.0"
 __all__ = [
@@ -56,16 +57,16 @@ __all__ = [
 # Each name is imported on first use, which keeps `import symbolizer` free of numpy.
 _HOMES = {
     "AddressSpace": "api.space",
-    "Batch": "api.batch",
-    "Cut": "model.copies",
+    "Batch": "batch",
+    "Cut": "model.stack_copies",
     "Diagnosis": "analysis.diagnosis",
     "Frame": "model.names",
     "Location": "model.locations",
-    "Locations": "api.locations",
-    "Manifest": "locate.archive",
+    "Locations": "api.lookup_result",
+    "Manifest": "sources.archive",
     "Mark": "model.locations",
     "Module": "api.module",
-    "Outcome": "api.batch",
+    "Outcome": "batch",
     "Profile": "model.profile",
     "Result": "api.result",
     "Row": "analysis.top",
@@ -73,10 +74,10 @@ _HOMES = {
     "Symbolizer": "api.symbolizer",
     "Top": "api.result",
     "Trust": "model.status",
-    "Unwound": "model.copies",
-    "read_profile": "readers",
-    "read_table": "api.tables",
-    "symbolize_many": "api.batch",
+    "Unwound": "model.stack_copies",
+    "read_profile": "formats",
+    "read_table": "api.read_table",
+    "symbolize_many": "batch",
 }
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

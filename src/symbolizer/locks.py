@@ -1,12 +1,10 @@
 """Locking that survives fork: a child never inherits a lock that another thread holds."""
 
-import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 _T = TypeVar("_T")
 _locks: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
@@ -40,9 +38,32 @@ def _renew_all() -> None:
 os.register_at_fork(after_in_child=_renew_all)
 
 
-class cached_property(functools.cached_property[_T]):
-    """Without Python 3.11's lock, which all instances share and a forked child could inherit."""
+class lazy_property(Generic[_T]):
+    """A property that is worked out on first use. Racing threads may each work it out.
+
+    Python 3.11's `cached_property` has one lock for all instances, which a child could inherit.
+    """
 
     def __init__(self, compute: Callable[[Any], _T]) -> None:
-        super().__init__(compute)
-        self.lock = nullcontext()
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> _T:
+        if instance is None:
+            return cast(_T, self)
+        value: _T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
+
+
+class Once(Generic[_T]):
+    """Unlike `lazy_property`, it makes other threads wait, and is safe across a fork."""
+
+    def __init__(self, make: Callable[[], _T]) -> None:
+        self._make = make
+        self._made: tuple[_T] | None = None
+        self._lock = ForkSafeLock()
+
+    def __call__(self) -> _T:
+        with self._lock:
+            if self._made is None:
+                self._made = (self._make(),)
+            return self._made[0]

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from symbolizer.locks import cached_property
+from symbolizer.locks import lazy_property
 from symbolizer.progress import Progress, silent
 
 
@@ -24,7 +24,7 @@ class Settings:
     translations: tuple[tuple[int | None, Path], ...] = ()
     progress: Progress = field(default=silent, compare=False)
 
-    @cached_property
+    @lazy_property
     def cache_folder(self) -> Path:
         """`cache_dir`, else `SYMBOLIZER_CACHE_DIR`, else the user's cache folder."""
         if chosen := self.cache_dir or os.environ.get("SYMBOLIZER_CACHE_DIR"):

@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 import symbolizer
-from symbolizer.model.copies import Cut
+from symbolizer.model.stack_copies import Cut
 from tests.support.perf_data import StackCopyData
 from tests.support.tools import PROGRAMS, run
 

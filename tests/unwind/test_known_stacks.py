@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import symbolizer
-from symbolizer.model.copies import Cut
+from symbolizer.model.stack_copies import Cut
 from tests.support.tools import cli, compile_c, folded, need, record, run
 from tests.support.unwinding import (
     DWARF,

@@ -8,8 +8,8 @@ import pytest
 from symbolizer.elf.file import ElfFile
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.tree import EMPTY_TREE
-from symbolizer.native.unwind import MISSING, FileCode, walk
-from symbolizer.symbols.call_frames import FrameSource
+from symbolizer.native.unwinder import MISSING, FileCode, walk
+from symbolizer.unwind.rules import FrameSource
 from tests.support.tools import need, run
 
 STACK_START, SLOT_MARK = 0x7000_0000_0000, 1 << 40

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import symbolizer
-from symbolizer.model.copies import Cut
-from symbolizer.resolve.unwinding import cut_after
+from symbolizer.model.stack_copies import Cut
+from symbolizer.unwind.driver import cut_after
 from tests.support.frame_rules import BROKEN, FUNCTIONS, SIXTEEN, assemble
 from tests.support.perf_data import StackCopyData
 from tests.support.tools import nm, run

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from symbolizer.analysis.debug_packages import DebugPackage, debug_package
 from symbolizer.analysis.findings import Advice
-from symbolizer.analysis.packages import DebugPackage, debug_package
 from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError
-from symbolizer.locks import cached_property
+from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import ModuleRecord
@@ -173,7 +173,7 @@ class Adviser:
             self._packages[file] = next(filter(None, packages), None)
         return self._packages.get(file)
 
-    @cached_property
+    @lazy_property
     def _mappings(self) -> dict[int | None, list[Mapping]]:
         mappings: dict[int | None, list[Mapping]] = defaultdict(list)
         for change in (*self._profile.changes, *self._profile.pinned):

@@ -8,13 +8,14 @@ import numpy as np
 
 from symbolizer.analysis import diagnosis_text
 from symbolizer.analysis.advice import Adviser
+from symbolizer.analysis.anonymous_code import anonymous_regions
 from symbolizer.analysis.findings import Advice, Finding, ModuleDiagnosis
-from symbolizer.analysis.regions import anonymous_regions
-from symbolizer.analysis.stacks import findings
+from symbolizer.analysis.stack_findings import findings
 from symbolizer.analysis.summary import site_frames, site_samples
+from symbolizer.columns.arrays import U64, Indexes
+from symbolizer.columns.ids import groups
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import STATUSES, Status
-from symbolizer.native.arrays import U64, Indexes, groups
 
 _OK = STATUSES.index(Status.OK)
 

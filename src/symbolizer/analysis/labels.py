@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from symbolizer.columns.arrays import U8, U32, Indexes, Mask
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.changes import DELETED, Kind, RecordedFile
 from symbolizer.model.locations import LocationColumns
-from symbolizer.native.arrays import U8, U32, Indexes, Mask
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings, distinct_rows
 
 UNKNOWN = "[unknown]"
 

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from symbolizer.analysis.selection import Weight, add_up
+from symbolizer.analysis.selection import Weight
+from symbolizer.columns.arrays import U32, U64
+from symbolizer.columns.call_tree import CallTree
+from symbolizer.columns.ids import add_up
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.resolved import Resolved
-from symbolizer.native.arrays import U32, U64
-from symbolizer.native.calls import CallTree
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import distinct_rows
 
 
 def from_leaves(resolved: Resolved, by_site: Ragged, weight: Weight, depth: int) -> CallTree:

@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from symbolizer.columns.arrays import U64, Mask
+from symbolizer.columns.ids import groups, present
 from symbolizer.errors import FileError, UsageError
 from symbolizer.model.profile import Event, Profile, Samples
 from symbolizer.model.resolved import Resolved
-from symbolizer.native.arrays import U64, Indexes, Mask, groups, present
 
 MOST_EVENTS = 1 << 12
 _log = logging.getLogger(__name__)
@@ -90,13 +91,6 @@ def choice(kind: type[_Choice], name: str) -> _Choice:
         return kind(name)
     except ValueError:
         raise UsageError(f"{name!r} is not one of {', '.join(kind)}") from None
-
-
-def add_up(keys: Indexes, weights: U64, key_count: int) -> U64:
-    """The sum of the weights of each key."""
-    sums = np.zeros(key_count, np.uint64)
-    np.add.at(sums, keys, weights)
-    return sums
 
 
 def sampled_events(profile: Profile) -> list[int]:

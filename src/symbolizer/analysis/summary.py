@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symbolizer.analysis.selection import add_up
+from symbolizer.columns.arrays import U64
+from symbolizer.columns.ids import add_up
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
-from symbolizer.native.arrays import U64
 
 
 @dataclass(frozen=True)

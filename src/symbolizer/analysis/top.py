@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.selection import Weight, add_up, each_event
+from symbolizer.analysis.selection import Weight, each_event
+from symbolizer.columns.arrays import U64
+from symbolizer.columns.ids import add_up
+from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
-from symbolizer.native.arrays import U64
-from symbolizer.native.strings import distinct_rows
 
 NO_STACK = "[no stack]"
 

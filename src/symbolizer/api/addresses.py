@@ -8,8 +8,8 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from symbolizer.columns.arrays import LAST, U64
 from symbolizer.errors import UsageError
-from symbolizer.native.arrays import LAST, U64
 
 Integers: TypeAlias = Iterable[SupportsIndex] | NDArray[np.integer[Any]]
 

@@ -3,7 +3,7 @@
 import operator
 
 from symbolizer.api.addresses import Integers, as_uint64
-from symbolizer.api.locations import Locations
+from symbolizer.api.lookup_result import Locations
 from symbolizer.model.locations import Part
 from symbolizer.model.status import Status
 from symbolizer.symbols.binary import Binary

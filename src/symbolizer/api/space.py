@@ -9,27 +9,28 @@ from typing import SupportsIndex
 import numpy as np
 
 from symbolizer.api.addresses import Integers, as_uint64
-from symbolizer.api.locations import Locations
+from symbolizer.api.lookup_result import Locations
+from symbolizer.columns.arrays import LAST, U32, U64
+from symbolizer.columns.ids import groups, present
 from symbolizer.elf.file import ElfFile
 from symbolizer.elf.relocatable import placed
 from symbolizer.errors import FileError, UsageError
 from symbolizer.files import StrPath
+from symbolizer.formats.proc_maps import executable_mappings
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.changes import Kind, Mapping
-from symbolizer.model.copies import Unwound
 from symbolizer.model.growing import GrowingNames
 from symbolizer.model.locations import NO_MARKS, Mark, Part
 from symbolizer.model.resolved import ModuleRecord
+from symbolizer.model.stack_copies import Unwound
 from symbolizer.model.status import Status
-from symbolizer.native.arrays import LAST, U32, U64, groups, present
 from symbolizer.native.timeline import writes_of
-from symbolizer.resolve.library import Library
-from symbolizer.resolve.live import LiveFiles
+from symbolizer.resolve.binary_cache import BinaryCache
+from symbolizer.resolve.live_files import LiveFiles
+from symbolizer.resolve.live_layer import Layer
 from symbolizer.resolve.modules import UNMAPPED, OpenModule
+from symbolizer.resolve.regions import NOWHERE, Regions
 from symbolizer.resolve.routing import Naming, Target
-from symbolizer.spaces.history import NOWHERE, Regions
-from symbolizer.spaces.layer import Layer
-from symbolizer.spaces.proc_maps import executable_mappings
 from symbolizer.symbols.jit import read_jit_file
 
 MOST_OPEN_MAPPINGS = 4096
@@ -46,7 +47,7 @@ class AddressSpace:
     covers whatever is there now. Any thread may change the space while others look up.
     """
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: BinaryCache) -> None:
         self._files, self._regions = LiveFiles(library), Regions()
         self._mappings, self._jit, self._translations = Layer(), Layer(), Layer()
         self._jit_names = GrowingNames()
@@ -232,7 +233,7 @@ class AddressSpace:
 
         `stack_start` is the address of those bytes, where that is not the stack pointer.
         """
-        from symbolizer.resolve.unwinder import Unwinder
+        from symbolizer.unwind.registers import Unwinder
 
         when = _times_for(1, time)
         with self._lock:

@@ -13,14 +13,14 @@ from symbolizer.elf.relocatable import placed
 from symbolizer.errors import FileError, UsageError
 from symbolizer.files import StrPath
 from symbolizer.progress import Progress, silent
-from symbolizer.resolve.library import Library
+from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.settings import Settings
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
     from symbolizer.api.space import AddressSpace
-    from symbolizer.locate.archive import Manifest
     from symbolizer.model.profile import Profile
+    from symbolizer.sources.manifest import Manifest
 
 ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | None, StrPath]]
 
@@ -61,13 +61,13 @@ class Symbolizer:
             translations=_by_process(translations),
             progress=progress,
         )
-        self._library = Library(self.settings)
+        self._library = BinaryCache(self.settings)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
         """A new Symbolizer with the `settings` of another."""
         symbolizer = cls()
-        symbolizer.settings, symbolizer._library = settings, Library(settings)
+        symbolizer.settings, symbolizer._library = settings, BinaryCache(settings)
         return symbolizer
 
     def module(self, path: StrPath) -> Module:
@@ -84,9 +84,9 @@ class Symbolizer:
     def symbolize(self, profile: "Profile | StrPath", lines: bool = False) -> "Result":
         """Name every frame of a recording, or of the one at a path."""
         from symbolizer.api.result import Result
+        from symbolizer.formats import read_profile
         from symbolizer.model.profile import Profile
-        from symbolizer.readers import read_profile
-        from symbolizer.resolve.pipeline import resolve
+        from symbolizer.resolve.recording import resolve
 
         if not isinstance(profile, Profile):
             profile = read_profile(profile)
@@ -94,7 +94,7 @@ class Symbolizer:
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
         """Write a `.tar.zst` with all that another machine needs to name this recording."""
-        from symbolizer.locate.archive import write_archive
+        from symbolizer.sources.archive import write_archive
 
         # What `strict` withholds here is packed too: the reader of the archive decides anew.
         with self.from_settings(replace(self.settings, strict=False)) as lenient:

@@ -7,13 +7,14 @@ from dataclasses import asdict
 import click
 
 from symbolizer.analysis.selection import Filter, Weight
-from symbolizer.api.batch import Batch, symbolize_many
-from symbolizer.api.batch.workers import dask_executor
 from symbolizer.api.symbolizer import Symbolizer
+from symbolizer.batch import symbolize_many
+from symbolizer.batch.outcomes import Batch
+from symbolizer.batch.workers import dask_executor
 from symbolizer.cli.convert import format_option
-from symbolizer.cli.filters import with_filter
 from symbolizer.cli.options import lines_option, with_symbolizer
 from symbolizer.cli.report import json_option
+from symbolizer.cli.sample_options import with_filter
 from symbolizer.cli.terminal import say, show
 from symbolizer.errors import Error, UsageError
 

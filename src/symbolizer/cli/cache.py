@@ -6,7 +6,7 @@ import click
 
 from symbolizer.model.printable import printable
 from symbolizer.settings import Settings
-from symbolizer.symbols.cache import Entry, IndexCache
+from symbolizer.symbols.index_cache import Entry, IndexCache
 
 
 @click.group("cache")

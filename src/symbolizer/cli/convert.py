@@ -8,8 +8,8 @@ import click
 from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.filters import with_filter
 from symbolizer.cli.options import lines_option, sum_up, with_symbolizer
+from symbolizer.cli.sample_options import with_filter
 from symbolizer.cli.terminal import standard_output
 from symbolizer.errors import UsageError
 from symbolizer.writers import FORMATS, format_named

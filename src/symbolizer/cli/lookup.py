@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import click
 
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.answers import Printer, waiting_lines
+from symbolizer.cli.lookup_text import Printer, waiting_lines
 from symbolizer.cli.options import lines_option, with_symbolizer
 from symbolizer.cli.terminal import say, standard_output
+from symbolizer.columns.arrays import U64
 from symbolizer.errors import FormatError, UsageError, blame
-from symbolizer.native.answers import Style, parse_addresses
-from symbolizer.native.arrays import U64
+from symbolizer.native.addr2line import Style, parse_addresses
 
 
 @click.command("lookup")

@@ -6,8 +6,8 @@ from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.analysis.top import By, rank
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.filters import with_filter
 from symbolizer.cli.options import lines_option, sum_up, with_symbolizer
+from symbolizer.cli.sample_options import with_filter
 from symbolizer.cli.terminal import show
 from symbolizer.writers import report
 

@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
+from symbolizer.columns.arrays import U8
 from symbolizer.errors import FileError, blame
 from symbolizer.files import open_regular
-from symbolizer.native.arrays import U8
 
 
 class Content(Protocol):

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from symbolizer import compression
+from symbolizer.columns.arrays import U8, Buffer
+from symbolizer.columns.strings import decode
 from symbolizer.elf import constants as c
 from symbolizer.elf.content import Content, InMemory, OnDisk, Stamp
 from symbolizer.errors import FileError, FormatError, blame
 from symbolizer.files import StrPath, open_regular
-from symbolizer.locks import cached_property
-from symbolizer.native.arrays import U8, Buffer
-from symbolizer.native.strings import decode
+from symbolizer.locks import lazy_property
 
 MAGIC = b"\x7fELF"
 LARGEST_SECTION = 2 << 30
@@ -116,7 +116,7 @@ class ElfFile:
         data = self.read(at, step * count, what).data if count else b""
         return struct.iter_unpack(f"{layout}{max(padding, 0)}x", data)
 
-    @cached_property
+    @lazy_property
     def segments(self) -> tuple[Segment, ...]:
         what = "the program header table"
         if self.word_size == 8:
@@ -124,15 +124,15 @@ class ElfFile:
         rows = self._table("III4xIIII", *self._segment_table, what)
         return tuple(Segment._make((row[0], row[5], *row[1:5], row[6])) for row in rows)
 
-    @cached_property
+    @lazy_property
     def loads(self) -> tuple[Segment, ...]:
         return tuple(s for s in self.segments if s.type == c.PT_LOAD and s.memory_size)
 
-    @cached_property
+    @lazy_property
     def code_segments(self) -> tuple[Segment, ...]:
         return tuple(segment for segment in self.loads if segment.flags & c.PF_X)
 
-    @cached_property
+    @lazy_property
     def sections(self) -> tuple[Section, ...]:
         at, step, count, names_index = self._section_table
         if not at:
@@ -155,7 +155,7 @@ class ElfFile:
             (s for s in self.sections if s.name == name and s.size and s.type != c.SHT_NOBITS), None
         )
 
-    @cached_property
+    @lazy_property
     def has_code(self) -> bool:
         """False for a separate debug file, whose code and file offsets are gone."""
         code = [s for s in self.sections if s.flags & c.SHF_EXECINSTR and s.size]
@@ -214,7 +214,7 @@ class ElfFile:
                 return self.read(load.offset + skipped, min(size, load.file_size - skipped))
         return np.empty(0, np.uint8)
 
-    @cached_property
+    @lazy_property
     def build_id(self) -> bytes | None:
         return next(filter(None, map(self._build_id_in, self._note_areas())), None)
 

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer import compression
+from symbolizer.columns.arrays import U8, Buffer
 from symbolizer.elf import constants as c
 from symbolizer.errors import FormatError
-from symbolizer.native.arrays import U8, Buffer, cores
-from symbolizer.native.threads import in_order
+from symbolizer.threads import cores, in_order
 
 PIECE_SIZE = 24 << 20
 """About how much one thread expands at a time."""

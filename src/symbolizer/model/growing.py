@@ -5,11 +5,11 @@ from itertools import starmap
 
 import numpy as np
 
+from symbolizer.columns.arrays import U32
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings
 from symbolizer.model.demangle import demangle
 from symbolizer.model.names import Frame, Names
-from symbolizer.native.arrays import U32
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings
 
 _Entry = tuple[str, str, int]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from symbolizer.columns.arrays import I32, U32, U64
+from symbolizer.columns.strings import Strings
 from symbolizer.model.changes import Mapping, RecordedFile
-from symbolizer.native.arrays import I32, U32, U64
-from symbolizer.native.strings import Strings
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Launch:
 
 
 @dataclass(frozen=True, eq=False)
-class Witnesses:
+class NamedAddresses:
     """A row for each address of one file that a text gives a name."""
 
     address: U64
@@ -56,7 +56,7 @@ class Printed:
     """That mapping's place in `Profile.pinned`."""
     are_offsets: bool | None
     """None unless the text leaves no doubt."""
-    witnesses: Witnesses
+    named: NamedAddresses
     mappings: tuple[Mapping, ...]
     """Those of this file that the text lists."""
 

@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 
+from symbolizer.columns.arrays import U8, U32, Indexes
+from symbolizer.columns.ids import renumber
 from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable
 from symbolizer.model.status import STATUSES, Status, Trust
-from symbolizer.native.arrays import U8, U32, Indexes, renumber
 
 T = TypeVar("T")
 
@@ -117,7 +118,7 @@ class LocationTable(Sequence[Location]):
         )
 
 
-class Found:
+class LocationList:
     """The locations of a batch of addresses, in their order."""
 
     __slots__ = ("_columns", "_functions", "_parts", "_table", "ids")
@@ -167,7 +168,7 @@ class Found:
     def __getitem__(self, index: slice) -> list[Location]: ...
     def __getitem__(self, index: int | slice) -> Location | list[Location]:
         if isinstance(index, slice):
-            return list(Found(self.ids[index], self._parts))
+            return list(LocationList(self.ids[index], self._parts))
         if len(self._parts) == 1:
             return _location(self._parts[0], self._parts[0].table.frames(self.ids.item(index)))
         return self.table[self.ids.item(index)]

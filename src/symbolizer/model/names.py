@@ -6,11 +6,12 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from symbolizer.locks import cached_property
+from symbolizer.columns.arrays import NONE, U32, U64, Indexes
+from symbolizer.columns.ids import renumber
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle
-from symbolizer.native.arrays import NONE, U32, U64, Indexes, renumber
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings, distinct_rows
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree, flatten
 
 
@@ -36,7 +37,7 @@ class NameTable(Protocol):
         """These rows as columns, with only the frames and strings that they use."""
 
 
-class Source(Protocol):
+class NameSource(Protocol):
     """Something that names the addresses of one file. It may be called from many threads."""
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
@@ -84,7 +85,7 @@ class Names:
     def __len__(self) -> int:
         return len(self.chains)
 
-    @cached_property
+    @lazy_property
     def functions(self) -> list[str]:
         """`raw_names`, demangled."""
         return list(map(demangle, self.raw_names.decoded()))
@@ -132,8 +133,8 @@ NO_NAMES = Names.of_functions(Strings.of([]))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class TreeSource:
-    """A `Source` that is one finished tree, so that C can reach it straight from a mapping."""
+class NameTree:
+    """A `NameSource` that is one finished tree, so that C can reach it straight from a mapping."""
 
     tree: IntervalTree = EMPTY_TREE
     table: NameTable = NO_NAMES
@@ -161,4 +162,4 @@ class TreeSource:
         return np.where(self.tree.values[segments], offsets, NONE).astype(np.uint32)
 
 
-NO_SYMBOLS = TreeSource()
+NO_SYMBOLS = NameTree()

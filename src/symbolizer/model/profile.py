@@ -7,12 +7,12 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from symbolizer.columns.arrays import I32, U8, U32, U64, Indexes, Mask
+from symbolizer.columns.ragged import Ragged
 from symbolizer.model.changes import Change, Mapping
-from symbolizer.model.copies import StackCopies
 from symbolizer.model.loads import Load
 from symbolizer.model.names import NO_NAMES, Names
-from symbolizer.native.arrays import I32, U8, U32, U64, Indexes, Mask
-from symbolizer.native.ragged import Ragged
+from symbolizer.model.stack_copies import StackCopies
 from symbolizer.native.recorder import SITE_KERNEL, SITE_RETURN, TAG_SHIFT, Scanned
 
 

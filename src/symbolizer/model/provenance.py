@@ -18,6 +18,6 @@ class UsedFile(NamedTuple):
     """`binary`, `debug`, `jit`, `translation`, `kallsyms` or `vdso`."""
     path: Path
     sought_as: str
-    """The path that `Places.by_path` is asked for to find it."""
+    """The path that `SearchOrder.by_path` is asked for to find it."""
     content: bytes | None = None
     """Its bytes, where `path` cannot be read again, as with the running kernel's files."""

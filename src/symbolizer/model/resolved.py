@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from symbolizer.columns.arrays import U32
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.status import Status, Trust
-from symbolizer.native.arrays import U32
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
+from symbolizer.columns.arrays import Buffer
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import Buffer, pointer
+from symbolizer.native.buffers import pointer
 
 
 class Machine(IntEnum):

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symbolizer.columns.arrays import LAST, U8, U32
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import LAST, U8, U32, check, cores, pointer
-from symbolizer.native.inlines import Spans, section
+from symbolizer.native.buffers import check, pointer
+from symbolizer.native.inlines import DecodedUnits, Spans, section
 from symbolizer.native.tree import IntervalTree
+from symbolizer.threads import cores
 
 _SUBJECT = "the debug information"
 
 
 @dataclass(frozen=True, eq=False)
-class Sections:
+class DwarfSections:
     contents: Mapping[str, U8]
     """Uncompressed, by what follows `.debug_` in their names."""
     big_endian: bool
@@ -40,14 +42,14 @@ class Dwarf:
 
     def __init__(self, handle: Any, claims: Spans, unit_count: int, damaged: int) -> None:
         self._handle = handle
-        self._attached: list[Sections] = []
+        self._attached: list[DwarfSections] = []
         self.claims = claims
         """Addresses, each with the number of a unit that describes them."""
         self.units = [_unit(lib.sym_dwarf_unit(handle, number)) for number in range(unit_count)]
         self.damaged = damaged
         """How many units were left out so far, as damaged or past a limit."""
 
-    def attach(self, unit: int, split: Sections) -> bool:
+    def attach(self, unit: int, split: DwarfSections) -> bool:
         """Give a skeleton its other half for the next `decode`, if `split` holds that."""
         error = lib.sym_dwarf_attach(self._handle, unit, split.lend())
         if error == lib.SYM_MALFORMED:
@@ -56,11 +58,11 @@ class Dwarf:
         self._attached.append(split)
         return True
 
-    def decode(self, units: U32, codes: Any) -> None:
-        """Fill the `codes` of these units, which include all that were attached to."""
+    def decode(self, units: U32, decoded: DecodedUnits) -> None:
+        """Decode these units, which include all that were attached to."""
         errors, threads = np.zeros(len(units), np.uint8), min(cores(), len(units))
         error = lib.sym_dwarf_decode(
-            self._handle, pointer(units), len(units), threads, codes, pointer(errors)
+            self._handle, pointer(units), len(units), threads, decoded.c, pointer(errors)
         )
         check(error, _SUBJECT)
         self._attached.clear()
@@ -69,7 +71,7 @@ class Dwarf:
 
 @contextmanager
 def open_dwarf(
-    sections: Sections, supplement: Sections | None, code: IntervalTree, shift: int
+    sections: DwarfSections, supplement: DwarfSections | None, code: IntervalTree, shift: int
 ) -> Iterator[Dwarf]:
     """Ranges that start where `code` is 0 are dropped, and `shift` is added to the others."""
     handle, survey = ffi.new("sym_dwarf **"), ffi.new("sym_dwarf_survey *")

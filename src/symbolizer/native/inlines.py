@@ -1,19 +1,22 @@
 """Decoded units, and the chains of frames that they make together with a symbol table."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.errors import FormatError
+from symbolizer.columns.arrays import LAST, U8, U32, U64, Records
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import LAST, NONE, U8, U32, U64, adopt, check, pointer
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings
+from symbolizer.native.buffers import adopt, check, pointer, record_type
+from symbolizer.native.loops import adopt_strings, lend_strings
 from symbolizer.native.tree import IntervalTree
 
+FRAME = record_type("sym_frame")
+"""A name, a file, a line, and the caller's row, which is earlier, or 0."""
+
+_SPAN = record_type("sym_span")
 _PIECES_PER_CALL = 1024
 _SUBJECT = "the table of lines"
 
@@ -28,45 +31,17 @@ class Spans(NamedTuple):
     @classmethod
     def adopt(cls, vec: Any) -> Self:
         """Take over a `sym_vec` of `sym_span`."""
-        firsts, ends, values = np.ascontiguousarray(adopt(vec, "(3,)u8").T)
-        return cls(firsts, ends - np.uint64(1), values)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Texts:
-    """Packed strings as they are stored: string i is `blob[edges[i]:edges[i + 1]]`."""
-
-    blob: U8
-    edges: U32
-
-    @classmethod
-    def of(cls, strings: Strings) -> Self:
-        return cls._ending_at(strings.join(), np.cumsum(strings.sizes, dtype=np.uint64))
-
-    @classmethod
-    def _ending_at(cls, blob: U8, ends: U64) -> Self:
-        if len(blob) > NONE:
-            raise FormatError("the names are larger than the limit of 4 GiB")
-        return cls(blob, np.append(np.uint32(0), ends.astype(np.uint32)))
-
-    def __len__(self) -> int:
-        return len(self.edges) - 1
-
-    def take(self, ids: U32 | None = None) -> Strings:
-        """These strings, by default all."""
-        chosen = slice(None) if ids is None else ids
-        starts = self.edges[:-1][chosen]
-        return Strings(self.blob, starts.astype(np.uint64), self.edges[1:][chosen] - starts)
+        spans = adopt(vec, _SPAN)
+        return cls(spans["first"].copy(), spans["end"] - np.uint64(1), spans["value"].copy())
 
 
 class Joined(NamedTuple):
     rows: IntervalTree
     """Each address's row in `frames`, or `NONE` where its piece has no owner."""
     discriminators: IntervalTree
-    frames: U32
-    """Four numbers a row: name, file, line, and the caller's row, which is earlier, or 0."""
-    raw_names: Texts
-    files: Texts
+    frames: Records
+    raw_names: Strings
+    files: Strings
 
 
 def section(data: U8) -> tuple[Any, int]:
@@ -74,30 +49,33 @@ def section(data: U8) -> tuple[Any, int]:
     return pointer(data), len(data)
 
 
-@contextmanager
-def empty_codes(count: int) -> Iterator[Any]:
-    """A `sym_decoded` array for decoders to fill."""
-    codes = ffi.new("sym_decoded[]", count)
-    try:
-        yield codes
-    finally:
-        for number in range(count):
-            lib.sym_decoded_free(codes + number)
+class DecodedUnits:
+    """Numbered places for decoders to fill. Leaving its `with` block frees what they hold."""
+
+    def __init__(self, count: int) -> None:
+        self.c = ffi.new("sym_decoded[]", count)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number in range(len(self.c)):
+            lib.sym_decoded_free(self.c + number)
 
 
 def join(
-    codes: Any,
+    units: DecodedUnits,
     starts: U64,
     owners: U32,
     symbols: IntervalTree,
     names: Strings,
     on_names: Callable[[Strings], None],
 ) -> Joined:
-    """From `starts[i]` on, `codes[owners[i]]` holds. Value v of `symbols` is named `names[v-1]`.
+    """From `starts[i]` on, unit `owners[i]` holds. Value v of `symbols` is named `names[v-1]`.
 
     `on_names` is given all of the answer's `raw_names` in order, a part at a time, as they arise.
     """
-    lent_symbols = ffi.new("sym_symbols *", (symbols.c, names.lend()))
+    lent_symbols = ffi.new("sym_symbols *", (symbols.c, lend_strings(names)))
     edges = np.append(starts, np.uint64(LAST))
     chains = ffi.new("sym_inlines *")
     try:
@@ -105,15 +83,15 @@ def join(
             part = owners[at : at + _PIECES_PER_CALL]
             pieces = pointer(edges[at:]), pointer(part), len(part)
             known = chains.names.ends.length, chains.names.bytes.length
-            check(lib.sym_inlines_add(chains, lent_symbols, codes, *pieces), _SUBJECT)
+            check(lib.sym_inlines_add(chains, lent_symbols, units.c, *pieces), _SUBJECT)
             if chains.names.ends.length > known[0]:
                 on_names(_copy_after(chains.names, *known))
         return Joined(
             _tree(chains.rows),
             _tree(chains.discriminators),
-            adopt(chains.frames, "(4,)u4").ravel(),
-            _texts(chains.names),
-            _texts(chains.files),
+            adopt(chains.frames, FRAME),
+            Strings.packed_in(*adopt_strings(chains.names)),
+            Strings.packed_in(*adopt_strings(chains.files)),
         )
     finally:
         lib.sym_inlines_free(chains)
@@ -131,11 +109,7 @@ def _copy_after(interner: Any, count: int, size: int) -> Strings:
     return Strings.packed_in(blob, np.diff(ends[count:], prepend=np.uint64(size)))
 
 
-def _texts(interner: Any) -> Texts:
-    return Texts._ending_at(adopt(interner.bytes, np.uint8), adopt(interner.ends, np.uint64))
-
-
-def expand(frames: U32, rows: U32) -> Ragged:
+def expand(frames: Records, rows: U32) -> Ragged:
     """For each of these rows of `Joined.frames`, itself and its callers."""
     lengths, vec = np.empty(len(rows), np.uint32), ffi.new("sym_vec *")
     error = lib.sym_inlines_expand(
@@ -146,6 +120,6 @@ def expand(frames: U32, rows: U32) -> Ragged:
     return Ragged.of_lengths(lengths, items)
 
 
-def lend_frames(frames: U32) -> tuple[Any, int]:
+def lend_frames(frames: Records) -> tuple[Any, int]:
     """As the C arguments frames and frame_count."""
-    return ffi.from_buffer("sym_frame[]", frames), len(frames) // 4
+    return ffi.from_buffer("sym_frame[]", frames), len(frames)

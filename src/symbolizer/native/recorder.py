@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from symbolizer.columns.arrays import Records
+from symbolizer.columns.ragged import Ragged
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import adopt
-from symbolizer.native.ragged import Ragged
+from symbolizer.native.buffers import adopt, record_type
 
 KERNEL_PID: int = lib.SYM_KERNEL_PID
 SITE_KERNEL: int = lib.SYM_SITE_KERNEL
@@ -15,21 +15,15 @@ SITE_RETURN: int = lib.SYM_SITE_RETURN
 TAG_SHIFT: int = lib.SYM_TAG_SHIFT
 MAX_DEPTH: int = lib.SYM_MAX_DEPTH
 
-_SITE = np.dtype([("address", "u8"), ("pid", "i4"), ("flags", "u4")])
-_SAMPLE = np.dtype(
-    [
-        *(("time", "u8"), ("period", "u8"), ("pid", "i4"), ("tid", "i4"), ("cpu", "i4")),
-        *(("event", "u4"), ("stack", "u4"), ("tag", "u4")),
-    ]
-)
+_SITE, _SAMPLE = record_type("sym_site"), record_type("sym_sample")
 
 
 class Scanned(NamedTuple):
     """`samples` and `sites` are record arrays with the fields of `sym_sample` and `sym_site`."""
 
-    samples: NDArray[np.void]
+    samples: Records
     stacks: Ragged
-    sites: NDArray[np.void]
+    sites: Records
 
 
 class Recorder:

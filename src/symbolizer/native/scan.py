@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symbolizer.columns.arrays import Buffer
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import Buffer, adopt, check, pointer
+from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.recorder import Recorder
 
-MOST_SAMPLES, MOST_ASIDES = 1 << 30, 1 << 22
+MOST_SAMPLES, MOST_SIDE_RECORDS = 1 << 30, 1 << 22
+_SIDE_RECORD = record_type("sym_side_record")
 
 
-class Aside(NamedTuple):
+class SideRecord(NamedTuple):
     """A record or line that C leaves to Python."""
 
     time: int
@@ -32,8 +34,13 @@ class Scan:
     def _call(self, function: str, data: Buffer, *more: Any) -> None:
         scan = getattr(lib, f"{self._name}_{function}")
         check(scan(self._c, self.recorder.c, pointer(data), len(data), *more), "a stack")
-        if len(self.recorder) > MOST_SAMPLES or self._c.asides.rows.length > MOST_ASIDES:
-            raise FormatError(f"has over {MOST_SAMPLES:,} samples or {MOST_ASIDES:,} other records")
+        if (
+            len(self.recorder) > MOST_SAMPLES
+            or self._c.side_records.rows.length > MOST_SIDE_RECORDS
+        ):
+            raise FormatError(
+                f"has over {MOST_SAMPLES:,} samples or {MOST_SIDE_RECORDS:,} other records"
+            )
 
     def lines(self, whole_lines: Buffer) -> None:
         self._call("lines", whole_lines)
@@ -44,7 +51,7 @@ class Scan:
 
     @property
     def record_count(self) -> int:
-        return len(self.recorder) + int(self._c.asides.rows.length)
+        return len(self.recorder) + int(self._c.side_records.rows.length)
 
     @property
     def is_cut(self) -> bool:
@@ -59,13 +66,13 @@ class Scan:
     def first_skipped_line(self) -> int:
         return int(self._c.first_skipped_line)
 
-    def asides(self) -> Iterator[Aside]:
-        return take_asides(self._c.asides)
+    def side_records(self) -> Iterator[SideRecord]:
+        return take_side_records(self._c.side_records)
 
 
-def take_asides(asides: Any) -> Iterator[Aside]:
-    """Hand over the content of a `sym_asides`, in file order."""
-    data, start = adopt(asides.bytes, np.uint8).tobytes(), 0
-    for time, before, end in adopt(asides.rows, "(3,)u8").reshape(-1, 3).tolist():
-        yield Aside(time, before, data[start:end])
+def take_side_records(side_records: Any) -> Iterator[SideRecord]:
+    """Hand over the content of a `sym_side_records`, in file order."""
+    data, start = adopt(side_records.bytes, np.uint8).tobytes(), 0
+    for time, before, end in adopt(side_records.rows, _SIDE_RECORD).tolist():
+        yield SideRecord(time, before, data[start:end])
         start = end

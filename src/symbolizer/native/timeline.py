@@ -5,13 +5,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from symbolizer.columns.arrays import I32, LAST, U32, U64
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import I32, LAST, U32, U64, adopt, check, pointer
+from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.tree import IntervalTree
 
-WRITE = np.dtype(
-    [("time", "u8"), ("first", "u8"), ("last", "u8"), ("pid", "i4"), ("value", "u4")], align=True
-)
+WRITE = record_type("sym_write", space=("pid", "i4"))
 Writes: TypeAlias = NDArray[np.void]
 INHERIT: int = lib.SYM_INHERIT
 """The value `INHERIT | pid` stands for what that process had just before the write."""

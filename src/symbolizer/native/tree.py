@@ -5,9 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.arrays import LAST, NONE, U8, U32, U64, adopt, check, cores, pointer
+from symbolizer.native.buffers import adopt, check, pointer
+from symbolizer.threads import cores
 
 ADDRESSES_PER_THREAD = 1 << 16
 
@@ -48,7 +50,7 @@ class IntervalTree:
     def __init__(
         self, starts: U64, values: U32, buckets: U32, lows: U8, base: int, shift: int
     ) -> None:
-        """Rebuild a tree from its own `arrays`, and its `c.base` and `c.shift`."""
+        """Rebuild a tree from its own `arrays`, and its `bucketing`."""
         count = len(values)
         padded = count + lib.SYM_WINDOW, count + lib.SYM_LOW_WINDOW
         if not count or (len(starts), len(lows)) != padded or len(buckets) < 2:
@@ -60,6 +62,11 @@ class IntervalTree:
     @property
     def arrays(self) -> tuple[U64, U32, U32, U8]:
         return self.starts, self.values, self.buckets, self.lows
+
+    @property
+    def bucketing(self) -> tuple[int, int]:
+        """The base and the shift that lead from an address to its bucket."""
+        return self.c.base, self.c.shift
 
     @classmethod
     def of_segments(cls, starts: U64, values: U32) -> Self:

@@ -8,25 +8,25 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from symbolizer.columns.arrays import LAST
 from symbolizer.compression import read_file
 from symbolizer.elf import constants as c
 from symbolizer.elf.file import ElfFile
-from symbolizer.elf.tables import symbols_of
+from symbolizer.elf.symbol_tables import symbols_of
 from symbolizer.errors import FileError, blame
 from symbolizer.files import is_regular
-from symbolizer.locate import host
-from symbolizer.locate.locator import Located, Wanted
-from symbolizer.locks import cached_property
+from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
-from symbolizer.native.arrays import LAST
-from symbolizer.resolve.library import Library
+from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.modules import OpenModule, open_file, open_located
-from symbolizer.spaces.bias import Piece, pieces_of
+from symbolizer.resolve.search import Located, Wanted
+from symbolizer.sources import running_kernel
 from symbolizer.symbols.kallsyms import LARGEST_KALLSYMS, PAGE_SIZE, Kallsyms
+from symbolizer.trust.geometry import Piece, pieces_of
 
 _VMLINUX_PATHS = (
     "/usr/lib/debug/boot/vmlinux-{}",
@@ -38,7 +38,7 @@ _NO_ANCHOR = "the recording does not say where the kernel lay, as happens under 
 _WITHHELD = "not verified by a build-id, so --strict withholds it"
 
 
-class _Origin(StrEnum):
+class _KallsymsOrigin(StrEnum):
     GIVEN = "given"
     BY_BUILD_ID = "by-build-id"
     """Of the recorded build, but perhaps of another boot."""
@@ -46,29 +46,29 @@ class _Origin(StrEnum):
 
 
 @dataclass(frozen=True)
-class _Symbols:
+class _PlacedKallsyms:
     table: Kallsyms
     shift: int
-    origin: _Origin
+    origin: _KallsymsOrigin
     used: UsedFile
 
     @property
     def trust(self) -> Trust:
-        return Trust.BUILD_ID if self.origin is _Origin.BY_BUILD_ID else Trust.ASSUMED
+        return Trust.BUILD_ID if self.origin is _KallsymsOrigin.BY_BUILD_ID else Trust.ASSUMED
 
     @property
     def is_of_recorded_boot(self) -> bool:
-        return self.origin is _Origin.GIVEN and self.shift == 0
+        return self.origin is _KallsymsOrigin.GIVEN and self.shift == 0
 
 
 class Kernel:
-    def __init__(self, profile: Profile, library: Library, *, lines: bool) -> None:
+    def __init__(self, profile: Profile, library: BinaryCache, *, lines: bool) -> None:
         self._profile, self._library, self._lines = profile, library, lines
         self._system, self._settings = profile.system, library.settings
         self._tried: list[Attempt] = []
         self.warnings: list[str] = []
 
-    @cached_property
+    @lazy_property
     def _recorded(self) -> RecordedFile:
         mappings = (
             m for m in (*self._profile.changes, *self._profile.pinned) if isinstance(m, Mapping)
@@ -95,7 +95,7 @@ class Kernel:
         )
 
     def _from_symbols(
-        self, recorded: RecordedFile, symbols: _Symbols, module: str | None, shift: int
+        self, recorded: RecordedFile, symbols: _PlacedKallsyms, module: str | None, shift: int
     ) -> OpenModule:
         used = symbols.used
         record = ModuleRecord(
@@ -109,8 +109,8 @@ class Kernel:
     def _archived_as(self, what: str) -> str:
         return f"{KERNEL_PATH}/{self._profile.fingerprint}/{what}"
 
-    @cached_property
-    def _symbols(self) -> _Symbols | None:
+    @lazy_property
+    def _symbols(self) -> _PlacedKallsyms | None:
         for path, origin in self._kallsyms_candidates():
             try:
                 text = read_file(path, LARGEST_KALLSYMS)
@@ -118,12 +118,14 @@ class Kernel:
                     table = self._library.kallsyms(text)
                 anchor = self._system.kernel_anchor
                 shift = self._shift(
-                    path, table.address_of(anchor[0]) if anchor else None, origin is _Origin.GIVEN
+                    path,
+                    table.address_of(anchor[0]) if anchor else None,
+                    origin is _KallsymsOrigin.GIVEN,
                 )
-                if shift and origin is _Origin.SAME_HOST:
+                if shift and origin is _KallsymsOrigin.SAME_HOST:
                     raise FileError(path, "no build-id was recorded, and the kernel lay elsewhere")
                 used = UsedFile("kallsyms", path, self._archived_as(origin), text)
-                return _Symbols(table, shift, origin, used)
+                return _PlacedKallsyms(table, shift, origin, used)
             except FileError as error:
                 self._refuse(error)
         return None
@@ -133,25 +135,29 @@ class Kernel:
         if Path(error.path) in (self._settings.kallsyms, self._settings.vmlinux):
             self.warnings.append(f"{error.path} was not used: {error.cause}")
 
-    def _kallsyms_candidates(self) -> Iterator[tuple[Path, _Origin]]:
+    def _kallsyms_candidates(self) -> Iterator[tuple[Path, _KallsymsOrigin]]:
         places = self._library.places
         if self._settings.kallsyms:
-            yield self._settings.kallsyms, _Origin.GIVEN
+            yield self._settings.kallsyms, _KallsymsOrigin.GIVEN
             return
-        for origin in _Origin:
+        for origin in _KallsymsOrigin:
             yield from (
                 (path, origin) for path in _existing(places.by_path(self._archived_as(origin)))
             )
         for build_id in self._recorded.possible_ids:
             for path in _existing(places.by_build_id(build_id, "kallsyms")):
-                yield path, _Origin.BY_BUILD_ID
-        if trust := host.kernel_trust(self._recorded, self._system):
+                yield path, _KallsymsOrigin.BY_BUILD_ID
+        if trust := running_kernel.kernel_trust(self._recorded, self._system):
             yield (
-                host.KALLSYMS,
-                _Origin.BY_BUILD_ID if trust is Trust.BUILD_ID else _Origin.SAME_HOST,
+                running_kernel.KALLSYMS,
+                _KallsymsOrigin.BY_BUILD_ID
+                if trust is Trust.BUILD_ID
+                else _KallsymsOrigin.SAME_HOST,
             )
         else:
-            self._tried.append(Attempt(str(host.KALLSYMS), "not shown to be the recorded kernel"))
+            self._tried.append(
+                Attempt(str(running_kernel.KALLSYMS), "not shown to be the recorded kernel")
+            )
 
     def _shift(self, path: Path, anchor_address: int | None, is_given: bool) -> int:
         """How far KASLR moved the recorded kernel from where a file has it."""
@@ -254,8 +260,8 @@ class Kernel:
 
     def _vdso_candidates(self, recorded: RecordedFile) -> Iterator[tuple[ElfFile, bytes | None]]:
         places = self._library.places
-        if (recorded.build_id or host.kernel_trust(self._recorded, self._system)) and (
-            own := host.own_vdso()
+        if (recorded.build_id or running_kernel.kernel_trust(self._recorded, self._system)) and (
+            own := running_kernel.own_vdso()
         ):
             yield own
         by_id = (places.by_build_id(build_id, "vdso") for build_id in recorded.possible_ids)

@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from symbolizer.columns.arrays import U64, Mask
 from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError
-from symbolizer.locate.locator import Wanted
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.profile import System
 from symbolizer.model.status import Status
-from symbolizer.native.arrays import U64, Mask
-from symbolizer.resolve.library import Library
+from symbolizer.resolve.binary_cache import BinaryCache
+from symbolizer.resolve.search import Wanted
 
 
 class Layouts:
     """A file found here is not yet believed: it is judged later, by its call sites too."""
 
-    def __init__(self, library: Library, system: System) -> None:
+    def __init__(self, library: BinaryCache, system: System) -> None:
         self._locator, self._system = library.locator, system
         self._chosen_starts = {name.lower().removeprefix("0x") for name, _ in library.settings.maps}
         self._found: dict[tuple[RecordedFile, int | None], ElfFile | RecordedFile] = {}

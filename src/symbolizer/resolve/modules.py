@@ -5,32 +5,32 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from symbolizer.errors import FileError
-from symbolizer.locate.locator import Located, Wanted
 from symbolizer.model.changes import DELETED, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, Mark, Part
-from symbolizer.model.names import NO_SYMBOLS, Source, TreeSource
+from symbolizer.model.names import NO_SYMBOLS, NameSource, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
-from symbolizer.resolve.library import Library
-from symbolizer.spaces.bias import Piece, pieces_of
-from symbolizer.spaces.history import NOWHERE
+from symbolizer.resolve.binary_cache import BinaryCache
+from symbolizer.resolve.regions import NOWHERE
+from symbolizer.resolve.search import Located, Wanted
 from symbolizer.symbols.binary import Binary
+from symbolizer.trust.geometry import Piece, pieces_of
 
 
 @dataclass(frozen=True, eq=False)
 class OpenModule:
     record: ModuleRecord
-    source: Source = NO_SYMBOLS
+    source: NameSource = NO_SYMBOLS
     pieces: Callable[[Mapping], Sequence[Piece]] = lambda mapping: ()
     binary: Binary | None = None
 
     @property
-    def symbols(self) -> TreeSource:
+    def symbols(self) -> NameTree:
         """Its functions, whether or not `source` has lines."""
         if self.binary:
             return self.binary.symbols
-        return self.source if isinstance(self.source, TreeSource) else NO_SYMBOLS
+        return self.source if isinstance(self.source, NameTree) else NO_SYMBOLS
 
     def part(self, marks: Mark = NO_MARKS) -> Part:
         record = self.record
@@ -52,12 +52,12 @@ class OpenModule:
 UNMAPPED = OpenModule(ModuleRecord(NOWHERE.file, Status.UNMAPPED))
 
 
-def open_file(library: Library, wanted: Wanted, *, lines: bool) -> OpenModule:
+def open_file(library: BinaryCache, wanted: Wanted, *, lines: bool) -> OpenModule:
     return open_located(library, wanted.recorded, library.locator.locate(wanted), lines=lines)
 
 
 def open_located(
-    library: Library, recorded: RecordedFile, located: Located, *, lines: bool
+    library: BinaryCache, recorded: RecordedFile, located: Located, *, lines: bool
 ) -> OpenModule:
     """A file that turns out to be damaged gives a module with the status `bad-file`."""
     file = located.file

@@ -5,21 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symbolizer.columns.arrays import NONE, U32, U64, Indexes
+from symbolizer.columns.ids import groups
 from symbolizer.errors import Error
 from symbolizer.model.locations import Part
-from symbolizer.model.names import NO_SYMBOLS, Source, TreeSource
-from symbolizer.native.arrays import NONE, U32, U64, Indexes, groups
+from symbolizer.model.names import NO_SYMBOLS, NameSource, NameTree
 from symbolizer.native.tree import Route, follow_routes
-from symbolizer.spaces.bias import Piece
+from symbolizer.trust.geometry import Piece
 
 
 class Target(NamedTuple):
     """Where the addresses of one mapping get their names."""
 
     part: Part
-    source: Source
+    source: NameSource
     pieces: Sequence[Piece]
-    symbols: TreeSource = NO_SYMBOLS
+    symbols: NameTree = NO_SYMBOLS
 
 
 class Naming:
@@ -35,9 +36,9 @@ class Naming:
         routes, deferred = {}, {}
         for number, (part, source, pieces, _) in targets.items():
             if not pieces:
-                table = source.table if isinstance(source, TreeSource) else part.table
+                table = source.table if isinstance(source, NameTree) else part.table
                 routes[number] = Route(self._base(part._replace(table=table)))
-            elif isinstance(source, TreeSource):
+            elif isinstance(source, NameTree):
                 routes[number] = Route(
                     self._base(part._replace(table=source.table)), source.tree, *pieces[0]
                 )
@@ -54,7 +55,7 @@ class Naming:
 
     @property
     def answer(self) -> tuple[U32, Sequence[Part]]:
-        """The arguments of a `Found`."""
+        """The arguments of a `LocationList`."""
         return self._ids, self._parts
 
     def _base(self, part: Part) -> int:
@@ -70,7 +71,7 @@ class Naming:
         self, targets: Mapping[int, Target], last_number: int, addresses: U64
     ) -> list[tuple[Indexes, Part, U32]]:
         """Sources that decode on demand get all of their link-time addresses in one call."""
-        sources: dict[tuple[Part, Source], int] = {}
+        sources: dict[tuple[Part, NameSource], int] = {}
         source_of = np.full(last_number + 1, NONE, np.uint32)
         pieces = np.zeros((3, last_number + 1), np.uint64)
         for number, target in targets.items():
@@ -90,7 +91,7 @@ class Naming:
 
 def function_offsets(targets: Mapping[int, Target], ids: U32, addresses: U64) -> U32:
     """How far into its function each address lies, or `NONE`. Only first pieces are heeded."""
-    tables: dict[TreeSource, int] = {}
+    tables: dict[NameTree, int] = {}
     table_ids, biases = np.zeros((2, max(targets, default=0) + 1), np.uint64)
     for number, target in targets.items():
         table_ids[number] = tables.setdefault(target.symbols, len(tables))

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 
 from symbolizer import compression
 from symbolizer.elf import constants as c
+from symbolizer.elf.debug_sections import has_dwarf
 from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.names import Source, TreeSource
+from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.settings import Settings
 from symbolizer.symbols.finder import DebugFinder, KnownFile
 from symbolizer.symbols.golang import GoProgram
-from symbolizer.symbols.sections import has_dwarf
 from symbolizer.symbols.symtab import symbol_source
 
 if TYPE_CHECKING:
-    from symbolizer.symbols.lines import Answers, LineSource
+    from symbolizer.symbols.lines import KnownLines, LineSource
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +48,9 @@ class Binary:
         self._lock = ForkSafeLock()
         self._supplement: KnownFile | None = None
         self._lines: LineSource | None = None
-        self._finished: TreeSource | None = None
+        self._finished: NameTree | None = None
 
-    def source(self, *, lines: bool) -> Source:
+    def source(self, *, lines: bool) -> NameSource:
         """Names by link-time address."""
         if not lines:
             return self.symbols
@@ -61,8 +61,8 @@ class Binary:
                 self._lines = self._lines or self._open_lines()
         if self._lines is None:
             self._finished = self.symbols
-        elif (answers := self._answers) and answers.is_complete:
-            self._finished = answers.source
+        elif (known := self._known_lines) and known.is_complete:
+            self._finished = known.source
         else:
             return self._lines
         return self._finished
@@ -70,29 +70,29 @@ class Binary:
     @property
     def discriminators(self) -> IntervalTree:
         """Tells apart the blocks of one line, at the addresses whose lines were looked up."""
-        return answers.discriminators if (answers := self._answers) else EMPTY_TREE
+        return known.discriminators if (known := self._known_lines) else EMPTY_TREE
 
     def used_files(self, *, lines: bool) -> list[UsedFile]:
         """The debug files that this source reads, beside `file`."""
         used = [known.used for known in (self._debug, lines and self._supplement) if known]
-        return [*used, *(answers.split_files if lines and (answers := self._answers) else ())]
+        return [*used, *(known.split_files if lines and (known := self._known_lines) else ())]
 
     def problems(self) -> list[Attempt]:
         """Debug data that was sought, and missing, refused or damaged."""
-        return [*self._problems, *(answers.problems if (answers := self._answers) else ())]
+        return [*self._problems, *(known.problems if (known := self._known_lines) else ())]
 
     @property
     def memory(self) -> int:
         """Roughly how many bytes it holds now, mapped or on the heap."""
-        index = answers.size if (answers := self._answers) else 0
+        index = known.size if (known := self._known_lines) else 0
         go_table = len(self._go.table.data) if self._go else 0
         return _BYTES_PER_SYMBOL * len(self.symbols.table) + index + go_table
 
     @property
-    def _answers(self) -> "Answers | None":
-        return self._lines.answers if self._lines else None
+    def _known_lines(self) -> "KnownLines | None":
+        return self._lines.known if self._lines else None
 
-    def _read_symbols(self) -> TreeSource:
+    def _read_symbols(self) -> NameTree:
         symbols = None
         with self._surviving():
             if extra := self.debug_file or _mini_debug_info(self.file):
@@ -107,7 +107,7 @@ class Binary:
         dwarf = next((k for k in (self._debug, self._known) if k and has_dwarf(k.file)), None)
         if dwarf is None and self._go is None:
             return None
-        from symbolizer.symbols.indexing import Ingredients
+        from symbolizer.symbols.indexing import IndexInputs
         from symbolizer.symbols.lines import LineSource
         from symbolizer.symbols.split import SplitFiles
 
@@ -120,7 +120,7 @@ class Binary:
                     "so some inlined frames have no names",
                     *(dwarf.file.path, tried[0].place),
                 )
-        ingredients = Ingredients(
+        inputs = IndexInputs(
             self.file,
             self.symbols,
             dwarf.file if dwarf else None,
@@ -129,7 +129,7 @@ class Binary:
             self._go,
         )
         finder, known = self._finder, self._known
-        return LineSource(ingredients, lambda: SplitFiles(finder, known), self._settings)
+        return LineSource(inputs, lambda: SplitFiles(finder, known), self._settings)
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:

@@ -19,13 +19,13 @@ class KnownFile(NamedTuple):
         return UsedFile("debug", self.file.path, self.sought_as)
 
 
-class Search(NamedTuple):
+class DebugSearch(NamedTuple):
     found: KnownFile | None = None
     tried: Sequence[Attempt] = ()
     """The places that had no file or a wrong one."""
 
 
-class Candidates(NamedTuple):
+class PossiblePaths(NamedTuple):
     """Unchecked places for one file, which need not exist."""
 
     sought_as: str
@@ -33,14 +33,14 @@ class Candidates(NamedTuple):
 
 
 class DebugFinder(Protocol):
-    def separate(self, file: ElfFile, recorded_path: str) -> Search:
+    def separate(self, file: ElfFile, recorded_path: str) -> DebugSearch:
         """The debug file of a binary."""
 
-    def supplement(self, holder: KnownFile) -> Search:
+    def supplement(self, holder: KnownFile) -> DebugSearch:
         """The file into which dwz moved part of `holder`'s DWARF; nothing is tried if none."""
 
-    def packages(self, binary: KnownFile) -> Candidates:
+    def packages(self, binary: KnownFile) -> PossiblePaths:
         """Where a binary's `.dwp` file may be."""
 
-    def objects(self, binary: KnownFile, dwo_name: str, comp_dir: str) -> Candidates:
+    def objects(self, binary: KnownFile, dwo_name: str, comp_dir: str) -> PossiblePaths:
         """Where one of its `.dwo` files may be."""

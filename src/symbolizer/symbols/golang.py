@@ -3,21 +3,21 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from symbolizer.columns.arrays import LAST, U8, U64
+from symbolizer.columns.strings import Strings
 from symbolizer.elf import constants as c
+from symbolizer.elf.debug_sections import store_words
 from symbolizer.elf.file import ElfFile
-from symbolizer.elf.tables import records, relocations_of
+from symbolizer.elf.symbol_tables import records, relocations_of
 from symbolizer.errors import FileError, blame
-from symbolizer.locks import cached_property
-from symbolizer.model.names import Names, TreeSource
-from symbolizer.native.arrays import LAST, U8, U64
-from symbolizer.native.golang import GoTable
-from symbolizer.native.inlines import Spans
-from symbolizer.native.strings import Strings
-from symbolizer.symbols.sections import store_words
+from symbolizer.locks import lazy_property
+from symbolizer.model.names import Names, NameTree
+from symbolizer.native.inlines import DecodedUnits, Spans
+from symbolizer.native.pclntab import GoTable
 
 _VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
 _TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
@@ -58,12 +58,12 @@ class GoProgram:
                 raise FileError(file.path, "Go's module data is missing or damaged")
         return cls(file, GoTable(data, file.order == ">", text, func_data), version)
 
-    @cached_property
+    @lazy_property
     def functions(self) -> Spans:
         with blame(self.file.path):
             return self.table.functions()
 
-    def beneath(self, symbols: TreeSource) -> TreeSource:
+    def beneath(self, symbols: NameTree) -> NameTree:
         """Go's function names, for the addresses that `symbols` leaves unnamed."""
         firsts, lasts, name_offsets = self.functions
         tree, table = symbols.tree, symbols.table
@@ -72,21 +72,21 @@ class GoProgram:
         entries = tree.starts if symbols.entries is None else symbols.entries
         with blame(self.file.path):
             names = Strings.terminated(self.table.data, name_offsets)
-            return TreeSource.of_symbols(
+            return NameTree.of_symbols(
                 np.concatenate([firsts, entries[named]]),
                 np.concatenate([lasts, tree.starts[named + 1] - np.uint64(1)]),
                 Strings.concatenate([names, table.raw_names.take(tree.values[named] - 1)]),
             )
 
-    def decode(self, code: Any) -> None:
-        """Fill a `sym_decoded` with lines and inlined calls."""
+    def decode(self, decoded: DecodedUnits, number: int) -> None:
+        """Fill one unit with lines and inlined calls."""
         start = self.table.func_data
         if self.version < 18:  # the trees have addresses of their own, in read-only data
             read_only = (load.address for load in self.file.loads if not load.flags & c.PF_X)
             rodata = self.file.section(".rodata")
             start = rodata.address if rodata else next(read_only, 0)
         with blame(self.file.path):
-            self.table.decode(self.file.bytes_at(start, LAST), start, code)
+            self.table.decode(self.file.bytes_at(start, LAST), start, decoded, number)
 
 
 def _word(file: ElfFile) -> str:

@@ -14,23 +14,24 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import open_regular
 from symbolizer.model.provenance import Attempt
-from symbolizer.native.inlines import Texts
+from symbolizer.native.inlines import FRAME
 from symbolizer.native.tree import IntervalTree
-from symbolizer.symbols.chains import ChainTable
-from symbolizer.symbols.split import Sighting
+from symbolizer.symbols.frame_table import FrameTable
+from symbolizer.symbols.split import SplitFileState
 
-VERSION = 2
+VERSION = 3
 """Goes up whenever the layout changes, or the same debug data would give other answers."""
 _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")
 """The magic, the version, the size of the description, and the XXH3 of all that follows."""
 _ALIGNMENT = 64
-_DTYPES = ("u8", "u4", "u4", "u1") * 2 + ("u4",) + ("u1", "u4") * 3
+_DTYPES: tuple[DTypeLike, ...] = ("u8", "u4", "u4", "u1") * 2 + (FRAME,) + ("u1", "u8", "u4") * 3
 _WORTH_MAPPING = 1 << 20
 
 
@@ -39,9 +40,9 @@ class Index:
     tree: IntervalTree
     """Each link-time address's row in `table`, or `NONE` where it was left for later."""
     discriminators: IntervalTree
-    table: ChainTable
+    table: FrameTable
     is_complete: bool
-    sightings: Sequence[Sighting] = ()
+    split_states: Sequence[SplitFileState] = ()
     problems: Sequence[Attempt] = ()
     damaged_stamp: str | None = None
     """If debug data was damaged, what tells that state of it from a mended one."""
@@ -56,7 +57,7 @@ class Index:
         return [
             *(array for tree in trees for array in tree.arrays),
             table.rows,
-            *(array for one in texts for array in (one.blob, one.edges)),
+            *(array for one in texts for array in (one.blob, one.starts, one.sizes)),
         ]
 
     @property
@@ -68,9 +69,9 @@ def write_index(index: Index, key: str, stream: BinaryIO) -> None:
     description = {
         "key": key,
         "lengths": [len(array) for array in index.arrays],
-        "trees": [(tree.c.base, tree.c.shift) for tree in (index.tree, index.discriminators)],
+        "trees": [tree.bucketing for tree in (index.tree, index.discriminators)],
         "is_complete": index.is_complete,
-        "sightings": index.sightings,
+        "split_states": index.split_states,
         "problems": index.problems,
         "damaged_stamp": index.damaged_stamp,
     }
@@ -124,9 +125,9 @@ def _view(data: memoryview, at: int, key: str) -> Index:
     return Index(
         tree,
         discriminators,
-        ChainTable(arrays[8], *map(Texts, arrays[9::2], arrays[10::2])),
+        FrameTable(arrays[8], *map(Strings, arrays[9::3], arrays[10::3], arrays[11::3])),
         description["is_complete"],
-        [Sighting(*fields) for fields in description["sightings"]],
+        [SplitFileState(*fields) for fields in description["split_states"]],
         [Attempt(*fields) for fields in description["problems"]],
         description["damaged_stamp"],
     )

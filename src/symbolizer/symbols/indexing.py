@@ -5,27 +5,28 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
 
 import symbolizer
+from symbolizer.columns.arrays import NONE, U32, U64, Indexes
+from symbolizer.columns.ids import present
+from symbolizer.columns.strings import Strings
 from symbolizer.elf.content import OnDisk
+from symbolizer.elf.debug_sections import code_of, read_sections
 from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError, blame
-from symbolizer.locks import cached_property
-from symbolizer.model.names import Names, TreeSource
+from symbolizer.locks import lazy_property
+from symbolizer.model.names import Names, NameTree
 from symbolizer.model.provenance import Attempt
-from symbolizer.native.arrays import NONE, U32, U64, Indexes, present
-from symbolizer.native.dwarf import Dwarf, Sections, open_dwarf
-from symbolizer.native.inlines import Joined, Spans, Texts, empty_codes, join
-from symbolizer.native.strings import Strings
+from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
+from symbolizer.native.inlines import DecodedUnits, Joined, Spans, join
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.progress import Progress
-from symbolizer.symbols.chains import ChainTable, demangled
+from symbolizer.symbols.frame_table import FrameTable, demangled
 from symbolizer.symbols.index import VERSION, Index
-from symbolizer.symbols.sections import code_of, read_sections
 from symbolizer.symbols.split import SplitFiles
 
 if TYPE_CHECKING:
@@ -41,11 +42,11 @@ _HASHED_WHOLE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Ingredients:
+class IndexInputs:
     """All that goes into one binary's index, but for its split files."""
 
     file: ElfFile
-    symbols: TreeSource
+    symbols: NameTree
     dwarf: ElfFile | None
     shift: int
     """What to add to an address in `dwarf` to get that in `file`."""
@@ -57,11 +58,11 @@ class Ingredients:
         assert isinstance(self.symbols.table, Names)
         return self.symbols.table.raw_names
 
-    @cached_property
+    @lazy_property
     def files(self) -> list[ElfFile]:
         return [file for file in (self.dwarf, self.supplement, self.go and self.file) if file]
 
-    @cached_property
+    @lazy_property
     def key(self) -> str:
         """The build-id, and a hash that changes with any of the sources."""
         layouts = [(file.build_id, file.content.size, file.sections) for file in self.files]
@@ -88,7 +89,7 @@ class Ingredients:
 class Indexer:
     """One build. Damage in one source leaves the others, and is noted in the index."""
 
-    ingredients: Ingredients
+    inputs: IndexInputs
     split_files: SplitFiles
     progress: Progress
     _damage: list[Attempt] = field(default_factory=list)
@@ -97,40 +98,40 @@ class Indexer:
         """An index that answers at least for these addresses, or with None for all."""
         try:
             self._report(0)
-            with blame(self.ingredients.file.path):
+            with blame(self.inputs.file.path):
                 return self._build(link_addresses)
         finally:
             self._report(1)
 
     def _build(self, link_addresses: U64 | None) -> Index:
-        given = self.ingredients
-        with ExitStack() as keeping_codes:
+        given = self.inputs
+        with ExitStack() as keeping_units:
             with self._open_dwarf() as dwarf:
-                # Two more codes follow the units': Go's, and one that stays empty.
-                go_code = len(dwarf.units)
-                codes = keeping_codes.enter_context(empty_codes(go_code + 2))
-                owners = _owners(dwarf.claims, given.go.functions if given.go else None, go_code)
+                # Two more units follow DWARF's: Go's, and one that stays empty.
+                go_unit = len(dwarf.units)
+                decoded = keeping_units.enter_context(DecodedUnits(go_unit + 2))
+                owners = _owners(dwarf.claims, given.go.functions if given.go else None, go_unit)
                 starts, known = self._wanted(dwarf, owners, link_addresses)
-                self._decode(dwarf, present(known, go_code), codes)
+                self._decode(dwarf, present(known, go_unit), decoded)
             with self._noting_damage():
-                if given.go and (known == go_code).any():
-                    given.go.decode(codes + go_code)
-            joined, functions = self._join(codes, starts, known)
+                if given.go and (known == go_unit).any():
+                    given.go.decode(decoded, go_unit)
+            joined, functions = self._join(decoded, starts, known)
         self._report(0.9)
         return Index(
             joined.rows,
             joined.discriminators,
-            ChainTable(joined.frames, joined.raw_names, functions, joined.files),
+            FrameTable(joined.frames, joined.raw_names, functions, joined.files),
             not (known == NONE).any(),
-            self.split_files.sightings,
+            self.split_files.split_states,
             [*self._damage, *dict.fromkeys(self.split_files.problems)],
             given.stamp if self._damage else None,
         )
 
     @contextmanager
     def _open_dwarf(self) -> Iterator[Dwarf]:
-        given = self.ingredients
-        sections, supplement, code = Sections({}, big_endian=False), None, EMPTY_TREE
+        given = self.inputs
+        sections, supplement, code = DwarfSections({}, big_endian=False), None, EMPTY_TREE
         with self._noting_damage():
             if given.dwarf:
                 code, sections = code_of(given.dwarf), read_sections(given.dwarf)
@@ -146,7 +147,7 @@ class Indexer:
         self, dwarf: Dwarf, owners: IntervalTree, link_addresses: U64 | None
     ) -> tuple[U64, U32]:
         """Pieces of the address space, each with its owner, or `NONE` if it is left for later."""
-        sizes, symbols = _sizes(dwarf), self.ingredients.symbols.tree
+        sizes, symbols = _sizes(dwarf), self.inputs.symbols.tree
         starts = owners.starts[: len(owners.values)]
         total = sizes[present(owners.values, len(sizes))].sum()
         if link_addresses is None or total < ALWAYS_WHOLE_BYTES:
@@ -163,7 +164,7 @@ class Indexer:
         known[asked] = owners.lookup(starts[asked])
         return starts, known
 
-    def _decode(self, dwarf: Dwarf, units: U32, codes: Any) -> None:
+    def _decode(self, dwarf: Dwarf, units: U32, decoded: DecodedUnits) -> None:
         calls = np.cumsum(_sizes(dwarf)[units]) // _BYTES_PER_CALL
         batches = np.split(units, np.flatnonzero(np.diff(calls)) + 1)
         for done, batch in enumerate(batches):
@@ -171,20 +172,20 @@ class Indexer:
             for number in batch.tolist():
                 if dwarf.units[number].dwo_name:
                     self.split_files.attach(dwarf, number)
-            dwarf.decode(batch, codes)
+            dwarf.decode(batch, decoded)
         self._report(0.7)
 
-    def _join(self, codes: Any, starts: U64, owners: U32) -> tuple[Joined, Texts]:
+    def _join(self, decoded: DecodedUnits, starts: U64, owners: U32) -> tuple[Joined, Strings]:
         """With the demangled names, which another thread makes while C goes on."""
         from concurrent.futures import ThreadPoolExecutor
 
-        given, parts = self.ingredients, []
+        given, parts = self.inputs, []
         with ThreadPoolExecutor(1) as pool:
             joined = join(
-                *(codes, starts, owners, given.symbols.tree, given.symbol_names),
+                *(decoded, starts, owners, given.symbols.tree, given.symbol_names),
                 lambda names: parts.append(pool.submit(demangled, names)),
             )
-            return joined, Texts.of(Strings.concatenate([part.result() for part in parts]))
+            return joined, Strings.concatenate([part.result() for part in parts])
 
     @contextmanager
     def _noting_damage(self) -> Iterator[None]:
@@ -196,17 +197,17 @@ class Indexer:
             self._damage.append(Attempt(error.path, error.cause))
 
     def _report(self, share: float) -> None:
-        self.progress(f"Indexing {self.ingredients.file.path.name}", round(100 * share), 100)
+        self.progress(f"Indexing {self.inputs.file.path.name}", round(100 * share), 100)
 
 
-def _owners(claims: Spans, go_functions: Spans | None, go_code: int) -> IntervalTree:
-    """The code that describes each address. Of units with one inline function, the first wins."""
+def _owners(claims: Spans, go_functions: Spans | None, go_unit: int) -> IntervalTree:
+    """The unit that describes each address. Of units with one inline function, the first wins."""
     firsts, lasts, numbers = (column[::-1].copy() for column in claims)
     if go_functions and len(go_functions.firsts):
         firsts = np.append(go_functions.firsts[0], firsts)
         lasts = np.append(go_functions.lasts[-1], lasts)
-        numbers = np.append(np.uint64(go_code), numbers)
-    return IntervalTree.of_intervals(firsts, lasts, numbers.astype(np.uint32), gap=go_code + 1)
+        numbers = np.append(np.uint64(go_unit), numbers)
+    return IntervalTree.of_intervals(firsts, lasts, numbers.astype(np.uint32), gap=go_unit + 1)
 
 
 def _sizes(dwarf: Dwarf) -> Indexes:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from symbolizer.columns.arrays import U8, U32, U64, Indexes, last_addresses
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.compression import read_file
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import StrPath
 from symbolizer.model.names import Names
-from symbolizer.native.arrays import U8, U32, U64, Indexes, last_addresses
-from symbolizer.native.generated import JitRecords, hex_lines, jitdump_records
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings, distinct_rows
+from symbolizer.native.jit_scan import JitRecords, hex_lines, jitdump_records
 from symbolizer.native.timeline import Timeline, writes_of
 
 LARGEST_JIT_FILE = 2 << 30

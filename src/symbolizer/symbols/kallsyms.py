@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from symbolizer.columns.arrays import LAST, Indexes
 from symbolizer.elf import constants as c
 from symbolizer.errors import FormatError
-from symbolizer.model.names import TreeSource
-from symbolizer.native.arrays import LAST, Indexes
-from symbolizer.native.generated import hex_lines
-from symbolizer.symbols.symtab import Candidates, source_of
+from symbolizer.model.names import NameTree
+from symbolizer.native.jit_scan import hex_lines
+from symbolizer.symbols.symtab import FunctionSymbols, source_of
 
 LARGEST_KALLSYMS = 1 << 29
 PAGE_SIZE = 4096
@@ -19,7 +19,7 @@ _TEXT_ENDS = ("_etext", "_einittext", "__init_end", "_eexittext", "__exittext_en
 class Kallsyms:
     def __init__(self, text: bytes) -> None:
         self.text = text
-        self._sources: dict[str | None, TreeSource] = {}
+        self._sources: dict[str | None, NameTree] = {}
         parsed = hex_lines(text.replace(b"\t", b" "), 1)
         rows = np.flatnonzero(parsed.rest.before(b" ").sizes == 1)
         if not len(rows) or len(parsed.rejected) > len(rows):
@@ -47,13 +47,13 @@ class Kallsyms:
         rows = self._code(module)
         return int(self._address[rows].min()) if len(rows) else None
 
-    def source(self, module: str | None) -> TreeSource:
+    def source(self, module: str | None) -> NameTree:
         """The functions of one module; with "" those of the kernel itself, with None all."""
         if module not in self._sources:
             self._sources[module] = self._build(module)
         return self._sources[module]
 
-    def _build(self, module: str | None) -> TreeSource:
+    def _build(self, module: str | None) -> NameTree:
         rows = self._code(module)
         start = self._address[rows]
         real = np.flatnonzero(~self._is_mark)
@@ -64,7 +64,7 @@ class Kallsyms:
         is_last = np.append(self._tag[real], -1)[following] != self._tag[rows]
         reach = np.where(is_last, start | np.uint64(PAGE_SIZE - 1), np.uint64(LAST))
         sizes, names = np.zeros(len(rows), np.uint64), self._names.take(rows)
-        return source_of(Candidates(start, sizes, reach, self._binding[rows], names), edges)
+        return source_of(FunctionSymbols(start, sizes, reach, self._binding[rows], names), edges)
 
     def _code(self, module: str | None) -> Indexes:
         chosen = (self._binding != _NOT_CODE) & ~self._is_mark

@@ -4,25 +4,25 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from symbolizer.columns.arrays import LAST, NONE, U32, U64
 from symbolizer.errors import FileError
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.names import NameTable, TreeSource
+from symbolizer.model.names import NameTable, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
-from symbolizer.native.arrays import LAST, NONE, U32, U64
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.settings import Settings
-from symbolizer.symbols.cache import IndexCache
 from symbolizer.symbols.index import Index
-from symbolizer.symbols.indexing import Indexer, Ingredients
+from symbolizer.symbols.index_cache import IndexCache
+from symbolizer.symbols.indexing import Indexer, IndexInputs
 from symbolizer.symbols.split import SplitFiles
 
 log = logging.getLogger(__name__)
 
 
-class Answers(NamedTuple):
+class KnownLines(NamedTuple):
     """What is known of a binary's lines at one time."""
 
-    source: TreeSource
+    source: NameTree
     is_complete: bool = True
     discriminators: IntervalTree = EMPTY_TREE
     split_files: Sequence[UsedFile] = ()
@@ -40,12 +40,12 @@ class LineSource:
     """
 
     def __init__(
-        self, ingredients: Ingredients, split_files: Callable[[], SplitFiles], settings: Settings
+        self, inputs: IndexInputs, split_files: Callable[[], SplitFiles], settings: Settings
     ) -> None:
-        self._ingredients, self._split_files = ingredients, split_files
+        self._inputs, self._split_files = inputs, split_files
         self._cache, self._progress = IndexCache.of(settings), settings.progress
         self._lock = ForkSafeLock()
-        self.answers: Answers | None = None
+        self.known: KnownLines | None = None
         try:
             self._load()
         except FileError as error:
@@ -54,51 +54,51 @@ class LineSource:
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
         link_addresses = addresses - (bias & LAST)
         if not len(addresses):
-            return self._ingredients.symbols.lookup(addresses, bias)
-        if (answers := self._covering(link_addresses)) is None:
+            return self._inputs.symbols.lookup(addresses, bias)
+        if (known := self._covering(link_addresses)) is None:
             with self._lock:
-                answers = self._covering(link_addresses) or self._extend(link_addresses)
-        return answers.source.lookup(link_addresses, 0)
+                known = self._covering(link_addresses) or self._extend(link_addresses)
+        return known.source.lookup(link_addresses, 0)
 
-    def _covering(self, link_addresses: U64) -> Answers | None:
-        answers = self.answers
-        return answers if answers and answers.cover(link_addresses) else None
+    def _covering(self, link_addresses: U64) -> KnownLines | None:
+        known = self.known
+        return known if known and known.cover(link_addresses) else None
 
-    def _extend(self, link_addresses: U64) -> Answers:
-        key = self._ingredients.key
+    def _extend(self, link_addresses: U64) -> KnownLines:
+        key = self._inputs.key
         with self._cache.turn_to_build(key):
             self._load()  # another process may have built it by now
-            if answers := self._covering(link_addresses):
-                return answers
+            if known := self._covering(link_addresses):
+                return known
             split_files = self._split_files()
-            indexer = Indexer(self._ingredients, split_files, self._progress)
+            indexer = Indexer(self._inputs, split_files, self._progress)
             try:
-                index = indexer.build(None if self.answers else link_addresses)
+                index = indexer.build(None if self.known else link_addresses)
             except FileError as error:
                 return self._give_up(error)
             self._cache.store(key, index)
-            return self._publish(index, split_files.unchanged(index.sightings) or ())
+            return self._publish(index, split_files.unchanged(index.split_states) or ())
 
     def _load(self) -> None:
-        index = self._cache.load(self._ingredients.key)
-        if index and index.damaged_stamp in (None, self._ingredients.stamp):
-            used = self._split_files().unchanged(index.sightings)
+        index = self._cache.load(self._inputs.key)
+        if index and index.damaged_stamp in (None, self._inputs.stamp):
+            used = self._split_files().unchanged(index.split_states)
             if used is not None:
                 self._publish(index, used)
 
-    def _publish(self, index: Index, used: Sequence[UsedFile]) -> Answers:
-        told = set(self.answers.problems if self.answers else ())
+    def _publish(self, index: Index, used: Sequence[UsedFile]) -> KnownLines:
+        told = set(self.known.problems if self.known else ())
         if news := [problem for problem in index.problems if problem not in told]:
             more = f" (and {len(news) - 1} more)" if len(news) > 1 else ""
             log.warning("%s: %s%s", *news[0], more)
-        source = TreeSource(index.tree, index.table)
-        self.answers = Answers(
+        source = NameTree(index.tree, index.table)
+        self.known = KnownLines(
             source, index.is_complete, index.discriminators, used, index.problems, index.size
         )
-        return self.answers
+        return self.known
 
-    def _give_up(self, error: FileError) -> Answers:
+    def _give_up(self, error: FileError) -> KnownLines:
         log.warning("%s; only function names are given", error)
         problem = Attempt(error.path, error.cause)
-        self.answers = Answers(self._ingredients.symbols, problems=[problem])
-        return self.answers
+        self.known = KnownLines(self._inputs.symbols, problems=[problem])
+        return self.known

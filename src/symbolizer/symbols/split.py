@@ -6,21 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from symbolizer.elf.debug_sections import debug_sections, read_split_sections
 from symbolizer.elf.file import ElfFile
-from symbolizer.elf.tables import records
+from symbolizer.elf.symbol_tables import records
 from symbolizer.errors import FileError
-from symbolizer.locks import cached_property
+from symbolizer.locks import lazy_property
 from symbolizer.model.provenance import Attempt, UsedFile
-from symbolizer.native.dwarf import Dwarf, Sections
-from symbolizer.symbols.finder import Candidates, DebugFinder, KnownFile
-from symbolizer.symbols.sections import debug_sections, read_split_sections
+from symbolizer.native.dwarf import Dwarf, DwarfSections
+from symbolizer.symbols.finder import DebugFinder, KnownFile, PossiblePaths
 
 # What the columns of a package's index stand for, in its GNU version 2 and in DWARF 5.
 _COLUMNS = {2: {1: "info", 3: "abbrev", 6: "str_offsets"}}
 _COLUMNS[5] = _COLUMNS[2] | {8: "rnglists"}
 
 
-class Sighting(NamedTuple):
+class SplitFileState(NamedTuple):
     """What was seen of one split file when an index was built. An empty name is the package's."""
 
     dwo_name: str
@@ -40,16 +40,16 @@ class SplitFiles:
         self.problems: list[Attempt] = []
 
     @property
-    def sightings(self) -> list[Sighting]:
+    def split_states(self) -> list[SplitFileState]:
         return [
-            Sighting(*wanted, list(stamps.values()), sorted(used))
+            SplitFileState(*wanted, list(stamps.values()), sorted(used))
             for wanted, (stamps, used) in self._seen.items()
         ]
 
-    def unchanged(self, sightings: Sequence[Sighting]) -> list[UsedFile] | None:
+    def unchanged(self, split_states: Sequence[SplitFileState]) -> list[UsedFile] | None:
         """The files that went in, or None if any has since appeared, changed or gone."""
         files = []
-        for dwo_name, comp_dir, stamps, used in sightings:
+        for dwo_name, comp_dir, stamps, used in split_states:
             candidates = self._candidates(dwo_name, comp_dir)
             if list((now := _existing(candidates)).values()) != list(stamps):
                 return None
@@ -76,12 +76,12 @@ class SplitFiles:
                 problem = Attempt(error.path, error.cause)
         self.problems.append(problem)
 
-    def _candidates(self, dwo_name: str, comp_dir: str) -> Candidates:
+    def _candidates(self, dwo_name: str, comp_dir: str) -> PossiblePaths:
         if not dwo_name:
             return self._finder.packages(self._binary)
         return self._finder.objects(self._binary, dwo_name, comp_dir)
 
-    @cached_property
+    @lazy_property
     def _packages(self) -> list[tuple[int, "Package"]]:
         stamps = _existing(self._candidates("", ""))
         self._seen["", ""] = stamps, set()
@@ -94,7 +94,7 @@ class SplitFiles:
         return packages
 
 
-def _existing(candidates: Candidates) -> dict[Path, str]:
+def _existing(candidates: PossiblePaths) -> dict[Path, str]:
     stamps = {}
     for path in candidates.paths:
         try:
@@ -126,7 +126,7 @@ class Package:
         self._offsets, self._sizes = table[1 : 1 + units], table[1 + units :]
         self._whole = read_split_sections(file)
 
-    def part(self, dwo_id: int) -> Sections | None:
+    def part(self, dwo_id: int) -> DwarfSections | None:
         if (row := self._rows.get(dwo_id)) is None:
             return None
         contents = dict(self._whole.contents)

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symbolizer.columns.arrays import LAST, U8, U64, Indexes, Mask, last_addresses
+from symbolizer.columns.strings import Strings
 from symbolizer.elf import constants as c
 from symbolizer.elf.file import ElfFile
-from symbolizer.elf.tables import (
+from symbolizer.elf.plt import plt_stubs
+from symbolizer.elf.symbol_tables import (
     Symbols,
     records,
     section_column,
@@ -16,16 +19,13 @@ from symbolizer.elf.tables import (
     symbols_of,
 )
 from symbolizer.errors import blame
-from symbolizer.model.names import NO_SYMBOLS, TreeSource
-from symbolizer.native.arrays import LAST, U8, U64, Indexes, Mask, last_addresses
-from symbolizer.native.strings import Strings
-from symbolizer.symbols.plt import plt_stubs
+from symbolizer.model.names import NO_SYMBOLS, NameTree
 
 _ONE = np.uint64(1)
 
 
 @dataclass(frozen=True, eq=False)
-class Candidates:
+class FunctionSymbols:
     """Symbols that may name code, at link-time addresses."""
 
     start: U64
@@ -35,12 +35,12 @@ class Candidates:
     binding: U8
     names: Strings
 
-    def take(self, rows: Indexes) -> "Candidates":
+    def take(self, rows: Indexes) -> "FunctionSymbols":
         columns = self.start[rows], self.size[rows], self.reach[rows], self.binding[rows]
-        return Candidates(*columns, self.names.take(rows))
+        return FunctionSymbols(*columns, self.names.take(rows))
 
 
-def symbol_source(files: Sequence[ElfFile], shifts: Sequence[int] = ()) -> TreeSource:
+def symbol_source(files: Sequence[ElfFile], shifts: Sequence[int] = ()) -> NameTree:
     """The names in every symbol table of `files`: a run-time file, then its debug files.
 
     `shifts` has, for each file, what to add to its addresses to get the run-time file's.
@@ -53,11 +53,11 @@ def symbol_source(files: Sequence[ElfFile], shifts: Sequence[int] = ()) -> TreeS
     ]
     if stubs := plt_stubs(main):
         binding = np.full(len(stubs.start), c.STB_LOCAL, np.uint8)
-        parts.append(Candidates(stubs.start, stubs.size, stubs.start, binding, stubs.names))
+        parts.append(FunctionSymbols(stubs.start, stubs.size, stubs.start, binding, stubs.names))
     if not parts:
         return NO_SYMBOLS
     with blame(main.path):
-        merged = Candidates(
+        merged = FunctionSymbols(
             np.concatenate([part.start for part in parts]),
             np.concatenate([part.size for part in parts]),
             np.concatenate([part.reach for part in parts]),
@@ -67,7 +67,7 @@ def symbol_source(files: Sequence[ElfFile], shifts: Sequence[int] = ()) -> TreeS
         return source_of(merged, _unwind_starts(main) if (merged.size == 0).any() else None)
 
 
-def source_of(symbols: Candidates, boundaries: U64 | None = None) -> TreeSource:
+def source_of(symbols: FunctionSymbols, boundaries: U64 | None = None) -> NameTree:
     """Choose among aliases, and end each sizeless symbol at the next symbol or boundary."""
     symbols = symbols.take(np.argsort(symbols.start, kind="stable"))
     start, sized = symbols.start, symbols.size > 0
@@ -84,10 +84,10 @@ def source_of(symbols: Candidates, boundaries: U64 | None = None) -> TreeSource:
         furthest = np.append(np.uint64(0), np.maximum.accumulate(last[sized]))[begun]
         keep[loose] &= (begun == 0) | (furthest < start[loose])
     chosen = _best_aliases(symbols, last, keep)
-    return TreeSource.of_symbols(start[chosen], last[chosen], symbols.names.take(chosen))
+    return NameTree.of_symbols(start[chosen], last[chosen], symbols.names.take(chosen))
 
 
-def _best_aliases(symbols: Candidates, last: U64, keep: Mask) -> Indexes:
+def _best_aliases(symbols: FunctionSymbols, last: U64, keep: Mask) -> Indexes:
     """One symbol for each range: non-weak, then global, with fewer underscores, and longer.
 
     The symbols are in order of their starts.
@@ -118,7 +118,7 @@ def _tables(file: ElfFile) -> list[tuple[Symbols, bool]]:
     return [(symbols_of(file, table), kind == c.SHT_SYMTAB) for kind, table in tables.items()]
 
 
-def _candidates(symbols: Symbols, is_complete: bool, shift: int) -> Candidates:
+def _candidates(symbols: Symbols, is_complete: bool, shift: int) -> FunctionSymbols:
     file = symbols.file
     is_function = np.isin(symbols.type, (c.STT_FUNC, c.STT_GNU_IFUNC))
     in_code = (section_column(file, "flags", symbols.section) & c.SHF_EXECINSTR) != 0
@@ -138,7 +138,7 @@ def _candidates(symbols: Symbols, is_complete: bool, shift: int) -> Candidates:
         start, reach = _through_descriptors(file, start, reach)
     kept, moved = np.flatnonzero(real), np.uint64(shift & LAST)
     binding = symbols.binding[rows][kept]
-    return Candidates(
+    return FunctionSymbols(
         start[kept] + moved, size[kept], reach[kept] + moved, binding, names.take(kept)
     )
 

@@ -7,12 +7,12 @@ import numpy as np
 from symbolizer.analysis.labels import UNKNOWN, Frames
 from symbolizer.analysis.paths import from_leaves
 from symbolizer.analysis.selection import Weight, each_event
+from symbolizer.columns import text
+from symbolizer.columns.arrays import U64
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
-from symbolizer.native import text
-from symbolizer.native.arrays import U64
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings
 
 MOST_DEPTH = 1024
 """Each level is indented further, so the text grows with the square of the depth."""

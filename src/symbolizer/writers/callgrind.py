@@ -9,13 +9,14 @@ import numpy as np
 
 from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.paths import from_threads
-from symbolizer.analysis.selection import Weight, add_up, each_event, sampled_events
+from symbolizer.analysis.selection import Weight, each_event, sampled_events
+from symbolizer.columns import text
+from symbolizer.columns.arrays import U32, Indexes, Mask
+from symbolizer.columns.call_tree import CallTree
+from symbolizer.columns.ids import add_up
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
-from symbolizer.native import text
-from symbolizer.native.arrays import U32, Indexes, Mask
-from symbolizer.native.calls import CallTree
-from symbolizer.native.strings import Strings, distinct_rows
 
 _UNKNOWN = "???"
 

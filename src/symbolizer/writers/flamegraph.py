@@ -15,11 +15,11 @@ from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.paths import from_threads
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.summary import coverage
+from symbolizer.columns import text
+from symbolizer.columns.strings import Strings
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status
-from symbolizer.native import text
-from symbolizer.native.strings import Strings
 
 _CAUSES = {
     Status.UNMAPPED: "No mapping held the address at that time.",

@@ -3,12 +3,13 @@
 from typing import IO
 
 from symbolizer.analysis.labels import UNKNOWN, Frames
-from symbolizer.analysis.selection import Weight, add_up
+from symbolizer.analysis.selection import Weight
+from symbolizer.columns import text
+from symbolizer.columns.ids import add_up
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
-from symbolizer.native import text
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings, distinct_rows
 
 
 def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:

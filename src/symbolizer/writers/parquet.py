@@ -5,10 +5,10 @@ from typing import IO
 import numpy as np
 
 from symbolizer.analysis.selection import Weight
+from symbolizer.columns.ragged import Ragged
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import StrPath, open_regular
 from symbolizer.model.resolved import Resolved
-from symbolizer.native.ragged import Ragged
 from symbolizer.writers.tables import VERSION, VERSION_KEY, ResultTable, ResultTables, stacks_table
 
 # isort: split

@@ -6,6 +6,10 @@ import numpy as np
 
 from symbolizer.analysis.labels import UNKNOWN, Frames
 from symbolizer.analysis.selection import Weight
+from symbolizer.columns import text
+from symbolizer.columns.arrays import LAST, NONE, U64, Indexes
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.locations import Mark
@@ -13,10 +17,6 @@ from symbolizer.model.printable import printable
 from symbolizer.model.profile import Profile, Samples
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status
-from symbolizer.native import text
-from symbolizer.native.arrays import LAST, NONE, U64, Indexes
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings
 
 MOST_REPEATED_LINES = 1 << 26
 _UNTIMED_STEP = 1_000_000

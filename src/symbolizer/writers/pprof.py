@@ -7,9 +7,13 @@ from typing import IO, cast
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.selection import Weight, add_up, sampled_events
-from symbolizer.model.changes import Kind, Mapping
-from symbolizer.model.pprof import (
+from symbolizer.analysis.selection import Weight, sampled_events
+from symbolizer.columns import text
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
+from symbolizer.columns.ids import add_up, present
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.formats.pprof.fields import (
     FunctionField,
     LabelField,
     LineField,
@@ -20,14 +24,12 @@ from symbolizer.model.pprof import (
     SampleField,
     TypeField,
 )
+from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status
-from symbolizer.native import proto, text
-from symbolizer.native.arrays import LAST, U32, U64, Indexes, Mask, present
-from symbolizer.native.proto import encode, encode_number
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings, distinct_rows
+from symbolizer.native import protobuf
+from symbolizer.native.protobuf import encode, encode_number
 
 
 class _StringTable:
@@ -74,7 +76,7 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     sites, location = distinct_rows(address, resolved.site_region, resolved.site_location)
     _write_samples(stream, profile, events, location + np.uint32(1), strings)
 
-    names_of = _Names(resolved, sites, np.empty(0, np.uint64), strings)
+    names_of = _SiteFunctions(resolved, sites, np.empty(0, np.uint64), strings)
     mappings, mapping_ids = _mappings(
         resolved, resolved.site_region[sites], address[sites], strings
     )
@@ -106,14 +108,14 @@ def _write_samples(
     )
     counts, periods = (add_up(group, weight.of(samples), len(firsts)) for weight in Weight)
     comms, keys = strings.indexes(profile.comms), strings.indexes(["comm", "pid", "tid"])
-    words = proto.varints(site_ids)
+    words = protobuf.varints(site_ids)
     for chunk in text.chunks(len(firsts)):
         rows = firsts[chunk]
         place = np.searchsorted(events, samples.event[rows])
         values = encode(
             SampleField.VALUE,
             text.runs(b"\0", 2 * place),
-            *(proto.varints(counts[chunk]), proto.varints(periods[chunk])),
+            *(protobuf.varints(counts[chunk]), protobuf.varints(periods[chunk])),
             text.runs(b"\0", 2 * (len(events) - 1 - place)),
         )
         tails = text.paste(
@@ -124,9 +126,9 @@ def _write_samples(
         )
         stacks = profile.stacks.take(samples.stack[rows])
         sizes = text.row_sizes(stacks, words)
-        start = proto.encode_start(SampleField.LOCATION, sizes)
+        start = protobuf.encode_start(SampleField.LOCATION, sizes)
         heads = text.paste(
-            proto.encode_start(ProfileField.SAMPLE, start.sizes + sizes + tails.sizes), start
+            protobuf.encode_start(ProfileField.SAMPLE, start.sizes + sizes + tails.sizes), start
         )
         picks = np.arange(len(rows), dtype=np.uint32)
         text.write_records(stream, heads, stacks, picks, words, tails)
@@ -170,7 +172,7 @@ def _may_be_main(mapping: Mapping) -> bool:
     return mapping.file.kind is Kind.FILE and ".so" not in mapping.file.path
 
 
-class _Names:
+class _SiteFunctions:
     """The functions of some sites, and each one's lines. An unnamed site has none."""
 
     def __init__(
@@ -201,7 +203,7 @@ class _Names:
             encode_number(LineField.FUNCTION, ids[function]),
             encode_number(LineField.LINE, frames.line[chains.items]),
         )
-        self.lines = proto.gather(proto.Repeated(chains.lengths.astype(np.uint32), lines))
+        self.lines = protobuf.gather(protobuf.Repeated(chains.lengths.astype(np.uint32), lines))
         status = resolved.locations.status[resolved.site_location[sites]]
         # pprof would take names from the very file that was refused.
         self._is_settled = (chains.lengths > 0) | (status == STATUSES.index(Status.WRONG_BUILD))
@@ -227,7 +229,7 @@ def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
     profile, message = resolved.profile, original.message
 
     def part(field: ProfileField) -> Strings:
-        return proto.contents(message, field).items
+        return protobuf.contents(message, field).items
 
     types, samples = part(ProfileField.SAMPLE_TYPE), part(ProfileField.SAMPLE)
     mappings, locations = part(ProfileField.MAPPING), part(ProfileField.LOCATION)
@@ -237,9 +239,9 @@ def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
         samples = samples.take(np.unique(profile.samples.clock))
     if len(profile.events) != len(original.columns):
         columns = np.array(original.columns[profile.events[0].name])
-        values = proto.numbers(samples, SampleField.VALUE)[1].reshape(-1, len(types))
-        chosen = encode(SampleField.VALUE, *(proto.varints(values[:, c]) for c in columns))
-        samples = text.paste(proto.without(samples, SampleField.VALUE), chosen)
+        values = protobuf.numbers(samples, SampleField.VALUE)[1].reshape(-1, len(types))
+        chosen = encode(SampleField.VALUE, *(protobuf.varints(values[:, c]) for c in columns))
+        samples = text.paste(protobuf.without(samples, SampleField.VALUE), chosen)
         types = types.take(columns)
         replaced.append(ProfileField.DEFAULT_SAMPLE_TYPE)
     yield encode(ProfileField.SAMPLE_TYPE, types)
@@ -247,15 +249,15 @@ def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
         yield encode(ProfileField.SAMPLE, samples.take(chunk))
 
     strings = _StringTable(len(part(ProfileField.STRING)))
-    is_bare = proto.contents(locations, LocationField.LINE).counts == 0
+    is_bare = protobuf.contents(locations, LocationField.LINE).counts == 0
     bare = np.flatnonzero(is_bare)
-    taken_ids = proto.number(part(ProfileField.FUNCTION), FunctionField.ID)
-    names_of = _Names(resolved, bare, taken_ids, strings)
+    taken_ids = protobuf.number(part(ProfileField.FUNCTION), FunctionField.ID)
+    names_of = _SiteFunctions(resolved, bare, taken_ids, strings)
     assert profile.sites.pinned is not None
     flags = names_of.flags(profile.sites.pinned[bare] + np.uint32(1), len(mappings))
     yield encode(ProfileField.MAPPING, mappings, flags)
-    added = proto.gather(proto.Repeated(is_bare.astype(np.uint32), names_of.lines))
+    added = protobuf.gather(protobuf.Repeated(is_bare.astype(np.uint32), names_of.lines))
     yield encode(ProfileField.LOCATION, locations, added)
     yield names_of.functions
-    yield proto.without(message, *replaced)
+    yield protobuf.without(message, *replaced)
     yield strings.encoded()

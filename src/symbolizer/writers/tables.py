@@ -8,15 +8,16 @@ import numpy as np
 
 from symbolizer.analysis.kinds import CODES, location_codes, mark_names
 from symbolizer.analysis.labels import Frames
+from symbolizer.columns.arrays import Indexes, Mask
+from symbolizer.columns.ids import renumber
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings
 from symbolizer.errors import Error
-from symbolizer.locks import cached_property
-from symbolizer.model.copies import Cut
-from symbolizer.model.locations import Found, LocationColumns
+from symbolizer.locks import lazy_property
+from symbolizer.model.locations import LocationColumns, LocationList
 from symbolizer.model.resolved import Resolved
+from symbolizer.model.stack_copies import Cut
 from symbolizer.model.status import STATUSES
-from symbolizer.native.arrays import Indexes, Mask, renumber
-from symbolizer.native.ragged import Ragged
-from symbolizer.native.strings import Strings
 
 _NEEDS_EXTRA = "tables need {}, which `pip install 'symbolizer[tables]'` installs"
 
@@ -70,7 +71,7 @@ class ResultTables:
     def __getitem__(self, table: ResultTable) -> pa.Table:
         return getattr(self, table)()
 
-    @cached_property
+    @lazy_property
     def stack_frames(self) -> Ragged:
         """Each stack's rows in the table of frames, innermost first."""
         frame_ids = np.arange(len(self._chains.items), dtype=np.uint32)
@@ -119,7 +120,7 @@ def stacks_table(ids: Indexes, frames: Ragged) -> pa.Table:
     return _table({"stack": stack, "depth": _depths(frames), "frame": frames.items})
 
 
-def lookup_table(found: Found, table: LookupTable) -> pa.Table:
+def lookup_table(found: LocationList, table: LookupTable) -> pa.Table:
     ids, locations = found.columns()
     frames = Frames.of(locations)
     if table is LookupTable.ADDRESSES:

@@ -1,0 +1,48 @@
+/* DWARF 2 to 5: which unit holds an address, and each unit's lines and inlined calls. */
+#ifndef SYM_DWARF_H
+#define SYM_DWARF_H
+
+#include "core/dwarf/decoded.h"
+#include "_lookup.h"
+
+/* cffi: begin */
+/* One file's `.debug_*` sections, uncompressed. They must outlive whatever is given them. */
+typedef struct {
+    sym_section info, abbrev, str, line_str, str_offsets, addr, line, ranges, rnglists, aranges;
+    bool big_endian;
+} sym_dwarf_sections;
+
+typedef struct sym_dwarf sym_dwarf;
+
+typedef struct {
+    uint64_t size, dwo_id;
+    sym_section dwo_name, comp_dir; /* the name is empty unless the unit is a skeleton */
+} sym_unit_facts;
+
+/* What a first pass over the unit headers finds. */
+typedef struct {
+    sym_vec claims; /* sym_span: addresses, and the number of the unit that describes them */
+    size_t units, damaged;
+} sym_dwarf_survey;
+
+/* `supplement`, which may be NULL, is the file that dwz shares between binaries. A range that
+ * starts where `code` has the value 0 was discarded by the linker. `shift` is added to the others.
+ * Whatever the result, the caller closes `*dwarf` and frees the claims. */
+sym_error sym_dwarf_open(const sym_dwarf_sections *sections, const sym_dwarf_sections *supplement,
+                         const sym_tree *code, uint64_t shift, sym_dwarf **dwarf,
+                         sym_dwarf_survey *survey);
+
+void sym_dwarf_close(sym_dwarf *dwarf);
+
+sym_unit_facts sym_dwarf_unit(const sym_dwarf *dwarf, size_t unit);
+
+/* Gives a skeleton unit its split half. SYM_MALFORMED if these sections hold no unit of its id. */
+sym_error sym_dwarf_attach(sym_dwarf *dwarf, size_t unit, const sym_dwarf_sections *split);
+
+/* Decodes each listed unit u into codes[u], and lets go of its split half. A bad unit is left
+ * empty, and errors[i] says why. Only lack of memory fails the call. */
+sym_error sym_dwarf_decode(sym_dwarf *dwarf, const uint32_t *units, size_t count, unsigned threads,
+                           sym_decoded *codes, uint8_t *errors);
+/* cffi: end */
+
+#endif

@@ -1,0 +1,53 @@
+/* Joins decoded units and the symbol table into one map from addresses to chains of frames. */
+#ifndef SYM_INLINES_H
+#define SYM_INLINES_H
+
+#include "core/dwarf/decoded.h"
+#include "_lookup.h"
+#include "core/base/strings.h"
+
+/* cffi: begin */
+/* A frame, and through `caller`, which is an earlier row, the rest of its chain. Row 0 is the empty
+ * chain; name 0, file 0 and line 0 mean unknown. */
+typedef struct {
+    uint32_t name, file, line, caller;
+} sym_frame;
+
+/* Value v of the tree, unless it is 0, is named by string v - 1. */
+typedef struct {
+    const sym_tree *tree;
+    sym_strings names;
+} sym_symbols;
+
+typedef struct {
+    sym_vec starts; /* uint64 */
+    sym_vec values; /* uint32 */
+} sym_segments;
+
+/* Valid when zeroed. Equal chains have the same outermost name, and most names own one stretch of
+ * code. So the rows of the name at hand are interned in a small table that stays in the processor's
+ * cache, and only names that come back move to a table for the whole file. */
+typedef struct {
+    sym_vec frames; /* sym_frame */
+    sym_interner names, files;
+    sym_segments rows, discriminators;
+    sym_vec runs; /* for each name, the rows that its first stretch added */
+    sym_interner recent, recurring;
+    sym_vec recurring_rows; /* uint32 */
+    uint32_t outermost;
+} sym_inlines;
+
+/* Adds `count` pieces of the address space, which must follow those added before and begin at 0.
+ * Piece i starts at starts[i], ends before starts[i + 1], and is described by codes[owners[i]].
+ * Owner SYM_NONE leaves a piece for later, and gives the row SYM_NONE. */
+sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *codes,
+                         const uint64_t *starts, const uint32_t *owners, size_t count);
+
+void sym_inlines_free(sym_inlines *chains);
+
+/* Appends the rows that make up each of these chains to `items`; sets how many each has. */
+sym_error sym_inlines_expand(const sym_frame *frames, size_t frame_count, const uint32_t *rows,
+                            size_t count, uint32_t *lengths, sym_vec *items);
+/* cffi: end */
+
+#endif

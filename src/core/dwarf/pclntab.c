@@ -1,0 +1,253 @@
+#include "core/dwarf/pclntab.h"
+
+#include "core/base/cursor.h"
+
+enum { INLINE_INDEX_TABLE = 2, INLINE_TREE_DATA = 3, BYTES_PER_BYTE = 64 };
+
+typedef struct {
+    const sym_go *go;
+    unsigned version, quantum, word; /* the version is 16, 18 or 20 */
+    uint64_t count, names, units, files, values, functions; /* a count, and offsets in the table */
+    int64_t bytes_left; /* functions share tables and strings, so a small file could ask for much */
+    sym_decoded *code;
+    sym_vec file_steps, line_steps, inline_steps;
+    sym_vec scopes; /* uint32: for each inlined call of one function, its scope plus one, or 0 */
+} reader;
+
+typedef struct {
+    uint64_t entry, end, name, inline_tree;
+    uint32_t file_table, line_table, inline_table, unit, scope;
+} function;
+
+static sym_cursor table_at(const reader *r, uint64_t offset)
+{
+    sym_cursor c = sym_cursor_over(r->go->table.data, r->go->table.size, r->go->big_endian);
+    sym_seek(&c, offset);
+    return c;
+}
+
+static sym_error spend(reader *r, uint64_t bytes)
+{
+    return (r->bytes_left -= (int64_t)bytes) < 0 ? SYM_TOO_LARGE : SYM_OK;
+}
+
+static sym_error read_header(reader *r)
+{
+    sym_cursor c = table_at(r, 0);
+    uint32_t magic = sym_u32(&c);
+    r->version = magic == 0xfffffffa ? 16 : magic == 0xfffffff0 ? 18 : magic == 0xfffffff1 ? 20 : 0;
+    sym_skip(&c, 2);
+    r->quantum = sym_u8(&c);
+    r->word = sym_u8(&c);
+    r->count = sym_uint(&c, r->word);
+    sym_skip_array(&c, r->version >= 18 ? 2 : 1, r->word); /* the count of files; text */
+    uint64_t *offsets[] = {&r->names, &r->units, &r->files, &r->values, &r->functions};
+    for (size_t i = 0; i < sizeof offsets / sizeof *offsets; i++)
+        *offsets[i] = sym_uint(&c, r->word);
+    r->bytes_left = BYTES_PER_BYTE * (int64_t)c.size;
+    return c.failed || !r->version || (r->word != 4 && r->word != 8) ? SYM_MALFORMED : SYM_OK;
+}
+
+/* Decodes a table of values by address into `steps`, and sets where it ends. */
+static sym_error read_values(reader *r, const function *f, uint32_t table, sym_vec *steps,
+                             uint64_t *end)
+{
+    steps->length = 0;
+    *end = f->entry;
+    if (!table)
+        return SYM_OK;
+    sym_cursor c = table_at(r, r->values + table);
+    size_t start = c.position;
+    uint32_t value = UINT32_MAX;
+    for (bool is_first = true; *end < f->end; is_first = false) {
+        uint32_t zigzag = (uint32_t)sym_uleb(&c);
+        if (!zigzag && !is_first)
+            break;
+        value += -(zigzag & 1) ^ zigzag >> 1;
+        if (steps->length > SYM_MOST_STEPS / 4)
+            return SYM_TOO_LARGE;
+        SYM_TRY(sym_step_to(steps, *end, value, 0));
+        uint64_t size = (uint64_t)(uint32_t)sym_uleb(&c) * r->quantum;
+        *end += SYM_MIN(size, f->end - *end);
+    }
+    return c.failed ? SYM_MALFORMED : spend(r, c.position - start);
+}
+
+static sym_error read_function(reader *r, uint64_t index, function *f)
+{
+    unsigned width = r->version >= 18 ? 4 : r->word;
+    uint64_t base = r->version >= 18 ? r->go->text : 0;
+    sym_cursor c = table_at(r, r->functions);
+    sym_skip_array(&c, index, 2 * width);
+    *f = (function){.entry = base + sym_uint(&c, width)};
+    uint64_t record = r->functions + sym_uint(&c, width);
+    f->end = base + sym_uint(&c, width);
+    sym_seek(&c, record);
+    sym_skip(&c, width);
+    f->name = r->names + sym_u32(&c);
+    sym_skip(&c, 12); /* the size of its arguments, and tables for defer and the stack pointer */
+    f->file_table = sym_u32(&c);
+    f->line_table = sym_u32(&c);
+    uint32_t table_count = sym_u32(&c);
+    f->unit = sym_u32(&c);
+    sym_skip(&c, r->version >= 20 ? 7 : 3); /* its first line; its kind and flags */
+    uint8_t data_count = sym_u8(&c);
+    if (table_count > INLINE_INDEX_TABLE && data_count > INLINE_TREE_DATA) {
+        sym_skip(&c, 4 * INLINE_INDEX_TABLE);
+        f->inline_table = sym_u32(&c);
+        sym_skip_array(&c, table_count - INLINE_INDEX_TABLE - 1, 4);
+        sym_skip(&c, -c.position % width + width * INLINE_TREE_DATA);
+        f->inline_tree = sym_uint(&c, width);
+        if (r->version >= 18)
+            f->inline_tree = f->inline_tree == UINT32_MAX || !r->go->func_data
+                                 ? 0
+                                 : r->go->func_data + f->inline_tree;
+    }
+    if (c.failed || f->end < f->entry)
+        return SYM_MALFORMED;
+    /* The next entry may lie past padding or C code; the line table ends with the function. */
+    uint64_t end;
+    SYM_TRY(read_values(r, f, f->line_table, &r->line_steps, &end));
+    c = table_at(r, f->name);
+    const uint8_t *prefix = sym_bytes(&c, 3);
+    bool is_marker = prefix && (!memcmp(prefix, "go:", 3) || !memcmp(prefix, "go.", 3));
+    if (f->line_table || is_marker)
+        f->end = end;
+    return SYM_OK;
+}
+
+static sym_error intern_string(reader *r, uint64_t offset, uint32_t *string)
+{
+    sym_cursor c = table_at(r, offset);
+    sym_cursor text = sym_until(&c, 0);
+    SYM_TRY(c.failed ? SYM_MALFORMED : spend(r, text.size));
+    *string = SYM_NONE;
+    if (text.size > SYM_LONGEST_NAME)
+        return SYM_OK;
+    return sym_intern(&r->code->strings, text.data, text.size, string);
+}
+
+static uint32_t value_at(const sym_vec *steps, uint64_t address)
+{
+    return sym_step_after(steps, sym_steps_passed(steps, address)).value;
+}
+
+/* Replaces each file number by the file's path. */
+static sym_error name_files(reader *r, const function *f)
+{
+    for (size_t i = 0; i < r->file_steps.length; i++) {
+        uint32_t *file = &SYM_ITEMS(r->file_steps, sym_step)[i].value;
+        sym_cursor c = table_at(r, r->units);
+        sym_skip_array(&c, (uint64_t)f->unit + *file, 4);
+        uint32_t offset = sym_u32(&c);
+        *file = SYM_NONE;
+        if (!c.failed && offset != UINT32_MAX)
+            SYM_TRY(intern_string(r, r->files + offset, file));
+    }
+    return SYM_OK;
+}
+
+static sym_error add_scope(reader *r, sym_scope scope, uint32_t *id)
+{
+    *id = (uint32_t)r->code->scopes.length;
+    if (*id > SYM_MOST_STEPS)
+        return SYM_TOO_LARGE;
+    return sym_vec_append(&r->code->scopes, &scope, 1, sizeof scope);
+}
+
+static unsigned depth_of(const sym_decoded *code, uint32_t scope)
+{
+    unsigned depth = 0;
+    for (; scope != SYM_NONE; depth++)
+        scope = SYM_ITEMS(code->scopes, sym_scope)[scope].caller;
+    return depth;
+}
+
+/* An inlined call names an address of its caller, whose place is that of the call. */
+static sym_error scope_of(reader *r, const function *f, uint32_t call, unsigned depth, uint32_t *id)
+{
+    *id = f->scope;
+    if (call == SYM_NONE)
+        return SYM_OK;
+    sym_cursor c = sym_cursor_over(r->go->image.data, r->go->image.size, r->go->big_endian);
+    sym_seek(&c, f->inline_tree - r->go->image_start);
+    sym_skip_array(&c, call, r->version >= 20 ? 16 : 20);
+    sym_skip(&c, r->version >= 20 ? 4 : 12);
+    uint64_t name = r->names + sym_u32(&c), site = f->entry + sym_u32(&c);
+    if (c.failed || depth >= SYM_DEEPEST_INLINE)
+        return SYM_MALFORMED;
+    if (call >= r->scopes.length) {
+        size_t more = call + 1 - r->scopes.length;
+        SYM_TRY(spend(r, more));
+        void *added = sym_vec_extend(&r->scopes, more, sizeof *id);
+        if (!added)
+            return SYM_NO_MEMORY;
+        memset(added, 0, more * sizeof *id);
+    }
+    if (!SYM_ITEMS(r->scopes, uint32_t)[call]) {
+        uint32_t line = value_at(&r->line_steps, site);
+        sym_scope scope = {.file = value_at(&r->file_steps, site),
+                           .line = line == SYM_NONE ? 0 : line};
+        SYM_TRY(intern_string(r, name, &scope.name));
+        SYM_TRY(scope_of(r, f, value_at(&r->inline_steps, site), depth + 1, &scope.caller));
+        SYM_TRY(depth_of(r->code, scope.caller) < SYM_DEEPEST_INLINE ? add_scope(r, scope, id)
+                                                                     : SYM_TOO_LARGE);
+        SYM_ITEMS(r->scopes, uint32_t)[call] = *id + 1;
+    }
+    *id = SYM_ITEMS(r->scopes, uint32_t)[call] - 1;
+    return SYM_OK;
+}
+
+static sym_error decode_function(reader *r, function *f)
+{
+    sym_decoded *code = r->code;
+    uint64_t end;
+    SYM_TRY(read_values(r, f, f->file_table, &r->file_steps, &end));
+    SYM_TRY(read_values(r, f, f->inline_tree ? f->inline_table : 0, &r->inline_steps, &end));
+    SYM_TRY(name_files(r, f));
+    sym_scope outermost = {.file = SYM_NONE, .caller = SYM_NONE};
+    SYM_TRY(intern_string(r, f->name, &outermost.name));
+    SYM_TRY(add_scope(r, outermost, &f->scope));
+    r->scopes.length = 0;
+    size_t files = 0, lines = 0, calls = 0;
+    for (uint64_t at = f->entry, next; next = f->end, at < f->end; at = next) {
+        uint32_t file = sym_steps_advance(&r->file_steps, &files, at, &next).value;
+        uint32_t line = sym_steps_advance(&r->line_steps, &lines, at, &next).value;
+        uint32_t call = sym_steps_advance(&r->inline_steps, &calls, at, &next).value, scope;
+        SYM_TRY(scope_of(r, f, call, 0, &scope));
+        SYM_TRY(sym_step_to(&code->scope_steps, at, scope, 0));
+        line = file == SYM_NONE || line == SYM_NONE ? 0 : line;
+        SYM_TRY(sym_step_to(&code->line_steps, at, file, line));
+    }
+    if (code->line_steps.length + code->scope_steps.length > SYM_MOST_STEPS)
+        return SYM_TOO_LARGE;
+    SYM_TRY(sym_step_to(&code->scope_steps, f->end, SYM_NONE, 0));
+    return sym_step_to(&code->line_steps, f->end, SYM_NONE, 0);
+}
+
+/* Entries ascend, since each function ends by the start of the next. */
+static sym_error read_functions(reader r, sym_vec *spans)
+{
+    sym_error error = read_header(&r);
+    for (uint64_t i = 0; !error && i < r.count; i++) {
+        function f;
+        if (!(error = read_function(&r, i, &f)) && f.entry < f.end)
+            error = spans ? SYM_PUSH(spans, sym_span, f.entry, f.end, f.name)
+                          : decode_function(&r, &f);
+    }
+    sym_vec_free(&r.file_steps);
+    sym_vec_free(&r.line_steps);
+    sym_vec_free(&r.inline_steps);
+    sym_vec_free(&r.scopes);
+    return error;
+}
+
+sym_error sym_go_functions(const sym_go *go, sym_vec *spans)
+{
+    return read_functions((reader){.go = go}, spans);
+}
+
+sym_error sym_go_decode(const sym_go *go, sym_decoded *code)
+{
+    return read_functions((reader){.go = go, .code = code}, NULL);
+}

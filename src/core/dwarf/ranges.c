@@ -1,0 +1,137 @@
+/* The addresses of an entry: low and high pc, `.debug_ranges` and `.debug_rnglists`. */
+#include "core/dwarf/unit.h"
+
+enum {
+    DW_RLE_end_of_list, DW_RLE_base_addressx, DW_RLE_startx_endx, DW_RLE_startx_length,
+    DW_RLE_offset_pair, DW_RLE_base_address, DW_RLE_start_end, DW_RLE_start_length
+};
+
+typedef struct {
+    const dw_unit *unit;
+    sym_vec *spans;
+    uint64_t value;
+    sym_cursor list;
+} range_reader;
+
+static bool is_address(dw_value value)
+{
+    return value.form == DW_FORM_addr || value.form == DW_FORM_addrx ||
+           value.form == DW_FORM_GNU_addr_index ||
+           (value.form >= DW_FORM_addrx1 && value.form <= DW_FORM_addrx4);
+}
+
+sym_error dw_address(const dw_unit *unit, dw_value value, uint64_t *address)
+{
+    *address = value.number;
+    if (value.form == DW_FORM_addr)
+        return SYM_OK;
+    sym_cursor c = dw_cursor(unit->file, unit->file->sections.addr, unit->addr_base);
+    sym_skip_array(&c, value.number, unit->encoding.address_size);
+    *address = sym_uint(&c, unit->encoding.address_size);
+    return c.failed || !is_address(value) ? SYM_MALFORMED : SYM_OK;
+}
+
+/* Linkers point discarded code at 0, 1, -1 or -2, or at its offset in a section. None is code. */
+static sym_error add(range_reader *r, uint64_t first, uint64_t end)
+{
+    const sym_dwarf *dwarf = r->unit->file->dwarf;
+    if (first >= end || first + dwarf->shift >= end + dwarf->shift || !dw_is_code(dwarf, first))
+        return SYM_OK;
+    if (r->spans->length > SYM_MOST_STEPS / 4)
+        return SYM_TOO_LARGE;
+    return SYM_PUSH(r->spans, sym_span, first + dwarf->shift, end + dwarf->shift, r->value);
+}
+
+static sym_error read_pairs(range_reader *r)
+{
+    uint8_t size = r->unit->encoding.address_size;
+    uint64_t base = r->unit->low_pc, highest = UINT64_MAX >> (64 - 8 * size);
+    for (;;) {
+        uint64_t first = sym_uint(&r->list, size), end = sym_uint(&r->list, size);
+        if (!first && !end)
+            return SYM_OK;
+        if (first == highest)
+            base = end;
+        else if (base < highest - 1)
+            SYM_TRY(add(r, base + first, base + end));
+    }
+}
+
+static uint64_t list_address(range_reader *r, bool is_indexed)
+{
+    uint64_t address;
+    if (!is_indexed)
+        return sym_uint(&r->list, r->unit->encoding.address_size);
+    if (dw_address(r->unit, (dw_value){sym_uleb(&r->list), DW_FORM_addrx}, &address))
+        sym_fail(&r->list);
+    return address;
+}
+
+static sym_error read_entries(range_reader *r)
+{
+    uint64_t base = r->unit->low_pc, first;
+    bool is_live = true;
+    for (;;) {
+        uint8_t kind = sym_u8(&r->list);
+        switch (kind) {
+        case DW_RLE_end_of_list:
+            return SYM_OK;
+        case DW_RLE_base_addressx: case DW_RLE_base_address:
+            base = list_address(r, kind == DW_RLE_base_addressx);
+            is_live = dw_is_code(r->unit->file->dwarf, base);
+            break;
+        case DW_RLE_startx_endx: case DW_RLE_start_end:
+            first = list_address(r, kind == DW_RLE_startx_endx);
+            SYM_TRY(add(r, first, list_address(r, kind == DW_RLE_startx_endx)));
+            break;
+        case DW_RLE_startx_length: case DW_RLE_start_length:
+            first = list_address(r, kind == DW_RLE_startx_length);
+            SYM_TRY(add(r, first, first + sym_uleb(&r->list)));
+            break;
+        case DW_RLE_offset_pair: {
+            first = base + sym_uleb(&r->list);
+            uint64_t end = base + sym_uleb(&r->list);
+            if (is_live)
+                SYM_TRY(add(r, first, end));
+            break;
+        }
+        default:
+            return SYM_MALFORMED;
+        }
+    }
+}
+
+static sym_cursor find_list(const dw_unit *unit, dw_value value)
+{
+    const dw_file *file = unit->file;
+    if (unit->encoding.version < 5)
+        return dw_cursor(file, file->sections.ranges, unit->ranges_base + value.number);
+    if (value.form != DW_FORM_rnglistx)
+        return dw_cursor(file, file->sections.rnglists, value.number);
+    sym_cursor c = dw_cursor(file, file->sections.rnglists, unit->rnglists_base);
+    sym_skip_array(&c, value.number, unit->encoding.offset_size);
+    sym_seek(&c, unit->rnglists_base + sym_uint(&c, unit->encoding.offset_size));
+    return c;
+}
+
+sym_error dw_ranges(const dw_unit *unit, const dw_entry *entry, uint64_t value, sym_vec *spans)
+{
+    range_reader r = {.unit = unit, .spans = spans, .value = value};
+    if (DW_HAS(entry, DW_RANGES)) {
+        r.list = find_list(unit, entry->values[DW_RANGES]);
+        size_t start = r.list.position;
+        sym_error error = unit->encoding.version < 5 ? read_pairs(&r) : read_entries(&r);
+        sym_error spent = r.list.position - start < 64
+                              ? SYM_OK
+                              : dw_spend(&unit->file->dwarf->bytes_left, r.list.position - start);
+        return error ? error : r.list.failed ? SYM_MALFORMED : spent;
+    }
+    if (!DW_HAS(entry, DW_LOW_PC) || !DW_HAS(entry, DW_HIGH_PC))
+        return SYM_OK;
+    uint64_t first, end;
+    SYM_TRY(dw_address(unit, entry->values[DW_LOW_PC], &first));
+    end = first + entry->values[DW_HIGH_PC].number;
+    if (is_address(entry->values[DW_HIGH_PC]))
+        SYM_TRY(dw_address(unit, entry->values[DW_HIGH_PC], &end));
+    return add(&r, first, end);
+}

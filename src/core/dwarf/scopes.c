@@ -1,0 +1,209 @@
+/* One pass over a unit's entries finds its functions, inlined calls, and what encloses them. */
+#include "core/dwarf/unit.h"
+
+enum { DEEPEST_ENTRY = 2048 };
+
+/* Where ranges overlap the later entry holds, but a function with no children yields to all others:
+ * in strict DWARF 2, gcc lays one over the cold part of another and the calls inlined there. */
+#define OUTRANKS_BARE_FUNCTIONS (1u << 30)
+
+/* An entry whose children are being read. */
+typedef struct {
+    uint32_t scope, container; /* the innermost of each, or SYM_NONE */
+    uint16_t inline_depth;
+    bool is_container, holds_function;
+} level;
+
+/* The entry that names a scope. Inlined copies of one function all lead to the same. */
+typedef struct {
+    dw_unit *unit;
+    uint64_t offset;
+} origin;
+
+typedef struct {
+    dw_unit *unit;
+    sym_vec *outline;
+    dw_lines *lines;
+    sym_decoded *code;       /* or NULL, to make the outline alone */
+    sym_interner origins; /* until they are named, scopes hold numbers from here */
+    sym_vec spans, text;
+} walker;
+
+static bool is_container(uint16_t tag)
+{
+    return tag == DW_TAG_subprogram || tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
+           tag == DW_TAG_namespace || tag == DW_TAG_union_type || tag == DW_TAG_module ||
+           tag == DW_TAG_enumeration_type;
+}
+
+/* Makes a scope of a function or inlined call, and sets `inner` for its children. */
+static sym_error add_scope(walker *w, uint64_t offset, const dw_entry *entry, bool has_children,
+                           level *inner)
+{
+    sym_decoded *code = w->code;
+    sym_scope scope = {.file = SYM_NONE, .caller = inner->scope};
+    size_t span_count = w->spans.length;
+    bool is_bare = entry->tag == DW_TAG_subprogram && !has_children;
+    uint64_t rank = code->scopes.length | (is_bare ? 0 : OUTRANKS_BARE_FUNCTIONS);
+    SYM_TRY(dw_ranges(w->unit, entry, rank, &w->spans));
+    if (entry->tag == DW_TAG_subprogram && w->spans.length == span_count)
+        return SYM_OK;
+    if (++inner->inline_depth > SYM_DEEPEST_INLINE || code->scopes.length > SYM_MOST_STEPS / 4)
+        return SYM_TOO_LARGE;
+    if (DW_HAS(entry, DW_CALL_FILE))
+        SYM_TRY(dw_file_path(w->lines, entry->values[DW_CALL_FILE].number, code, &scope.file));
+    if (DW_HAS(entry, DW_CALL_LINE))
+        scope.line = (uint32_t)entry->values[DW_CALL_LINE].number;
+    origin from = {w->unit, offset};
+    if (DW_HAS(entry, DW_ORIGIN) && !DW_HAS(entry, DW_NAME) && !DW_HAS(entry, DW_LINKAGE_NAME))
+        from.unit = dw_follow(w->unit, entry->values[DW_ORIGIN], &from.offset);
+    uint64_t key[] = {(uintptr_t)from.unit, from.offset};
+    SYM_TRY(sym_intern(&w->origins, key, sizeof key, &scope.name));
+    inner->scope = (uint32_t)code->scopes.length;
+    return sym_vec_append(&code->scopes, &scope, 1, sizeof scope);
+}
+
+SYM_INLINE void skip_attributes(const dw_unit *unit, sym_cursor *c, const dw_abbreviation *a)
+{
+    if (a->is_fixed) {
+        sym_skip(c, a->fixed_size);
+        return;
+    }
+    const dw_attribute *attribute =
+        SYM_ITEMS(unit->file->attributes, dw_attribute) + a->first_attribute;
+    size_t pending = 0;
+    for (const dw_attribute *end = attribute + a->attribute_count; attribute < end; attribute++) {
+        if (attribute->size != DW_VARIABLE) {
+            pending += attribute->size;
+            continue;
+        }
+        sym_cursor copy = *c; /* so that the caller's cursor can stay in registers */
+        sym_skip(&copy, pending);
+        dw_read_value(&copy, attribute->form, unit->encoding);
+        *c = copy;
+        pending = 0;
+    }
+    sym_skip(c, pending);
+}
+
+/* The outline keeps only the containers that have a function somewhere inside. */
+SYM_INLINE void leave(walker *w, const level *inner, level *outer, uint64_t end)
+{
+    outer->holds_function |= inner->holds_function;
+    if (inner->is_container && inner->holds_function)
+        SYM_ITEMS(*w->outline, dw_container)[inner->container].end = end;
+    else if (inner->is_container)
+        w->outline->length = inner->container;
+}
+
+static sym_error walk(walker *w)
+{
+    const dw_unit *unit = w->unit;
+    level levels[DEEPEST_ENTRY], *top = levels;
+    *top = (level){.scope = SYM_NONE, .container = SYM_NONE};
+    sym_cursor c = dw_within(unit, unit->root);
+    while (sym_left(&c)) {
+        uint64_t offset = c.position, number = sym_uleb(&c);
+        if (!number) {
+            if (top > levels) {
+                leave(w, top, top - 1, offset);
+                top--;
+            }
+            continue;
+        }
+        const dw_abbreviation *a = dw_abbreviation_of(unit, number);
+        if (!a)
+            return SYM_MALFORMED;
+        level inner = {top->scope, top->container, top->inline_depth, false, false};
+        bool is_scope = a->tag == DW_TAG_inlined_subroutine && top->scope != SYM_NONE;
+        if (a->tag == DW_TAG_subprogram) {
+            top->holds_function = true;
+            inner.scope = SYM_NONE;
+            inner.inline_depth = 0;
+            is_scope = w->code && (DW_HAS(a, DW_LOW_PC) || DW_HAS(a, DW_RANGES));
+        }
+        if (is_scope) {
+            dw_entry entry;
+            sym_cursor copy = c;
+            dw_read_attributes(unit, &copy, a, &entry);
+            c = copy;
+            SYM_TRY(c.failed ? SYM_MALFORMED : add_scope(w, offset, &entry, a->has_children, &inner));
+        } else {
+            skip_attributes(unit, &c, a);
+        }
+        if (!a->has_children)
+            continue;
+        if (top == &levels[DEEPEST_ENTRY - 1] || w->outline->length > SYM_MOST_STEPS / 4)
+            return SYM_TOO_LARGE;
+        if ((inner.is_container = is_container(a->tag))) {
+            inner.container = (uint32_t)w->outline->length;
+            SYM_TRY(SYM_PUSH(w->outline, dw_container, offset, unit->end, top->container));
+        }
+        *++top = inner;
+    }
+    return c.failed ? SYM_MALFORMED : SYM_OK;
+}
+
+/* Even the outline of a bad unit is kept, so that no unit is walked again and again. */
+static sym_error walk_and_publish(walker *w)
+{
+    if (!(w->outline = SYM_ARRAY(sym_vec, 1)))
+        return SYM_NO_MEMORY;
+    sym_error error = walk(w);
+    sym_vec *none = NULL;
+    if (error == SYM_NO_MEMORY ||
+        !__atomic_compare_exchange_n(&w->unit->outline, &none, w->outline, false, __ATOMIC_RELEASE,
+                                     __ATOMIC_RELAXED)) {
+        sym_vec_free(w->outline);
+        free(w->outline);
+    }
+    return error;
+}
+
+sym_error dw_outline(dw_unit *unit, const sym_vec **outline)
+{
+    if (!__atomic_load_n(&unit->outline, __ATOMIC_ACQUIRE) &&
+        walk_and_publish(&(walker){.unit = unit}) == SYM_NO_MEMORY)
+        return SYM_NO_MEMORY;
+    *outline = __atomic_load_n(&unit->outline, __ATOMIC_ACQUIRE);
+    return SYM_OK;
+}
+
+static sym_error name_origins(walker *w, uint32_t *names)
+{
+    const uint64_t *keys = w->origins.bytes.data;
+    for (size_t i = 0; i < w->origins.ends.length; i++) {
+        origin from = {(dw_unit *)(uintptr_t)keys[2 * i], keys[2 * i + 1]};
+        names[i] = SYM_NONE;
+        w->text.length = 0;
+        if (from.unit)
+            SYM_TRY(dw_function_name(from.unit, from.offset, &w->text));
+        SYM_TRY(dw_spend(&w->unit->file->dwarf->text_left, w->text.length));
+        if (w->text.length && w->text.length <= SYM_LONGEST_NAME)
+            SYM_TRY(sym_intern(&w->code->strings, w->text.data, w->text.length, &names[i]));
+    }
+    sym_scope *scopes = w->code->scopes.data;
+    for (size_t i = 0; i < w->code->scopes.length; i++)
+        scopes[i].name = names[scopes[i].name];
+    return SYM_OK;
+}
+
+sym_error dw_read_scopes(dw_unit *unit, dw_lines *lines, sym_decoded *code)
+{
+    walker w = {.unit = unit, .lines = lines, .code = code};
+    sym_error error = walk_and_publish(&w);
+    uint32_t *names = SYM_ARRAY(uint32_t, w.origins.ends.length);
+    if (!error)
+        error = names ? name_origins(&w, names) : SYM_NO_MEMORY;
+    if (!error)
+        error = sym_paint(&w.spans, &code->scope_steps);
+    sym_step *steps = code->scope_steps.data;
+    for (size_t i = 0; i < code->scope_steps.length; i++)
+        if (steps[i].value != SYM_NONE)
+            steps[i].value &= ~OUTRANKS_BARE_FUNCTIONS;
+    free(names);
+    sym_interner_free(&w.origins);
+    sym_vec_free(&w.spans);
+    sym_vec_free(&w.text);
+    return error;
+}

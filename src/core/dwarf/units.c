@@ -1,0 +1,297 @@
+/* Finds the units of a file and the addresses that each describes, and decodes them on threads. */
+#include "core/dwarf/unit.h"
+
+enum {
+    DW_UT_compile = 1, DW_UT_type, DW_UT_partial, DW_UT_skeleton, DW_UT_split_compile,
+    DW_UT_split_type,
+    MOST_UNITS = 1 << 22,
+    /* How many bytes may be read, in all, for each byte of the sections. */
+    BYTES_PER_BYTE = 32, SPARE_BYTES = 1 << 24,
+};
+
+static bool is_c(uint64_t language)
+{
+    return language == 0x01 || language == 0x02 || language == 0x0c || language == 0x1d ||
+           language == 0x2c;
+}
+
+static sym_error read_header(dw_unit *unit, sym_cursor c)
+{
+    dw_encoding *encoding = &unit->encoding;
+    uint16_t version = sym_u16(&c);
+    uint64_t table;
+    if (version >= 5) {
+        uint8_t type = sym_u8(&c);
+        encoding->address_size = sym_u8(&c);
+        table = sym_uint(&c, encoding->offset_size);
+        if (type == DW_UT_skeleton || type == DW_UT_split_compile)
+            unit->dwo_id = sym_u64(&c);
+        else if (type == DW_UT_type || type == DW_UT_split_type)
+            sym_skip(&c, 8 + encoding->offset_size);
+    } else {
+        table = sym_uint(&c, encoding->offset_size);
+        encoding->address_size = sym_u8(&c);
+    }
+    if (c.failed || version < 2 || version > 5 || encoding->address_size - 1u >= 8)
+        return SYM_MALFORMED;
+    encoding->version = (uint8_t)version;
+    unit->root = c.position;
+    return dw_load_table(unit, table);
+}
+
+/* A split unit takes its addresses from its skeleton, and has one table in each other section. */
+static void inherit(dw_unit *unit, const dw_unit *skeleton)
+{
+    unsigned length_size = unit->encoding.offset_size == 8 ? 12 : 4;
+    unit->low_pc = skeleton->low_pc;
+    unit->addr_base = skeleton->addr_base;
+    unit->ranges_base = skeleton->gnu_ranges_base;
+    unit->str_offsets_base = unit->encoding.version >= 5 ? length_size + 4 : 0;
+    unit->rnglists_base = length_size + 8;
+}
+
+static void take_number(const dw_entry *root, dw_slot slot, uint64_t *number)
+{
+    if (DW_HAS(root, slot))
+        *number = root->values[slot].number;
+}
+
+static sym_error read_root(dw_unit *unit, const dw_unit *skeleton, dw_entry *root)
+{
+    SYM_TRY(dw_read_entry(unit, unit->root, root));
+    take_number(root, DW_DWO_ID, &unit->dwo_id);
+    unit->is_c = DW_HAS(root, DW_LANGUAGE) && is_c(root->values[DW_LANGUAGE].number);
+    if (skeleton) {
+        inherit(unit, skeleton);
+        return SYM_OK;
+    }
+    unit->has_lines = DW_HAS(root, DW_STMT_LIST);
+    take_number(root, DW_STMT_LIST, &unit->line_offset);
+    take_number(root, DW_STR_OFFSETS_BASE, &unit->str_offsets_base);
+    take_number(root, DW_ADDR_BASE, &unit->addr_base);
+    take_number(root, DW_RNGLISTS_BASE, &unit->rnglists_base);
+    take_number(root, DW_GNU_RANGES_BASE, &unit->gnu_ranges_base);
+    sym_section info = unit->file->sections.info;
+    if (DW_HAS(root, DW_COMP_DIR))
+        SYM_TRY(dw_string(unit, root->values[DW_COMP_DIR], info, &unit->comp_dir));
+    if (DW_HAS(root, DW_DWO_NAME))
+        SYM_TRY(dw_string(unit, root->values[DW_DWO_NAME], info, &unit->dwo_name));
+    if (DW_HAS(root, DW_LOW_PC))
+        SYM_TRY(dw_address(unit, root->values[DW_LOW_PC], &unit->low_pc));
+    return SYM_OK;
+}
+
+/* `.debug_aranges` is often missing or partial, so a unit's own ranges are used, or failing those
+ * the sequences of its line program. In strict DWARF 2, gcc's one range leaves out cold code. */
+static sym_error claim(const dw_unit *unit, const dw_entry *root, size_t number, sym_vec *claims)
+{
+    if (root->tag != DW_TAG_compile_unit && root->tag != DW_TAG_skeleton_unit)
+        return SYM_OK;
+    if (claims->length > SYM_MOST_STEPS / 4)
+        return SYM_TOO_LARGE;
+    if (DW_HAS(root, DW_RANGES) || (DW_HAS(root, DW_HIGH_PC) && unit->encoding.version > 2))
+        return dw_ranges(unit, root, number, claims);
+    SYM_TRY(dw_ranges(unit, root, number, claims));
+    dw_lines lines = {0};
+    sym_error error = dw_read_lines(&lines, unit);
+    for (size_t i = 0; !error && i < lines.spans.length; i++) {
+        sym_span span = SYM_ITEMS(lines.spans, sym_span)[i];
+        error = SYM_PUSH(claims, sym_span, span.first, span.end, number);
+    }
+    dw_lines_free(&lines);
+    return error;
+}
+
+/* The first unit after `offset` that `.debug_aranges` knows of: a way past a damaged length. */
+static uint64_t next_listed_unit(const dw_file *file, uint64_t offset)
+{
+    uint64_t next = file->sections.info.size;
+    sym_cursor c = dw_cursor(file, file->sections.aranges, 0);
+    if (dw_spend(&file->dwarf->bytes_left, c.size))
+        return next;
+    while (sym_left(&c)) {
+        uint8_t offset_size;
+        sym_cursor set = sym_slice(&c, dw_length(&c, &offset_size));
+        sym_skip(&set, 2);
+        uint64_t listed = sym_uint(&set, offset_size);
+        if (listed > offset)
+            next = SYM_MIN(next, listed);
+    }
+    return next;
+}
+
+static sym_error add_unit(dw_unit *unit, const dw_unit *skeleton, sym_vec *claims)
+{
+    dw_file *file = unit->file;
+    dw_entry root;
+    SYM_TRY(read_root(unit, skeleton, &root));
+    size_t claim_count = claims ? claims->length : 0;
+    sym_error error = claims ? claim(unit, &root, file->units.length, claims) : SYM_OK;
+    if (error) {
+        claims->length = claim_count;
+        return error;
+    }
+    return sym_vec_append(&file->units, unit, 1, sizeof *unit);
+}
+
+static sym_error scan(dw_file *file, const dw_unit *skeleton, sym_vec *claims, size_t *damaged)
+{
+    const sym_dwarf_sections *s = &file->sections;
+    size_t size = s->info.size + s->abbrev.size + s->line.size + s->rnglists.size;
+    if (!skeleton)
+        size += s->str.size + s->ranges.size;
+    file->dwarf->bytes_left += BYTES_PER_BYTE * (int64_t)size;
+    for (uint64_t offset = 0, count = 0; offset < s->info.size; count++) {
+        if (count > MOST_UNITS)
+            return SYM_TOO_LARGE;
+        dw_unit unit = {.file = file, .offset = offset};
+        sym_cursor c = dw_cursor(file, s->info, offset);
+        uint64_t length = dw_length(&c, &unit.encoding.offset_size), start = c.position;
+        sym_skip(&c, length);
+        offset = unit.end = c.position;
+        if (!length) /* padding */
+            continue;
+        sym_error error = c.failed ? SYM_MALFORMED : read_header(&unit, dw_within(&unit, start));
+        if (!unit.root && (c.failed || s->aranges.size))
+            offset = SYM_MIN(offset, next_listed_unit(file, unit.offset));
+        if (!error)
+            error = add_unit(&unit, skeleton, claims);
+        if (error == SYM_NO_MEMORY)
+            return error;
+        *damaged += error != SYM_OK;
+    }
+    return SYM_OK;
+}
+
+static void close_file(dw_file *file);
+
+static void close_split(dw_file *split)
+{
+    close_file(split);
+    free(split);
+}
+
+static void detach(dw_unit *unit)
+{
+    if (unit->split)
+        close_split(unit->split->file);
+    unit->split = NULL;
+}
+
+static void close_file(dw_file *file)
+{
+    for (size_t i = 0; i < file->units.length; i++) {
+        dw_unit *unit = &SYM_ITEMS(file->units, dw_unit)[i];
+        if (unit->outline)
+            sym_vec_free(unit->outline);
+        free(unit->outline);
+        detach(unit);
+    }
+    sym_vec_free(&file->units);
+    sym_vec_free(&file->abbreviations);
+    sym_vec_free(&file->attributes);
+    sym_vec_free(&file->tables);
+    sym_interner_free(&file->table_keys);
+}
+
+sym_error sym_dwarf_open(const sym_dwarf_sections *sections, const sym_dwarf_sections *supplement,
+                         const sym_tree *code, uint64_t shift, sym_dwarf **opened,
+                         sym_dwarf_survey *survey)
+{
+    sym_dwarf *dwarf = *opened = malloc(sizeof *dwarf);
+    if (!dwarf)
+        return SYM_NO_MEMORY;
+    *dwarf = (sym_dwarf){.main = {.dwarf = dwarf, .sections = *sections}, .code = code,
+                         .shift = shift, .bytes_left = SPARE_BYTES, .steps_left = SYM_MOST_STEPS,
+                         .text_left = INT32_MAX};
+    if (supplement) {
+        dwarf->supplement = (dw_file){.dwarf = dwarf, .sections = *supplement};
+        dwarf->main.supplement = &dwarf->supplement;
+        SYM_TRY(scan(&dwarf->supplement, NULL, NULL, &survey->damaged));
+    }
+    SYM_TRY(scan(&dwarf->main, NULL, &survey->claims, &survey->damaged));
+    survey->units = dwarf->main.units.length;
+    return SYM_OK;
+}
+
+void sym_dwarf_close(sym_dwarf *dwarf)
+{
+    if (!dwarf)
+        return;
+    close_file(&dwarf->main);
+    close_file(&dwarf->supplement);
+    free(dwarf);
+}
+
+sym_unit_facts sym_dwarf_unit(const sym_dwarf *dwarf, size_t number)
+{
+    const dw_unit *unit = &SYM_ITEMS(dwarf->main.units, dw_unit)[number];
+    return (sym_unit_facts){unit->end - unit->offset, unit->dwo_id, unit->dwo_name, unit->comp_dir};
+}
+
+sym_error sym_dwarf_attach(sym_dwarf *dwarf, size_t number, const sym_dwarf_sections *split)
+{
+    dw_unit *skeleton = &SYM_ITEMS(dwarf->main.units, dw_unit)[number];
+    dw_file *file = malloc(sizeof *file);
+    if (!file)
+        return SYM_NO_MEMORY;
+    *file = (dw_file){.dwarf = dwarf, .sections = *split};
+    file->sections.addr = dwarf->main.sections.addr;
+    file->sections.ranges = dwarf->main.sections.ranges;
+    /* A package's units share one string section, so each is allowed only a part of its size. */
+    dwarf->bytes_left += (int64_t)SYM_MIN(split->str.size, SPARE_BYTES);
+    detach(skeleton);
+    size_t damaged = 0;
+    sym_error error = scan(file, skeleton, NULL, &damaged);
+    for (size_t i = 0; !error && i < file->units.length; i++) {
+        dw_unit *unit = &SYM_ITEMS(file->units, dw_unit)[i];
+        if (unit->dwo_id == skeleton->dwo_id) {
+            skeleton->split = unit;
+            return SYM_OK;
+        }
+    }
+    close_split(file);
+    return error == SYM_NO_MEMORY ? error : SYM_MALFORMED;
+}
+
+static sym_error decode_unit(dw_unit *unit, dw_lines *lines, sym_decoded *code)
+{
+    sym_dwarf *dwarf = unit->file->dwarf;
+    SYM_TRY(dw_spend(&dwarf->steps_left, 0));
+    SYM_TRY(dw_read_lines(lines, unit));
+    SYM_TRY(dw_line_steps(lines, code));
+    SYM_TRY(dw_read_scopes(unit->split ? unit->split : unit, lines, code));
+    return dw_spend(&dwarf->steps_left, SYM_MAX(code->line_steps.length, code->scope_steps.length));
+}
+
+typedef struct {
+    sym_dwarf *dwarf;
+    const uint32_t *units;
+    size_t count, taken;
+    sym_decoded *codes;
+    uint8_t *errors;
+} batch;
+
+static void decode_some(void *context, unsigned worker)
+{
+    (void)worker;
+    batch *job = context;
+    dw_lines lines = {0};
+    for (size_t i; (i = __atomic_fetch_add(&job->taken, 1, __ATOMIC_RELAXED)) < job->count;) {
+        dw_unit *unit = &SYM_ITEMS(job->dwarf->main.units, dw_unit)[job->units[i]];
+        sym_decoded code = {0}; /* not in place, where neighbours would share a cache line */
+        if ((job->errors[i] = (uint8_t)decode_unit(unit, &lines, &code)))
+            sym_decoded_free(&code);
+        job->codes[job->units[i]] = code;
+        detach(unit);
+    }
+    dw_lines_free(&lines);
+}
+
+sym_error sym_dwarf_decode(sym_dwarf *dwarf, const uint32_t *units, size_t count, unsigned threads,
+                           sym_decoded *codes, uint8_t *errors)
+{
+    batch job = {.dwarf = dwarf, .units = units, .count = count, .codes = codes, .errors = errors};
+    sym_parallel(threads, decode_some, &job);
+    return count && memchr(errors, SYM_NO_MEMORY, count) ? SYM_NO_MEMORY : SYM_OK;
+}

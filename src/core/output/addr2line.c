@@ -1,0 +1,245 @@
+#include "core/output/addr2line.h"
+
+#include "core/base/cursor.h"
+
+/* Reading */
+
+static bool is_space(uint8_t byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+/* Each hex digit's value plus one. */
+static const uint8_t DIGITS[256] = {
+    ['0'] = 1,  2,  3,  4,  5,  6, 7, 8, 9, 10,
+    ['A'] = 11, 12, 13, 14, 15, 16,
+    ['a'] = 11, 12, 13, 14, 15, 16,
+};
+
+SYM_INLINE uint8_t peek(sym_cursor c)
+{
+    return sym_u8(&c);
+}
+
+/* False if there is no digit, or the number needs more than 64 bits. */
+SYM_INLINE bool read_hex(sym_cursor *c, uint64_t *number)
+{
+    sym_cursor ahead = *c;
+    if (sym_u8(&ahead) == '0' && (sym_u8(&ahead) | 0x20) == 'x')
+        *c = ahead;
+    size_t start = c->position;
+    uint64_t value = 0, lost = 0;
+    for (uint8_t digit; (digit = DIGITS[peek(*c)]); sym_skip(c, 1)) {
+        lost |= value >> 60;
+        value = value << 4 | (uint8_t)(digit - 1);
+    }
+    *number = lost ? UINT64_MAX : value;
+    return c->position > start && !lost;
+}
+
+sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool lenient, sym_vec *addresses,
+                              size_t *bad)
+{
+    sym_cursor c = sym_cursor_over(text, size, false);
+    while (sym_left(&c)) {
+        while (is_space(peek(c)) && !(lenient && peek(c) == '\n'))
+            sym_skip(&c, 1);
+        if (!lenient && !sym_left(&c))
+            break;
+        uint64_t address;
+        *bad = c.position;
+        bool is_number = read_hex(&c, &address);
+        if (lenient)
+            while (sym_left(&c) && sym_u8(&c) != '\n')
+                continue;
+        else if (!is_number || (sym_left(&c) && !is_space(peek(c))))
+            return SYM_MALFORMED;
+        SYM_TRY(SYM_PUSH(addresses, uint64_t, address));
+    }
+    return SYM_OK;
+}
+
+/* Writing. Room for a whole frame is made first, so the pieces need no checks. */
+
+enum { STRIDE = 96, FRAME_OVERHEAD = 128 + STRIDE, BLOCK = 64, NAMES_PER_BLOCK = 8 * BLOCK };
+
+/* A string, and how many bytes may be read from its start. */
+typedef struct {
+    const uint8_t *data;
+    size_t size, readable;
+} piece;
+
+#define PUT(out, literal) ((char *)memcpy(out, literal, sizeof literal - 1) + sizeof literal - 1)
+
+/* Copying too much, but always as much, spares a branch on the size that cannot be predicted. */
+SYM_INLINE char *put_or_unknown(char *out, piece text)
+{
+    if (!text.size)
+        return PUT(out, "??");
+    if (text.size <= STRIDE && text.readable >= STRIDE)
+        memcpy(out, text.data, STRIDE);
+    else
+        memcpy(out, text.data, text.size);
+    return out + text.size;
+}
+
+/* Writes the last `count` of eight bytes, which are given with the first as the highest. */
+SYM_INLINE char *put_word(char *out, uint64_t bytes, unsigned count)
+{
+    bytes <<= 64 - 8 * count;
+    bytes = SYM_HOST_BIG_ENDIAN ? bytes : __builtin_bswap64(bytes);
+    memcpy(out, &bytes, sizeof bytes);
+    return out + count;
+}
+
+SYM_INLINE char *put_four_digits(char *out, uint32_t number, unsigned count)
+{
+    uint32_t digits =
+        number / 1000 << 24 | number / 100 % 10 << 16 | number / 10 % 10 << 8 | number % 10;
+    return put_word(out, digits + 0x30303030, count);
+}
+
+static inline char *put_decimal(char *out, uint32_t number)
+{
+    if (number > 9999)
+        return put_four_digits(put_decimal(out, number / 10000), number % 10000, 4);
+    return put_four_digits(out, number, 1 + (number > 9) + (number > 99) + (number > 999));
+}
+
+SYM_INLINE char *put_hex(char *out, uint32_t number, unsigned count)
+{
+    uint64_t spread = ((uint64_t)number << 16 | number) & 0x0000ffff0000ffff;
+    spread = (spread << 8 | spread) & 0x00ff00ff00ff00ff;
+    spread = (spread << 4 | spread) & 0x0f0f0f0f0f0f0f0f;
+    uint64_t letters = (spread + 0x0606060606060606) >> 4 & 0x0101010101010101;
+    return put_word(out, spread + 0x3030303030303030 + letters * ('a' - '0' - 10), count);
+}
+
+SYM_INLINE char *put_address(char *out, uint64_t address, unsigned digits)
+{
+    digits = SYM_MAX(SYM_MIN(digits, 16), (67 - (unsigned)__builtin_clzll(address | 1)) / 4);
+    out = PUT(out, "0x");
+    if (digits > 8)
+        out = put_hex(out, (uint32_t)(address >> 32), digits - 8);
+    return put_hex(out, (uint32_t)address, SYM_MIN(digits, 8));
+}
+
+SYM_INLINE piece text_of(const sym_strings *texts, uint32_t id)
+{
+    if (id >= texts->count)
+        return (piece){texts->blob, 0, 0};
+    size_t start = SYM_MIN(texts->starts[id], texts->blob_size), left = texts->blob_size - start;
+    return (piece){texts->blob + start, SYM_MIN(texts->sizes[id], left), left};
+}
+
+SYM_INLINE piece base_name(piece path)
+{
+    size_t start = path.size;
+    while (start && path.data[start - 1] != '/')
+        start--;
+    return (piece){path.data + start, path.size - start, path.readable - start};
+}
+
+typedef struct {
+    uint64_t address;
+    piece name, file;
+    uint32_t line, discriminator;
+    bool is_found, is_first, is_inlined;
+} answer;
+
+SYM_INLINE char *put_place(char *out, const answer *a)
+{
+    out = PUT(put_or_unknown(out, a->file), ":");
+    return a->line ? put_decimal(out, a->line) : PUT(out, "?");
+}
+
+SYM_INLINE char *put_columns(char *out, const sym_answer_style *style, const answer *a)
+{
+    out = put_or_unknown(PUT(put_address(out, a->address, 1), "\t"), a->name);
+    if (style->lines)
+        out = put_place(PUT(out, "\t"), a);
+    return a->is_inlined ? PUT(out, "\tinlined\n") : PUT(out, "\n");
+}
+
+SYM_INLINE char *put_as_addr2line(char *out, const sym_answer_style *style, const answer *a)
+{
+    if (a->is_first && style->addresses) {
+        out = put_address(out, a->address, style->address_digits);
+        out = style->pretty ? PUT(out, ": ") : PUT(out, "\n");
+    }
+    if (!a->is_first && style->pretty)
+        out = PUT(out, " (inlined by) ");
+    if (style->functions) {
+        out = put_or_unknown(out, a->name);
+        out = !style->pretty ? PUT(out, "\n") : a->is_found ? PUT(out, " at ") : PUT(out, " ");
+    }
+    out = a->is_found ? put_place(out, a) : PUT(out, "??:0");
+    if (a->line && a->discriminator) /* addr2line repeats it on the callers' lines */
+        out = PUT(put_decimal(PUT(out, " (discriminator "), a->discriminator), ")");
+    return PUT(out, "\n");
+}
+
+/* Addresses come in no order, so each frame and name would miss the cache. Following the chains of
+ * a block in step lets those misses overlap. */
+static void prefetch(const sym_answer_style *style, const uint32_t *rows, size_t count)
+{
+    __asm__ volatile(""); /* or gcc drops the call, as one without effect */
+    uint32_t queue[NAMES_PER_BLOCK + 1];
+    size_t queued = count;
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(&style->frames[queue[i] = rows[i] < style->frame_count ? rows[i] : 0]);
+    for (size_t i = 0; i < queued; i++) {
+        sym_frame frame = style->frames[queue[i]];
+        queue[queued] = frame.caller < style->frame_count ? frame.caller : 0;
+        __builtin_prefetch(&style->frames[queue[queued]]);
+        __builtin_prefetch(&style->names.starts[SYM_MIN(frame.name, style->names.count)]);
+        __builtin_prefetch(&style->names.sizes[SYM_MIN(frame.name, style->names.count)]);
+        queued += (frame.caller != 0) & style->inlines & (queued < NAMES_PER_BLOCK);
+        queue[i] = frame.name;
+    }
+    for (size_t i = 0; i < queued; i++) {
+        piece name = text_of(&style->names, queue[i]);
+        __builtin_prefetch(name.data);
+        __builtin_prefetch(name.data + SYM_MIN(name.readable, 64));
+        __builtin_prefetch(name.data + SYM_MIN(name.readable, SYM_MAX(name.size, STRIDE - 1)));
+    }
+}
+
+sym_error sym_format_answers(const sym_answer_style *given, const uint64_t *addresses,
+                             const uint32_t *rows, const uint32_t *discriminators, size_t count,
+                             size_t enough, sym_answers *answers)
+{
+    const sym_answer_style copy = *given, *style = &copy; /* which no write of text can change */
+    sym_vec *text = &answers->text;
+    size_t i = text->length = 0, unnamed = 0;
+    for (; i < count && text->length < enough; i++) {
+        if (i % BLOCK == 0 && style->frame_count)
+            prefetch(given, rows + i, SYM_MIN(count - i, BLOCK));
+        answer a = {.address = addresses[i], .is_found = rows[i], .is_first = true,
+                    .discriminator = discriminators ? discriminators[i] : 0};
+        for (size_t row = rows[i], limit = style->frame_count;; a.is_first = false) {
+            if (row >= limit)
+                return SYM_MALFORMED;
+            sym_frame frame = style->frames[row];
+            a.name = text_of(&style->names, frame.name);
+            a.file = text_of(&style->files, frame.file);
+            if (style->base_names)
+                a.file = base_name(a.file);
+            a.line = frame.line;
+            a.is_inlined = frame.caller;
+            char *out = sym_vec_extend(text, a.name.size + a.file.size + FRAME_OVERHEAD, 1);
+            if (!out)
+                return SYM_NO_MEMORY;
+            out = style->columns ? put_columns(out, style, &a) : put_as_addr2line(out, style, &a);
+            text->length = (size_t)(out - (char *)text->data);
+            if (!frame.caller || !style->inlines)
+                break;
+            limit = row;
+            row = frame.caller;
+        }
+        unnamed += !a.name.size;
+    }
+    answers->count = i;
+    answers->unnamed = unnamed;
+    return SYM_OK;
+}

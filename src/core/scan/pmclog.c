@@ -1,0 +1,229 @@
+#include "core/scan/pmclog.h"
+
+#include "core/base/words.h"
+
+enum { MAGIC = 0xee, PCSAMPLE = 4, CALLCHAIN = 16 };
+enum { IN_USER_MODE = 1, MULTIPART = 2 };
+enum { LAST_PART_KIND = 1, PART_COUNT = 4 };
+
+static void begin_sample(sym_pmclog_scan *scan, sym_sample sample, bool in_kernel)
+{
+    scan->sample = sample;
+    scan->in_sample = true;
+    scan->in_kernel = in_kernel;
+    scan->at_return = false;
+}
+
+static sym_error record_run(sym_pmclog_scan *scan, sym_recorder *recorder)
+{
+    size_t count = scan->waiting;
+    scan->waiting = 0;
+    return count ? sym_record_frames(recorder, scan->run, count) : SYM_OK;
+}
+
+SYM_INLINE size_t depth(const sym_pmclog_scan *scan, const sym_recorder *recorder)
+{
+    return recorder->stack.length + scan->waiting;
+}
+
+/* A kernel chain can run on into the process with no marker. Where the kernel has the upper half
+ * of memory, that is at the first address in the lower half. */
+SYM_INLINE sym_error add_address(sym_pmclog_scan *scan, sym_recorder *recorder, uint64_t address)
+{
+    if (!depth(scan, recorder)) {
+        scan->leaf = address;
+    } else if (scan->in_kernel) {
+        unsigned top_bit = scan->leaf >> 32 ? 63 : 31;
+        if (scan->leaf >> top_bit && !(address >> top_bit))
+            scan->in_kernel = scan->at_return = false;
+    }
+    sym_site site = {address, SYM_KERNEL_PID, SYM_SITE_KERNEL};
+    if (!scan->in_kernel)
+        site = (sym_site){address, scan->sample.pid < 0 ? SYM_FOREIGN_PID : scan->sample.pid, 0};
+    site.flags |= scan->at_return ? SYM_SITE_RETURN : 0;
+    scan->at_return = true;
+    scan->run[scan->waiting++] = site;
+    return scan->waiting == SYM_PMCLOG_RUN ? record_run(scan, recorder) : SYM_OK;
+}
+
+static sym_error end_sample(sym_pmclog_scan *scan, sym_recorder *recorder)
+{
+    bool in_sample = scan->in_sample;
+    scan->in_sample = false;
+    SYM_TRY(record_run(scan, recorder));
+    return in_sample ? sym_record_sample(recorder, scan->sample) : SYM_OK;
+}
+
+/* The kernel writes a 64-bit field as two words, the low one first in either byte order. */
+SYM_INLINE uint64_t read_address(sym_cursor *c, unsigned width)
+{
+    uint64_t low = sym_u32(c);
+    return width == 8 ? low | (uint64_t)sym_u32(c) << 32 : low;
+}
+
+static void skip_payloads(sym_cursor *c, unsigned width)
+{
+    sym_cursor parts = sym_slice(c, 2 * PART_COUNT);
+    while (sym_u8(&parts) > LAST_PART_KIND)
+        sym_skip_array(c, sym_u8(&parts), width);
+}
+
+static sym_error scan_sample(sym_pmclog_scan *scan, sym_recorder *recorder, unsigned type,
+                             uint64_t time, sym_cursor c)
+{
+    unsigned width = scan->width == 8 ? 8 : 4;
+    sym_sample sample = {.time = time, .period = 1, .tid = -1, .cpu = -1};
+    sample.pid = (int32_t)sym_u32(&c);
+    sym_cursor addresses;
+    bool in_user_mode;
+    if (type == PCSAMPLE) {
+        addresses = sym_slice(&c, width);
+        sample.event = sym_u32(&c);
+        in_user_mode = sym_u32(&c);
+    } else {
+        sample.tid = scan->is_short ? -1 : (int32_t)sym_u32(&c);
+        sample.event = sym_u32(&c);
+        uint32_t flags = sym_u32(&c);
+        sample.cpu = (int32_t)(flags >> 16);
+        in_user_mode = flags & IN_USER_MODE;
+        if (flags & MULTIPART && !scan->is_short)
+            skip_payloads(&c, width);
+        addresses = c;
+    }
+    if (c.failed) {
+        scan->skipped++;
+        return SYM_OK;
+    }
+    begin_sample(scan, sample, !in_user_mode);
+    while (sym_left(&addresses) >= width)
+        SYM_TRY(add_address(scan, recorder, read_address(&addresses, width)));
+    return end_sample(scan, recorder);
+}
+
+sym_error sym_pmclog_scan_records(sym_pmclog_scan *scan, sym_recorder *recorder,
+                                  const uint8_t *data, size_t size, size_t *used)
+{
+    sym_cursor c = sym_cursor_over(data, size, scan->big_endian);
+    for (*used = 0; sym_left(&c) >= 4; *used = c.position) {
+        sym_cursor head = c;
+        uint32_t word = sym_u32(&head);
+        unsigned type = word >> 16 & 0xff, length = word & 0xffff;
+        if (word >> 24 != MAGIC || length % 4 || length < (scan->is_short ? 12 : 16)) {
+            scan->is_damaged = true;
+            break;
+        }
+        sym_cursor record = sym_slice(&c, length), body = sym_after(record, 4);
+        if (c.failed)
+            break;
+        /* The short header's nanoseconds have lost their top bits, so only its seconds count. */
+        uint64_t time = sym_u32(&body);
+        if (scan->is_short)
+            sym_skip(&body, 4);
+        else
+            time = sym_u64(&body);
+        if (type == CALLCHAIN || (type == PCSAMPLE && scan->is_short))
+            SYM_TRY(scan_sample(scan, recorder, type, time, body));
+        else if (type < 32 && scan->wanted >> type & 1)
+            SYM_TRY(sym_keep_side_record(&scan->side_records, recorder, time, record));
+    }
+    return SYM_OK;
+}
+
+SYM_INLINE bool take_hex(sym_cursor *c, uint64_t *value)
+{
+    sym_skip_spaces(c);
+    return (sym_take(c, "0x") || sym_take(c, "0X")) && sym_digits(c, 16, value) &&
+           (!sym_left(c) || sym_is_space(sym_peek(*c, 0)));
+}
+
+static bool take_id(sym_cursor *c, int32_t *id)
+{
+    sym_cursor word = sym_word(c);
+    return sym_take_id(&word, id) && !sym_left(&word);
+}
+
+static sym_error skip_line(sym_pmclog_scan *scan)
+{
+    if (!scan->skipped++)
+        scan->first_skipped_line = scan->lines;
+    return SYM_OK;
+}
+
+/* `callchain PID PMCID CPU COUNT MODE`, or `sample PMCID PID ADDRESS MODE` */
+static sym_error sample_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_cursor c,
+                             bool is_chain, uint64_t time)
+{
+    sym_sample sample = {.time = time, .period = 1, .tid = -1, .cpu = -1};
+    uint64_t pmcid, address = 0;
+    int32_t count = 0;
+    if (!(is_chain ? take_id(&c, &sample.pid) && take_hex(&c, &pmcid) &&
+                         take_id(&c, &sample.cpu) && take_id(&c, &count)
+                   : take_hex(&c, &pmcid) && take_id(&c, &sample.pid) && take_hex(&c, &address)))
+        return skip_line(scan);
+    sym_cursor mode = sym_word(&c);
+    if (!sym_equals(mode, "s") && !sym_equals(mode, "u"))
+        return skip_line(scan);
+    sample.event = (uint32_t)pmcid;
+    begin_sample(scan, sample, sym_equals(mode, "s"));
+    scan->announced = (uint32_t)count;
+    return is_chain ? SYM_OK : add_address(scan, recorder, address);
+}
+
+SYM_INLINE sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_cursor line)
+{
+    scan->lines++;
+    sym_cursor rest = line, keyword = sym_word(&rest);
+    uint64_t time, address;
+    if (sym_is_number(keyword, 10, &time)) { /* one fork starts each line with the cycle counter */
+        line = rest;
+        keyword = sym_word(&rest);
+    } else {
+        time = 0;
+    }
+    if (sym_equals(keyword, "...")) {
+        scan->last_line_size = sym_left(&line);
+        return scan->in_sample && take_hex(&rest, &address) ? add_address(scan, recorder, address)
+                                                            : skip_line(scan);
+    }
+    if (sym_starts_with(keyword, "ibs-") || sym_starts_with(keyword, "IBS")) {
+        scan->announced = 0; /* the count of a multipart sample is not that of its addresses */
+        return SYM_OK;
+    }
+    if (!sym_left(&keyword))
+        return SYM_OK;
+    bool is_sample = sym_equals(keyword, "callchain") || sym_equals(keyword, "sample");
+    if (is_sample || depth(scan, recorder) >= scan->announced)
+        SYM_TRY(end_sample(scan, recorder));
+    if (is_sample)
+        return sample_line(scan, recorder, rest, sym_equals(keyword, "callchain"), time);
+    if (sym_equals(keyword, "cswval") || sym_equals(keyword, "unknown"))
+        return SYM_OK; /* numerous, and of no use here */
+    return sym_keep_side_record(&scan->side_records, recorder, time, line);
+}
+
+sym_error sym_pmclog_scan_lines(sym_pmclog_scan *scan, sym_recorder *recorder, const uint8_t *data,
+                                size_t size)
+{
+    for (sym_cursor c = sym_cursor_over(data, size, false); sym_left(&c);)
+        SYM_TRY(scan_line(scan, recorder, sym_line(&c)));
+    return record_run(scan, recorder);
+}
+
+sym_error sym_pmclog_scan_end(sym_pmclog_scan *scan, sym_recorder *recorder, const uint8_t *data,
+                              size_t size)
+{
+    size_t sites = recorder->sites.length, line_size = scan->last_line_size;
+    uint64_t skipped = scan->skipped;
+    SYM_TRY(sym_pmclog_scan_lines(scan, recorder, data, size));
+    /* With no newline, an address that is new and shorter than the one before has lost digits. */
+    bool lost_digits = recorder->sites.length > sites && scan->last_line_size < line_size;
+    bool lost_frames = scan->in_sample && (lost_digits || recorder->stack.length < scan->announced);
+    scan->is_cut = lost_frames || scan->skipped > skipped;
+    scan->skipped = skipped;
+    return lost_frames ? SYM_OK : end_sample(scan, recorder);
+}
+
+void sym_pmclog_scan_free(sym_pmclog_scan *scan)
+{
+    sym_side_records_free(&scan->side_records);
+}

@@ -1,0 +1,108 @@
+/* Walks from a captured frame to its callers, by call frame information or frame pointers. */
+#ifndef SYM_UNWIND_H
+#define SYM_UNWIND_H
+
+#include "core/unwind/capture.h"
+#include "core/unwind/cfi.h"
+#include "_lookup.h"
+#include "core/scan/recorder.h"
+#include "core/base/timeline.h"
+
+/* cffi: begin */
+/* Twice what the largest copy that perf can make could hold. */
+#define SYM_MOST_UNWOUND 16384
+
+/* Why a stack ends early: the values of `Cut` in model/copies.py. */
+typedef enum {
+    SYM_CUT_NONE,
+    SYM_CUT_SHORT_COPY,
+    SYM_CUT_NO_COPY,
+    SYM_CUT_MISSING_FILE,
+    SYM_CUT_NO_RULES,
+    SYM_CUT_BAD_FRAME,
+    SYM_CUT_UNSUPPORTED,
+    SYM_CUT_TOO_DEEP
+} sym_cut;
+
+typedef enum {
+    SYM_CODE_UNOPENED,
+    SYM_CODE_UNMAPPED,
+    SYM_CODE_MISSING,   /* a file that is not at hand */
+    SYM_CODE_GENERATED, /* no file, so only frame pointers lead through it */
+    SYM_CODE_FILE
+} sym_code_kind;
+
+/* Link-time addresses `first` to `last` lie at run-time address link + bias. */
+typedef struct {
+    uint64_t bias, first, last;
+    const uint8_t *text; /* the instructions from `first` on, where the code `has_text` */
+    size_t text_size;
+} sym_piece;
+
+/* What one mapping holds. Only a file has more than its kind. */
+typedef struct {
+    sym_code_kind kind;
+    sym_cfi *cfi;
+    const sym_piece *pieces;
+    size_t piece_count;
+    const sym_tree *symbols; /* its segments say where functions start */
+    bool has_text;           /* needed only at an address that `cfi` does not cover */
+} sym_code;
+
+typedef enum {
+    SYM_FRAME_NONE,  /* the address is no code, and belongs in no stack */
+    SYM_FRAME_EXACT, /* execution stood, or will start, at the address itself */
+    SYM_FRAME_RETURN,
+    SYM_FRAME_NEEDS_TEXT /* nothing was done: ask again with code that has its text */
+} sym_frame_kind;
+
+/* One frame of a stack that is being unwound. */
+typedef struct {
+    uint64_t pc;
+    bool is_return; /* the frame's code is at `pc` minus 1 */
+    bool is_over;
+    sym_cut cut;
+    /* The rest is the walk's own. */
+    uint64_t values[SYM_REGISTERS];
+    uint8_t states[SYM_REGISTERS]; /* why a register is unknown, or 0 */
+    const uint8_t *stack;
+    uint64_t stack_start, stack_size;
+    uint64_t floor;        /* the stack pointer or, where that is unknown, a bound beneath it */
+    uint64_t address_mask; /* the bits of a signed return address that are the address */
+    int64_t expression_budget;
+    uint32_t depth, stalls;
+    sym_machine machine;
+    bool big_endian, is_all, came_by_frame_pointer;
+} sym_walk;
+
+/* `highest` is the highest address that the process is known to have, or 0. */
+void sym_walk_start(sym_walk *walk, const sym_capture *capture, uint64_t highest);
+
+/* Says what the current frame, which lies in `code`, is. Then moves to its caller, or ends. */
+sym_error sym_walk_through(sym_walk *walk, const sym_code *code, sym_frame_kind *frame);
+
+/* Unwinds the captures of one recording. */
+typedef struct {
+    const sym_timeline *mappings;
+    const uint32_t *write_codes; /* for each write of `mappings`, its place in `codes` */
+    const sym_code *codes;
+    uint64_t highest;
+    /* These have a row for each sample. The last two are filled. */
+    size_t sample_count;
+    const int32_t *pids;
+    const uint32_t *spaces;
+    const uint64_t *clocks;
+    uint32_t *stacks;
+    uint8_t *cuts;
+    uint32_t wanted;
+    sym_vec places; /* what is known of each of the recorder's sites */
+} sym_unwinder;
+
+/* Records the stack of each capture, and sets `done` to how many it finished. It stops early at
+ * one that needs code to be opened, or to have its text: `wanted` is its place in `codes`. */
+sym_error sym_unwind_captures(sym_unwinder *unwinder, sym_recorder *recorder,
+                              const sym_capture *captures, size_t count, size_t *done);
+void sym_unwinder_free(sym_unwinder *unwinder);
+/* cffi: end */
+
+#endif

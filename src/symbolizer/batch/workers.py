@@ -1,0 +1,130 @@
+"""Runs a batch's tasks on an executor, a few at a time."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures.process import ProcessPoolExecutor
+from contextlib import contextmanager
+from importlib import import_module
+from multiprocessing import connection, util
+from typing import TypeAlias
+
+from symbolizer.batch.job import Job, release
+from symbolizer.batch.outcomes import Outcome, State
+from symbolizer.batch.plan import Task
+from symbolizer.errors import Error
+
+Done: TypeAlias = tuple[Task, Outcome | None]
+
+_MOST_SUBMITTED = 1024
+_CONNECT_SECONDS = 15
+
+
+def on_executor(job: Job, tasks: deque[Task], executor: Executor) -> Generator[Done, None, None]:
+    """A caller's executor cannot be restarted, so what it loses fails."""
+    while tasks:
+        lost: list[Task] = []
+        yield from _until_broken(job, tasks, executor, _MOST_SUBMITTED, lost)
+        yield from (_failure(task, "the executor broke down") for task in lost)
+
+
+def on_own_pool(job: Job, tasks: deque[Task], size: int) -> Generator[Done, None, None]:
+    """When a worker dies, each task that was under way is tried again on its own."""
+    while tasks:
+        lost: list[Task] = []
+        with _pool(job, min(size, len(tasks))) as pool:
+            yield from _until_broken(job, tasks, pool, 2 * size, lost)
+        for task in lost:
+            again: list[Task] = []
+            with _pool(job, 1) as pool:
+                yield from _until_broken(job, deque([task]), pool, 1, again)
+            if again:
+                yield _failure(task, "its worker process died twice, perhaps for lack of memory")
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    """An executor on a running Dask scheduler."""
+    try:
+        distributed = import_module("distributed")
+    except ImportError as error:
+        raise Error("a scheduler needs Dask: `pip install 'symbolizer[dask]'`") from error
+    try:
+        # A client that is given a malformed address stalls as it is collected.
+        distributed.comm.resolve_address(address)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise Error(f"no Dask scheduler answers at {address}: {error}") from error
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _until_broken(
+    job: Job, tasks: deque[Task], executor: Executor, most: int, lost: list[Task]
+) -> Iterator[Done]:
+    """Takes from `tasks`, and adds to `lost` those that went down with the executor."""
+    running: dict[Future[Outcome | None], Task] = {}
+    try:
+        while running or (tasks and not lost):
+            while tasks and not lost and len(running) < most:
+                task = tasks.popleft()
+                try:
+                    running[executor.submit(job.do, task)] = task
+                except BrokenExecutor:
+                    lost.append(task)
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                task = running.pop(future)
+                error = Error("it was cancelled") if future.cancelled() else future.exception()
+                if isinstance(error, BrokenExecutor):
+                    lost.append(task)
+                elif error:
+                    yield _failure(task, f"{type(error).__name__}: {error}")
+                else:
+                    yield task, future.result()
+    finally:
+        if not isinstance(executor, _Pool):
+            for future in running:
+                future.cancel()
+
+
+def _failure(task: Task, cause: str) -> Done:
+    return task, Outcome(task.path, State.FAILED, error=cause)
+
+
+class _Pool(ProcessPoolExecutor):
+    """One of ours. It is stopped as a whole, which Python 3.11 cannot do after a `cancel`."""
+
+
+@contextmanager
+def _pool(job: Job, size: int) -> Iterator[Executor]:
+    listen, stop = multiprocessing.Pipe(duplex=False)
+    with listen, stop, _Pool(size, initializer=_start_worker, initargs=(job.run, listen)) as pool:
+        try:
+            yield pool
+        except BaseException:
+            stop.send(None)
+            raise
+
+
+def _start_worker(run: str, stop: connection.Connection) -> None:
+    """Warnings travel in outcomes. A worker ends when told to, or when its parent is gone."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    log = logging.getLogger("symbolizer")
+    log.handlers, log.propagate = [logging.NullHandler()], False
+    util.Finalize(None, release, (run,), exitpriority=0)  # a worker runs no atexit functions
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        connection.wait([stop, parent.sentinel])
+        try:
+            release(run)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,89 @@
+"""The text that `symbolizer lookup` reads and prints."""
+
+import codecs
+import os
+import select
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32, U64
+from symbolizer.columns.ids import present, renumber
+from symbolizer.columns.strings import Strings
+from symbolizer.errors import FormatError
+from symbolizer.model.names import NameTable
+from symbolizer.model.printable import printable
+from symbolizer.native.addr2line import Formatter, Style
+from symbolizer.symbols.binary import Binary
+from symbolizer.symbols.frame_table import FrameTable
+
+LONGEST_LINE = 1 << 26
+_BATCH_BYTES = 1 << 22
+_FEW_ADDRESSES = 1000
+
+
+def waiting_lines(descriptor: int) -> Iterator[bytes]:
+    """Whole lines, as many at a time as have arrived. It waits only when it has none."""
+    pending, is_first, has_ended = bytearray(), True, False
+    while not has_ended:
+        select.select([descriptor], [], [])
+        start = len(pending)
+        while len(pending) - start < _BATCH_BYTES and select.select([descriptor], [], [], 0)[0]:
+            pending += (block := os.read(descriptor, _BATCH_BYTES))
+            if has_ended := not block:
+                break
+        if end := len(pending) if has_ended else pending.rfind(b"\n", start) + 1:
+            lines = bytes(pending[:end])
+            del pending[:end]
+            yield lines.removeprefix(codecs.BOM_UTF8) if is_first else lines
+            is_first = False
+        elif len(pending) > LONGEST_LINE:
+            raise FormatError("a line is longer than the limit of 64 MiB")
+
+
+class Printer:
+    """Answers batches of link-time addresses in one binary."""
+
+    def __init__(self, binary: Binary, style: Style, out: BinaryIO, *, demangle: bool) -> None:
+        self._binary, self._style, self._out, self._demangle = binary, style, out, demangle
+        self._whole: tuple[NameTable, Formatter] | None = None
+        self.asked = self.unnamed = 0
+
+    def answer(self, addresses: U64) -> None:
+        style, binary = self._style, self._binary
+        rows, table = binary.source(lines=style.lines).lookup(addresses, 0)
+        discriminators = None if style.columns else binary.discriminators.lookup(addresses)
+        if self._whole and self._whole[0] is table:
+            formatter = self._whole[1]
+        elif isinstance(table, FrameTable) or self.asked + len(rows) > _FEW_ADDRESSES:
+            formatter = self._formatter(table, None)
+            self._whole = table, formatter
+        else:  # not worth demangling every symbol
+            used, rows = renumber(np.append(rows, np.uint32(0)), len(table))
+            formatter, rows = self._formatter(table, used), rows[:-1]
+        self.unnamed += formatter.write(addresses, rows, discriminators, self._out.write)
+        self._out.flush()
+        self.asked += len(rows)
+
+    def _formatter(self, table: NameTable, used: U32 | None) -> Formatter:
+        """For the rows `used`, by default all."""
+        if not isinstance(table, FrameTable):
+            rows = np.arange(len(table), dtype=np.uint32) if used is None else used
+            table = FrameTable.of_functions(table.take(rows))
+        names = table.functions if self._demangle else table.raw_names
+        return Formatter(table.rows, _printable(names), _printable(table.files), self._style)
+
+
+def _printable(strings: Strings) -> Strings:
+    blob = strings.blob
+    if not len(blob) or (blob.min() >= ord(" ") and blob.max() <= ord("~")):
+        return strings
+    packed = Strings.concatenate([strings])
+    odd_bytes = np.flatnonzero((packed.blob < ord(" ")) | (packed.blob > ord("~")))
+    holders = np.searchsorted(packed.starts.view(np.int64), odd_bytes, side="right") - 1
+    odd = present(holders.astype(np.uint32), len(packed))
+    escaped = Strings.of(map(printable, packed.take(odd).decoded()))
+    order = np.arange(len(packed))
+    order[odd] = len(packed) + np.arange(len(odd))
+    return Strings.concatenate([packed, escaped]).take(order)

@@ -1,0 +1,1 @@
+"""Arrays, strings and ragged lists: what every table of the library is made of."""

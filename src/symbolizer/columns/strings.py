@@ -1,0 +1,124 @@
+"""A column of byte strings that are decoded only when someone asks."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symbolizer.columns.arrays import U8, U32, U64, Buffer, Indexes
+from symbolizer.native import loops
+
+LONGEST_NAME = 1 << 16
+MOST_NAME_BYTES = 1 << 31
+
+decode: Callable[[bytes], str] = methodcaller("decode", "utf-8", "backslashreplace")
+"""Bytes from a profile or binary as text."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Strings:
+    """String i is the `sizes[i]` bytes at `blob[starts[i]]`. Strings may share bytes."""
+
+    blob: U8
+    starts: U64
+    sizes: U32
+
+    @classmethod
+    def packed_in(cls, blob: Buffer, sizes: Indexes) -> Self:
+        """Strings that follow each other in `blob`."""
+        sizes = sizes.astype(np.uint32, copy=False)
+        return cls(np.frombuffer(blob, np.uint8), np.cumsum(sizes, dtype=np.uint64) - sizes, sizes)
+
+    @classmethod
+    def of_bytes(cls, items: Sequence[bytes]) -> Self:
+        return cls.packed_in(b"".join(items), np.fromiter(map(len, items), np.uint32, len(items)))
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Self:
+        return cls.of_bytes([text.encode("utf-8", "backslashreplace") for text in texts])
+
+    @classmethod
+    def terminated(cls, table: Buffer, offsets: Indexes) -> Self:
+        """The NUL-terminated strings at `offsets`; one that overruns the table is empty."""
+        blob, starts = np.frombuffer(table, np.uint8), offsets.astype(np.uint64)
+        sizes = loops.measure_strings(
+            blob, starts, longest=LONGEST_NAME, most_bytes=MOST_NAME_BYTES
+        )
+        return cls(blob, np.minimum(starts, np.uint64(len(blob))), sizes)
+
+    @classmethod
+    def concatenate(cls, columns: Sequence["Strings"]) -> Self:
+        """The strings of every column, copied into one blob."""
+        return cls.packed_in(
+            np.concatenate([np.empty(0, np.uint8), *(column.join() for column in columns)]),
+            np.concatenate([np.empty(0, np.uint32), *(column.sizes for column in columns)]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> str:
+        start = self.starts.item(index)
+        return decode(self.blob[start : start + self.sizes.item(index)].tobytes())
+
+    def decoded(self) -> list[str]:
+        """Every string, as text."""
+        joined, ends = self.join().tobytes(), np.cumsum(self.sizes, dtype=np.int64).tolist()
+        return list(map(decode, map(joined.__getitem__, map(slice, [0, *ends], ends))))
+
+    def take(self, indexes: Indexes) -> "Strings":
+        return Strings(self.blob, self.starts[indexes], self.sizes[indexes])
+
+    def join(self, ids: U32 | None = None) -> U8:
+        """The bytes of strings `ids`, by default of all, one after the other."""
+        return loops.join_strings(
+            self, np.arange(len(self), dtype=np.uint32) if ids is None else ids
+        )
+
+    def numbers(self) -> U32:
+        """A number for each string that equal ones share, from 0 in order of first sight."""
+        return loops.number_strings(self)
+
+    def distinct(self) -> tuple["Strings", U32]:
+        """The distinct strings, and where each string is among them."""
+        ids = self.numbers()
+        return self.take(first_sights(ids)), ids
+
+    def leading(self, byte: bytes) -> U32:
+        """How many times each string repeats `byte` at its start."""
+        return loops.span_strings(self, byte, equal=True)
+
+    def before(self, byte: bytes) -> "Strings":
+        """Each string up to its first `byte`."""
+        return Strings(self.blob, self.starts, loops.span_strings(self, byte, equal=False))
+
+    def after_word(self) -> "Strings":
+        """Each string without its first word and the spaces after that."""
+        rest = self._without(loops.span_strings(self, b" ", equal=False))
+        return rest._without(rest.leading(b" "))
+
+    def equal_to(self, wanted: bytes) -> Indexes:
+        """The places of the strings that are `wanted`."""
+        rows = np.flatnonzero(self.sizes == len(wanted))
+        letters = self.take(rows).join().reshape(len(rows), len(wanted))
+        return np.compress((letters == np.frombuffer(wanted, np.uint8)).all(axis=1), rows)
+
+    def _without(self, counts: U32) -> "Strings":
+        return Strings(self.blob, self.starts + counts, self.sizes - counts)
+
+
+def first_sights(ids: U32) -> Indexes:
+    """Where each id first stands, for ids that are numbered in order of first sight."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(ids), prepend=np.int64(-1)))
+
+
+def distinct_rows(*columns: NDArray[Any]) -> tuple[Indexes, U32]:
+    """Where each distinct row of these columns first stands, and each row's number among those."""
+    rows = np.empty(len(columns[0]), [("", column.dtype) for column in columns])
+    for name, column in zip(rows.dtype.names or (), columns, strict=True):
+        rows[name] = column
+    ids = Strings.packed_in(rows.view(np.uint8), np.full(len(rows), rows.itemsize)).numbers()
+    return first_sights(ids), ids

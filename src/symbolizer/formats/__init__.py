@@ -1,0 +1,59 @@
+"""A module for each input format. Each has `read(Input) -> Profile`."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from typing import IO, NamedTuple
+
+from symbolizer.errors import FormatError, blame
+from symbolizer.files import StrPath
+from symbolizer.formats import signatures
+from symbolizer.formats.input import open_input
+from symbolizer.model.profile import Profile
+
+_log = logging.getLogger(__name__)
+
+
+class UnknownFormat(FormatError):
+    """A file that is no recording at all, as against a damaged one."""
+
+
+class _InputFormat(NamedTuple):
+    module: str
+    title: str
+    recognizes: Callable[[bytes], bool]
+
+
+_FORMATS = (
+    _InputFormat("perf", "perf.data", signatures.is_perf_data),
+    _InputFormat("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
+    _InputFormat("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),
+    _InputFormat("perf_script", "`perf script` text", signatures.is_perf_script),
+    _InputFormat("pprof", "pprof", signatures.is_pprof),
+)
+
+
+def read_profile(source: StrPath | IO[bytes]) -> Profile:
+    """Read a recording in any format, told by its content, from a path, a stream or `-`."""
+    opened = open_input(source, _format_of)
+    with blame(opened.path):
+        profile: Profile = import_module(f"{__name__}.{_format_of(opened.head).module}").read(
+            opened
+        )
+    profile = replace(profile, warnings=(*opened.warnings, *profile.warnings))
+    if profile.system.recorded_at is None:
+        profile = replace(profile, system=replace(profile.system, recorded_at=opened.modified))
+    for warning in profile.warnings:
+        _log.warning("%s: %s", profile.path, warning)
+    return profile
+
+
+def _format_of(head: bytes) -> _InputFormat:
+    for candidate in _FORMATS:
+        if candidate.recognizes(head):
+            return candidate
+    raise UnknownFormat(
+        signatures.mistake(head)
+        or f"not a recording; the formats are {', '.join(known.title for known in _FORMATS)}"
+    )

@@ -1,0 +1,173 @@
+"""What a perf.data says of itself: in a file's header and features, or in a pipe's records."""
+
+import os
+import struct
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from symbolizer.columns.strings import decode
+from symbolizer.errors import FormatError
+from symbolizer.formats.input import Input
+from symbolizer.formats.perf.attrs import SAMPLE_TIME, Attr
+from symbolizer.model.changes import KERNEL_PATH
+from symbolizer.model.profile import Event, System, TscClock
+from symbolizer.native.captures import Machine
+
+MOST_EVENTS, MOST_IDS = 1 << 14, 1 << 22
+MODE_MASK, MODE_KERNEL, MODE_USER = 7, 1, 2
+_LARGEST_FEATURE = 1 << 28
+_PIPE_HEADER_SIZE, _OLD_HEADER_SIZE = 16, 72
+_MISC_ID_SIZE = 1 << 15
+_BUILD_ID, _HOSTNAME, _RELEASE, _ARCH, _EVENT_DESC, _DIRECTORY = 2, 3, 4, 6, 12, 24
+_SYSTEM_TEXTS = {_HOSTNAME: "hostname", _RELEASE: "release", _ARCH: "machine"}
+_EVENT_TYPE_RECORD, _BUILD_ID_RECORD, _UPDATE_RECORD, _TIME_CONV_RECORD = 65, 67, 78, 79
+_FEATURE_RECORD, _UPDATE_NAME = 80, 2
+_MACHINE_BY_REGISTERS = {0xFF0FFF: Machine.X86_64, 0x1_FFFF_FFFF: Machine.AARCH64}
+_AARCH64_VG = 1 << 46
+
+
+def text_at(data: bytes, offset: int) -> bytes:
+    return data[offset:].partition(b"\0")[0]
+
+
+class Header:
+    def __init__(self, source: Input) -> None:
+        # The old magic is the same in both byte orders, so there the header's size tells.
+        is_old_big_endian = source.head.startswith(b"PERFFILE\0")
+        self.order = "<" if source.head.startswith(b"PERF") and not is_old_big_endian else ">"
+        self.attrs: list[Attr] = []
+        self.ids: dict[int, int] = {}
+        self.build_ids: dict[str, set[tuple[bytes, bool]]] = {}
+        """By path: each id that it had, and whether that may be padded."""
+        self.system = System()
+        self.is_directory = self.is_cut = False
+        self.warnings: list[str] = []
+        self.data_start = _PIPE_HEADER_SIZE
+        self.data_end: int | None = None
+        self._tracepoints: dict[int, str] = {}
+        try:
+            (size,) = self.unpack("Q", source.head, 8)
+            if size != _PIPE_HEADER_SIZE:
+                self._read_file_header(source, size)
+        except struct.error as error:
+            raise FormatError("cut short within its header") from error
+
+    def unpack(self, layout: str, data: bytes, offset: int = 0) -> tuple[Any, ...]:
+        return struct.unpack_from(self.order + layout, data, offset)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether samples and mapping changes all carry times, or only file order relates them."""
+        return all(
+            a.layout.sample_id_all and a.layout.sample_type & SAMPLE_TIME for a in self.attrs
+        )
+
+    @property
+    def machine(self) -> Machine:
+        """A killed recording does not name it, but perf asks each machine for other registers."""
+        if self.system.machine:
+            return Machine.named(self.system.machine)
+        masks = (attr.layout.user_registers & ~_AARCH64_VG for attr in self.attrs)
+        return next(filter(None, map(_MACHINE_BY_REGISTERS.get, masks)), Machine.OTHER)
+
+    def events(self) -> list[Event]:
+        return [attr.event(self._tracepoints) for attr in self.attrs]
+
+    def add_attr(self, attr: bytes, ids: bytes) -> None:
+        if len(self.attrs) >= MOST_EVENTS or len(self.ids) + len(ids) // 8 > MOST_IDS:
+            raise FormatError(f"has more than {MOST_EVENTS:,} events or {MOST_IDS:,} counters")
+        self.ids.update(dict.fromkeys(self.unpack(f"{len(ids) // 8}Q", ids), len(self.attrs)))
+        self.attrs.append(Attr.parse(attr, self.order))
+        self.system = replace(self.system, clock_id=self.attrs[0].clock_id)
+
+    def _read_file_header(self, source: Input, size: int) -> None:
+        step, attrs_at, attrs_size, self.data_start, data_size = self.unpack("5Q", source.head, 16)
+        if size < _OLD_HEADER_SIZE or not 80 <= step <= 4096 or attrs_size > step * MOST_EVENTS:
+            raise FormatError("its header is damaged")
+        id_bytes = 0
+        for at in range(attrs_at, attrs_at + attrs_size - step + 1, step):
+            entry = source.read(at, step)
+            ids_at, ids_size = self.unpack("QQ", entry, step - 16)
+            if (id_bytes := id_bytes + ids_size) > 8 * MOST_IDS:
+                raise FormatError("its header is damaged")
+            self.add_attr(entry[:-16], source.read(ids_at, ids_size))
+        if self.data_start + data_size > source.size:
+            self.is_cut = True
+            self.warnings.append("cut short: later samples, and the table of build-ids, are gone")
+        elif data_size == 0 and source.size > self.data_start:
+            self.warnings.append("perf record did not finish, so there is no table of build-ids")
+        else:
+            self.data_end = self.data_start + data_size
+            if size > _OLD_HEADER_SIZE:
+                self._read_features(source, self.data_end)
+
+    def _read_features(self, source: Input, table_at: int) -> None:
+        present = sum(word << 64 * i for i, word in enumerate(self.unpack("4Q", source.head, 72)))
+        if self.order == ">" and not present >> _HOSTNAME & 1:
+            # The bitmap is an array of longs, and nothing says how wide those were.
+            present = sum(w << 32 * i for i, w in enumerate(self.unpack("8I", source.head, 72)))
+        damaged = False
+        for slot, feature in enumerate(bit for bit in range(256) if present >> bit & 1):
+            if feature not in (_BUILD_ID, _EVENT_DESC, _DIRECTORY, *_SYSTEM_TEXTS):
+                continue
+            try:
+                offset, size = self.unpack("QQ", source.read(table_at + 16 * slot, 16))
+                damaged |= offset + size > source.size
+                self._add_feature(feature, source.read(offset, min(size, _LARGEST_FEATURE)))
+            except struct.error:
+                damaged = True
+        if damaged:
+            self.warnings.append("its end is cut short or damaged, so build-ids may be missing")
+
+    def add_record(self, kind: int, record: bytes) -> None:
+        """Take in a record that perf itself wrote. A damaged one loses only what it holds."""
+        with suppress(struct.error):
+            if kind == _BUILD_ID_RECORD:
+                self._add_build_ids(record)
+            elif kind == _FEATURE_RECORD:
+                self._add_feature(self.unpack("Q", record, 8)[0], record[16:])
+            elif kind == _EVENT_TYPE_RECORD:
+                self._tracepoints[self.unpack("Q", record, 8)[0]] = decode(text_at(record, 16))
+            elif kind == _TIME_CONV_RECORD:
+                self.system = replace(self.system, tsc=TscClock(*self.unpack("3Q", record, 8)))
+            elif kind == _UPDATE_RECORD:
+                what, event_id = self.unpack("QQ", record, 8)
+                if what == _UPDATE_NAME and event_id in self.ids:
+                    self.attrs[self.ids[event_id]].name = decode(text_at(record, 24))
+
+    def _add_feature(self, feature: int, data: bytes) -> None:
+        if feature == _BUILD_ID:
+            self._add_build_ids(data)
+        elif feature == _EVENT_DESC and data:
+            self._add_event_names(data)
+        elif feature == _DIRECTORY:
+            self.is_directory = True
+        elif feature in _SYSTEM_TEXTS:
+            text: Any = decode(text_at(data, 4)) or None
+            self.system = replace(self.system, **{_SYSTEM_TEXTS[feature]: text})
+
+    def _add_build_ids(self, data: bytes) -> None:
+        at = 0
+        while at < len(data):
+            misc, size, build_id, id_size = self.unpack("4xHH4x20sB", data, at)
+            if size <= 36:
+                raise struct.error("a build-id record is too short")
+            path = os.fsdecode(text_at(data[at : at + size], 36))
+            at += size
+            if misc & MODE_MASK == MODE_KERNEL and ".ko" not in path and "vmlinu" in path:
+                path = KERNEL_PATH  # perf names the kernel by its vmlinux where it found one
+            is_sized = bool(misc & _MISC_ID_SIZE)
+            if any(build_id) and misc & MODE_MASK <= MODE_USER:
+                entry = build_id[:id_size] if is_sized else build_id, not is_sized
+                self.build_ids.setdefault(path, set()).add(entry)
+
+    def _add_event_names(self, data: bytes) -> None:
+        (count, attr_size), at = self.unpack("II", data), 8
+        for index in range(min(count, len(self.attrs))):
+            id_count, name_size = self.unpack("II", data, at + attr_size)
+            name_at = at + attr_size + 8
+            at = name_at + name_size + 8 * id_count
+            first_id = self.unpack("Q", data, name_at + name_size)[0] if id_count else 0
+            name = decode(text_at(data[name_at : name_at + name_size], 0))
+            self.attrs[self.ids.get(first_id, index)].name = name

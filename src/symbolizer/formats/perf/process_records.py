@@ -1,0 +1,139 @@
+"""Turns MMAP, COMM, FORK and KSYMBOL records into changes of address spaces."""
+
+import os
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from symbolizer.columns.strings import decode
+from symbolizer.formats.perf.header import MODE_KERNEL, MODE_MASK, MODE_USER, Header, text_at
+from symbolizer.formats.thread_names import ThreadNames
+from symbolizer.model.changes import (
+    KERNEL_MODULE_NAME,
+    KERNEL_PATH,
+    Change,
+    CodeSymbol,
+    Exec,
+    Fork,
+    Kind,
+    Mapping,
+    RecordedFile,
+)
+from symbolizer.native.recorder import KERNEL_PID
+from symbolizer.native.scan import SideRecord
+
+_MMAP, _COMM, _FORK, _MMAP2, _KSYMBOL, _FIRST_HEADER_RECORD = 1, 3, 7, 10, 17, 64
+_MISC_EXEC = _MISC_INVENTED_FORK = 1 << 13
+_MISC_BUILD_ID = 1 << 14
+_KSYMBOL_UNREGISTER = 1
+_EVERYTHING = 1 << 64
+
+
+class ProcessRecords:
+    def __init__(self, header: Header) -> None:
+        self.changes: list[Change] = []
+        self.threads = ThreadNames()
+        self.threads.rename(0, 0, "swapper")
+        self._header = header
+        self._files: dict[tuple[bytes, bool, bytes, bool], RecordedFile] = {}
+        self._kernel: RecordedFile | None = None
+
+    def replay(self, records: Sequence[SideRecord]) -> None:
+        header = self._header
+        kinds = [header.unpack("IH", record.data) for record in records]
+        for (kind, _), record in zip(kinds, records, strict=True):
+            if kind >= _FIRST_HEADER_RECORD:
+                header.add_record(kind, record.data)
+        handlers: dict[int, Callable[[int, int, bytes], None]] = {
+            _MMAP: self._mmap,
+            _MMAP2: self._mmap2,
+            _COMM: self._comm,
+            _FORK: self._fork,
+            _KSYMBOL: self._ksymbol,
+        }
+        is_timed, damaged = header.is_timed, 0
+        for (kind, misc), record in zip(kinds, records, strict=True):
+            try:
+                if kind in handlers:
+                    time = record.time if is_timed else record.samples_before
+                    handlers[kind](time, misc, record.data)
+            except struct.error:
+                damaged += 1
+        if damaged:
+            header.warnings.append(f"{damaged:,} damaged records of processes were left out")
+        # Recorded bounds of the kernel are unreliable, so it has all that no module claims.
+        kernel = self._kernel or self._with_table_id(RecordedFile(KERNEL_PATH, Kind.KERNEL))
+        self.changes.insert(0, Mapping(0, KERNEL_PID, 0, _EVERYTHING, kernel))
+
+    def _mmap(self, time: int, misc: int, data: bytes) -> None:
+        self._map(time, misc, data, text_at(data, 40), b"")
+
+    def _mmap2(self, time: int, misc: int, data: bytes) -> None:
+        # RHEL 7.0 has no prot and flags, so the name starts where prot would be.
+        # A prot has 16 bits at most, even where `perf inject` puts a file's mode there.
+        has_prot = self._header.unpack("I", data, 64)[0] < 1 << 16
+        self._map(time, misc, data, text_at(data, 72 if has_prot else 64), data[40:64])
+
+    def _map(self, time: int, misc: int, data: bytes, name: bytes, identity: bytes) -> None:
+        pid, start, size, offset = self._header.unpack("i4xQQQ", data, 8)
+        if misc & MODE_MASK > MODE_USER:
+            return
+        in_kernel = misc & MODE_MASK == MODE_KERNEL or pid == KERNEL_PID
+        key = name, in_kernel, identity, bool(misc & _MISC_BUILD_ID)
+        file = self._files.get(key) or self._files.setdefault(key, self._file(*key))
+        end = min(start + size, _EVERYTHING)
+        if not in_kernel:
+            self.changes.append(Mapping(time, pid, start, end, file, offset))
+        elif file.kind == Kind.KERNEL:
+            self._kernel = file
+            if offset and (symbol := decode(name).rpartition("]")[2]):
+                self._header.system = replace(self._header.system, kernel_anchor=(symbol, offset))
+        elif KERNEL_MODULE_NAME.fullmatch(file.path):
+            # Old perf runs the last module to the end of memory, on ARM across the kernel.
+            if (anchor := self._header.system.kernel_anchor) and start < anchor[1]:
+                end = min(end, anchor[1])
+            self.changes.append(Mapping(time, KERNEL_PID, start, end, file))
+
+    def _file(self, name: bytes, in_kernel: bool, identity: bytes, has_id: bool) -> RecordedFile:
+        path = os.fsdecode(name)
+        if not in_kernel:
+            file = RecordedFile.of_user_path(path)
+        elif path.startswith(KERNEL_PATH):
+            file = RecordedFile(KERNEL_PATH, Kind.KERNEL)
+        else:
+            file = RecordedFile(path, Kind.KERNEL_MODULE)
+        if has_id and len(identity) == 24 and any(build_id := identity[4 : 4 + identity[0]]):
+            return file._replace(build_id=build_id)
+        if identity and not has_id and file.kind == Kind.FILE:
+            # The generation is left out: perf writes 0 for what it reads from /proc.
+            file = file._replace(inode=self._header.unpack("IIQ", identity))
+        return self._with_table_id(file)
+
+    def _with_table_id(self, file: RecordedFile) -> RecordedFile:
+        ids = self._header.build_ids.get(file.path, set())
+        # perf fills its table by path, at the end. With two ids, either may be this file's.
+        if len(ids) != 1:
+            return file
+        build_id, padded = next(iter(ids))
+        return file._replace(build_id=build_id, padded_id=padded)
+
+    def _comm(self, time: int, misc: int, data: bytes) -> None:
+        pid, tid = self._header.unpack("ii", data, 8)
+        self.threads.rename(time, tid, decode(text_at(data, 16)))
+        if misc & _MISC_EXEC:
+            self.changes.append(Exec(time, pid))
+
+    def _fork(self, time: int, misc: int, data: bytes) -> None:
+        pid, parent, tid, parent_tid, own_time = self._header.unpack("4iQ", data, 8)
+        # perf invents a fork for each process that is already running, and lists its mappings.
+        if misc & _MISC_INVENTED_FORK or not (own_time or time):
+            return
+        self.threads.spawn(time, tid, parent_tid)
+        if pid != parent:
+            self.changes.append(Fork(time, pid, parent))
+
+    def _ksymbol(self, time: int, misc: int, data: bytes) -> None:
+        start, size, flags = self._header.unpack("QI2xH", data, 8)
+        name = None if flags & _KSYMBOL_UNREGISTER else decode(text_at(data, 24))
+        end = min(start + size, _EVERYTHING)
+        self.changes.append(CodeSymbol(time, KERNEL_PID, start, end, name))

@@ -1,0 +1,139 @@
+"""Feeds one file's records to the C scan, and deals with those that change how it goes on."""
+
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+from symbolizer import compression
+from symbolizer.errors import FormatError
+from symbolizer.formats.input import Input, most_expanded, most_records
+from symbolizer.formats.perf.header import MOST_IDS, Header
+from symbolizer.locks import lazy_property
+from symbolizer.native.perf_scan import PerfScan
+from symbolizer.native.scan import MOST_SAMPLES, MOST_SIDE_RECORDS
+
+_WINDOW = 1 << 19
+"""Small enough to stay in the processor's cache; a record has at most 64 KiB."""
+_COPY_ALLOWANCE = 10
+"""The 64 KiB stack copies of a tight loop compress 3,500 times, and cost us no memory."""
+_ATTR = 64
+_PERF_MESSAGE = b"[ perf record"
+
+
+def scan_recording(
+    header: Header, scan: PerfScan, source: Input, thread_files: Sequence[Input]
+) -> Iterator[None]:
+    """Scan every record, and pause after each run of them. Warnings go to the header."""
+    header.warnings += yield from _Stream(header, scan).scan(
+        source, header.data_start, header.data_end
+    )
+    for part in thread_files:
+        warnings = yield from _Stream(header, scan).scan(part, 0, None)
+        header.warnings += [f"{part.path.name}: {warning}" for warning in warnings]
+
+
+class _EndOfRecordsError(Exception):
+    """What follows is no record. The argument, unless it is empty, is a warning."""
+
+
+class _Stream:
+    def __init__(self, header: Header, scan: PerfScan) -> None:
+        self._header, self._scan = header, scan
+        self._unfinished, self._inner_payload = b"", 0
+        """What is left of the last record in the compressed data, and of its payload."""
+        self._packed_size = self._unpacked_size = self._unpacked_records = self._ids_described = 0
+        self._describe()
+
+    def scan(self, source: Input, start: int, end: int | None) -> Generator[None, None, list[str]]:
+        """Scan the records of a byte range, and return what is wrong with their end."""
+        before = self._scan.sample_count + self._scan.side_record_count
+        end, self._scan.payload_left = source.size if end is None else end, 0
+        try:
+            # What is left of one window is read again with the next, which spares copying both.
+            while used := (yield from self._feed(source.read(start, min(_WINDOW, end - start)))):
+                start += used
+                records = self._scan.sample_count + self._scan.side_record_count
+                source.check_expansion(records - before - self._unpacked_records)
+                yield from self._unpack(self._scan.take_packed())
+        except _EndOfRecordsError as stop:
+            return [warning for warning in stop.args if warning]
+        if (start < end or self._scan.payload_left or self._unfinished) and not self._header.is_cut:
+            self._header.is_cut = True
+            return ["cut short: its last record is incomplete"]
+        return []
+
+    def _describe(self) -> None:
+        # perf lists all events before the first sample, so this runs once or twice.
+        self._ids_described += len(self._header.ids) + 16 * len(self._header.attrs)
+        if self._ids_described > 4 * MOST_IDS:
+            raise FormatError("damaged: it keeps adding events between its samples")
+        self._scan.describe([attr.layout for attr in self._header.attrs], self._header.ids)
+        self._described = len(self._header.attrs)
+
+    def _feed(self, chunk: bytes, *, is_whole: bool = False) -> Generator[None, None, int]:
+        """Scan a run of records, or with `is_whole` all, and return how many bytes they took."""
+        data, header = memoryview(chunk), self._header
+        while data:
+            kind, size = header.unpack("I2xH", bytes(data[:8]).ljust(8, b"\0"))
+            if kind != _ATTR and self._described != len(header.attrs):
+                self._describe()
+            if used := self._scan.scan(data):
+                data = data[used:]
+                if (
+                    self._scan.sample_count > MOST_SAMPLES
+                    or self._scan.side_record_count > MOST_SIDE_RECORDS
+                ):
+                    raise FormatError(
+                        f"has over {MOST_SAMPLES:,} samples or {MOST_SIDE_RECORDS:,} mappings"
+                    )
+                yield
+                if not is_whole:
+                    break
+            elif len(data) >= 8 and (size < (16 if kind == _ATTR else 8) or not 0 < kind < 256):
+                # With `2>&1`, perf's closing message ends up in a piped recording.
+                is_message = _PERF_MESSAGE in bytes(data[:32])
+                raise _EndOfRecordsError("" if is_message else self._damage("a record"))
+            elif len(data) < max(size, 8):
+                break
+            else:
+                record, data = bytes(data[:size]), data[size:]
+                ids_at = 8 + (header.unpack("I", record, 12)[0] or 64)
+                header.add_attr(record[8:ids_at], record[ids_at:])
+        return len(chunk) - len(data)
+
+    def _damage(self, what: str) -> str:
+        self._header.is_cut = True
+        return (
+            f"{what} is damaged; only the {self._scan.sample_count:,} samples before it were read"
+        )
+
+    @lazy_property
+    def _decompressor(self) -> Any:
+        return compression.zstd().ZstdDecompressor()
+
+    def _unpack(self, packed: bytes) -> Iterator[None]:
+        """All compressed records of a file form one zstd stream, and records span them."""
+        if not packed:
+            return
+        scan = self._scan
+        self._packed_size += len(packed)
+        outer_payload, scan.payload_left = scan.payload_left, self._inner_payload
+        while packed or not self._decompressor.needs_input:
+            try:
+                chunk = self._decompressor.decompress(packed, _WINDOW)
+            except compression.zstd().ZstdError as error:
+                raise _EndOfRecordsError(self._damage("the compressed data")) from error
+            packed = b""
+            if self._decompressor.eof:
+                packed = self._decompressor.unused_data
+                del self._decompressor
+            records, data = scan.sample_count + scan.side_record_count, self._unfinished + chunk
+            self._unfinished = data[(yield from self._feed(data, is_whole=True)) :]
+            if scan.take_packed():
+                raise _EndOfRecordsError(self._damage("a compressed record"))
+            self._unpacked_size += len(chunk)
+            self._unpacked_records += scan.sample_count + scan.side_record_count - records
+            if self._unpacked_size > most_expanded(
+                _COPY_ALLOWANCE * self._packed_size
+            ) or self._unpacked_records > most_records(self._packed_size):
+                raise FormatError("its compressed records expand past the limit")
+        self._inner_payload, scan.payload_left = scan.payload_left, outer_payload

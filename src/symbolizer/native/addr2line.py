@@ -1,0 +1,100 @@
+"""Addresses from text, and their frames as text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32, U64, Records
+from symbolizer.columns.strings import Strings, decode
+from symbolizer.errors import FormatError
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.buffers import adopt, check, pointer
+from symbolizer.native.inlines import lend_frames
+from symbolizer.native.loops import lend_strings
+from symbolizer.threads import cores, in_order
+
+_ADDRESSES_PER_WRITE = 2048
+_MOST_BYTES_PER_WRITE = 1 << 23
+_MOST_THREADS = 4
+_LONGEST_QUOTE = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Style:
+    """`columns`, with or without `lines`, or else addr2line's layout by its options."""
+
+    columns: bool = False
+    lines: bool = False
+    addresses: bool = False
+    functions: bool = False
+    inlines: bool = False
+    pretty: bool = False
+    base_names: bool = False
+    address_digits: int = 16
+
+
+def parse_addresses(text: bytes, *, lenient: bool) -> U64:
+    """Hex numbers parted by white space; if `lenient`, one from each line, or 0 for want of one."""
+    vec, bad = ffi.new("sym_vec *"), ffi.new("size_t *")
+    error = lib.sym_parse_addresses(pointer(text), len(text), lenient, vec, bad)
+    addresses = adopt(vec, np.uint64)
+    if error == lib.SYM_MALFORMED:
+        word = text[bad[0] : bad[0] + _LONGEST_QUOTE].split()[0]
+        raise FormatError(f"'{decode(word)}' is not a 64-bit address in hex")
+    check(error, "the addresses")
+    return addresses
+
+
+class Formatter:
+    """Writes rows of one table of frames, laid out as `Joined.frames`."""
+
+    def __init__(self, frames: Records, names: Strings, files: Strings, style: Style) -> None:
+        self._lent = frames, names, files
+        fields = dict(zip(("frames", "frame_count"), lend_frames(frames), strict=True))
+        fields |= {"names": lend_strings(names), "files": lend_strings(files)}
+        self._style = ffi.new("sym_answer_style *", fields | asdict(style))
+
+    def write(
+        self, addresses: U64, rows: U32, discriminators: U32 | None, out: Callable[[Any], object]
+    ) -> int:
+        """Pass the text to `out` in pieces, and count the addresses that have no name."""
+        spare: list[Any] = []
+
+        def format_from(at: int, end: int) -> Any:
+            try:
+                answers = spare.pop()
+            except IndexError:
+                answers = ffi.gc(ffi.new("sym_answers *"), lambda it: lib.sym_free(it.text.data))
+            error = lib.sym_format_answers(
+                *(self._style, pointer(addresses[at:]), pointer(rows[at:])),
+                ffi.NULL if discriminators is None else pointer(discriminators[at:]),
+                *(end - at, _MOST_BYTES_PER_WRITE, answers),
+            )
+            check(error, "the table of lines")
+            return answers
+
+        starts = range(0, len(rows), _ADDRESSES_PER_WRITE)
+        shares = [(at, min(at + _ADDRESSES_PER_WRITE, len(rows))) for at in starts]
+        unnamed = 0
+        for (at, end), answers in zip(shares, _ahead(format_from, shares), strict=True):
+            while answers:
+                out(ffi.buffer(answers.text.data, answers.text.length))
+                at, unnamed = at + answers.count, unnamed + answers.unnamed
+                spare.append(answers)
+                answers = format_from(at, end) if at < end else None
+        return unnamed
+
+
+def _ahead(work: Callable[[int, int], Any], shares: Sequence[tuple[int, int]]) -> Iterator[Any]:
+    """The results in order, with a few being worked out on threads while one is in use."""
+    threads = min(cores(), _MOST_THREADS, len(shares) // 8)
+    if threads < 2:
+        yield from starmap(work, shares)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        yield from in_order(pool, work, shares, 2 * threads)

@@ -1,0 +1,115 @@
+"""The C scan of perf.data records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import NONE
+from symbolizer.columns.splice import join_chains
+from symbolizer.columns.strings import distinct_rows
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.buffers import adopt, check, pointer, record_type
+from symbolizer.native.captures import Captures, Machine
+from symbolizer.native.recorder import Recorder, Scanned
+from symbolizer.native.scan import SideRecord, take_side_records
+from symbolizer.native.tree import IntervalTree
+
+_DEFERRED = record_type("sym_perf_deferred")
+
+
+class SampleLayout(NamedTuple):
+    """The fields of `sym_perf_attr`."""
+
+    sample_type: int
+    read_format: int
+    branch_sample_type: int
+    user_registers: int
+    period: int
+    sample_id_all: bool
+    inherit: bool
+
+
+class PerfScan:
+    def __init__(self, *, big_endian: bool, captures_of: Machine | None = None) -> None:
+        """With `captures_of`, it records nothing, and finds the samples' captures instead."""
+        self._recorder = Recorder()
+        self._output = self._recorder.c if captures_of is None else ffi.NULL
+        self._data = memoryview(b"")
+        self._c: Any = ffi.gc(ffi.new("sym_perf_scan *"), lib.sym_perf_scan_free)
+        self._c.big_endian, self._c.machine = big_endian, captures_of or Machine.OTHER
+
+    def describe(self, layouts: Sequence[SampleLayout], ids: Mapping[int, int]) -> None:
+        """Set the events' layouts, and which of them each event id has."""
+        keys = np.fromiter(ids, np.uint64, len(ids))
+        events = np.fromiter(ids.values(), np.uint32, len(ids))
+        self._ids = IntervalTree.of_intervals(keys, keys, events, NONE)
+        self._layouts = ffi.new("sym_perf_attr[]", list(layouts))
+        self._c.attrs, self._c.attr_count, self._c.ids = self._layouts, len(layouts), self._ids.c
+
+    def scan(self, data: memoryview) -> int:
+        """Scan records up to one that C leaves to Python; return how many bytes they took."""
+        used, self._data = ffi.new("size_t *"), data
+        error = lib.sym_perf_scan_records(self._c, self._output, pointer(data), len(data), used)
+        check(error, "the recording")
+        return int(used[0])
+
+    def take_packed(self) -> bytes:
+        """Hand over the content of the compressed records scanned since the last call."""
+        return adopt(self._c.packed, np.uint8).tobytes() if self._c.packed.length else b""
+
+    @property
+    def captures(self) -> Captures:
+        """Those in the data last scanned. The next scan overwrites them."""
+        found = self._c.captures
+        return Captures(ffi.cast("sym_capture *", found.data), found.length, (self, self._data))
+
+    @property
+    def payload_left(self) -> int:
+        """How many bytes that are no records the next scan must skip."""
+        return int(self._c.payload_left)
+
+    @payload_left.setter
+    def payload_left(self, size: int) -> None:
+        self._c.payload_left = size
+
+    @property
+    def sample_count(self) -> int:
+        return int(self._c.sample_count)
+
+    @property
+    def capture_count(self) -> int:
+        return int(self._c.capture_count)
+
+    @property
+    def side_record_count(self) -> int:
+        return int(self._c.side_records.rows.length)
+
+    @property
+    def lost(self) -> int:
+        # perf 6.1 and later repeat the total of the LOST records in LOST_SAMPLES records.
+        return int(max(self._c.lost_records, self._c.lost_samples))
+
+    @property
+    def unreadable(self) -> int:
+        return int(self._c.unreadable_samples)
+
+    def side_records(self) -> Iterator[SideRecord]:
+        return take_side_records(self._c.side_records)
+
+    def finish(self) -> Scanned:
+        """Hand over the samples, each joined to its deferred user chain."""
+        scanned = self._recorder.finish()
+        waiting, chains = adopt(self._c.waiting, _DEFERRED), adopt(self._c.deferred, _DEFERRED)
+        if not (len(waiting) and len(chains)):
+            return scanned
+        both = np.concatenate([chains, waiting])
+        firsts, ids = distinct_rows(both["cookie"], both["tid"])
+        partner = firsts[ids[len(chains) :]]
+        rows, partner = waiting["row"][partner < len(chains)], partner[partner < len(chains)]
+        own, user = scanned.samples["stack"].copy(), np.full(len(scanned.samples), NONE, np.uint32)
+        user[rows] = chains["row"][partner]
+        stacks, scanned.samples["stack"] = join_chains(
+            scanned.stacks, own, scanned.stacks, user, scanned.sites["pid"] >= 0
+        )
+        return scanned._replace(stacks=stacks)

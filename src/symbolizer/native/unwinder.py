@@ -1,0 +1,156 @@
+"""The C unwinder, and the call frame information that it follows."""
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import I32, NONE, U8, U64
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.buffers import check, pointer
+from symbolizer.native.captures import Captures
+from symbolizer.native.recorder import Recorder
+from symbolizer.native.timeline import Timeline
+from symbolizer.native.tree import IntervalTree
+
+_SUBJECT = "the call frame information"
+
+
+class RuleFormat(IntEnum):
+    EH_FRAME = lib.SYM_EH_FRAME
+    EH_FRAME_UNSIZED = lib.SYM_EH_FRAME_UNSIZED
+    DEBUG_FRAME = lib.SYM_DEBUG_FRAME
+
+
+class FrameSection(NamedTuple):
+    data: U8
+    format: RuleFormat
+    word_size: int = 8
+    big_endian: bool = False
+    address: int = 0
+    """The link-time address of `data`."""
+    shift: int = 0
+    """Added to each address of code, modulo 2**64."""
+
+
+class CallFrames:
+    """One file's rules by link-time address. The first section that covers an address gives them.
+
+    A function's rows are compiled when a stack first reaches it. Safe to share between threads.
+    """
+
+    def __init__(self, sections: Sequence[FrameSection]) -> None:
+        self._lent = [pointer(section.data) for section in sections]
+        fields = [
+            (data, len(data), s.address, s.shift, s.format, s.word_size, s.big_endian)
+            for data, s in zip(self._lent, sections, strict=True)
+        ]
+        out = ffi.new("sym_cfi **")
+        check(lib.sym_cfi_open(ffi.new("sym_cfi_section[]", fields), len(fields), out), _SUBJECT)
+        self.c: Any = ffi.gc(out[0], lib.sym_cfi_free)
+
+
+class Code:
+    """What one mapping holds, as the `fields` of a `sym_code`."""
+
+    def __init__(self, kind: int) -> None:
+        self.fields: tuple[Any, ...] = (kind,)
+
+    def add_text(self) -> None:
+        """C asks for this when a stack reaches an address without rules. Only files have any."""
+
+
+UNMAPPED = Code(lib.SYM_CODE_UNMAPPED)
+MISSING = Code(lib.SYM_CODE_MISSING)
+GENERATED = Code(lib.SYM_CODE_GENERATED)
+
+
+class FileCode(Code):
+    def __init__(
+        self,
+        frames: CallFrames,
+        symbols: IntervalTree,
+        pieces: Sequence[tuple[int, int, int]],
+        text_of: Callable[[int, int], U8],
+    ) -> None:
+        """Each piece is a bias, and the first and last link-time address that it holds for.
+
+        `text_of` gives the instructions between those two addresses.
+        """
+        self._lent: list[object] = [frames, symbols]
+        self._pieces, self._text_of = ffi.new("sym_piece[]", list(pieces)), text_of
+        self.fields = lib.SYM_CODE_FILE, frames.c, self._pieces, len(pieces), symbols.c, False
+
+    def add_text(self) -> None:
+        for piece in self._pieces:
+            self._lent.append(text := pointer(self._text_of(piece.first, piece.last)))
+            piece.text, piece.text_size = text, len(text)
+        self.fields = *self.fields[:-1], True
+
+
+def walk(capture: Captures, code_at: Callable[[int], Code]) -> tuple[list[int], list[bool], int]:
+    """One capture's run-time addresses, which of them are return addresses, and its cut."""
+    state, kind = ffi.new("sym_walk *"), ffi.new("sym_frame_kind *")
+    lib.sym_walk_start(state, capture.c, 0)
+    addresses, is_return = [], []
+    while not state.is_over:
+        address = state.pc
+        code = code_at(address - state.is_return)
+        check(lib.sym_walk_through(state, ffi.new("sym_code *", code.fields), kind), _SUBJECT)
+        if kind[0] == lib.SYM_FRAME_NEEDS_TEXT:
+            code.add_text()
+        elif kind[0] != lib.SYM_FRAME_NONE:
+            addresses.append(address)
+            is_return.append(kind[0] == lib.SYM_FRAME_RETURN)
+    return addresses, is_return, state.cut
+
+
+class SampleUnwinder:
+    """Unwinds a recording's captures into `recorder`.
+
+    It fills `stacks` and `cuts`, which have a row for each sample: `NONE` and 0 without a capture.
+    """
+
+    def __init__(
+        self,
+        mappings: Timeline,
+        pids: I32,
+        clocks: U64,
+        code_of: Callable[[int], Code],
+        *,
+        code_count: int,
+        highest: int,
+    ) -> None:
+        """`code_of` opens a value of `mappings`, all below `code_count`, when a stack reaches it.
+
+        `highest` is the highest address that a process has.
+        """
+        self.recorder = Recorder()
+        self.stacks, self.cuts = np.full(len(pids), NONE, np.uint32), np.zeros(len(pids), np.uint8)
+        self._mappings, self._code_of = mappings, code_of
+        self._opened: dict[int, Code] = {}
+        self._codes = ffi.new("sym_code[]", code_count)
+        self._fields = (
+            *(mappings.c, pointer(mappings.values), self._codes, highest, len(pids)),
+            *(pointer(pids), pointer(mappings.spaces(pids)), pointer(clocks)),
+            *(pointer(self.stacks), pointer(self.cuts)),
+        )
+        self._c: Any = ffi.gc(ffi.new("sym_unwinder *", self._fields), lib.sym_unwinder_free)
+
+    def unwind(self, captures: Captures) -> None:
+        done, at = ffi.new("size_t *"), 0
+        while at < captures.length:
+            error = lib.sym_unwind_captures(
+                self._c, self.recorder.c, captures.c + at, captures.length - at, done
+            )
+            check(error, "the recording")
+            if (at := at + done[0]) < captures.length:
+                self._provide(self._c.wanted)
+
+    def _provide(self, number: int) -> None:
+        if number in self._opened:
+            self._opened[number].add_text()
+        else:
+            self._opened[number] = self._code_of(number)
+        self._codes[number] = self._opened[number].fields

@@ -1,0 +1,69 @@
+"""The binaries that one Symbolizer has loaded."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from symbolizer.elf.content import OnDisk
+from symbolizer.elf.file import ElfFile
+from symbolizer.locks import ForkSafeLock, lazy_property
+from symbolizer.settings import Settings
+from symbolizer.sources.debug_files import DebugFiles
+from symbolizer.sources.search_order import SearchOrder
+from symbolizer.symbols.binary import Binary
+
+if TYPE_CHECKING:
+    from symbolizer.resolve.search import Locator
+    from symbolizer.symbols.kallsyms import Kallsyms
+
+MOST_BINARIES = 512
+MOST_MEMORY = 1 << 30
+
+
+class BinaryCache:
+    """Keeps the most recently used, up to a number and a total size."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.places = SearchOrder(settings)
+        self._debug_files = DebugFiles(self.places)
+        self._binaries: OrderedDict[Hashable, Binary] = OrderedDict()
+        self._kallsyms: Kallsyms | None = None
+        self._lock = ForkSafeLock()
+
+    @lazy_property
+    def locator(self) -> "Locator":
+        from symbolizer.resolve.search import Locator
+
+        return Locator(self.settings, self.places)
+
+    def kallsyms(self, text: bytes) -> "Kallsyms":
+        """The last one is kept. It goes by content, as /proc/kallsyms changes without a trace."""
+        from symbolizer.symbols.kallsyms import Kallsyms
+
+        if (table := self._kallsyms) is None or table.text != text:
+            table = self._kallsyms = Kallsyms(text)
+        return table
+
+    def binary(self, file: ElfFile, recorded_path: str) -> Binary:
+        # The addresses of a relocatable file depend on how its sections were placed.
+        content = (
+            file.content if isinstance(file.content, OnDisk) else (file.path, file.build_id or file)
+        )
+        key = content, file.loads
+        with self._lock:
+            if (binary := self._binaries.get(key)) is not None:
+                self._binaries.move_to_end(key)
+                return binary
+        binary = Binary(file, recorded_path, self._debug_files, self.settings)
+        with self._lock:
+            memory = sum(other.memory for other in self._binaries.values())
+            while len(self._binaries) >= MOST_BINARIES or (self._binaries and memory > MOST_MEMORY):
+                memory -= self._binaries.popitem(last=False)[1].memory
+            return self._binaries.setdefault(key, binary)
+
+    def close(self) -> None:
+        with self._lock:
+            self._binaries.clear()
+            self._kallsyms = None
+        self.places.close()

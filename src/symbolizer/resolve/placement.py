@@ -1,0 +1,119 @@
+"""Gives each site of a profile one meaning.
+
+Most addresses mean the same throughout a recording and are placed once. Only those whose meaning
+changed while they were being sampled are placed sample by sample, and split into several sites.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes, Mask
+from symbolizer.columns.ids import renumber
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import distinct_rows
+from symbolizer.model.profile import Profile, Sites
+from symbolizer.native.timeline import Timeline
+
+_FRAMES_AT_ONCE = 1 << 21
+
+
+class Placed(NamedTuple):
+    """Columns that say where addresses lie."""
+
+    address: U64
+    """The run-time address to name: minus 1 for a caller, and the origin of translated code."""
+    region: U32
+    generated: U32
+    """The value in the layer of generated code, or 0."""
+    translated: Mask
+
+    def take(self, rows: Indexes) -> "Placed":
+        return Placed._make(column[rows] for column in self)
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """All that a recording's address spaces hold."""
+
+    mappings: Timeline
+    pinned_regions: U32
+    generated: Timeline | None = None
+    translations: Timeline | None = None
+    origins: U64 | None = None
+    """For each value of `translations`, the address that its code was made from."""
+
+    def place(self, sites: Sites, times: U64) -> tuple[Placed, U64]:
+        """Where each site lay at its time, and a time up to which that is sure to hold."""
+        address = sites.address - sites.is_return
+        steady = np.full(len(sites), LAST, np.uint64)
+        translated, generated = np.zeros(len(sites), bool), np.zeros(len(sites), np.uint32)
+        if self.translations is not None and self.origins is not None:
+            copies, _, steady = self.translations.query(sites.pid, address, times)
+            translated = copies != 0
+            address[translated] = self.origins[copies[translated]]
+        region, _, until = self.mappings.query(sites.pid, address, times)
+        if sites.pinned is not None:
+            pinned = (sites.pinned != NONE) & ~translated
+            region[pinned], until[pinned] = self.pinned_regions[sites.pinned[pinned]], LAST
+        steady = np.minimum(steady, until)
+        if self.generated is not None:
+            generated, _, until = self.generated.query(sites.pid, address, times)
+            steady = np.minimum(steady, until)
+        return Placed(address, region, generated, translated), steady
+
+
+def place_sites(profile: Profile, layers: Layers) -> tuple[Profile, Placed]:
+    """The profile, with its changing sites split, and where each site lies."""
+    samples, stacks = profile.samples, profile.stacks
+    first, last = np.full(len(stacks), LAST, np.uint64), np.zeros(len(stacks), np.uint64)
+    np.minimum.at(first, samples.stack, samples.clock)
+    np.maximum.at(last, samples.stack, samples.clock)
+    first, last = stacks.spread(first, last, len(profile.sites))
+    placed, steady_until = layers.place(profile.sites, first)
+    changing = steady_until < last
+    return _split(profile, layers, placed, changing) if changing.any() else (profile, placed)
+
+
+def _split(
+    profile: Profile, layers: Layers, placed: Placed, changing: Mask
+) -> tuple[Profile, Placed]:
+    samples, stacks, sites = profile.samples, profile.stacks, profile.sites
+    # Each stack's changing sites alone: placing those is all that a sample needs.
+    changing_sites = stacks.compose(
+        Ragged.of_lengths(changing.view(np.uint8), np.flatnonzero(changing))
+    )
+    depths = changing_sites.lengths[samples.stack]
+    affected = np.flatnonzero(depths)
+    limits = np.arange(_FRAMES_AT_ONCE, int(depths.sum()), _FRAMES_AT_ONCE)
+    origins, places, versions = [np.arange(len(sites), dtype=np.uint32)], [placed], []
+    for rows in np.split(affected, np.searchsorted(np.cumsum(depths[affected]), limits)):
+        frames = changing_sites.take(samples.stack[rows])
+        times = np.repeat(samples.clock[rows], frames.lengths)
+        found, _ = layers.place(sites.take(frames.items), times)
+        firsts, ids = distinct_rows(frames.items, *found)
+        versions.append(replace(frames, items=ids + np.uint32(sum(map(len, origins)))))
+        origins.append(frames.items[firsts])
+        places.append(found.take(firsts))
+    origin, placed = (
+        np.concatenate(origins),
+        Placed._make(map(np.concatenate, zip(*places, strict=True))),
+    )
+    kept, site_ids = distinct_rows(origin, *placed)  # the old sites keep their numbers
+    chosen = Ragged.concatenate(versions)
+    chosen = replace(chosen, items=site_ids[chosen.items])
+    firsts, variant = distinct_rows(samples.stack[affected], chosen.numbers())
+    variants = stacks.take(samples.stack[affected[firsts]])
+    variants.items[changing[variants.items]] = chosen.take(firsts).items
+    stack = samples.stack.copy()
+    stack[affected] = variant + np.uint32(len(stacks))
+    used, stack = renumber(stack, len(stacks) + len(variants))
+    unchanged = stacks.take(used[used < len(stacks)])
+    split = replace(
+        profile,
+        samples=replace(samples, stack=stack),
+        stacks=Ragged.concatenate([unchanged, variants]),
+        sites=sites.take(origin[kept]),
+    )
+    return split, placed.take(kept)

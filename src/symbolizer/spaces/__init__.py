@@ -1,1 +1,0 @@
-"""Mappings over time, load bias, and the layers of JIT and translated code."""

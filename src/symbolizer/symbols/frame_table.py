@@ -1,0 +1,81 @@
+"""A table of names in which each row is one frame and a link to its caller's row."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32, Records
+from symbolizer.columns.ids import renumber
+from symbolizer.columns.strings import Strings
+from symbolizer.model.demangle import demangle
+from symbolizer.model.names import Frame, Names
+from symbolizer.native.inlines import FRAME, expand
+
+_MOST_RECENT = 4096
+
+
+def demangled(raw_names: Strings) -> Strings:
+    return Strings.of(map(demangle, raw_names.decoded()))
+
+
+class FrameTable:
+    """A `NameTable` whose arrays hold no pointers, and may lie in a mapped file."""
+
+    def __init__(
+        self, rows: Records, raw_names: Strings, functions: Strings, files: Strings
+    ) -> None:
+        self.rows = rows
+        self.raw_names, self.functions, self.files = raw_names, functions, files
+        self._raw_name, self._function = _Decoded(raw_names), _Decoded(functions)
+        self._file = _Decoded(files)
+        self._recent: dict[int, tuple[Frame, ...]] = {}
+
+    @classmethod
+    def of_functions(cls, names: Names) -> Self:
+        """The same rows as a table that has the empty row 0 and no lines or inlined frames."""
+        unknown = Strings.of([""])
+        rows = np.zeros(len(names), FRAME)
+        rows["name"][1:] = names.holders()[1:] + 1
+        raw_names = Strings.concatenate([unknown, names.raw_names])
+        return cls(rows, raw_names, demangled(raw_names), unknown)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def frames(self, row: int) -> tuple[Frame, ...]:
+        if (chain := self._recent.get(row)) is None:
+            if len(self._recent) >= _MOST_RECENT:
+                self._recent.clear()
+            chain = self._recent[row] = self._read_chain(row)
+        return chain
+
+    def _read_chain(self, row: int) -> tuple[Frame, ...]:
+        chain = []
+        while row:
+            name, file, line, caller = self.rows.item(row)
+            chain.append(
+                Frame(self._function[name], self._file[file], line or None, self._raw_name[name])
+            )
+            row = caller if caller < row else 0
+        return tuple(chain)
+
+    def take(self, rows: U32) -> Names:
+        chains = expand(self.rows, np.ascontiguousarray(rows, np.uint32))
+        used, items = renumber(chains.items, len(self))
+        name, file, line = (self.rows[column][used] for column in ("name", "file", "line"))
+        names, name = renumber(name, len(self.raw_names))
+        files, file = renumber(file, len(self.files))
+        strings = self.raw_names.take(names), self.files.take(files)
+        return Names(replace(chains, items=items), name, file, line, *strings)
+
+
+class _Decoded(dict[int, str | None]):
+    """Each string that has been asked for, with None for the empty one."""
+
+    def __init__(self, strings: Strings) -> None:
+        self._strings = strings
+
+    def __missing__(self, number: int) -> str | None:
+        text = self[number] = self._strings[number] or None
+        return text

@@ -1,0 +1,33 @@
+"""Which return addresses of a recording are firm enough to speak against a file.
+
+In code without frame pointers the kernel follows whatever the register holds, and records data as
+callers. A small integer is a valid address in a program that is not position-independent.
+"""
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32, Mask
+from symbolizer.model.profile import Profile
+
+_FRAMES_AT_ONCE = 1 << 22
+
+
+def reliable_callers(profile: Profile, site_module: U32) -> Mask:
+    """The sites that have a mapped caller, in modules where most do. Module 0 is unmapped."""
+    if profile.samples.cut is not None:  # unwound by rules
+        return np.ones(len(site_module), bool)
+    items, is_mapped = profile.stacks.items, site_module != 0
+    is_called = np.ones(len(items) + 1, bool)
+    is_called[profile.stacks.starts] = False
+    has_caller = np.zeros(len(site_module), bool)
+    for start in range(1, len(items), _FRAMES_AT_ONCE):
+        callers = items[start : start + _FRAMES_AT_ONCE]
+        callees = items[start - 1 :][: len(callers)]
+        is_link = is_called[start:][: len(callers)] & is_mapped[callers] & (callers != callees)
+        has_caller[callees[is_link]] = True
+    keeps_chains = 2 * np.bincount(site_module, has_caller) > np.bincount(site_module)
+    # Go's preemption, and an interrupt in the kernel, make any running instruction a "caller".
+    address = profile.sites.address
+    was_running = np.isin(address, address[~profile.sites.is_return])
+    firm: Mask = has_caller & keeps_chains[site_module] & ~was_running
+    return firm

@@ -1,0 +1,1 @@
+"""From registers and stack bytes to stacks: the rules, and the one driver."""

@@ -294,8 +294,10 @@ AVX2 SYM_INLINE unsigned rank_avx2(const uint64_t *window, uint64_t key)
     __m256i keys = _mm256_xor_si256(_mm256_set1_epi64x((int64_t)key), top);
     __m256i a = _mm256_xor_si256(_mm256_loadu_si256((const void *)window), top);
     __m256i b = _mm256_xor_si256(_mm256_loadu_si256((const void *)(window + 4)), top);
-    __m256i above = _mm256_blend_epi32(_mm256_cmpgt_epi64(a, keys), _mm256_cmpgt_epi64(b, keys), 0xaa);
-    return SYM_WINDOW - (unsigned)__builtin_popcount(_mm256_movemask_ps(_mm256_castsi256_ps(above)));
+    enum { ODD_LANES = 0xaa };
+    __m256i a_above = _mm256_cmpgt_epi64(a, keys), b_above = _mm256_cmpgt_epi64(b, keys);
+    __m256 above = _mm256_castsi256_ps(_mm256_blend_epi32(a_above, b_above, ODD_LANES));
+    return SYM_WINDOW - (unsigned)__builtin_popcount(_mm256_movemask_ps(above));
 }
 
 AVX2 SYM_INLINE unsigned rank_lows_avx2(const uint8_t *lows, uint32_t count, uint8_t place)

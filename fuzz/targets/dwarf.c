@@ -13,8 +13,7 @@ static const sym_tree SYMBOLS = {STARTS, (const uint32_t[]){0, 1, 0, 1, 0}, BUCK
 
 static void answer(const sym_inlines *chains)
 {
-    const uint32_t edges[] = {0, 0, 4};
-    sym_texts texts = {(const uint8_t *)"name", 4, edges, 2};
+    sym_strings texts = {(const uint8_t *)"name", 4, (uint64_t[]){0, 0}, (uint32_t[]){0, 4}, 2};
     sym_answer_style style = {chains->frames.data, chains->frames.length, texts, texts,
                               .inlines = true};
     const sym_segments *rows = &chains->rows;
@@ -33,7 +32,8 @@ static void join(sym_decoded *codes, size_t count)
         starts[i] = 0x1000 + (i - 1) * PIECE_SIZE;
         owners[i] = i % count;
     }
-    sym_symbols symbols = {&SYMBOLS, {(const uint8_t *)"main", 4, (uint64_t[]){0}, (uint32_t[]){4}, 1}};
+    sym_strings names = {(const uint8_t *)"main", 4, (uint64_t[]){0}, (uint32_t[]){4}, 1};
+    sym_symbols symbols = {&SYMBOLS, names};
     sym_inlines chains = {0};
     if (!sym_inlines_add(&chains, &symbols, codes, starts, owners, PIECES))
         answer(&chains);

@@ -35,6 +35,7 @@ def seeds(folder):
         *FREESTANDING,
     )
     yield packed(build(folder, *big_endian, "-ffunction-sections", compiler="clang-19"))
+    yield packed(build(folder, "-mllvm", "-minimize-addr-in-v5=Form", compiler="clang-19"))
     for compiler, version in (("gcc", 4), ("clang-19", 5)):
         binary = build(folder, f"-gdwarf-{version}", "-gsplit-dwarf", compiler=compiler)
         yield packed(binary, split=folder / "shapes.dwo")

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -48,6 +49,11 @@ def places(chain):
     return [(file, line) for _, file, line in chain]
 
 
+def is_same_function(ours, theirs):
+    """Without a linkage name, llvm-symbolizer leaves out the enclosing scopes."""
+    return ours == theirs or (ours or "").endswith(f"::{theirs}")
+
+
 def disagreements(addresses, ours, theirs):
     """Among the addresses for which llvm-symbolizer has a line: other files, lines or depths."""
     return [
@@ -55,3 +61,30 @@ def disagreements(addresses, ours, theirs):
         for address, mine, expected in zip(addresses, ours, theirs, strict=True)
         if expected[0][2] and places(mine) != places(expected)
     ]
+
+
+def _symbol_addresses(binary):
+    """For each name, without its version, the addresses that binutils lists it at."""
+    addresses = defaultdict(set)
+    listing = run("nm", "-P", "--defined-only", binary)
+    for name, address in re.findall(r"^([^@\n]*).* [TtWwi] (\w+) ?\w*$", listing, re.MULTILINE):
+        addresses[name].add(address)
+    return addresses
+
+
+def misnamed(binary, ours, theirs):
+    """Our and llvm-symbolizer's names of frames that differ, where both have the same places.
+
+    The outermost frame may have any of its aliases in `binary`'s symbol table. llvm-symbolizer
+    reads no symbols from a separate debug file, and so calls `f.cold` or `f.part.0` just `f`.
+    """
+    symbols, differing = _symbol_addresses(binary), set()
+    for mine, expected in zip(ours, theirs, strict=True):
+        if expected[0][2] and places(mine) == places(expected):
+            *inlined, (name, other) = [(a[0], b[0]) for a, b in zip(mine, expected, strict=True)]
+            differing |= {pair for pair in inlined if not is_same_function(*pair)}
+            whole, unversioned = (name or "").partition(".")[0], (other or "").partition("@")[0]
+            is_alias = symbols[name] & symbols[unversioned]
+            if not (is_same_function(name, other) or whole == other or is_alias):
+                differing.add((name, other))
+    return differing

@@ -15,11 +15,18 @@ from tests.support.debug_builds import (
     chains_of,
     marked_line,
 )
-from tests.support.oracles import disagreements, instruction_addresses, llvm_chains, our_chains
-from tests.support.tools import nm, run
+from tests.support.oracles import (
+    disagreements,
+    instruction_addresses,
+    is_same_function,
+    llvm_chains,
+    our_chains,
+)
+from tests.support.tools import compile_c, nm, run
 
 GCC, CLANG = "gcc", "clang-19"
 COLLECTED = ("-ffunction-sections", "-Wl,--gc-sections")
+ADDRX_OFFSET = ("-gdwarf-5", "-mllvm", "-minimize-addr-in-v5=Form")
 BUILDS = {
     "gcc": (GCC,),
     **{f"{cc}-dwarf{v}": (cc, f"-gdwarf-{v}") for cc in (GCC, CLANG) for v in (2, 3, 4, 5)},
@@ -33,6 +40,8 @@ BUILDS = {
     "clang-thin-lto": (CLANG, "-flto=thin", "-fuse-ld=lld"),
     "clang-line-tables-only": (CLANG, "-gline-tables-only"),
     "clang-block-sections": (CLANG, "-fbasic-block-sections=all", "-fuse-ld=lld"),
+    "clang-addrx-offset": (CLANG, *ADDRX_OFFSET),
+    "clang-addrx-offset-dwo": (CLANG, *ADDRX_OFFSET, "-gsplit-dwarf"),
     "gcc-collected": (GCC, "-no-pie", *COLLECTED),
     "clang-collected": (CLANG, "-no-pie", "-fuse-ld=lld", *COLLECTED),
     "gcc-zlib": (GCC, "-gz=zlib"),
@@ -90,9 +99,8 @@ def test_every_instruction_agrees_with_llvm_symbolizer(built, name):
     assert max(map(len, ours)) >= 3
     for mine, expected in zip(ours, theirs, strict=True):
         assert bool(mine and mine[0][2]) == bool(expected[0][2])
-        # Without a linkage name, llvm-symbolizer leaves out the enclosing scopes.
         for (inlined, *_), (short, *_) in zip(mine[:-1], expected[:-1], strict=False):
-            assert inlined == short or inlined.endswith(f"::{short}")
+            assert is_same_function(inlined, short)
     assert module.lookup(addresses, lines=True).functions == module.lookup(addresses).functions
 
 
@@ -114,6 +122,22 @@ def test_line_table_agrees_with_pyelftools(built, name):
     found = [chain[0] for chain in chains_of(built(name), list(expected))]
     assert len(found) > 300
     assert [(PurePosixPath(file).name, line) for _, file, line in found] == list(expected.values())
+
+
+def test_clang_writes_addresses_as_an_index_and_an_offset(built):
+    listing = run("llvm-dwarfdump-19", "--show-form", built("clang-addrx-offset"))
+    assert "DW_AT_low_pc [DW_FORM_LLVM_addrx_offset]" in listing
+
+
+def test_offset_from_a_discarded_address_does_not_lead_into_live_code(tmp_path):
+    source = """__attribute__((section(".text.live"))) int main(void) { return 0; }
+    static inline __attribute__((always_inline)) void wide(void) { __asm__(".skip 0x8000"); }
+    void first(void) { __asm__(".skip 0x1700"); }
+    void second(void) { wide(); }"""
+    flags = "-g", *ADDRX_OFFSET, "-Wl,--gc-sections", *FREESTANDING, "-Wl,-Ttext=0x2000"
+    binary = compile_c(tmp_path / "app", source, *flags, compiler=CLANG)
+    assert "second" not in nm(binary)
+    assert chains_of(binary, [nm(binary)["main"][0]]) == [[("main", f"{binary}.c", 1)]]
 
 
 def test_chain_is_what_the_source_says(reference):

@@ -3,17 +3,19 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+enum { SMALL_PAGE_SIZE = 4096, LARGE_BLOCK_SIZE = 4 << 20 };
+
 void sym_free(void *memory)
 {
     free(memory);
 }
 
-void *sym_large(void *memory, size_t size)
+void *sym_advise_huge_pages(void *memory, size_t size)
 {
 #ifdef MADV_HUGEPAGE
     /* Whole pages, so that the block stays one mapping, which realloc can move without a copy. */
-    size_t skew = (uintptr_t)memory % 4096;
-    if (memory && size >= 4 << 20)
+    size_t skew = (uintptr_t)memory % SMALL_PAGE_SIZE;
+    if (memory && size >= LARGE_BLOCK_SIZE)
         madvise((void *)((uintptr_t)memory - skew), size + skew, MADV_HUGEPAGE);
 #else
     (void)size;
@@ -30,7 +32,7 @@ bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size)
     void *data = realloc(vec->data, capacity * element_size);
     if (!data)
         return false;
-    vec->data = sym_large(data, capacity * element_size);
+    vec->data = sym_advise_huge_pages(data, capacity * element_size);
     vec->capacity = capacity;
     return true;
 }

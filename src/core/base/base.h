@@ -45,8 +45,8 @@ void sym_free(void *memory);
 /* A zeroed array that is non-NULL even when empty, so that NULL always means no memory. */
 #define SYM_ARRAY(type, count) ((type *)calloc((count) != 0 ? (count) : 1, sizeof(type)))
 
-/* Asks for huge pages under a large block, and returns it. They spare page faults and TLB misses. */
-void *sym_large(void *memory, size_t size);
+/* Asks for huge pages under a large block, and returns it. They spare faults and TLB misses. */
+void *sym_advise_huge_pages(void *memory, size_t size);
 
 bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size);
 void sym_vec_free(sym_vec *vec);

@@ -1,7 +1,7 @@
 /* The bounds-checked cursor through which all untrusted bytes are read.
  *
  * A read past the end gives zero, moves to the end and sets `failed`, which sticks: a loop checks
- * once per record. */
+ * once per record. Other files may read the fields, but only this one sets them. */
 #ifndef SYM_CURSOR_H
 #define SYM_CURSOR_H
 
@@ -17,7 +17,7 @@ typedef struct {
 
 SYM_INLINE sym_cursor sym_cursor_over(const void *data, size_t size, bool big_endian)
 {
-    return (sym_cursor){.data = data ? data : "", .size = data ? size : 0, .big_endian = big_endian};
+    return (sym_cursor){data ? data : "", data ? size : 0, .big_endian = big_endian};
 }
 
 SYM_INLINE size_t sym_left(const sym_cursor *c)
@@ -61,7 +61,25 @@ SYM_INLINE void sym_seek(sym_cursor *c, uint64_t position)
         c->position = position;
 }
 
-/* Steps over `count` bytes and returns a cursor confined to them. */
+/* Makes the cursor end `count` bytes on, or fail if they are not all there. */
+SYM_INLINE void sym_narrow(sym_cursor *c, uint64_t count)
+{
+    if (count > sym_left(c))
+        sym_fail(c);
+    else
+        c->size = c->position + count;
+}
+
+/* Steps over `count` bytes and returns a cursor narrowed to them, with the same positions. */
+SYM_INLINE sym_cursor sym_part(sym_cursor *c, uint64_t count)
+{
+    sym_cursor part = *c;
+    sym_narrow(&part, count);
+    sym_skip(c, count);
+    return part;
+}
+
+/* Steps over `count` bytes and returns a cursor over them alone, whose positions count from 0. */
 SYM_INLINE sym_cursor sym_slice(sym_cursor *c, uint64_t count)
 {
     sym_cursor part = sym_cursor_over(sym_bytes(c, count), count, c->big_endian);

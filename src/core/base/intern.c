@@ -6,13 +6,15 @@ static uint32_t hash_bytes(const uint8_t *bytes, size_t size)
     uint64_t even = size, odd = 0, words[2];
     for (; size >= sizeof words; bytes += sizeof words, size -= sizeof words) {
         memcpy(words, bytes, sizeof words);
-        even = sym_mix(even, words[0]);
-        odd = sym_mix(odd, words[1]);
+        even = sym_hash_word(even, words[0]);
+        odd = sym_hash_word(odd, words[1]);
     }
     words[0] = words[1] = 0;
     if (size)
         memcpy(words, bytes, size);
-    return (uint32_t)(sym_mix(sym_mix(even, words[0]) * 3, sym_mix(odd, words[1])) >> 32);
+    even = sym_hash_word(even, words[0]);
+    odd = sym_hash_word(odd, words[1]);
+    return (uint32_t)(sym_hash_word(even * 3, odd) >> 32);
 }
 
 static sym_error grow(sym_interner *interner)
@@ -20,7 +22,7 @@ static sym_error grow(sym_interner *interner)
     if (interner->ends.length >= SYM_NONE / 4)
         return SYM_TOO_LARGE;
     size_t count = interner->slot_count ? 2 * interner->slot_count : 64;
-    uint64_t *slots = sym_large(calloc(count, sizeof *slots), count * sizeof *slots);
+    uint64_t *slots = sym_advise_huge_pages(calloc(count, sizeof *slots), count * sizeof *slots);
     if (!slots)
         return SYM_NO_MEMORY;
     for (size_t i = 0; i < interner->slot_count; i++) {

@@ -18,10 +18,13 @@ void sym_interner_free(sym_interner *interner);
 
 sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uint32_t *id);
 
+/* 2^64 divided by the golden ratio, as in Fibonacci hashing. */
+#define SYM_HASH_MULTIPLIER 0x9e3779b97f4a7c15u
+
 /* Mixes a word into a hash whose high bits depend on all that went in. */
-SYM_INLINE uint64_t sym_mix(uint64_t hash, uint64_t word)
+SYM_INLINE uint64_t sym_hash_word(uint64_t hash, uint64_t word)
 {
-    hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
+    hash = (hash ^ word) * SYM_HASH_MULTIPLIER;
     return hash ^ hash >> 29;
 }
 

@@ -1,6 +1,6 @@
 #include "core/base/ragged.h"
 
-static void turn_around(uint32_t *items, size_t count)
+static void reverse_items(uint32_t *items, size_t count)
 {
     for (size_t i = 0; i < count / 2; i++) {
         uint32_t item = items[i];
@@ -24,7 +24,7 @@ sym_error sym_ragged_compose(const sym_ragged *outer, const sym_ragged *inner, b
         }
         starts[row + 1] = length;
         if (items && reverse)
-            turn_around(items + starts[row], length - starts[row]);
+            reverse_items(items + starts[row], length - starts[row]);
     }
     return SYM_OK;
 }

@@ -5,6 +5,9 @@
 #include "core/base/cursor.h"
 #include "core/base/intern.h"
 
+/* How many digits a 64-bit number may have. */
+enum { SYM_MOST_DECIMAL_DIGITS = 20, SYM_MOST_HEX_DIGITS = 16 };
+
 /* The byte `index` places on, or 0 past the end. */
 SYM_INLINE uint8_t sym_peek(sym_cursor c, size_t index)
 {
@@ -117,7 +120,28 @@ SYM_INLINE size_t sym_digits(sym_cursor *c, unsigned base, uint64_t *value)
     }
     *value = number;
     sym_skip(c, count);
-    return count <= (base == 10 ? 20u : 16u) ? count : 0;
+    return count <= (base == 10 ? SYM_MOST_DECIMAL_DIGITS : SYM_MOST_HEX_DIGITS) ? count : 0;
+}
+
+/* Steps over `0x` or `0X` if it comes next. */
+SYM_INLINE bool sym_take_hex_prefix(sym_cursor *c)
+{
+    return sym_take(c, "0x") || sym_take(c, "0X");
+}
+
+/* Steps over hex digits, of which any number may be leading zeros. False if there is none, which
+ * gives 0, or if they need more than 64 bits, which gives UINT64_MAX. */
+SYM_INLINE bool sym_take_hex(sym_cursor *c, uint64_t *value)
+{
+    sym_cursor digits = *c;
+    sym_digits(c, 16, value);
+    while (c->position - digits.position > SYM_MOST_HEX_DIGITS) {
+        if (sym_u8(&digits) != '0') {
+            *value = UINT64_MAX;
+            return false;
+        }
+    }
+    return c->position > digits.position;
 }
 
 SYM_INLINE bool sym_is_number(sym_cursor word, unsigned base, uint64_t *value)

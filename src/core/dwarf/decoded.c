@@ -42,14 +42,14 @@ static void sort_by_first(sym_span *spans, size_t count, sym_span *scratch)
 }
 
 /* The open spans form a heap with the highest value on top. It grows over spans already read. */
-static void push(sym_span *heap, size_t at, sym_span span)
+static void heap_push(sym_span *heap, size_t at, sym_span span)
 {
     for (; at && heap[(at - 1) / 2].value < span.value; at = (at - 1) / 2)
         heap[at] = heap[(at - 1) / 2];
     heap[at] = span;
 }
 
-static void pop(sym_span *heap, size_t remaining)
+static void heap_pop(sym_span *heap, size_t remaining)
 {
     size_t at = 0;
     for (size_t child; (child = 2 * at + 1) < remaining; at = child) {
@@ -61,7 +61,7 @@ static void pop(sym_span *heap, size_t remaining)
     heap[at] = heap[remaining];
 }
 
-sym_error sym_paint(sym_vec *spans, sym_vec *steps)
+sym_error sym_spans_to_steps(sym_vec *spans, sym_vec *steps)
 {
     sym_span *all = spans->data;
     size_t count = spans->length, next = 0, open = 0;
@@ -74,9 +74,9 @@ sym_error sym_paint(sym_vec *spans, sym_vec *steps)
         uint64_t at = SYM_MIN(next < count ? all[next].first : UINT64_MAX,
                               open ? all[0].end : UINT64_MAX);
         while (next < count && all[next].first == at)
-            push(all, open++, all[next++]);
+            heap_push(all, open++, all[next++]);
         while (open && all[0].end <= at)
-            pop(all, --open);
+            heap_pop(all, --open);
         SYM_TRY(sym_step_to(steps, at, open ? (uint32_t)all[0].value : SYM_NONE, 0));
     }
     return SYM_OK;

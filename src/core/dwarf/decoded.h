@@ -78,6 +78,6 @@ SYM_INLINE sym_step sym_steps_advance(const sym_vec *steps, size_t *passed, uint
 
 /* Appends steps that give each address the highest value among the spans that hold it. Debug data
  * ranks its ranges by their order in the file, not by how they nest. Reorders `spans`. */
-sym_error sym_paint(sym_vec *spans, sym_vec *steps);
+sym_error sym_spans_to_steps(sym_vec *spans, sym_vec *steps);
 
 #endif

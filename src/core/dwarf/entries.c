@@ -6,25 +6,24 @@ enum { MOST_ATTRIBUTES = 256 };
 static dw_slot slot_of(uint64_t attribute)
 {
     switch (attribute) {
-    case 0x03: return DW_NAME;
-    case 0x10: return DW_STMT_LIST;
-    case 0x11: return DW_LOW_PC;
-    case 0x12: return DW_HIGH_PC;
-    case 0x13: return DW_LANGUAGE;
-    case 0x1b: return DW_COMP_DIR;
-    case 0x31: /* DW_AT_abstract_origin */
-    case 0x47: /* DW_AT_specification */ return DW_ORIGIN;
-    case 0x55: return DW_RANGES;
-    case 0x58: return DW_CALL_FILE;
-    case 0x59: return DW_CALL_LINE;
-    case 0x6e: case 0x2007: return DW_LINKAGE_NAME;
-    case 0x72: return DW_STR_OFFSETS_BASE;
-    case 0x73: case 0x2133: return DW_ADDR_BASE;
-    case 0x74: return DW_RNGLISTS_BASE;
-    case 0x76: case 0x2130: return DW_DWO_NAME;
-    case 0x2131: return DW_DWO_ID;
-    case 0x2132: return DW_GNU_RANGES_BASE;
-    default: return DW_IGNORED;
+    case DW_AT_name: return SLOT_NAME;
+    case DW_AT_stmt_list: return SLOT_STMT_LIST;
+    case DW_AT_low_pc: return SLOT_LOW_PC;
+    case DW_AT_high_pc: return SLOT_HIGH_PC;
+    case DW_AT_language: return SLOT_LANGUAGE;
+    case DW_AT_comp_dir: return SLOT_COMP_DIR;
+    case DW_AT_abstract_origin: case DW_AT_specification: return SLOT_ORIGIN;
+    case DW_AT_ranges: return SLOT_RANGES;
+    case DW_AT_call_file: return SLOT_CALL_FILE;
+    case DW_AT_call_line: return SLOT_CALL_LINE;
+    case DW_AT_linkage_name: case DW_AT_MIPS_linkage_name: return SLOT_LINKAGE_NAME;
+    case DW_AT_str_offsets_base: return SLOT_STR_OFFSETS_BASE;
+    case DW_AT_addr_base: case DW_AT_GNU_addr_base: return SLOT_ADDR_BASE;
+    case DW_AT_rnglists_base: return SLOT_RNGLISTS_BASE;
+    case DW_AT_dwo_name: case DW_AT_GNU_dwo_name: return SLOT_DWO_NAME;
+    case DW_AT_GNU_dwo_id: return SLOT_DWO_ID;
+    case DW_AT_GNU_ranges_base: return SLOT_GNU_RANGES_BASE;
+    default: return SLOT_IGNORED;
     }
 }
 
@@ -55,7 +54,7 @@ static uint8_t size_of(uint64_t form, dw_encoding encoding)
     case DW_FORM_GNU_ref_alt: case DW_FORM_GNU_strp_alt:
         return encoding.offset_size;
     default:
-        return DW_VARIABLE;
+        return VARIABLE_SIZE;
     }
 }
 
@@ -77,7 +76,7 @@ static sym_error read_abbreviation(dw_unit *unit, sym_cursor *c, uint64_t code)
         if (form == DW_FORM_implicit_const)
             attribute.constant = (uint32_t)sym_sleb(c);
         made.slots |= 1u << attribute.slot;
-        made.is_fixed &= attribute.size != DW_VARIABLE;
+        made.is_fixed &= attribute.size != VARIABLE_SIZE;
         made.fixed_size += attribute.size;
         SYM_TRY(sym_vec_append(&file->attributes, &attribute, 1, sizeof attribute));
     }
@@ -89,7 +88,7 @@ static int by_code(const void *left, const void *right)
     return (a->code > b->code) - (a->code < b->code);
 }
 
-static sym_error read_table(dw_unit *unit, uint64_t offset, dw_table *table)
+static sym_error read_table(dw_unit *unit, uint64_t offset, dw_abbreviation_table *table)
 {
     dw_file *file = unit->file;
     sym_cursor c = dw_cursor(file, file->sections.abbrev, offset);
@@ -103,7 +102,8 @@ static sym_error read_table(dw_unit *unit, uint64_t offset, dw_table *table)
     }
     sym_error spent = dw_spend(&file->dwarf->bytes_left, c.position - start);
     SYM_TRY(error ? error : c.failed ? SYM_MALFORMED : spent);
-    *table = (dw_table){(uint32_t)first, (uint32_t)(file->abbreviations.length - first)};
+    table->first = (uint32_t)first;
+    table->count = (uint32_t)(file->abbreviations.length - first);
     if (!ascends)
         qsort(SYM_ITEMS(file->abbreviations, dw_abbreviation) + first, table->count,
               sizeof(dw_abbreviation), by_code);
@@ -119,10 +119,10 @@ sym_error dw_load_table(dw_unit *unit, uint64_t offset)
     SYM_TRY(dw_spend(&file->dwarf->bytes_left, sizeof key));
     SYM_TRY(sym_intern(&file->table_keys, key, sizeof key, &id));
     if (id == file->tables.length) {
-        SYM_TRY(SYM_PUSH(&file->tables, dw_table, 0, 0));
-        SYM_TRY(read_table(unit, offset, &SYM_ITEMS(file->tables, dw_table)[id]));
+        SYM_TRY(SYM_PUSH(&file->tables, dw_abbreviation_table, 0, 0));
+        SYM_TRY(read_table(unit, offset, &SYM_ITEMS(file->tables, dw_abbreviation_table)[id]));
     }
-    unit->table = SYM_ITEMS(file->tables, dw_table)[id];
+    unit->table = SYM_ITEMS(file->tables, dw_abbreviation_table)[id];
     return SYM_OK;
 }
 
@@ -163,12 +163,16 @@ dw_value dw_read_value(sym_cursor *c, uint64_t form, dw_encoding encoding)
     case DW_FORM_GNU_str_index:
         value.number = sym_uleb(c);
         break;
+    case DW_FORM_LLVM_addrx_offset:
+        value.number = sym_uleb(c);
+        value.addend = sym_u32(c);
+        break;
     case DW_FORM_block: case DW_FORM_exprloc: sym_skip(c, sym_uleb(c)); break;
     case DW_FORM_block1: sym_skip(c, sym_u8(c)); break;
     case DW_FORM_block2: sym_skip(c, sym_u16(c)); break;
     case DW_FORM_block4: sym_skip(c, sym_u32(c)); break;
     default:
-        if (size_of(form, encoding) == DW_VARIABLE)
+        if (size_of(form, encoding) == VARIABLE_SIZE)
             sym_fail(c);
         else
             value.number = read_fixed(c, size_of(form, encoding));
@@ -184,23 +188,23 @@ void dw_read_attributes(const dw_unit *unit, sym_cursor *c, const dw_abbreviatio
     for (size_t i = 0; i < abbreviation->attribute_count; i++) {
         dw_attribute a =
             SYM_ITEMS(unit->file->attributes, dw_attribute)[abbreviation->first_attribute + i];
-        if (a.size == DW_VARIABLE)
+        if (a.size == VARIABLE_SIZE)
             entry->values[a.slot] = dw_read_value(c, a.form, unit->encoding);
-        else if (a.slot == DW_IGNORED)
+        else if (a.slot == SLOT_IGNORED)
             sym_skip(c, a.size);
         else
-            entry->values[a.slot] = (dw_value){a.constant + read_fixed(c, a.size), a.form};
+            entry->values[a.slot] = (dw_value){a.constant + read_fixed(c, a.size), a.form, 0};
     }
 }
 
 sym_error dw_read_entry(const dw_unit *unit, uint64_t offset, dw_entry *entry)
 {
-    sym_cursor c = dw_within(unit, offset);
+    sym_cursor c = dw_unit_cursor(unit, offset);
     const dw_abbreviation *abbreviation = dw_abbreviation_of(unit, sym_uleb(&c));
     if (!abbreviation || offset < unit->root)
         return SYM_MALFORMED;
     dw_read_attributes(unit, &c, abbreviation, entry);
-    if (c.position - offset > 256)
+    if (c.position - offset > FREE_READ_SIZE)
         SYM_TRY(dw_spend(&unit->file->dwarf->bytes_left, c.position - offset));
     return c.failed ? SYM_MALFORMED : SYM_OK;
 }
@@ -233,7 +237,7 @@ sym_error dw_string(const dw_unit *unit, dw_value value, sym_section source, sym
     sym_cursor c = dw_cursor(file, source, value.number);
     sym_cursor room = sym_slice(&c, SYM_MIN(sym_left(&c), SYM_LONGEST_NAME + 1));
     sym_cursor text = sym_until(&room, 0);
-    if (room.position > 256)
+    if (room.position > FREE_READ_SIZE)
         SYM_TRY(dw_spend(&file->dwarf->bytes_left, room.position));
     *string = (sym_section){text.data, text.size};
     /* Templates can breed names past the limit. Those are left out, and cost the unit nothing. */

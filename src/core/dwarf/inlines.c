@@ -26,7 +26,7 @@ static sym_error add_recurring(sym_inlines *chains, const sym_frame *frame, uint
 }
 
 /* Makes ready for chains that end in this name. */
-static sym_error enter(sym_inlines *chains, uint32_t outermost)
+static sym_error begin_outermost(sym_inlines *chains, uint32_t outermost)
 {
     if (chains->runs.length && outermost == chains->outermost)
         return SYM_OK;
@@ -112,11 +112,11 @@ static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t 
             scope = &scopes[scope->caller];
         SYM_TRY(shared_string(j, scope->name, false, &outermost));
     }
-    SYM_TRY(enter(j->chains, outermost));
+    SYM_TRY(begin_outermost(j->chains, outermost));
     return row_of(j, scope_id, line.value, line.line, row);
 }
 
-static sym_error extend(sym_segments *segments, uint64_t start, uint32_t value)
+static sym_error add_segment(sym_segments *segments, uint64_t start, uint32_t value)
 {
     size_t count = segments->values.length;
     if (count && SYM_ITEMS(segments->values, uint32_t)[count - 1] == value)
@@ -136,12 +136,12 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
         sym_step line = sym_steps_advance(&code->line_steps, &lines, at, &next);
         uint32_t row;
         SYM_TRY(chain_of(j, scope.value, line, &row));
-        SYM_TRY(extend(&j->chains->rows, at, row));
+        SYM_TRY(add_segment(&j->chains->rows, at, row));
     }
     for (uint64_t at = address, next; next = end, at < end; at = next) {
         uint32_t value =
             sym_steps_advance(&code->discriminator_steps, &discriminators, at, &next).value;
-        SYM_TRY(extend(&j->chains->discriminators, at, value == SYM_NONE ? 0 : value));
+        SYM_TRY(add_segment(&j->chains->discriminators, at, value == SYM_NONE ? 0 : value));
     }
     return SYM_OK;
 }
@@ -179,14 +179,14 @@ sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_d
     uint32_t zero;
     SYM_TRY(sym_intern(&chains->names, "", 0, &zero));
     SYM_TRY(sym_intern(&chains->files, "", 0, &zero));
-    SYM_TRY(enter(chains, 0));
+    SYM_TRY(begin_outermost(chains, 0));
     SYM_TRY(add_frame(chains, &(sym_frame){0}, &zero));
     for (size_t i = 0; i < count; i++) {
         if (owners[i] != SYM_NONE) {
             SYM_TRY(add_piece(chains, symbols, &codes[owners[i]], starts[i], starts[i + 1]));
         } else {
-            SYM_TRY(extend(&chains->rows, starts[i], SYM_NONE));
-            SYM_TRY(extend(&chains->discriminators, starts[i], 0));
+            SYM_TRY(add_segment(&chains->rows, starts[i], SYM_NONE));
+            SYM_TRY(add_segment(&chains->discriminators, starts[i], 0));
         }
     }
     return SYM_OK;

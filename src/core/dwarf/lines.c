@@ -1,13 +1,7 @@
 /* Line programs: their tables of files, and the rows that they compute. */
 #include "core/dwarf/unit.h"
 
-enum {
-    DW_LNS_copy = 1, DW_LNS_advance_pc, DW_LNS_advance_line, DW_LNS_set_file,
-    DW_LNS_const_add_pc = 8, DW_LNS_fixed_advance_pc,
-    DW_LNE_end_sequence = 1, DW_LNE_set_address, DW_LNE_define_file, DW_LNE_set_discriminator,
-    DW_LNCT_path = 1, DW_LNCT_directory_index,
-    MOST_FILES = 1 << 22,
-};
+enum { MOST_FILES = 1 << 22, LAST_SPECIAL_OPCODE = 255 };
 
 typedef struct {
     dw_value name;
@@ -39,7 +33,7 @@ static sym_error add_path(sym_vec *table, path_entry entry)
 }
 
 /* An entry of DWARF 2 to 4. `*is_last` is set at the empty name that ends a table. */
-static sym_error read_old_path(dw_lines *lines, sym_cursor *c, sym_vec *table, bool *is_last)
+static sym_error read_dwarf4_path(dw_lines *lines, sym_cursor *c, sym_vec *table, bool *is_last)
 {
     path_entry entry = {.name = dw_read_value(c, DW_FORM_string, lines->encoding)};
     if ((*is_last = c->failed || c->position == entry.name.number + 1))
@@ -57,7 +51,7 @@ static sym_error read_paths(dw_lines *lines, sym_cursor *c, sym_vec *table)
     if (lines->encoding.version < 5) {
         SYM_TRY(add_path(table, (path_entry){0})); /* these count from 1 */
         for (bool is_last = false; !is_last;)
-            SYM_TRY(read_old_path(lines, c, table, &is_last));
+            SYM_TRY(read_dwarf4_path(lines, c, table, &is_last));
         return SYM_OK;
     }
     uint64_t contents[UINT8_MAX], forms[UINT8_MAX];
@@ -87,19 +81,16 @@ static sym_error read_paths(dw_lines *lines, sym_cursor *c, sym_vec *table)
 static sym_error read_header(dw_lines *lines, sym_cursor *c, parameters *p)
 {
     dw_encoding *encoding = &lines->encoding;
-    uint64_t length = dw_length(c, &encoding->offset_size);
-    uint16_t version = length > sym_left(c) ? 0 : sym_u16(c);
-    if (version < 2 || version > 5 || length < 2)
+    uint64_t length = dw_initial_length(c, &encoding->offset_size);
+    sym_narrow(c, length);
+    uint16_t version = sym_u16(c);
+    if (version < 2 || version > 5)
         return SYM_MALFORMED;
     SYM_TRY(dw_spend(&lines->unit->file->dwarf->bytes_left, length));
-    c->size = c->position + length - 2;
     encoding->version = (uint8_t)version;
     if (version >= 5)
         sym_skip(c, 2); /* the sizes of an address and of a segment selector */
-    uint64_t header_length = sym_uint(c, encoding->offset_size);
-    sym_cursor header = *c;
-    sym_skip(c, header_length);
-    header.size = c->position;
+    sym_cursor header = sym_part(c, sym_uint(c, encoding->offset_size));
     p->instruction_size = sym_u8(&header);
     sym_skip(&header, version >= 4 ? 2 : 1); /* operations in an instruction; default_is_stmt */
     p->line_base = (int8_t)sym_u8(&header);
@@ -142,6 +133,12 @@ static sym_error end_sequence(dw_lines *lines, size_t first_row, uint64_t end, b
     return SYM_PUSH(&lines->sequences, sequence, first_row, lines->rows.length);
 }
 
+SYM_INLINE uint64_t address_advance(const parameters *p, uint8_t special_opcode)
+{
+    uint8_t special = special_opcode - p->opcode_base;
+    return (uint64_t)(special / p->line_range) * p->instruction_size;
+}
+
 static sym_error run_program(dw_lines *lines, sym_cursor c, parameters p)
 {
     const row initial = {.file = 1, .line = 1};
@@ -152,17 +149,15 @@ static sym_error run_program(dw_lines *lines, sym_cursor c, parameters p)
         uint8_t opcode = sym_u8(&c);
         if (opcode >= p.opcode_base) {
             uint8_t special = opcode - p.opcode_base;
-            state.address += (uint64_t)(special / p.line_range) * p.instruction_size;
+            state.address += address_advance(&p, opcode);
             state.line += (uint32_t)(p.line_base + special % p.line_range);
             SYM_TRY(add_row(lines, first_row, &state));
             continue;
         }
         switch (opcode) {
-        case 0: {
+        case DW_LNS_extended_op: {
             uint64_t length = sym_uleb(&c);
-            sym_cursor operands = c;
-            sym_skip(&c, length);
-            operands.size = c.position;
+            sym_cursor operands = sym_part(&c, length);
             switch (sym_u8(&operands)) {
             case DW_LNE_end_sequence:
                 SYM_TRY(end_sequence(lines, first_row, state.address, is_live));
@@ -176,7 +171,7 @@ static sym_error run_program(dw_lines *lines, sym_cursor c, parameters p)
                     is_live = dw_is_code(lines->unit->file->dwarf, state.address);
                 break;
             case DW_LNE_define_file:
-                SYM_TRY(read_old_path(lines, &operands, &lines->files, &is_last));
+                SYM_TRY(read_dwarf4_path(lines, &operands, &lines->files, &is_last));
                 break;
             case DW_LNE_set_discriminator:
                 state.discriminator = (uint32_t)sym_uleb(&operands);
@@ -190,7 +185,7 @@ static sym_error run_program(dw_lines *lines, sym_cursor c, parameters p)
         case DW_LNS_set_file: state.file = (uint32_t)sym_uleb(&c); break;
         case DW_LNS_fixed_advance_pc: state.address += sym_u16(&c); break;
         case DW_LNS_const_add_pc:
-            state.address += (uint64_t)((255 - p.opcode_base) / p.line_range) * p.instruction_size;
+            state.address += address_advance(&p, LAST_SPECIAL_OPCODE);
             break;
         default:
             sym_seek(&p.operand_counts, opcode - 1);
@@ -216,7 +211,7 @@ sym_error dw_read_lines(dw_lines *lines, const dw_unit *unit)
 }
 
 /* An absolute part replaces all that came before it. */
-static sym_error join(sym_vec *path, sym_section part)
+static sym_error join_path(sym_vec *path, sym_section part)
 {
     if (!part.size)
         return SYM_OK;
@@ -251,9 +246,9 @@ sym_error dw_file_path(dw_lines *lines, uint64_t file, sym_decoded *code, uint32
         lines->path.length = 0;
         /* In DWARF 5, directory 0 is the compilation directory itself. */
         if (lines->encoding.version < 5 || entry->directory)
-            SYM_TRY(join(&lines->path, lines->unit->comp_dir));
-        SYM_TRY(join(&lines->path, directory));
-        SYM_TRY(join(&lines->path, name));
+            SYM_TRY(join_path(&lines->path, lines->unit->comp_dir));
+        SYM_TRY(join_path(&lines->path, directory));
+        SYM_TRY(join_path(&lines->path, name));
         SYM_TRY(dw_spend(&lines->unit->file->dwarf->text_left, lines->path.length));
         entry->string = SYM_NONE;
         if (name.size)
@@ -298,10 +293,10 @@ static sym_error copy_rows(dw_lines *lines, sym_decoded *code, sequence s, uint6
 
 sym_error dw_line_steps(dw_lines *lines, sym_decoded *code)
 {
-    sym_vec painted = {0};
-    sym_error error = sym_paint(&lines->spans, &painted);
-    const sym_step *steps = painted.data;
-    for (size_t i = 0; !error && i < painted.length; i++) {
+    sym_vec by_sequence = {0};
+    sym_error error = sym_spans_to_steps(&lines->spans, &by_sequence);
+    const sym_step *steps = by_sequence.data;
+    for (size_t i = 0; !error && i < by_sequence.length; i++) {
         if (steps[i].value == SYM_NONE) /* as the last one always is */
             error = step_to_row(lines, code, steps[i].start, NULL);
         else
@@ -309,7 +304,7 @@ sym_error dw_line_steps(dw_lines *lines, sym_decoded *code)
                               SYM_ITEMS(lines->sequences, sequence)[SYM_NONE - 1 - steps[i].value],
                               steps[i].start, steps[i + 1].start);
     }
-    sym_vec_free(&painted);
+    sym_vec_free(&by_sequence);
     return error;
 }
 

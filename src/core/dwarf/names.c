@@ -25,7 +25,7 @@ static size_t count_up_to(const sym_vec *records, size_t size, size_t field, uin
     return low;
 }
 
-dw_unit *dw_follow(dw_unit *unit, dw_value reference, uint64_t *offset)
+dw_unit *dw_follow_reference(dw_unit *unit, dw_value reference, uint64_t *offset)
 {
     dw_file *file = unit->file;
     *offset = reference.number;
@@ -59,14 +59,16 @@ static sym_error read_declaration(dw_unit *unit, uint64_t offset, bool stops_at_
         found->unit = unit;
         found->offset = offset;
         sym_section info = unit->file->sections.info;
-        if (stops_at_linkage_name && DW_HAS(&entry, DW_LINKAGE_NAME)) {
-            SYM_TRY(dw_string(unit, entry.values[DW_LINKAGE_NAME], info, &found->linkage_name));
+        if (stops_at_linkage_name && HAS_SLOT(&entry, SLOT_LINKAGE_NAME)) {
+            SYM_TRY(dw_string(unit, entry.values[SLOT_LINKAGE_NAME], info, &found->linkage_name));
             if (found->linkage_name.size)
                 break;
         }
-        if (!found->name.size && DW_HAS(&entry, DW_NAME))
-            SYM_TRY(dw_string(unit, entry.values[DW_NAME], info, &found->name));
-        unit = DW_HAS(&entry, DW_ORIGIN) ? dw_follow(unit, entry.values[DW_ORIGIN], &offset) : NULL;
+        if (!found->name.size && HAS_SLOT(&entry, SLOT_NAME))
+            SYM_TRY(dw_string(unit, entry.values[SLOT_NAME], info, &found->name));
+        if (!HAS_SLOT(&entry, SLOT_ORIGIN))
+            break;
+        unit = dw_follow_reference(unit, entry.values[SLOT_ORIGIN], &offset);
     }
     return SYM_OK;
 }
@@ -74,13 +76,13 @@ static sym_error read_declaration(dw_unit *unit, uint64_t offset, bool stops_at_
 /* The innermost container of an entry, or NULL. */
 static sym_error container_of(const declaration *inner, const dw_container **container)
 {
-    const sym_vec *outline;
+    const sym_vec *containers;
     *container = NULL;
     if (inner->unit->is_c)
         return SYM_OK;
-    SYM_TRY(dw_outline(inner->unit, &outline));
-    const dw_container *all = outline->data;
-    uint32_t at = (uint32_t)count_up_to(outline, sizeof *all, offsetof(dw_container, offset),
+    SYM_TRY(dw_containers(inner->unit, &containers));
+    const dw_container *all = containers->data;
+    uint32_t at = (uint32_t)count_up_to(containers, sizeof *all, offsetof(dw_container, offset),
                                         inner->offset - 1) - 1;
     while (at != SYM_NONE && all[at].end <= inner->offset)
         at = all[at].parent;

@@ -2,7 +2,14 @@
 
 #include "core/base/cursor.h"
 
-enum { INLINE_INDEX_TABLE = 2, INLINE_TREE_DATA = 3, BYTES_PER_BYTE = 64 };
+/* Layouts and names follow Go's `runtime/symtab.go`. */
+#define GO_1_16_MAGIC 0xfffffffau
+#define GO_1_18_MAGIC 0xfffffff0u
+#define GO_1_20_MAGIC 0xfffffff1u
+enum { PCDATA_InlTreeIndex = 2, FUNCDATA_InlTree = 3 };
+
+/* How many bytes may be read, in all, for each byte of the table. */
+enum { BYTES_PER_BYTE = 64 };
 
 typedef struct {
     const sym_go *go;
@@ -34,9 +41,13 @@ static sym_error spend(reader *r, uint64_t bytes)
 static sym_error read_header(reader *r)
 {
     sym_cursor c = table_at(r, 0);
-    uint32_t magic = sym_u32(&c);
-    r->version = magic == 0xfffffffa ? 16 : magic == 0xfffffff0 ? 18 : magic == 0xfffffff1 ? 20 : 0;
-    sym_skip(&c, 2);
+    switch (sym_u32(&c)) {
+    case GO_1_16_MAGIC: r->version = 16; break;
+    case GO_1_18_MAGIC: r->version = 18; break;
+    case GO_1_20_MAGIC: r->version = 20; break;
+    default: return SYM_MALFORMED;
+    }
+    sym_skip(&c, 2); /* padding */
     r->quantum = sym_u8(&c);
     r->word = sym_u8(&c);
     r->count = sym_uint(&c, r->word);
@@ -45,7 +56,7 @@ static sym_error read_header(reader *r)
     for (size_t i = 0; i < sizeof offsets / sizeof *offsets; i++)
         *offsets[i] = sym_uint(&c, r->word);
     r->bytes_left = BYTES_PER_BYTE * (int64_t)c.size;
-    return c.failed || !r->version || (r->word != 4 && r->word != 8) ? SYM_MALFORMED : SYM_OK;
+    return c.failed || (r->word != 4 && r->word != 8) ? SYM_MALFORMED : SYM_OK;
 }
 
 /* Decodes a table of values by address into `steps`, and sets where it ends. */
@@ -92,11 +103,11 @@ static sym_error read_function(reader *r, uint64_t index, function *f)
     f->unit = sym_u32(&c);
     sym_skip(&c, r->version >= 20 ? 7 : 3); /* its first line; its kind and flags */
     uint8_t data_count = sym_u8(&c);
-    if (table_count > INLINE_INDEX_TABLE && data_count > INLINE_TREE_DATA) {
-        sym_skip(&c, 4 * INLINE_INDEX_TABLE);
+    if (table_count > PCDATA_InlTreeIndex && data_count > FUNCDATA_InlTree) {
+        sym_skip(&c, 4 * PCDATA_InlTreeIndex);
         f->inline_table = sym_u32(&c);
-        sym_skip_array(&c, table_count - INLINE_INDEX_TABLE - 1, 4);
-        sym_skip(&c, -c.position % width + width * INLINE_TREE_DATA);
+        sym_skip_array(&c, table_count - PCDATA_InlTreeIndex - 1, 4);
+        sym_skip(&c, -c.position % width + width * FUNCDATA_InlTree);
         f->inline_tree = sym_uint(&c, width);
         if (r->version >= 18)
             f->inline_tree = f->inline_tree == UINT32_MAX || !r->go->func_data
@@ -171,8 +182,9 @@ static sym_error scope_of(reader *r, const function *f, uint32_t call, unsigned 
         return SYM_OK;
     sym_cursor c = sym_cursor_over(r->go->image.data, r->go->image.size, r->go->big_endian);
     sym_seek(&c, f->inline_tree - r->go->image_start);
-    sym_skip_array(&c, call, r->version >= 20 ? 16 : 20);
-    sym_skip(&c, r->version >= 20 ? 4 : 12);
+    unsigned call_size = r->version >= 20 ? 16 : 20, before_name = r->version >= 20 ? 4 : 12;
+    sym_skip_array(&c, call, call_size);
+    sym_skip(&c, before_name);
     uint64_t name = r->names + sym_u32(&c), site = f->entry + sym_u32(&c);
     if (c.failed || depth >= SYM_DEEPEST_INLINE)
         return SYM_MALFORMED;

@@ -1,10 +1,7 @@
 /* The addresses of an entry: low and high pc, `.debug_ranges` and `.debug_rnglists`. */
 #include "core/dwarf/unit.h"
 
-enum {
-    DW_RLE_end_of_list, DW_RLE_base_addressx, DW_RLE_startx_endx, DW_RLE_startx_length,
-    DW_RLE_offset_pair, DW_RLE_base_address, DW_RLE_start_end, DW_RLE_start_length
-};
+enum { FREE_LIST_SIZE = 64 }; /* a shorter list is not counted against the budget */
 
 typedef struct {
     const dw_unit *unit;
@@ -16,7 +13,7 @@ typedef struct {
 static bool is_address(dw_value value)
 {
     return value.form == DW_FORM_addr || value.form == DW_FORM_addrx ||
-           value.form == DW_FORM_GNU_addr_index ||
+           value.form == DW_FORM_GNU_addr_index || value.form == DW_FORM_LLVM_addrx_offset ||
            (value.form >= DW_FORM_addrx1 && value.form <= DW_FORM_addrx4);
 }
 
@@ -28,11 +25,14 @@ sym_error dw_address(const dw_unit *unit, dw_value value, uint64_t *address)
     sym_cursor c = dw_cursor(unit->file, unit->file->sections.addr, unit->addr_base);
     sym_skip_array(&c, value.number, unit->encoding.address_size);
     *address = sym_uint(&c, unit->encoding.address_size);
+    /* An addend must not lead from where the linker pointed discarded code into live code. */
+    if (value.addend && dw_is_code(unit->file->dwarf, *address))
+        *address += value.addend;
     return c.failed || !is_address(value) ? SYM_MALFORMED : SYM_OK;
 }
 
 /* Linkers point discarded code at 0, 1, -1 or -2, or at its offset in a section. None is code. */
-static sym_error add(range_reader *r, uint64_t first, uint64_t end)
+static sym_error add_range(range_reader *r, uint64_t first, uint64_t end)
 {
     const sym_dwarf *dwarf = r->unit->file->dwarf;
     if (first >= end || first + dwarf->shift >= end + dwarf->shift || !dw_is_code(dwarf, first))
@@ -42,7 +42,7 @@ static sym_error add(range_reader *r, uint64_t first, uint64_t end)
     return SYM_PUSH(r->spans, sym_span, first + dwarf->shift, end + dwarf->shift, r->value);
 }
 
-static sym_error read_pairs(range_reader *r)
+static sym_error read_debug_ranges(range_reader *r)
 {
     uint8_t size = r->unit->encoding.address_size;
     uint64_t base = r->unit->low_pc, highest = UINT64_MAX >> (64 - 8 * size);
@@ -53,7 +53,7 @@ static sym_error read_pairs(range_reader *r)
         if (first == highest)
             base = end;
         else if (base < highest - 1)
-            SYM_TRY(add(r, base + first, base + end));
+            SYM_TRY(add_range(r, base + first, base + end));
     }
 }
 
@@ -62,12 +62,12 @@ static uint64_t list_address(range_reader *r, bool is_indexed)
     uint64_t address;
     if (!is_indexed)
         return sym_uint(&r->list, r->unit->encoding.address_size);
-    if (dw_address(r->unit, (dw_value){sym_uleb(&r->list), DW_FORM_addrx}, &address))
+    if (dw_address(r->unit, (dw_value){sym_uleb(&r->list), DW_FORM_addrx, 0}, &address))
         sym_fail(&r->list);
     return address;
 }
 
-static sym_error read_entries(range_reader *r)
+static sym_error read_debug_rnglists(range_reader *r)
 {
     uint64_t base = r->unit->low_pc, first;
     bool is_live = true;
@@ -82,17 +82,17 @@ static sym_error read_entries(range_reader *r)
             break;
         case DW_RLE_startx_endx: case DW_RLE_start_end:
             first = list_address(r, kind == DW_RLE_startx_endx);
-            SYM_TRY(add(r, first, list_address(r, kind == DW_RLE_startx_endx)));
+            SYM_TRY(add_range(r, first, list_address(r, kind == DW_RLE_startx_endx)));
             break;
         case DW_RLE_startx_length: case DW_RLE_start_length:
             first = list_address(r, kind == DW_RLE_startx_length);
-            SYM_TRY(add(r, first, first + sym_uleb(&r->list)));
+            SYM_TRY(add_range(r, first, first + sym_uleb(&r->list)));
             break;
         case DW_RLE_offset_pair: {
             first = base + sym_uleb(&r->list);
             uint64_t end = base + sym_uleb(&r->list);
             if (is_live)
-                SYM_TRY(add(r, first, end));
+                SYM_TRY(add_range(r, first, end));
             break;
         }
         default:
@@ -117,21 +117,22 @@ static sym_cursor find_list(const dw_unit *unit, dw_value value)
 sym_error dw_ranges(const dw_unit *unit, const dw_entry *entry, uint64_t value, sym_vec *spans)
 {
     range_reader r = {.unit = unit, .spans = spans, .value = value};
-    if (DW_HAS(entry, DW_RANGES)) {
-        r.list = find_list(unit, entry->values[DW_RANGES]);
+    if (HAS_SLOT(entry, SLOT_RANGES)) {
+        r.list = find_list(unit, entry->values[SLOT_RANGES]);
         size_t start = r.list.position;
-        sym_error error = unit->encoding.version < 5 ? read_pairs(&r) : read_entries(&r);
-        sym_error spent = r.list.position - start < 64
+        sym_error error =
+            unit->encoding.version < 5 ? read_debug_ranges(&r) : read_debug_rnglists(&r);
+        sym_error spent = r.list.position - start < FREE_LIST_SIZE
                               ? SYM_OK
                               : dw_spend(&unit->file->dwarf->bytes_left, r.list.position - start);
         return error ? error : r.list.failed ? SYM_MALFORMED : spent;
     }
-    if (!DW_HAS(entry, DW_LOW_PC) || !DW_HAS(entry, DW_HIGH_PC))
+    if (!HAS_SLOT(entry, SLOT_LOW_PC) || !HAS_SLOT(entry, SLOT_HIGH_PC))
         return SYM_OK;
     uint64_t first, end;
-    SYM_TRY(dw_address(unit, entry->values[DW_LOW_PC], &first));
-    end = first + entry->values[DW_HIGH_PC].number;
-    if (is_address(entry->values[DW_HIGH_PC]))
-        SYM_TRY(dw_address(unit, entry->values[DW_HIGH_PC], &end));
-    return add(&r, first, end);
+    SYM_TRY(dw_address(unit, entry->values[SLOT_LOW_PC], &first));
+    end = first + entry->values[SLOT_HIGH_PC].number;
+    if (is_address(entry->values[SLOT_HIGH_PC]))
+        SYM_TRY(dw_address(unit, entry->values[SLOT_HIGH_PC], &end));
+    return add_range(&r, first, end);
 }

@@ -22,9 +22,9 @@ typedef struct {
 
 typedef struct {
     dw_unit *unit;
-    sym_vec *outline;
+    sym_vec *containers;
     dw_lines *lines;
-    sym_decoded *code;       /* or NULL, to make the outline alone */
+    sym_decoded *code;    /* or NULL, to find the containers alone */
     sym_interner origins; /* until they are named, scopes hold numbers from here */
     sym_vec spans, text;
 } walker;
@@ -50,13 +50,14 @@ static sym_error add_scope(walker *w, uint64_t offset, const dw_entry *entry, bo
         return SYM_OK;
     if (++inner->inline_depth > SYM_DEEPEST_INLINE || code->scopes.length > SYM_MOST_STEPS / 4)
         return SYM_TOO_LARGE;
-    if (DW_HAS(entry, DW_CALL_FILE))
-        SYM_TRY(dw_file_path(w->lines, entry->values[DW_CALL_FILE].number, code, &scope.file));
-    if (DW_HAS(entry, DW_CALL_LINE))
-        scope.line = (uint32_t)entry->values[DW_CALL_LINE].number;
+    if (HAS_SLOT(entry, SLOT_CALL_FILE))
+        SYM_TRY(dw_file_path(w->lines, entry->values[SLOT_CALL_FILE].number, code, &scope.file));
+    if (HAS_SLOT(entry, SLOT_CALL_LINE))
+        scope.line = (uint32_t)entry->values[SLOT_CALL_LINE].number;
     origin from = {w->unit, offset};
-    if (DW_HAS(entry, DW_ORIGIN) && !DW_HAS(entry, DW_NAME) && !DW_HAS(entry, DW_LINKAGE_NAME))
-        from.unit = dw_follow(w->unit, entry->values[DW_ORIGIN], &from.offset);
+    bool has_name = HAS_SLOT(entry, SLOT_NAME) || HAS_SLOT(entry, SLOT_LINKAGE_NAME);
+    if (HAS_SLOT(entry, SLOT_ORIGIN) && !has_name)
+        from.unit = dw_follow_reference(w->unit, entry->values[SLOT_ORIGIN], &from.offset);
     uint64_t key[] = {(uintptr_t)from.unit, from.offset};
     SYM_TRY(sym_intern(&w->origins, key, sizeof key, &scope.name));
     inner->scope = (uint32_t)code->scopes.length;
@@ -73,7 +74,7 @@ SYM_INLINE void skip_attributes(const dw_unit *unit, sym_cursor *c, const dw_abb
         SYM_ITEMS(unit->file->attributes, dw_attribute) + a->first_attribute;
     size_t pending = 0;
     for (const dw_attribute *end = attribute + a->attribute_count; attribute < end; attribute++) {
-        if (attribute->size != DW_VARIABLE) {
+        if (attribute->size != VARIABLE_SIZE) {
             pending += attribute->size;
             continue;
         }
@@ -86,14 +87,14 @@ SYM_INLINE void skip_attributes(const dw_unit *unit, sym_cursor *c, const dw_abb
     sym_skip(c, pending);
 }
 
-/* The outline keeps only the containers that have a function somewhere inside. */
-SYM_INLINE void leave(walker *w, const level *inner, level *outer, uint64_t end)
+/* Only the containers that have a function somewhere inside are kept. */
+SYM_INLINE void leave_level(walker *w, const level *inner, level *outer, uint64_t end)
 {
     outer->holds_function |= inner->holds_function;
     if (inner->is_container && inner->holds_function)
-        SYM_ITEMS(*w->outline, dw_container)[inner->container].end = end;
+        SYM_ITEMS(*w->containers, dw_container)[inner->container].end = end;
     else if (inner->is_container)
-        w->outline->length = inner->container;
+        w->containers->length = inner->container;
 }
 
 static sym_error walk(walker *w)
@@ -101,12 +102,12 @@ static sym_error walk(walker *w)
     const dw_unit *unit = w->unit;
     level levels[DEEPEST_ENTRY], *top = levels;
     *top = (level){.scope = SYM_NONE, .container = SYM_NONE};
-    sym_cursor c = dw_within(unit, unit->root);
+    sym_cursor c = dw_unit_cursor(unit, unit->root);
     while (sym_left(&c)) {
         uint64_t offset = c.position, number = sym_uleb(&c);
         if (!number) {
             if (top > levels) {
-                leave(w, top, top - 1, offset);
+                leave_level(w, top, top - 1, offset);
                 top--;
             }
             continue;
@@ -120,52 +121,54 @@ static sym_error walk(walker *w)
             top->holds_function = true;
             inner.scope = SYM_NONE;
             inner.inline_depth = 0;
-            is_scope = w->code && (DW_HAS(a, DW_LOW_PC) || DW_HAS(a, DW_RANGES));
+            is_scope = w->code && (HAS_SLOT(a, SLOT_LOW_PC) || HAS_SLOT(a, SLOT_RANGES));
         }
         if (is_scope) {
             dw_entry entry;
             sym_cursor copy = c;
             dw_read_attributes(unit, &copy, a, &entry);
             c = copy;
-            SYM_TRY(c.failed ? SYM_MALFORMED : add_scope(w, offset, &entry, a->has_children, &inner));
+            if (c.failed)
+                return SYM_MALFORMED;
+            SYM_TRY(add_scope(w, offset, &entry, a->has_children, &inner));
         } else {
             skip_attributes(unit, &c, a);
         }
         if (!a->has_children)
             continue;
-        if (top == &levels[DEEPEST_ENTRY - 1] || w->outline->length > SYM_MOST_STEPS / 4)
+        if (top == &levels[DEEPEST_ENTRY - 1] || w->containers->length > SYM_MOST_STEPS / 4)
             return SYM_TOO_LARGE;
         if ((inner.is_container = is_container(a->tag))) {
-            inner.container = (uint32_t)w->outline->length;
-            SYM_TRY(SYM_PUSH(w->outline, dw_container, offset, unit->end, top->container));
+            inner.container = (uint32_t)w->containers->length;
+            SYM_TRY(SYM_PUSH(w->containers, dw_container, offset, unit->end, top->container));
         }
         *++top = inner;
     }
     return c.failed ? SYM_MALFORMED : SYM_OK;
 }
 
-/* Even the outline of a bad unit is kept, so that no unit is walked again and again. */
+/* Even the containers of a bad unit are kept, so that no unit is walked again and again. */
 static sym_error walk_and_publish(walker *w)
 {
-    if (!(w->outline = SYM_ARRAY(sym_vec, 1)))
+    if (!(w->containers = SYM_ARRAY(sym_vec, 1)))
         return SYM_NO_MEMORY;
     sym_error error = walk(w);
     sym_vec *none = NULL;
     if (error == SYM_NO_MEMORY ||
-        !__atomic_compare_exchange_n(&w->unit->outline, &none, w->outline, false, __ATOMIC_RELEASE,
-                                     __ATOMIC_RELAXED)) {
-        sym_vec_free(w->outline);
-        free(w->outline);
+        !__atomic_compare_exchange_n(&w->unit->containers, &none, w->containers, false,
+                                     __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+        sym_vec_free(w->containers);
+        free(w->containers);
     }
     return error;
 }
 
-sym_error dw_outline(dw_unit *unit, const sym_vec **outline)
+sym_error dw_containers(dw_unit *unit, const sym_vec **containers)
 {
-    if (!__atomic_load_n(&unit->outline, __ATOMIC_ACQUIRE) &&
+    if (!__atomic_load_n(&unit->containers, __ATOMIC_ACQUIRE) &&
         walk_and_publish(&(walker){.unit = unit}) == SYM_NO_MEMORY)
         return SYM_NO_MEMORY;
-    *outline = __atomic_load_n(&unit->outline, __ATOMIC_ACQUIRE);
+    *containers = __atomic_load_n(&unit->containers, __ATOMIC_ACQUIRE);
     return SYM_OK;
 }
 
@@ -196,7 +199,7 @@ sym_error dw_read_scopes(dw_unit *unit, dw_lines *lines, sym_decoded *code)
     if (!error)
         error = names ? name_origins(&w, names) : SYM_NO_MEMORY;
     if (!error)
-        error = sym_paint(&w.spans, &code->scope_steps);
+        error = sym_spans_to_steps(&w.spans, &code->scope_steps);
     sym_step *steps = code->scope_steps.data;
     for (size_t i = 0; i < code->scope_steps.length; i++)
         if (steps[i].value != SYM_NONE)

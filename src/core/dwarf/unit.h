@@ -3,47 +3,23 @@
 #define SYM_UNIT_H
 
 #include "core/base/cursor.h"
+#include "core/dwarf/constants.h"
 #include "core/dwarf/dwarf.h"
 
-enum {
-    DW_TAG_class_type = 0x02,
-    DW_TAG_enumeration_type = 0x04,
-    DW_TAG_compile_unit = 0x11,
-    DW_TAG_structure_type = 0x13,
-    DW_TAG_union_type = 0x17,
-    DW_TAG_inlined_subroutine = 0x1d,
-    DW_TAG_module = 0x1e,
-    DW_TAG_subprogram = 0x2e,
-    DW_TAG_namespace = 0x39,
-    DW_TAG_skeleton_unit = 0x4a,
-};
-
-enum {
-    DW_FORM_addr = 0x01, DW_FORM_block2 = 0x03, DW_FORM_block4, DW_FORM_data2, DW_FORM_data4,
-    DW_FORM_data8, DW_FORM_string, DW_FORM_block, DW_FORM_block1, DW_FORM_data1, DW_FORM_flag,
-    DW_FORM_sdata, DW_FORM_strp, DW_FORM_udata, DW_FORM_ref_addr, DW_FORM_ref1, DW_FORM_ref2,
-    DW_FORM_ref4, DW_FORM_ref8, DW_FORM_ref_udata, DW_FORM_indirect, DW_FORM_sec_offset,
-    DW_FORM_exprloc, DW_FORM_flag_present, DW_FORM_strx, DW_FORM_addrx, DW_FORM_ref_sup4,
-    DW_FORM_strp_sup, DW_FORM_data16, DW_FORM_line_strp, DW_FORM_ref_sig8, DW_FORM_implicit_const,
-    DW_FORM_loclistx, DW_FORM_rnglistx, DW_FORM_ref_sup8, DW_FORM_strx1, DW_FORM_strx2,
-    DW_FORM_strx3, DW_FORM_strx4, DW_FORM_addrx1, DW_FORM_addrx2, DW_FORM_addrx3, DW_FORM_addrx4,
-    DW_FORM_GNU_addr_index = 0x1f01, DW_FORM_GNU_str_index,
-    DW_FORM_GNU_ref_alt = 0x1f20, DW_FORM_GNU_strp_alt,
-};
-
-/* The attributes that are kept when an entry is read. */
+/* Where an entry keeps the value of each attribute that matters here. */
 typedef enum {
-    DW_IGNORED, DW_NAME, DW_LINKAGE_NAME, DW_ORIGIN, DW_LOW_PC, DW_HIGH_PC, DW_RANGES, DW_CALL_FILE,
-    DW_CALL_LINE, DW_STMT_LIST, DW_COMP_DIR, DW_LANGUAGE, DW_STR_OFFSETS_BASE, DW_ADDR_BASE,
-    DW_RNGLISTS_BASE, DW_GNU_RANGES_BASE, DW_DWO_NAME, DW_DWO_ID, DW_SLOTS
+    SLOT_IGNORED, SLOT_NAME, SLOT_LINKAGE_NAME, SLOT_ORIGIN, SLOT_LOW_PC, SLOT_HIGH_PC, SLOT_RANGES,
+    SLOT_CALL_FILE, SLOT_CALL_LINE, SLOT_STMT_LIST, SLOT_COMP_DIR, SLOT_LANGUAGE,
+    SLOT_STR_OFFSETS_BASE, SLOT_ADDR_BASE, SLOT_RNGLISTS_BASE, SLOT_GNU_RANGES_BASE, SLOT_DWO_NAME,
+    SLOT_DWO_ID, SLOT_COUNT
 } dw_slot;
 
-#define DW_HAS(holder, slot) ((holder)->slots >> (slot) & 1)
-#define DW_VARIABLE 0xff
+#define HAS_SLOT(holder, slot) ((holder)->slots >> (slot) & 1)
+#define VARIABLE_SIZE 0xff
 
 typedef struct {
     uint16_t form;
-    uint8_t slot, size; /* the size is DW_VARIABLE where it depends on the value */
+    uint8_t slot, size; /* the size is VARIABLE_SIZE where it depends on the value */
     uint32_t constant;
 } dw_attribute;
 
@@ -56,18 +32,19 @@ typedef struct {
 
 typedef struct {
     uint32_t first, count;
-} dw_table;
+} dw_abbreviation_table;
 
 /* For DW_FORM_string, the number is where the string lies in the cursor that it was read from. */
 typedef struct {
     uint64_t number;
     uint16_t form;
+    uint32_t addend; /* for DW_FORM_LLVM_addrx_offset, how far past the indexed address it lies */
 } dw_value;
 
 typedef struct {
     uint32_t slots;
     uint16_t tag;
-    dw_value values[DW_SLOTS];
+    dw_value values[SLOT_COUNT];
 } dw_entry;
 
 typedef struct {
@@ -92,13 +69,13 @@ typedef struct dw_unit {
     dw_file *file;
     uint64_t offset, root, end;
     dw_encoding encoding;
-    dw_table table;
+    dw_abbreviation_table table;
     bool has_lines, is_c;
     uint64_t low_pc, line_offset, str_offsets_base, addr_base, rnglists_base, ranges_base;
     uint64_t gnu_ranges_base, dwo_id;
     sym_section comp_dir, dwo_name;
     struct dw_unit *split;
-    sym_vec *outline; /* dw_container, ascending; set once, by whichever thread needs it first */
+    sym_vec *containers; /* dw_container, ascending; set once, by whichever thread needs it first */
 } dw_unit;
 
 struct sym_dwarf {
@@ -109,6 +86,10 @@ struct sym_dwarf {
     int64_t bytes_left, steps_left, text_left;
 };
 
+/* A read up to this long costs no more than its caller's own work, and is not counted. */
+#define FREE_READ_SIZE 256
+
+/* Takes `amount` from one of those budgets, and fails once it is used up. */
 SYM_INLINE sym_error dw_spend(int64_t *left, uint64_t amount)
 {
     return __atomic_sub_fetch(left, (int64_t)amount, __ATOMIC_RELAXED) < 0 ? SYM_TOO_LARGE : SYM_OK;
@@ -122,17 +103,17 @@ SYM_INLINE sym_cursor dw_cursor(const dw_file *file, sym_section section, uint64
 }
 
 /* A cursor at an offset in `.debug_info` that cannot leave the unit. */
-SYM_INLINE sym_cursor dw_within(const dw_unit *unit, uint64_t offset)
+SYM_INLINE sym_cursor dw_unit_cursor(const dw_unit *unit, uint64_t offset)
 {
     return dw_cursor(unit->file, (sym_section){unit->file->sections.info.data, unit->end}, offset);
 }
 
 /* Reads the length that starts a unit or table, and learns its offset size. */
-SYM_INLINE uint64_t dw_length(sym_cursor *c, uint8_t *offset_size)
+SYM_INLINE uint64_t dw_initial_length(sym_cursor *c, uint8_t *offset_size)
 {
     uint64_t length = sym_u32(c);
-    *offset_size = length == UINT32_MAX ? 8 : 4;
-    return length == UINT32_MAX ? sym_u64(c) : length;
+    *offset_size = length == DW_LENGTH_DWARF64 ? 8 : 4;
+    return length == DW_LENGTH_DWARF64 ? sym_u64(c) : length;
 }
 
 SYM_INLINE bool dw_is_code(const sym_dwarf *dwarf, uint64_t address)
@@ -180,12 +161,12 @@ void dw_lines_free(dw_lines *lines);
 
 /* core/dwarf/scopes.c */
 sym_error dw_read_scopes(dw_unit *unit, dw_lines *lines, sym_decoded *code);
-sym_error dw_outline(dw_unit *unit, const sym_vec **outline);
+sym_error dw_containers(dw_unit *unit, const sym_vec **containers);
 
 /* core/dwarf/names.c */
 /* Appends the linkage name of the function at `offset`, or else its qualified name, to `text`. */
 sym_error dw_function_name(dw_unit *unit, uint64_t offset, sym_vec *text);
 /* The unit that holds the target of a reference, or NULL if that is in no file at hand. */
-dw_unit *dw_follow(dw_unit *unit, dw_value reference, uint64_t *offset);
+dw_unit *dw_follow_reference(dw_unit *unit, dw_value reference, uint64_t *offset);
 
 #endif

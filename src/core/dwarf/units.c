@@ -2,8 +2,6 @@
 #include "core/dwarf/unit.h"
 
 enum {
-    DW_UT_compile = 1, DW_UT_type, DW_UT_partial, DW_UT_skeleton, DW_UT_split_compile,
-    DW_UT_split_type,
     MOST_UNITS = 1 << 22,
     /* How many bytes may be read, in all, for each byte of the sections. */
     BYTES_PER_BYTE = 32, SPARE_BYTES = 1 << 24,
@@ -11,8 +9,8 @@ enum {
 
 static bool is_c(uint64_t language)
 {
-    return language == 0x01 || language == 0x02 || language == 0x0c || language == 0x1d ||
-           language == 0x2c;
+    return language == DW_LANG_C89 || language == DW_LANG_C || language == DW_LANG_C99 ||
+           language == DW_LANG_C11 || language == DW_LANG_C17;
 }
 
 static sym_error read_header(dw_unit *unit, sym_cursor c)
@@ -27,7 +25,7 @@ static sym_error read_header(dw_unit *unit, sym_cursor c)
         if (type == DW_UT_skeleton || type == DW_UT_split_compile)
             unit->dwo_id = sym_u64(&c);
         else if (type == DW_UT_type || type == DW_UT_split_type)
-            sym_skip(&c, 8 + encoding->offset_size);
+            sym_skip(&c, 8 + encoding->offset_size); /* the type's signature and offset */
     } else {
         table = sym_uint(&c, encoding->offset_size);
         encoding->address_size = sym_u8(&c);
@@ -40,56 +38,58 @@ static sym_error read_header(dw_unit *unit, sym_cursor c)
 }
 
 /* A split unit takes its addresses from its skeleton, and has one table in each other section. */
-static void inherit(dw_unit *unit, const dw_unit *skeleton)
+static void inherit_from_skeleton(dw_unit *unit, const dw_unit *skeleton)
 {
+    enum { STR_OFFSETS_HEADER = 4, RNGLISTS_HEADER = 8 }; /* their sizes, after the length */
     unsigned length_size = unit->encoding.offset_size == 8 ? 12 : 4;
     unit->low_pc = skeleton->low_pc;
     unit->addr_base = skeleton->addr_base;
     unit->ranges_base = skeleton->gnu_ranges_base;
-    unit->str_offsets_base = unit->encoding.version >= 5 ? length_size + 4 : 0;
-    unit->rnglists_base = length_size + 8;
+    unit->str_offsets_base = unit->encoding.version >= 5 ? length_size + STR_OFFSETS_HEADER : 0;
+    unit->rnglists_base = length_size + RNGLISTS_HEADER;
 }
 
 static void take_number(const dw_entry *root, dw_slot slot, uint64_t *number)
 {
-    if (DW_HAS(root, slot))
+    if (HAS_SLOT(root, slot))
         *number = root->values[slot].number;
 }
 
 static sym_error read_root(dw_unit *unit, const dw_unit *skeleton, dw_entry *root)
 {
     SYM_TRY(dw_read_entry(unit, unit->root, root));
-    take_number(root, DW_DWO_ID, &unit->dwo_id);
-    unit->is_c = DW_HAS(root, DW_LANGUAGE) && is_c(root->values[DW_LANGUAGE].number);
+    take_number(root, SLOT_DWO_ID, &unit->dwo_id);
+    unit->is_c = HAS_SLOT(root, SLOT_LANGUAGE) && is_c(root->values[SLOT_LANGUAGE].number);
     if (skeleton) {
-        inherit(unit, skeleton);
+        inherit_from_skeleton(unit, skeleton);
         return SYM_OK;
     }
-    unit->has_lines = DW_HAS(root, DW_STMT_LIST);
-    take_number(root, DW_STMT_LIST, &unit->line_offset);
-    take_number(root, DW_STR_OFFSETS_BASE, &unit->str_offsets_base);
-    take_number(root, DW_ADDR_BASE, &unit->addr_base);
-    take_number(root, DW_RNGLISTS_BASE, &unit->rnglists_base);
-    take_number(root, DW_GNU_RANGES_BASE, &unit->gnu_ranges_base);
+    unit->has_lines = HAS_SLOT(root, SLOT_STMT_LIST);
+    take_number(root, SLOT_STMT_LIST, &unit->line_offset);
+    take_number(root, SLOT_STR_OFFSETS_BASE, &unit->str_offsets_base);
+    take_number(root, SLOT_ADDR_BASE, &unit->addr_base);
+    take_number(root, SLOT_RNGLISTS_BASE, &unit->rnglists_base);
+    take_number(root, SLOT_GNU_RANGES_BASE, &unit->gnu_ranges_base);
     sym_section info = unit->file->sections.info;
-    if (DW_HAS(root, DW_COMP_DIR))
-        SYM_TRY(dw_string(unit, root->values[DW_COMP_DIR], info, &unit->comp_dir));
-    if (DW_HAS(root, DW_DWO_NAME))
-        SYM_TRY(dw_string(unit, root->values[DW_DWO_NAME], info, &unit->dwo_name));
-    if (DW_HAS(root, DW_LOW_PC))
-        SYM_TRY(dw_address(unit, root->values[DW_LOW_PC], &unit->low_pc));
+    if (HAS_SLOT(root, SLOT_COMP_DIR))
+        SYM_TRY(dw_string(unit, root->values[SLOT_COMP_DIR], info, &unit->comp_dir));
+    if (HAS_SLOT(root, SLOT_DWO_NAME))
+        SYM_TRY(dw_string(unit, root->values[SLOT_DWO_NAME], info, &unit->dwo_name));
+    if (HAS_SLOT(root, SLOT_LOW_PC))
+        SYM_TRY(dw_address(unit, root->values[SLOT_LOW_PC], &unit->low_pc));
     return SYM_OK;
 }
 
 /* `.debug_aranges` is often missing or partial, so a unit's own ranges are used, or failing those
  * the sequences of its line program. In strict DWARF 2, gcc's one range leaves out cold code. */
-static sym_error claim(const dw_unit *unit, const dw_entry *root, size_t number, sym_vec *claims)
+static sym_error add_unit_ranges(const dw_unit *unit, const dw_entry *root, size_t number,
+                                 sym_vec *claims)
 {
     if (root->tag != DW_TAG_compile_unit && root->tag != DW_TAG_skeleton_unit)
         return SYM_OK;
     if (claims->length > SYM_MOST_STEPS / 4)
         return SYM_TOO_LARGE;
-    if (DW_HAS(root, DW_RANGES) || (DW_HAS(root, DW_HIGH_PC) && unit->encoding.version > 2))
+    if (HAS_SLOT(root, SLOT_RANGES) || (HAS_SLOT(root, SLOT_HIGH_PC) && unit->encoding.version > 2))
         return dw_ranges(unit, root, number, claims);
     SYM_TRY(dw_ranges(unit, root, number, claims));
     dw_lines lines = {0};
@@ -111,8 +111,8 @@ static uint64_t next_listed_unit(const dw_file *file, uint64_t offset)
         return next;
     while (sym_left(&c)) {
         uint8_t offset_size;
-        sym_cursor set = sym_slice(&c, dw_length(&c, &offset_size));
-        sym_skip(&set, 2);
+        sym_cursor set = sym_slice(&c, dw_initial_length(&c, &offset_size));
+        sym_skip(&set, 2); /* the version */
         uint64_t listed = sym_uint(&set, offset_size);
         if (listed > offset)
             next = SYM_MIN(next, listed);
@@ -126,7 +126,7 @@ static sym_error add_unit(dw_unit *unit, const dw_unit *skeleton, sym_vec *claim
     dw_entry root;
     SYM_TRY(read_root(unit, skeleton, &root));
     size_t claim_count = claims ? claims->length : 0;
-    sym_error error = claims ? claim(unit, &root, file->units.length, claims) : SYM_OK;
+    sym_error error = claims ? add_unit_ranges(unit, &root, file->units.length, claims) : SYM_OK;
     if (error) {
         claims->length = claim_count;
         return error;
@@ -134,7 +134,8 @@ static sym_error add_unit(dw_unit *unit, const dw_unit *skeleton, sym_vec *claim
     return sym_vec_append(&file->units, unit, 1, sizeof *unit);
 }
 
-static sym_error scan(dw_file *file, const dw_unit *skeleton, sym_vec *claims, size_t *damaged)
+static sym_error scan_units(dw_file *file, const dw_unit *skeleton, sym_vec *claims,
+                            size_t *damaged)
 {
     const sym_dwarf_sections *s = &file->sections;
     size_t size = s->info.size + s->abbrev.size + s->line.size + s->rnglists.size;
@@ -146,12 +147,13 @@ static sym_error scan(dw_file *file, const dw_unit *skeleton, sym_vec *claims, s
             return SYM_TOO_LARGE;
         dw_unit unit = {.file = file, .offset = offset};
         sym_cursor c = dw_cursor(file, s->info, offset);
-        uint64_t length = dw_length(&c, &unit.encoding.offset_size), start = c.position;
+        uint64_t length = dw_initial_length(&c, &unit.encoding.offset_size), start = c.position;
         sym_skip(&c, length);
         offset = unit.end = c.position;
         if (!length) /* padding */
             continue;
-        sym_error error = c.failed ? SYM_MALFORMED : read_header(&unit, dw_within(&unit, start));
+        sym_error error =
+            c.failed ? SYM_MALFORMED : read_header(&unit, dw_unit_cursor(&unit, start));
         if (!unit.root && (c.failed || s->aranges.size))
             offset = SYM_MIN(offset, next_listed_unit(file, unit.offset));
         if (!error)
@@ -171,7 +173,7 @@ static void close_split(dw_file *split)
     free(split);
 }
 
-static void detach(dw_unit *unit)
+static void detach_split(dw_unit *unit)
 {
     if (unit->split)
         close_split(unit->split->file);
@@ -182,10 +184,10 @@ static void close_file(dw_file *file)
 {
     for (size_t i = 0; i < file->units.length; i++) {
         dw_unit *unit = &SYM_ITEMS(file->units, dw_unit)[i];
-        if (unit->outline)
-            sym_vec_free(unit->outline);
-        free(unit->outline);
-        detach(unit);
+        if (unit->containers)
+            sym_vec_free(unit->containers);
+        free(unit->containers);
+        detach_split(unit);
     }
     sym_vec_free(&file->units);
     sym_vec_free(&file->abbreviations);
@@ -207,9 +209,9 @@ sym_error sym_dwarf_open(const sym_dwarf_sections *sections, const sym_dwarf_sec
     if (supplement) {
         dwarf->supplement = (dw_file){.dwarf = dwarf, .sections = *supplement};
         dwarf->main.supplement = &dwarf->supplement;
-        SYM_TRY(scan(&dwarf->supplement, NULL, NULL, &survey->damaged));
+        SYM_TRY(scan_units(&dwarf->supplement, NULL, NULL, &survey->damaged));
     }
-    SYM_TRY(scan(&dwarf->main, NULL, &survey->claims, &survey->damaged));
+    SYM_TRY(scan_units(&dwarf->main, NULL, &survey->claims, &survey->damaged));
     survey->units = dwarf->main.units.length;
     return SYM_OK;
 }
@@ -240,9 +242,9 @@ sym_error sym_dwarf_attach(sym_dwarf *dwarf, size_t number, const sym_dwarf_sect
     file->sections.ranges = dwarf->main.sections.ranges;
     /* A package's units share one string section, so each is allowed only a part of its size. */
     dwarf->bytes_left += (int64_t)SYM_MIN(split->str.size, SPARE_BYTES);
-    detach(skeleton);
+    detach_split(skeleton);
     size_t damaged = 0;
-    sym_error error = scan(file, skeleton, NULL, &damaged);
+    sym_error error = scan_units(file, skeleton, NULL, &damaged);
     for (size_t i = 0; !error && i < file->units.length; i++) {
         dw_unit *unit = &SYM_ITEMS(file->units, dw_unit)[i];
         if (unit->dwo_id == skeleton->dwo_id) {
@@ -272,7 +274,7 @@ typedef struct {
     uint8_t *errors;
 } batch;
 
-static void decode_some(void *context, unsigned worker)
+static void decode_units(void *context, unsigned worker)
 {
     (void)worker;
     batch *job = context;
@@ -283,7 +285,7 @@ static void decode_some(void *context, unsigned worker)
         if ((job->errors[i] = (uint8_t)decode_unit(unit, &lines, &code)))
             sym_decoded_free(&code);
         job->codes[job->units[i]] = code;
-        detach(unit);
+        detach_split(unit);
     }
     dw_lines_free(&lines);
 }
@@ -292,6 +294,6 @@ sym_error sym_dwarf_decode(sym_dwarf *dwarf, const uint32_t *units, size_t count
                            sym_decoded *codes, uint8_t *errors)
 {
     batch job = {.dwarf = dwarf, .units = units, .count = count, .codes = codes, .errors = errors};
-    sym_parallel(threads, decode_some, &job);
+    sym_parallel(threads, decode_units, &job);
     return count && memchr(errors, SYM_NO_MEMORY, count) ? SYM_NO_MEMORY : SYM_OK;
 }

@@ -1,40 +1,12 @@
 #include "core/output/addr2line.h"
 
-#include "core/base/cursor.h"
+#include "core/base/words.h"
 
 /* Reading */
 
-static bool is_space(uint8_t byte)
+static bool is_white_space(uint8_t byte)
 {
     return byte == ' ' || (byte >= '\t' && byte <= '\r');
-}
-
-/* Each hex digit's value plus one. */
-static const uint8_t DIGITS[256] = {
-    ['0'] = 1,  2,  3,  4,  5,  6, 7, 8, 9, 10,
-    ['A'] = 11, 12, 13, 14, 15, 16,
-    ['a'] = 11, 12, 13, 14, 15, 16,
-};
-
-SYM_INLINE uint8_t peek(sym_cursor c)
-{
-    return sym_u8(&c);
-}
-
-/* False if there is no digit, or the number needs more than 64 bits. */
-SYM_INLINE bool read_hex(sym_cursor *c, uint64_t *number)
-{
-    sym_cursor ahead = *c;
-    if (sym_u8(&ahead) == '0' && (sym_u8(&ahead) | 0x20) == 'x')
-        *c = ahead;
-    size_t start = c->position;
-    uint64_t value = 0, lost = 0;
-    for (uint8_t digit; (digit = DIGITS[peek(*c)]); sym_skip(c, 1)) {
-        lost |= value >> 60;
-        value = value << 4 | (uint8_t)(digit - 1);
-    }
-    *number = lost ? UINT64_MAX : value;
-    return c->position > start && !lost;
 }
 
 sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool lenient, sym_vec *addresses,
@@ -42,17 +14,18 @@ sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool lenient, sy
 {
     sym_cursor c = sym_cursor_over(text, size, false);
     while (sym_left(&c)) {
-        while (is_space(peek(c)) && !(lenient && peek(c) == '\n'))
+        while (is_white_space(sym_peek(c, 0)) && !(lenient && sym_peek(c, 0) == '\n'))
             sym_skip(&c, 1);
         if (!lenient && !sym_left(&c))
             break;
         uint64_t address;
         *bad = c.position;
-        bool is_number = read_hex(&c, &address);
+        sym_take_hex_prefix(&c);
+        bool is_number = sym_take_hex(&c, &address);
         if (lenient)
             while (sym_left(&c) && sym_u8(&c) != '\n')
                 continue;
-        else if (!is_number || (sym_left(&c) && !is_space(peek(c))))
+        else if (!is_number || (sym_left(&c) && !is_white_space(sym_peek(c, 0))))
             return SYM_MALFORMED;
         SYM_TRY(SYM_PUSH(addresses, uint64_t, address));
     }
@@ -67,12 +40,15 @@ enum { STRIDE = 96, FRAME_OVERHEAD = 128 + STRIDE, BLOCK = 64, NAMES_PER_BLOCK =
 typedef struct {
     const uint8_t *data;
     size_t size, readable;
-} piece;
+} padded_string;
+
+/* A word that has this value in each of its bytes. */
+#define IN_EACH_BYTE(value) (UINT64_MAX / 0xff * (value))
 
 #define PUT(out, literal) ((char *)memcpy(out, literal, sizeof literal - 1) + sizeof literal - 1)
 
 /* Copying too much, but always as much, spares a branch on the size that cannot be predicted. */
-SYM_INLINE char *put_or_unknown(char *out, piece text)
+SYM_INLINE char *put_or_unknown(char *out, padded_string text)
 {
     if (!text.size)
         return PUT(out, "??");
@@ -96,7 +72,7 @@ SYM_INLINE char *put_four_digits(char *out, uint32_t number, unsigned count)
 {
     uint32_t digits =
         number / 1000 << 24 | number / 100 % 10 << 16 | number / 10 % 10 << 8 | number % 10;
-    return put_word(out, digits + 0x30303030, count);
+    return put_word(out, digits + (uint32_t)IN_EACH_BYTE('0'), count);
 }
 
 static inline char *put_decimal(char *out, uint32_t number)
@@ -106,43 +82,45 @@ static inline char *put_decimal(char *out, uint32_t number)
     return put_four_digits(out, number, 1 + (number > 9) + (number > 99) + (number > 999));
 }
 
+/* Spreads the eight digits over the bytes of a word, and turns them into text all at once. */
 SYM_INLINE char *put_hex(char *out, uint32_t number, unsigned count)
 {
     uint64_t spread = ((uint64_t)number << 16 | number) & 0x0000ffff0000ffff;
     spread = (spread << 8 | spread) & 0x00ff00ff00ff00ff;
-    spread = (spread << 4 | spread) & 0x0f0f0f0f0f0f0f0f;
-    uint64_t letters = (spread + 0x0606060606060606) >> 4 & 0x0101010101010101;
-    return put_word(out, spread + 0x3030303030303030 + letters * ('a' - '0' - 10), count);
+    spread = (spread << 4 | spread) & IN_EACH_BYTE(0xf);
+    uint64_t letters = (spread + IN_EACH_BYTE(16 - 10)) >> 4 & IN_EACH_BYTE(1);
+    return put_word(out, spread + IN_EACH_BYTE('0') + letters * ('a' - '0' - 10), count);
 }
 
 SYM_INLINE char *put_address(char *out, uint64_t address, unsigned digits)
 {
-    digits = SYM_MAX(SYM_MIN(digits, 16), (67 - (unsigned)__builtin_clzll(address | 1)) / 4);
+    unsigned bits = 64 - (unsigned)__builtin_clzll(address | 1);
+    digits = SYM_MAX(SYM_MIN(digits, SYM_MOST_HEX_DIGITS), (bits + 3) / 4);
     out = PUT(out, "0x");
     if (digits > 8)
         out = put_hex(out, (uint32_t)(address >> 32), digits - 8);
     return put_hex(out, (uint32_t)address, SYM_MIN(digits, 8));
 }
 
-SYM_INLINE piece text_of(const sym_strings *texts, uint32_t id)
+SYM_INLINE padded_string text_of(const sym_strings *texts, uint32_t id)
 {
     if (id >= texts->count)
-        return (piece){texts->blob, 0, 0};
+        return (padded_string){texts->blob, 0, 0};
     size_t start = SYM_MIN(texts->starts[id], texts->blob_size), left = texts->blob_size - start;
-    return (piece){texts->blob + start, SYM_MIN(texts->sizes[id], left), left};
+    return (padded_string){texts->blob + start, SYM_MIN(texts->sizes[id], left), left};
 }
 
-SYM_INLINE piece base_name(piece path)
+SYM_INLINE padded_string base_name(padded_string path)
 {
     size_t start = path.size;
     while (start && path.data[start - 1] != '/')
         start--;
-    return (piece){path.data + start, path.size - start, path.readable - start};
+    return (padded_string){path.data + start, path.size - start, path.readable - start};
 }
 
 typedef struct {
     uint64_t address;
-    piece name, file;
+    padded_string name, file;
     uint32_t line, discriminator;
     bool is_found, is_first, is_inlined;
 } answer;
@@ -198,7 +176,7 @@ static void prefetch(const sym_answer_style *style, const uint32_t *rows, size_t
         queue[i] = frame.name;
     }
     for (size_t i = 0; i < queued; i++) {
-        piece name = text_of(&style->names, queue[i]);
+        padded_string name = text_of(&style->names, queue[i]);
         __builtin_prefetch(name.data);
         __builtin_prefetch(name.data + SYM_MIN(name.readable, 64));
         __builtin_prefetch(name.data + SYM_MIN(name.readable, SYM_MAX(name.size, STRIDE - 1)));

@@ -4,15 +4,12 @@
 
 enum { LONGEST_NAME = 1 << 16 };
 
-static bool read_hex(sym_cursor *c, uint64_t *value)
+static bool read_hex_word(sym_cursor *c, uint64_t *value)
 {
     sym_cursor word = sym_word(c);
     sym_skip_spaces(c);
-    if (!sym_take(&word, "0x"))
-        sym_take(&word, "0X");
-    while (sym_left(&word) > 16 && sym_take(&word, "0"))
-        continue;
-    return sym_is_number(word, 16, value);
+    sym_take_hex_prefix(&word);
+    return sym_take_hex(&word, value) && !sym_left(&word);
 }
 
 sym_error sym_hex_lines(const uint8_t *text, size_t size, unsigned count, sym_vec *lines,
@@ -31,7 +28,7 @@ sym_error sym_hex_lines(const uint8_t *text, size_t size, unsigned count, sym_ve
         sym_hex_line parsed = {.line = number};
         bool valid = line.size <= LONGEST_NAME;
         for (unsigned i = 0; valid && i < count; i++)
-            valid = read_hex(&line, &parsed.numbers[i]);
+            valid = read_hex_word(&line, &parsed.numbers[i]);
         parsed.rest_start = start + line.position;
         parsed.rest_size = (uint32_t)sym_left(&line);
         if (valid)
@@ -44,11 +41,10 @@ sym_error sym_hex_lines(const uint8_t *text, size_t size, unsigned count, sym_ve
 
 /* Layouts follow the kernel's jitdump-specification.txt. */
 
-enum { CODE_LOAD, CODE_MOVE, CODE_DEBUG_INFO, RECORD_HEADER_SIZE = 16, RECORD_ALIGNMENT = 8 };
+enum { JIT_CODE_LOAD, JIT_CODE_MOVE, JIT_CODE_DEBUG_INFO };
+enum { RECORD_HEADER_SIZE = 16, RECORD_ALIGNMENT = 8, SAME_FILE_AS_BEFORE = 0xff };
 
-/* `record_start` is where the cursor's first byte lies in the file. */
-static sym_error scan_code(sym_cursor *record, size_t record_start, sym_jit_code code,
-                           sym_vec *codes)
+static sym_error scan_code(sym_cursor *record, sym_jit_code code, sym_vec *codes)
 {
     sym_skip(record, 16); /* pid, tid and vma, which Julia leaves at 0 */
     if (code.is_move)
@@ -57,25 +53,24 @@ static sym_error scan_code(sym_cursor *record, size_t record_start, sym_jit_code
     code.size = sym_u64(record);
     code.index = sym_u64(record);
     if (!code.is_move) {
-        code.name_start = record_start + record->position;
+        code.name_start = record->position;
         size_t name_size = sym_until(record, 0).size;
         code.name_size = (uint32_t)SYM_MIN(name_size, LONGEST_NAME);
     }
     return record->failed ? SYM_OK : sym_vec_append(codes, &code, 1, sizeof code);
 }
 
-static sym_error scan_lines(sym_cursor record, size_t record_start, sym_vec *lines,
-                            size_t *damaged_lines)
+static sym_error scan_lines(sym_cursor record, sym_vec *lines, size_t *damaged_lines)
 {
     sym_jit_line line = {.code_address = sym_u64(&record)};
     size_t first = lines->length;
     for (uint64_t left = sym_u64(&record); left && !record.failed; left--) {
         line.address = sym_u64(&record);
         line.line = sym_u32(&record);
-        sym_skip(&record, 4);
-        size_t file_start = record_start + record.position;
+        sym_skip(&record, 4); /* the discriminator */
+        size_t file_start = record.position;
         sym_cursor file = sym_until(&record, 0);
-        if (file.size != 1 || sym_peek(file, 0) != 0xff) { /* 0xff repeats the last name */
+        if (file.size != 1 || sym_peek(file, 0) != SAME_FILE_AS_BEFORE) {
             line.file_start = file_start;
             line.file_size = (uint32_t)SYM_MIN(file.size, LONGEST_NAME);
         }
@@ -97,14 +92,13 @@ sym_error sym_jitdump_scan(const uint8_t *data, size_t size, size_t start, bool 
     for (;;) {
         *end = c.position;
         uint32_t kind = sym_u32(&c), record_size = sym_u32(&c);
-        sym_jit_code code = {.time = sym_u64(&c), .is_move = kind == CODE_MOVE,
+        sym_jit_code code = {.time = sym_u64(&c), .is_move = kind == JIT_CODE_MOVE,
                              .lines_before = lines->length};
-        size_t body_start = c.position;
-        sym_cursor body = sym_slice(&c, (uint64_t)record_size - RECORD_HEADER_SIZE);
-        if (kind == CODE_LOAD || kind == CODE_MOVE)
-            SYM_TRY(scan_code(&body, body_start, code, codes));
-        else if (kind == CODE_DEBUG_INFO)
-            SYM_TRY(scan_lines(body, body_start, lines, damaged_lines));
+        sym_cursor body = sym_part(&c, (uint64_t)record_size - RECORD_HEADER_SIZE);
+        if (kind == JIT_CODE_LOAD || kind == JIT_CODE_MOVE)
+            SYM_TRY(scan_code(&body, code, codes));
+        else if (kind == JIT_CODE_DEBUG_INFO)
+            SYM_TRY(scan_lines(body, lines, damaged_lines));
         if (body.failed)
             return SYM_OK;
     }

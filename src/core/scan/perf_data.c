@@ -1,57 +1,14 @@
-/* Layouts follow <linux/perf_event.h>. */
 #include "core/scan/perf_data.h"
 
 #include "core/base/cursor.h"
+#include "core/scan/perf_event.h"
 
-enum {
-    SAMPLE_IP = 1 << 0,
-    SAMPLE_TID = 1 << 1,
-    SAMPLE_TIME = 1 << 2,
-    SAMPLE_ADDR = 1 << 3,
-    SAMPLE_READ = 1 << 4,
-    SAMPLE_CALLCHAIN = 1 << 5,
-    SAMPLE_ID = 1 << 6,
-    SAMPLE_CPU = 1 << 7,
-    SAMPLE_PERIOD = 1 << 8,
-    SAMPLE_STREAM_ID = 1 << 9,
-    SAMPLE_RAW = 1 << 10,
-    SAMPLE_BRANCH_STACK = 1 << 11,
-    SAMPLE_REGS_USER = 1 << 12,
-    SAMPLE_STACK_USER = 1 << 13,
-    SAMPLE_IDENTIFIER = 1 << 16,
-};
-enum { READ_TIMES = 1 | 2, READ_ID = 4, READ_GROUP = 8, READ_LOST = 16 };
-enum { BRANCH_CALL_STACK = 1 << 11, BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
-enum { ABI_NONE, ABI_32, ABI_64 };
-enum { MODE_MASK = 7, MODE_UNKNOWN = 0, MODE_KERNEL = 1, MODE_USER = 2, MODE_FOREIGN = 3 };
 enum { FRAMES_AT_ONCE = 64, MOST_COUNTERS = 128 };
-enum { MISC_MMAP_DATA = 1 << 13 };
-enum {
-    RECORD_MMAP = 1,
-    RECORD_LOST = 2,
-    RECORD_COMM = 3,
-    RECORD_FORK = 7,
-    RECORD_SAMPLE = 9,
-    RECORD_MMAP2 = 10,
-    RECORD_LOST_SAMPLES = 13,
-    RECORD_KSYMBOL = 17,
-    RECORD_CALLCHAIN_DEFERRED = 22,
-    RECORD_ATTR = 64, /* the first of those that perf itself writes */
-    RECORD_EVENT_TYPE = 65,
-    RECORD_TRACING_DATA = 66,
-    RECORD_BUILD_ID = 67,
-    RECORD_AUXTRACE = 71,
-    RECORD_EVENT_UPDATE = 78,
-    RECORD_TIME_CONV = 79,
-    RECORD_FEATURE = 80,
-    RECORD_COMPRESSED = 81,
-    RECORD_COMPRESSED2 = 83,
-    RECORD_IMPLAUSIBLE = 256,
-};
-#define CONTEXT_KERNEL ((uint64_t)-128)
-#define CONTEXT_USER ((uint64_t)-512)
-#define CONTEXT_USER_DEFERRED ((uint64_t)-640)
-#define CONTEXT_FIRST ((uint64_t)-4095)
+enum { FORMAT_TIMES = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING };
+enum { FIRST_IMPLAUSIBLE_TYPE = 256 };
+
+/* The kernel has the upper half of a 64-bit address space. */
+#define KERNEL_ADDRESS_BIT 63
 
 /* The size of those 8-byte `fields` that `present` has. */
 static uint64_t size_of(uint64_t present, uint64_t fields)
@@ -68,7 +25,8 @@ static uint32_t event_of(const sym_perf_scan *scan, uint64_t id)
 /* The attr of a record with an id `position` bytes in, or NULL. */
 static const sym_perf_attr *attr_at(const sym_perf_scan *scan, sym_cursor body, uint64_t position)
 {
-    if (scan->attr_count == 1 || !(scan->attrs->sample_type & (SAMPLE_ID | SAMPLE_IDENTIFIER)))
+    if (scan->attr_count == 1 ||
+        !(scan->attrs->sample_type & (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER)))
         return scan->attrs;
     sym_seek(&body, position);
     uint32_t index = event_of(scan, sym_u64(&body));
@@ -79,32 +37,41 @@ static const sym_perf_attr *attr_at(const sym_perf_scan *scan, sym_cursor body, 
 typedef struct {
     int32_t pid, tid;
     uint64_t time;
-} trailer;
+} sample_id;
 
-static trailer read_trailer(const sym_perf_scan *scan, sym_cursor body)
+static sample_id read_sample_id(const sym_perf_scan *scan, sym_cursor body)
 {
-    trailer found = {0};
+    sample_id found = {0};
     if (!scan->attr_count || !scan->attrs->sample_id_all)
         return found;
     uint64_t type = scan->attrs->sample_type;
-    uint64_t after_id = type & SAMPLE_IDENTIFIER ? 0 : size_of(type, SAMPLE_STREAM_ID | SAMPLE_CPU);
-    const sym_perf_attr *attr = attr_at(scan, body, body.size - after_id - 8);
+    uint64_t after_id = type & PERF_SAMPLE_IDENTIFIER ? 0 : PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU;
+    const sym_perf_attr *attr = attr_at(scan, body, body.size - size_of(type, after_id) - 8);
     type = attr ? attr->sample_type : type;
-    sym_seek(&body, body.size - size_of(type, SAMPLE_TID | SAMPLE_TIME | SAMPLE_ID | SAMPLE_CPU |
-                                                  SAMPLE_STREAM_ID | SAMPLE_IDENTIFIER));
-    if (type & SAMPLE_TID) {
+    uint64_t fields = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_CPU |
+                      PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_IDENTIFIER;
+    sym_seek(&body, body.size - size_of(type, fields));
+    if (type & PERF_SAMPLE_TID) {
         found.pid = (int32_t)sym_u32(&body);
         found.tid = (int32_t)sym_u32(&body);
     }
-    found.time = type & SAMPLE_TIME ? sym_u64(&body) : 0;
+    found.time = type & PERF_SAMPLE_TIME ? sym_u64(&body) : 0;
     return found;
 }
 
 static sym_site site_in(unsigned mode, int32_t pid, uint64_t address)
 {
-    if (mode == MODE_KERNEL)
+    if (mode == PERF_RECORD_MISC_KERNEL)
         return (sym_site){address, SYM_KERNEL_PID, SYM_SITE_KERNEL};
-    return (sym_site){address, mode > MODE_USER || pid < 0 ? SYM_FOREIGN_PID : pid, 0};
+    return (sym_site){address, mode > PERF_RECORD_MISC_USER || pid < 0 ? SYM_FOREIGN_PID : pid, 0};
+}
+
+/* A guest's frames count as the hypervisor's: neither has mappings here. */
+static unsigned mode_of_context(uint64_t context)
+{
+    if (context == PERF_CONTEXT_KERNEL)
+        return PERF_RECORD_MISC_KERNEL;
+    return context == PERF_CONTEXT_USER ? PERF_RECORD_MISC_USER : PERF_RECORD_MISC_HYPERVISOR;
 }
 
 static sym_cursor read_array(sym_cursor *c, uint64_t count, uint64_t element_size)
@@ -128,23 +95,24 @@ typedef struct {
 /* A group's times come before its counters; a lone counter's lie between its value and its id. */
 static uint64_t times_within_counter(uint64_t format)
 {
-    return format & READ_GROUP ? 0 : size_of(format, READ_TIMES);
+    return format & PERF_FORMAT_GROUP ? 0 : size_of(format, FORMAT_TIMES);
 }
 
 static sym_cursor read_counters(sym_cursor *c, uint64_t format)
 {
-    uint64_t count = format & READ_GROUP ? sym_u64(c) : 1, times = times_within_counter(format);
-    sym_skip(c, size_of(format, READ_TIMES) - times);
+    uint64_t count = format & PERF_FORMAT_GROUP ? sym_u64(c) : 1;
+    uint64_t times = times_within_counter(format);
+    sym_skip(c, size_of(format, FORMAT_TIMES) - times);
     if (count > MOST_COUNTERS)
         sym_fail(c);
-    return read_array(c, count, 8 + times + size_of(format, READ_ID | READ_LOST));
+    return read_array(c, count, 8 + times + size_of(format, PERF_FORMAT_ID | PERF_FORMAT_LOST));
 }
 
 static void parse_capture(const sym_perf_attr *attr, sym_cursor *c, parsed_sample *p)
 {
     p->abi = sym_u64(c);
     p->registers = sym_slice(c, p->abi ? size_of(attr->user_registers, UINT64_MAX) : 0);
-    if (p->abi != ABI_64)
+    if (p->abi != PERF_SAMPLE_REGS_ABI_64)
         return;
     sym_cursor room = sym_slice(c, sym_u64(c));
     uint64_t filled = room.size ? sym_u64(c) : 0;
@@ -156,30 +124,30 @@ static void parse_capture(const sym_perf_attr *attr, sym_cursor *c, parsed_sampl
 static void parse_sample(const sym_perf_attr *attr, sym_cursor *c, parsed_sample *p)
 {
     uint64_t type = attr->sample_type;
-    sym_skip(c, size_of(type, SAMPLE_IDENTIFIER));
-    if ((p->has_ip = type & SAMPLE_IP))
+    sym_skip(c, size_of(type, PERF_SAMPLE_IDENTIFIER));
+    if ((p->has_ip = type & PERF_SAMPLE_IP))
         p->ip = sym_u64(c);
-    p->sample.pid = type & SAMPLE_TID ? (int32_t)sym_u32(c) : -1;
-    p->sample.tid = type & SAMPLE_TID ? (int32_t)sym_u32(c) : -1;
-    p->sample.time = type & SAMPLE_TIME ? sym_u64(c) : 0;
-    sym_skip(c, size_of(type, SAMPLE_ADDR | SAMPLE_ID | SAMPLE_STREAM_ID));
-    p->sample.cpu = type & SAMPLE_CPU ? (int32_t)sym_u32(c) : -1;
-    sym_skip(c, type & SAMPLE_CPU ? 4 : 0);
-    p->sample.period = type & SAMPLE_PERIOD ? sym_u64(c) : attr->period;
-    if (type & SAMPLE_READ)
+    p->sample.pid = type & PERF_SAMPLE_TID ? (int32_t)sym_u32(c) : -1;
+    p->sample.tid = type & PERF_SAMPLE_TID ? (int32_t)sym_u32(c) : -1;
+    p->sample.time = type & PERF_SAMPLE_TIME ? sym_u64(c) : 0;
+    sym_skip(c, size_of(type, PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID));
+    p->sample.cpu = type & PERF_SAMPLE_CPU ? (int32_t)sym_u32(c) : -1;
+    sym_skip(c, type & PERF_SAMPLE_CPU ? 4 : 0);
+    p->sample.period = type & PERF_SAMPLE_PERIOD ? sym_u64(c) : attr->period;
+    if (type & PERF_SAMPLE_READ)
         p->counters = read_counters(c, attr->read_format);
-    p->chain = read_array(c, type & SAMPLE_CALLCHAIN ? sym_u64(c) : 0, 8);
-    if (type & SAMPLE_RAW)
+    p->chain = read_array(c, type & PERF_SAMPLE_CALLCHAIN ? sym_u64(c) : 0, 8);
+    if (type & PERF_SAMPLE_RAW)
         sym_skip(c, sym_u32(c));
-    if (type & SAMPLE_BRANCH_STACK) {
+    if (type & PERF_SAMPLE_BRANCH_STACK) {
         uint64_t branches = sym_u64(c);
-        sym_skip(c, size_of(attr->branch_sample_type, BRANCH_HW_INDEX));
-        sym_cursor entries = read_array(c, branches, 24);
-        if (attr->branch_sample_type & BRANCH_CALL_STACK)
+        sym_skip(c, size_of(attr->branch_sample_type, PERF_SAMPLE_BRANCH_HW_INDEX));
+        sym_cursor entries = read_array(c, branches, PERF_BRANCH_ENTRY_SIZE);
+        if (attr->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK)
             p->calls = entries;
-        sym_skip_array(c, branches, size_of(attr->branch_sample_type, BRANCH_COUNTERS));
+        sym_skip_array(c, branches, size_of(attr->branch_sample_type, PERF_SAMPLE_BRANCH_COUNTERS));
     }
-    if (type & SAMPLE_REGS_USER && type & SAMPLE_STACK_USER)
+    if (type & PERF_SAMPLE_REGS_USER && type & PERF_SAMPLE_STACK_USER)
         parse_capture(attr, c, p);
 }
 
@@ -237,13 +205,11 @@ static sym_error record_chain(sym_perf_callers *last, sym_recorder *recorder, pa
             count = 0;
         }
         uint64_t address = sym_u64(&chain);
-        if (address == CONTEXT_USER_DEFERRED) {
+        if (address == PERF_CONTEXT_USER_DEFERRED) {
             p->has_cookie = true;
             p->cookie = sym_u64(&chain);
-        } else if (address >= CONTEXT_FIRST) {
-            mode = address == CONTEXT_KERNEL ? MODE_KERNEL
-                   : address == CONTEXT_USER ? MODE_USER
-                                             : MODE_FOREIGN;
+        } else if (address >= PERF_CONTEXT_MAX) {
+            mode = mode_of_context(address);
             site = site_in(mode, p->sample.pid, 0);
             callers = 0;
         } else {
@@ -253,7 +219,7 @@ static sym_error record_chain(sym_perf_callers *last, sym_recorder *recorder, pa
             callers += (site.flags & SYM_SITE_RETURN) != 0;
             leader_pending = false;
             site.flags |= SYM_SITE_RETURN;
-            if (p->calls.size && mode == MODE_USER)
+            if (p->calls.size && mode == PERF_RECORD_MISC_USER)
                 break;
         }
     }
@@ -262,8 +228,10 @@ static sym_error record_chain(sym_perf_callers *last, sym_recorder *recorder, pa
     SYM_TRY(repeat_callers(last, recorder, shared));
     remember_callers(last, recorder, callers + shared, shared);
     /* LBR holds the calls themselves rather than the addresses after them. */
-    for (; sym_left(&p->calls); sym_skip(&p->calls, 16))
-        SYM_TRY(sym_record_frame(recorder, site_in(MODE_USER, p->sample.pid, sym_u64(&p->calls))));
+    for (; sym_left(&p->calls); sym_skip(&p->calls, PERF_BRANCH_ENTRY_SIZE - 8)) {
+        site = site_in(PERF_RECORD_MISC_USER, p->sample.pid, sym_u64(&p->calls));
+        SYM_TRY(sym_record_frame(recorder, site));
+    }
     return SYM_OK;
 }
 
@@ -273,7 +241,9 @@ static unsigned dwarf_number(sym_machine machine, unsigned bit)
     static const uint8_t x86_64[] = {0, 3, 2, 1, 4, 5, 6, 7, 16}; /* ax to ip */
     if (machine == SYM_AARCH64)
         return SYM_MIN(bit, SYM_REGISTERS);
-    return bit < sizeof x86_64 ? x86_64[bit] : bit >= 16 && bit < 24 ? bit - 8 : SYM_REGISTERS;
+    if (bit >= PERF_REG_X86_R8 && bit <= PERF_REG_X86_R15)
+        return bit - PERF_REG_X86_R8 + DW_X86_64_R8;
+    return bit < sizeof x86_64 ? x86_64[bit] : SYM_REGISTERS;
 }
 
 static sym_error keep_capture(sym_perf_scan *scan, const sym_perf_attr *attr, parsed_sample *p,
@@ -286,7 +256,7 @@ static sym_error keep_capture(sym_perf_scan *scan, const sym_perf_attr *attr, pa
         .stack = p->stack.data,
         .stack_size = p->stack.size,
         .sample = sample,
-        .machine = p->abi == ABI_64 ? scan->machine : SYM_OTHER_MACHINE,
+        .machine = p->abi == PERF_SAMPLE_REGS_ABI_64 ? scan->machine : SYM_OTHER_MACHINE,
         .big_endian = scan->big_endian,
         .is_all = p->is_all_stack,
     };
@@ -306,13 +276,14 @@ static sym_error add_sample(sym_perf_scan *scan, sym_recorder *recorder, const s
                             parsed_sample *p)
 {
     uint32_t row = (uint32_t)scan->sample_count++;
-    bool has_capture = p->abi != ABI_NONE && p->sample.pid >= 0;
+    bool has_capture = p->abi != PERF_SAMPLE_REGS_ABI_NONE && p->sample.pid >= 0;
     scan->capture_count += has_capture;
     if (!recorder)
         return has_capture ? keep_capture(scan, attr, p, row) : SYM_OK;
     SYM_TRY(record_chain(&scan->last_callers, recorder, p));
     if (p->has_cookie)
-        SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p->cookie, (uint32_t)p->sample.tid, row));
+        SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p->cookie, (uint32_t)p->sample.tid,
+                         row));
     return sym_record_sample(recorder, p->sample);
 }
 
@@ -324,7 +295,7 @@ static sym_error add_counted(sym_perf_scan *scan, sym_recorder *recorder, const 
         uint64_t value = sym_u64(&c);
         sym_skip(&c, times_within_counter(attr->read_format));
         uint64_t key[] = {sym_u64(&c), attr->inherit ? (uint64_t)p->sample.tid : 0};
-        sym_skip(&c, size_of(attr->read_format, READ_LOST));
+        sym_skip(&c, size_of(attr->read_format, PERF_FORMAT_LOST));
         uint32_t counter;
         SYM_TRY(sym_intern(&scan->counters, key, sizeof key, &counter));
         if (counter == scan->counter_values.length)
@@ -346,11 +317,11 @@ static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cu
                              unsigned misc)
 {
     const sym_perf_attr *attr = NULL;
-    parsed_sample p = {.mode = misc & MODE_MASK};
+    parsed_sample p = {.mode = misc & PERF_RECORD_MISC_CPUMODE_MASK};
     if (scan->attr_count) {
         uint64_t type = scan->attrs->sample_type;
-        uint64_t before_id = SAMPLE_IP | SAMPLE_TID | SAMPLE_TIME | SAMPLE_ADDR;
-        attr = attr_at(scan, body, type & SAMPLE_IDENTIFIER ? 0 : size_of(type, before_id));
+        uint64_t before_id = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
+        attr = attr_at(scan, body, type & PERF_SAMPLE_IDENTIFIER ? 0 : size_of(type, before_id));
     }
     if (attr)
         parse_sample(attr, &body, &p);
@@ -358,18 +329,18 @@ static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cu
         scan->unreadable_samples++;
         return SYM_OK;
     }
-    if (p.mode == MODE_UNKNOWN)
-        p.mode = p.ip >> 63 ? MODE_KERNEL : MODE_USER;
+    if (p.mode == PERF_RECORD_MISC_CPUMODE_UNKNOWN)
+        p.mode = p.ip >> KERNEL_ADDRESS_BIT ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
     p.sample.event = (uint32_t)(attr - scan->attrs);
-    if (p.counters.size && attr->read_format & READ_ID)
+    if (p.counters.size && attr->read_format & PERF_FORMAT_ID)
         return add_counted(scan, recorder, attr, &p);
     return add_sample(scan, recorder, attr, &p);
 }
 
 static sym_error scan_deferred_chain(sym_perf_scan *scan, sym_recorder *recorder, sym_cursor body)
 {
-    trailer owner = read_trailer(scan, body);
-    parsed_sample p = {.mode = MODE_USER, .sample.pid = owner.pid};
+    sample_id owner = read_sample_id(scan, body);
+    parsed_sample p = {.mode = PERF_RECORD_MISC_USER, .sample.pid = owner.pid};
     uint64_t cookie = sym_u64(&body);
     p.chain = read_array(&body, sym_u64(&body), 8);
     uint32_t stack;
@@ -383,29 +354,30 @@ static sym_error scan_description(sym_perf_scan *scan, sym_recorder *recorder, u
                                   unsigned misc, sym_cursor record, sym_cursor body)
 {
     switch (type) {
-    case RECORD_CALLCHAIN_DEFERRED:
+    case PERF_RECORD_CALLCHAIN_DEFERRED:
         return scan_deferred_chain(scan, recorder, body);
-    case RECORD_LOST:
-        sym_skip(&body, 8);
+    case PERF_RECORD_LOST:
+        sym_skip(&body, 8); /* the event's id */
         scan->lost_records += sym_u64(&body);
         return SYM_OK;
-    case RECORD_LOST_SAMPLES:
+    case PERF_RECORD_LOST_SAMPLES:
         scan->lost_samples += sym_u64(&body);
         return SYM_OK;
-    case RECORD_MMAP:
-    case RECORD_MMAP2:
-        if (misc & MISC_MMAP_DATA)
+    case PERF_RECORD_MMAP:
+    case PERF_RECORD_MMAP2:
+        if (misc & PERF_RECORD_MISC_MMAP_DATA)
             return SYM_OK;
         /* fall through */
-    case RECORD_COMM:
-    case RECORD_FORK:
-    case RECORD_KSYMBOL:
-        return sym_keep_side_record(&scan->side_records, recorder, read_trailer(scan, body).time, record);
-    case RECORD_EVENT_TYPE:
-    case RECORD_BUILD_ID:
-    case RECORD_EVENT_UPDATE:
-    case RECORD_TIME_CONV:
-    case RECORD_FEATURE:
+    case PERF_RECORD_COMM:
+    case PERF_RECORD_FORK:
+    case PERF_RECORD_KSYMBOL:
+        return sym_keep_side_record(&scan->side_records, recorder, read_sample_id(scan, body).time,
+                                    record);
+    case PERF_RECORD_HEADER_EVENT_TYPE:
+    case PERF_RECORD_HEADER_BUILD_ID:
+    case PERF_RECORD_EVENT_UPDATE:
+    case PERF_RECORD_TIME_CONV:
+    case PERF_RECORD_HEADER_FEATURE:
         return sym_keep_side_record(&scan->side_records, recorder, 0, record);
     default:
         return SYM_OK;
@@ -416,21 +388,21 @@ static sym_error scan_record(sym_perf_scan *scan, sym_recorder *recorder, uint32
                              unsigned misc, sym_cursor record)
 {
     sym_cursor rest = record;
-    sym_skip(&rest, 8);
+    sym_skip(&rest, PERF_EVENT_HEADER_SIZE);
     sym_cursor body = sym_slice(&rest, sym_left(&rest));
     switch (type) {
-    case RECORD_SAMPLE:
+    case PERF_RECORD_SAMPLE:
         return scan_sample(scan, recorder, body, misc);
-    case RECORD_TRACING_DATA:
+    case PERF_RECORD_HEADER_TRACING_DATA:
         scan->payload_left = sym_u32(&body);
         return SYM_OK;
-    case RECORD_AUXTRACE:
+    case PERF_RECORD_AUXTRACE:
         scan->payload_left = sym_u64(&body);
         return SYM_OK;
-    case RECORD_COMPRESSED2:
+    case PERF_RECORD_COMPRESSED2:
         body = sym_slice(&body, sym_u64(&body));
         /* fall through */
-    case RECORD_COMPRESSED:
+    case PERF_RECORD_COMPRESSED:
         return sym_vec_append(&scan->packed, body.data, body.size, 1);
     default:
         return recorder ? scan_description(scan, recorder, type, misc, record, body) : SYM_OK;
@@ -450,7 +422,8 @@ sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, con
         uint32_t type = sym_u32(&header);
         uint16_t misc = sym_u16(&header);
         sym_cursor record = sym_slice(&c, sym_u16(&header));
-        if (record.size < 8 || type == 0 || type == RECORD_ATTR || type >= RECORD_IMPLAUSIBLE)
+        if (record.size < PERF_EVENT_HEADER_SIZE || type == 0 ||
+            type == PERF_RECORD_HEADER_ATTR || type >= FIRST_IMPLAUSIBLE_TYPE)
             return SYM_OK;
         SYM_TRY(scan_record(scan, recorder, type, misc, record));
     }

@@ -6,10 +6,12 @@
 enum { NO_SAMPLE, POSSIBLE_SAMPLE, SAMPLE };
 enum { OTHER_LINE, BLANK_LINE, FRAME_LINE, SOURCE_LINE };
 
-static bool is_kernel(const sym_script_call *call)
+#define LOWEST_KERNEL_ADDRESS 0xff00000000000000u
+
+static bool is_kernel(const sym_script_printed_frame *printed)
 {
-    sym_cursor module = call->module;
-    return (call->address >> 56 == 0xff && !sym_equals(module, "[vsyscall]")) ||
+    sym_cursor module = printed->module;
+    return (printed->address >= LOWEST_KERNEL_ADDRESS && !sym_equals(module, "[vsyscall]")) ||
            sym_starts_with(module, "[kernel.") || sym_ends_with(module, "/vmlinux") ||
            sym_ends_with(module, ".ko") || sym_find(module, ".ko.") < sym_left(&module) ||
            sym_find(module, "/vmlinux-") < sym_left(&module);
@@ -20,25 +22,25 @@ static sym_error frame_number(sym_script_scan *scan, sym_cursor text, uint32_t *
     SYM_TRY(sym_intern_text(&scan->frame_texts, text, number));
     if (*number < scan->frames.length)
         return SYM_OK;
-    sym_script_call call = sym_script_read_call(text);
-    sym_script_frame frame = {.address = call.address, .name_offset = SYM_NONE,
+    sym_script_printed_frame printed = sym_script_read_frame(text);
+    sym_script_frame frame = {.address = printed.address, .name_offset = SYM_NONE,
                               .lone_group = SYM_NONE, .caller = *number};
-    if (call.has_name_offset && call.name_offset < SYM_NONE)
-        frame.name_offset = (uint32_t)call.name_offset;
-    if (sym_equals(call.module, "inlined")) {
+    if (printed.has_name_offset && printed.name_offset < SYM_NONE)
+        frame.name_offset = (uint32_t)printed.name_offset;
+    if (sym_equals(printed.module, "inlined")) {
         frame.flags = SYM_FRAME_INLINED;
-        call.module = sym_first_bytes(call.module, 0);
+        printed.module = sym_first_bytes(printed.module, 0);
     }
-    if (sym_equals(call.module, "[unknown]"))
+    if (sym_equals(printed.module, "[unknown]"))
         frame.flags |= SYM_FRAME_UNMAPPED;
-    if (is_kernel(&call)) {
+    if (is_kernel(&printed)) {
         frame.flags |= SYM_FRAME_KERNEL;
-    } else if (call.has_file_offset) {
+    } else if (printed.has_file_offset) {
         frame.flags |= SYM_FRAME_FILE_OFFSET;
-        frame.address = call.file_offset;
+        frame.address = printed.file_offset;
     }
-    SYM_TRY(sym_intern_text(&scan->names, call.name, &frame.name));
-    SYM_TRY(sym_intern_text(&scan->modules, call.module, &frame.module));
+    SYM_TRY(sym_intern_text(&scan->names, printed.name, &frame.name));
+    SYM_TRY(sym_intern_text(&scan->modules, printed.module, &frame.module));
     return sym_vec_append(&scan->frames, &frame, 1, sizeof frame);
 }
 
@@ -68,9 +70,11 @@ static sym_error end_group(sym_script_scan *scan, sym_recorder *recorder)
         holder->lone_group = group;
     if (group >> (31 - SYM_TAG_SHIFT))
         return SYM_TOO_LARGE;
-    /* The kernel calls no process, so junk among a process's callers is its own, however high. */
-    bool is_junk = holder->flags & SYM_FRAME_UNMAPPED && recorder->stack.length && !scan->in_kernel;
-    bool in_kernel = holder->flags & SYM_FRAME_KERNEL && !is_junk;
+    /* The kernel calls no process, so a stray address among a process's callers is its own,
+     * however high. */
+    bool is_stray =
+        holder->flags & SYM_FRAME_UNMAPPED && recorder->stack.length && !scan->in_kernel;
+    bool in_kernel = holder->flags & SYM_FRAME_KERNEL && !is_stray;
     int32_t pid = scan->sample.pid < 0 ? SYM_FOREIGN_PID : scan->sample.pid;
     sym_site site = {holder->address, in_kernel ? SYM_KERNEL_PID : pid,
                      (2 * group + scan->in_chain) << SYM_TAG_SHIFT};
@@ -158,7 +162,7 @@ static bool starts_with_address(sym_cursor text)
 }
 
 /* Whether a line that has no tab, and no time, is a frame of the sample being read. */
-static bool goes_on_chain(const sym_script_scan *scan, sym_cursor line)
+static bool continues_chain(const sym_script_scan *scan, sym_cursor line)
 {
     if (scan->state == NO_SAMPLE || (scan->group.length && !scan->in_chain))
         return false;
@@ -182,10 +186,11 @@ static sym_error heading_line(sym_script_scan *scan, sym_recorder *recorder,
         SYM_TRY(end_sample(scan, recorder));
         bool is_wanted = sym_starts_with(record, "MMAP") || sym_starts_with(record, "COMM") ||
                          sym_starts_with(record, "FORK") || sym_starts_with(record, "LOST");
-        return is_wanted ? sym_keep_side_record(&scan->side_records, recorder, heading->sample.time, record)
-                         : SYM_OK;
+        if (!is_wanted)
+            return SYM_OK;
+        return sym_keep_side_record(&scan->side_records, recorder, heading->sample.time, record);
     }
-    sym_cursor frame = sym_script_own_frame(heading->rest);
+    sym_cursor frame = sym_script_heading_frame(heading->rest);
     bool is_sure = heading->has_time ||
                    (!scan->has_times &&
                     (sym_left(&frame) ||
@@ -238,7 +243,7 @@ static sym_error scan_line(sym_script_scan *scan, sym_recorder *recorder, sym_cu
         last_entry(scan)->line = source.line;
         return sym_intern_text(&scan->files, source.file, &last_entry(scan)->file);
     }
-    if (goes_on_chain(scan, line))
+    if (continues_chain(scan, line))
         return chain_line(scan, recorder, text);
     return heading_line(scan, recorder, &heading, scan->state == SAMPLE && previous != BLANK_LINE);
 }
@@ -260,8 +265,8 @@ static bool is_cut(const sym_script_scan *scan, sym_cursor line)
         sym_find(line, "PERF_RECORD_") < sym_left(&line) ||
         (!heading.has_time && sym_script_read_source(line, &source)))
         return false;
-    sym_script_call call = sym_script_read_call(line);
-    return !sym_left(&call.module);
+    sym_script_printed_frame printed = sym_script_read_frame(line);
+    return !sym_left(&printed.module);
 }
 
 sym_error sym_script_scan_end(sym_script_scan *scan, sym_recorder *recorder, const uint8_t *data,

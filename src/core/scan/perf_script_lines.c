@@ -66,7 +66,8 @@ static bool is_address(sym_cursor text, size_t columns)
 }
 
 /* Takes the fields off the end of `count` words; the comm, which may hold anything, is the rest. */
-static void read_owner(sym_cursor line, const word *words, size_t count, sym_script_heading *h)
+static void read_thread_fields(sym_cursor line, const word *words, size_t count,
+                               sym_script_heading *h)
 {
     if (count >= 2 && is_date(words[count - 2].text, words[count - 1].text))
         count -= 2;
@@ -105,7 +106,7 @@ sym_script_heading sym_script_read_heading(sym_cursor line)
     sym_script_heading h = {.sample = {.period = 1, .pid = -1, .tid = -1, .cpu = -1}};
     h.event = sym_cursor_over(NULL, 0, false);
     word words[MOST_HEADING_WORDS];
-    size_t count = 0, owner_words = SIZE_MAX;
+    size_t count = 0, thread_words = SIZE_MAX;
     for (sym_cursor rest = line; count < MOST_HEADING_WORDS && sym_left(&rest); count++) {
         word *w = &words[count];
         w->start = rest.position - line.position;
@@ -116,13 +117,13 @@ sym_script_heading sym_script_read_heading(sym_cursor line)
             break;
         }
         /* A colon may also end a word of the comm, so a time further on comes first. */
-        if (owner_words == SIZE_MAX &&
+        if (thread_words == SIZE_MAX &&
             (sym_last(w->text) == ':' || sym_starts_with(w->text, "PERF_RECORD_") ||
              is_address(w->text, w->end - w->start)))
-            owner_words = count;
+            thread_words = count;
     }
     if (!h.has_time) {
-        count = SYM_MIN(count, owner_words);
+        count = SYM_MIN(count, thread_words);
         /* Only its width tells a period from a tid. */
         const word *last = count ? &words[count - 1] : NULL;
         uint64_t period;
@@ -131,7 +132,7 @@ sym_script_heading sym_script_read_heading(sym_cursor line)
             count--;
         h.rest = sym_after(line, count ? words[count - 1].end : 0);
     }
-    read_owner(line, words, count, &h);
+    read_thread_fields(line, words, count, &h);
     read_event(&h);
     return h;
 }
@@ -151,7 +152,7 @@ static sym_cursor without_later_fields(sym_cursor frame)
     return sym_trim_end(sym_first_bytes(frame, SYM_MIN(size, sym_find(frame, " ABI:"))));
 }
 
-sym_cursor sym_script_own_frame(sym_cursor rest)
+sym_cursor sym_script_heading_frame(sym_cursor rest)
 {
     /* A data address or a tracepoint's text comes before the frame, so the last address counts.
      * In a branch sample, what follows the arrow is where the branch went. */
@@ -159,10 +160,12 @@ sym_cursor sym_script_own_frame(sym_cursor rest)
     for (bool is_first = true; sym_left(&c); is_first = false) {
         sym_cursor before = c, next = sym_word(&c);
         size_t columns = c.position - before.position;
-        if (is_address(next, is_first && sym_last(rest) == ')' ? SIZE_MAX : columns))
+        if (is_address(next, is_first && sym_last(rest) == ')' ? SIZE_MAX : columns)) {
             frame = before;
-        else if (sym_left(&frame) && sym_equals(next, "=>"))
-            c = sym_first_bytes(c, 0), frame = sym_slice(&frame, before.position - frame.position);
+        } else if (sym_left(&frame) && sym_equals(next, "=>")) {
+            frame = sym_first_bytes(frame, before.position - frame.position);
+            break;
+        }
     }
     sym_skip_spaces(&frame);
     return sym_left(&frame) ? without_later_fields(frame) : frame;
@@ -171,8 +174,8 @@ sym_cursor sym_script_own_frame(sym_cursor rest)
 /* Takes `+0xOFFSET` off the end of `text`. */
 static bool take_offset(sym_cursor *text, uint64_t *offset)
 {
-    size_t size = sym_left(text);
-    for (size_t back = 4; back <= SYM_MIN(size, 19); back++) {
+    size_t size = sym_left(text), longest = strlen("+0x") + SYM_MOST_HEX_DIGITS;
+    for (size_t back = strlen("+0x0"); back <= SYM_MIN(size, longest); back++) {
         sym_cursor end = sym_after(*text, size - back);
         if (sym_take(&end, "+0x") && sym_is_number(end, 16, offset)) {
             *text = sym_first_bytes(*text, size - back);
@@ -200,20 +203,20 @@ static size_t module_start(sym_cursor text)
     return sym_find(text, " (/");
 }
 
-sym_script_call sym_script_read_call(sym_cursor text)
+sym_script_printed_frame sym_script_read_frame(sym_cursor text)
 {
-    sym_script_call call = {0};
-    sym_digits(&text, 16, &call.address);
+    sym_script_printed_frame frame = {0};
+    sym_digits(&text, 16, &frame.address);
     size_t start = module_start(text);
-    call.module = sym_after(text, start + 2);
-    call.module = sym_first_bytes(call.module, sym_left(&call.module) - 1);
-    call.has_file_offset = take_offset(&call.module, &call.file_offset);
-    call.name = sym_trim_end(sym_first_bytes(text, start));
-    sym_skip_spaces(&call.name);
-    call.has_name_offset = take_offset(&call.name, &call.name_offset);
-    if (sym_equals(call.name, "[unknown]"))
-        call.name = sym_first_bytes(call.name, 0);
-    return call;
+    frame.module = sym_after(text, start + 2);
+    frame.module = sym_first_bytes(frame.module, sym_left(&frame.module) - 1);
+    frame.has_file_offset = take_offset(&frame.module, &frame.file_offset);
+    frame.name = sym_trim_end(sym_first_bytes(text, start));
+    sym_skip_spaces(&frame.name);
+    frame.has_name_offset = take_offset(&frame.name, &frame.name_offset);
+    if (sym_equals(frame.name, "[unknown]"))
+        frame.name = sym_first_bytes(frame.name, 0);
+    return frame;
 }
 
 bool sym_script_read_source(sym_cursor line, sym_script_source *source)

@@ -17,7 +17,7 @@ typedef struct {
     uint64_t address, name_offset, file_offset;
     sym_cursor name, module;
     bool has_name_offset, has_file_offset;
-} sym_script_call;
+} sym_script_printed_frame;
 
 /* `FILE:LINE`, under a frame */
 typedef struct {
@@ -30,10 +30,10 @@ typedef struct {
 sym_script_heading sym_script_read_heading(sym_cursor line);
 
 /* The frame within the rest of a heading, or nothing. */
-sym_cursor sym_script_own_frame(sym_cursor rest);
+sym_cursor sym_script_heading_frame(sym_cursor rest);
 
 /* `text` starts with an address. */
-sym_script_call sym_script_read_call(sym_cursor text);
+sym_script_printed_frame sym_script_read_frame(sym_cursor text);
 
 bool sym_script_read_source(sym_cursor line, sym_script_source *source);
 

@@ -2,9 +2,11 @@
 
 #include "core/base/words.h"
 
-enum { MAGIC = 0xee, PCSAMPLE = 4, CALLCHAIN = 16 };
-enum { IN_USER_MODE = 1, MULTIPART = 2 };
-enum { LAST_PART_KIND = 1, PART_COUNT = 4 };
+/* Layouts and names follow FreeBSD's <sys/pmclog.h>. */
+enum { PMCLOG_HEADER_MAGIC = 0xee, PMCLOG_TYPE_PCSAMPLE = 4, PMCLOG_TYPE_CALLCHAIN = 16 };
+enum { PMC_CC_F_USERSPACE = 1, PMC_CC_F_MULTIPART = 2 };
+enum { PMC_CC_MULTIPART_CALLCHAIN = 1, PMC_MULTIPART_HEADER_ENTRIES = 4 };
+enum { SHORT_HEADER_SIZE = 12, HEADER_SIZE = 16 };
 
 static void begin_sample(sym_pmclog_scan *scan, sym_sample sample, bool in_kernel)
 {
@@ -14,7 +16,7 @@ static void begin_sample(sym_pmclog_scan *scan, sym_sample sample, bool in_kerne
     scan->at_return = false;
 }
 
-static sym_error record_run(sym_pmclog_scan *scan, sym_recorder *recorder)
+static sym_error record_waiting_frames(sym_pmclog_scan *scan, sym_recorder *recorder)
 {
     size_t count = scan->waiting;
     scan->waiting = 0;
@@ -43,14 +45,14 @@ SYM_INLINE sym_error add_address(sym_pmclog_scan *scan, sym_recorder *recorder, 
     site.flags |= scan->at_return ? SYM_SITE_RETURN : 0;
     scan->at_return = true;
     scan->run[scan->waiting++] = site;
-    return scan->waiting == SYM_PMCLOG_RUN ? record_run(scan, recorder) : SYM_OK;
+    return scan->waiting == SYM_PMCLOG_RUN ? record_waiting_frames(scan, recorder) : SYM_OK;
 }
 
 static sym_error end_sample(sym_pmclog_scan *scan, sym_recorder *recorder)
 {
     bool in_sample = scan->in_sample;
     scan->in_sample = false;
-    SYM_TRY(record_run(scan, recorder));
+    SYM_TRY(record_waiting_frames(scan, recorder));
     return in_sample ? sym_record_sample(recorder, scan->sample) : SYM_OK;
 }
 
@@ -63,8 +65,8 @@ SYM_INLINE uint64_t read_address(sym_cursor *c, unsigned width)
 
 static void skip_payloads(sym_cursor *c, unsigned width)
 {
-    sym_cursor parts = sym_slice(c, 2 * PART_COUNT);
-    while (sym_u8(&parts) > LAST_PART_KIND)
+    sym_cursor parts = sym_slice(c, 2 * PMC_MULTIPART_HEADER_ENTRIES);
+    while (sym_u8(&parts) > PMC_CC_MULTIPART_CALLCHAIN)
         sym_skip_array(c, sym_u8(&parts), width);
 }
 
@@ -76,7 +78,7 @@ static sym_error scan_sample(sym_pmclog_scan *scan, sym_recorder *recorder, unsi
     sample.pid = (int32_t)sym_u32(&c);
     sym_cursor addresses;
     bool in_user_mode;
-    if (type == PCSAMPLE) {
+    if (type == PMCLOG_TYPE_PCSAMPLE) {
         addresses = sym_slice(&c, width);
         sample.event = sym_u32(&c);
         in_user_mode = sym_u32(&c);
@@ -85,8 +87,8 @@ static sym_error scan_sample(sym_pmclog_scan *scan, sym_recorder *recorder, unsi
         sample.event = sym_u32(&c);
         uint32_t flags = sym_u32(&c);
         sample.cpu = (int32_t)(flags >> 16);
-        in_user_mode = flags & IN_USER_MODE;
-        if (flags & MULTIPART && !scan->is_short)
+        in_user_mode = flags & PMC_CC_F_USERSPACE;
+        if (flags & PMC_CC_F_MULTIPART && !scan->is_short)
             skip_payloads(&c, width);
         addresses = c;
     }
@@ -107,8 +109,9 @@ sym_error sym_pmclog_scan_records(sym_pmclog_scan *scan, sym_recorder *recorder,
     for (*used = 0; sym_left(&c) >= 4; *used = c.position) {
         sym_cursor head = c;
         uint32_t word = sym_u32(&head);
-        unsigned type = word >> 16 & 0xff, length = word & 0xffff;
-        if (word >> 24 != MAGIC || length % 4 || length < (scan->is_short ? 12 : 16)) {
+        unsigned magic = word >> 24, type = word >> 16 & 0xff, length = word & 0xffff;
+        unsigned header_size = scan->is_short ? SHORT_HEADER_SIZE : HEADER_SIZE;
+        if (magic != PMCLOG_HEADER_MAGIC || length % 4 || length < header_size) {
             scan->is_damaged = true;
             break;
         }
@@ -121,7 +124,7 @@ sym_error sym_pmclog_scan_records(sym_pmclog_scan *scan, sym_recorder *recorder,
             sym_skip(&body, 4);
         else
             time = sym_u64(&body);
-        if (type == CALLCHAIN || (type == PCSAMPLE && scan->is_short))
+        if (type == PMCLOG_TYPE_CALLCHAIN || (type == PMCLOG_TYPE_PCSAMPLE && scan->is_short))
             SYM_TRY(scan_sample(scan, recorder, type, time, body));
         else if (type < 32 && scan->wanted >> type & 1)
             SYM_TRY(sym_keep_side_record(&scan->side_records, recorder, time, record));
@@ -129,14 +132,14 @@ sym_error sym_pmclog_scan_records(sym_pmclog_scan *scan, sym_recorder *recorder,
     return SYM_OK;
 }
 
-SYM_INLINE bool take_hex(sym_cursor *c, uint64_t *value)
+SYM_INLINE bool take_hex_word(sym_cursor *c, uint64_t *value)
 {
     sym_skip_spaces(c);
-    return (sym_take(c, "0x") || sym_take(c, "0X")) && sym_digits(c, 16, value) &&
+    return sym_take_hex_prefix(c) && sym_take_hex(c, value) &&
            (!sym_left(c) || sym_is_space(sym_peek(*c, 0)));
 }
 
-static bool take_id(sym_cursor *c, int32_t *id)
+static bool take_id_word(sym_cursor *c, int32_t *id)
 {
     sym_cursor word = sym_word(c);
     return sym_take_id(&word, id) && !sym_left(&word);
@@ -156,9 +159,11 @@ static sym_error sample_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_
     sym_sample sample = {.time = time, .period = 1, .tid = -1, .cpu = -1};
     uint64_t pmcid, address = 0;
     int32_t count = 0;
-    if (!(is_chain ? take_id(&c, &sample.pid) && take_hex(&c, &pmcid) &&
-                         take_id(&c, &sample.cpu) && take_id(&c, &count)
-                   : take_hex(&c, &pmcid) && take_id(&c, &sample.pid) && take_hex(&c, &address)))
+    bool is_whole = is_chain ? take_id_word(&c, &sample.pid) && take_hex_word(&c, &pmcid) &&
+                                   take_id_word(&c, &sample.cpu) && take_id_word(&c, &count)
+                             : take_hex_word(&c, &pmcid) && take_id_word(&c, &sample.pid) &&
+                                   take_hex_word(&c, &address);
+    if (!is_whole)
         return skip_line(scan);
     sym_cursor mode = sym_word(&c);
     if (!sym_equals(mode, "s") && !sym_equals(mode, "u"))
@@ -182,8 +187,8 @@ SYM_INLINE sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sy
     }
     if (sym_equals(keyword, "...")) {
         scan->last_line_size = sym_left(&line);
-        return scan->in_sample && take_hex(&rest, &address) ? add_address(scan, recorder, address)
-                                                            : skip_line(scan);
+        bool is_frame = scan->in_sample && take_hex_word(&rest, &address);
+        return is_frame ? add_address(scan, recorder, address) : skip_line(scan);
     }
     if (sym_starts_with(keyword, "ibs-") || sym_starts_with(keyword, "IBS")) {
         scan->announced = 0; /* the count of a multipart sample is not that of its addresses */
@@ -206,7 +211,7 @@ sym_error sym_pmclog_scan_lines(sym_pmclog_scan *scan, sym_recorder *recorder, c
 {
     for (sym_cursor c = sym_cursor_over(data, size, false); sym_left(&c);)
         SYM_TRY(scan_line(scan, recorder, sym_line(&c)));
-    return record_run(scan, recorder);
+    return record_waiting_frames(scan, recorder);
 }
 
 sym_error sym_pmclog_scan_end(sym_pmclog_scan *scan, sym_recorder *recorder, const uint8_t *data,

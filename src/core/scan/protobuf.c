@@ -1,6 +1,8 @@
 #include "core/scan/protobuf.h"
 
+/* Wire types, which are the low bits of a tag. */
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };
+enum { WIRE_TYPE_BITS = 3 };
 
 typedef struct {
     uint64_t number;
@@ -11,7 +13,7 @@ typedef struct {
 SYM_INLINE field read_field(sym_cursor *c)
 {
     uint64_t tag = sym_uleb(c), size = UINT64_MAX;
-    field found = {.number = tag >> 3, .type = tag & 7};
+    field found = {.number = tag >> WIRE_TYPE_BITS, .type = tag % (1 << WIRE_TYPE_BITS)};
     if (found.type == VARINT) {
         sym_cursor ahead = *c;
         sym_uleb(&ahead);

@@ -6,15 +6,15 @@ typedef struct {
     uint32_t number; /* plus one; 0 in an empty slot */
 } slot;
 
-SYM_INLINE size_t home_of(sym_site site)
+SYM_INLINE size_t hash_site(sym_site site)
 {
     uint64_t owner = (uint64_t)(uint32_t)site.pid << 32 | site.flags;
-    return sym_mix(sym_mix(0, owner), site.address) >> 32;
+    return sym_hash_word(sym_hash_word(0, owner), site.address) >> 32;
 }
 
 SYM_INLINE slot *find(slot *slots, size_t slot_count, sym_site site)
 {
-    for (size_t at = home_of(site);; at++) {
+    for (size_t at = hash_site(site);; at++) {
         slot *here = &slots[at & (slot_count - 1)];
         if (!memcmp(&here->site, &site, sizeof site) || !here->number)
             return here;
@@ -26,7 +26,7 @@ static sym_error grow(sym_recorder *recorder)
     if (recorder->sites.length >= SYM_NONE / 4)
         return SYM_TOO_LARGE;
     size_t count = recorder->slot_count ? 2 * recorder->slot_count : 256;
-    slot *slots = sym_large(calloc(count, sizeof *slots), count * sizeof *slots);
+    slot *slots = sym_advise_huge_pages(calloc(count, sizeof *slots), count * sizeof *slots);
     if (!slots)
         return SYM_NO_MEMORY;
     const sym_site *sites = recorder->sites.data;
@@ -50,7 +50,7 @@ sym_error sym_record_frames(sym_recorder *recorder, const sym_site *sites, size_
     if (!numbers)
         return SYM_NO_MEMORY;
     for (size_t i = 0; i < count; i++)
-        __builtin_prefetch(&slots[home_of(sites[i]) & (slot_count - 1)]);
+        __builtin_prefetch(&slots[hash_site(sites[i]) & (slot_count - 1)]);
     for (size_t i = 0; i < count; i++) {
         slot *found = find(slots, slot_count, sites[i]);
         if (!found->number) {

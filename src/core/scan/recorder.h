@@ -1,4 +1,4 @@
-/* What every reader's scan fills: samples, their interned stacks, and the distinct sites in those. */
+/* What every reader's scan fills: samples, their interned stacks, and their distinct sites. */
 #ifndef SYM_RECORDER_H
 #define SYM_RECORDER_H
 

@@ -19,12 +19,14 @@ typedef struct {
 /* cffi: end */
 
 /* Keeps what is left of `content`. */
-static inline sym_error sym_keep_side_record(sym_side_records *side_records, const sym_recorder *recorder,
-                                      uint64_t time, sym_cursor content)
+static inline sym_error sym_keep_side_record(sym_side_records *side_records,
+                                             const sym_recorder *recorder, uint64_t time,
+                                             sym_cursor content)
 {
     size_t size = sym_left(&content);
     SYM_TRY(sym_vec_append(&side_records->bytes, sym_bytes(&content, size), size, 1));
-    return SYM_PUSH(&side_records->rows, sym_side_record, time, recorder->samples.length, side_records->bytes.length);
+    return SYM_PUSH(&side_records->rows, sym_side_record, time, recorder->samples.length,
+                    side_records->bytes.length);
 }
 
 static inline void sym_side_records_free(sym_side_records *side_records)

@@ -3,6 +3,7 @@
 #define SYM_CAPTURE_H
 
 #include "core/base/base.h"
+#include "core/dwarf/constants.h"
 
 /* cffi: begin */
 typedef enum { SYM_OTHER_MACHINE, SYM_X86_64, SYM_AARCH64 } sym_machine;
@@ -30,7 +31,8 @@ typedef struct {
 
 SYM_INLINE sym_roles sym_roles_of(sym_machine machine)
 {
-    return machine == SYM_AARCH64 ? (sym_roles){32, 31, 29} : (sym_roles){16, 7, 6};
+    return machine == SYM_AARCH64 ? (sym_roles){DW_AARCH64_PC, DW_AARCH64_SP, DW_AARCH64_FP}
+                                  : (sym_roles){DW_X86_64_RIP, DW_X86_64_RSP, DW_X86_64_RBP};
 }
 
 #endif

@@ -26,7 +26,7 @@ struct sym_cfi {
 };
 
 /* Makes a tree that owns the two arrays, even if it fails, or if `error` says that they did. */
-static sym_error plant(sym_tree *tree, sym_vec starts, sym_vec values, sym_error error)
+static sym_error build_tree(sym_tree *tree, sym_vec starts, sym_vec values, sym_error error)
 {
     for (int i = 0; i < SYM_WINDOW && !error; i++)
         error = SYM_PUSH(&starts, uint64_t, UINT64_MAX);
@@ -56,14 +56,14 @@ static void free_function(compiled_function *function)
     }
 }
 
-static sym_cursor whole(const sym_cfi_section *section)
+static sym_cursor section_cursor(const sym_cfi_section *section)
 {
     return sym_cursor_over(section->data, section->size, section->big_endian);
 }
 
 static sym_error list_functions(indexed_section *index, sym_vec *firsts, sym_vec *lasts)
 {
-    for (sym_cursor c = whole(&index->section); sym_left(&c);) {
+    for (sym_cursor c = section_cursor(&index->section); sym_left(&c);) {
         uint64_t offset = c.position;
         sym_fde fde;
         if (!sym_fde_read(&index->section, &c, &fde))
@@ -86,7 +86,7 @@ static sym_error index_section(indexed_section *index)
         error = sym_tree_flatten(firsts.data, lasts.data, firsts.length, &starts, &owners, NULL);
     sym_vec_free(&firsts);
     sym_vec_free(&lasts);
-    return plant(&index->tree, starts, owners, error);
+    return build_tree(&index->tree, starts, owners, error);
 }
 
 sym_error sym_cfi_open(const sym_cfi_section *sections, size_t count, sym_cfi **out)
@@ -126,7 +126,7 @@ static sym_error compile(sym_cfi *cfi, indexed_section *index, uint32_t number)
     compiled_function *function = calloc(1, sizeof *function), *none = NULL;
     if (!function)
         return SYM_NO_MEMORY;
-    sym_cursor c = whole(&index->section);
+    sym_cursor c = section_cursor(&index->section);
     sym_seek(&c, SYM_ITEMS(index->offsets, uint64_t)[number]);
     sym_fde fde;
     sym_fde_read(&index->section, &c, &fde); /* sound, since it was listed */
@@ -134,7 +134,7 @@ static sym_error compile(sym_cfi *cfi, indexed_section *index, uint32_t number)
     sym_vec starts = {0}, offsets = {0};
     sym_error error = sym_fde_compile(&index->section, &fde, room, &starts, &offsets,
                                       &function->rows);
-    error = plant(&function->tree, starts, offsets, error);
+    error = build_tree(&function->tree, starts, offsets, error);
     if (!error && atomic_compare_exchange_strong(&index->compiled[number], &none, function))
         cfi->row_bytes += function->rows.capacity;
     else

@@ -1,32 +1,38 @@
 #include "core/unwind/cfi_entry.h"
 
+#include "core/base/words.h"
+#include "core/dwarf/constants.h"
+
 /* Every function that shares a CIE runs it again. Compilers write about 24 bytes. */
 enum { LARGEST_CIE = 512, MOST_REMEMBERED = 16 };
-enum { ENCODING_FORM = 0x0f, ENCODING_BASE = 0xf0, BASE_NONE = 0x00, BASE_PC = 0x10 };
+/* The parts of a pointer encoding, and of an instruction's first byte. */
+enum { ENCODING_FORMAT = 0x0f, ENCODING_BASE = 0xf0 };
+enum { PRIMARY_OPCODE = 0xc0, PRIMARY_OPERAND = 0x3f };
 
 static uint64_t read_encoded(sym_cursor *c, uint8_t encoding, uint8_t word_size)
 {
-    switch (encoding & ENCODING_FORM) {
-    case 0x0: return sym_uint(c, word_size);
-    case 0x1: return sym_uleb(c);
-    case 0x2: return sym_u16(c);
-    case 0x3: return sym_u32(c);
-    case 0x4:
-    case 0xc: return sym_u64(c);
-    case 0x9: return (uint64_t)sym_sleb(c);
-    case 0xa: return (uint64_t)(int16_t)sym_u16(c);
-    case 0xb: return (uint64_t)(int32_t)sym_u32(c);
+    switch (encoding & ENCODING_FORMAT) {
+    case DW_EH_PE_absptr: return sym_uint(c, word_size);
+    case DW_EH_PE_uleb128: return sym_uleb(c);
+    case DW_EH_PE_udata2: return sym_u16(c);
+    case DW_EH_PE_udata4: return sym_u32(c);
+    case DW_EH_PE_udata8:
+    case DW_EH_PE_sdata8: return sym_u64(c);
+    case DW_EH_PE_sleb128: return (uint64_t)sym_sleb(c);
+    case DW_EH_PE_sdata2: return (uint64_t)(int16_t)sym_u16(c);
+    case DW_EH_PE_sdata4: return (uint64_t)(int32_t)sym_u32(c);
     default: sym_fail(c); return 0;
     }
 }
 
-/* The link-time address of some code, before the section's shift. */
+/* The link-time address of some code, before the section's shift. The cursor's positions are
+ * those of the section. */
 static uint64_t read_address(const sym_cfi_section *section, const sym_fde *fde, sym_cursor *c)
 {
     uint64_t base = 0;
-    if ((fde->encoding & ENCODING_BASE) == BASE_PC && !c->failed)
-        base = section->address + (uint64_t)(c->data + c->position - section->data);
-    else if ((fde->encoding & ENCODING_BASE) != BASE_NONE)
+    if ((fde->encoding & ENCODING_BASE) == DW_EH_PE_pcrel)
+        base = section->address + c->position;
+    else if ((fde->encoding & ENCODING_BASE) != DW_EH_PE_absptr)
         sym_fail(c);
     uint64_t address = base + read_encoded(c, fde->encoding, fde->word_size);
     return fde->word_size == 4 ? (uint32_t)address : address;
@@ -37,12 +43,12 @@ static sym_cursor read_entry(const sym_cfi_section *section, sym_cursor *c, bool
                              uint64_t *cie_at)
 {
     uint64_t length = sym_u32(c);
-    bool is_wide = length == UINT32_MAX;
+    bool is_wide = length == DW_LENGTH_DWARF64;
     length = is_wide ? sym_u64(c) : length;
     if (!length && section->format == SYM_EH_FRAME_UNSIZED)
         sym_fail(c);
     uint64_t id_at = c->position;
-    sym_cursor body = sym_slice(c, length);
+    sym_cursor body = sym_part(c, length);
     if (section->format == SYM_DEBUG_FRAME) {
         *cie_at = is_wide ? sym_u64(&body) : sym_u32(&body);
         *is_cie = *cie_at == (is_wide ? UINT64_MAX : UINT32_MAX);
@@ -55,42 +61,41 @@ static sym_cursor read_entry(const sym_cfi_section *section, sym_cursor *c, bool
 
 static bool read_augmentation(sym_cursor letters, sym_cursor *cie, sym_fde *fde)
 {
-    fde->has_sized_extras = letters.size && letters.data[0] == 'z';
-    sym_skip(&letters, fde->has_sized_extras);
-    sym_cursor extras = sym_slice(cie, fde->has_sized_extras ? sym_uleb(cie) : 0);
+    fde->has_augmentation_data = sym_take(&letters, "z");
+    sym_cursor data = sym_slice(cie, fde->has_augmentation_data ? sym_uleb(cie) : 0);
     while (sym_left(&letters)) {
         switch (sym_u8(&letters)) {
-        case 'R': fde->encoding = sym_u8(&extras); break;
-        case 'L': sym_skip(&extras, 1); break;
-        case 'P': read_encoded(&extras, sym_u8(&extras), fde->word_size); break;
+        case 'R': fde->encoding = sym_u8(&data); break;
+        case 'L': sym_skip(&data, 1); break;
+        case 'P': read_encoded(&data, sym_u8(&data), fde->word_size); break;
         case 'S': fde->is_signal = true; break;
         case 'B':        /* aarch64 signs with its second key */
         case 'G': break; /* aarch64 tags the stack's memory */
         default: return false;
         }
     }
-    return !extras.failed;
+    return !data.failed;
 }
 
-static bool read_cie(const sym_cfi_section *section, sym_cursor whole, uint64_t at, sym_fde *fde)
+static bool read_cie(const sym_cfi_section *section, sym_cursor entries, uint64_t at, sym_fde *fde)
 {
     bool is_cie;
-    sym_seek(&whole, at);
-    sym_cursor cie = read_entry(section, &whole, &is_cie, &at);
+    sym_seek(&entries, at);
+    sym_cursor cie = read_entry(section, &entries, &is_cie, &at);
     uint8_t version = sym_u8(&cie);
-    if (!is_cie || cie.size > LARGEST_CIE || version < 1 || version > 4)
+    if (!is_cie || sym_left(&cie) > LARGEST_CIE || version < 1 || version > 4)
         return false;
     sym_cursor letters = sym_until(&cie, 0);
     *fde = (sym_fde){.word_size = version == 4 ? sym_u8(&cie) : section->word_size};
     if (version == 4 && sym_u8(&cie)) /* the size of a segment selector */
         return false;
-    fde->code_step = sym_uleb(&cie);
-    fde->data_step = (uint64_t)sym_sleb(&cie);
+    fde->code_alignment = sym_uleb(&cie);
+    fde->data_alignment = (uint64_t)sym_sleb(&cie);
     uint64_t return_column = version == 1 ? sym_u8(&cie) : sym_uleb(&cie);
     fde->return_column = (uint8_t)return_column;
     if (return_column >= SYM_CFI_COLUMNS || !read_augmentation(letters, &cie, fde))
         return false;
-    fde->initial = sym_slice(&cie, sym_left(&cie));
+    fde->initial = cie;
     return !cie.failed;
 }
 
@@ -103,8 +108,8 @@ bool sym_fde_read(const sym_cfi_section *section, sym_cursor *c, sym_fde *fde)
         return false;
     uint64_t first = read_address(section, fde, &body);
     uint64_t size = read_encoded(&body, fde->encoding, fde->word_size);
-    sym_skip(&body, fde->has_sized_extras ? sym_uleb(&body) : 0);
-    fde->instructions = sym_slice(&body, sym_left(&body));
+    sym_skip(&body, fde->has_augmentation_data ? sym_uleb(&body) : 0);
+    fde->instructions = body;
     fde->first = first + section->shift;
     fde->last = fde->first + size - 1;
     /* Linkers leave the entries of functions that they dropped at address 0. */
@@ -137,9 +142,24 @@ static void restore_rule(program *p, uint64_t column)
         p->now.rules[column] = p->initial.rules[column];
 }
 
-static sym_rule offset_rule(const program *p, sym_rule_kind kind, uint64_t steps)
+static uint64_t read_offset(const program *p, sym_cursor *c)
 {
-    return (sym_rule){.kind = kind, .offset = steps * p->fde->data_step};
+    return sym_uleb(c) * p->fde->data_alignment;
+}
+
+static uint64_t read_signed_offset(const program *p, sym_cursor *c)
+{
+    return (uint64_t)sym_sleb(c) * p->fde->data_alignment;
+}
+
+static sym_rule saved_at(uint64_t offset)
+{
+    return (sym_rule){.kind = SYM_RULE_AT_OFFSET, .offset = offset};
+}
+
+static sym_rule cfa_plus(uint64_t offset)
+{
+    return (sym_rule){.kind = SYM_RULE_OFFSET, .offset = offset};
 }
 
 static sym_rule register_rule(uint64_t number, uint64_t offset)
@@ -165,20 +185,20 @@ static void run_register_instruction(program *p, uint8_t opcode, sym_cursor *c)
     uint64_t column = sym_uleb(c);
     sym_rule rule = {.kind = SYM_RULE_SAME};
     switch (opcode) {
-    case 0x05: rule = offset_rule(p, SYM_RULE_AT_OFFSET, sym_uleb(c)); break;
-    case 0x06: restore_rule(p, column); return;
-    case 0x07: rule.kind = SYM_RULE_UNDEFINED; break;
-    case 0x08: break; /* same_value */
-    case 0x09: rule = register_rule(sym_uleb(c), 0); break;
-    case 0x0c: set_cfa(p, column, sym_uleb(c)); return;
-    case 0x0d: set_cfa(p, column, p->now.last_register_cfa.offset); return;
-    case 0x10: rule = read_expression_rule(c, SYM_RULE_AT_EXPRESSION); break;
-    case 0x11: rule = offset_rule(p, SYM_RULE_AT_OFFSET, sym_leb(c, true)); break;
-    case 0x12: set_cfa(p, column, sym_leb(c, true) * p->fde->data_step); return;
-    case 0x14: rule = offset_rule(p, SYM_RULE_OFFSET, sym_uleb(c)); break;
-    case 0x15: rule = offset_rule(p, SYM_RULE_OFFSET, sym_leb(c, true)); break;
-    case 0x16: rule = read_expression_rule(c, SYM_RULE_EXPRESSION); break;
-    case 0x2f: rule = offset_rule(p, SYM_RULE_AT_OFFSET, -sym_uleb(c)); break;
+    case DW_CFA_def_cfa: set_cfa(p, column, sym_uleb(c)); return;
+    case DW_CFA_def_cfa_sf: set_cfa(p, column, read_signed_offset(p, c)); return;
+    case DW_CFA_def_cfa_register: set_cfa(p, column, p->now.last_register_cfa.offset); return;
+    case DW_CFA_restore_extended: restore_rule(p, column); return;
+    case DW_CFA_same_value: break;
+    case DW_CFA_undefined: rule.kind = SYM_RULE_UNDEFINED; break;
+    case DW_CFA_register: rule = register_rule(sym_uleb(c), 0); break;
+    case DW_CFA_offset_extended: rule = saved_at(read_offset(p, c)); break;
+    case DW_CFA_offset_extended_sf: rule = saved_at(read_signed_offset(p, c)); break;
+    case DW_CFA_GNU_negative_offset_extended: rule = saved_at(-read_offset(p, c)); break;
+    case DW_CFA_val_offset: rule = cfa_plus(read_offset(p, c)); break;
+    case DW_CFA_val_offset_sf: rule = cfa_plus(read_signed_offset(p, c)); break;
+    case DW_CFA_expression: rule = read_expression_rule(c, SYM_RULE_AT_EXPRESSION); break;
+    case DW_CFA_val_expression: rule = read_expression_rule(c, SYM_RULE_EXPRESSION); break;
     default: sym_fail(c); return;
     }
     set_rule(p, column, rule);
@@ -187,35 +207,38 @@ static void run_register_instruction(program *p, uint8_t opcode, sym_cursor *c)
 /* Runs one instruction, and returns by how many bytes of code it advances. */
 static uint64_t run_instruction(program *p, sym_cursor *c)
 {
-    uint8_t opcode = sym_u8(c), low = opcode & 0x3f;
-    uint64_t code_step = p->fde->code_step, cfa_register = p->now.last_register_cfa.operand;
-    switch (opcode & 0xc0 ? opcode & 0xc0 : opcode) {
-    case 0x40: return low * code_step; /* advance_loc */
-    case 0x02: return sym_u8(c) * code_step;
-    case 0x03: return sym_u16(c) * code_step;
-    case 0x04: return sym_u32(c) * code_step;
-    case 0x01: return read_address(p->section, p->fde, c) + p->section->shift - p->address;
-    case 0x80: set_rule(p, low, offset_rule(p, SYM_RULE_AT_OFFSET, sym_uleb(c))); break;
-    case 0xc0: restore_rule(p, low); break;
-    case 0x00: break;
-    case 0x0a: /* remember_state */
+    uint8_t opcode = sym_u8(c), operand = opcode & PRIMARY_OPERAND;
+    uint64_t alignment = p->fde->code_alignment, cfa_register = p->now.last_register_cfa.operand;
+    switch (opcode & PRIMARY_OPCODE ? opcode & PRIMARY_OPCODE : opcode) {
+    case DW_CFA_advance_loc: return operand * alignment;
+    case DW_CFA_advance_loc1: return sym_u8(c) * alignment;
+    case DW_CFA_advance_loc2: return sym_u16(c) * alignment;
+    case DW_CFA_advance_loc4: return sym_u32(c) * alignment;
+    case DW_CFA_set_loc:
+        return read_address(p->section, p->fde, c) + p->section->shift - p->address;
+    case DW_CFA_offset: set_rule(p, operand, saved_at(read_offset(p, c))); break;
+    case DW_CFA_restore: restore_rule(p, operand); break;
+    case DW_CFA_nop: break;
+    case DW_CFA_remember_state:
         if (p->remembered_count < MOST_REMEMBERED)
             p->remembered[p->remembered_count++] = p->now;
         else
             sym_fail(c);
         break;
-    case 0x0b: /* restore_state */
+    case DW_CFA_restore_state:
         if (p->remembered_count)
             p->now = p->remembered[--p->remembered_count];
         else
             sym_fail(c);
         break;
-    case 0x0e: set_cfa(p, cfa_register, sym_uleb(c)); break;
-    case 0x13: set_cfa(p, cfa_register, sym_leb(c, true) * p->fde->data_step); break;
-    case 0x0f: p->now.cfa = read_expression_rule(c, SYM_RULE_EXPRESSION); break;
-    case 0x2c: /* AARCH64_negate_ra_state_with_pc */
-    case 0x2d: p->now.is_signed = !p->now.is_signed; break;
-    case 0x2e: sym_uleb(c); break; /* GNU_args_size */
+    case DW_CFA_def_cfa_offset: set_cfa(p, cfa_register, sym_uleb(c)); break;
+    case DW_CFA_def_cfa_offset_sf: set_cfa(p, cfa_register, read_signed_offset(p, c)); break;
+    case DW_CFA_def_cfa_expression:
+        p->now.cfa = read_expression_rule(c, SYM_RULE_EXPRESSION);
+        break;
+    case DW_CFA_AARCH64_negate_ra_state_with_pc:
+    case DW_CFA_AARCH64_negate_ra_state: p->now.is_signed = !p->now.is_signed; break;
+    case DW_CFA_GNU_args_size: sym_uleb(c); break;
     default: run_register_instruction(p, opcode, c);
     }
     return 0;
@@ -225,13 +248,13 @@ static uint64_t run_instruction(program *p, sym_cursor *c)
  * `_dl_runtime_resolve`. Its rules leave those words out of the frame, and so above the CFA. */
 static sym_rule rule_of(const program *p, uint8_t column)
 {
-    enum { LINK = 30, SP = 31 };
+    enum { LINK = DW_AARCH64_LR, SP = DW_AARCH64_SP };
     const sym_rule *rules = p->now.rules, *cfa = &p->now.cfa;
     bool is_short = p->fde->return_column == LINK && !p->fde->is_signal &&
                     cfa->kind == SYM_RULE_REGISTER && cfa->operand == SP &&
                     rules[LINK].kind == SYM_RULE_AT_OFFSET && rules[LINK].offset == 8;
     if (column == SP && is_short && rules[SP].kind == SYM_RULE_SAME)
-        return (sym_rule){.kind = SYM_RULE_OFFSET, .offset = 16};
+        return cfa_plus(16);
     return rules[column];
 }
 

@@ -9,9 +9,9 @@
 /* A function's FDE, with what its CIE adds. */
 typedef struct {
     uint64_t first, last; /* link-time addresses */
-    uint64_t code_step, data_step;
+    uint64_t code_alignment, data_alignment;
     uint8_t encoding, word_size, return_column;
-    bool is_signal, has_sized_extras;
+    bool is_signal, has_augmentation_data;
     sym_cursor initial, instructions;
 } sym_fde;
 

@@ -137,11 +137,11 @@ def test_other_files_are_refused(tmp_path):
             read_table(tmp_path / name)
 
 
-def test_a_missing_extra_is_named(result, monkeypatch, tmp_path):
+def test_a_missing_package_is_named(result, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     for module in ("tables", "parquet"):
         monkeypatch.delitem(sys.modules, f"symbolizer.writers.{module}")
-    with pytest.raises(Error, match=r"symbolizer\[tables\]"):
+    with pytest.raises(Error, match="tables need the package `pyarrow`"):
         result.write(tmp_path / "out.parquet")
     assert not list(tmp_path.iterdir())
 

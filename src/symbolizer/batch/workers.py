@@ -53,7 +53,7 @@ def dask_executor(address: str) -> Iterator[Executor]:
     try:
         distributed = import_module("distributed")
     except ImportError as error:
-        raise Error("a scheduler needs Dask: `pip install 'symbolizer[dask]'`") from error
+        raise Error("a scheduler needs Dask's package `distributed`, which is missing") from error
     try:
         # A client that is given a malformed address stalls as it is collected.
         distributed.comm.resolve_address(address)

@@ -34,7 +34,7 @@ class _Failure(Exception):
 class Debuginfod:
     def __init__(self, progress: Progress) -> None:
         if find_spec("httpx") is None:
-            raise Error("debuginfod needs httpx: pip install 'symbolizer[debuginfod]'")
+            raise Error("debuginfod needs the package `httpx`, which is missing")
         self._progress = progress
         self._servers = [url.rstrip("/") for url in os.environ.get("DEBUGINFOD_URLS", "").split()]
         if not self._servers:

@@ -19,12 +19,12 @@ from symbolizer.model.resolved import Resolved
 from symbolizer.model.stack_copies import Cut
 from symbolizer.model.status import STATUSES
 
-_NEEDS_EXTRA = "tables need {}, which `pip install 'symbolizer[tables]'` installs"
+_MISSING_PACKAGE = "tables need the package `{}`, which is missing"
 
 try:
     import pyarrow as pa
 except ImportError as error:
-    raise Error(_NEEDS_EXTRA.format("pyarrow")) from error
+    raise Error(_MISSING_PACKAGE.format("pyarrow")) from error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -137,7 +137,7 @@ def to_pandas(table: pa.Table) -> "pd.DataFrame":
     try:
         import pandas as pd
     except ImportError as error:
-        raise Error(_NEEDS_EXTRA.format("pandas")) from error
+        raise Error(_MISSING_PACKAGE.format("pandas")) from error
     kinds = {
         pa.int32(): pd.Int32Dtype(),
         pa.int64(): pd.Int64Dtype(),

@@ -6,7 +6,8 @@ NATIVE := $(wildcard src/_*.[ch] src/core/*/*.[ch]) native_build.py setup.py pyp
 .PHONY: demo test sanitized lint bench fuzz clean
 
 demo: $(VENV)/.has-core
-	$(BIN)/symbolizer report examples/demo/perf.data --search examples/demo
+	$(BIN)/symbolizer report examples/demo/perf.data --search examples/demo --by line -n 12
+	$(BIN)/symbolizer lookup -e examples/demo/app --lines 0x1170
 
 test: $(VENV)/.has-test
 	@$(BIN)/python -m compileall -q src

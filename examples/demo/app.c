@@ -1,6 +1,6 @@
-/* The program in the demo recording: it counts primes, sorts numbers and hashes text. */
-#include <stdio.h>
-#include <stdlib.h>
+/* The program in the demo recording: it counts primes, sorts numbers and hashes text.
+ * It uses no C library, so that every frame of the recording can be named from this one file,
+ * on any machine. */
 
 #define NOINLINE __attribute__((noinline))
 
@@ -32,14 +32,12 @@ NOINLINE static void insert(unsigned *sorted, unsigned length, unsigned value)
     sorted[length] = value;
 }
 
-NOINLINE static unsigned find_median(unsigned count)
+NOINLINE static unsigned find_median(unsigned *sorted, unsigned count)
 {
-    unsigned *sorted = calloc(count, sizeof *sorted), state = 1;
+    unsigned state = 1;
     for (unsigned i = 0; i < count; i++)
         insert(sorted, i, state = state * 1664525 + 1013904223);
-    unsigned median = sorted[count / 2];
-    free(sorted);
-    return median;
+    return sorted[count / 2];
 }
 
 NOINLINE static unsigned hash_text(const char *text, unsigned rounds)
@@ -53,8 +51,19 @@ NOINLINE static unsigned hash_text(const char *text, unsigned rounds)
 
 int main(void)
 {
-    printf("%u primes\n", count_primes(3000000));
-    printf("median %u\n", find_median(50000));
-    printf("hash %08x\n", hash_text("a wrong name is worse than none", 3000000));
-    return 0;
+    static unsigned sorted[50000];
+    unsigned primes = count_primes(3000000);
+    unsigned median = find_median(sorted, sizeof sorted / sizeof *sorted);
+    unsigned hash = hash_text("a wrong name is worse than none", 3000000);
+    return !(primes && median && hash);
+}
+
+/* Linux enters here, on x86-64. A frame pointer of zero marks the outermost frame. */
+__attribute__((naked)) void _start(void)
+{
+    __asm__("xor %ebp, %ebp\n"
+            "call main\n"
+            "mov %eax, %edi\n"
+            "mov $60, %eax\n" /* exit */
+            "syscall");
 }

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from tests.support.tools import CLI, ROOT, need, run
+from tests.support.known import DEMO
+from tests.support.tools import CLI, ROOT, cli, folded, need, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -48,6 +49,16 @@ def test_command_examples(page, demo):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def test_demo_names_every_frame_on_a_machine_with_no_other_file(tmp_path):
+    options = "--search", DEMO, "--sysroot", tmp_path, "--strict", "--lines"
+    stacks = folded(DEMO / "perf.data", *options)
+    assert {stack[:3] for stack in stacks} == {("app", "_start", "main")}
+    functions = {"count_primes", "is_prime", "divides", "find_median", "insert", "hash_text"}
+    assert {frame for stack in stacks for frame in stack[3:]} == functions
+    shown = cli("lookup", "-e", DEMO / "app", "--lines", "0x1170").stdout
+    assert shown.startswith("0x1170\tdivides\t/tmp/demo/app.c:9\tinlined\n0x1170\tis_prime\t")
 
 
 def test_embedded_profiler_names_its_own_samples():

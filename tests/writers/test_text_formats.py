@@ -71,8 +71,7 @@ def test_perf_script_is_what_perf_prints(tmp_path):
     options = "-f", "-F", "+pid", "--no-inline", "--symfs", tmp_path
     theirs = run("perf", "script", *options, "-i", DEMO / "perf.data")
     ours = written(Symbolizer(sysroot=tmp_path).symbolize(DEMO / "perf.data"), "perf-script")
-    in_libc = re.compile(r"\S+(?= \(.*libc)")  # named only where this machine has that build
-    assert in_libc.sub("", ours).splitlines() == in_libc.sub("", theirs).splitlines()
+    assert ours.splitlines() == theirs.splitlines()
 
 
 def test_perf_script_has_perfs_headings_with_cpus():

@@ -2,12 +2,17 @@ import pytest
 from hypothesis import settings
 
 from symbolizer import Symbolizer
+from tests.support import reruns
 from tests.support.builds import Builds
 from tests.support.known import DEMO, Known
 from tests.support.pprof import Pprof
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    reruns.pytest_configure(config)
 
 
 @pytest.fixture(autouse=True, scope="session")

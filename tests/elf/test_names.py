@@ -8,7 +8,7 @@ import pytest
 
 import symbolizer
 from symbolizer.model.demangle import demangle
-from tests.support.tools import compile_c, need, nm, run
+from tests.support.tools import compile_c, need, need_own_lld, nm, run
 
 FREESTANDING = """
 int imported(int), other(int);
@@ -182,6 +182,8 @@ def test_x86_stubs_are_named_after_their_target(tmp_path, flags, address_taken):
     ],
 )
 def test_stubs_of_other_machines_are_named(tmp_path, target):
+    if target.startswith("riscv"):
+        need_own_lld("clang-19")  # lld 14 does not shorten a call to the `jal` that is sought here
     library = cross_library(tmp_path, *target.split())
     for address, name in called_stubs(library).items():
         assert names(library, [address, address + 11]) == [name, name]

@@ -9,7 +9,7 @@ import pytest
 import symbolizer
 from tests.support.freebsd import DEPTH, Built, source
 from tests.support.stacks import location_stacks, name_stacks, read
-from tests.support.tools import compile_c, nm, record, run
+from tests.support.tools import compile_c, need_recording, nm, record, run
 
 MAIN = f"""
 void spin(void) {{ for (int i = 0; i < 60000; i++) f_{DEPTH - 1}(); }}
@@ -28,6 +28,7 @@ def build(path, layout, seed=0):
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     """A recording of a stripped program, which is then deleted, and a folder with the whole one."""
+    need_recording()
 
     @cache
     def make(layout, style, *options):

@@ -7,7 +7,16 @@ import time
 from functools import cache
 
 from tests.support.perf_data import PerfData
-from tests.support.tools import PROGRAMS, build_id_of, cli, compile_c, nm, record, run
+from tests.support.tools import (
+    PROGRAMS,
+    build_id_of,
+    cli,
+    compile_c,
+    need_recording,
+    nm,
+    record,
+    run,
+)
 
 FLAGS = {
     "ran": (),
@@ -26,7 +35,7 @@ class Builds:
     def __init__(self, folder):
         self.folder, self.path = folder, folder / "bin" / "app"
         self.path.parent.mkdir()
-        self.recording = cache(self._record)
+        self._recorded = cache(self._record)
 
     def __getitem__(self, name):
         binary = self.folder / name / "app"
@@ -40,6 +49,10 @@ class Builds:
         self.path.unlink(missing_ok=True)
         shutil.copy(self[name], self.path)
         return self.path
+
+    def recording(self, *options, **keywords):
+        need_recording()
+        return self._recorded(*options, **keywords)
 
     def _record(self, *options, deleted=False):
         command = [self.install("ran")]

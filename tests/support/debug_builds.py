@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 
 import symbolizer
 from tests.support.oracles import instruction_addresses, our_chains
-from tests.support.tools import PROGRAMS, build_id_of, need, run
+from tests.support.tools import PROGRAMS, build_id_of, run
 
 SOURCES = PROGRAMS / "lines"
 FREESTANDING = ("-ffreestanding", "-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-e,main")
@@ -17,7 +17,6 @@ FREESTANDING = ("-ffreestanding", "-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-
 def build(folder, *flags, compiler="gcc", name="app"):
     """Object and `.dwo` files stay in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
-    need("ld.lld")
     common = ("-O2", "-g", "-fno-exceptions", "-fno-stack-protector", "-w", *flags)
     for source in ("plain.c", "shapes.cpp"):
         run(compiler, *common, "-c", SOURCES / source, cwd=folder)

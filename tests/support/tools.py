@@ -1,17 +1,24 @@
 """Running the product, and the optional tools that tests compare it with."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from tests.support import reruns
+
 ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
 PROGRAMS = ROOT / "tests" / "programs"
 CLI = (sys.executable, "-m", "symbolizer")
+# This leaves the user's build-id cache alone. Watching for BPF programs would add a second.
+PERF_RECORD = ("record", "-N", "--no-bpf-event")
 
 
 def lacking(what):
@@ -28,16 +35,48 @@ def need(tool):
 
 
 def corpus(name=""):
-    """A file of the public corpus, which lies beside the checkout."""
-    path = ROOT.parent / "shared" / "corpus" / name
+    """A file of the public corpus, which lies in `../shared`. A checkout may have none beside it."""
+    path = SHARED / "corpus" / name
     if not path.exists():
-        pytest.skip(f"needs the public corpus in ../shared/corpus ({name})")
+        what = f"the public corpus in ../shared/corpus ({name})"
+        if SHARED.exists():
+            lacking(what)
+        pytest.skip(f"needs {what}")
     return path
+
+
+@cache
+def _linker_of(compiler, name):
+    """clang prefers the linker that was installed beside it to the one on PATH."""
+    program = f"ld.{name}"
+    return run(compiler, f"-print-prog-name={program}").strip() if "clang" in compiler else program
+
+
+@cache
+def _major_version(tool):
+    return re.search(r"(\d+)\.\d+\.\d+", run(tool, "--version"))[1]
+
+
+def need_own_lld(clang):
+    """For what an older lld cannot link, such as the bitcode of a newer clang."""
+    wanted, found = _major_version(clang), _major_version(_linker_of(clang, "lld"))
+    if found != wanted:
+        lacking(f"lld {wanted} for {clang}, which finds only lld {found}")
+
+
+def _need_linker(tool, arguments):
+    """Whichever linker a command chooses with `-fuse-ld`, in a version that fits."""
+    text = " ".join(arguments)
+    for name in re.findall(r"-fuse-ld=(\w+)", text):
+        need(_linker_of(tool, name))
+        if "clang" in tool and name == "lld" and "-flto" in text:
+            need_own_lld(tool)
 
 
 def run(tool, *arguments, **options):
     """The standard output of a tool that must succeed."""
     command = [need(str(tool)), *map(str, arguments)]
+    _need_linker(Path(tool).name, command[1:])
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
     assert done.returncode == 0, f"{' '.join(command)}\n{done.stderr[-3000:]}"
     return done.stdout
@@ -57,20 +96,27 @@ def compile_c(output, source, *flags, compiler="gcc"):
     if isinstance(source, str):
         text, source = source, output.with_name(output.name + ".c")
         source.write_text(text)
-    for flag in map(str, flags):
-        if flag in ("-fuse-ld=lld", "-fuse-ld=mold"):
-            need(flag.replace("-fuse-ld=", "ld."))
     run(compiler, "-O1", "-fno-omit-frame-pointer", source, "-o", output, *flags)
     return output
 
 
+@cache
+def _can_record(event):
+    probe = [need("perf"), *PERF_RECORD, "-e", event, "-o", "-", "true"]
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def need_recording(event="cpu-clock:u"):
+    """For a test that is about to run perf, and so becomes statistical."""
+    if not _can_record(event):
+        lacking(f"a kernel that lets perf record {event}")
+    reruns.note_recording()
+
+
 def record(output, *command, options=("-g",), event="cpu-clock:u", **run_options):
-    """Record a command with perf, leaving the user's build-id cache alone."""
-    probe = [need("perf"), "record", "-N", "-e", event, "-o", str(output), "true"]
-    if subprocess.run(probe, capture_output=True).returncode:
-        pytest.skip(f"the kernel forbids recording {event}")
-    output.unlink()
-    arguments = ("record", "-q", "-N", "-e", event, "-o", output, *options, "--", *command)
+    """Record a command with perf."""
+    need_recording(event)
+    arguments = (*PERF_RECORD, "-q", "-e", event, "-o", output, *options, "--", *command)
     run("perf", *arguments, **run_options)
     return output
 

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 import symbolizer
-from tests.support.tools import ROOT, corpus
+from tests.support.tools import SHARED, corpus
 
-LISTING = ROOT.parent / "shared" / "corpus" / "expected.json"
+LISTING = SHARED / "corpus" / "expected.json"
 EXPECTED = json.loads(LISTING.read_text()) if LISTING.exists() else {"expected.json": {}}
 RECORDINGS = [name for name in EXPECTED if not name.endswith((".txt", ".txt.gz", ".pmc.out"))]
 

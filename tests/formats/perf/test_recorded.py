@@ -14,7 +14,18 @@ import pytest
 
 import symbolizer
 from symbolizer import compression
-from tests.support.tools import cli, compile_c, folded, leaves, need, parse_folded, record, run
+from tests.support.tools import (
+    PERF_RECORD,
+    cli,
+    compile_c,
+    folded,
+    leaves,
+    need,
+    need_recording,
+    parse_folded,
+    record,
+    run,
+)
 
 SOURCE = """
 #include <stdlib.h>
@@ -141,7 +152,8 @@ def test_recording_without_times_is_named_by_its_order(tmp_path, app):
 
 @pytest.mark.parametrize("options", [[], ["-z"]], ids=["plain", "-z"])
 def test_pipe_is_read_from_a_file_a_stream_and_standard_input(tmp_path, app, plain, options):
-    command = [need("perf"), "record", "-N", "-g", "-e", "cpu-clock:u", *options, "-o", "-"]
+    need_recording()
+    command = [need("perf"), *PERF_RECORD, "-g", "-e", "cpu-clock:u", *options, "-o", "-"]
     done = subprocess.run([*command, app, str(ROUNDS)], capture_output=True, check=True)
     path = tmp_path / "piped"
     path.write_bytes(done.stdout)
@@ -166,7 +178,8 @@ def test_header_of_a_folder_finds_its_thread_files_or_misses_them(tmp_path, app)
 
 def test_killed_recording_yields_its_samples(tmp_path, app, plain):
     path = tmp_path / "perf.data"
-    command = [need("perf"), "record", "-N", "-g", "-m", "2", "-e", "cpu-clock:u", "-o", path]
+    need_recording()
+    command = [need("perf"), *PERF_RECORD, "-g", "-m", "2", "-e", "cpu-clock:u", "-o", path]
     with subprocess.Popen([*command, app, str(1000 * ROUNDS)], start_new_session=True) as perf:
         try:
             while perf.poll() is None and not (path.exists() and path.stat().st_size > 50_000):

@@ -4,9 +4,10 @@ import numpy as np
 
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.profile import System
-from symbolizer.resolve.search import Locator, Wanted
+from symbolizer.resolve.search import Searches
 from symbolizer.settings import Settings
 from symbolizer.sources.search_order import SearchOrder
+from symbolizer.trust.policy import Evidence
 from tests.support.tools import PROGRAMS, compile_c
 
 START = 0x5000_0000
@@ -25,10 +26,10 @@ def seeds(folder):
 def parse(data, folder):
     (folder / "app").write_bytes(data)
     settings = Settings(search=(folder / "app",))
-    locator = Locator(settings, SearchOrder(settings))
+    searches = Searches(settings, SearchOrder(settings))
     for path, inode, bias in (("/app", (), None), ("/app", (), START), ("(deleted)", (1,), None)):
         recorded = RecordedFile(path, inode=inode)
         mappings = [Mapping(0, 1, START, START + 0x1000, recorded, 0, bias)]
         for returns in (RETURNS, RETURNS[:0]):
             places = np.zeros(len(returns), np.uint32)
-            locator.locate(Wanted(recorded, mappings, returns, places, System(recorded_at=0)))
+            searches.choose(Evidence(recorded, mappings, returns, places, System(recorded_at=0)))

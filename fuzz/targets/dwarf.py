@@ -2,7 +2,6 @@
 
 import struct
 
-from symbolizer.elf.debug_sections import read_sections, read_split_sections
 from symbolizer.elf.file import ElfFile
 from tests.support.debug_builds import FREESTANDING, build, copy
 from tests.support.tools import run
@@ -12,9 +11,9 @@ ORDER = "info abbrev str line_str str_offsets addr line ranges rnglists aranges"
 
 def packed(binary, supplement=None, split=None):
     files = [
-        read(ElfFile.open(path)).contents if path else {}
-        for read, path in zip(
-            (read_sections, read_sections, read_split_sections),
+        ElfFile.open(path).dwarf_sections(split=split) if path else {}
+        for split, path in zip(
+            (False, False, True),
             (binary, supplement, split),
             strict=True,
         )

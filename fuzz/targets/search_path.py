@@ -5,10 +5,11 @@ import tarfile
 
 from symbolizer import compression
 from symbolizer.model.changes import Mapping, RecordedFile
-from symbolizer.resolve.search import Locator, Wanted
+from symbolizer.resolve.search import Searches
 from symbolizer.settings import Settings
-from symbolizer.sources.manifest import MANIFEST_NAME
+from symbolizer.sources.protocol import MANIFEST_NAME
 from symbolizer.sources.search_order import SearchOrder
+from symbolizer.trust.policy import Evidence
 from tests.support.builds import debian_package
 from tests.support.tools import ROOT
 
@@ -45,7 +46,7 @@ def parse(data, folder):
     try:
         for recorded in (APP, RecordedFile("/x", build_id=bytes(20))):
             mapping = Mapping(0, 1, 0x1000, 0x2000, recorded, 0x1000)
-            Locator(settings, places).locate(Wanted(recorded, [mapping]))
+            Searches(settings, places).choose(Evidence(recorded, [mapping]))
     finally:
         places.close()
 

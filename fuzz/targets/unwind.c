@@ -9,20 +9,24 @@ enum { STACK_START = 0x100000, CODE_SIZE = 8192, CAPTURES = 128 };
 
 static void unwind(sym_code *code, const sym_capture *captures, const sym_timeline *mappings)
 {
-    static const uint32_t write_codes[] = {0, 1}, spaces[CAPTURES];
     static const int32_t pids[CAPTURES];
     static const uint64_t clocks[CAPTURES];
-    sym_code codes[] = {{.kind = SYM_CODE_GENERATED}, *code};
     uint32_t stacks[CAPTURES];
     uint8_t cuts[CAPTURES];
-    sym_unwinder unwinder = {mappings, write_codes, codes, 0, CAPTURES, pids, spaces, clocks,
-                             stacks,   .cuts = cuts};
+    sym_unwinder unwinder = {.layers = {{&mappings, 1, NULL, 0}}, .sample_count = CAPTURES,
+                             .pids = pids, .clocks = clocks, .stacks = stacks, .cuts = cuts};
+    sym_code by_value[] = {{.kind = SYM_CODE_UNMAPPED}, {.kind = SYM_CODE_GENERATED}, *code};
     sym_recorder recorder = {0};
-    size_t done, more;
-    if (!sym_unwind_captures(&unwinder, &recorder, captures, CAPTURES, &done)) {
-        codes[1].has_text = true;
-        if (!sym_unwind_captures(&unwinder, &recorder, captures + done, CAPTURES - done, &more) &&
-            done + more != CAPTURES)
+    for (size_t at = 0, done, stops = 0;; stops++) {
+        if (sym_unwind_captures(&unwinder, &recorder, captures + at, CAPTURES - at, &done) ||
+            (at += done) == CAPTURES)
+            break;
+        sym_code *wanted = &SYM_ITEMS(unwinder.codes, sym_code)[unwinder.wanted];
+        if (wanted->kind == SYM_CODE_UNOPENED)
+            *wanted = by_value[unwinder.wanted_values[0]];
+        else
+            wanted->has_text = true;
+        if (stops > 3) /* once for each code, and once for the text */
             abort();
     }
     sym_unwinder_free(&unwinder);
@@ -55,7 +59,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_tree symbols = {starts, zeros, zeros, .count = 1, .bucket_count = 1};
     sym_piece piece = {0, code_at, code_at + CODE_SIZE - 1, stack.data, stack.size};
     sym_code code = {SYM_CODE_FILE, NULL, &piece, 1, &symbols, false};
-    sym_write writes[] = {{0, 0, STACK_START, 0, 0}, {0, code_at, piece.last, 0, 1}};
+    sym_write writes[] = {{0, 0, STACK_START, 0, 1}, {0, code_at, piece.last, 0, 2}};
     sym_timeline *mappings;
     if (sym_cfi_open(&section, 1, &code.cfi))
         return 0;

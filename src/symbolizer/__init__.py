@@ -63,7 +63,7 @@ _HOMES = {
     "Frame": "model.names",
     "Location": "model.locations",
     "Locations": "api.lookup_result",
-    "Manifest": "sources.archive",
+    "Manifest": "sources.manifest",
     "Mark": "model.locations",
     "Module": "api.module",
     "Outcome": "batch",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from symbolizer.errors import FileError, blame
 
@@ -66,3 +66,16 @@ def _name_draft(stream: BinaryIO, draft: Path) -> None:
         os.link(str(stream.fileno()), draft, src_dir_fd=descriptors)
     finally:
         os.close(descriptors)
+
+
+class FileStamp(NamedTuple):
+    """What tells one state of a file from another."""
+
+    device: int
+    inode: int
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "FileStamp":
+        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)

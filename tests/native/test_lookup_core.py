@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from symbolizer.columns.arrays import LAST, NONE
+from symbolizer.columns.numbering import Numbering
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline
 from symbolizer.native.tree import IntervalTree, Route, flatten, follow_routes
-from symbolizer.resolve.live_layer import Layer
+from symbolizer.resolve.live_layer import LiveLayer
 
 PATHS = [{"vector": vector, "threads": threads} for vector in (True, False) for threads in (1, 3)]
 addresses = st.one_of(
@@ -152,14 +153,14 @@ def test_rewriting_the_same_value_does_not_end_its_lifetime():
 
 
 def test_layer_that_grows_in_levels_agrees_with_the_whole_log():
-    random, layer, log = np.random.default_rng(3), Layer(), []
+    random, layer, log = np.random.default_rng(3), LiveLayer(Numbering()), []
     most_levels = 0
     for step in range(1500):
         first = int(random.integers(0, 3000))
         write = int(random.integers(0, 50)), first, first + int(random.integers(0, 40)), step % 7
         layer.write(*write)
         log.append((*write[:3], 0, write[3]))
-        snapshot = layer.snapshot(10**9 if step == 1400 else 1)
+        snapshot = layer.timeline(10**9 if step == 1400 else 1)
         most_levels = max(most_levels, len(snapshot.levels))
         if step % 100 == 0:
             ordered = sorted(log, key=lambda write: write[0])
@@ -168,8 +169,9 @@ def test_layer_that_grows_in_levels_agrees_with_the_whole_log():
                 random.integers(0, 50, 100).tolist(),
             )
             expected = [value_at(ordered, 0, a, t) for a, t in zip(probes, times, strict=True)]
-            assert snapshot.values(u64(probes), u64(times)).tolist() == expected
-            assert snapshot.values(u64(probes), None).tolist() == [
+            assert snapshot.values(None, u64(probes), u64(times)).tolist() == expected
+            assert list(map(layer.value_at, probes, times)) == expected
+            assert snapshot.values(None, u64(probes), None).tolist() == [
                 value_at(ordered, 0, a, LAST) for a in probes
             ]
     assert 1 < most_levels <= 4

@@ -15,7 +15,6 @@ from symbolizer.progress import silent
 from symbolizer.settings import Settings
 from symbolizer.sources import folder as folders
 from symbolizer.sources.search_order import SearchOrder
-from symbolizer.sources.tarball import unpack
 from tests.support.builds import (
     debian_package,
     debug_path,
@@ -110,7 +109,7 @@ def test_indexing_reads_headers_only(builds, tmp_path):
     folder, build_id = folders.Folder(tmp_path, silent), bytes.fromhex(build_id_of(builds["ran"]))
     need("/proc/self/io")
     before = bytes_read()
-    assert len(folder.with_build_id(build_id)) == 20
+    assert len(list(folder.by_build_id(build_id, "executable"))) == 20
     assert bytes_read() - before < 20 * 5000
 
 
@@ -287,7 +286,7 @@ def test_unusable_search_path_is_named_in_a_warning(profile, tmp_path, name, con
 
 
 def test_too_many_members_are_refused(profile, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(unpack, "MOST_MEMBERS", 3)
+    monkeypatch.setattr("symbolizer.sources.tarball.MOST_MEMBERS", 3)
     names(profile, search=tarball(tmp_path / "a.tar", *((f"f{n}", b"x") for n in range(4))))
     assert "limit of 3 members" in caplog.text
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from symbolizer.elf.file import ElfFile
-from symbolizer.trust.call_sites import follows_call
+from symbolizer.trust.calls import follows_call
 from tests.support.tools import compile_c, need, run
 
 CALLS = {

@@ -7,8 +7,10 @@ import pytest
 
 from symbolizer.elf.file import ElfFile
 from symbolizer.native.captures import Captures, Machine
+from symbolizer.native.timeline import Timeline, writes_of
 from symbolizer.native.tree import EMPTY_TREE
-from symbolizer.native.unwinder import MISSING, FileCode, walk
+from symbolizer.native.unwinder import MISSING, FileCode
+from symbolizer.unwind.driver import CodeFinder, unwind_capture
 from symbolizer.unwind.rules import FrameSource
 from tests.support.tools import need, run
 
@@ -41,12 +43,14 @@ def rows_in_readelf(path):
 def test_return_address_is_read_from_where_readelf_says(path, machine, sp, fp, pc):
     source = FrameSource(ElfFile.open(need(path)), None)
     code = FileCode(source.frames, EMPTY_TREE, [(0, 0, SLOT_MARK - 2)], source.text)
+    layer = Timeline(writes_of(time=0, pid=0, value=[1], last=SLOT_MARK - 2))
+    finder = CodeFinder([layer], lambda is_mapped: code if is_mapped else MISSING)
     bases, checked = {sp[0]: 0, fp[0]: 0x4000}, 0
     for address, register, cfa_offset, return_offset in rows_in_readelf(path):
         if register in bases:
             registers = {pc: address, sp[1]: STACK_START, fp[1]: STACK_START + bases[fp[0]]}
             capture = Captures.single(machine, registers, STACK, STACK_START)
-            addresses, _, _ = walk(capture, lambda at: code if at < SLOT_MARK - 1 else MISSING)
+            addresses = unwind_capture(capture, finder, 0).addresses.tolist()
             slot = bases[register] + cfa_offset + return_offset
             assert addresses == [address, SLOT_MARK + slot], hex(address)
             checked += 1

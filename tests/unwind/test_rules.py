@@ -205,7 +205,7 @@ def test_callers_found_through_a_refused_file_are_taken_back(tmp_path, library, 
     data.copy(1, {"rip": at["plain"], "rsp": SP}, words(*[at["restored"]] * 2, at["root"]))
     data.copy(1, {"rip": at["plain"], "rsp": SP}, words(0))
     profile = symbolizer.Symbolizer().symbolize(data.write(tmp_path / "perf.data")).resolved.profile
-    cut = cut_after(profile, profile.sites.address == np.uint64(at["restored"]))
+    cut, _ = cut_after(profile, profile.sites.address == np.uint64(at["restored"]))
     stacks = [cut.sites.address[cut.stacks[row]].tolist() for row in cut.samples.stack]
     assert stacks == [[at["plain"], at["restored"]], [at["plain"]]]
     assert cut.samples.cut.tolist() == [Cut.MISSING_FILE, Cut.COMPLETE]

@@ -248,3 +248,34 @@ sym_error sym_timeline_latest(const sym_timeline *t, uint32_t space_number, sym_
     }
     return SYM_OK;
 }
+
+static uint32_t space_of(const sym_history *history, int32_t pid)
+{
+    size_t low = 0;
+    for (size_t width = history->pid_count; width > 1; width -= width / 2)
+        low += history->pids[low + width / 2] <= pid ? width / 2 : 0;
+    return history->pid_count && history->pids[low] == pid ? (uint32_t)low : SYM_NONE;
+}
+
+void sym_history_query(const sym_history *history, const int32_t *pids, const uint64_t *addresses,
+                       const uint64_t *times, size_t count, uint32_t *values,
+                       uint64_t *steady_until)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint32_t space = history->pids ? space_of(history, pids[i]) : 0;
+        uint64_t time = times ? times[i] : UINT64_MAX, until = UINT64_MAX;
+        const sym_write *newest = NULL;
+        for (size_t level = 0; level < history->level_count; level++) {
+            const sym_timeline *t = history->levels[level];
+            uint32_t write;
+            sym_timeline_query(t, &space, &addresses[i], &time, 1, &write,
+                               steady_until ? &until : NULL);
+            if (write != SYM_NONE && (!newest || t->writes[write].time >= newest->time))
+                newest = &t->writes[write];
+        }
+        values[i] = newest ? newest->value : 0;
+        /* One level may repeat a value that another has covered in between. */
+        if (steady_until)
+            steady_until[i] = history->level_count > 1 ? time : until;
+    }
+}

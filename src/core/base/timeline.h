@@ -33,6 +33,22 @@ void sym_timeline_query(const sym_timeline *timeline, const uint32_t *spaces,
 /* One space after its last write, as sym_tree_flatten gives it. Inheritance is not followed. */
 sym_error sym_timeline_latest(const sym_timeline *timeline, uint32_t space, sym_vec *starts,
                               sym_vec *owners);
+
+/* One log of writes, kept as timelines from the oldest to the newest so that it can grow. Only a
+ * history of one timeline may have several processes: space i is then that of pids[i], which
+ * ascend. Without `pids`, every process is space 0. */
+typedef struct {
+    const sym_timeline *const *levels;
+    size_t level_count;
+    const int32_t *pids;
+    uint32_t pid_count;
+} sym_history;
+
+/* values[i] = what addresses[i] of process pids[i] held at times[i], or 0. Without `times`, what it
+ * holds in the end. `steady_until` is as above. */
+void sym_history_query(const sym_history *history, const int32_t *pids, const uint64_t *addresses,
+                       const uint64_t *times, size_t count, uint32_t *values,
+                       uint64_t *steady_until);
 /* cffi: end */
 
 #endif

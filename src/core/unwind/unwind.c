@@ -8,6 +8,16 @@ enum { FREE_EXPRESSION_BYTES = 1024 };
 enum { MOST_STALLS = 3 };
 enum { AARCH64_LINK = 30 };
 
+/* Linux maps nothing below this by default, and nothing above this for a process unless asked. */
+#define LOWEST_CODE 0x10000
+#define HIGHEST_CODE 0xffffffffffff
+
+typedef enum {
+    FRAME_NONE,  /* the address is no code, and belongs in no stack */
+    FRAME_EXACT, /* execution stood, or will start, at the address itself */
+    FRAME_RETURN
+} frame_kind;
+
 /* What lies at one address: a FILE with no row is one that cannot be unwound there. */
 typedef struct {
     sym_code_kind kind;
@@ -30,7 +40,7 @@ static void end_walk(sym_walk *walk, sym_cut cut)
     walk->cut = cut;
 }
 
-void sym_walk_start(sym_walk *walk, const sym_capture *capture, uint64_t highest)
+static void start_walk(sym_walk *walk, const sym_capture *capture, uint64_t highest)
 {
     sym_roles roles = sym_roles_of(capture->machine);
     uint64_t pc = capture->registers[roles.pc], sp = capture->registers[roles.sp];
@@ -208,11 +218,21 @@ SYM_INLINE sym_cut follow_row(sym_walk *walk, const sym_cfi_row *row)
     return SYM_CUT_NONE;
 }
 
-SYM_INLINE sym_frame_kind step(sym_walk *walk, place here)
+/* Why a stack ends at an address where no code is known. */
+static sym_cut cut_outside_code(const sym_walk *walk, sym_code_kind kind)
 {
-    if (here.kind == SYM_CODE_UNMAPPED && walk->depth) {
-        end_walk(walk, walk->came_by_frame_pointer ? SYM_CUT_NO_RULES : SYM_CUT_BAD_FRAME);
-        return SYM_FRAME_NONE;
+    if (walk->came_by_frame_pointer)
+        return SYM_CUT_NO_RULES;
+    bool is_on_stack = walk->pc - walk->stack_start < walk->stack_size;
+    bool may_be_code = walk->pc >= LOWEST_CODE && walk->pc <= HIGHEST_CODE && !is_on_stack;
+    return kind == SYM_CODE_UNMAPPED && may_be_code ? SYM_CUT_UNMAPPED : SYM_CUT_BAD_FRAME;
+}
+
+SYM_INLINE frame_kind step(sym_walk *walk, place here)
+{
+    if ((here.kind == SYM_CODE_NONE || here.kind == SYM_CODE_UNMAPPED) && walk->depth) {
+        end_walk(walk, cut_outside_code(walk, here.kind));
+        return FRAME_NONE;
     }
     /* A handler returns to the start of the signal trampoline, which never called it. */
     bool is_return = walk->is_return && !(here.row && here.row->is_signal);
@@ -229,10 +249,11 @@ SYM_INLINE sym_frame_kind step(sym_walk *walk, place here)
     else if (here.kind == SYM_CODE_FILE)
         cut = SYM_CUT_NO_RULES;
     else
-        cut = here.kind == SYM_CODE_MISSING ? SYM_CUT_MISSING_FILE : SYM_CUT_BAD_FRAME;
+        cut = here.kind == SYM_CODE_MISSING ? SYM_CUT_MISSING_FILE
+                                            : cut_outside_code(walk, here.kind);
     if (cut)
         end_walk(walk, cut);
-    return is_return ? SYM_FRAME_RETURN : SYM_FRAME_EXACT;
+    return is_return ? FRAME_RETURN : FRAME_EXACT;
 }
 
 static const sym_cfi_row x86_64_entry = {
@@ -271,7 +292,7 @@ static place place_without_rules(const sym_walk *walk, const sym_code *code, con
 
 static sym_error find_place(const sym_walk *walk, const sym_code *code, place *found)
 {
-    *found = (place){code->kind == SYM_CODE_FILE ? SYM_CODE_UNMAPPED : code->kind, NULL};
+    *found = (place){code->kind == SYM_CODE_FILE ? SYM_CODE_NONE : code->kind, NULL};
     for (size_t i = 0; i < code->piece_count; i++) {
         const sym_piece *piece = &code->pieces[i];
         uint64_t link_address = walk->pc - walk->is_return - piece->bias;
@@ -283,14 +304,6 @@ static sym_error find_place(const sym_walk *walk, const sym_code *code, place *f
             break;
         }
     }
-    return SYM_OK;
-}
-
-sym_error sym_walk_through(sym_walk *walk, const sym_code *code, sym_frame_kind *frame)
-{
-    place here;
-    SYM_TRY(find_place(walk, code, &here));
-    *frame = here.kind == SYM_CODE_UNOPENED ? SYM_FRAME_NEEDS_TEXT : step(walk, here);
     return SYM_OK;
 }
 
@@ -306,16 +319,18 @@ static sym_error learn_place(sym_unwinder *u, uint32_t sample, const sym_walk *w
                              known_place *known)
 {
     uint64_t address = walk->pc - walk->is_return;
-    uint32_t write;
     known->since = u->clocks[sample];
-    sym_timeline_query(u->mappings, &u->spaces[sample], &address, &known->since, 1, &write,
-                       &known->until);
-    if (write == SYM_NONE) {
-        known->place = (place){SYM_CODE_UNMAPPED, NULL};
-        return SYM_OK;
+    known->until = UINT64_MAX;
+    for (size_t layer = 0; layer < SYM_MOST_LAYERS; layer++) {
+        uint64_t until;
+        sym_history_query(&u->layers[layer], &u->pids[sample], &address, &known->since, 1,
+                          &u->wanted_values[layer], &until);
+        known->until = SYM_MIN(known->until, until);
     }
-    u->wanted = u->write_codes[write];
-    return find_place(walk, &u->codes[u->wanted], &known->place);
+    SYM_TRY(sym_intern(&u->value_sets, u->wanted_values, sizeof u->wanted_values, &u->wanted));
+    while (u->codes.length <= u->wanted)
+        SYM_TRY(SYM_PUSH(&u->codes, sym_code, .kind = SYM_CODE_UNOPENED));
+    return find_place(walk, &SYM_ITEMS(u->codes, sym_code)[u->wanted], &known->place);
 }
 
 /* Records the walk's frame, and finds what lies there. `number` is the site of its callee, or
@@ -359,11 +374,11 @@ static sym_error record_frames(sym_unwinder *u, sym_recorder *recorder, uint32_t
         if (here.kind == SYM_CODE_UNOPENED)
             break;
         sym_site exact = {walk->pc, u->pids[sample], 0};
-        sym_frame_kind recorded = walk->is_return ? SYM_FRAME_RETURN : SYM_FRAME_EXACT;
-        sym_frame_kind frame = step(walk, here);
+        frame_kind recorded = walk->is_return ? FRAME_RETURN : FRAME_EXACT;
+        frame_kind frame = step(walk, here);
         if (frame != recorded) {
             recorder->stack.length--;
-            if (frame == SYM_FRAME_EXACT)
+            if (frame == FRAME_EXACT)
                 SYM_TRY(sym_record_frame(recorder, exact));
         }
     }
@@ -378,10 +393,11 @@ sym_error sym_unwind_captures(sym_unwinder *u, sym_recorder *recorder, const sym
         if (sample >= u->sample_count)
             return SYM_MALFORMED;
         sym_walk walk;
-        sym_walk_start(&walk, &captures[*done], u->highest);
+        start_walk(&walk, &captures[*done], u->highest);
         SYM_TRY(record_frames(u, recorder, sample, &walk));
         if (!walk.is_over)
             break;
+        u->last_pc = walk.pc;
         u->cuts[sample] = (uint8_t)walk.cut;
         SYM_TRY(sym_record_stack(recorder, &u->stacks[sample]));
     }
@@ -390,5 +406,7 @@ sym_error sym_unwind_captures(sym_unwinder *u, sym_recorder *recorder, const sym
 
 void sym_unwinder_free(sym_unwinder *unwinder)
 {
+    sym_interner_free(&unwinder->value_sets);
+    sym_vec_free(&unwinder->codes);
     sym_vec_free(&unwinder->places);
 }

@@ -12,7 +12,7 @@
 /* Twice what the largest copy that perf can make could hold. */
 #define SYM_MOST_UNWOUND 16384
 
-/* Why a stack ends early: the values of `Cut` in model/copies.py. */
+/* Why a stack ends early: the values of `Cut` in model/stack_copies.py. */
 typedef enum {
     SYM_CUT_NONE,
     SYM_CUT_SHORT_COPY,
@@ -21,12 +21,14 @@ typedef enum {
     SYM_CUT_NO_RULES,
     SYM_CUT_BAD_FRAME,
     SYM_CUT_UNSUPPORTED,
-    SYM_CUT_TOO_DEEP
+    SYM_CUT_TOO_DEEP,
+    SYM_CUT_UNMAPPED
 } sym_cut;
 
 typedef enum {
     SYM_CODE_UNOPENED,
-    SYM_CODE_UNMAPPED,
+    SYM_CODE_NONE,      /* no code can lie there */
+    SYM_CODE_UNMAPPED,  /* nothing is known to lie there, but mappings may be missing */
     SYM_CODE_MISSING,   /* a file that is not at hand */
     SYM_CODE_GENERATED, /* no file, so only frame pointers lead through it */
     SYM_CODE_FILE
@@ -49,12 +51,34 @@ typedef struct {
     bool has_text;           /* needed only at an address that `cfi` does not cover */
 } sym_code;
 
-typedef enum {
-    SYM_FRAME_NONE,  /* the address is no code, and belongs in no stack */
-    SYM_FRAME_EXACT, /* execution stood, or will start, at the address itself */
-    SYM_FRAME_RETURN,
-    SYM_FRAME_NEEDS_TEXT /* nothing was done: ask again with code that has its text */
-} sym_frame_kind;
+#define SYM_MOST_LAYERS 3
+
+/* Unwinds captures through the layers of some address spaces. */
+typedef struct {
+    sym_history layers[SYM_MOST_LAYERS];
+    uint64_t highest; /* the highest address that a process is known to have, or 0 */
+
+    /* These have a row for each sample. The last two are filled. */
+    size_t sample_count;
+    const int32_t *pids;
+    const uint64_t *clocks;
+    uint32_t *stacks;
+    uint8_t *cuts;
+
+    /* The values that the layers hold at an address decide what code lies there. */
+    sym_interner value_sets; /* of SYM_MOST_LAYERS uint32 each */
+    sym_vec codes;           /* sym_code, one for each of those; the caller opens them */
+    uint32_t wanted, wanted_values[SYM_MOST_LAYERS];
+    uint64_t last_pc; /* the address at which the last stack ended */
+    sym_vec places;   /* what is known of each of the recorder's sites */
+} sym_unwinder;
+
+/* Records the stack of each capture, and sets `done` to how many it finished. It stops early at
+ * one that needs code to be opened, or to have its text: `wanted` is its place in `codes`. */
+sym_error sym_unwind_captures(sym_unwinder *unwinder, sym_recorder *recorder,
+                              const sym_capture *captures, size_t count, size_t *done);
+void sym_unwinder_free(sym_unwinder *unwinder);
+/* cffi: end */
 
 /* One frame of a stack that is being unwound. */
 typedef struct {
@@ -62,7 +86,6 @@ typedef struct {
     bool is_return; /* the frame's code is at `pc` minus 1 */
     bool is_over;
     sym_cut cut;
-    /* The rest is the walk's own. */
     uint64_t values[SYM_REGISTERS];
     uint8_t states[SYM_REGISTERS]; /* why a register is unknown, or 0 */
     const uint8_t *stack;
@@ -74,35 +97,5 @@ typedef struct {
     sym_machine machine;
     bool big_endian, is_all, came_by_frame_pointer;
 } sym_walk;
-
-/* `highest` is the highest address that the process is known to have, or 0. */
-void sym_walk_start(sym_walk *walk, const sym_capture *capture, uint64_t highest);
-
-/* Says what the current frame, which lies in `code`, is. Then moves to its caller, or ends. */
-sym_error sym_walk_through(sym_walk *walk, const sym_code *code, sym_frame_kind *frame);
-
-/* Unwinds the captures of one recording. */
-typedef struct {
-    const sym_timeline *mappings;
-    const uint32_t *write_codes; /* for each write of `mappings`, its place in `codes` */
-    const sym_code *codes;
-    uint64_t highest;
-    /* These have a row for each sample. The last two are filled. */
-    size_t sample_count;
-    const int32_t *pids;
-    const uint32_t *spaces;
-    const uint64_t *clocks;
-    uint32_t *stacks;
-    uint8_t *cuts;
-    uint32_t wanted;
-    sym_vec places; /* what is known of each of the recorder's sites */
-} sym_unwinder;
-
-/* Records the stack of each capture, and sets `done` to how many it finished. It stops early at
- * one that needs code to be opened, or to have its text: `wanted` is its place in `codes`. */
-sym_error sym_unwind_captures(sym_unwinder *unwinder, sym_recorder *recorder,
-                              const sym_capture *captures, size_t count, size_t *done);
-void sym_unwinder_free(sym_unwinder *unwinder);
-/* cffi: end */
 
 #endif

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from symbolizer.analysis.debug_packages import DebugPackage, debug_package
 from symbolizer.analysis.findings import Advice
-from symbolizer.elf.file import ElfFile
+from symbolizer.elf import open_object
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Kind, Mapping
@@ -240,7 +240,7 @@ def _base_name(record: ModuleRecord) -> str:
 
 def _has_symbol_table(file: Path | None) -> bool:
     with suppress(FileError):
-        return bool(file and ElfFile.open(file).section(".symtab"))
+        return bool(file and open_object(file).section(".symtab"))
     return False
 
 
@@ -248,6 +248,6 @@ def _copies(file: Path, record: ModuleRecord) -> Iterator[Path]:
     """The chosen file may be a copy, as in perf's cache, of one that is installed."""
     yield file
     with suppress(FileError):
-        installed = ElfFile.open(record.recorded.path.removesuffix(DELETED))
-        if installed.path != file and installed.build_id == (ElfFile.open(file).build_id or b""):
+        installed = open_object(record.recorded.path.removesuffix(DELETED))
+        if installed.path != file and installed.build_id == (open_object(file).build_id or b""):
             yield installed.path

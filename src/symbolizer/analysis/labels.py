@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symbolizer.columns.arrays import U8, U32, Indexes, Mask
+from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.changes import DELETED, Kind, RecordedFile
@@ -102,6 +103,6 @@ class Frames:
 
 
 def _numbered(values: Sequence[Any]) -> tuple[list[Any], U32]:
-    numbers: dict[Any, int] = {}
-    ids = np.array([numbers.setdefault(value, len(numbers)) for value in values], np.uint32)
-    return list(numbers), ids
+    table: Numbering[Any] = Numbering()
+    ids = table.numbers(values)
+    return table.items, ids

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 from symbolizer.api.module import Module
-from symbolizer.elf.file import ElfFile
-from symbolizer.elf.relocatable import placed
+from symbolizer.elf import open_object
 from symbolizer.errors import FileError, UsageError
 from symbolizer.files import StrPath
 from symbolizer.progress import Progress, silent
@@ -61,25 +60,25 @@ class Symbolizer:
             translations=_by_process(translations),
             progress=progress,
         )
-        self._library = BinaryCache(self.settings)
+        self._cache = BinaryCache(self.settings)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
         """A new Symbolizer with the `settings` of another."""
         symbolizer = cls()
-        symbolizer.settings, symbolizer._library = settings, BinaryCache(settings)
+        symbolizer.settings, symbolizer._cache = settings, BinaryCache(settings)
         return symbolizer
 
     def module(self, path: StrPath) -> Module:
         """Load one binary. Raises `Error` if it cannot be read."""
-        binary = self._library.binary(placed(ElfFile.open(path), "linux"), os.path.realpath(path))
+        binary = self._cache.binary(open_object(path).placed("linux"), os.path.realpath(path))
         return Module(os.fspath(path), binary)
 
     def address_space(self) -> "AddressSpace":
         """An empty address space, for a profiler to fill."""
         from symbolizer.api.space import AddressSpace
 
-        return AddressSpace(self._library)
+        return AddressSpace(self._cache)
 
     def symbolize(self, profile: "Profile | StrPath", lines: bool = False) -> "Result":
         """Name every frame of a recording, or of the one at a path."""
@@ -90,11 +89,11 @@ class Symbolizer:
 
         if not isinstance(profile, Profile):
             profile = read_profile(profile)
-        return Result(resolve(profile, self._library, lines=lines))
+        return Result(resolve(profile, self._cache, lines=lines))
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
         """Write a `.tar.zst` with all that another machine needs to name this recording."""
-        from symbolizer.sources.archive import write_archive
+        from symbolizer.sources.archive_writer import write_archive
 
         # What `strict` withholds here is packed too: the reader of the archive decides anew.
         with self.from_settings(replace(self.settings, strict=False)) as lenient:
@@ -103,7 +102,7 @@ class Symbolizer:
 
     def close(self) -> None:
         """Let go of loaded names and temporary files."""
-        self._library.close()
+        self._cache.close()
 
     def __enter__(self) -> Self:
         return self

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from symbolizer.batch.receipts import FOLDER, Receipt, digest, stamp
 from symbolizer.files import is_regular
 from symbolizer.settings import Settings
+from symbolizer.sources.perf_cache import PerfCache
 
 _LONGEST_STEM = 200
 _SUFFIXES = frozenset((".data", ".perf", ".perf_data", ".pmc", ".pmclog", ".pprof", ".pb"))
@@ -51,8 +52,7 @@ def survey(settings: Settings, folder: Path) -> str:
     roots = [*settings.search, settings.kallsyms, settings.vmlinux]
     roots += [path for _, path in (*settings.maps, *settings.jit_maps, *settings.translations)]
     roots += [root / "usr/lib/debug" for root in (Path("/"), settings.sysroot) if root]
-    perf_cache = os.environ.get("PERF_BUILDID_DIR") or os.path.expanduser("~/.debug")  # noqa: PTH111
-    roots.append(Path(perf_cache, ".build-id"))
+    roots.append(PerfCache.of_user().root / ".build-id")
     outputs = os.path.realpath(folder)
 
     def files(root: Path) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 U8: TypeAlias = NDArray[np.uint8]
 U32: TypeAlias = NDArray[np.uint32]
@@ -24,3 +24,8 @@ def last_addresses(first: U64, size: U64) -> U64:
     """For ranges that are not empty. One that would wrap ends at the last address."""
     lasts: U64 = first + np.minimum(size - np.uint64(1), ~first)
     return lasts
+
+
+def records(data: U8, dtype: DTypeLike) -> NDArray[Any]:
+    """The whole records in `data`."""
+    return np.frombuffer(data, dtype, len(data) // np.dtype(dtype).itemsize)

@@ -1,19 +1,37 @@
-"""Numbers from the ELF specification and its processor supplements."""
+"""Numbers from the ELF specification that every run needs.
 
-ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
+pyelftools has these too, but in a module that takes 30 ms to import. Flags come from there.
+"""
 
-EM_386, EM_MIPS, EM_PPC64, EM_ARM, EM_X86_64, EM_AARCH64, EM_RISCV = 3, 8, 21, 40, 62, 183, 243
+from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
+
+from symbolizer.model.object_file import Processor
+
+__all__ = ["P_FLAGS", "SHN_INDICES", "SH_FLAGS"]
+
+ET_REL, ET_EXEC = 1, 2
+PROCESSORS = {
+    3: Processor.X86,
+    8: Processor.MIPS,
+    20: Processor.POWERPC,
+    21: Processor.POWERPC64,
+    22: Processor.S390,
+    40: Processor.ARM,
+    62: Processor.X86_64,
+    183: Processor.AARCH64,
+    243: Processor.RISCV,
+}
+"""By `e_machine`."""
+SYSTEMS = {3: "linux", 9: "freebsd"}
+"""By `EI_OSABI`."""
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
-PF_X = 1
 
 SHT_PROGBITS, SHT_SYMTAB, SHT_RELA, SHT_NOTE = 1, 2, 4, 7
 SHT_NOBITS, SHT_REL, SHT_DYNSYM, SHT_SYMTAB_SHNDX = 8, 9, 11, 18
-SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 2, 4, 0x800
-SHN_UNDEF, SHN_LORESERVE, SHN_XINDEX = 0, 0xFF00, 0xFFFF
+SHT_INIT_ARRAY, SHT_FINI_ARRAY, SHT_X86_64_UNWIND = 14, 15, 0x70000001
 
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
-STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
 
 NT_GNU_BUILD_ID = 3
 ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD = 1, 2

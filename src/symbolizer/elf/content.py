@@ -9,7 +9,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import U8
 from symbolizer.errors import FileError, blame
-from symbolizer.files import open_regular
+from symbolizer.files import FileStamp, open_regular
 
 
 class Content(Protocol):
@@ -21,20 +21,6 @@ class Content(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Stamp:
-    """What tells one state of a file from another."""
-
-    device: int
-    inode: int
-    size: int
-    modified_ns: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> "Stamp":
-        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
-
-
-@dataclass(frozen=True, slots=True)
 class OnDisk:
     """A file that is opened anew for each read, so that no descriptor stays in use.
 
@@ -42,7 +28,7 @@ class OnDisk:
     """
 
     path: Path
-    stamp: Stamp
+    stamp: FileStamp
 
     @property
     def size(self) -> int:
@@ -53,7 +39,7 @@ class OnDisk:
         with open_regular(self.path) as stream, blame(self.path):
             stream.seek(offset)
             count = stream.readinto(data.data)
-            if count != size or Stamp.of(os.fstat(stream.fileno())) != self.stamp:
+            if count != size or FileStamp.of(os.fstat(stream.fileno())) != self.stamp:
                 raise FileError(self.path, "the file changed while it was in use")
         return data
 

@@ -1,249 +1,140 @@
-"""One ELF file, of either width and byte order.
+"""An ELF file as an `ObjectFile`."""
 
-Headers are read here rather than by pyelftools, whose import alone takes longer than most lookups.
-"""
-
+import io
 import os
-import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from symbolizer import compression
-from symbolizer.columns.arrays import U8, Buffer
-from symbolizer.columns.strings import decode
+from symbolizer.columns.arrays import U8, U64
 from symbolizer.elf import constants as c
-from symbolizer.elf.content import Content, InMemory, OnDisk, Stamp
-from symbolizer.errors import FileError, FormatError, blame
-from symbolizer.files import StrPath, open_regular
+from symbolizer.elf import debug_sections, irregular, links, plt, relocatable, symbol_tables
+from symbolizer.elf.content import InMemory, OnDisk
+from symbolizer.elf.eh_frame_header import eh_frame_address, eh_frame_starts
+from symbolizer.elf.headers import ElfHeaders
+from symbolizer.elf.relocations import with_pointers
+from symbolizer.errors import blame
+from symbolizer.files import FileStamp, StrPath, open_regular
 from symbolizer.locks import lazy_property
+from symbolizer.model.object_file import DebugLinks, FunctionSymbols, Linking, ObjectFile
 
-MAGIC = b"\x7fELF"
-LARGEST_SECTION = 2 << 30
 LARGEST_COMPRESSED_FILE = 1 << 30
-MOST_SECTIONS = 1 << 20
-_LARGEST_NOTES = 1 << 16
-_CHUNK_SIZE = 1 << 22
+LARGEST_MINI_DEBUG_INFO = 256 << 20
 
 
-class Segment(NamedTuple):
-    type: int
-    flags: int
-    offset: int
-    address: int
-    file_size: int
-    memory_size: int
-    align: int
-
-
-class Section(NamedTuple):
-    name: str
-    type: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    align: int
-    entry_size: int
-
-
-@dataclass(frozen=True, eq=False)
-class ElfFile:
-    """Headers are parsed when first asked for. Whatever is wrong raises a `FileError`."""
-
-    path: Path
-    content: Content
-    word_size: int
-    order: str
-    """`<` or `>`, for struct and numpy."""
-    type: int
-    machine: int
-    entry: int
-    _segment_table: tuple[int, int, int]
-    _section_table: tuple[int, int, int, int]
+class ElfFile(ElfHeaders):
+    """`ObjectFile` says what each part means."""
 
     @classmethod
     def open(cls, path: StrPath) -> "ElfFile":
-        """Open a file, which may be compressed whole, as kernel modules often are."""
         with open_regular(path) as stream, blame(path):
             head = stream.read(64)
             if compression.is_compressed(head):
                 stream.seek(0)
                 return cls.of_bytes(path, compression.read_whole(stream, LARGEST_COMPRESSED_FILE))
             status = os.fstat(stream.fileno())
-        content = OnDisk(Path(path).absolute(), Stamp.of(status))
+        content = OnDisk(Path(path).absolute(), FileStamp.of(status))
         return _recently_opened(Path(path), content, head, status.st_ctime_ns)
 
     @classmethod
     def of_bytes(cls, path: StrPath, data: bytes) -> Self:
-        """An image in memory, which messages call `path`."""
-        return cls._parse(Path(path), InMemory(data), data[:64])
+        return cls.parse(Path(path), InMemory(data), data[:64])
 
-    @classmethod
-    def _parse(cls, path: Path, content: Content, head: bytes) -> Self:
-        if not head.startswith(MAGIC):
-            raise FileError(path, "not an ELF file" if head else "the file is empty")
-        if len(head) < 64:
-            raise FileError(path, "the ELF header is cut short")
-        if head[4] not in (1, 2) or head[5] not in (1, 2):
-            raise FileError(path, "the ELF header is damaged")
-        order, word = "<>"[head[5] - 1], "IQ"[head[4] - 1]
-        kind, machine, entry, segments_at, sections_at, *sizes = struct.unpack_from(
-            f"{order}16xHH4x3{word}6x5H", head
-        )
-        tables = (segments_at, sizes[0], sizes[1]), (sections_at, sizes[2], sizes[3], sizes[4])
-        return cls(path, content, 4 * head[4], order, kind, machine, entry, *tables)
+    @property
+    def size(self) -> int:
+        return self.content.size
 
-    def read(self, offset: int, size: int, what: str = "a section") -> U8:
-        """The bytes at a file offset."""
-        if offset + size > self.content.size:
-            raise FileError(self.path, f"cut short or damaged: {what} lies past the end")
-        if size > LARGEST_SECTION:
-            raise FileError(self.path, f"{what} is larger than the limit of 2 GiB")
-        return self.content.read(offset, size)
+    @property
+    def stamp(self) -> FileStamp | None:
+        return self.content.stamp if isinstance(self.content, OnDisk) else None
 
-    def _table(self, layout: str, at: int, step: int, count: int, what: str) -> Iterator[Any]:
-        layout = self.order + layout.replace("W", "Q" if self.word_size == 8 else "I")
-        padding = step - struct.calcsize(layout)
-        if count and (padding < 0 or count > MOST_SECTIONS):
-            raise FileError(self.path, f"{what} is damaged")
-        data = self.read(at, step * count, what).data if count else b""
-        return struct.iter_unpack(f"{layout}{max(padding, 0)}x", data)
+    @property
+    def identity(self) -> Hashable:
+        if isinstance(self.content, OnDisk):
+            return self.content, self.layout
+        return self.path, self.build_id or self, self.layout
 
     @lazy_property
-    def segments(self) -> tuple[Segment, ...]:
-        what = "the program header table"
-        if self.word_size == 8:
-            return tuple(map(Segment._make, self._table("IIQQ8xQQQ", *self._segment_table, what)))
-        rows = self._table("III4xIIII", *self._segment_table, what)
-        return tuple(Segment._make((row[0], row[5], *row[1:5], row[6])) for row in rows)
+    def system(self) -> str | None:
+        return c.SYSTEMS.get(self.os_abi) or irregular.system_of(self)
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(header.type == c.PT_DYNAMIC for header in self.program_headers)
 
     @lazy_property
-    def loads(self) -> tuple[Segment, ...]:
-        return tuple(s for s in self.segments if s.type == c.PT_LOAD and s.memory_size)
+    def interpreter(self) -> str | None:
+        return irregular.interpreter_of(self)
+
+    def placed(self, system: str) -> "ElfFile":
+        if self.linking is not Linking.UNLINKED:
+            return self
+        return replace(self, layout=relocatable.layout_by(system, self))
+
+    def placed_like(self, other: ObjectFile) -> "ElfFile":
+        if other.linking is not Linking.UNLINKED:
+            return self
+        return replace(self, layout=relocatable.layout_like(other, self))
+
+    def section_bytes(self, name: str) -> U8:
+        section = self.section(name)
+        return self.content_of(section) if section else np.empty(0, np.uint8)
+
+    def bytes_at(self, link_address: int, size: int, *, relocated: bool = False) -> U8:
+        data = self.stored_at(link_address, size)
+        return with_pointers(self, link_address, data) if relocated else data
+
+    def has_note_of(self, owner: str) -> bool:
+        """Only the first note of each segment is looked at, since this is asked of every file."""
+        notes = [h for h in self.program_headers if h.type == c.PT_NOTE and h.file_size >= 16]
+        names = (self.stored_at(note.address + 12, 4).tobytes() for note in notes[:8])
+        return owner.encode().ljust(4, b"\0") in names
+
+    @property
+    def has_symbol_table(self) -> bool:
+        return any(section.type == c.SHT_SYMTAB for section in self.sections)
+
+    def functions(self) -> list[FunctionSymbols]:
+        return symbol_tables.functions_of(self)
+
+    def stubs(self) -> list[FunctionSymbols]:
+        return plt.plt_stubs(self)
+
+    def function_starts(self) -> U64:
+        return eh_frame_starts(self)
+
+    def address_of(self, symbol: str) -> int | None:
+        return symbol_tables.address_of(self, symbol)
+
+    @property
+    def has_dwarf(self) -> bool:
+        return bool(debug_sections.named(self, "info"))
 
     @lazy_property
-    def code_segments(self) -> tuple[Segment, ...]:
-        return tuple(segment for segment in self.loads if segment.flags & c.PF_X)
+    def debug_links(self) -> DebugLinks:
+        return links.links_of(self)
 
-    @lazy_property
-    def sections(self) -> tuple[Section, ...]:
-        at, step, count, names_index = self._section_table
-        if not at:
-            return ()
-        layout, what = "IIWWWWIIWW", "the section header table"
-        if count == 0 or names_index == c.SHN_XINDEX:
-            first = next(self._table(layout, at, step, 1, what))
-            count = count or first[5]
-            names_index = first[6] if names_index == c.SHN_XINDEX else names_index
-        rows = list(self._table(layout, at, step, count, what))
-        names = self.read(*rows[names_index][4:6]).tobytes() if 0 < names_index < count else b""
-        return tuple(
-            Section(decode(names[row[0] : row[0] + 256].partition(b"\0")[0]), *row[1:])
-            for row in rows
-        )
+    def dwarf_sections(self, *, split: bool = False) -> Mapping[str, U8]:
+        return debug_sections.read_split(self) if split else debug_sections.read(self)
 
-    def section(self, name: str) -> Section | None:
-        """The section of this name, if its bytes are in this file."""
-        return next(
-            (s for s in self.sections if s.name == name and s.size and s.type != c.SHT_NOBITS), None
-        )
+    def unsized_eh_frame(self) -> int | None:
+        return eh_frame_address(self)
 
-    @lazy_property
-    def has_code(self) -> bool:
-        """False for a separate debug file, whose code and file offsets are gone."""
-        code = [s for s in self.sections if s.flags & c.SHF_EXECINSTR and s.size]
-        return not code or any(section.type != c.SHT_NOBITS for section in code)
-
-    def section_bytes(self, section: Section) -> U8:
-        """A section's content, decompressed."""
-        if section.type == c.SHT_NOBITS:
-            return np.empty(0, np.uint8)
-        what = f"section {section.name}"
-        if (packing := self._packing(section)) is None:
-            return self.read(section.offset, section.size, what)
-        from symbolizer.elf.inflate import Packed, expand
-
-        header_size, codec, size = packing
-        first = section.offset + header_size
-
-        def read(start: int, end: int) -> U8:
-            return self.read(first + start, end - start, what)
-
-        try:
-            if size > LARGEST_SECTION:
-                raise FormatError("larger than the limit of 2 GiB")
-            return expand(codec, Packed(read, section.size - header_size, size))
-        except FormatError as error:
-            raise FileError(self.path, f"{what}: {error}") from error
-
-    def expanded_size(self, section: Section) -> int:
-        """The size of a section's content, decompressed."""
-        packing = self._packing(section)
-        return packing[2] if packing else section.size
-
-    def _packing(self, section: Section) -> tuple[int, int | bytes, int] | None:
-        """A compressed section's header size, codec and full size."""
-        if section.flags & c.SHF_COMPRESSED:
-            header = struct.Struct(self.order + ("I4xQ8x" if self.word_size == 8 else "II4x"))
-        elif section.name.startswith(".zdebug") and section.size >= 12:
-            header = struct.Struct(">4sQ")
-        else:
+    def mini_debug_info(self) -> "ElfFile | None":
+        if (section := self.section(".gnu_debugdata")) is None:
             return None
-        if section.size < header.size:
-            raise FileError(self.path, f"section {section.name} is cut short")
-        head = self.read(section.offset, header.size, f"section {section.name}")
-        codec, size = header.unpack(head.data)
-        return (header.size, codec, size) if isinstance(codec, int) or codec == b"ZLIB" else None
-
-    def chunks(self) -> Iterator[U8]:
-        """All of the file, a piece at a time."""
-        for offset in range(0, self.content.size, _CHUNK_SIZE):
-            yield self.read(offset, min(_CHUNK_SIZE, self.content.size - offset))
-
-    def bytes_at(self, link_address: int, size: int) -> U8:
-        """Up to `size` loaded bytes from a link-time address; fewer where its segment ends."""
-        for load in self.loads:
-            if 0 <= (skipped := link_address - load.address) < load.file_size:
-                return self.read(load.offset + skipped, min(size, load.file_size - skipped))
-        return np.empty(0, np.uint8)
-
-    @lazy_property
-    def build_id(self) -> bytes | None:
-        return next(filter(None, map(self._build_id_in, self._note_areas())), None)
-
-    def _note_areas(self) -> Iterator[Segment | Section]:
-        yield from [segment for segment in self.segments if segment.type == c.PT_NOTE][:64]
-        yield from [section for section in self.sections if section.type == c.SHT_NOTE][:64]
-
-    def _build_id_in(self, area: Segment | Section) -> bytes | None:
-        size = min(area.file_size if isinstance(area, Segment) else area.size, _LARGEST_NOTES)
-        if area.offset + size > self.content.size:
-            return None
-        notes = self.read(area.offset, size)
-        # Some linkers put notes that are aligned to 4 in a segment that is aligned to 8.
-        return build_id_in_notes(notes, self.order, 4) or build_id_in_notes(notes, self.order, 8)
+        name = f"{self.path}[{section.name}]"
+        with blame(name):
+            packed = io.BytesIO(self.content_of(section).data)
+            return self.of_bytes(name, compression.read_whole(packed, LARGEST_MINI_DEBUG_INFO))
 
 
 @lru_cache(32)
 def _recently_opened(path: Path, content: OnDisk, head: bytes, changed_ns: int) -> ElfFile:
     """The profiles of a batch ask for the same few files. Any write to one changes its key."""
-    return ElfFile._parse(path, content, head)
-
-
-def build_id_in_notes(notes: Buffer, order: str, align: int) -> bytes | None:
-    """The GNU build-id among a run of ELF notes."""
-    data, at = bytes(notes), 0
-    while at + 16 <= len(data):
-        name_size, size, kind, name = struct.unpack_from(f"{order}III4s", data, at)
-        start = -(-(at + 12 + name_size) // align) * align
-        if (kind, name_size, name) == (c.NT_GNU_BUILD_ID, 4, b"GNU\0"):
-            return data[start : start + min(size, 64)] or None
-        at = -(-(start + size) // align) * align
-    return None
+    return ElfFile.parse(path, content, head)

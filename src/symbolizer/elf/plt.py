@@ -10,22 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from symbolizer.columns.arrays import LAST, U8, U64, Indexes
+from symbolizer.columns.arrays import LAST, U8, U64, Indexes, records
 from symbolizer.columns.strings import Strings
 from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile, Section
-from symbolizer.elf.symbol_tables import records, relocations_of, symbols_of
+from symbolizer.elf.headers import ElfHeaders, SectionHeader
+from symbolizer.elf.relocations import relocations_of
+from symbolizer.elf.symbol_tables import symbols_of
+from symbolizer.model.object_file import Binding, FunctionSymbols, Processor
 
 LARGEST_PLT = 1 << 25
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt")
 _ENDBR = b"\xf3\x0f\x1e"
 _BTI_C = 0xD503245F
-
-
-class Stubs(NamedTuple):
-    start: U64
-    size: U64
-    names: Strings
 
 
 class _Jumps(NamedTuple):
@@ -36,27 +32,27 @@ class _Jumps(NamedTuple):
     slot: U64
 
 
-def plt_stubs(file: ElfFile) -> Stubs | None:
+def plt_stubs(file: ElfHeaders) -> list[FunctionSymbols]:
     """The stubs of a run-time file, at link-time addresses."""
-    decoder = _DECODERS.get(file.machine)
+    decoder = _DECODERS.get(file.processor)
     sections = [s for s in map(file.section, _SECTIONS) if s and s.size <= LARGEST_PLT]
     if decoder is None or not sections:
-        return None
+        return []
     targets = _slot_names(file)
     stubs = {}
     for section in sections:
-        jumps = decoder(file, section, file.section_bytes(section))
+        jumps = decoder(file, section, file.content_of(section))
         for offset, size, slot in zip(*(column.tolist() for column in jumps), strict=True):
             if slot in targets:
                 stubs[offset + section.address & LAST] = size, f"{targets[slot]}@plt"
-    return Stubs(
-        np.fromiter(stubs, np.uint64),
-        np.array([size for size, _ in stubs.values()], np.uint64),
-        Strings.of(name for _, name in stubs.values()),
-    )
+    starts = np.fromiter(stubs, np.uint64)
+    sizes = np.array([size for size, _ in stubs.values()], np.uint64)
+    names = Strings.of(name for _, name in stubs.values())
+    binding = np.full(len(starts), Binding.LOCAL, np.uint8)
+    return [FunctionSymbols(starts, sizes, starts, binding, names)]
 
 
-def _slot_names(file: ElfFile) -> dict[int, str]:
+def _slot_names(file: ElfHeaders) -> dict[int, str]:
     """What each GOT slot is filled with, by its link-time address."""
     slots = [s for s in map(file.section, (".got", ".got.plt")) if s]
     names: dict[int, str] = {}
@@ -72,7 +68,7 @@ def _slot_names(file: ElfFile) -> dict[int, str]:
             rows = in_got & (entries.symbol > 0) & (entries.symbol < len(symbols.value))
             found = symbols.names(entries.symbol[rows]).decoded()
             names.update(zip(entries.offset[rows].tolist(), found, strict=True))
-        rows = in_got & (entries.type == _IRELATIVE[file.machine])
+        rows = in_got & (entries.type == _IRELATIVE[file.processor])
         if entries.addend is not None and rows.any():
             ifuncs = _ifunc_names(file)
             pairs = zip(entries.offset[rows].tolist(), entries.addend[rows].tolist(), strict=True)
@@ -80,7 +76,7 @@ def _slot_names(file: ElfFile) -> dict[int, str]:
     return {slot: name for slot, name in names.items() if name}
 
 
-def _ifunc_names(file: ElfFile) -> dict[int, str]:
+def _ifunc_names(file: ElfHeaders) -> dict[int, str]:
     """The plainest name of each indirect function, by the address of its resolver."""
     found: list[tuple[int, str]] = []
     tables = {s.type: s for s in file.sections if s.type in (c.SHT_SYMTAB, c.SHT_DYNSYM)}
@@ -91,11 +87,11 @@ def _ifunc_names(file: ElfFile) -> dict[int, str]:
     return dict(sorted(found, key=lambda pair: (not pair[1].startswith("_"), len(pair[1]))))
 
 
-def _x86_jumps(file: ElfFile, section: Section, code: U8) -> _Jumps:
+def _x86_jumps(file: ElfHeaders, section: SectionHeader, code: U8) -> _Jumps:
     windows = sliding_window_view(np.append(code, np.zeros(6, np.uint8)), 6)
     at = np.flatnonzero((windows[:, 0] == 0xFF) & np.isin(windows[:, 1], (0x25, 0xA3)))
     operand = windows[at, 2:].copy().view("<i4").ravel().astype(np.int64).view(np.uint64)
-    if file.machine == c.EM_X86_64:
+    if file.processor is Processor.X86_64:
         slot = operand + at.astype(np.uint64) + np.uint64(6) + np.uint64(section.address)
     else:  # position-independent i386 code jumps relative to the GOT, which is in %ebx
         got = file.section(".got.plt") or file.section(".got") or section
@@ -108,12 +104,12 @@ def _x86_jumps(file: ElfFile, section: Section, code: U8) -> _Jumps:
     return _Jumps._make(map(np.concatenate, zip(jumps, lazy, strict=True)))
 
 
-def _x86_lazy_entries(file: ElfFile, code: U8) -> _Jumps:
+def _x86_lazy_entries(file: ElfHeaders, code: U8) -> _Jumps:
     """With IBT the jump is in `.plt.sec`, and `.plt` keeps `endbr; push relocation`."""
     entries = records(code, [("endbr", "S3"), ("", "u1"), ("op", "u1"), ("to", "<u4"), ("", "V7")])
     table = file.section(".rela.plt") or file.section(".rel.plt")
     slots = relocations_of(file, table).offset if table else np.empty(0, np.uint64)
-    index = entries["to"] // (1 if file.machine == c.EM_X86_64 else 8)
+    index = entries["to"] // (1 if file.processor is Processor.X86_64 else 8)
     rows = np.flatnonzero(
         (entries["endbr"] == _ENDBR) & (entries["op"] == 0x68) & (index < len(slots))
     )
@@ -126,12 +122,12 @@ def _instructions(code: U8) -> tuple[Indexes, Indexes, Indexes, Indexes]:
     return words[:-3], words[1:-2], words[2:-1], words[3:]
 
 
-def _up_to_next(section: Section, offset: Indexes, slot_from_section: Indexes) -> _Jumps:
+def _up_to_next(section: SectionHeader, offset: Indexes, slot_from_section: Indexes) -> _Jumps:
     slot = slot_from_section.astype(np.int64).view(np.uint64) + np.uint64(section.address)
     return _Jumps(offset, np.diff(offset, append=section.size), slot)
 
 
-def _aarch64_jumps(file: ElfFile, section: Section, code: U8) -> _Jumps:
+def _aarch64_jumps(file: ElfHeaders, section: SectionHeader, code: U8) -> _Jumps:
     before, adrp, ldr, _ = _instructions(code)  # adrp x16, page; ldr x17, [x16, offset]
     at = np.flatnonzero((adrp & 0x9F00001F == 0x90000010) & (ldr & 0xFFC003FF == 0xF9400211))
     pages = ((adrp[at] >> 3 & 0x1FFFFC | adrp[at] >> 29 & 3) ^ 0x100000) - 0x100000
@@ -140,7 +136,7 @@ def _aarch64_jumps(file: ElfFile, section: Section, code: U8) -> _Jumps:
     return _up_to_next(section, offset, page + (ldr[at] >> 10 & 0xFFF) * 8)
 
 
-def _arm_jumps(file: ElfFile, section: Section, code: U8) -> _Jumps:
+def _arm_jumps(file: ElfHeaders, section: SectionHeader, code: U8) -> _Jumps:
     _, high, middle, ldr = _instructions(code)  # add ip, pc, _; add ip, ip, _; ldr pc, [ip, _]!
     at = np.flatnonzero(
         (high >> 8 == 0xE28FC6) & (middle >> 8 == 0xE28CCA) & (ldr >> 12 == 0xE5BCF)
@@ -149,18 +145,24 @@ def _arm_jumps(file: ElfFile, section: Section, code: U8) -> _Jumps:
     return _up_to_next(section, 4 * at, 4 * at + 8 + distance)
 
 
-def _riscv_jumps(file: ElfFile, section: Section, code: U8) -> _Jumps:
+def _riscv_jumps(file: ElfHeaders, section: SectionHeader, code: U8) -> _Jumps:
     _, auipc, load, _ = _instructions(code)  # auipc t3, _; ld t3, _(t3)
     at = np.flatnonzero((auipc & 0xFFF == 0xE17) & (load & 0xF8FFF == 0xE0E03))
     distance = (auipc[at] & 0xFFFFF000).astype(np.int32) + (load[at].astype(np.int32) >> 20)
     return _up_to_next(section, 4 * at, 4 * at + distance)
 
 
-_DECODERS: dict[int, Callable[[ElfFile, Section, U8], _Jumps]] = {
-    c.EM_X86_64: _x86_jumps,
-    c.EM_386: _x86_jumps,
-    c.EM_AARCH64: _aarch64_jumps,
-    c.EM_ARM: _arm_jumps,
-    c.EM_RISCV: _riscv_jumps,
+_DECODERS: dict[Processor, Callable[[ElfHeaders, SectionHeader, U8], _Jumps]] = {
+    Processor.X86_64: _x86_jumps,
+    Processor.X86: _x86_jumps,
+    Processor.AARCH64: _aarch64_jumps,
+    Processor.ARM: _arm_jumps,
+    Processor.RISCV: _riscv_jumps,
 }
-_IRELATIVE = {c.EM_X86_64: 37, c.EM_386: 42, c.EM_AARCH64: 1032, c.EM_ARM: 160, c.EM_RISCV: 58}
+_IRELATIVE = {
+    Processor.X86_64: 37,
+    Processor.X86: 42,
+    Processor.AARCH64: 1032,
+    Processor.ARM: 160,
+    Processor.RISCV: 58,
+}

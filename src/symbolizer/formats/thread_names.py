@@ -4,17 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from symbolizer.columns.numbering import Numbering
 from symbolizer.model.profile import Samples
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline, inherited_from
 
 
 class ThreadNames:
     def __init__(self) -> None:
-        self._names: dict[str, int] = {}
+        self._names: Numbering[str] = Numbering()
         self._writes: list[tuple[int, int, int, int, int]] = []
 
     def rename(self, time: int, tid: int, name: str) -> None:
-        self._writes.append((time, 0, 0, tid, self._names.setdefault(name, len(self._names) + 1)))
+        self._writes.append((time, 0, 0, tid, self._names.number(name) + 1))
 
     def spawn(self, time: int, tid: int, parent_tid: int) -> None:
         self._writes.append((time, 0, 0, tid, inherited_from(parent_tid)))
@@ -37,5 +38,5 @@ class ThreadNames:
         rows = np.flatnonzero(comm == 0)
         tids, positions = np.unique_inverse(samples.tid[rows])
         comm[rows] = len(self._names) + 1 + positions
-        names = [*self._names, *(f":{tid}" for tid in tids.tolist())]
+        names = [*self._names.items, *(f":{tid}" for tid in tids.tolist())]
         return replace(samples, comm=comm - np.uint32(1)), names

@@ -3,9 +3,13 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from symbolizer.files import FileStamp
 from symbolizer.model.status import Status
+
+if TYPE_CHECKING:
+    from symbolizer.model.object_file import ObjectFile
 
 KERNEL_PATH = "[kernel.kallsyms]"
 KERNEL_MODULE_NAME = re.compile(r"\[.*\]|.*\.ko(\.(gz|xz|zst))?")
@@ -35,6 +39,10 @@ class RecordedFile(NamedTuple):
     """Tells apart two files that had one path. It means nothing on another machine or day."""
     refusal: tuple[Status, tuple[tuple[str, str], ...]] | None = None
     """Set where placing it has shown that no file may name it: why, and each place and outcome."""
+    stamp: FileStamp | None = None
+    """In a live address space, the state of what lay at `path` when it was mapped."""
+    opened: "ObjectFile | None" = None
+    """In a live address space, the file itself, where it is known."""
 
     @classmethod
     def of_user_path(cls, path: str) -> "RecordedFile":
@@ -43,6 +51,13 @@ class RecordedFile(NamedTuple):
             return cls(path, Kind.VDSO)
         is_file = (path and not path.startswith(_ANONYMOUS)) or path in ("[vsyscall]", "[vectors]")
         return cls(path, Kind.FILE if is_file else Kind.ANONYMOUS)
+
+    @classmethod
+    def of_kernel_path(cls, path: str) -> "RecordedFile":
+        """A mapping of Linux itself or of a module, by the name that perf gives it."""
+        if path.startswith(KERNEL_PATH):
+            return cls(KERNEL_PATH, Kind.KERNEL)
+        return cls(path, Kind.KERNEL_MODULE)
 
     @property
     def may_be_binary(self) -> bool:
@@ -71,6 +86,8 @@ class Mapping:
     """The file offset of `start`."""
     bias: int | None = None
     """Run-time minus link-time address, where that is known and `offset` is not."""
+    has_lost_bias: bool = False
+    """It stands for a file that only its own samples can place; see `Profile.recover_biases`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,4 +126,16 @@ class CodeSymbol:
     name: str | None
 
 
+class Load:
+    """A record of a format's own, which `Profile.place_files` turns into mappings."""
+
+    __slots__ = ()
+
+
 Change: TypeAlias = Mapping | Unmap | Fork | Exec | CodeSymbol
+
+
+def kernel_anchor(path: str, offset: int) -> tuple[str, int] | None:
+    """perf ends the kernel's name with a symbol, and gives that symbol's address as the offset."""
+    symbol = path.removeprefix(KERNEL_PATH)
+    return (symbol, offset) if symbol and offset else None

@@ -163,3 +163,23 @@ class NameTree:
 
 
 NO_SYMBOLS = NameTree()
+
+
+class NameList:
+    """A `NameTable` over a list of function names that may go on growing. Its item 0 is empty."""
+
+    __slots__ = ("_length", "_raw_names")
+
+    def __init__(self, raw_names: Sequence[str]) -> None:
+        self._raw_names, self._length = raw_names, len(raw_names)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def frames(self, row: int) -> tuple[Frame, ...]:
+        raw_name = self._raw_names[row]
+        return (Frame(demangle(raw_name), raw_name=raw_name),) if raw_name else ()
+
+    def take(self, rows: U32) -> Names:
+        names = Names.of_functions(Strings.of(map(self._raw_names.__getitem__, rows.tolist())))
+        return names.take(np.arange(1, len(rows) + 1) * (rows != 0))

@@ -1,6 +1,6 @@
 """A recording before naming, the same whatever format it came in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
@@ -9,9 +9,9 @@ import numpy as np
 
 from symbolizer.columns.arrays import I32, U8, U32, U64, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
-from symbolizer.model.changes import Change, Mapping
-from symbolizer.model.loads import Load
+from symbolizer.model.changes import Change, Load, Mapping
 from symbolizer.model.names import NO_NAMES, Names
+from symbolizer.model.object_file import FileFinder
 from symbolizer.model.stack_copies import StackCopies
 from symbolizer.native.recorder import SITE_KERNEL, SITE_RETURN, TAG_SHIFT, Scanned
 
@@ -50,6 +50,8 @@ class System:
     clock_id: int | None = None
     """The POSIX clock of the times; None for the profiler's own."""
     tsc: TscClock | None = None
+    is_running: bool = False
+    """It is this machine, in this boot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +131,12 @@ class Sites:
         return _take(self, rows)
 
 
+class RecoveredBiases(NamedTuple):
+    mappings: dict[Mapping, list[Mapping]]
+    """What lies in the place of each mapping that had lost its bias."""
+    warnings: list[str]
+
+
 _Columns = TypeVar("_Columns", Samples, Sites)
 
 
@@ -156,6 +164,10 @@ class Profile:
     pinned: Sequence[Mapping] = ()
     recorded_names: Names = NO_NAMES
     stack_copies: StackCopies | None = None
+    place_files: "Callable[[Profile, FileFinder], Profile] | None" = None
+    """Gives the profile with no `Load` left among its changes."""
+    recover_biases: Callable[[dict[Mapping, Sites]], RecoveredBiases] | None = None
+    """Is given each mapping that `has_lost_bias`, with the sites in it."""
     original: object = None
     """What a writer of the same format needs to give back all that the reader was given."""
     lost: int = 0

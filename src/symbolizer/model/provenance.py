@@ -1,5 +1,6 @@
 """Where files were sought, and which ones gave names."""
 
+from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,3 +22,33 @@ class UsedFile(NamedTuple):
     """The path that `SearchOrder.by_path` is asked for to find it."""
     content: bytes | None = None
     """Its bytes, where `path` cannot be read again, as with the running kernel's files."""
+
+
+class Origin(IntEnum):
+    """How a file came to be a candidate. Of two that are equally likely, the higher is taken."""
+
+    HOST = 0
+    """It lies at the recorded path on this machine, and the user said nothing of it."""
+    NAMESAKE = 1
+    """It has the recorded name, somewhere in a search folder."""
+    ROOTED = 2
+    """It lies at the recorded path under a search folder or the sysroot."""
+    ORIGINAL = 3
+    """As `HOST`, but with the recorded inode, and unchanged."""
+    PASSED = 4
+    """It has the recorded name, and is itself a search path."""
+    ARCHIVED = 5
+    """An archive of this recording pairs it with the module."""
+    BY_HAND = 6
+    """`--map` pairs it with the module."""
+
+
+class Candidate(NamedTuple):
+    """A path that may have the file that ran. It is unchecked, and need not exist."""
+
+    path: Path
+    origin: Origin
+    needs_proof: bool = False
+    """Its name and geometry are not enough."""
+    was_assumed: bool = False
+    """It was believed without proof where the archive that holds it was made."""

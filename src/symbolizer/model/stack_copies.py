@@ -23,11 +23,13 @@ class Cut(IntEnum):
     NO_RULES = 4
     """The last frame's code has no call frame information, and keeps no frame pointer."""
     BAD_FRAME = 5
-    """The last frame's rules lead to no caller: to unmapped memory, or round in a loop."""
+    """The last frame's rules lead to no caller: to where no code can be, or round in a loop."""
     UNSUPPORTED = 6
     """The process is neither x86-64 nor aarch64, as a 32-bit one, or its registers are missing."""
     TOO_DEEP = 7
     """The stack has more frames than the limit."""
+    UNMAPPED = 8
+    """It leads to an address that an address space lacks, as in a library not added yet."""
 
 
 class StackCopies(Protocol):
@@ -49,6 +51,8 @@ class Unwound:
     is_return: Mask
     """Which of them follow a call. The first does not, nor one that a signal interrupted."""
     cut: Cut
+    unmapped_address: int | None = None
+    """With `Cut.UNMAPPED`, the run-time address that no mapping holds."""
 
     @property
     def lookup_addresses(self) -> U64:

@@ -61,7 +61,8 @@ class Code:
         """C asks for this when a stack reaches an address without rules. Only files have any."""
 
 
-UNMAPPED = Code(lib.SYM_CODE_UNMAPPED)
+NO_CODE = Code(lib.SYM_CODE_NONE)
+UNMAPPED_CODE = Code(lib.SYM_CODE_UNMAPPED)
 MISSING = Code(lib.SYM_CODE_MISSING)
 GENERATED = Code(lib.SYM_CODE_GENERATED)
 
@@ -89,52 +90,31 @@ class FileCode(Code):
         self.fields = *self.fields[:-1], True
 
 
-def walk(capture: Captures, code_at: Callable[[int], Code]) -> tuple[list[int], list[bool], int]:
-    """One capture's run-time addresses, which of them are return addresses, and its cut."""
-    state, kind = ffi.new("sym_walk *"), ffi.new("sym_frame_kind *")
-    lib.sym_walk_start(state, capture.c, 0)
-    addresses, is_return = [], []
-    while not state.is_over:
-        address = state.pc
-        code = code_at(address - state.is_return)
-        check(lib.sym_walk_through(state, ffi.new("sym_code *", code.fields), kind), _SUBJECT)
-        if kind[0] == lib.SYM_FRAME_NEEDS_TEXT:
-            code.add_text()
-        elif kind[0] != lib.SYM_FRAME_NONE:
-            addresses.append(address)
-            is_return.append(kind[0] == lib.SYM_FRAME_RETURN)
-    return addresses, is_return, state.cut
-
-
-class SampleUnwinder:
-    """Unwinds a recording's captures into `recorder`.
+class Unwinder:
+    """Unwinds captures into `recorder`.
 
     It fills `stacks` and `cuts`, which have a row for each sample: `NONE` and 0 without a capture.
     """
 
     def __init__(
         self,
-        mappings: Timeline,
+        layers: Sequence[Timeline],
+        code_of: Callable[..., Code],
         pids: I32,
         clocks: U64,
-        code_of: Callable[[int], Code],
-        *,
-        code_count: int,
-        highest: int,
+        highest: int = 0,
     ) -> None:
-        """`code_of` opens a value of `mappings`, all below `code_count`, when a stack reaches it.
+        """`code_of` is given the value of each layer, once a stack reaches such an address.
 
-        `highest` is the highest address that a process has.
+        `highest` is the highest address that a process is known to have.
         """
         self.recorder = Recorder()
         self.stacks, self.cuts = np.full(len(pids), NONE, np.uint32), np.zeros(len(pids), np.uint8)
-        self._mappings, self._code_of = mappings, code_of
+        self._layers, self._code_of = layers, code_of
         self._opened: dict[int, Code] = {}
-        self._codes = ffi.new("sym_code[]", code_count)
         self._fields = (
-            *(mappings.c, pointer(mappings.values), self._codes, highest, len(pids)),
-            *(pointer(pids), pointer(mappings.spaces(pids)), pointer(clocks)),
-            *(pointer(self.stacks), pointer(self.cuts)),
+            *([layer.fields for layer in layers], highest, len(pids)),
+            *(pointer(pids), pointer(clocks), pointer(self.stacks), pointer(self.cuts)),
         )
         self._c: Any = ffi.gc(ffi.new("sym_unwinder *", self._fields), lib.sym_unwinder_free)
 
@@ -148,9 +128,14 @@ class SampleUnwinder:
             if (at := at + done[0]) < captures.length:
                 self._provide(self._c.wanted)
 
+    @property
+    def last_address(self) -> int:
+        """The run-time address at which the last stack ended."""
+        return int(self._c.last_pc)
+
     def _provide(self, number: int) -> None:
         if number in self._opened:
             self._opened[number].add_text()
         else:
-            self._opened[number] = self._code_of(number)
-        self._codes[number] = self._opened[number].fields
+            self._opened[number] = self._code_of(*list(self._c.wanted_values)[: len(self._layers)])
+        ffi.cast("sym_code *", self._c.codes.data)[number] = self._opened[number].fields

@@ -4,16 +4,14 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from symbolizer.elf.content import OnDisk
-from symbolizer.elf.file import ElfFile
-from symbolizer.locks import ForkSafeLock, lazy_property
+from symbolizer.locks import ForkSafeLock
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.settings import Settings
 from symbolizer.sources.debug_files import DebugFiles
 from symbolizer.sources.search_order import SearchOrder
 from symbolizer.symbols.binary import Binary
 
 if TYPE_CHECKING:
-    from symbolizer.resolve.search import Locator
     from symbolizer.symbols.kallsyms import Kallsyms
 
 MOST_BINARIES = 512
@@ -25,17 +23,11 @@ class BinaryCache:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.places = SearchOrder(settings)
-        self._debug_files = DebugFiles(self.places)
+        self.sources = SearchOrder(settings)
+        self._debug_files = DebugFiles(self.sources)
         self._binaries: OrderedDict[Hashable, Binary] = OrderedDict()
         self._kallsyms: Kallsyms | None = None
         self._lock = ForkSafeLock()
-
-    @lazy_property
-    def locator(self) -> "Locator":
-        from symbolizer.resolve.search import Locator
-
-        return Locator(self.settings, self.places)
 
     def kallsyms(self, text: bytes) -> "Kallsyms":
         """The last one is kept. It goes by content, as /proc/kallsyms changes without a trace."""
@@ -45,12 +37,8 @@ class BinaryCache:
             table = self._kallsyms = Kallsyms(text)
         return table
 
-    def binary(self, file: ElfFile, recorded_path: str) -> Binary:
-        # The addresses of a relocatable file depend on how its sections were placed.
-        content = (
-            file.content if isinstance(file.content, OnDisk) else (file.path, file.build_id or file)
-        )
-        key = content, file.loads
+    def binary(self, file: ObjectFile, recorded_path: str) -> Binary:
+        key = file.identity
         with self._lock:
             if (binary := self._binaries.get(key)) is not None:
                 self._binaries.move_to_end(key)
@@ -66,4 +54,4 @@ class BinaryCache:
         with self._lock:
             self._binaries.clear()
             self._kallsyms = None
-        self.places.close()
+        self.sources.close()

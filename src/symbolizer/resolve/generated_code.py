@@ -1,179 +1,131 @@
-"""The layers of a recording that name generated code: JIT files, BPF programs, translations.
-
-They lie apart from the mappings, so that remapping anonymous memory does not erase them.
-"""
+"""The layers of a recording that name generated code: BPF programs, JIT files and translations."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
-from symbolizer.columns.ids import groups
-from symbolizer.columns.strings import Strings
+from symbolizer.columns.arrays import U32, U64
+from symbolizer.columns.numbering import Numbering
 from symbolizer.errors import FileError
 from symbolizer.model.changes import CodeSymbol, Exec, Fork
-from symbolizer.model.names import Names
+from symbolizer.model.names import NameList, NameTable
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.status import Trust
-from symbolizer.native.timeline import WRITE, Timeline, Writes, writes_of
+from symbolizer.native.timeline import NO_WRITES, WRITE, Timeline, Writes, writes_of
 from symbolizer.resolve.binary_cache import BinaryCache
-from symbolizer.resolve.jit_search import Companion, Companions
-from symbolizer.resolve.regions import lifecycle_writes
+from symbolizer.resolve.jit_search import JitFile, JitSearch
+from symbolizer.resolve.jit_table import JitTable
+from symbolizer.resolve.recorded_mappings import lifecycle_writes
+from symbolizer.resolve.steps import ProcessNotes
 from symbolizer.symbols.jit import JitCode, read_jit_file
 from symbolizer.symbols.translations import Translations, read_translations
 
 _CLOCK_MONOTONIC = 1
 
 
-@dataclass(frozen=True, eq=False)
-class JitNames:
-    """The names from one file. Value `base + row` in the layer stands for that row."""
-
-    base: int
-    names: Names
-    trust: Trust | None = None
-    used: UsedFile | None = None
-    untimed: JitCode | None = None
-    """The file's ranges, if they were placed without times."""
-
-    def ambiguous(self, addresses: U64) -> Mask:
-        """Which addresses the file gives several names, with no times to choose by."""
-        none = np.zeros(len(addresses), bool)
-        if (code := self.untimed) is None:
-            return none
-        order = np.argsort(code.first)
-        if (code.first[order][1:] > np.maximum.accumulate(code.last[order])[:-1]).all():
-            return none
-        rows = np.flatnonzero(code.row)
-        function = self.names.holders()[code.row[rows]] + 1
-        history = Timeline(
-            writes_of(
-                time=rows + 1, pid=0, first=code.first[rows], last=code.last[rows], value=function
-            )
-        )
-        pids, zeros = np.zeros(len(addresses), np.int32), np.zeros(len(addresses), np.uint64)
-        first_named = history.query(pids, addresses, zeros).steady_until + np.uint64(1)
-        renamed: Mask = history.query(pids, addresses, first_named).steady_until != LAST
-        return renamed
-
-
-class Generated:
-    def __init__(self, profile: Profile, library: BinaryCache, *, lines: bool) -> None:
-        self._profile, self._settings, self._lines = profile, library.settings, lines
-        self._companions = Companions(profile, library.places)
+class GeneratedCode:
+    def __init__(self, profile: Profile, cache: BinaryCache, *, lines: bool) -> None:
+        self._profile, self._settings, self._lines = profile, cache.settings, lines
+        self._search = JitSearch(profile, cache.sources)
+        self.notes = ProcessNotes(tried=self._search.tried)
         self._births: dict[int, int] = {}
         for change in profile.changes:
             if isinstance(change, Fork | Exec):
                 self._births[change.pid] = max(change.time, self._births.get(change.pid, 0))
-        self._batches: list[JitNames] = []
-        self._writes: list[Writes] = []
-        self.tried = self._companions.tried
-        self.used: dict[int, list[UsedFile]] = defaultdict(list)
-        self.warnings: list[str] = []
-        self._add_code_symbols()
-        self._add_jit_files()
-        self.timeline = self._layer(self._writes)
-        self.translations, self.origins = self._translation_layer()
 
-    def by_batch(self, values: U32) -> Iterator[tuple[JitNames, Indexes]]:
-        """Each batch that these values of the layer, none 0, are from, and their positions."""
-        bases = [batch.base for batch in self._batches]
-        for number, positions in groups(np.searchsorted(bases, values, side="right") - 1):
-            yield self._batches[number], positions
+    def announced(self) -> tuple[Timeline, NameTable]:
+        names = Numbering([""])
+        rows = [
+            (symbol.time, symbol.start, symbol.end - 1, symbol.pid, names.number(symbol.name or ""))
+            for symbol in self._profile.changes
+            if isinstance(symbol, CodeSymbol) and symbol.start < symbol.end
+        ]
+        return self._layer([np.array(rows, WRITE)] if rows else []), NameList(names.items)
 
-    def _layer(self, writes: list[Writes]) -> Timeline | None:
+    def jit_files(self) -> tuple[Timeline, JitTable]:
+        table, writes = JitTable(), []
+        for pid, file, code in self._read_jit_files():
+            used = self._use("jit", pid, file)
+            if self._settings.strict and not file.is_vouched_for:
+                outcome = "only its name agrees, so --strict needs it given with --jit-map"
+                self.notes.tried[pid].append(Attempt(str(file.path), outcome))
+                continue
+            if code.warning:
+                self.notes.warnings.append(f"{file.path}: {code.warning}")
+            times = self._recording_times(code, pid)
+            if times is None and code.time is not None and len(code.time):
+                self.notes.warnings.append(
+                    f"{file.path}: its clock is not the recording's, so code is matched by address "
+                    "alone; record with `perf record -k mono`"
+                )
+            own = table.add(code, times, None if file.is_vouched_for else Trust.ASSUMED, used)
+            own["pid"] = pid
+            if times is None:
+                own["time"] = self._births.get(pid, 0)
+            writes.append(own)
+        return self._layer(writes), table
+
+    def translations(self) -> tuple[Timeline, Callable[[U32], U64]]:
+        writes, origins, base = [], [np.zeros(1, np.uint64)], 1
+        for pid, path, (first, last, origin) in self._read_translations():
+            self._use("translation", pid, JitFile(path, True))
+            birth, values = np.uint64(self._births.get(pid, 0)), base + np.arange(len(origin))
+            writes.append(writes_of(time=birth, pid=pid, first=first, last=last, value=values))
+            origins.append(origin)
+            base += len(origin)
+        return self._layer(writes), np.concatenate(origins).take
+
+    def _layer(self, writes: list[Writes]) -> Timeline:
         if not writes:
-            return None
+            return NO_WRITES
         return Timeline(np.concatenate([lifecycle_writes(self._profile.changes), *writes]))
 
-    @property
-    def _next_base(self) -> int:
-        return self._batches[-1].base + len(self._batches[-1].names) if self._batches else 0
-
-    def _add_code_symbols(self) -> None:
-        symbols = [
-            s for s in self._profile.changes if isinstance(s, CodeSymbol) and s.start < s.end
-        ]
-        if symbols:
-            names, ids = Strings.of(symbol.name or "" for symbol in symbols).distinct()
-            rows = [
-                (s.time, s.start, s.end - 1, s.pid, number + 1 if s.name else 0)
-                for s, number in zip(symbols, ids.tolist(), strict=True)
-            ]
-            self._batches.append(JitNames(0, Names.of_functions(names)))
-            self._writes.append(np.array(rows, WRITE))
-
-    def _add_jit_files(self) -> None:
+    def _read_jit_files(self) -> Iterator[tuple[int, JitFile, JitCode]]:
+        """For each process, those that the user gave, or else those that are found."""
         given: dict[int, list[tuple[Path, JitCode]]] = defaultdict(list)
         for pid, path in self._settings.jit_maps:
             code = read_jit_file(path, lines=self._lines)
-            owners = (
-                [pid] if pid is not None else self._companions.owners(path, code.pid, code.first)
-            )
+            owners = [pid] if pid is not None else self._search.owners(path, code.pid, code.first)
             if len(owners) == 1:
                 given[owners[0]].append((path, code))
             else:
                 fits = f"processes {', '.join(map(str, owners[:8]))}" if owners else "no process"
-                self.warnings.append(
+                self.notes.warnings.append(
                     f"{path} fits {fits}; say whose it is, as in --jit-map PID=FILE"
                 )
-        for pid in sorted({*self._companions.processes(), *given}):
-            for path, code in given.get(pid, ()):
-                self._add_jit_code(pid, Companion(path, True), code)
-            for companion in [] if pid in given else self._companions.jit_files(pid):
+        for pid in sorted({*self._search.processes(), *given}):
+            yield from ((pid, JitFile(path, True), code) for path, code in given.get(pid, ()))
+            for file in [] if pid in given else self._search.jit_files(pid):
                 try:
-                    self._add_jit_code(
-                        pid, companion, read_jit_file(companion.path, lines=self._lines)
-                    )
+                    yield pid, file, read_jit_file(file.path, lines=self._lines)
                 except FileError as error:
-                    self.tried[pid].append(Attempt(error.path, error.cause))
-                    self.warnings.append(str(error))
+                    self.notes.tried[pid].append(Attempt(error.path, error.cause))
+                    self.notes.warnings.append(str(error))
 
-    def _add_jit_code(self, pid: int, companion: Companion, code: JitCode) -> None:
-        path, is_vouched_for = companion
-        used = self._use("jit", pid, companion)
-        if self._settings.strict and not is_vouched_for:
-            self.tried[pid].append(
-                Attempt(
-                    str(path), "only its name agrees, so --strict needs it given with --jit-map"
+    def _read_translations(self) -> list[tuple[int, Path, Translations]]:
+        files: list[tuple[int, Path, Translations]] = []
+        for pid, path in self._settings.translations:
+            ranges = read_translations(path)
+            owners = [pid] if pid is not None else self._search.owners(path, None, ranges.first)
+            files += [(owner, path, ranges) for owner in owners]
+            if not owners:
+                self.notes.warnings.append(
+                    f"{path} fits no process; say whose it is, as in --translate PID=FILE"
                 )
-            )
-            return
-        if code.warning:
-            self.warnings.append(f"{path}: {code.warning}")
-        times = self._recording_times(code, pid)
-        if times is None and code.time is not None and len(code.time):
-            self.warnings.append(
-                f"{path}: its clock is not the recording's, so code is matched by address alone; "
-                "record with `perf record -k mono`"
-            )
-        order = (
-            np.arange(len(code.row)) if code.time is None else np.argsort(code.time, kind="stable")
-        )
-        if times is None:  # what was moved away may have been sampled before it moved
-            order = order[code.row[order] != 0]
-        base, trust = self._next_base, None if is_vouched_for else Trust.ASSUMED
-        writes = writes_of(
-            time=np.uint64(self._births.get(pid, 0)) if times is None else times,
-            pid=pid,
-            first=code.first,
-            last=code.last,
-            value=np.where(code.row, code.row + np.uint32(base), 0),
-        )
-        self._writes.append(writes[order])
-        self._batches.append(
-            JitNames(base, code.names, trust, used, code if times is None else None)
-        )
+        for pid in [] if files or not self._settings.search else self._search.processes():
+            archived = self._search.archived("translation", pid)
+            files += [(pid, path, read_translations(path)) for path, _ in archived]
+        return files
 
-    def _use(self, role: str, pid: int, companion: Companion) -> UsedFile:
-        number = sum(used.role == role for used in self.used[pid])
-        sought_as = self._companions.archived_as(role, pid, number, companion.is_vouched_for)
-        self.used[pid].append(UsedFile(role, companion.path, sought_as))
-        return self.used[pid][-1]
+    def _use(self, role: str, pid: int, file: JitFile) -> UsedFile:
+        used = self.notes.used[pid]
+        number = sum(earlier.role == role for earlier in used)
+        sought_as = self._search.archived_as(role, pid, number, file.is_vouched_for)
+        used.append(UsedFile(role, file.path, sought_as))
+        return used[-1]
 
     def _recording_times(self, code: JitCode, pid: int) -> U64 | None:
         """A jitdump's times on the recording's clock, if the two can be shown to agree."""
@@ -193,29 +145,3 @@ class Generated:
             return None
         overlaps = times.min() <= samples.time.max() and times.max() >= self._births.get(pid, 0)
         return times if overlaps else None
-
-    def _translation_layer(self) -> tuple[Timeline | None, U64]:
-        files: list[tuple[int, Path, Translations]] = []
-        for pid, path in self._settings.translations:
-            ranges = read_translations(path)
-            owners = [pid] if pid is not None else self._companions.owners(path, None, ranges.first)
-            files += [(owner, path, ranges) for owner in owners]
-            if not owners:
-                self.warnings.append(
-                    f"{path} fits no process; say whose it is, as in --translate PID=FILE"
-                )
-        for pid in [] if files or not self._settings.search else self._companions.processes():
-            files += [
-                (pid, path, read_translations(path))
-                for path, _ in self._companions.archived("translation", pid)
-            ]
-        writes, origins, base = [], [np.zeros(1, np.uint64)], 1
-        for pid, path, (first, last, origin) in files:
-            self._use("translation", pid, Companion(path, True))
-            birth, values = (
-                np.uint64(self._births.get(pid, 0)),
-                np.arange(base, base := base + len(origin)),
-            )
-            writes.append(writes_of(time=birth, pid=pid, first=first, last=last, value=values))
-            origins.append(origin)
-        return self._layer(writes), np.concatenate(origins)

@@ -21,15 +21,15 @@ _PID_IN_NAME = re.compile(r"(?:perf|jit)-(\d{1,10})\.(?:map|dump)")
 _FEW_PROCESSES = 256
 
 
-class Companion(NamedTuple):
+class JitFile(NamedTuple):
     path: Path
     is_vouched_for: bool
     """The user gave it, or the process mapped it. Otherwise only its name speaks for it."""
 
 
-class Companions:
-    def __init__(self, profile: Profile, places: SearchOrder) -> None:
-        self._profile, self._places = profile, places
+class JitSearch:
+    def __init__(self, profile: Profile, sources: SearchOrder) -> None:
+        self._profile, self._sources = profile, sources
         self._fingerprint = profile.fingerprint
         self.tried: dict[int, list[Attempt]] = defaultdict(list)
         self._anonymous: dict[int, list[Mapping]] = defaultdict(list)
@@ -56,19 +56,19 @@ class Companions:
     def archived_as(self, role: str, pid: int, number: int, is_vouched_for: bool) -> str:
         return f"[{role}]/{self._fingerprint}/{pid}/{number}{'' if is_vouched_for else '-assumed'}"
 
-    def archived(self, role: str, pid: int) -> Iterator[Companion]:
+    def archived(self, role: str, pid: int) -> Iterator[JitFile]:
         for number in count():
             found = [
-                Companion(path, vouched)
+                JitFile(path, vouched)
                 for vouched in (True, False)
-                for path in self._places.by_path(self.archived_as(role, pid, number, vouched))
+                for path in self._sources.by_path(self.archived_as(role, pid, number, vouched))
                 if is_regular(path)
             ]
             if not found:
                 return
             yield found[0]
 
-    def jit_files(self, pid: int) -> list[Companion]:
+    def jit_files(self, pid: int) -> list[JitFile]:
         """A process's perf map, then its jitdumps, which know better where both name an address."""
         if archived := list(self.archived("jit", pid)):
             return archived
@@ -79,19 +79,19 @@ class Companions:
         found += [(self._first(pid, [dump]), True) for dump in dumps]
         if not dumps:
             found.append((self._first(pid, [f"/tmp/jit-{pid}.dump"]), False))
-        return [Companion(path, vouched) for path, vouched in found if path]
+        return [JitFile(path, vouched) for path, vouched in found if path]
 
     def _first(self, pid: int, recorded_paths: Iterable[str]) -> Path | None:
         recording = self._profile.path
         for recorded in recorded_paths:
             name = PurePosixPath(recorded).name
             beside = [] if recording.name == "<stream>" else [recording.parent / name]
-            places = (
+            sources = (
                 *beside,
-                *self._places.by_path(recorded),
-                *self._places.by_path(f"/tmp/{name}"),
+                *self._sources.by_path(recorded),
+                *self._sources.by_path(f"/tmp/{name}"),
             )
-            for path in dict.fromkeys(places):
+            for path in dict.fromkeys(sources):
                 if is_regular(path):
                     return path
                 self.tried[pid].append(Attempt(str(path), "No such file or directory"))

@@ -1,4 +1,4 @@
-"""Opens a recording's Linux kernel, its modules and its vdso."""
+"""Opens a profile's Linux kernel, its modules and its vdso."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -6,27 +6,24 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path, PurePosixPath
 
-import numpy as np
-
 from symbolizer.columns.arrays import LAST
 from symbolizer.compression import read_file
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile
-from symbolizer.elf.symbol_tables import symbols_of
+from symbolizer.elf import open_object
 from symbolizer.errors import FileError, blame
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
-from symbolizer.model.profile import Profile
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.binary_cache import BinaryCache
-from symbolizer.resolve.modules import OpenModule, open_file, open_located
-from symbolizer.resolve.search import Located, Wanted
+from symbolizer.resolve.modules import Boot, OpenModule, open_chosen
+from symbolizer.resolve.search import Choice, Searches
 from symbolizer.sources import running_kernel
 from symbolizer.symbols.kallsyms import LARGEST_KALLSYMS, PAGE_SIZE, Kallsyms
 from symbolizer.trust.geometry import Piece, pieces_of
+from symbolizer.trust.policy import Evidence
 
 _VMLINUX_PATHS = (
     "/usr/lib/debug/boot/vmlinux-{}",
@@ -62,36 +59,29 @@ class _PlacedKallsyms:
 
 
 class Kernel:
-    def __init__(self, profile: Profile, library: BinaryCache, *, lines: bool) -> None:
-        self._profile, self._library, self._lines = profile, library, lines
-        self._system, self._settings = profile.system, library.settings
+    def __init__(self, cache: BinaryCache, searches: Searches, boot: Boot, *, lines: bool) -> None:
+        self._cache, self._searches, self._lines = cache, searches, lines
+        self._system, self._recorded, self._fingerprint = boot
+        self._settings = cache.settings
         self._tried: list[Attempt] = []
         self.warnings: list[str] = []
 
-    @lazy_property
-    def _recorded(self) -> RecordedFile:
-        mappings = (
-            m for m in (*self._profile.changes, *self._profile.pinned) if isinstance(m, Mapping)
-        )
-        files = (mapping.file for mapping in mappings if mapping.file.kind is Kind.KERNEL)
-        return next(files, RecordedFile(KERNEL_PATH, Kind.KERNEL))
-
-    def open(self, wanted: Wanted) -> OpenModule:
-        if wanted.recorded.kind is Kind.VDSO:
-            return self._open_vdso(wanted)
-        if wanted.recorded.kind is Kind.KERNEL_MODULE:
-            return self._open_module(wanted)
+    def open(self, evidence: Evidence) -> OpenModule:
+        if evidence.recorded.kind is Kind.VDSO:
+            return self._open_vdso(evidence)
+        if evidence.recorded.kind is Kind.KERNEL_MODULE:
+            return self._open_module(evidence)
         if (self._settings.vmlinux or not self._settings.kallsyms) and (
-            image := self._open_vmlinux(wanted.recorded)
+            image := self._open_vmlinux(evidence.recorded)
         ):
             return image
         if (symbols := self._symbols) is None:
             return OpenModule(
-                ModuleRecord(wanted.recorded, Status.NO_KERNEL_SYMBOLS, tried=self._tried)
+                ModuleRecord(evidence.recorded, Status.NO_KERNEL_SYMBOLS, tried=self._tried)
             )
         # Modules and BPF programs lie elsewhere in each boot.
         return self._from_symbols(
-            wanted.recorded, symbols, None if symbols.is_of_recorded_boot else "", symbols.shift
+            evidence.recorded, symbols, None if symbols.is_of_recorded_boot else "", symbols.shift
         )
 
     def _from_symbols(
@@ -107,7 +97,7 @@ class Kernel:
         return OpenModule(record, symbols.table.source(module), _shifted(shift))
 
     def _archived_as(self, what: str) -> str:
-        return f"{KERNEL_PATH}/{self._profile.fingerprint}/{what}"
+        return f"{KERNEL_PATH}/{self._fingerprint}/{what}"
 
     @lazy_property
     def _symbols(self) -> _PlacedKallsyms | None:
@@ -115,7 +105,7 @@ class Kernel:
             try:
                 text = read_file(path, LARGEST_KALLSYMS)
                 with blame(path):
-                    table = self._library.kallsyms(text)
+                    table = self._cache.kallsyms(text)
                 anchor = self._system.kernel_anchor
                 shift = self._shift(
                     path,
@@ -136,16 +126,16 @@ class Kernel:
             self.warnings.append(f"{error.path} was not used: {error.cause}")
 
     def _kallsyms_candidates(self) -> Iterator[tuple[Path, _KallsymsOrigin]]:
-        places = self._library.places
+        sources = self._cache.sources
         if self._settings.kallsyms:
             yield self._settings.kallsyms, _KallsymsOrigin.GIVEN
             return
         for origin in _KallsymsOrigin:
             yield from (
-                (path, origin) for path in _existing(places.by_path(self._archived_as(origin)))
+                (path, origin) for path in _existing(sources.by_path(self._archived_as(origin)))
             )
         for build_id in self._recorded.possible_ids:
-            for path in _existing(places.by_build_id(build_id, "kallsyms")):
+            for path in _existing(sources.by_build_id(build_id, "kallsyms")):
                 yield path, _KallsymsOrigin.BY_BUILD_ID
         if trust := running_kernel.kernel_trust(self._recorded, self._system):
             yield (
@@ -175,21 +165,21 @@ class Kernel:
     def _open_vmlinux(self, recorded: RecordedFile) -> OpenModule | None:
         for path, is_given in self._vmlinux_candidates():
             try:
-                file = ElfFile.open(path)
+                file = open_object(path)
                 if recorded.build_id and file.build_id not in recorded.possible_ids:
                     raise FileError(path, "another build than the recorded one")
+                if not (is_given or file.has_symbol_table):
+                    raise FileError(path, "it is stripped")
                 if not recorded.build_id and self._settings.strict:
                     raise FileError(path, _WITHHELD)
                 anchor = self._system.kernel_anchor
-                shift = self._shift(
-                    path, _address_in(file, anchor[0]) if anchor else None, is_given
-                )
+                shift = self._shift(path, file.address_of(anchor[0]) if anchor else None, is_given)
             except FileError as error:
                 self._refuse(error)
                 continue
             trust = Trust.BUILD_ID if recorded.build_id else Trust.ASSUMED
-            located = Located(Status.OK, file, trust, self._tried)
-            module = open_located(self._library, recorded, located, lines=self._lines)
+            choice = Choice(Status.OK, file, trust, self._tried)
+            module = open_chosen(self._cache, recorded, choice, lines=self._lines)
             if module.binary is None:
                 self._tried = list(module.record.tried)
                 continue
@@ -200,20 +190,20 @@ class Kernel:
         return None
 
     def _vmlinux_candidates(self) -> Iterator[tuple[Path, bool]]:
-        places = self._library.places
+        sources = self._cache.sources
         if self._settings.vmlinux:
             yield self._settings.vmlinux, True
             return
         yield from (
-            (path, True) for path in _existing(places.by_path(self._archived_as("vmlinux")))
+            (path, True) for path in _existing(sources.by_path(self._archived_as("vmlinux")))
         )
         for build_id in self._recorded.possible_ids[:1]:
             usual = (path.format(self._system.release) for path in _VMLINUX_PATHS)
-            for paths in (*map(places.by_path, usual), places.by_build_id(build_id, "debuginfo")):
+            for paths in (*map(sources.by_path, usual), sources.by_build_id(build_id, "debuginfo")):
                 yield from ((path, False) for path in _existing(paths))
 
-    def _open_module(self, wanted: Wanted) -> OpenModule:
-        recorded, mapping = wanted.recorded, wanted.mappings[0]
+    def _open_module(self, evidence: Evidence) -> OpenModule:
+        recorded, mapping = evidence.recorded, evidence.mappings[0]
         name = PurePosixPath(recorded.path).name.strip("[]").partition(".ko")[0].replace("-", "_")
         listed = None
         if (symbols := self._symbols) and (start := symbols.table.start_of(name)) is not None:
@@ -221,13 +211,14 @@ class Kernel:
             reach = mapping.end - mapping.start if symbols.is_of_recorded_boot else PAGE_SIZE
             for shift in (0, symbols.shift):
                 if not listed and all(
-                    0 <= start + shift - m.start < reach for m in wanted.mappings
+                    0 <= start + shift - m.start < reach for m in evidence.mappings
                 ):
                     listed = self._from_symbols(recorded, symbols, name, shift)
         if listed and not self._lines:
             return listed
-        placed = [replace(mapping, bias=mapping.start) for mapping in wanted.mappings]
-        module = open_file(self._library, replace(wanted, mappings=placed), lines=self._lines)
+        placed = [replace(mapping, bias=mapping.start) for mapping in evidence.mappings]
+        choice = self._searches.choose(replace(evidence, mappings=placed))
+        module = open_chosen(self._cache, recorded, choice, lines=self._lines)
         if module.binary and not (listed and module.record.trust is Trust.ASSUMED):
             record = replace(
                 module.record, used=[*module.record.used, *(listed.record.used if listed else ())]
@@ -238,37 +229,37 @@ class Kernel:
             module = OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
         return listed or module
 
-    def _open_vdso(self, wanted: Wanted) -> OpenModule:
-        recorded, archived_as = wanted.recorded, self._archived_as("vdso")
+    def _open_vdso(self, evidence: Evidence) -> OpenModule:
+        recorded, archived_as = evidence.recorded, self._archived_as("vdso")
         for file, content in self._vdso_candidates(recorded):
             # perf records one id for "[vdso]", though 32-bit processes have another image.
             fits = all(
                 pieces_of(file, m) and (m.start >> 32 > 0) == (file.word_size == 8)
-                for m in wanted.mappings
+                for m in evidence.mappings
             )
             if fits and (file.build_id in recorded.possible_ids or not recorded.build_id):
                 trust = Trust.BUILD_ID if recorded.build_id else Trust.ASSUMED
                 if trust is Trust.ASSUMED and self._settings.strict:
                     break
-                module = open_located(
-                    self._library, recorded, Located(Status.OK, file, trust), lines=self._lines
+                module = open_chosen(
+                    self._cache, recorded, Choice(Status.OK, file, trust), lines=self._lines
                 )
                 used = [UsedFile("vdso", file.path, archived_as, content)]
                 return replace(module, record=replace(module.record, used=used))
         tried = [Attempt("the running kernel's vdso", "not shown to be the recorded one")]
         return OpenModule(ModuleRecord(recorded, Status.MISSING_FILE, tried=tried))
 
-    def _vdso_candidates(self, recorded: RecordedFile) -> Iterator[tuple[ElfFile, bytes | None]]:
-        places = self._library.places
+    def _vdso_candidates(self, recorded: RecordedFile) -> Iterator[tuple[ObjectFile, bytes | None]]:
+        sources = self._cache.sources
         if (recorded.build_id or running_kernel.kernel_trust(self._recorded, self._system)) and (
             own := running_kernel.own_vdso()
         ):
             yield own
-        by_id = (places.by_build_id(build_id, "vdso") for build_id in recorded.possible_ids)
-        for paths in (places.by_path(self._archived_as("vdso")), *by_id):
+        by_id = (sources.by_build_id(build_id, "vdso") for build_id in recorded.possible_ids)
+        for paths in (sources.by_path(self._archived_as("vdso")), *by_id):
             for path in _existing(paths):
                 with suppress(FileError):
-                    file = ElfFile.open(path)
+                    file = open_object(path)
                     _ = file.build_id, file.has_code, file.code_segments
                     yield file, None
 
@@ -279,12 +270,3 @@ def _shifted(shift: int) -> Callable[[Mapping], list[Piece]]:
 
 def _existing(paths: Iterator[Path]) -> Iterator[Path]:
     return filter(is_regular, paths)
-
-
-def _address_in(file: ElfFile, name: str) -> int | None:
-    for table in file.sections:
-        if table.type == c.SHT_SYMTAB:
-            symbols = symbols_of(file, table)
-            found = symbols.names(np.arange(len(symbols.value))).equal_to(name.encode())
-            return int(symbols.value[found[0]]) if len(found) else None
-    return None

@@ -1,97 +1,196 @@
-"""One layer of a live address space: a timeline that grows without being rebuilt whole."""
+"""One layer of a live address space: a log that grows without being rebuilt whole."""
 
+from array import array
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import groupby
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
+from sortedcontainers import SortedDict
 
-from symbolizer.columns.arrays import LAST, NONE, U32, U64
-from symbolizer.locks import lazy_property
-from symbolizer.native.timeline import WRITE, Timeline, Writes, writes_of
-from symbolizer.native.tree import IntervalTree
+from symbolizer.columns.arrays import U32
+from symbolizer.native.timeline import NO_WRITES, Level, Timeline, Writes, writes_of
 
-_SMALLEST_LEVEL, _GROWTH = 128, 4
+SPARE_WRITES = 1 << 12
+"""How many writes that can never be asked for may be kept, beyond as many as are live."""
+
+_SMALLEST_LEVEL, _LARGEST_MERGE, _GROWTH = 128, 1 << 15, 4
 _ADDRESSES_WORTH_A_WRITE = 8
+_WRITES_WORTH_A_SLOW_LOOKUP = 16
 
 
-class Snapshot:
-    """A layer at one moment: timelines of falling size, the oldest first. It never changes."""
+class Table(Protocol):
+    """What the values of a layer stand for."""
 
-    def __init__(self, levels: Sequence[Timeline]) -> None:
-        self.levels = levels
-
-    @lazy_property
-    def latest(self) -> IntervalTree:
-        return self.levels[0].latest()
-
-    def values(self, addresses: U64, times: U64 | None) -> U32:
-        """The value at each address at its time, or after the last write."""
-        if len(self.levels) == 1 and times is None:
-            return self.latest.lookup(addresses)
-        count = len(addresses)
-        times = np.full(count, LAST, np.uint64) if times is None else times
-        pids = np.zeros(count, np.int32)
-        values, written = np.zeros(count, np.uint32), np.zeros(count, np.uint64)
-        for level in self.levels:
-            found = level.query(pids, addresses, times)
-            when = level.writes["time"].take(found.writes, mode="clip")
-            is_newer = (found.writes != NONE) & (when >= written)
-            values[is_newer], written[is_newer] = found.values[is_newer], when[is_newer]
-        return values
+    def copy(self) -> Self: ...
+    def keeping(self, values: U32, /) -> tuple[Self, U32]: ...
 
 
-class Layer:
-    """Each write is rebuilt O(log n) times. The caller keeps other threads out."""
+T = TypeVar("T", bound=Table)
 
-    def __init__(self) -> None:
-        self._snapshot = Snapshot(())
-        self._pending: list[Writes | tuple[int, int, int, int, int]] = []
-        self.size = 0
-        """How many writes it holds."""
-        self.is_used = False
-        """Whether any write had a value other than 0."""
+
+class CurrentRanges:
+    """What the newest write gave each address, kept up to date write by write."""
+
+    def __init__(self, visible: Writes) -> None:
+        firsts, *rest = (visible[name].tolist() for name in ("first", "last", "value", "time"))
+        self._ranges = SortedDict(zip(firsts, zip(*rest, strict=True), strict=True))
+        """By its first address, each range's last address, value and time."""
+
+    def at(self, address: int) -> tuple[int, int, int, int] | None:
+        """The range that holds an address: its first and last address, value and time."""
+        first = next(self._ranges.irange(None, address, reverse=True), None)
+        if first is None or (found := self._ranges[first])[0] < address:
+            return None
+        return first, *found
 
     def write(self, time: int, first: int, last: int, value: int) -> None:
-        self._pending.append((time, first, last, 0, value))
-        self.size += 1
-        self.is_used |= value != 0
+        ranges, newer = self._ranges, []
+        if (same := ranges.get(first)) and same[0] == last and same[2] <= time and (value or time):
+            ranges[first] = last, value, time
+            return
+        touched = []
+        for start in ranges.irange(None, last, reverse=True):
+            if ranges[start][0] < first:
+                break
+            touched.append(start)
+        for start in reversed(touched):
+            end, old_value, old_time = old = ranges[start]
+            if old_time > time:
+                newer.append((start, end))
+                continue
+            if start < first:
+                ranges[start] = first - 1, old_value, old_time
+            else:
+                del ranges[start]
+            if end > last:
+                ranges[last + 1] = old
+        # A removal is kept too, as a change from before it may yet arrive. None is before time 0.
+        for start, end in (*newer, (last + 1, last)) if value or time else ():
+            if first < start:
+                ranges[first] = min(start - 1, last), value, time
+            first = end + 1
+
+
+class LiveLayer(Generic[T]):
+    """The caller keeps other threads out.
+
+    Only the log is the truth. `CurrentRanges` is made from it once single lookups call for that,
+    and is put aside while it changes, so that a forked child never sees half of a change.
+    """
+
+    def __init__(self, table: T, levels: Sequence[Level] = ()) -> None:
+        self.table, self._owns_table = table, True
+        self.is_used = bool(levels)
+        """Whether any write had a value other than 0."""
+        self._log = Timeline(levels), array("Q")
+        """The compiled levels, and each newer write's time, first and last address, and value."""
+        self._current: CurrentRanges | None = None
+        self._slow_lookups = 0
+        self._horizon = 0
+        self._old_writes, self._most_old_writes = 0, SPARE_WRITES
+        """Those up to the horizon, of which only what is left visible can be asked for."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self._log[0].levels)) + len(self._log[1]) // 4
+
+    def own_table(self) -> T:
+        """The table, to add to."""
+        if not self._owns_table:
+            self.table, self._owns_table = self.table.copy(), True
+        return self.table
+
+    def write(self, time: int, first: int, last: int, value: int) -> None:
+        current, self._current = self._current, None
+        if value:
+            self.is_used = True
+        self._log[1].extend((time, first, last, value))
+        self._old_writes += time <= self._horizon
+        if current:
+            current.write(time, first, last, value)
+            self._current = current
 
     def extend(self, writes: Writes) -> None:
-        if len(writes):
-            self._pending.append(writes)
-            self.size += len(writes)
-            self.is_used = True
+        self._current, self._slow_lookups, self.is_used = None, 0, True
+        columns = [writes[name] for name in ("time", "first", "last", "value")]
+        self._log[1].frombytes(np.stack(columns, axis=1, dtype=np.uint64).tobytes())
+        self._old_writes += int(np.count_nonzero(writes["time"] <= self._horizon))
 
-    @classmethod
-    def of(cls, writes: Writes) -> Self:
-        layer = cls()
-        layer.extend(writes)
+    def value_at(self, address: int, time: int) -> int:
+        if not self.is_used:
+            return 0
+        if self._current or self._slow_lookups * _WRITES_WORTH_A_SLOW_LOOKUP >= len(self):
+            if (found := (self._current or self.current()).at(address)) is None:
+                return 0
+            if found[3] <= time:
+                return found[2]
+        self._slow_lookups += 1
+        addresses, times = np.array([[address], [time]], np.uint64)
+        return int(self.timeline(1).values(None, addresses, times)[0])
+
+    def current(self) -> CurrentRanges:
+        if self._current is None:
+            self._current = CurrentRanges(Level(self._writes()).visible())
+        return self._current
+
+    def timeline(self, address_count: int) -> Timeline:
+        """For looking up this many addresses. It never changes.
+
+        Levels are merged only up to a size, lest a lookup pause; a large batch pays for more.
+        """
+        return self._compiled(address_count) if self.is_used else NO_WRITES
+
+    def _compiled(self, address_count: int = 0) -> Timeline:
+        timeline, pending = self._log
+        merges_all = address_count >= _ADDRESSES_WORTH_A_WRITE * len(self)
+        if pending or (merges_all and len(timeline.levels) > 1):
+            levels, parts = list(timeline.levels), [_unpacked(pending)]
+            while levels and (merges_all or _is_worth_merging(levels[-1], sum(map(len, parts)))):
+                parts.insert(0, levels.pop().writes)
+            self._log = Timeline([*levels, Level(np.concatenate(parts))]), array("Q")
+        return self._log[0]
+
+    def copy(self) -> "LiveLayer[T]":
+        """It shares the levels, and the table until it adds to that."""
+        twin = LiveLayer(self.table, self._compiled().levels)
+        twin.is_used, twin._owns_table, twin._horizon = self.is_used, False, self._horizon
+        twin._old_writes, twin._most_old_writes = self._old_writes, self._most_old_writes
+        return twin
+
+    def forget(self, before: int) -> None:
+        self._horizon, horizon = before, np.uint64(before)
+        times = (level.writes["time"] for level in self._compiled().levels)
+        self._old_writes = sum(bisect_right(column, horizon) for column in times)
+
+    @property
+    def is_wasteful(self) -> bool:
+        return self._old_writes > self._most_old_writes and 4 * self._old_writes > len(self)
+
+    def compacted(self) -> "LiveLayer[T]":
+        """With only what can still be asked for. Its values are numbered anew."""
+        writes = self._writes()
+        is_old = writes["time"] <= self._horizon
+        left = Level(writes[is_old]).visible()
+        left = left[left["value"] != 0]
+        writes = np.append(left, writes[~is_old])
+        values, places = np.unique_inverse(writes["value"])
+        table, new_values = self.table.keeping(values)
+        writes["value"] = new_values[places]
+        layer = LiveLayer(table, [Level(writes)] if len(writes) else [])
+        layer.is_used, layer._horizon = bool(writes["value"].any()), self._horizon
+        layer._old_writes, layer._most_old_writes = len(left), SPARE_WRITES + 2 * len(left)
         return layer
 
-    def uncovered(self) -> Writes:
-        """The fewest writes, all at time 0, that give the values after the last write."""
-        if not self.is_used:
-            return np.empty(0, WRITE)
-        tree = self.snapshot(LAST).latest
-        firsts, values = tree.starts[: len(tree.values)], tree.values
-        lasts = np.append(firsts[1:] - np.uint64(1), np.uint64(LAST))
-        held = values != 0
-        return writes_of(time=0, pid=0, first=firsts[held], last=lasts[held], value=values[held])
+    def _writes(self) -> Writes:
+        timeline, pending = self._log
+        return np.concatenate([*(level.writes for level in timeline.levels), _unpacked(pending)])
 
-    def snapshot(self, address_count: int) -> Snapshot:
-        """For looking up this many addresses. A large batch pays for merging every level."""
-        levels = list(self._snapshot.levels)
-        merge_all = address_count >= _ADDRESSES_WORTH_A_WRITE * sum(map(len, levels))
-        if not self._pending and not (merge_all and len(levels) > 1):
-            return self._snapshot
-        parts = [
-            np.array(list(run), WRITE) if is_single else np.concatenate(list(run))
-            for is_single, run in groupby(self._pending, lambda write: isinstance(write, tuple))
-        ]
-        while levels and (
-            merge_all or len(levels[-1]) < max(_SMALLEST_LEVEL, _GROWTH * sum(map(len, parts)))
-        ):
-            parts.insert(0, levels.pop().writes)
-        self._snapshot, self._pending = Snapshot((*levels, Timeline(np.concatenate(parts)))), []
-        return self._snapshot
+
+def _is_worth_merging(level: Level, newer_count: int) -> bool:
+    is_small = len(level) < max(_SMALLEST_LEVEL, _GROWTH * newer_count)
+    return is_small and len(level) + newer_count <= _LARGEST_MERGE
+
+
+def _unpacked(pending: "array[int]") -> Writes:
+    time, first, last, value = np.frombuffer(pending.tobytes(), np.uint64).reshape(-1, 4).T
+    return writes_of(time=time, pid=0, first=first, last=last, value=value)

@@ -1,19 +1,21 @@
-"""Opens a recorded file: finds it, and loads its names."""
+"""A recorded file with its names loaded, or with the reason why it has none."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from symbolizer.errors import FileError
-from symbolizer.model.changes import DELETED, Mapping, RecordedFile
+from symbolizer.model.changes import DELETED, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, Mark, Part
 from symbolizer.model.names import NO_SYMBOLS, NameSource, NameTree
+from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.regions import NOWHERE
-from symbolizer.resolve.search import Located, Wanted
+from symbolizer.resolve.search import Choice
 from symbolizer.symbols.binary import Binary
 from symbolizer.trust.geometry import Piece, pieces_of
 
@@ -52,27 +54,32 @@ class OpenModule:
 UNMAPPED = OpenModule(ModuleRecord(NOWHERE.file, Status.UNMAPPED))
 
 
-def open_file(library: BinaryCache, wanted: Wanted, *, lines: bool) -> OpenModule:
-    return open_located(library, wanted.recorded, library.locator.locate(wanted), lines=lines)
-
-
-def open_located(
-    library: BinaryCache, recorded: RecordedFile, located: Located, *, lines: bool
+def open_chosen(
+    cache: BinaryCache, recorded: RecordedFile, choice: Choice, *, lines: bool
 ) -> OpenModule:
     """A file that turns out to be damaged gives a module with the status `bad-file`."""
-    file = located.file
+    file = choice.file
     record = ModuleRecord(
-        recorded, located.status, located.trust, file.path if file else None, located.tried
+        recorded, choice.status, choice.trust, file.path if file else None, choice.tried
     )
-    if file is None or located.status is not Status.OK:
+    if file is None or choice.status is not Status.OK:
         return OpenModule(record)
     try:
-        binary = library.binary(file, recorded.path.removesuffix(DELETED))
+        binary = cache.binary(file, recorded.path.removesuffix(DELETED))
         source = binary.source(lines=lines)
         _ = file.has_code, file.code_segments  # parsed now, so that `pieces_of` cannot fail
     except FileError as error:
-        tried = (*located.tried, Attempt(error.path, error.cause))
+        tried = (*choice.tried, Attempt(error.path, error.cause))
         return OpenModule(ModuleRecord(recorded, Status.BAD_FILE, tried=tried))
     used = (UsedFile("binary", file.path, recorded.path),)
     record = replace(record, unnamed=Status.NO_SYMBOLS, used=used)
     return OpenModule(record, source, partial(pieces_of, file), binary)
+
+
+class Boot(NamedTuple):
+    """What is known of the kernel that a profile ran on."""
+
+    system: System
+    kernel: RecordedFile = RecordedFile(KERNEL_PATH, Kind.KERNEL)
+    fingerprint: str = ""
+    """That of the recording, under which an archive keeps its kernel's files."""

@@ -4,64 +4,18 @@ Most addresses mean the same throughout a recording and are placed once. Only th
 changed while they were being sampled are placed sample by sample, and split into several sites.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import LAST, U64, Mask
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.profile import Profile, Sites
-from symbolizer.native.timeline import Timeline
+from symbolizer.resolve.layers import Layers, Placed
 
 _FRAMES_AT_ONCE = 1 << 21
-
-
-class Placed(NamedTuple):
-    """Columns that say where addresses lie."""
-
-    address: U64
-    """The run-time address to name: minus 1 for a caller, and the origin of translated code."""
-    region: U32
-    generated: U32
-    """The value in the layer of generated code, or 0."""
-    translated: Mask
-
-    def take(self, rows: Indexes) -> "Placed":
-        return Placed._make(column[rows] for column in self)
-
-
-@dataclass(frozen=True, eq=False)
-class Layers:
-    """All that a recording's address spaces hold."""
-
-    mappings: Timeline
-    pinned_regions: U32
-    generated: Timeline | None = None
-    translations: Timeline | None = None
-    origins: U64 | None = None
-    """For each value of `translations`, the address that its code was made from."""
-
-    def place(self, sites: Sites, times: U64) -> tuple[Placed, U64]:
-        """Where each site lay at its time, and a time up to which that is sure to hold."""
-        address = sites.address - sites.is_return
-        steady = np.full(len(sites), LAST, np.uint64)
-        translated, generated = np.zeros(len(sites), bool), np.zeros(len(sites), np.uint32)
-        if self.translations is not None and self.origins is not None:
-            copies, _, steady = self.translations.query(sites.pid, address, times)
-            translated = copies != 0
-            address[translated] = self.origins[copies[translated]]
-        region, _, until = self.mappings.query(sites.pid, address, times)
-        if sites.pinned is not None:
-            pinned = (sites.pinned != NONE) & ~translated
-            region[pinned], until[pinned] = self.pinned_regions[sites.pinned[pinned]], LAST
-        steady = np.minimum(steady, until)
-        if self.generated is not None:
-            generated, _, until = self.generated.query(sites.pid, address, times)
-            steady = np.minimum(steady, until)
-        return Placed(address, region, generated, translated), steady
 
 
 def place_sites(profile: Profile, layers: Layers) -> tuple[Profile, Placed]:
@@ -71,9 +25,15 @@ def place_sites(profile: Profile, layers: Layers) -> tuple[Profile, Placed]:
     np.minimum.at(first, samples.stack, samples.clock)
     np.maximum.at(last, samples.stack, samples.clock)
     first, last = stacks.spread(first, last, len(profile.sites))
-    placed, steady_until = layers.place(profile.sites, first)
+    steady_until = np.full(len(first), LAST, np.uint64)
+    placed = _place(layers, profile.sites, first, steady_until)
     changing = steady_until < last
     return _split(profile, layers, placed, changing) if changing.any() else (profile, placed)
+
+
+def _place(layers: Layers, sites: Sites, times: U64, steady_until: U64 | None = None) -> Placed:
+    addresses = sites.address - sites.is_return
+    return layers.place(sites.pid, addresses, times, sites.pinned, steady_until)
 
 
 def _split(
@@ -91,7 +51,7 @@ def _split(
     for rows in np.split(affected, np.searchsorted(np.cumsum(depths[affected]), limits)):
         frames = changing_sites.take(samples.stack[rows])
         times = np.repeat(samples.clock[rows], frames.lengths)
-        found, _ = layers.place(sites.take(frames.items), times)
+        found = _place(layers, sites.take(frames.items), times)
         firsts, ids = distinct_rows(frames.items, *found)
         versions.append(replace(frames, items=ids + np.uint32(sum(map(len, origins)))))
         origins.append(frames.items[firsts])

@@ -1,330 +1,233 @@
-"""Chooses the file for a recorded mapping, or says why there is none. See docs/trust.md."""
+"""Chooses the file for a recorded one, or says why there is none. See docs/trust.md."""
 
-import filecmp
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
-from symbolizer.columns.arrays import U32, U64, Mask
-from symbolizer.elf.file import ElfFile
-from symbolizer.elf.relocatable import placed
+from symbolizer.elf import open_object
 from symbolizer.errors import FileError
-from symbolizer.model.changes import Kind, Mapping, RecordedFile
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import Kind, RecordedFile
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Candidate, Origin
 from symbolizer.model.status import Status, Trust
+from symbolizer.resolve.replay import Replay
 from symbolizer.settings import Settings
+from symbolizer.sources.protocol import Artifact
 from symbolizer.sources.recorded_names import by_name, live_path, mapped_by_hand
-from symbolizer.sources.search_order import Artifact, Candidate, Origin, SearchOrder
-from symbolizer.trust import policy as evidence
-from symbolizer.trust.policy import FEWEST_HITS, FEWEST_MISSES, CallSites, Fit, PathHistory
+from symbolizer.sources.search_order import SearchOrder
+from symbolizer.trust import policy
+from symbolizer.trust.geometry import extent_of
+from symbolizer.trust.policy import Evidence, Refusal, Verdict
 
 MOST_ATTEMPTS = 16
 """How many refused, how many unreadable and how many empty places a module remembers."""
 MOST_CANDIDATES = 20_000
 
 _USUAL_ID_SIZES = (8, 16, 20)
-_SPOT_CHECK = 24
 _ARTIFACTS: tuple[Artifact, ...] = ("executable", "debuginfo")
-
-
-@dataclass(frozen=True, eq=False)
-class Wanted:
-    """All that a recording knows of one file."""
-
-    recorded: RecordedFile
-    mappings: Sequence[Mapping] = ()
-    """Those that hold sampled addresses. None are given where the file is needed to place it."""
-    return_addresses: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
-    """Run-time addresses, as recorded, that callers in this file were to return to."""
-    return_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
-    """Each one's place in `mappings`."""
-    system: System = field(default_factory=System)
-    is_firm: Callable[[], Mask] | None = None
-    """Which return addresses `chains.reliable_callers` vouches for, asked only in doubt; None for all."""
-    is_provisional: bool = False
-    """The file is needed to find its return addresses, and will be asked for again with them."""
+_NO_FILE = (Status.MISSING_FILE, Status.WRONG_BUILD, Status.BAD_FILE)
 
 
 @dataclass(frozen=True)
-class Located:
+class Choice:
     status: Status
     """`OK`, or why no names may come from `file`, which `strict` can withhold."""
-    file: ElfFile | None = None
+    file: ObjectFile | None = None
     trust: Trust | None = None
     tried: Sequence[Attempt] = ()
     """The attempt that best explains the status or the trust comes first."""
 
 
-class Locator:
-    def __init__(self, settings: Settings, places: SearchOrder) -> None:
-        self._settings, self._places = settings, places
+class Searches:
+    """Those of one run, so that each recorded file is sought once, however often it is needed."""
 
-    def locate(self, wanted: Wanted) -> Located:
+    def __init__(self, settings: Settings, sources: SearchOrder) -> None:
+        self._settings, self._sources = settings, sources
+        self._begun: dict[tuple[RecordedFile, Path | None], _Search] = {}
+
+    def choose(self, evidence: Evidence) -> Choice:
         """Never raises for a file that is missing or bad."""
-        return _Search(self._settings, self._places, wanted).run()
+        recorded = evidence.recorded
+        key = recorded, mapped_by_hand(self._settings.maps, recorded, evidence.mappings)
+        if key not in self._begun:
+            self._begun[key] = _Search(self._sources, *key, evidence.system)
+        choice = self._begun[key].choose(evidence)
+        if choice.trust is Trust.ASSUMED and self._settings.strict and not evidence.is_provisional:
+            (place, outcome), *rest = choice.tried
+            withheld = Attempt(place, outcome.replace("assumed", "withheld as unverified", 1))
+            return replace(choice, status=Status.WRONG_BUILD, tried=[withheld, *rest])
+        return choice
 
 
-class _Accepted(NamedTuple):
-    file: ElfFile
-    origin: Origin
-    sites: CallSites
+@dataclass
+class _Attempts:
+    """What came of the candidates that were not taken."""
+
+    refused: list[Attempt] = field(default_factory=list)
+    unreadable: list[Attempt] = field(default_factory=list)
+    absent: list[Attempt] = field(default_factory=list)
+
+    @contextmanager
+    def trying(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self.refused.append(Attempt(str(path), f"refused: {refusal}"))
+        except FileError as error:
+            if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+                self.absent.append(Attempt(str(path), "no such file"))
+            else:
+                self.unreadable.append(Attempt(str(path), error.cause))
+
+    def copy(self) -> "_Attempts":
+        return _Attempts(self.refused.copy(), self.unreadable.copy(), self.absent.copy())
 
     @property
-    def is_proven(self) -> bool:
-        return self.sites.fit is Fit.GOOD
+    def status(self) -> Status:
+        if self.refused:
+            return Status.WRONG_BUILD
+        return Status.BAD_FILE if self.unreadable else Status.MISSING_FILE
 
-    @property
-    def rank(self) -> tuple[bool, bool, Origin]:
-        return self.is_proven, self.file.has_code, self.origin
-
-
-class _Refusal(Exception):
-    """Why a readable file is not the one that ran."""
+    def listed(self) -> list[Attempt]:
+        lists = self.refused, self.unreadable, self.absent
+        return [attempt for one in lists for attempt in list(dict.fromkeys(one))[:MOST_ATTEMPTS]]
 
 
 class _Search:
-    def __init__(self, settings: Settings, places: SearchOrder, wanted: Wanted) -> None:
-        self._places, self._wanted = places, wanted
-        self._strict = settings.strict and not wanted.is_provisional
-        self._recorded, self._system = wanted.recorded, wanted.system
-        self._refused: list[Attempt] = []
-        self._unreadable: list[Attempt] = []
-        self._absent: list[Attempt] = []
-        self._mapped = mapped_by_hand(settings.maps, wanted.recorded, wanted.mappings)
-        archived = None if self._mapped else places.archived(wanted.recorded)
-        self._verdict = archived[0] if archived else None
-        self._archived = archived[1] if archived else None
-        # An archive may hold another file of this name or id, which was refused for this module.
-        self._may_use_archives = self._verdict is None
-        self._ids = ids = wanted.recorded.possible_ids
+    """The order of search for one recorded file. Each candidate is sought and opened once."""
+
+    def __init__(
+        self, sources: SearchOrder, recorded: RecordedFile, by_hand: Path | None, system: System
+    ) -> None:
+        self._sources, self._recorded, self._system = sources, recorded, system
+        self._by_hand = by_hand
+        self._replay = Replay(None if by_hand else sources.verdict_on(recorded))
+        self._opened: dict[Path, ObjectFile | FileError] = {}
+        ids = recorded.possible_ids
         self._likely_ids = [i for i in ids if len(i) in _USUAL_ID_SIZES] or list(ids[-1:])
 
-    def run(self) -> Located:
-        if self._archived and self._verdict and self._verdict.trust is not Trust.BUILD_ID:
-            chosen = self._best([Candidate(self._archived, Origin.CHOSEN)], needs_proof=False)
-            if chosen:
-                return self._taken(chosen)
-        if not self._ids:
-            return self._without_id(needs_proof=False)
-        if (file := self._with_id()) is None:
-            return self._failed()
-        with self._trying(file.path):
-            self._check_table_id(file)
-            return Located(Status.OK, file, Trust.BUILD_ID, self._tried())
-        return self._failed() if self._mapped else self._without_id(needs_proof=True)
+    def choose(self, evidence: Evidence) -> Choice:
+        attempts = _Attempts()
+        if verdict := self._best(self._replay.chosen_without_id(), evidence, attempts):
+            return _accepted(verdict, attempts)
+        if not self._likely_ids:
+            return self._without_id(self._all_named, evidence, attempts)
+        file, earlier = self._with_id
+        attempts = earlier.copy()
+        if file is None:
+            return self._failed(attempts)
+        with attempts.trying(file.path):
+            is_vouched_for = self._by_hand or self._replay.binary
+            at_path = None if is_vouched_for else self._sources.root.at(live_path(self._recorded))
+            policy.check_late_build_id(file, evidence, at_path)
+            return Choice(Status.OK, file, Trust.BUILD_ID, attempts.listed())
+        if self._by_hand:
+            return self._failed(attempts)
+        doubted = [candidate._replace(needs_proof=True) for candidate in self._all_named]
+        return self._without_id(doubted, evidence, attempts)
 
     def _named(self) -> Iterator[Candidate]:
-        if chosen := self._mapped or self._archived:
-            yield Candidate(chosen, Origin.CHOSEN)
-        if not self._mapped:
-            archived = self._may_use_archives
-            yield from by_name(self._places, self._recorded, self._system, archived=archived)
+        if self._by_hand:
+            yield Candidate(self._by_hand, Origin.BY_HAND)
+        else:
+            archived = self._replay.allows_archives
+            found = by_name(self._sources, self._recorded, self._system, archived=archived)
+            yield from self._replay.with_its_binary(found)
 
-    def _with_id(self) -> ElfFile | None:
+    @lazy_property
+    def _all_named(self) -> list[Candidate]:
+        """Each path once, by the most exact way in which it was named."""
+        best: dict[Path, Candidate] = {}
+        for candidate in islice(self._named(), MOST_CANDIDATES):
+            if candidate.origin >= best.get(candidate.path, candidate).origin:
+                best[candidate.path] = candidate
+        return list(best.values())
+
+    @lazy_property
+    def _with_id(self) -> tuple[ObjectFile | None, _Attempts]:
         """A file with the recorded id: one that has the code, or else only the debug data."""
+        archived = self._replay.allows_archives
         by_id = (
             path
             for artifact in _ARTIFACTS
-            for build_id in (() if self._mapped else self._likely_ids)
-            for path in self._places.by_build_id(
-                build_id, artifact, archived=self._may_use_archives
-            )
+            for build_id in (() if self._by_hand else self._likely_ids)
+            for path in self._sources.by_build_id(build_id, artifact, archived=archived)
         )
-        debug_only, seen = None, set()
+        attempts, debug_only = _Attempts(), None
         for path in chain((candidate.path for candidate in self._named()), by_id):
-            if path in seen:
-                continue
-            seen.add(path)
-            with self._trying(path):
-                file = self._open(path)
-                if file.build_id not in self._ids:
-                    own = (
-                        f"is build {file.build_id.hex()[:8]}"
-                        if file.build_id
-                        else "has no build-id"
-                    )
-                    raise _Refusal(f"it {own}, but {self._ids[0].hex()[:8]} was recorded")
-                if file.has_code or path == self._archived:
-                    return file
+            with attempts.trying(path):
+                policy.check_build_id(file := self._open(path), self._recorded)
+                if file.has_code or path == self._replay.binary:
+                    return file, attempts
                 debug_only = debug_only or file
-        return debug_only
+        return debug_only, attempts
 
-    def _check_table_id(self, file: ElfFile) -> None:
-        """perf reads the ids of its table from each path as the recording ends.
+    def _without_id(
+        self, named: Sequence[Candidate], evidence: Evidence, attempts: _Attempts
+    ) -> Choice:
+        verdict = self._best(named, evidence, attempts)
+        if not verdict and evidence.may_prove and not self._by_hand:
+            verdict = self._best(self._renamed(evidence), evidence, attempts, is_quiet=True)
+        return _accepted(verdict, attempts) if verdict else self._failed(attempts)
 
-        By then another file may lie there, and a container's path leads to the host's file.
-        """
-        if not evidence.is_from_kernel(self._recorded):
-            return
-        reason = "perf took its build-id by path when the recording ended, but"
-        doubt = None if self._mapped or self._archived else self._stand_in(file)
-        # Without a doubt, only a file that most sites contradict is refused, so a few can clear it.
-        step = len(self._wanted.return_addresses) // _SPOT_CHECK + 1
-        if not doubt and step > 1 and self._call_sites(file, step).fit is Fit.GOOD:
-            return
-        sites = self._call_sites(file)
-        if sites.fit is Fit.NONE:
-            raise _Refusal(f"{reason} only {sites}")
-        if doubt and sites.fit is not Fit.GOOD:
-            raise _Refusal(f"{reason} {doubt}")
-
-    def _stand_in(self, file: ElfFile) -> str | None:
-        """Why the recorded id may be that of this host's file, which is not the one that ran."""
-        host = self._places.on_machine(live_path(self._recorded))
-        past = self._past(host)
-        with suppress(FileError):
-            if past.is_stand_in and ElfFile.open(host.path).build_id == file.build_id:
-                return past.change
-        return None
-
-    def _without_id(self, *, needs_proof: bool) -> Located:
-        chosen = self._best(self._named(), needs_proof=needs_proof)
-        may_be_proven = (
-            self._wanted.is_provisional or len(self._wanted.return_addresses) >= FEWEST_HITS
-        )
-        if may_be_proven and not (chosen or self._mapped):
-            chosen = self._best(self._strangers(), needs_proof=True, quiet=True)
-        return self._taken(chosen) if chosen else self._failed()
-
-    def _strangers(self) -> Iterator[Candidate]:
+    def _renamed(self, evidence: Evidence) -> list[Candidate]:
         """The binaries in the search paths that may fit, whatever they are called."""
         paths: Iterable[Path] = ()
-        if evidence.is_from_kernel(self._recorded) or self._recorded.kind is Kind.ANONYMOUS:
-            paths = self._places.binaries(set(map(evidence.extent_of, self._wanted.mappings)))
+        if evidence.has_exact_extents or self._recorded.kind is Kind.ANONYMOUS:
+            paths = self._sources.by_extent(set(map(extent_of, evidence.mappings)))
         elif not live_path(self._recorded):
-            paths = self._places.binaries(None)
-        return (Candidate(path, Origin.NAMESAKE) for path in paths)
+            paths = self._sources.by_extent(None)
+        distinct = dict.fromkeys(islice(paths, MOST_CANDIDATES))
+        return [Candidate(path, Origin.NAMESAKE, needs_proof=True) for path in distinct]
 
     def _best(
-        self, candidates: Iterable[Candidate], *, needs_proof: bool, quiet: bool = False
-    ) -> _Accepted | None:
-        """The likeliest candidate, unless another build is as likely. `quiet` notes no refusal."""
-        origins: dict[Path, Origin] = {}
-        for path, origin in islice(candidates, MOST_CANDIDATES):
-            origins[path] = max(origin, origins.get(path, origin))
-        accepted = []
-        for path, origin in origins.items():
-            with suppress(_Refusal, FileError) if quiet else self._trying(path):
-                accepted.append(self._judge(Candidate(path, origin), needs_proof))
-        if not accepted:
+        self,
+        candidates: Iterable[Candidate],
+        evidence: Evidence,
+        attempts: _Attempts,
+        *,
+        is_quiet: bool = False,
+    ) -> Verdict | None:
+        """The likeliest candidate, unless another build is as likely."""
+        verdicts, noted = [], _Attempts() if is_quiet else attempts
+        for candidate in candidates:
+            with noted.trying(candidate.path):
+                verdicts.append(policy.judge(self._open(candidate.path), candidate, evidence))
+        if not verdicts:
             return None
-        best = max(accepted, key=lambda one: one.rank)
-        for other in accepted:
-            if other.rank == best.rank and not _is_same_build(best.file, other.file):
+        best = max(verdicts, key=lambda verdict: verdict.rank)
+        for other in verdicts:
+            if other.rank == best.rank and not policy.is_same_build(best.file, other.file):
                 outcome = f"refused: {other.file.path} is another build, and fits as well"
-                self._refused.insert(0, Attempt(str(best.file.path), outcome))
+                attempts.refused.insert(0, Attempt(str(best.file.path), outcome))
                 return None
         return best
 
-    def _judge(self, candidate: Candidate, needs_proof: bool) -> _Accepted:
-        file, mappings = self._open(candidate.path), self._wanted.mappings
-        past = self._past(candidate)
-        origin = Origin.ORIGINAL if past.is_original else candidate.origin
-        if not evidence.is_for_machine(file, self._system):
-            raise _Refusal(f"it is for another machine than {self._system.machine}")
-        # A process may have split its mappings, so a file that is vouched for need only overlap.
-        is_vouched_for = origin in (Origin.ORIGINAL, Origin.CHOSEN)
-        is_exact = evidence.is_from_kernel(self._recorded) and not is_vouched_for
-        if not evidence.shows_code(file, mappings) or (
-            is_exact and not evidence.has_extent(file, mappings)
-        ):
-            raise _Refusal("its code segment has another place or size than the recorded mapping")
-        sites = self._call_sites(file)
-        if sites.fit is not Fit.GOOD:
-            # Where an archive was made, this was not found; here it is likely another machine's.
-            is_late_find = origin is Origin.HOST and self._verdict is not None
-            self._check_unproven(file, sites, past, needs_proof or is_late_find)
-        return _Accepted(file, origin, sites)
+    def _open(self, path: Path) -> ObjectFile:
+        if path not in self._opened:
+            try:
+                self._opened[path] = open_object(path).placed(self._system.os)
+            except FileError as error:
+                self._opened[path] = error
+        if isinstance(outcome := self._opened[path], FileError):
+            raise outcome
+        return outcome
 
-    def _check_unproven(
-        self, file: ElfFile, sites: CallSites, past: PathHistory, needs_proof: bool
-    ) -> None:
-        was_assumed = bool(
-            self._verdict and self._verdict.trust is Trust.ASSUMED and file.path == self._archived
-        )
-        is_insisted_on = bool(self._mapped) and sites.score.last_misses < FEWEST_MISSES
-        is_vouched_for = past.is_original or was_assumed or is_insisted_on
-        if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not is_vouched_for):
-            raise _Refusal(f"only {sites}")
-        # FreeBSD runs Linux programs from /compat. A bare address space does not say what it is.
-        system = evidence.system_of(file) if self._system.recorded_at is not None else None
-        if system not in (None, self._system.os) and not self._recorded.path.startswith("/compat/"):
-            raise _Refusal(f"it is a {system} file, and the recording is from {self._system.os}")
-        if self._wanted.is_provisional:
-            return
-        if past.change:
-            raise _Refusal(f"{past.change}, and {sites}")
-        if needs_proof:
-            raise _Refusal(f"nothing shows that it is the file that ran, as {sites}")
-
-    def _past(self, candidate: Candidate) -> PathHistory:
-        """The times of a file that the user passed say nothing: it may be a fresh copy."""
-        if candidate.origin is Origin.HOST:
-            return PathHistory.of(candidate.path, self._recorded, self._system)
-        if candidate.path == Path(self._recorded.path):
-            return PathHistory(
-                PathHistory.of(candidate.path, self._recorded, self._system).is_original
-            )
-        return PathHistory()
-
-    def _open(self, path: Path) -> ElfFile:
-        return placed(ElfFile.open(path), self._system.os)
-
-    def _call_sites(self, file: ElfFile, step: int = 1) -> CallSites:
-        wanted = self._wanted
-        returns = wanted.return_addresses[::step], wanted.return_mappings[::step]
-        return CallSites.of(file, wanted.mappings, *returns, wanted.is_firm if step == 1 else None)
-
-    @contextmanager
-    def _trying(self, path: Path) -> Iterator[None]:
-        try:
-            yield
-        except _Refusal as refusal:
-            self._refused.append(Attempt(str(path), f"refused: {refusal}"))
-        except FileError as error:
-            is_absent = isinstance(error.__cause__, FileNotFoundError | NotADirectoryError)
-            (self._absent if is_absent else self._unreadable).append(
-                Attempt(str(path), "no such file" if is_absent else error.cause)
-            )
-
-    def _tried(self, *others: Attempt) -> list[Attempt]:
-        lists = self._refused, self._unreadable, [*self._absent, *others]
-        return [attempt for one in lists for attempt in list(dict.fromkeys(one))[:MOST_ATTEMPTS]]
-
-    def _taken(self, chosen: _Accepted) -> Located:
-        if chosen.is_proven:
-            trust, status, outcome = Trust.CALL_SITES, Status.OK, "accepted"
-        elif self._strict:
-            trust, status, outcome = Trust.ASSUMED, Status.WRONG_BUILD, "withheld as unverified"
-        else:
-            trust, status, outcome = Trust.ASSUMED, Status.OK, "assumed"
-        attempt = Attempt(str(chosen.file.path), f"{outcome}: {chosen.sites}")
-        return Located(status, chosen.file, trust, [attempt, *self._tried()])
-
-    def _failed(self) -> Located:
-        status = Status.WRONG_BUILD if self._refused else Status.MISSING_FILE
-        status = Status.BAD_FILE if self._unreadable and not self._refused else status
-        if self._verdict and self._verdict.missing in (
-            Status.MISSING_FILE,
-            Status.WRONG_BUILD,
-            Status.BAD_FILE,
-        ):
-            status = Status(self._verdict.missing)
-            outcome = f"it was {status} when the archive was made"
-            self._refused.insert(0, Attempt(self._recorded.path, outcome))
-        misses = [] if self._mapped else self._places.misses(self._likely_ids)
-        return Located(status, tried=self._tried(*misses))
+    def _failed(self, attempts: _Attempts) -> Choice:
+        status = attempts.status
+        if (missing := self._replay.missing) in _NO_FILE:
+            status, outcome = Status(missing), f"it was {missing} when the archive was made"
+            attempts.refused.insert(0, Attempt(self._recorded.path, outcome))
+        if not self._by_hand:
+            attempts.absent += self._sources.misses(self._likely_ids)
+        return Choice(status, tried=attempts.listed())
 
 
-def _is_same_build(one: ElfFile, other: ElfFile) -> bool:
-    if one.build_id or other.build_id:
-        return one.build_id == other.build_id
-    with suppress(OSError):
-        return filecmp.cmp(one.path, other.path, shallow=False)
-    return False
+def _accepted(verdict: Verdict, attempts: _Attempts) -> Choice:
+    outcome = "assumed" if verdict.trust is Trust.ASSUMED else "accepted"
+    attempt = Attempt(str(verdict.file.path), f"{outcome}: {verdict.reason}")
+    return Choice(Status.OK, verdict.file, verdict.trust, [attempt, *attempts.listed()])

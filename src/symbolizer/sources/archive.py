@@ -1,37 +1,20 @@
-"""Archives: all that another machine needs to name a recording."""
+"""An archive that `symbolizer archive` wrote, as a source of files."""
 
 import hashlib
-import io
 import logging
-import tarfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, cast
 
-from symbolizer import compression
-from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError, FormatError, blame
-from symbolizer.files import StrPath, atomic_output, open_regular
+from symbolizer.files import open_regular
 from symbolizer.model.changes import RecordedFile
-from symbolizer.model.provenance import UsedFile
-from symbolizer.model.resolved import ModuleRecord, Resolved
-from symbolizer.model.status import Status
-from symbolizer.progress import Progress, silent
-from symbolizer.sources.manifest import (
-    LARGEST_MANIFEST,
-    MANIFEST_NAME,
-    ArchivedFile,
-    ArchivedModule,
-    Manifest,
-)
-from symbolizer.threads import cores
-
-__all__ = ["Archive", "Manifest", "write_archive"]
+from symbolizer.model.provenance import Candidate, Origin
+from symbolizer.sources.manifest import LARGEST_MANIFEST, ArchivedFile, Manifest
+from symbolizer.sources.protocol import MANIFEST_NAME, ArchivedVerdict, Artifact, Source, Turn
 
 _log = logging.getLogger(__name__)
-_CHUNK = 1 << 20
 _ROLES = {
     "executable": ("binary",),
     "debuginfo": ("debug", "binary"),
@@ -40,103 +23,10 @@ _ROLES = {
 }
 
 
-def write_archive(resolved: Resolved, output: StrPath, progress: Progress = silent) -> Manifest:
-    """Pack the files that gave `resolved` its names, whole or not at all."""
-    packing = _Packing()
-    modules = [packing.add(record) for record in resolved.modules][1:]  # 0 is no module
-    manifest = Manifest(
-        resolved.profile.path.name, list(packing.files), list(dict.fromkeys(modules))
-    )
-    if Path(output).exists():
-        inputs = resolved.profile.path, *(used.path for used, _ in packing.members.values())
-        if any(path.exists() and path.samefile(output) for path in inputs):
-            raise FileError(output, "it is one of the inputs; give the archive another name")
-    zstd = compression.zstd()
-    options = {zstd.CompressionParameter.checksum_flag: 1}
-    workers = zstd.CompressionParameter.nb_workers
-    options[workers] = min(cores(), workers.bounds()[1])
-    with (
-        atomic_output(output) as stream,
-        zstd.open(stream, "wb", options=options) as packed,
-        tarfile.open(fileobj=packed, mode="w|", bufsize=_CHUNK, copybufsize=_CHUNK) as tar,  # type: ignore[call-overload]
-    ):
-        text = manifest.to_json().encode()
-        tar.addfile(_tar_entry(MANIFEST_NAME, len(text)), io.BytesIO(text))
-        for done, (used, file) in enumerate(packing.members.values()):
-            progress("Packing files", done, len(packing.members))
-            with _open(used) as content:
-                digesting = _Digesting(used.path, content)
-                tar.addfile(_tar_entry(file.member, file.size), cast(IO[bytes], digesting))
-            if digesting.digest.hexdigest() != file.sha256:
-                raise FileError(used.path, "the file changed while it was in use")
-        progress("Packing files", len(packing.members), len(packing.members))
-    return manifest
-
-
-class _Packing:
-    def __init__(self) -> None:
-        self.files: dict[ArchivedFile, None] = {}
-        self.members: dict[str, tuple[UsedFile, ArchivedFile]] = {}
-        self._measured: dict[tuple[Path, bytes | None], tuple[str, int]] = {}
-
-    def add(self, record: ModuleRecord) -> ArchivedModule:
-        used = record.used
-        if record.file and record.unnamed is Status.WRONG_BUILD:  # `strict` withheld it
-            used = [UsedFile("binary", record.file, record.recorded.path), *used]
-        files = [self._add_file(one, record.recorded) for one in used]
-        binary = next((file.member for file in files if file.role == "binary"), None)
-        missing = None if files or record.file else record.unnamed
-        return ArchivedModule(record.recorded, binary, record.trust, missing)
-
-    def _add_file(self, used: UsedFile, recorded: RecordedFile) -> ArchivedFile:
-        if (key := (used.path, used.content)) not in self._measured:
-            with _open(used) as content, blame(used.path):
-                digest = hashlib.sha256()
-                while chunk := content.read(_CHUNK):
-                    digest.update(chunk)
-                member = f"files/{digest.hexdigest()}/{used.path.name or used.role}"
-                self._measured[key] = member, content.tell()
-        member, size = self._measured[key]
-        file = ArchivedFile(member, size, used.role, used.sought_as, _build_id(used, recorded))
-        self.files[file] = None
-        self.members.setdefault(member, (used, file))
-        return file
-
-
-def _open(used: UsedFile) -> IO[bytes]:
-    return open_regular(used.path) if used.content is None else io.BytesIO(used.content)
-
-
-def _build_id(used: UsedFile, recorded: RecordedFile) -> bytes | None:
-    if used.role == "kallsyms":
-        return recorded.build_id
-    with suppress(FileError):
-        if used.content is not None:
-            return ElfFile.of_bytes(used.path, used.content).build_id
-        return ElfFile.open(used.path).build_id
-    return None
-
-
-def _tar_entry(name: str, size: int) -> tarfile.TarInfo:
-    entry = tarfile.TarInfo(name)
-    entry.size = size
-    return entry
-
-
-class _Digesting:
-    def __init__(self, path: Path, stream: IO[bytes]) -> None:
-        self._path, self._stream, self.digest = path, stream, hashlib.sha256()
-
-    def read(self, size: int) -> bytes:
-        with blame(self._path):
-            # The digest will tell of a file that has shrunk.
-            data = self._stream.read(size)
-        self.digest.update(data)
-        return data.ljust(size, b"\0")
-
-
-class Archive:
+class Archive(Source):
     """An unpacked archive. It hands out only files that have the manifest's checksum."""
+
+    turn = Turn.ARCHIVES
 
     def __init__(self, folder: Path, origin: Path) -> None:
         """`origin` is what the user called it."""
@@ -146,7 +36,7 @@ class Archive:
                 raise FormatError(f"its manifest is larger than {LARGEST_MANIFEST >> 20} MiB")
             manifest = Manifest.from_json(text)
         found_last = sorted(manifest.modules, key=lambda module: module.member is not None)
-        self.modules = {module.recorded: module for module in found_last}
+        self._modules = {module.recorded: module for module in found_last}
         self._by_key: dict[str | bytes | None, list[ArchivedFile]] = defaultdict(list)
         self._by_member = {file.member: file for file in manifest.files}
         self._is_whole: dict[str, bool] = {}
@@ -154,16 +44,20 @@ class Archive:
             self._by_key[file.sought_as].append(file)
             self._by_key[file.build_id].append(file)
 
-    def by_path(self, sought_as: str) -> Iterator[Path]:
-        return self._whole(self._by_key.get(sought_as, ()))
+    def by_path(self, sought_as: str) -> Iterator[Candidate]:
+        paths = self._whole(self._by_key.get(sought_as, ()))
+        return (Candidate(path, Origin.ROOTED) for path in paths)
 
-    def by_build_id(self, build_id: bytes, artifact: str) -> Iterator[Path]:
+    def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
         files = self._by_key.get(build_id, ())
         return self._whole(f for role in _ROLES[artifact] for f in files if f.role == role)
 
-    def binary_of(self, module: ArchivedModule) -> Path | None:
+    def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:
+        if (module := self._modules.get(recorded)) is None:
+            return None
         file = self._by_member.get(module.member or "")
-        return next(self._whole([file] if file else []), None)
+        binary = next(self._whole([file] if file else []), None)
+        return ArchivedVerdict(binary, module.trust, module.missing)
 
     def _whole(self, files: Iterable[ArchivedFile]) -> Iterator[Path]:
         for member, file in {file.member: file for file in files}.items():

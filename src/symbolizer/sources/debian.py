@@ -1,40 +1,46 @@
-"""The parts of a Debian package, which is an ar archive."""
+"""Debian packages: an ar archive of two tarballs."""
 
-import io
 import os
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO, BinaryIO, cast
 
-from symbolizer.errors import FormatError
+import arpy
 
-MAGIC = b"!<arch>\ndebian-binary"
+from symbolizer.errors import FileError, FormatError, blame
+from symbolizer.files import open_regular
+from symbolizer.sources import tarball
 
-_AR_MAGIC_SIZE, _AR_HEADER_SIZE, _MOST_AR_MEMBERS = 8, 60, 16
-
-
-def part(file: io.BufferedReader, name: str) -> io.BufferedReader:
-    """The member `control.tar` or `data.tar`, still compressed."""
-    file.seek(_AR_MAGIC_SIZE)
-    for _ in range(_MOST_AR_MEMBERS):
-        header = file.read(_AR_HEADER_SIZE)
-        if not header[48:58].strip().isdigit():
-            break
-        size = int(header[48:58])
-        if header.startswith(name.encode()):
-            return io.BufferedReader(_Slice(file, size))
-        file.seek(size + size % 2, os.SEEK_CUR)
-    raise FormatError(f"the package is cut short or damaged: it has no {name}")
+_MAGIC = b"!<arch>\ndebian-binary"
+_MOST_AR_MEMBERS = 16
 
 
-class _Slice(io.RawIOBase):
-    """The next `size` bytes of a file."""
+def recognizes(path: Path) -> bool:
+    with open_regular(path) as file:
+        return file.read(len(_MAGIC)) == _MAGIC
 
-    def __init__(self, file: io.BufferedReader, size: int) -> None:
-        self._file, self._left = file, size
 
-    def readable(self) -> bool:
-        return True
+def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | None:
+    return tarball.unpack(path, folder, advance, partial(_member, b"data.tar"))
 
-    def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(memoryview(buffer)[: self._left])
-        self._left -= count
-        return count
+
+def listed_names(package: Path) -> set[str] | None:
+    """The base names in a package's `md5sums`; None if it has none that can be read."""
+    with suppress(FileError), open_regular(package) as file, blame(package):
+        if (sums := tarball.small_member(_member(b"control.tar", file), "md5sums")) is not None:
+            return {line[34:].rpartition("/")[2] for line in os.fsdecode(sums).splitlines()}
+    return None
+
+
+def _member(name: bytes, file: IO[bytes]) -> IO[bytes]:
+    """Still compressed. Of one that is cut short, arpy gives the rest only if told its size."""
+    with suppress(arpy.ArchiveFormatError, arpy.ArchiveAccessError, ValueError):
+        for member in islice(arpy.Archive(fileobj=cast(BinaryIO, file)), _MOST_AR_MEMBERS):
+            if (header := member.header).name.startswith(name):
+                left = os.fstat(file.fileno()).st_size - header.file_offset
+                header.size = max(min(header.size, left), 0)
+                return cast(IO[bytes], member)
+    raise FormatError(f"the package is cut short or damaged: it has no {name.decode()}")

@@ -4,17 +4,19 @@ import logging
 import os
 import re
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from symbolizer.elf.file import ElfFile
+from symbolizer.elf import open_object
 from symbolizer.errors import Error, FileError
 from symbolizer.files import atomic_output
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.provenance import Attempt
 from symbolizer.progress import Progress
+from symbolizer.sources.protocol import Artifact, Source, Turn
 
 if TYPE_CHECKING:
     import httpx
@@ -31,7 +33,9 @@ class _Failure(Exception):
     """A server's answer that asking again will not change."""
 
 
-class Debuginfod:
+class Debuginfod(Source):
+    turn = Turn.NETWORK
+
     def __init__(self, progress: Progress) -> None:
         if find_spec("httpx") is None:
             raise Error("debuginfod needs the package `httpx`, which is missing")
@@ -48,6 +52,10 @@ class Debuginfod:
         self._outcomes: dict[tuple[str, bytes], str] = {}
         self._asked: set[Path] = set()
         self._locks: dict[Path, ForkSafeLock] = {}
+
+    def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
+        if artifact in ("executable", "debuginfo") and (path := self.fetch(build_id, artifact)):
+            yield path
 
     def fetch(self, build_id: bytes, artifact: str) -> Path | None:
         """The cached or downloaded `executable` or `debuginfo`, which has this build-id."""
@@ -72,11 +80,12 @@ class Debuginfod:
                 self._asked.add(target)
             return None
 
-    def attempts(self, build_id: bytes) -> list[Attempt]:
+    def misses(self, build_ids: Sequence[bytes]) -> list[Attempt]:
         """What each server said when this build was not to be had."""
         remembered = f"not asked, as {self._cache} remembers a recent miss"
         return [
             Attempt(_shown(url), self._outcomes.get((url, build_id), remembered))
+            for build_id in build_ids[:1]
             for url in self._servers
         ]
 
@@ -157,7 +166,7 @@ def _shown(url: str) -> str:
 
 def _has_id(path: Path, build_id: bytes) -> bool:
     with suppress(FileError):
-        file = ElfFile.open(path)
+        file = open_object(path)
         _ = file.sections  # They come last, so this fails for a file that is cut short.
         return file.build_id == build_id
     return False

@@ -1,56 +1,25 @@
 """A folder to search: its files by name and by build-id, whatever they are called."""
 
 import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from symbolizer.elf.file import MAGIC, ElfFile, build_id_in_notes
+from symbolizer.elf import MAGIC, build_id_in_first_page, open_object
 from symbolizer.errors import FileError
+from symbolizer.files import is_regular
 from symbolizer.locks import Once
-from symbolizer.model.changes import KERNEL_PATH
+from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.progress import Progress
+from symbolizer.sources.machine import inside
+from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id
+from symbolizer.sources.protocol import Artifact, Extent, Source
+from symbolizer.trust.geometry import code_extents
 
-MOST_LINKS = 40
-_HEAD_SIZE, _LONGEST_ID = 4096, 64
-_NOTE_STARTS = {
-    "<": re.compile(rb"\x04\0\0\0.\0\0\0\x03\0\0\0GNU\0", re.DOTALL),
-    ">": re.compile(rb"\0\0\0\x04\0\0\0.\0\0\0\x03GNU\0", re.DOTALL),
-}
-_HEX_ID = re.compile(r"([0-9a-f]{2}){4,64}")
+_HEAD_SIZE = 4096
 _NOT_FILES = ("/proc", "/sys", "/dev")
-
-
-def inside(root: Path, recorded: str) -> Path:
-    """A path as a process confined to `root` would resolve it: no link or `..` leads out."""
-    todo, links = recorded.split("/")[::-1], 0
-    done: list[str] = []
-    while todo:
-        if (part := todo.pop()) == "..":
-            del done[-1:]
-        elif part not in ("", "."):
-            try:
-                target = os.readlink(root.joinpath(*done, part))  # noqa: PTH115
-            except (OSError, ValueError):
-                done.append(part)
-                continue
-            if (links := links + 1) > MOST_LINKS:
-                return root  # which is no file
-            done = [] if target.startswith("/") else done
-            todo += target.split("/")[::-1]
-    return root.joinpath(*done)
-
-
-def cached_kallsyms_id(path: PurePosixPath | Path) -> bytes | None:
-    """The kernel's build-id, if this is where perf's build-id cache keeps its kallsyms."""
-    if path.name == "kallsyms":
-        name = path.parent.name
-    else:  # before perf 4.8
-        name = path.name if path.parent.name == KERNEL_PATH else ""
-    return bytes.fromhex(name) if _HEX_ID.fullmatch(name) else None
 
 
 class _Binary(NamedTuple):
@@ -58,7 +27,7 @@ class _Binary(NamedTuple):
     build_id: bytes | None
 
 
-class Folder:
+class Folder(Source):
     """Listed, and its headers read, on first need and once. `root` may also be a single file."""
 
     def __init__(self, root: Path, progress: Progress) -> None:
@@ -71,25 +40,30 @@ class Folder:
             lambda: ((e, h.path) for h in self._headers() for e in _code_extents(h.path))
         )
 
-    def named(self, name: str) -> list[Path]:
+    def by_path(self, recorded: str) -> Iterator[Candidate]:
+        if is_regular(rooted := inside(self.root, recorded)):
+            yield Candidate(rooted, Origin.ROOTED)
+        for path in self._by_name(PurePosixPath(recorded).name):
+            yield Candidate(path, Origin.PASSED if path == self.root else Origin.NAMESAKE)
+
+    def by_name(self, name: str) -> Iterable[Path]:
         return self._by_name(name)
 
-    def with_build_id(self, build_id: bytes) -> list[Path]:
-        return self._by_id(build_id)
+    def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
+        yield from PerfCache(self.root).by_build_id(build_id, artifact)
+        if artifact == "kallsyms":
+            paths = [*self._by_name("kallsyms"), *self._by_name(build_id.hex())]
+            yield from (path for path in paths if cached_kallsyms_id(path) == build_id)
+        else:
+            yield from self._by_id(build_id)
 
-    def with_extent(self, extent: tuple[int, int]) -> list[Path]:
-        """The binaries whose code a loader may map from and to these file offsets."""
-        return self._by_extent(extent)
-
-    def binaries(self) -> list[Path]:
-        return [Path(header.path) for header in self._headers()]
+    def by_extent(self, extents: Collection[Extent] | None) -> Iterable[Path]:
+        if extents is None:
+            return [Path(header.path) for header in self._headers()]
+        return [path for extent in extents for path in self._by_extent(extent)]
 
     def packages(self) -> list[Path]:
         return [Path(path) for path in self._paths() if path.lower().endswith((".deb", ".ddeb"))]
-
-    def kallsyms(self, build_id: bytes) -> list[Path]:
-        paths = [*self.named("kallsyms"), *self.named(build_id.hex())]
-        return [path for path in paths if cached_kallsyms_id(path) == build_id]
 
     def _read_headers(self) -> list[_Binary]:
         paths, headers, task = self._paths(), [], f"Indexing {self.root.name}"
@@ -141,18 +115,11 @@ def _header(path: str) -> _Binary | None:
         os.close(descriptor)
     if not head.startswith(MAGIC):
         return None
-    # Linkers put the build-id in the first page. Looking for its note there is much quicker
-    # than following the headers, and whoever takes a candidate checks its id properly.
-    order = "<" if head[5:6] == b"\1" else ">"
-    note = _NOTE_STARTS[order].search(head)
-    if note and note.end() + _LONGEST_ID <= len(head):
-        return _Binary(path, build_id_in_notes(head[note.start() :], order, 4))
-    return _Binary(path, ElfFile.open(path).build_id)
+    # Whoever takes a candidate checks its id properly.
+    return _Binary(path, build_id_in_first_page(head) or open_object(path).build_id)
 
 
 def _code_extents(path: str) -> set[tuple[int, int]]:
-    from symbolizer.trust.policy import code_extents
-
     with suppress(FileError):
-        return code_extents(ElfFile.open(path).loads)
+        return code_extents(open_object(path).segments)
     return set()

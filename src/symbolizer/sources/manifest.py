@@ -10,7 +10,6 @@ from symbolizer.errors import FormatError
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.status import Status, Trust
 
-MANIFEST_NAME = "symbolizer-manifest.json"
 FORMAT = "symbolizer-archive"
 VERSION = 1
 LARGEST_MANIFEST = 64 << 20

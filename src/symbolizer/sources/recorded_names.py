@@ -10,8 +10,9 @@ from symbolizer.errors import FileError, blame
 from symbolizer.files import open_regular
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import System
+from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.model.resolved import Region
-from symbolizer.sources.search_order import Candidate, Origin, SearchOrder
+from symbolizer.sources.search_order import SearchOrder
 
 _LARGEST_MODULE_LIST = 64 << 20
 _MODULE_ENDS = (".ko", ".ko.gz", ".ko.xz", ".ko.zst")
@@ -48,32 +49,32 @@ def unused_maps(maps: Sequence[tuple[str, Path]], regions: Sequence[Region]) -> 
 
 
 def by_name(
-    places: SearchOrder, recorded: RecordedFile, system: System, *, archived: bool
+    sources: SearchOrder, recorded: RecordedFile, system: System, *, archived: bool
 ) -> Iterator[Candidate]:
     path = live_path(recorded)
     if recorded.kind is Kind.KERNEL_MODULE:
-        yield from _linux_module(places, path, system, archived)
+        yield from _linux_module(sources, path, system, archived)
     elif system.os == "freebsd" and path and "/" not in path:
         for folder in ("/boot/kernel", "/boot/modules"):
-            yield from places.candidates(f"{folder}/{path}", archived=archived)
+            yield from sources.candidates(f"{folder}/{path}", archived=archived)
     elif path:
-        yield from places.candidates(path, archived=archived)
+        yield from sources.candidates(path, archived=archived)
 
 
 def _linux_module(
-    places: SearchOrder, path: str, system: System, archived: bool
+    sources: SearchOrder, path: str, system: System, archived: bool
 ) -> Iterator[Candidate]:
-    yield from places.candidates(path, archived=archived)
+    yield from sources.candidates(path, archived=archived)
     # The kernel writes `_` for each `-` in the name of a module's file.
     name = PurePosixPath(path.strip("[]")).name.partition(".ko")[0]
     for stem in dict.fromkeys([name, name.replace("_", "-")]):
         for end in _MODULE_ENDS:
-            yield from (Candidate(p, Origin.NAMESAKE) for p in places.namesakes(stem + end))
+            yield from (Candidate(p, Origin.NAMESAKE) for p in sources.by_name(stem + end))
     if system.release and path.startswith("["):
         folder, pattern = f"/lib/modules/{system.release}", re.sub("[-_]", "[-_]", name)
         if re.fullmatch(r"[\w-]+", name):
-            listing = places.on_machine(f"{folder}/modules.dep").path
+            listing = sources.root.at(f"{folder}/modules.dep").path
             with suppress(FileError), open_regular(listing) as stream, blame(listing):
                 text = compression.read_whole(stream, _LARGEST_MODULE_LIST).decode(errors="replace")
                 for found in re.findall(rf"^((?:[^:\n]*/)?{pattern}\.ko[.\w]*):", text, re.M):
-                    yield places.on_machine(f"{folder}/{found}")
+                    yield sources.root.at(f"{folder}/{found}")

@@ -6,9 +6,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from symbolizer.elf.file import ElfFile, build_id_in_notes
+from symbolizer.elf import build_id_in_notes, object_of_bytes
 from symbolizer.errors import FileError
 from symbolizer.model.changes import RecordedFile
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.model.status import Trust
 
@@ -35,7 +36,7 @@ def kernel_trust(kernel: RecordedFile, system: System) -> Trust | None:
     return Trust.ASSUMED if (system.hostname, system.release, system.machine) == here else None
 
 
-def own_vdso() -> tuple[ElfFile, bytes] | None:
+def own_vdso() -> tuple[ObjectFile, bytes] | None:
     """The vdso that this process has, and its bytes."""
     with suppress(OSError, FileError):
         maps = Path("/proc/self/maps").read_bytes()
@@ -43,5 +44,5 @@ def own_vdso() -> tuple[ElfFile, bytes] | None:
             start, end = int(found[1], 16), int(found[2], 16)
             with Path("/proc/self/mem").open("rb", buffering=0) as memory:
                 image = os.pread(memory.fileno(), end - start, start)
-            return ElfFile.of_bytes("[vdso]", image), image
+            return object_of_bytes("[vdso]", image), image
     return None

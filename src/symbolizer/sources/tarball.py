@@ -1,10 +1,9 @@
-"""Unpacks tarballs and Debian packages.
+"""Unpacks tarballs.
 
 Only folders and regular files are ever made, so no member can lead another out of its folder.
 """
 
 import bz2
-import io
 import os
 import re
 import tarfile
@@ -15,12 +14,11 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from symbolizer import compression
-from symbolizer.elf.file import MAGIC
+from symbolizer.elf import MAGIC
 from symbolizer.errors import FileError, FormatError, blame
 from symbolizer.files import open_regular
-from symbolizer.sources import debian
-from symbolizer.sources.folder import cached_kallsyms_id
-from symbolizer.sources.manifest import MANIFEST_NAME
+from symbolizer.sources.perf_cache import cached_kallsyms_id
+from symbolizer.sources.protocol import MANIFEST_NAME
 
 MOST_MEMBERS = 150_000
 MOST_EXPANSION = 100
@@ -31,18 +29,18 @@ LARGEST_UNPACKED = 64 << 30
 _CHUNK = 1 << 20
 _LONGEST_HEADER = 1 << 16
 _MOST_HEADER_WORK = 12_000_000
-_LARGEST_CONTROL, _MOST_CONTROL_MEMBERS = 32 << 20, 64
+_SMALL_SIZE, _SMALL_COUNT = 32 << 20, 64
 _TAR_ERRORS = tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError
 _RPM, _BZIP2 = b"\xed\xab\xee\xdb", b"BZh"
 _PACKED_SUFFIXES = {".tar", ".tgz", ".tbz2", ".txz", ".deb", ".ddeb"}
 _USEFUL_NAME = re.compile(r"perf-\d+\.map|jit-\d+\.dump|.*\.(ko|debug)\.(gz|xz|zst)", re.DOTALL)
 
 
-def is_packed(path: Path) -> bool:
-    """Whether the file is a package or a tarball, compressed or not."""
+def recognizes(path: Path) -> bool:
+    """Whether the file is a tarball, compressed or not."""
     with suppress(FileError), open_regular(path) as file, blame(path), compression.codec_errors():
         head = _decompressed(file).read(512)
-        if head.startswith((debian.MAGIC, _RPM)) or head[257:262] == b"ustar":
+        if head.startswith(_RPM) or head[257:262] == b"ustar":
             return True
         if head.startswith(MAGIC):
             return False
@@ -50,7 +48,12 @@ def is_packed(path: Path) -> bool:
     return not _PACKED_SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes[-2:])
 
 
-def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | None:
+def unpack(
+    path: Path,
+    folder: Path,
+    advance: Callable[[int], None],
+    tarball_in: Callable[[IO[bytes]], IO[bytes]] = lambda file: file,
+) -> str | None:
     """Write the members that can give names into `folder`; `advance` hears the bytes read.
 
     Of a file that is cut short, the whole members stay, and a warning is returned.
@@ -61,9 +64,7 @@ def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | No
         limit = min(ALWAYS_UNPACKED + MOST_EXPANSION * size, LARGEST_UNPACKED)
         if file.peek(len(_RPM)).startswith(_RPM):
             raise FormatError("an RPM must be unpacked first, as with rpm2cpio and cpio")
-        is_package = file.peek(len(debian.MAGIC)).startswith(debian.MAGIC)
-        packed = debian.part(file, "data.tar") if is_package else file
-        stream = _Forward(_decompressed(packed), limit, lambda: advance(file.tell()))
+        stream = _Forward(_decompressed(tarball_in(file)), limit, lambda: advance(file.tell()))
         try:
             _extract(stream, folder)
         except EOFError:
@@ -73,27 +74,20 @@ def unpack(path: Path, folder: Path, advance: Callable[[int], None]) -> str | No
     return None
 
 
-def listed_names(package: Path) -> set[str] | None:
-    """The base names in a package's `md5sums`; None if it has none that can be read."""
-    with (
-        suppress(FileError),
-        open_regular(package) as file,
-        blame(package),
-        compression.codec_errors(),
-        suppress(EOFError, *_TAR_ERRORS),
-    ):
-        control = _decompressed(debian.part(file, "control.tar"))
-        stream = _Forward(control, _LARGEST_CONTROL, lambda: None)
+def small_member(tarball: IO[bytes], name: str) -> bytes | None:
+    """One of the first members of a small tarball; None if it cannot be read."""
+    with compression.codec_errors(), suppress(EOFError, *_TAR_ERRORS):
+        stream = _Forward(_decompressed(tarball), _SMALL_SIZE, lambda: None)
         with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as tar:
-            for member in islice(tar, _MOST_CONTROL_MEMBERS):
-                if _relative(member.name) == PurePosixPath("md5sums"):
-                    sums = os.fsdecode(stream.content(max(0, min(member.size, _LARGEST_CONTROL))))
-                    return {line[34:].rpartition("/")[2] for line in sums.splitlines()}
+            for member in islice(tar, _SMALL_COUNT):
+                if _relative(member.name) == PurePosixPath(name):
+                    return stream.content(max(0, min(member.size, _SMALL_SIZE)))
     return None
 
 
-def _decompressed(file: io.BufferedReader) -> IO[bytes]:
-    head = file.peek(compression.MAGIC_SIZE)
+def _decompressed(file: IO[bytes]) -> IO[bytes]:
+    head = file.read(compression.MAGIC_SIZE)
+    file.seek(0)
     if head.startswith(_BZIP2):  # what `perf archive` writes
         return bz2.open(file)
     if compression.is_compressed(head):

@@ -1,19 +1,14 @@
 """One binary with its debug data, and the names that they give."""
 
-import io
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from symbolizer import compression
-from symbolizer.elf import constants as c
-from symbolizer.elf.debug_sections import has_dwarf
-from symbolizer.elf.file import ElfFile
-from symbolizer.errors import FileError, blame
+from symbolizer.errors import FileError
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import NameSource, NameTree
+from symbolizer.model.object_file import Linking, ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.settings import Settings
@@ -26,7 +21,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LARGEST_MINI_DEBUG_INFO = 256 << 20
 _BYTES_PER_SYMBOL = 100
 
 
@@ -34,14 +28,14 @@ class Binary:
     """Safe to share between threads."""
 
     def __init__(
-        self, file: ElfFile, recorded_path: str, finder: DebugFinder, settings: Settings
+        self, file: ObjectFile, recorded_path: str, finder: DebugFinder, settings: Settings
     ) -> None:
         """Raises `FileError` if `file` itself cannot be read; never for its debug data."""
         self.file = file
         self._known, self._finder, self._settings = KnownFile(file, recorded_path), finder, settings
         debug, tried = finder.separate(file, recorded_path)
         self._problems = list(tried)
-        self._debug = debug and debug._replace(file=_placed_like(file, debug.file))
+        self._debug = debug and debug._replace(file=debug.file.placed_like(file))
         self.debug_file = self._debug.file if self._debug else None
         self._go: GoProgram | None = None
         self.symbols = self._read_symbols()
@@ -95,16 +89,16 @@ class Binary:
     def _read_symbols(self) -> NameTree:
         symbols = None
         with self._surviving():
-            if extra := self.debug_file or _mini_debug_info(self.file):
-                symbols = symbol_source([self.file, extra], [0, _shift(self.file, extra)])
-        symbols = symbols or symbol_source([self.file])
+            if extra := self.debug_file or self.file.mini_debug_info():
+                symbols = symbol_source(self.file, extra, _shift(self.file, extra))
+        symbols = symbols or symbol_source(self.file)
         with self._surviving():
             if go := GoProgram.of(self.file):
                 symbols, self._go = go.beneath(symbols), go
         return symbols
 
     def _open_lines(self) -> "LineSource | None":
-        dwarf = next((k for k in (self._debug, self._known) if k and has_dwarf(k.file)), None)
+        dwarf = next((k for k in (self._debug, self._known) if k and k.file.has_dwarf), None)
         if dwarf is None and self._go is None:
             return None
         from symbolizer.symbols.indexing import IndexInputs
@@ -140,35 +134,10 @@ class Binary:
             self._problems.append(Attempt(error.path, error.cause))
 
 
-def _mini_debug_info(file: ElfFile) -> ElfFile | None:
-    """The symbols that Fedora's packages keep as a compressed ELF file inside the binary."""
-    if (section := file.section(".gnu_debugdata")) is None:
-        return None
-    name = f"{file.path}[{section.name}]"
-    with blame(name):
-        packed = io.BytesIO(file.section_bytes(section).data)
-        return ElfFile.of_bytes(name, compression.read_whole(packed, LARGEST_MINI_DEBUG_INFO))
-
-
-def _shift(file: ElfFile, debug: ElfFile) -> int:
+def _shift(file: ObjectFile, debug: ObjectFile) -> int:
     """How far prelink moved a file after its debug file was split off."""
     ours, theirs = ({s.name: s.address for s in one.sections} for one in (file, debug))
     if ".text" in ours and ".text" in theirs:
         return ours[".text"] - theirs[".text"]
-    is_linked = file.type != c.ET_REL and file.loads and debug.loads
-    return file.loads[0].address - debug.loads[0].address if is_linked else 0
-
-
-def _placed_like(file: ElfFile, debug: ElfFile) -> ElfFile:
-    """The debug file of an object file, with its sections where the object's were put."""
-    if file.type != c.ET_REL:
-        return debug
-    addresses: dict[str, list[int]] = {}
-    for section in reversed(file.sections):
-        addresses.setdefault(section.name, []).append(section.address)
-    placed = replace(debug)
-    vars(placed)["sections"] = tuple(
-        section._replace(address=(addresses.get(section.name) or [0]).pop())
-        for section in debug.sections
-    )
-    return placed
+    is_linked = file.linking is not Linking.UNLINKED and file.segments and debug.segments
+    return file.segments[0].address - debug.segments[0].address if is_linked else 0

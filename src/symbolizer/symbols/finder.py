@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from symbolizer.elf.file import ElfFile
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
 
 
 class KnownFile(NamedTuple):
     """A file, and the path that the recording machine had it at or would look for it at."""
 
-    file: ElfFile
+    file: ObjectFile
     sought_as: str
 
     @property
@@ -33,7 +33,7 @@ class PossiblePaths(NamedTuple):
 
 
 class DebugFinder(Protocol):
-    def separate(self, file: ElfFile, recorded_path: str) -> DebugSearch:
+    def separate(self, file: ObjectFile, recorded_path: str) -> DebugSearch:
         """The debug file of a binary."""
 
     def supplement(self, holder: KnownFile) -> DebugSearch:

@@ -7,15 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8, U64
+from symbolizer.columns.arrays import LAST, U8, records
 from symbolizer.columns.strings import Strings
-from symbolizer.elf import constants as c
-from symbolizer.elf.debug_sections import store_words
-from symbolizer.elf.file import ElfFile
-from symbolizer.elf.symbol_tables import records, relocations_of
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
 from symbolizer.model.names import Names, NameTree
+from symbolizer.model.object_file import Linking, ObjectFile
 from symbolizer.native.inlines import DecodedUnits, Spans
 from symbolizer.native.pclntab import GoTable
 
@@ -30,15 +27,19 @@ _FUNC_DATA = {18: 38, 20: 40}
 
 @dataclass(frozen=True, eq=False)
 class GoProgram:
-    file: ElfFile
+    file: ObjectFile
     table: GoTable
     version: int
     """The first Go 1.x with this layout."""
 
     @classmethod
-    def of(cls, file: ElfFile) -> Self | None:
+    def of(cls, file: ObjectFile) -> Self | None:
         """None for a file that is not Go's. Raises `FileError` for a table that cannot be used."""
-        if file.type == c.ET_REL or not file.has_code or not (found := _find_table(file)):
+        if (
+            file.linking is Linking.UNLINKED
+            or not file.has_code
+            or not (found := _find_table(file))
+        ):
             return None
         address, data = found
         version = _version(file, data)
@@ -82,18 +83,18 @@ class GoProgram:
         """Fill one unit with lines and inlined calls."""
         start = self.table.func_data
         if self.version < 18:  # the trees have addresses of their own, in read-only data
-            read_only = (load.address for load in self.file.loads if not load.flags & c.PF_X)
+            read_only = (load.address for load in self.file.segments if not load.is_code)
             rodata = self.file.section(".rodata")
             start = rodata.address if rodata else next(read_only, 0)
         with blame(self.file.path):
             self.table.decode(self.file.bytes_at(start, LAST), start, decoded, number)
 
 
-def _word(file: ElfFile) -> str:
+def _word(file: ObjectFile) -> str:
     return f"{file.order}u{file.word_size}"
 
 
-def _version(file: ElfFile, data: U8) -> int | None:
+def _version(file: ObjectFile, data: U8) -> int | None:
     if len(data) < _HEADER_SIZE:
         return None
     magic, padding, quantum, word_size = struct.unpack_from(f"{file.order}IHBB", data.data)
@@ -101,10 +102,10 @@ def _version(file: ElfFile, data: U8) -> int | None:
     return _VERSIONS.get(magic) if is_sane else None
 
 
-def _find_table(file: ElfFile) -> tuple[int, U8] | None:
+def _find_table(file: ObjectFile) -> tuple[int, U8] | None:
     """The table's link-time address and bytes."""
     if section := next(filter(None, map(file.section, _TABLE_SECTIONS)), None):
-        return section.address, _relocated(file, section.address, file.section_bytes(section))
+        return section.address, file.bytes_at(section.address, section.size, relocated=True)
     # External linkers merge the table's section into another, and llvm-strip garbles its name.
     for address, data in _data_segments(file) if _is_go(file) else ():
         magics = np.isin(records(data, f"{file.order}u4"), list(_VERSIONS))
@@ -114,14 +115,11 @@ def _find_table(file: ElfFile) -> tuple[int, U8] | None:
     return None
 
 
-def _is_go(file: ElfFile) -> bool:
-    if file.section(".go.buildinfo"):
-        return True
-    notes = [s for s in file.segments if s.type == c.PT_NOTE and s.file_size >= 16]
-    return any(file.bytes_at(note.address + 12, 4).tobytes() == b"Go\0\0" for note in notes[:8])
+def _is_go(file: ObjectFile) -> bool:
+    return file.section(".go.buildinfo") is not None or file.has_note_of("Go")
 
 
-def _module_data(file: ElfFile, table_address: int, names_address: int) -> list[int]:
+def _module_data(file: ObjectFile, table_address: int, names_address: int) -> list[int]:
     """The words of `moduledata`, which starts with the addresses of the table and of its names."""
     for _, data in _data_segments(file):
         words = records(data, _word(file))
@@ -131,21 +129,8 @@ def _module_data(file: ElfFile, table_address: int, names_address: int) -> list[
     return []
 
 
-def _data_segments(file: ElfFile) -> Iterator[tuple[int, U8]]:
+def _data_segments(file: ObjectFile) -> Iterator[tuple[int, U8]]:
     """Each one's link-time address and bytes, the last first."""
-    for load in [load for load in reversed(file.loads) if not load.flags & c.PF_X][:8]:
+    for load in [load for load in reversed(file.segments) if not load.is_code][:8]:
         address = load.address + -load.address % file.word_size
-        yield address, _relocated(file, address, file.bytes_at(address, load.file_size))
-
-
-def _relocated(file: ElfFile, address: int, data: U8) -> U8:
-    """Bytes as they would be if loaded with no bias: lld leaves their pointers 0 in the file."""
-    data = np.require(data, requirements="W")
-    tables = [s for s in file.sections if s.type == c.SHT_RELA and s.flags & c.SHF_ALLOC]
-    for table in tables[:4]:
-        rows = relocations_of(file, table)
-        offsets: U64 = rows.offset - np.uint64(address & LAST)
-        inside = (offsets < len(data)) & (rows.symbol == 0)
-        if rows.addend is not None:
-            store_words(data, _word(file), offsets[inside], rows.addend[inside])
-    return data
+        yield address, file.bytes_at(address, load.file_size, relocated=True)

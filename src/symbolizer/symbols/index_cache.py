@@ -1,9 +1,9 @@
 """The folder of indexes. Whatever goes wrong with it costs speed, and nothing else."""
 
-import fcntl
 import logging
 import os
 import re
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -71,13 +71,17 @@ class IndexCache:
     @contextmanager
     def turn_to_build(self, key: str) -> Iterator[None]:
         """Wait a while for whoever is building this index. Two builders would only waste time."""
+        import fasteners
+
         path = self.folder / f"{key}.lock"
+        lock = fasteners.InterProcessLock(path)
         with ExitStack() as cleanup:
-            with suppress(OSError):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                deadline = time.monotonic() + LONGEST_WAIT_SECONDS
-                while not _try_lock(path, cleanup) and time.monotonic() < deadline:
-                    time.sleep(_POLL_SECONDS)
+            with suppress(OSError, threading.ThreadError):
+                if path.is_symlink():  # or the lock would be made where it leads
+                    path.unlink()
+                if lock.acquire(max_delay=_POLL_SECONDS, timeout=LONGEST_WAIT_SECONDS):
+                    cleanup.callback(lock.release)
+                    cleanup.callback(_remove, path)
             yield
 
     def entries(self) -> list[Entry]:
@@ -107,22 +111,6 @@ class IndexCache:
                 break
             _remove(entry.path)
             excess -= entry.size
-
-
-def _try_lock(path: Path, cleanup: ExitStack) -> bool:
-    with ExitStack() as held:
-        descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
-        held.callback(os.close, descriptor)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        # Once its name is gone, a copy of the descriptor in a forked child holds nobody up.
-        if not os.fstat(descriptor).st_nlink:
-            return False
-        held.callback(_remove, path)
-        cleanup.enter_context(held.pop_all())
-        return True
 
 
 def _remove(path: Path) -> None:

@@ -2,24 +2,23 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
 
 import symbolizer
-from symbolizer.columns.arrays import NONE, U32, U64, Indexes
+from symbolizer.columns.arrays import NONE, U32, U64, Indexes, last_addresses
 from symbolizer.columns.ids import present
 from symbolizer.columns.strings import Strings
-from symbolizer.elf.content import OnDisk
-from symbolizer.elf.debug_sections import code_of, read_sections
-from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
 from symbolizer.model.names import Names, NameTree
+from symbolizer.model.object_file import Linking, ObjectFile
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
 from symbolizer.native.inlines import DecodedUnits, Joined, Spans, join
@@ -45,12 +44,12 @@ _HASHED_WHOLE_BYTES = 4 << 20
 class IndexInputs:
     """All that goes into one binary's index, but for its split files."""
 
-    file: ElfFile
+    file: ObjectFile
     symbols: NameTree
-    dwarf: ElfFile | None
+    dwarf: ObjectFile | None
     shift: int
     """What to add to an address in `dwarf` to get that in `file`."""
-    supplement: ElfFile | None
+    supplement: ObjectFile | None
     go: "GoProgram | None"
 
     @property
@@ -59,20 +58,20 @@ class IndexInputs:
         return self.symbols.table.raw_names
 
     @lazy_property
-    def files(self) -> list[ElfFile]:
+    def files(self) -> list[ObjectFile]:
         return [file for file in (self.dwarf, self.supplement, self.go and self.file) if file]
 
     @lazy_property
     def key(self) -> str:
         """The build-id, and a hash that changes with any of the sources."""
-        layouts = [(file.build_id, file.content.size, file.sections) for file in self.files]
+        layouts = [(file.build_id, file.size, file.sections) for file in self.files]
         facts = VERSION, symbolizer.__version__, sys.byteorder, self.shift, layouts
         digest = xxhash.xxh3_128(repr(facts).encode())
         tree, names = self.symbols.tree, self.symbol_names
         for array in (tree.starts, tree.values, names.sizes, names.join()):
             digest.update(array.data)
         for file in self.files:
-            if not file.build_id or file.content.size <= _HASHED_WHOLE_BYTES:
+            if not file.build_id or file.size <= _HASHED_WHOLE_BYTES:
                 for chunk in file.chunks():
                     digest.update(chunk.data)
         return (
@@ -82,7 +81,7 @@ class IndexInputs:
     @property
     def stamp(self) -> str:
         """Changes when a source is rewritten, though its id and layout stay."""
-        return repr([f.content.stamp for f in self.files if isinstance(f.content, OnDisk)])
+        return repr([file.stamp for file in self.files])
 
 
 @dataclass(eq=False)
@@ -134,9 +133,9 @@ class Indexer:
         sections, supplement, code = DwarfSections({}, big_endian=False), None, EMPTY_TREE
         with self._noting_damage():
             if given.dwarf:
-                code, sections = code_of(given.dwarf), read_sections(given.dwarf)
+                code, sections = _code_of(given.dwarf), _sections(given.dwarf)
             if given.supplement:
-                supplement = read_sections(given.supplement)
+                supplement = _sections(given.supplement)
         with open_dwarf(sections, supplement, code, given.shift) as dwarf:
             yield dwarf
         if dwarf.damaged and given.dwarf:
@@ -212,3 +211,21 @@ def _owners(claims: Spans, go_functions: Spans | None, go_unit: int) -> Interval
 
 def _sizes(dwarf: Dwarf) -> Indexes:
     return np.array([_SPLIT_UNIT_BYTES if u.dwo_name else u.size for u in dwarf.units], int)
+
+
+def _code_of(file: ObjectFile) -> IntervalTree:
+    """1 at each link-time address of code, and 0 elsewhere."""
+    code = sorted((s.address, s.size) for s in file.sections if s.is_code and s.size)
+    if file.linking is Linking.UNLINKED and _overlap(code):
+        raise FileError(file.path, "its code sections share addresses until it is linked")
+    firsts, sizes = np.array(code, np.uint64).reshape(-1, 2).T.copy()
+    ones = np.ones(len(code), np.uint32)
+    return IntervalTree.of_intervals(firsts, last_addresses(firsts, sizes), ones)
+
+
+def _overlap(ranges: Iterable[tuple[int, int]]) -> bool:
+    return any(start + size > later for (start, size), (later, _) in pairwise(ranges))
+
+
+def _sections(file: ObjectFile) -> DwarfSections:
+    return DwarfSections(file.dwarf_sections(), file.order == ">")

@@ -3,15 +3,15 @@
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, Indexes
-from symbolizer.elf import constants as c
 from symbolizer.errors import FormatError
 from symbolizer.model.names import NameTree
+from symbolizer.model.object_file import Binding, FunctionSymbols
 from symbolizer.native.jit_scan import hex_lines
-from symbolizer.symbols.symtab import FunctionSymbols, source_of
+from symbolizer.symbols.symtab import source_of
 
 LARGEST_KALLSYMS = 1 << 29
 PAGE_SIZE = 4096
-_BINDINGS = {"t": c.STB_LOCAL, "T": c.STB_GLOBAL, "w": c.STB_WEAK, "W": c.STB_WEAK}
+_BINDINGS = {"t": Binding.LOCAL, "T": Binding.GLOBAL, "w": Binding.WEAK, "W": Binding.WEAK}
 _NOT_CODE = 255
 _TEXT_ENDS = ("_etext", "_einittext", "__init_end", "_eexittext", "__exittext_end")
 

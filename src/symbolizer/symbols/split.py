@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from symbolizer.elf.debug_sections import debug_sections, read_split_sections
-from symbolizer.elf.file import ElfFile
-from symbolizer.elf.symbol_tables import records
+from symbolizer.columns.arrays import records
+from symbolizer.elf import open_object
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.dwarf import Dwarf, DwarfSections
 from symbolizer.symbols.finder import DebugFinder, KnownFile, PossiblePaths
@@ -68,7 +68,7 @@ class SplitFiles:
         problem = Attempt(candidates.sought_as, "not found, so inlined frames are missing")
         for place, path in enumerate(stamps):
             try:
-                if dwarf.attach(number, read_split_sections(ElfFile.open(path))):
+                if dwarf.attach(number, _split_sections(open_object(path))):
                     used.add(place)
                     return
                 problem = Attempt(str(path), "from another build, so inlined frames are missing")
@@ -88,7 +88,7 @@ class SplitFiles:
         packages = []
         for place, path in enumerate(stamps):
             try:
-                packages.append((place, Package(ElfFile.open(path))))
+                packages.append((place, Package(open_object(path))))
             except FileError as error:
                 self.problems.append(Attempt(error.path, error.cause))
         return packages
@@ -108,10 +108,9 @@ def _existing(candidates: PossiblePaths) -> dict[Path, str]:
 class Package:
     """A `.dwp` file, whose index gives each unit's slice of each section."""
 
-    def __init__(self, file: ElfFile) -> None:
-        found = debug_sections(file, "cu_index")
-        index = file.section_bytes(found[0]) if found else None
-        if index is None or len(index) < 16:
+    def __init__(self, file: ObjectFile) -> None:
+        index = file.section_bytes(".debug_cu_index")
+        if len(index) < 16:
             raise FileError(file.path, "not a DWARF package")
         version, columns, units, slots = struct.unpack_from(f"{file.order}4I", index.data)
         known = _COLUMNS.get(version & 0xFFFF or version >> 16)  # DWARF 5 pads a 16-bit number
@@ -124,7 +123,7 @@ class Package:
         self._rows = dict(zip(ids[filled].tolist(), (rows[filled] - 1).tolist(), strict=True))
         self._names = [known.get(kind) for kind in table[0].tolist()]
         self._offsets, self._sizes = table[1 : 1 + units], table[1 + units :]
-        self._whole = read_split_sections(file)
+        self._whole = _split_sections(file)
 
     def part(self, dwo_id: int) -> DwarfSections | None:
         if (row := self._rows.get(dwo_id)) is None:
@@ -137,3 +136,7 @@ class Package:
             if name in contents:
                 contents[name] = contents[name][offset : offset + size]
         return replace(self._whole, contents=contents)
+
+
+def _split_sections(file: ObjectFile) -> DwarfSections:
+    return DwarfSections(file.dwarf_sections(split=True), file.order == ">")

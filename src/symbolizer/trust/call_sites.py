@@ -1,117 +1,105 @@
-"""The call-site test: in the right file, each recorded return address follows a call."""
+"""How a recording's return addresses fare in a file. docs/trust.md has the measurements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U8, U64, Mask
+from symbolizer.columns.arrays import U32, U64, Mask
 from symbolizer.columns.ids import groups
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile
+from symbolizer.model.changes import Mapping
+from symbolizer.model.object_file import ObjectFile
+from symbolizer.trust.calls import follows_call, may_be_pointer
+from symbolizer.trust.geometry import pieces_of
 
-_WINDOW = 8
-"""Bytes that are read before an address. No call instruction is longer, prefixes aside."""
-_NO_CODE = np.zeros(_WINDOW, np.uint8)
-_READ_BITS = 18
-_MOST_CODE_RUNS = 1 << 16
-_A64_RET, _A64_NOP, _A64_B, _A64_BL = 0xD65F03C0, 0xD503201F, 0x05, 0x25
-
-
-def follows_call(file: ElfFile, link_addresses: U64) -> Mask | None:
-    """Whether a call instruction ends at each link-time address.
-
-    None where the file cannot tell: it is of another machine, or holds only debug data.
-    Raises `FileError` if the file cannot be read.
-    """
-    decode = _DECODERS.get(file.machine)
-    if decode is None or not file.has_code or not file.code_segments:
-        return None
-    return decode(file, link_addresses, _bytes_before(file, link_addresses))
+FEWEST_HITS = 8
+FEWEST_MISSES = 4
+CLEAR_MISSES = 8
+MOST_JUNK = 0.05
 
 
-def may_be_pointer(file: ElfFile, link_addresses: U64) -> Mask:
-    """Whether each link-time address is of data, or looks like the start of a function.
-
-    A chain through code without frame pointers picks up such pointers, and a signal handler
-    returns to the first instruction of a trampoline.
-    """
-    before = _bytes_before(file, link_addresses)
-    if file.machine == c.EM_AARCH64:
-        word = before[:, -4:].copy().view("<u4")[:, 0]
-        starts = np.isin(word, (_A64_RET, _A64_NOP)) | (word >> 26 == _A64_B)
-    else:
-        after_jump = (before[:, -5] == 0xE9) | (before[:, -2] == 0xEB)
-        after_padding = np.isin(before[:, -1], (0x00, 0x90, 0xCC))
-        starts = (before[:, -1] == 0xC3) | (link_addresses & 15 == 0) & (after_jump | after_padding)
-    # Some linkers put constants in the code segment.
-    code = [(s.address, s.size) for s in file.sections if s.flags & c.SHF_EXECINSTR]
-    pointers: Mask = starts | ~_within(code or _code_spans(file), link_addresses)
-    return pointers
+class Fit(Enum):
+    GOOD = auto()
+    UNCLEAR = auto()
+    """The sites are too few, or the misses may be junk."""
+    POOR = auto()
+    """More miss than junk explains, as when part of the code has moved."""
+    NONE = auto()
+    """Most miss."""
 
 
-def _bytes_before(file: ElfFile, link_addresses: U64) -> U8:
-    """A row of `_WINDOW` bytes for each address, with zeros for what is not code."""
-    windows = np.zeros((len(link_addresses), _WINDOW), np.uint8)
-    for address, offset, size in _stored_code(file)[:_MOST_CODE_RUNS]:
-        within = link_addresses - np.uint64(address)
-        rows = np.flatnonzero((within > 0) & (within <= min(size, file.content.size)))
-        for _, near in groups(within[rows] >> _READ_BITS):
-            ends = within[rows[near]].astype(np.int64)
-            start, end = max(int(ends.min()) - _WINDOW, 0), int(ends.max())
-            code = np.concatenate([_NO_CODE, file.read(offset + start, end - start, "code")])
-            windows[rows[near]] = code[(ends - start)[:, None] + np.arange(_WINDOW)]
-    return windows
+class Score(NamedTuple):
+    hits: int = 0
+    misses: int = 0
+    last_misses: int = 0
+    """Those above the highest hit. Added code moves all that follows it."""
+
+    @classmethod
+    def of(cls, hit: Mask) -> "Score":
+        """From whether each site, in order of address, follows a call."""
+        hits = np.flatnonzero(hit)
+        return cls(len(hits), len(hit) - len(hits), len(hit) - 1 - int(hits.max(initial=-1)))
+
+    @property
+    def has_few_misses(self) -> bool:
+        return self.misses <= MOST_JUNK * (self.hits + self.misses)
 
 
-def _stored_code(file: ElfFile) -> list[tuple[int, int, int]]:
-    """The link-time address, file offset and size of each run of code."""
-    if file.type == c.ET_REL:
-        return [(s.address, s.offset, s.size) for s in file.sections if s.flags & c.SHF_EXECINSTR]
-    return [(s.address, s.offset, s.file_size) for s in file.code_segments]
+class CallSites(NamedTuple):
+    """How a recording's distinct return addresses fare in one file."""
+
+    fit: Fit = Fit.UNCLEAR
+    score: Score = Score()
+
+    @classmethod
+    def of(
+        cls,
+        file: ObjectFile,
+        mappings: Sequence[Mapping],
+        addresses: U64,
+        mapping_ids: U32,
+        is_reliable: Callable[[], Mask] | None,
+    ) -> "CallSites":
+        """From run-time return addresses, their places in `mappings`, and which are reliable."""
+        if not len(addresses):
+            return cls()
+        link, ids = np.unique_inverse(_link_addresses(file, mappings, addresses, mapping_ids))
+        if (hit := follows_call(file, link)) is None:
+            return cls()
+        counts = hit.copy()
+        counts[~hit] = ~may_be_pointer(file, link[~hit])
+        score = Score.of(hit[counts])
+        if score.hits >= FEWEST_HITS and score.has_few_misses and not score.last_misses:
+            return cls(Fit.GOOD, score)
+        if score.misses >= FEWEST_MISSES and is_reliable:
+            counts &= hit | (np.bincount(ids, is_reliable()) > 0)
+        reliable = Score.of(hit[counts])
+        if reliable.misses >= CLEAR_MISSES and reliable.misses > reliable.hits:
+            return cls(Fit.NONE, score)
+        if reliable.last_misses >= FEWEST_MISSES or (
+            reliable.misses >= FEWEST_MISSES and not reliable.has_few_misses
+        ):
+            return cls(Fit.POOR, score)
+        return cls(Fit.UNCLEAR, score)
+
+    def __str__(self) -> str:
+        hits, total = self.score.hits, self.score.hits + self.score.misses
+        if not total:
+            return "there is no call site to check it by"
+        if self.fit is Fit.UNCLEAR:
+            return f"its call sites do not decide ({hits:,} of {total:,} fit)"
+        return f"{hits:,} of {total:,} recorded return addresses follow a call in it"
 
 
-def _code_spans(file: ElfFile) -> list[tuple[int, int]]:
-    return [(segment.address, segment.memory_size) for segment in file.code_segments]
-
-
-def _within(spans: list[tuple[int, int]], link_addresses: U64) -> Mask:
-    """Whether each address lies in, or at the end of, one of these starts and sizes."""
-    starts, sizes = np.array(sorted([(0, 0), *spans]), np.uint64).T
-    span = np.searchsorted(starts, link_addresses, side="right") - 1
-    inside: Mask = (link_addresses - starts[span] <= sizes[span]) & (link_addresses != 0)
-    return inside
-
-
-def _x86(file: ElfFile, link_addresses: U64, before: U8) -> Mask:
-    displacement = before[:, -4:].copy().view("<i4")[:, 0].astype(np.uint64)
-    found: Mask = (before[:, -5] == 0xE8) & _within(
-        _code_spans(file), link_addresses + displacement
-    )
-    # An indirect call is FF /2. Its ModRM and SIB bytes say how long it is.
-    for length in (2, 3, 4, 6, 7):
-        opcode, modrm, sib = (before[:, min(at - length, -1)] for at in range(3))
-        mode, operand = modrm >> 6, modrm & 7
-        has_sib = (mode != 3) & (operand == 4)
-        is_absolute = (mode == 0) & (np.where(has_sib, sib & 7, operand) == 5)
-        size = 2 + has_sib + (mode == 1) + 4 * ((mode == 2) | is_absolute)
-        found |= (opcode == 0xFF) & (modrm & 0x38 == 0x10) & (size == length)
-    return found
-
-
-def _aarch64(file: ElfFile, link_addresses: U64, before: U8) -> Mask:
-    word = before[:, -4:].copy().view("<u4")[:, 0]  # little-endian, whatever the data's order
-    displacement = ((word << 6).view(np.int32) >> 4).astype(np.uint64)
-    bl = (word >> 26 == _A64_BL) & _within(
-        _code_spans(file), link_addresses - np.uint64(4) + displacement
-    )
-    blr = word & 0xFFFFFC1F == 0xD63F0000
-    authenticated_blr = word & 0xFEFFF800 == 0xD63F0800
-    found: Mask = (bl | blr | authenticated_blr) & (link_addresses & 3 == 0)
-    return found
-
-
-_DECODERS: dict[int, Callable[[ElfFile, U64, U8], Mask]] = {
-    c.EM_386: _x86,
-    c.EM_X86_64: _x86,
-    c.EM_AARCH64: _aarch64,
-}
+def _link_addresses(
+    file: ObjectFile, mappings: Sequence[Mapping], addresses: U64, mapping_ids: U32
+) -> U64:
+    """0 for those in a mapping that shows no code of the file."""
+    result = np.zeros(len(addresses), np.uint64)
+    for number, rows in groups(mapping_ids):
+        for piece in pieces_of(file, mappings[number]):
+            link = addresses[rows] - np.uint64(piece.bias)
+            holds = (link > piece.first) & (link - 1 <= piece.last)
+            result[rows[holds]] = link[holds]
+    return result

@@ -1,4 +1,4 @@
-"""Which return addresses of a recording are firm enough to speak against a file.
+"""Which return addresses of a recording are reliable enough to speak against a file.
 
 In code without frame pointers the kernel follows whatever the register holds, and records data as
 callers. A small integer is a valid address in a program that is not position-independent.
@@ -29,5 +29,5 @@ def reliable_callers(profile: Profile, site_module: U32) -> Mask:
     # Go's preemption, and an interrupt in the kernel, make any running instruction a "caller".
     address = profile.sites.address
     was_running = np.isin(address, address[~profile.sites.is_return])
-    firm: Mask = has_caller & keeps_chains[site_module] & ~was_running
-    return firm
+    reliable: Mask = has_caller & keeps_chains[site_module] & ~was_running
+    return reliable

@@ -1,11 +1,14 @@
-"""Load bias: run-time address minus link-time address, worked out anew for each mapping."""
+"""How a file's segments lie in a mapping: whether they fit it, and with which load bias.
 
+The bias is the run-time address minus the link-time address.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from symbolizer.columns.arrays import LAST
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile, Segment
 from symbolizer.model.changes import Mapping
+from symbolizer.model.object_file import Linking, ObjectFile, Segment
 
 _PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
 
@@ -18,7 +21,7 @@ class Piece(NamedTuple):
     last: int = LAST
 
 
-def pieces_of(file: ElfFile, mapping: Mapping) -> list[Piece]:
+def pieces_of(file: ObjectFile, mapping: Mapping) -> list[Piece]:
     """The parts of the file's code that a mapping shows. With none, the file does not fit."""
     if mapping.bias is not None:
         return [Piece(mapping.bias & LAST)]
@@ -33,12 +36,12 @@ def pieces_of(file: ElfFile, mapping: Mapping) -> list[Piece]:
     ]
 
 
-def _code_sections(file: ElfFile) -> list[Segment]:
+def _code_sections(file: ObjectFile) -> list[Segment]:
     """Older versions of `perf inject --jit` write files that have no segments."""
     return [
-        Segment(c.PT_LOAD, c.PF_X, s.offset, s.address, s.size, s.size, s.align)
+        Segment(s.offset, s.address, s.size, s.size, 1, is_code=True)
         for s in file.sections
-        if s.flags & c.SHF_EXECINSTR and s.size and not file.loads
+        if s.is_code and s.size and not file.segments
     ]
 
 
@@ -47,9 +50,9 @@ def _piece(segment: Segment, bias: int) -> Piece:
     return Piece(bias & LAST, segment.address, min(segment.address + size - 1, LAST))
 
 
-def _inferred(file: ElfFile, mapping: Mapping) -> list[Piece]:
+def _inferred(file: ObjectFile, mapping: Mapping) -> list[Piece]:
     """A separate debug file has lost its file offsets, so go by the size of the mapping."""
-    if file.type == c.ET_EXEC:
+    if file.linking is Linking.FIXED:
         return [
             Piece(0, segment.address, min(segment.address + segment.memory_size - 1, LAST))
             for segment in file.code_segments
@@ -60,9 +63,9 @@ def _inferred(file: ElfFile, mapping: Mapping) -> list[Piece]:
     for page in _PAGE_SIZES:
         fits = [s for s in file.code_segments if _span(s.address, s, page) == size]
         # Loaders first map the whole image with the rights of its first segment.
-        if not fits and file.code_segments and file.code_segments[0] is file.loads[0]:
-            is_whole = _span(file.loads[0].address, file.loads[-1], page) == size
-            fits = [file.loads[0]] if is_whole and mapping.offset == 0 else []
+        if not fits and file.code_segments and file.code_segments[0] is file.segments[0]:
+            is_whole = _span(file.segments[0].address, file.segments[-1], page) == size
+            fits = [file.segments[0]] if is_whole and mapping.offset == 0 else []
         if len(fits) == 1:
             bias = mapping.start - fits[0].address // page * page
             return [_piece(fits[0]._replace(file_size=0), bias)]
@@ -74,3 +77,41 @@ def _span(start: int, last_segment: Segment, page: int) -> int:
     return (
         -(-(last_segment.address + last_segment.memory_size) // page) * page - start // page * page
     )
+
+
+def extent_of(mapping: Mapping) -> tuple[int, int]:
+    """The file offsets at which a mapping starts and ends."""
+    return mapping.offset, mapping.offset + mapping.end - mapping.start
+
+
+def code_extents(loads: Sequence[Segment]) -> set[tuple[int, int]]:
+    """Each `extent_of` that loading a file with these segments can give to its code."""
+    extents = set()
+    code = [load for load in loads if load.is_code][:64]
+    for page in _PAGE_SIZES:
+        for index, first in enumerate(code):
+            start = first.offset // page * page
+            # Linux merges neighbouring mappings that have the same rights.
+            ends = [last.offset + last.file_size for last in code[index:]]
+            if first is loads[0]:  # Loaders first map the whole image with this segment's rights.
+                ends.append(
+                    loads[-1].address + loads[-1].memory_size - first.address + first.offset
+                )
+            extents |= {(start, -(-end // page) * page) for end in ends}
+    return extents
+
+
+def shows_code(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
+    """Some mapping holds code of this file, at an address where that code can run."""
+    return not mappings or any(
+        file.linking is not Linking.FIXED or piece.bias == 0 or mapping.bias is not None
+        for mapping in mappings
+        for piece in pieces_of(file, mapping)
+    )
+
+
+def has_extent(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
+    """Some mapping starts and ends just where a loader would put this file's code."""
+    # `perf inject` makes up mappings that are not whole pages.
+    extents = [extent_of(m) for m in mappings if (m.end - m.start) % _PAGE_SIZES[0] == 0]
+    return not (extents and file.has_code and code_extents(file.segments).isdisjoint(extents))

@@ -1,219 +1,191 @@
-"""What speaks for or against a file when no build-id decides."""
+"""Weighs what speaks for and against a file. See docs/trust.md."""
 
-import os
+import filecmp
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Mask
-from symbolizer.columns.ids import groups
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile, Segment
-from symbolizer.model.changes import DELETED, Mapping, RecordedFile
+from symbolizer.elf import open_object
+from symbolizer.errors import FileError
+from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
-from symbolizer.trust.call_sites import follows_call, may_be_pointer
-from symbolizer.trust.geometry import pieces_of
+from symbolizer.model.provenance import Candidate, Origin
+from symbolizer.model.status import Trust
+from symbolizer.trust.call_sites import FEWEST_HITS, FEWEST_MISSES, CallSites, Fit
+from symbolizer.trust.geometry import has_extent, shows_code
+from symbolizer.trust.path_history import PathHistory
 
-# docs/trust.md has the measurements behind these.
-FEWEST_HITS = 8
-FEWEST_MISSES = 4
-CLEAR_MISSES = 8
-MOST_JUNK = 0.05
-
-_PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
-_ELFOSABI_LINUX, _ELFOSABI_FREEBSD = 3, 9
-_X86, _ARM = (c.EM_386, c.EM_X86_64), (c.EM_ARM, c.EM_AARCH64)
+_X86, _ARM = (Processor.X86, Processor.X86_64), (Processor.ARM, Processor.AARCH64)
 _MACHINES = {
     ("x86", "amd64", "i386", "i486", "i586", "i686"): _X86,
     ("aarch64", "arm"): _ARM,
-    ("riscv",): (c.EM_RISCV,),
-    ("mips",): (c.EM_MIPS,),
-    ("ppc", "powerpc"): (20, c.EM_PPC64),
-    ("s390",): (22,),
+    ("riscv",): (Processor.RISCV,),
+    ("mips",): (Processor.MIPS,),
+    ("ppc", "powerpc"): (Processor.POWERPC, Processor.POWERPC64),
+    ("s390",): (Processor.S390,),
 }
+_SPOT_CHECK = 24
 
 
-class Fit(Enum):
-    GOOD = auto()
-    UNCLEAR = auto()
-    """The sites are too few, or the misses may be junk."""
-    POOR = auto()
-    """More miss than junk explains, as when part of the code has moved."""
-    NONE = auto()
-    """Most miss."""
+class Refusal(Exception):
+    """Why a readable file is not the one that ran."""
 
 
-class Score(NamedTuple):
-    hits: int = 0
-    misses: int = 0
-    last_misses: int = 0
-    """Those above the highest hit. Added code moves all that follows it."""
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that a profile knows of one file."""
 
-    @classmethod
-    def of(cls, hit: Mask) -> "Score":
-        """From whether each site, in order of address, follows a call."""
-        hits = np.flatnonzero(hit)
-        return cls(len(hits), len(hit) - len(hits), len(hit) - 1 - int(hits.max(initial=-1)))
+    recorded: RecordedFile
+    mappings: Sequence[Mapping] = ()
+    """Those that hold sampled addresses. None are given where the file is needed to place it."""
+    return_addresses: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
+    """Run-time addresses, as recorded, that callers in this file were to return to."""
+    return_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
+    """Each one's place in `mappings`."""
+    system: System = field(default_factory=System)
+    is_reliable: Callable[[], Mask] | None = None
+    """Which return addresses are no junk, asked only in doubt; None for all."""
+    is_provisional: bool = False
+    """The file is needed to find its samples, and is to be judged by them afterwards."""
 
     @property
-    def has_few_misses(self) -> bool:
-        return self.misses <= MOST_JUNK * (self.hits + self.misses)
+    def has_exact_extents(self) -> bool:
+        """Linux itself described the mappings, so their extents and the inode are exact."""
+        return any(self.recorded.inode)
+
+    @property
+    def may_prove(self) -> bool:
+        """Whether it could prove a file that has another name."""
+        if self.is_provisional:
+            return bool(self.mappings)
+        return len(self.return_addresses) >= FEWEST_HITS
+
+    def call_sites(self, file: ObjectFile, step: int = 1) -> CallSites:
+        returns = self.return_addresses[::step], self.return_mappings[::step]
+        return CallSites.of(file, self.mappings, *returns, self.is_reliable if step == 1 else None)
 
 
-class CallSites(NamedTuple):
-    """How a recording's distinct return addresses fare in one file."""
+class Verdict(NamedTuple):
+    """A file that nothing speaks against, though no build-id speaks for it."""
 
-    fit: Fit = Fit.UNCLEAR
-    score: Score = Score()
+    file: ObjectFile
+    origin: Origin
+    trust: Trust
+    reason: str
 
-    @classmethod
-    def of(
-        cls,
-        file: ElfFile,
-        mappings: Sequence[Mapping],
-        addresses: U64,
-        mapping_ids: U32,
-        is_firm: Callable[[], Mask] | None,
-    ) -> "CallSites":
-        """From run-time return addresses, each one's place in `mappings`, and which are firm."""
-        if not len(addresses):
-            return cls()
-        link, ids = np.unique_inverse(_link_addresses(file, mappings, addresses, mapping_ids))
-        if (hit := follows_call(file, link)) is None:
-            return cls()
-        counts = hit.copy()
-        counts[~hit] = ~may_be_pointer(file, link[~hit])
-        score = Score.of(hit[counts])
-        if score.hits >= FEWEST_HITS and score.has_few_misses and not score.last_misses:
-            return cls(Fit.GOOD, score)
-        if score.misses >= FEWEST_MISSES and is_firm:
-            counts &= hit | (np.bincount(ids, is_firm()) > 0)
-        firm = Score.of(hit[counts])
-        if firm.misses >= CLEAR_MISSES and firm.misses > firm.hits:
-            return cls(Fit.NONE, score)
-        if firm.last_misses >= FEWEST_MISSES or (
-            firm.misses >= FEWEST_MISSES and not firm.has_few_misses
-        ):
-            return cls(Fit.POOR, score)
-        return cls(Fit.UNCLEAR, score)
-
-    def __str__(self) -> str:
-        hits, total = self.score.hits, self.score.hits + self.score.misses
-        if not total:
-            return "there is no call site to check it by"
-        if self.fit is Fit.UNCLEAR:
-            return f"its call sites do not decide ({hits:,} of {total:,} fit)"
-        return f"{hits:,} of {total:,} recorded return addresses follow a call in it"
+    @property
+    def rank(self) -> tuple[bool, bool, Origin]:
+        return self.trust is not Trust.ASSUMED, self.file.has_code, self.origin
 
 
-def _link_addresses(
-    file: ElfFile, mappings: Sequence[Mapping], addresses: U64, mapping_ids: U32
-) -> U64:
-    """0 for those in a mapping that shows no code of the file."""
-    result = np.zeros(len(addresses), np.uint64)
-    for number, rows in groups(mapping_ids):
-        for piece in pieces_of(file, mappings[number]):
-            link = addresses[rows] - np.uint64(piece.bias)
-            holds = (link > piece.first) & (link - 1 <= piece.last)
-            result[rows[holds]] = link[holds]
-    return result
+def check_build_id(file: ObjectFile, recorded: RecordedFile) -> None:
+    if file.build_id not in (ids := recorded.possible_ids):
+        own = f"is build {file.build_id.hex()[:8]}" if file.build_id else "has no build-id"
+        raise Refusal(f"it {own}, but {ids[0].hex()[:8]} was recorded")
 
 
-def extent_of(mapping: Mapping) -> tuple[int, int]:
-    """The file offsets at which a mapping starts and ends."""
-    return mapping.offset, mapping.offset + mapping.end - mapping.start
+def check_late_build_id(file: ObjectFile, evidence: Evidence, at_path: Candidate | None) -> None:
+    """perf reads the ids of its table from each path as the recording ends.
+
+    By then another file may lie there, and a container's path leads to the host's file. `at_path`
+    is what lies there now, unless the user or an archive vouches for `file`.
+    """
+    if not evidence.has_exact_extents:
+        return
+    reason = "perf took its build-id by path when the recording ended, but"
+    doubt = _stand_in(file, at_path, evidence) if at_path else None
+    # Without a doubt, only a file that most sites contradict is refused, so a few can clear it.
+    step = len(evidence.return_addresses) // _SPOT_CHECK + 1
+    if not doubt and step > 1 and evidence.call_sites(file, step).fit is Fit.GOOD:
+        return
+    sites = evidence.call_sites(file)
+    if sites.fit is Fit.NONE:
+        raise Refusal(f"{reason} only {sites}")
+    if doubt and sites.fit is not Fit.GOOD:
+        raise Refusal(f"{reason} {doubt}")
 
 
-def code_extents(loads: Sequence[Segment]) -> set[tuple[int, int]]:
-    """Each `extent_of` that loading a file with these segments can give to its code."""
-    extents = set()
-    code = [load for load in loads if load.flags & c.PF_X][:64]
-    for page in _PAGE_SIZES:
-        for index, first in enumerate(code):
-            start = first.offset // page * page
-            # Linux merges neighbouring mappings that have the same rights.
-            ends = [last.offset + last.file_size for last in code[index:]]
-            if first is loads[0]:  # Loaders first map the whole image with this segment's rights.
-                ends.append(
-                    loads[-1].address + loads[-1].memory_size - first.address + first.offset
-                )
-            extents |= {(start, -(-end // page) * page) for end in ends}
-    return extents
+def judge(file: ObjectFile, candidate: Candidate, evidence: Evidence) -> Verdict:
+    """For a file that no build-id decides. Raises `Refusal`."""
+    history = _history(candidate, evidence)
+    origin = Origin.ORIGINAL if history.is_original else candidate.origin
+    _check_not_replaced(file, evidence.recorded)
+    _check_processor(file, evidence.system)
+    _check_geometry(file, origin, evidence)
+    sites = evidence.call_sites(file)
+    if sites.fit is Fit.GOOD:
+        return Verdict(file, origin, Trust.CALL_SITES, str(sites))
+    is_insisted_on = candidate.origin is Origin.BY_HAND and sites.score.last_misses < FEWEST_MISSES
+    is_vouched_for = history.is_original or candidate.was_assumed or is_insisted_on
+    if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not is_vouched_for):
+        raise Refusal(f"only {sites}")
+    _check_system(file, evidence)
+    if history.change and not evidence.is_provisional:
+        raise Refusal(f"{history.change}, and {sites}")
+    if candidate.needs_proof and not evidence.is_provisional:
+        raise Refusal(f"nothing shows that it is the file that ran, as {sites}")
+    return Verdict(file, origin, Trust.ASSUMED, str(sites))
 
 
-def is_from_kernel(recorded: RecordedFile) -> bool:
-    """Linux itself described the file's mappings, so their extents and its inode are exact."""
-    return any(recorded.inode)
+def is_same_build(one: ObjectFile, other: ObjectFile) -> bool:
+    if one.build_id or other.build_id:
+        return one.build_id == other.build_id
+    with suppress(OSError):
+        return filecmp.cmp(one.path, other.path, shallow=False)
+    return False
 
 
-def shows_code(file: ElfFile, mappings: Sequence[Mapping]) -> bool:
-    """Some mapping holds code of this file, at an address where that code can run."""
-    return not mappings or any(
-        file.type != c.ET_EXEC or piece.bias == 0 or mapping.bias is not None
-        for mapping in mappings
-        for piece in pieces_of(file, mapping)
-    )
+def _history(candidate: Candidate, evidence: Evidence) -> PathHistory:
+    """The times of a file that the user passed say nothing: it may be a fresh copy."""
+    recorded, system = evidence.recorded, evidence.system
+    if candidate.origin is Origin.HOST:
+        return PathHistory.of(candidate.path, recorded, system)
+    if candidate.path == Path(recorded.path):
+        return PathHistory(PathHistory.of(candidate.path, recorded, system).is_original)
+    return PathHistory()
 
 
-def has_extent(file: ElfFile, mappings: Sequence[Mapping]) -> bool:
-    """Some mapping starts and ends just where a loader would put this file's code."""
-    # `perf inject` makes up mappings that are not whole pages.
-    extents = [extent_of(m) for m in mappings if (m.end - m.start) % _PAGE_SIZES[0] == 0]
-    return not (extents and file.has_code and code_extents(file.loads).isdisjoint(extents))
-
-
-def is_for_machine(file: ElfFile, system: System) -> bool:
-    name = system.machine or ""
-    return all(file.machine in ems for names, ems in _MACHINES.items() if name.startswith(names))
-
-
-def system_of(file: ElfFile) -> str | None:
-    """`linux` or `freebsd`, if the file says which it was built for."""
-    abi = file.read(7, 1).item()
-    marks = b"".join(
-        file.read(segment.offset, min(segment.file_size, 256), "a segment").tobytes()
-        for segment in [s for s in file.segments if s.type in (c.PT_INTERP, c.PT_NOTE)][:8]
-    )
-    if abi == _ELFOSABI_FREEBSD or b"FreeBSD\0" in marks or b"/ld-elf" in marks:
-        return "freebsd"
-    if abi == _ELFOSABI_LINUX or b"/ld-linux" in marks or b"/ld-musl" in marks:
-        return "linux"
+def _stand_in(file: ObjectFile, at_path: Candidate, evidence: Evidence) -> str | None:
+    """Why the recorded id may be that of this host's file, which is not the one that ran."""
+    history = _history(at_path, evidence)
+    with suppress(FileError):
+        if history.is_stand_in and open_object(at_path.path).build_id == file.build_id:
+            return history.change
     return None
 
 
-@dataclass(frozen=True)
-class PathHistory:
-    """What this host's file system says of the file at a recorded path."""
+def _check_not_replaced(file: ObjectFile, recorded: RecordedFile) -> None:
+    is_stale = recorded.stamp and file.stamp and file.stamp != recorded.stamp
+    if is_stale and file.path.absolute() == Path(recorded.path).absolute():
+        raise Refusal("it was replaced after it was mapped")
 
-    is_original: bool = False
-    """It has the recorded inode, and was not written since."""
-    is_stand_in: bool = False
-    """It already lay there when the recording ended, but another file was mapped."""
-    change: str | None = None
-    """Why it need not be the file that ran."""
 
-    @classmethod
-    def of(cls, path: Path, recorded: RecordedFile, system: System) -> "PathHistory":
-        if recorded.path.endswith(DELETED):
-            return cls(change="the file that ran was deleted")
-        try:
-            status = path.stat()
-        except (OSError, ValueError):
-            return cls()
-        if system.recorded_at is None:
-            return cls()
-        here = os.major(status.st_dev), os.minor(status.st_dev), status.st_ino
-        # overlayfs and btrfs tell stat of another device than they tell perf.
-        same_inode = recorded.inode[2:] == here[2:]
-        same_disk = recorded.inode[:2] == here[:2] and system.hostname == os.uname().nodename
-        # Package managers and `mv` keep a file's old modification time, but not its inode.
-        changed_at = status.st_mtime if same_inode else max(status.st_mtime, status.st_ctime)
-        if changed_at > system.recorded_at:
-            return cls(change="it changed after the recording")
-        if same_disk and not same_inode:
-            return cls(is_stand_in=True, change="another file was mapped under its name")
-        return cls(is_original=same_inode)
+def _check_processor(file: ObjectFile, system: System) -> None:
+    for names, processors in _MACHINES.items():
+        if (system.machine or "").startswith(names) and file.processor not in processors:
+            raise Refusal(f"it is for another machine than {system.machine}")
+
+
+def _check_geometry(file: ObjectFile, origin: Origin, evidence: Evidence) -> None:
+    # A process may have split its mappings, so a file that is vouched for need only overlap.
+    is_vouched_for = origin in (Origin.ORIGINAL, Origin.ARCHIVED, Origin.BY_HAND)
+    is_exact = evidence.has_exact_extents and not is_vouched_for
+    if not shows_code(file, evidence.mappings) or (
+        is_exact and not has_extent(file, evidence.mappings)
+    ):
+        raise Refusal("its code segment has another place or size than the recorded mapping")
+
+
+def _check_system(file: ObjectFile, evidence: Evidence) -> None:
+    # FreeBSD runs Linux programs from /compat. A bare address space does not say what it is.
+    system = evidence.system
+    if system.recorded_at is None or evidence.recorded.path.startswith("/compat/"):
+        return
+    if file.system not in (None, system.os):
+        raise Refusal(f"it is a {file.system} file, and the recording is from {system.os}")

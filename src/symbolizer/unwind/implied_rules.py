@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile
+from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.native.unwinder import FrameSection, RuleFormat
 
-_DEF_CFA, _EXPRESSION, _VAL_EXPRESSION, _OFFSET, _BREG = 0x0C, 0x10, 0x16, 0x80, 0x70
+_DW_CFA_DEF_CFA, _DW_CFA_EXPRESSION, _DW_CFA_VAL_EXPRESSION = 0x0C, 0x10, 0x16
+_DW_CFA_OFFSET, _DW_OP_BREG0 = 0x80, 0x70
 _STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _ENTRY_SIZE = 64
 _LARGEST_SEARCHED = 1 << 20
@@ -42,23 +42,23 @@ class _Abi(NamedTuple):
 
 _ABIS = {
     # Where a stub has pushed something, the top of the stack is no code, and the stack is cut.
-    c.EM_X86_64: _Abi(
+    Processor.X86_64: _Abi(
         sp=7,
         fp=6,
         pc=16,
         return_column=16,
-        at_entry=bytes([_DEF_CFA, 7, 8, _OFFSET | 16, 1]),
+        at_entry=bytes([_DW_CFA_DEF_CFA, 7, 8, _DW_CFA_OFFSET | 16, 1]),
         plt_header_size=0,
         sigreturn=rb"\x48\xc7\xc0\x0f\0\0\0\x0f\x05(?<=\x90.{9})",  # nop; mov $15, %rax; syscall
         context_offset=40,
         context=(*range(8, 16), 5, 4, 6, 3, 1, 0, 2, 7, 16),
     ),
-    c.EM_AARCH64: _Abi(
+    Processor.AARCH64: _Abi(
         sp=31,
         fp=29,
         pc=32,
         return_column=30,
-        at_entry=bytes([_DEF_CFA, 31, 0]),
+        at_entry=bytes([_DW_CFA_DEF_CFA, 31, 0]),
         plt_header_size=32,
         sigreturn=rb"\x68\x11\x80\xd2\x01\0\0\xd4",  # mov x8, #139; svc #0
         context_offset=312,
@@ -67,14 +67,14 @@ _ABIS = {
 }
 
 
-def signal_trampolines(file: ElfFile) -> FrameSection | None:
+def signal_trampolines(file: ObjectFile) -> FrameSection | None:
     """Old aarch64 kernels describe theirs wrongly, so these rules come before the file's own."""
-    abi = _ABIS.get(file.machine)
+    abi = _ABIS.get(file.processor)
     size = sum(segment.file_size for segment in file.code_segments)
     if abi is None or not file.has_code or size > _LARGEST_SEARCHED:
         return None
-    rules = bytes([_DEF_CFA, abi.sp, 0]) + b"".join(
-        _by_expression(_EXPRESSION, column, abi.sp, abi.context_offset + 8 * slot)
+    rules = bytes([_DW_CFA_DEF_CFA, abi.sp, 0]) + b"".join(
+        _by_expression(_DW_CFA_EXPRESSION, column, abi.sp, abi.context_offset + 8 * slot)
         for slot, column in enumerate(abi.context)
     )
     # A handler's return address is looked up at the byte before it.
@@ -88,17 +88,16 @@ def signal_trampolines(file: ElfFile) -> FrameSection | None:
     return _section(b"S", abi.pc, rules, functions) if functions else None
 
 
-def stubs_and_entry(file: ElfFile) -> FrameSection | None:
+def stubs_and_entry(file: ObjectFile) -> FrameSection | None:
     """lld and mold describe no PLT, nor does any linker on aarch64; nor ld.so its entry point."""
-    if (abi := _ABIS.get(file.machine)) is None:
+    if (abi := _ABIS.get(file.processor)) is None:
         return None
     # A process starts with its frame pointer 0, and a return address of 0 ends a stack. Should
     # other code lie here, its frame pointer is no return address, and the stack is cut.
-    ending = _by_expression(_VAL_EXPRESSION, abi.return_column, abi.fp, 0)
+    ending = _by_expression(_DW_CFA_VAL_EXPRESSION, abi.return_column, abi.fp, 0)
     functions = [(file.entry, _ENTRY_SIZE, ending)]
-    is_dynamic = any(segment.type == c.PT_DYNAMIC for segment in file.segments)
     for section in file.sections:
-        header = abi.plt_header_size if section.name == ".plt" and is_dynamic else 0
+        header = abi.plt_header_size if section.name == ".plt" and file.is_dynamic else 0
         if section.name in _STUB_SECTIONS and section.size > header:
             functions.append((section.address + header, section.size - header, b""))
     return _section(b"", abi.return_column, abi.at_entry, functions)
@@ -106,7 +105,7 @@ def stubs_and_entry(file: ElfFile) -> FrameSection | None:
 
 def _by_expression(instruction: int, column: int, base: int, offset: int) -> bytes:
     """A rule whose expression is register `base` plus an offset below 8192."""
-    return bytes([instruction, column, 3, _BREG + base, offset & 0x7F | 0x80, offset >> 7])
+    return bytes([instruction, column, 3, _DW_OP_BREG0 + base, offset & 0x7F | 0x80, offset >> 7])
 
 
 def _section(

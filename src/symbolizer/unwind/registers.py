@@ -1,22 +1,11 @@
-"""Unwinds single captures, for a profiler that embeds the library."""
+"""Registers by name, as a profiler that embeds the library has them."""
 
 import operator
 from collections import abc
-from collections.abc import Callable
-from typing import TypeAlias
-
-import numpy as np
 
 from symbolizer.columns.arrays import LAST
 from symbolizer.errors import UsageError
-from symbolizer.model.changes import Mapping
-from symbolizer.model.stack_copies import Cut, Unwound
 from symbolizer.native.captures import Captures, Machine
-from symbolizer.native.unwinder import UNMAPPED, Code, walk
-from symbolizer.resolve.modules import OpenModule
-from symbolizer.unwind.driver import code_in
-
-ModuleAt: TypeAlias = Callable[[int], tuple[OpenModule, Mapping] | None]
 
 _X86_64 = {"ax": 0, "dx": 1, "cx": 2, "bx": 3, "si": 4, "di": 5, "bp": 6, "sp": 7, "ip": 16}
 _DWARF_NUMBERS = {
@@ -29,43 +18,27 @@ _DWARF_NUMBERS = {
 }
 
 
-class Unwinder:
-    """Walks captures through one address space."""
+def capture_of(
+    machine: str | None,
+    registers: abc.Mapping[str, int],
+    stack: bytes | bytearray | memoryview,
+    stack_start: int | None,
+) -> Captures:
+    """The stack's bytes start at run-time address `stack_start`, or else at the stack pointer.
 
-    def __init__(self, module_at: ModuleAt) -> None:
-        """`module_at` gives what is mapped at a run-time address."""
-        self._module_at = module_at
-        self._codes: dict[tuple[OpenModule, Mapping], Code] = {}
-
-    def unwind(
-        self,
-        machine: str | None,
-        registers: abc.Mapping[str, int],
-        stack: bytes | bytearray | memoryview,
-        stack_start: int | None = None,
-    ) -> Unwound:
-        """The stack's bytes start at run-time address `stack_start`, or else at the stack pointer.
-
-        Without `machine`, the registers' names tell it. Those that no rule can use are ignored.
-        """
-        named = {name.lower(): value for name, value in registers.items()}
-        if machine is None:
-            machine = "x86_64" if named.keys() & {"rip", "ip", "rsp", "rbp"} else "aarch64"
-        kind = Machine.named(machine)
-        if (numbers := _DWARF_NUMBERS.get(kind)) is None:
-            raise UsageError(f"cannot unwind on {machine}; the machines are x86_64 and aarch64")
-        values = {numbers[name]: _word(named[name], name) for name in named.keys() & numbers.keys()}
-        if not values.keys() >= {numbers["pc"], numbers["sp"]}:
-            raise UsageError("the registers must include rip and rsp, or on aarch64 pc and sp")
-        start = values[numbers["sp"]] if stack_start is None else _word(stack_start, "stack_start")
-        capture = Captures.single(kind, values, memoryview(stack), start)
-        addresses, is_return, cut = walk(capture, self._code_at)
-        return Unwound(np.array(addresses, np.uint64), np.array(is_return, bool), Cut(cut))
-
-    def _code_at(self, address: int) -> Code:
-        if (found := self._module_at(address)) is None:
-            return UNMAPPED
-        return self._codes.get(found) or self._codes.setdefault(found, code_in(*found))
+    Without `machine`, the registers' names tell it. Those that no rule can use are ignored.
+    """
+    named = {name.lower(): value for name, value in registers.items()}
+    if machine is None:
+        machine = "x86_64" if named.keys() & {"rip", "ip", "rsp", "rbp"} else "aarch64"
+    kind = Machine.named(machine)
+    if (numbers := _DWARF_NUMBERS.get(kind)) is None:
+        raise UsageError(f"cannot unwind on {machine}; the machines are x86_64 and aarch64")
+    values = {numbers[name]: _word(named[name], name) for name in named.keys() & numbers.keys()}
+    if not values.keys() >= {numbers["pc"], numbers["sp"]}:
+        raise UsageError("the registers must include rip and rsp, or on aarch64 pc and sp")
+    start = values[numbers["sp"]] if stack_start is None else _word(stack_start, "stack_start")
+    return Captures.single(kind, values, memoryview(stack), start)
 
 
 def _word(value: int, name: str) -> int:

@@ -18,6 +18,7 @@ from symbolizer.model.changes import (
     Kind,
     Mapping,
     RecordedFile,
+    kernel_anchor,
 )
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.native.scan import SideRecord
@@ -86,8 +87,8 @@ class ProcessRecords:
             self.changes.append(Mapping(time, pid, start, end, file, offset))
         elif file.kind == Kind.KERNEL:
             self._kernel = file
-            if offset and (symbol := decode(name).rpartition("]")[2]):
-                self._header.system = replace(self._header.system, kernel_anchor=(symbol, offset))
+            if anchor := kernel_anchor(decode(name), offset):
+                self._header.system = replace(self._header.system, kernel_anchor=anchor)
         elif KERNEL_MODULE_NAME.fullmatch(file.path):
             # Old perf runs the last module to the end of memory, on ARM across the kernel.
             if (anchor := self._header.system.kernel_anchor) and start < anchor[1]:
@@ -96,12 +97,7 @@ class ProcessRecords:
 
     def _file(self, name: bytes, in_kernel: bool, identity: bytes, has_id: bool) -> RecordedFile:
         path = os.fsdecode(name)
-        if not in_kernel:
-            file = RecordedFile.of_user_path(path)
-        elif path.startswith(KERNEL_PATH):
-            file = RecordedFile(KERNEL_PATH, Kind.KERNEL)
-        else:
-            file = RecordedFile(path, Kind.KERNEL_MODULE)
+        file = RecordedFile.of_kernel_path(path) if in_kernel else RecordedFile.of_user_path(path)
         if has_id and len(identity) == 24 and any(build_id := identity[4 : 4 + identity[0]]):
             return file._replace(build_id=build_id)
         if identity and not has_id and file.kind == Kind.FILE:

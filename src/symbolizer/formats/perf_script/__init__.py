@@ -5,6 +5,7 @@ from dataclasses import replace
 from symbolizer.columns.ids import present, renumber
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
+from symbolizer.formats.perf_script.placing import place_printed
 from symbolizer.formats.perf_script.side_lines import SideLines
 from symbolizer.formats.perf_script.sites import PrintedSites
 from symbolizer.formats.text_input import scan_text
@@ -47,6 +48,7 @@ def read(source: Input) -> Profile:
         sites=frames.sites,
         comms=comms,
         changes=[*records.changes, *frames.loads],
+        place_files=place_printed if frames.loads else None,
         system=records.system,
         pinned=frames.pinned,
         recorded_names=frames.names,

@@ -7,10 +7,8 @@ import numpy as np
 
 from symbolizer.columns.arrays import I32, NONE, U64, Mask
 from symbolizer.columns.strings import Strings, distinct_rows
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile
-from symbolizer.elf.symbol_tables import symbols_of
-from symbolizer.model.loads import NamedAddresses
+from symbolizer.formats.perf_script.printed import NamedAddresses
+from symbolizer.model.object_file import FunctionSymbols, ObjectFile
 
 _PAGE = np.uint64(4096)
 
@@ -28,7 +26,7 @@ class Agreement(NamedTuple):
 class NameCheck:
     """A text's named addresses, each paired with the file's only function of that name, if any."""
 
-    def __init__(self, named: NamedAddresses, files: Sequence[ElfFile]) -> None:
+    def __init__(self, named: NamedAddresses, files: Sequence[ObjectFile]) -> None:
         """`files` are a binary and its debug file. Raises `FileError` if one cannot be read."""
         self.named = named
         starts, sizes, names = _functions(files if len(named.address) else [])
@@ -73,15 +71,6 @@ class NameCheck:
         return self.named.pid[rows[firsts]], bias[firsts]
 
 
-def _functions(files: Sequence[ElfFile]) -> tuple[U64, U64, Strings]:
-    starts, sizes, names = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)], []
-    for file in files:
-        for section in file.sections:
-            if section.type in (c.SHT_SYMTAB, c.SHT_DYNSYM):
-                table = symbols_of(file, section)
-                rows = np.flatnonzero((table.type == c.STT_FUNC) & (table.section != 0))
-                thumb_bit = np.uint64(file.machine == c.EM_ARM)
-                starts.append(table.value[rows] & ~thumb_bit)
-                sizes.append(table.size[rows])
-                names.append(table.names(rows))
-    return np.concatenate(starts), np.concatenate(sizes), Strings.concatenate(names)
+def _functions(files: Sequence[ObjectFile]) -> tuple[U64, U64, Strings]:
+    symbols = FunctionSymbols.concatenate([part for file in files for part in file.functions()])
+    return symbols.start, symbols.size, symbols.names

@@ -11,17 +11,15 @@ import numpy as np
 
 from symbolizer.columns.arrays import I32, LAST, NONE, U64, Indexes, Mask
 from symbolizer.columns.ids import groups
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError
 from symbolizer.formats.perf_script.name_check import Agreement, NameCheck
-from symbolizer.model.changes import DELETED, Mapping, RecordedFile
-from symbolizer.model.loads import Printed
+from symbolizer.formats.perf_script.printed import Printed
+from symbolizer.formats.placing_files import in_code, refused, unreadable
+from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.model.object_file import FileFinder, Linking, ObjectFile
 from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.status import Status
-from symbolizer.resolve.binary_cache import BinaryCache
-from symbolizer.resolve.layouts import Layouts, in_code, refused, unreadable
-from symbolizer.trust.call_sites import follows_call
+from symbolizer.trust.calls import follows_call
 from symbolizer.trust.geometry import pieces_of
 
 _NOWHERE, _SEVERAL = -1, -2
@@ -53,7 +51,7 @@ class _Reading:
                 chosen[rows] = self.by_process[pid]
         return chosen
 
-    def link(self, file: ElfFile, addresses: U64, pids: I32) -> tuple[U64, Mask]:
+    def link(self, file: ObjectFile, addresses: U64, pids: I32) -> tuple[U64, Mask]:
         """The link-time addresses, and which of them lie in the file's code."""
         links, is_shown = addresses.copy(), np.zeros(len(addresses), bool)
         for index, rows in groups(self.choose(addresses, pids)):
@@ -64,17 +62,16 @@ class _Reading:
         return links, is_shown & in_code(file, links)
 
 
-def place_printed(profile: Profile, library: BinaryCache) -> Profile:
+def place_printed(profile: Profile, finder: FileFinder) -> Profile:
     sites, pinned = profile.sites, list(profile.pinned)
     assert sites.pinned is not None
     pins, address, rows_of = sites.pinned.copy(), sites.address.copy(), dict(groups(sites.pinned))
-    layouts = Layouts(library, profile.system)
     for load in profile.changes:
         if not isinstance(load, Printed) or (rows := rows_of.get(load.pinned)) is None:
             continue
         own = sites.take(rows)
         placer = _Placer(load, pinned[load.pinned], own)
-        reading, rest = placer.place(layouts, library)
+        reading, rest = placer.place(finder)
         chosen = reading.choose(own.address, own.pid)
         pins[rows] = np.where(
             chosen >= 0, len(pinned) + chosen, len(pinned) + len(reading.mappings)
@@ -106,16 +103,16 @@ class _Placer:
         self.are_callers_early = False
         """perf's DWARF unwinder prints each return address less 1."""
 
-    def place(self, layouts: Layouts, library: BinaryCache) -> tuple[_Reading, RecordedFile]:
+    def place(self, finder: FileFinder) -> tuple[_Reading, RecordedFile]:
         """The reading, and the file with the reason for what that leaves without a mapping."""
         recorded, nothing = self._recorded, _Reading((), ())
-        file = layouts.find(recorded)
+        file = finder.find(recorded)
         if isinstance(file, RecordedFile):
             # A reading that needs no file stands, so that call sites may yet find one.
             sure = {True: self._offsets, False: self._listed, None: nothing}[self._are_offsets]
             return sure, file
         try:
-            debug_file = library.binary(file, recorded.path.removesuffix(DELETED)).debug_file
+            debug_file = finder.debug_file(file, recorded)
             check = NameCheck(self._load.named, [file, *filter(None, [debug_file])])
             scored = [(r, self._score(r, file, check)) for r in self._readings(file, check)]
             viable = [(r, score) for r, score in scored if self._is_viable(r, score, file)]
@@ -130,14 +127,14 @@ class _Placer:
         why = "refused: the functions that the text names lie elsewhere in it"
         return nothing, refused(recorded, Status.WRONG_BUILD, file, why)
 
-    def _readings(self, file: ElfFile, check: NameCheck) -> list[_Reading]:
+    def _readings(self, file: ObjectFile, check: NameCheck) -> list[_Reading]:
         # A separate debug file has lost its offsets, but the names can stand in for them.
         offsets = self._by_offset(file)
         if self._are_offsets:
             return [offsets if file.has_code else self._by_names(file, check)]
         if self._listed.mappings:
             run_time = self._listed
-        elif file.type == c.ET_EXEC and not self._sites.in_kernel.any():
+        elif file.linking is Linking.FIXED and not self._sites.in_kernel.any():
             run_time = _Reading([self._at(file, 0)])
         else:
             run_time = self._by_names(file, check)
@@ -148,9 +145,9 @@ class _Placer:
             return [offsets]
         return [offsets, run_time]
 
-    def _by_offset(self, file: ElfFile) -> _Reading:
+    def _by_offset(self, file: ObjectFile) -> _Reading:
         """A program with fixed addresses is believed elsewhere only if its bias is stated."""
-        if file.type != c.ET_EXEC:
+        if file.linking is not Linking.FIXED:
             return self._offsets
         mappings = [
             Mapping(0, 0, s.offset, end, self._recorded, s.offset, (s.offset - s.address) & LAST)
@@ -159,7 +156,7 @@ class _Placer:
         ]
         return _Reading(mappings, range(len(mappings)))
 
-    def _by_names(self, file: ElfFile, check: NameCheck) -> _Reading:
+    def _by_names(self, file: ObjectFile, check: NameCheck) -> _Reading:
         pids, biases = check.biases()
         distinct, index = np.unique_inverse(biases)
         return _Reading(
@@ -168,28 +165,28 @@ class _Placer:
             {pid: int(index[rows[0]]) for pid, rows in groups(pids) if len(rows) == 1},
         )
 
-    def _at(self, file: ElfFile, bias: int) -> Mapping:
+    def _at(self, file: ObjectFile, bias: int) -> Mapping:
         code = file.code_segments
         start = min((segment.address for segment in code), default=0)
         size = max((s.address + s.memory_size for s in code), default=start) - start
         start = (start + bias) & LAST
         return Mapping(0, 0, start, min(start + size + 1, LAST + 1), self._recorded, bias=bias)
 
-    def _score(self, reading: _Reading, file: ElfFile, check: NameCheck) -> Agreement:
+    def _score(self, reading: _Reading, file: ObjectFile, check: NameCheck) -> Agreement:
         named = check.named
         links, is_shown = reading.link(file, named.address, named.pid)
         agreeing, contradicting = check.score(links, is_shown)
         is_placed = reading.choose(named.address, named.pid) >= 0
         return Agreement(agreeing, contradicting + int((is_placed & ~is_shown).sum()))
 
-    def _is_viable(self, reading: _Reading, score: Agreement, file: ElfFile) -> bool:
+    def _is_viable(self, reading: _Reading, score: Agreement, file: ObjectFile) -> bool:
         if score.is_refuted or not reading.mappings:
             return False
         sites = self._sites
         is_sure = self._are_offsets is not None or score.agreeing > 0
         return is_sure or bool(reading.link(file, sites.address, sites.pid)[1].all())
 
-    def _test_callers(self, reading: _Reading, file: ElfFile) -> None:
+    def _test_callers(self, reading: _Reading, file: ObjectFile) -> None:
         links, is_shown = reading.link(file, self._sites.address, self._sites.pid)
         callers = links[is_shown & self._sites.is_return]
         as_printed, later = (follows_call(file, callers + np.uint64(step)) for step in (0, 1))

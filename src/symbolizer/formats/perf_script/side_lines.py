@@ -13,7 +13,16 @@ import numpy as np
 from symbolizer.columns.arrays import I32, LAST
 from symbolizer.columns.strings import decode
 from symbolizer.formats.thread_names import ThreadNames
-from symbolizer.model.changes import KERNEL_PATH, Change, Exec, Fork, Kind, Mapping, RecordedFile
+from symbolizer.model.changes import (
+    KERNEL_PATH,
+    Change,
+    Exec,
+    Fork,
+    Kind,
+    Mapping,
+    RecordedFile,
+    kernel_anchor,
+)
 from symbolizer.model.profile import System
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.native.scan import SideRecord
@@ -92,8 +101,8 @@ class SideLines:
         self._process_of[int(match[2])] = pid
         if path.startswith(KERNEL_PATH):
             self.kernel = replace(self.kernel, file=self.kernel.file._replace(build_id=build_id))
-            if offset and (symbol := path.removeprefix(KERNEL_PATH)):
-                self.system = replace(self.system, kernel_anchor=(symbol, offset))
+            if anchor := kernel_anchor(path, offset):
+                self.system = replace(self.system, kernel_anchor=anchor)
             return
         if pid == KERNEL_PID:
             file, offset = RecordedFile(path, Kind.KERNEL_MODULE), 0

@@ -1,29 +1,29 @@
 """Replays FreeBSD's loaders. A hwpmc log gives one address for each file, and no length."""
 
-import os
-from bisect import bisect_left
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
+from sortedcontainers import SortedKeyList
+
 from symbolizer.columns.arrays import LAST
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError
+from symbolizer.formats.placing_files import refused, unreadable
+from symbolizer.formats.pmclog.loads import Launch, MapIn
 from symbolizer.formats.pmclog.lost_bias import LostBias, code_mappings, recover_biases
 from symbolizer.model.changes import Change, Exec, Fork, Mapping, RecordedFile, Unmap
-from symbolizer.model.loads import Launch, MapIn
+from symbolizer.model.object_file import FileFinder, Linking, ObjectFile
 from symbolizer.model.profile import Profile
 from symbolizer.model.status import Status
 from symbolizer.native.recorder import KERNEL_PID
-from symbolizer.resolve.binary_cache import BinaryCache
-from symbolizer.resolve.layouts import Layouts, refused, unreadable
 
 LONGEST_GUESS = 256 << 20
 """How far a missing file is taken to reach, if nothing is loaded sooner."""
 _LOWEST_PROGRAM = 0x8000
-_LONGEST_PATH = 1024
 
 
 class _Image(NamedTuple):
@@ -35,22 +35,22 @@ class _Image(NamedTuple):
     bias: int
 
 
-def place_images(profile: Profile, library: BinaryCache) -> Profile:
-    loader = _Loader(Layouts(library, profile.system))
+def place_images(profile: Profile, finder: FileFinder) -> Profile:
+    loader = _Loader(finder)
     timed = [c for c in profile.changes if isinstance(c, MapIn | Launch | Change)]
     for change in sorted(timed, key=lambda change: change.time):
         loader.apply(change)
-    return recover_biases(replace(profile, changes=loader.changes), loader.lost)
+    recover = partial(recover_biases, loader.lost) if loader.lost else None
+    return replace(profile, changes=loader.changes, recover_biases=recover)
 
 
 class _Loader:
-    def __init__(self, layouts: Layouts) -> None:
+    def __init__(self, finder: FileFinder) -> None:
         self.changes: list[Change] = []
-        self.lost: dict[int, LostBias] = {}
-        """By the place in `changes` of the `Exec` that each follows."""
-        self._layouts = layouts
-        self._images: dict[int, list[_Image]] = defaultdict(list)
-        """Each process's, ascending."""
+        self.lost: dict[Mapping, LostBias] = {}
+        self._finder = finder
+        self._images: dict[int, SortedKeyList[_Image, int]] = defaultdict(_by_start)
+        """Each process's."""
 
     def apply(self, change: MapIn | Launch | Change) -> None:
         if isinstance(change, MapIn):
@@ -65,11 +65,11 @@ class _Loader:
                 self._forget(change, change.start, change.end)
 
     def _map_in(self, load: MapIn) -> None:
-        file = self._layouts.find(load.file, load.start)
+        file = self._finder.find(load.file, load.start)
         if isinstance(file, RecordedFile):
             return self._guess(load, load.start, file)
         code = code_mappings(load, load.file, file, 0)
-        if file.type == c.ET_EXEC:
+        if file.linking is Linking.FIXED:
             # The kernel's record has the start of its image, and not of its code.
             fits = load.pid == KERNEL_PID or any(m.start <= load.start < m.end for m in code)
             return self._add(load, load.file, file, 0 if fits else None, load.start)
@@ -77,7 +77,7 @@ class _Loader:
             return self._add(load, load.file, file, load.start - _base(file, load), load.start)
         # Each executable segment, or piece of one, has a record that does not say which it is.
         images = self._images[load.pid]
-        at = bisect_left(images, (load.start,))
+        at = images.bisect_key_left(load.start)
         if at and (below := images[at - 1]).file == load.file:
             known = code_mappings(load, load.file, file, below.bias)
             if any(mapping.start <= load.start < mapping.end for mapping in known):
@@ -89,9 +89,9 @@ class _Loader:
 
     def _launch(self, load: Launch) -> None:
         self.changes.append(Exec(load.time, load.pid))
-        self._images[load.pid] = []
+        self._images[load.pid] = _by_start()
         start = load.bias or _LOWEST_PROGRAM
-        file = self._layouts.find(load.file, load.bias)
+        file = self._finder.find(load.file, load.bias)
         try:
             linker = None if isinstance(file, RecordedFile) else _interpreter(file)
         except FileError as error:
@@ -104,15 +104,21 @@ class _Loader:
             self._add(load, load.file, file, load.bias, start)
         elif linker is None:
             self._add(load, load.file, file, load.address - file.entry, start)
-        elif file.type == c.ET_EXEC:
+        elif file.linking is Linking.FIXED:
             self._add(load, load.file, file, 0, start)
         else:
-            self.lost[len(self.changes) - 1] = LostBias(load, file)
+            # A mapping beneath all others collects what the process and its children run outside
+            # those. Its offset only tells it from that of the program's next run.
+            beneath = Mapping(
+                load.time, load.pid, 0, LAST + 1, load.file, len(self.lost), None, True
+            )
+            self.changes.append(beneath)
+            self.lost[beneath] = LostBias(load, file)
         return self._add_linker(load, linker) if linker else None
 
     def _add_linker(self, load: Launch, linker: RecordedFile) -> None:
         start = load.address // load.page_size * load.page_size
-        file = self._layouts.find(linker, start)
+        file = self._finder.find(linker, start)
         if isinstance(file, RecordedFile):
             self._guess(load, start, file)
         else:
@@ -123,14 +129,14 @@ class _Loader:
         self,
         load: MapIn | Launch,
         recorded: RecordedFile,
-        file: ElfFile,
+        file: ObjectFile,
         bias: int | None,
         start: int,
     ) -> None:
         """Map a file's code or, if it cannot have had this bias, refuse it from `start` on."""
         code = code_mappings(load, recorded, file, bias or 0)
-        is_possible = bias == 0 if file.type == c.ET_EXEC else bias is not None
-        if not (code and is_possible) or (file.type == c.ET_DYN and (bias or 0) % 4096):
+        is_possible = bias == 0 if file.linking is Linking.FIXED else bias is not None
+        if not (code and is_possible) or (file.linking is Linking.MOVABLE and (bias or 0) % 4096):
             why = "refused: it cannot have been loaded at the recorded address"
             return self._guess(load, start, refused(recorded, Status.WRONG_BUILD, file, why))
         return self._insert(load, code)
@@ -139,8 +145,8 @@ class _Loader:
         self, load: MapIn | Launch, start: int, file: RecordedFile, limit: int = LAST + 1
     ) -> None:
         images = self._images[load.pid]
-        above = bisect_left(images, (start + 1,))
-        end = min(start + LONGEST_GUESS, limit, *(i.start for i in images[above : above + 1]))
+        above = islice(images.irange_key(start + 1), 1)
+        end = min(start + LONGEST_GUESS, limit, *(image.start for image in above))
         self._insert(load, [Mapping(load.time, load.pid, start, end, file, bias=start)])
 
     def _insert(self, load: MapIn | Launch, code: Sequence[Mapping]) -> None:
@@ -148,14 +154,15 @@ class _Loader:
         at = self._forget(load, start, end)
         if at and (below := images[at - 1]).file.refusal and below.end > start:
             self.changes.append(Unmap(load.time, load.pid, start, below.end))
-            images[at - 1] = below._replace(end=start)
-        images.insert(at, _Image(start, end, code[0].file, code[0].bias or 0))
+            images.remove(below)
+            images.add(below._replace(end=start))
+        images.add(_Image(start, end, code[0].file, code[0].bias or 0))
         self.changes += code
 
     def _forget(self, change: MapIn | Launch | Unmap, start: int, end: int) -> int:
         """Drop the images that start in a range, and return their place."""
         images = self._images[change.pid]
-        first, last = bisect_left(images, (start,)), bisect_left(images, (end,))
+        first, last = images.bisect_key_left(start), images.bisect_key_left(end)
         for image in images[first:last]:
             if image.file.refusal:
                 self.changes.append(Unmap(change.time, change.pid, image.start, image.end))
@@ -163,14 +170,14 @@ class _Loader:
         return first
 
 
-def _base(file: ElfFile, load: MapIn | Launch) -> int:
+def _by_start() -> "SortedKeyList[_Image, int]":
+    return SortedKeyList(key=operator.attrgetter("start"))
+
+
+def _base(file: ObjectFile, load: MapIn | Launch) -> int:
     """The link-time address of the first page of a file's image."""
-    return file.loads[0].address // load.page_size * load.page_size if file.loads else 0
+    return file.segments[0].address // load.page_size * load.page_size if file.segments else 0
 
 
-def _interpreter(file: ElfFile) -> RecordedFile | None:
-    for segment in file.segments:
-        if segment.type == c.PT_INTERP:
-            path = file.read(segment.offset, min(segment.file_size, _LONGEST_PATH), "PT_INTERP")
-            return RecordedFile(os.fsdecode(path.tobytes().partition(b"\0")[0]))
-    return None
+def _interpreter(file: ObjectFile) -> RecordedFile | None:
+    return RecordedFile(file.interpreter) if file.interpreter else None

@@ -3,50 +3,42 @@
 The bias is a whole number of pages, and only under the right one do return addresses follow calls.
 """
 
-import logging
 import math
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U64
-from symbolizer.columns.ids import groups
-from symbolizer.elf import constants as c
-from symbolizer.elf.file import ElfFile
 from symbolizer.errors import FileError
-from symbolizer.model.changes import Change, Mapping, RecordedFile
-from symbolizer.model.loads import Launch, Load, MapIn
-from symbolizer.model.profile import Profile
-from symbolizer.resolve.layouts import in_code
-from symbolizer.resolve.placement import Layers, place_sites
-from symbolizer.resolve.regions import Regions, mapping_timeline
-from symbolizer.trust.call_sites import follows_call
+from symbolizer.formats.placing_files import in_code
+from symbolizer.formats.pmclog.loads import Launch, MapIn
+from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.model.object_file import Linking, ObjectFile, Processor
+from symbolizer.model.profile import RecoveredBiases, Sites
+from symbolizer.trust.calls import follows_call
 
 MOST_PAGES = 1 << 18
 _PIVOTS, _MOST_SITES, _LEAST_SHARE = 8, 96, 0.8
-_BIAS_WITHOUT_ASLR = {c.EM_X86_64: 0x1021000, c.EM_386: 0x1001000}
+_BIAS_WITHOUT_ASLR = {Processor.X86_64: 0x1021000, Processor.X86: 0x1001000}
 _GUESSED = "its names are a guess, from the address that it has without ASLR (%#x)"
 _UNKNOWN = "its samples have no names. Check that the file is the build that ran"
-
-_log = logging.getLogger(__name__)
 
 
 class LostBias(NamedTuple):
     launch: Launch
-    file: ElfFile
+    file: ObjectFile
 
 
 def code_mappings(
-    load: MapIn | Launch, recorded: RecordedFile, file: ElfFile, bias: int
+    load: MapIn | Launch, recorded: RecordedFile, file: ObjectFile, bias: int
 ) -> list[Mapping]:
     """The pages of each executable segment, ascending."""
     page, mappings = load.page_size, []
     for segment in file.code_segments:
         start, end = segment.address, segment.address + segment.memory_size
-        if file.type != c.ET_REL:  # the boot loader packs those more tightly
+        if file.linking is not Linking.UNLINKED:  # the boot loader packs those more tightly
             start, end = start // page * page, -(-end // page) * page
         first = (bias + start) & LAST
         last = min(first + end - start, LAST + 1)
@@ -54,55 +46,30 @@ def code_mappings(
     return sorted(mappings, key=lambda mapping: mapping.start)
 
 
-def recover_biases(profile: Profile, lost: dict[int, LostBias]) -> Profile:
-    """Map each program, where its bias can be told, after the change whose place is its key."""
-    if not lost:
-        return profile
-    # A mapping beneath all others collects what the process and its children ran outside those.
-    catchers = {
-        place: [Mapping(launch.time, launch.pid, 0, LAST + 1, launch.file, offset=place)]
-        for place, (launch, _) in lost.items()
-    }
-    regions = Regions()
-    timeline = mapping_timeline(_with(profile, catchers), regions)
-    split, placed = place_sites(profile, Layers(timeline, np.empty(0, np.uint32)))
-    found: dict[int, list[Mapping]] = {}
+def recover_biases(lost: dict[Mapping, LostBias], sampled: dict[Mapping, Sites]) -> RecoveredBiases:
+    """The mappings of each run of a program whose bias its sites can tell."""
+    found: dict[Mapping, list[Mapping]] = {}
     doubts: Counter[tuple[str, str]] = Counter()
-    for region, rows in groups(placed.region):
-        catcher = regions.regions[region].mapping
-        if region == 0 or catcher.bias is not None:
-            continue
-        launch, file = lost[catcher.offset]
-        addresses = split.sites.address[rows]
-        bias = _by_call_sites(file, addresses[split.sites.is_return[rows]], launch.page_size)
+    for beneath, sites in sampled.items():
+        launch, file = lost[beneath]
+        bias = _by_call_sites(file, sites.address[sites.is_return], launch.page_size)
         if bias is None:
-            bias = _by_default(file, addresses)
+            bias = _by_default(file, sites.address)
             doubts[launch.file.path, _UNKNOWN if bias is None else _GUESSED % bias] += 1
-        if bias is not None:
-            found[catcher.offset] = code_mappings(launch, launch.file, file, bias)
+        found[beneath] = [] if bias is None else code_mappings(launch, launch.file, file, bias)
     warnings = [
         f"{path}: the log lacks its load address, and for {count:,} of its runs the call sites do "
         f"not tell it; {outcome}"
         for (path, outcome), count in doubts.items()
     ]
-    for warning in warnings:
-        _log.warning("%s", warning)
-    return replace(profile, changes=_with(profile, found), warnings=(*profile.warnings, *warnings))
-
-
-def _with(profile: Profile, added: dict[int, list[Mapping]]) -> list[Change | Load]:
-    return [
-        change
-        for place, old in enumerate(profile.changes)
-        for change in (old, *added.get(place, ()))
-    ]
+    return RecoveredBiases(found, warnings)
 
 
 def _spread(addresses: U64, most: int) -> U64:
     return addresses.take(np.linspace(0, len(addresses) - 1, min(most, len(addresses)), dtype=int))
 
 
-def _by_call_sites(file: ElfFile, return_addresses: U64, page: int) -> int | None:
+def _by_call_sites(file: ObjectFile, return_addresses: U64, page: int) -> int | None:
     """Some of the addresses may be junk, or lie in generated code."""
     sites = _spread(np.unique(return_addresses), _MOST_SITES)
     spans = [(s.address // page, (s.address + s.file_size) // page + 1) for s in file.code_segments]
@@ -127,8 +94,8 @@ def _by_call_sites(file: ElfFile, return_addresses: U64, page: int) -> int | Non
     return None
 
 
-def _by_default(file: ElfFile, addresses: U64) -> int | None:
-    bias = _BIAS_WITHOUT_ASLR.get(file.machine)
-    if bias is None or not file.loads or file.loads[0].address:
+def _by_default(file: ObjectFile, addresses: U64) -> int | None:
+    bias = _BIAS_WITHOUT_ASLR.get(file.processor)
+    if bias is None or not file.segments or file.segments[0].address:
         return None
     return bias if in_code(file, addresses - np.uint64(bias)).mean() >= 0.5 else None

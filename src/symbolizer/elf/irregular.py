@@ -1,0 +1,114 @@
+"""The parts of ELF that are irregular or seldom needed. pyelftools reads them, imported on use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import PurePosixPath
+from typing import IO, Any, NamedTuple, cast
+
+from symbolizer.columns.arrays import U8
+from symbolizer.elf import constants as c
+from symbolizer.elf.headers import ElfHeaders
+from symbolizer.errors import FileError
+
+_MOST_READS = 1 << 18
+"""pyelftools reads field by field, so this bounds the time that a damaged file can take."""
+_MOST_NOTES = 64
+
+
+class DynamicSymbols(NamedTuple):
+    table: U8
+    strings: U8
+
+
+def interpreter_of(file: ElfHeaders) -> str | None:
+    """The path of a program's run-time linker."""
+    with _segments(file, c.PT_INTERP) as found:
+        return str(found[0].get_interp_name()) if found else None
+
+
+def _note_owners(file: ElfHeaders) -> set[str]:
+    """The names of the notes in its segments, as far as they can be read."""
+    owners = set()
+    with suppress(FileError), _segments(file, c.PT_NOTE) as found:
+        for segment in found:
+            for note in islice(segment.iter_notes(), _MOST_NOTES):
+                owners.add(note["n_name"])
+    return owners
+
+
+def system_of(file: ElfHeaders) -> str | None:
+    """`linux` or `freebsd`, by a file's notes or its run-time linker."""
+    if "FreeBSD" in _note_owners(file):
+        return "freebsd"
+    with suppress(FileError):
+        linker = PurePosixPath(interpreter_of(file) or "").name
+        if linker.startswith(("ld-elf", "ld-linux", "ld-musl")):
+            return "freebsd" if linker.startswith("ld-elf") else "linux"
+    return None
+
+
+def dynamic_symbols(file: ElfHeaders) -> DynamicSymbols | None:
+    """For a file whose section headers were removed. Only its hash table counts the symbols."""
+    with _segments(file, c.PT_DYNAMIC) as found:
+        if not found:
+            return None
+        dynamic = found[0]
+        table, strings, strings_size = (
+            dynamic.get_table_offset(tag)[0] for tag in ("DT_SYMTAB", "DT_STRTAB", "DT_STRSZ")
+        )
+        if not (table and strings and strings_size):
+            return None
+        table_size = dynamic.num_symbols() * dynamic.elfstructs.Elf_Sym.sizeof()
+    return DynamicSymbols(file.stored_at(table, table_size), file.stored_at(strings, strings_size))
+
+
+@contextmanager
+def _segments(file: ElfHeaders, kind: int) -> Iterator[list[Any]]:
+    """pyelftools' objects for the first segments of a type. Its errors become a `FileError`."""
+    numbers = [n for n, header in enumerate(file.program_headers) if header.type == kind][:8]
+    if not numbers:
+        yield []
+        return
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        parsed = ELFFile(cast(IO[bytes], _Stream(file)))
+        yield [parsed.get_segment(number) for number in numbers]
+    except (FileError, MemoryError):
+        raise
+    except Exception as error:  # on damaged input it raises nearly every kind
+        raise FileError(file.path, f"a segment is damaged ({error})") from error
+
+
+class _Stream:
+    """A file's content as pyelftools reads it."""
+
+    _BLOCK = 1 << 16
+
+    def __init__(self, file: ElfHeaders) -> None:
+        self._file, self._position, self._reads = file, 0, 0
+        self._block_at, self._block = 0, b""
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.content.size)[whence]
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        self._reads += 1
+        if self._reads > _MOST_READS or size > self._BLOCK:
+            raise FileError(self._file.path, "a segment is damaged, or larger than the limit")
+        if not self._block_at <= self._position <= self._block_at + len(self._block) - size:
+            left = max(self._file.content.size - self._position, 0)
+            self._block_at = self._position
+            self._block = (
+                bytes(self._file.read(self._position, min(left, self._BLOCK))) if left else b""
+            )
+        start = self._position - self._block_at
+        data = self._block[start : start + size]
+        self._position += len(data)
+        return data

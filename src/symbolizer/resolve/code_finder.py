@@ -1,0 +1,31 @@
+"""What the unwinder may follow at an address, by the rules of `engine`."""
+
+from collections.abc import Callable
+
+from symbolizer.model.locations import Mark
+from symbolizer.model.status import Status
+from symbolizer.native.unwinder import GENERATED, MISSING, NO_CODE, UNMAPPED_CODE, Code
+from symbolizer.resolve.layers import Layers
+from symbolizer.resolve.modules import OpenModule
+from symbolizer.unwind.driver import CodeFinder
+from symbolizer.unwind.rules import code_in
+
+
+def code_finder(
+    layers: Layers, module_of: Callable[[int], OpenModule], *, is_complete: bool
+) -> CodeFinder:
+    """`is_complete` says that the layers have every mapping, as a recording's do."""
+    unmapped = NO_CODE if is_complete else UNMAPPED_CODE
+
+    def code_of(region: int, announced: int, jit: int) -> Code:
+        if announced:
+            return GENERATED
+        module, (_, mapping, marks) = module_of(region), layers.regions.items[region]
+        if jit and (module.binary is None or Mark.MOVED_TEXT in marks):
+            return GENERATED
+        if module.binary is None:
+            without_file = {Status.UNMAPPED: unmapped, Status.NO_JIT_MAP: GENERATED}
+            return without_file.get(module.record.unnamed, MISSING)
+        return code_in(module.binary, mapping, module.pieces(mapping))
+
+    return CodeFinder((layers.mappings, layers.announced, layers.jit), code_of)

@@ -1,0 +1,87 @@
+"""The modules that a live address space has opened. Each is opened at the first lookup in it."""
+
+import logging
+from pathlib import Path
+from typing import TypeVar
+
+from symbolizer.model.changes import Kind, Mapping, RecordedFile
+from symbolizer.model.resolved import Region
+from symbolizer.resolve.binary_cache import BinaryCache
+from symbolizer.resolve.engine import target_in
+from symbolizer.resolve.modules import Boot, OpenModule
+from symbolizer.resolve.opener import Opener
+from symbolizer.resolve.regions import Regions
+from symbolizer.resolve.routing import Target
+from symbolizer.resolve.search import Searches
+from symbolizer.sources.recorded_names import mapped_by_hand
+from symbolizer.trust.geometry import shows_code
+from symbolizer.trust.policy import Evidence
+
+MOST_KEPT = 4096
+
+_log = logging.getLogger(__name__)
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class LiveModules:
+    """Any thread may call. Two that race for one module may both open it."""
+
+    def __init__(self, cache: BinaryCache, boot: Boot) -> None:
+        self.cache, self.boot = cache, boot
+        self._by_file: dict[tuple[RecordedFile, Path | None, bool], OpenModule] = {}
+        self._by_region: dict[tuple[int, bool], tuple[Region, OpenModule, Target]] = {}
+
+    def copy(self) -> "LiveModules":
+        twin = LiveModules(self.cache, self.boot)
+        twin._by_file, twin._by_region = self._by_file.copy(), self._by_region.copy()
+        return twin
+
+    def keeping(self, regions: Regions) -> "LiveModules":
+        """With only the files that these regions show."""
+        kept, files = LiveModules(self.cache, self.boot), {r.mapping.file for r in regions.items}
+        kept._by_file = {key: one for key, one in self._by_file.copy().items() if key[0] in files}
+        return kept
+
+    def opener(self, *, lines: bool) -> Opener:
+        searches = Searches(self.cache.settings, self.cache.sources)
+        return Opener(self.cache, searches, self.boot, lines=lines)
+
+    def module_at(self, regions: Regions, number: int, *, lines: bool) -> OpenModule:
+        return self._opened(regions, number, lines)[1]
+
+    def target_at(self, regions: Regions, number: int, *, lines: bool) -> Target:
+        return self._opened(regions, number, lines)[2]
+
+    def _opened(
+        self, regions: Regions, number: int, lines: bool
+    ) -> tuple[Region, OpenModule, Target]:
+        region = regions.items[number]
+        if (opened := self._by_region.get((number, lines))) and opened[0] is region:
+            return opened
+        module = self._module_in(region.mapping, lines)
+        opened = region, module, target_in(region, module, strict=self.cache.settings.strict)
+        _keep(self._by_region, (number, lines), opened)
+        return opened
+
+    def _module_in(self, mapping: Mapping, lines: bool) -> OpenModule:
+        """A file that was taken for one mapping serves any other that its code fits."""
+        recorded = mapping.file
+        key = recorded, mapped_by_hand(self.cache.settings.maps, recorded, [mapping]), lines
+        module = self._by_file.get(key)
+        if module and module.binary and shows_code(module.binary.file, [mapping]):
+            return module
+        opener = self.opener(lines=lines)
+        module = opener.open(Evidence(recorded, [mapping], system=self.boot.system))
+        for warning in opener.warnings:
+            _log.warning("%s", warning)
+        if module.binary and recorded.kind is Kind.FILE:
+            _keep(self._by_file, key, module)
+        return module
+
+
+def _keep(kept: dict[K, V], key: K, value: V) -> None:
+    if len(kept) >= MOST_KEPT:
+        for oldest in list(kept)[: MOST_KEPT // 4]:
+            kept.pop(oldest, None)
+    kept[key] = value

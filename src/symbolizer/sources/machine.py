@@ -1,0 +1,52 @@
+"""The recording machine's own files: those under the sysroot, or else this machine's."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from symbolizer.files import is_regular
+from symbolizer.model.provenance import Candidate, Origin
+from symbolizer.sources.protocol import Artifact, Source, Turn, installed_debug_path
+
+MOST_LINKS = 40
+
+
+class RootFolder(Source):
+    turn = Turn.MACHINE
+
+    def __init__(self, sysroot: Path | None) -> None:
+        self._sysroot = sysroot
+
+    def at(self, recorded: str) -> Candidate:
+        if self._sysroot:
+            return Candidate(inside(self._sysroot, recorded), Origin.ROOTED)
+        return Candidate(Path(recorded), Origin.HOST)
+
+    def by_path(self, recorded: str) -> Iterable[Candidate]:
+        return [self.at(recorded)]
+
+    def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterable[Path]:
+        if artifact != "debuginfo":
+            return ()
+        installed = installed_debug_path(build_id)
+        return filter(is_regular, dict.fromkeys([self.at(installed).path, Path(installed)]))
+
+
+def inside(root: Path, recorded: str) -> Path:
+    """A path as a process confined to `root` would resolve it: no link or `..` leads out."""
+    todo, links = recorded.split("/")[::-1], 0
+    done: list[str] = []
+    while todo:
+        if (part := todo.pop()) == "..":
+            del done[-1:]
+        elif part not in ("", "."):
+            try:
+                target = os.readlink(root.joinpath(*done, part))  # noqa: PTH115
+            except (OSError, ValueError):
+                done.append(part)
+                continue
+            if (links := links + 1) > MOST_LINKS:
+                return root  # which is no file
+            done = [] if target.startswith("/") else done
+            todo += target.split("/")[::-1]
+    return root.joinpath(*done)

@@ -1,0 +1,78 @@
+"""What a place that files come from must do."""
+
+from collections.abc import Collection, Iterable, Sequence
+from enum import IntEnum, auto
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from symbolizer.model.changes import RecordedFile
+from symbolizer.model.provenance import Attempt, Candidate
+from symbolizer.model.status import Status, Trust
+
+Artifact = Literal["executable", "debuginfo", "kallsyms", "vdso"]
+Extent: TypeAlias = tuple[int, int]
+"""The file offsets at which a mapping starts and ends."""
+
+
+class Turn(IntEnum):
+    """When a source is asked. Those of one turn are asked in the order given."""
+
+    ARCHIVES = auto()
+    FOLDERS = auto()
+    PACKAGES = auto()
+    MACHINE = auto()
+    NETWORK = auto()
+
+
+class ArchivedVerdict(NamedTuple):
+    """What became of a module where an archive of its recording was made."""
+
+    binary: Path | None
+    trust: Trust | None
+    missing: Status | None
+
+
+class Source:
+    """A source answers the questions that it can, and any thread may ask.
+
+    Answers are unchecked. They are used one by one until one is good, so a costly source yields.
+    """
+
+    turn = Turn.FOLDERS
+
+    def by_path(self, recorded: str) -> Iterable[Candidate]:
+        """For a path of the recording machine."""
+        return ()
+
+    def by_name(self, name: str) -> Iterable[Path]:
+        """The files of this base name, in whatever folder."""
+        return ()
+
+    def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterable[Path]:
+        return ()
+
+    def by_extent(self, extents: Collection[Extent] | None) -> Iterable[Path]:
+        """The binaries whose code a loader may map with one of these extents; with None, all."""
+        return ()
+
+    def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:
+        """For a source that was made from this very recording."""
+        return None
+
+    def misses(self, build_ids: Sequence[bytes]) -> Iterable[Attempt]:
+        """What to tell the user once no file with one of these ids, or with none, was found."""
+        return ()
+
+
+def build_id_link(build_id: bytes) -> str:
+    """Where, below a cache or /usr/lib/debug, files are kept by their build-id."""
+    return f".build-id/{build_id[:1].hex()}/{build_id[1:].hex()}"
+
+
+def installed_debug_path(build_id: bytes) -> str:
+    return f"/usr/lib/debug/{build_id_link(build_id)}.debug"
+
+
+MANIFEST_NAME = "symbolizer-manifest.json"
+
+"""The file by which a folder is known as an unpacked archive."""

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
+from symbolizer.errors import PassingErrors
+
 _T = TypeVar("_T")
 _locks: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
 
@@ -55,7 +57,10 @@ class lazy_property(Generic[_T]):
 
 
 class Once(Generic[_T]):
-    """Unlike `lazy_property`, it makes other threads wait, and is safe across a fork."""
+    """Unlike `lazy_property`, it makes other threads wait, and is safe across a fork.
+
+    A value that was made amid a passing error is not kept.
+    """
 
     def __init__(self, make: Callable[[], _T]) -> None:
         self._make = make
@@ -65,5 +70,8 @@ class Once(Generic[_T]):
     def __call__(self) -> _T:
         with self._lock:
             if self._made is None:
-                self._made = (self._make(),)
+                passing, made = PassingErrors(), self._make()
+                if passing:
+                    return made
+                self._made = (made,)
             return self._made[0]

@@ -1,9 +1,12 @@
 """What a user can tell a `Symbolizer`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from symbolizer.files import StrPath
 from symbolizer.locks import lazy_property
 from symbolizer.progress import Progress, silent
 
@@ -22,6 +25,10 @@ class Settings:
     jit_maps: tuple[tuple[int | None, Path], ...] = ()
     """JIT files, each for one process or, with None, for the process that it names or fits."""
     translations: tuple[tuple[int | None, Path], ...] = ()
+    origins: tuple[tuple[Path, int | None], ...] = ()
+    """The guest programs that translated addresses lie in, each with its load bias if given."""
+    sources: tuple[Callable[[Any], StrPath | None], ...] = ()
+    """A user's own stores, each of which is given a `Request`."""
     progress: Progress = field(default=silent, compare=False)
 
     @lazy_property

@@ -11,7 +11,8 @@ import re
 import click
 
 import symbolizer
-from symbolizer.cli import COMMANDS, commands
+from symbolizer.cli import commands
+from symbolizer.cli.command_table import COMMANDS
 from tests.support.tools import ROOT
 
 RELEASED = ROOT / "tests" / "frozen" / "released_api.txt"

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeAlias
@@ -14,6 +14,7 @@ from symbolizer.files import StrPath
 from symbolizer.progress import Progress, silent
 from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.settings import Settings
+from symbolizer.sources.protocol import Request
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
@@ -40,6 +41,8 @@ class Symbolizer:
         vmlinux: StrPath | None = None,
         jit_maps: StrPath | ByProcess = (),
         translations: StrPath | ByProcess = (),
+        origins: StrPath | Iterable[StrPath | tuple[StrPath, int | None]] = (),
+        sources: Iterable[Callable[[Request], StrPath | None]] = (),
         progress: Progress = silent,
     ) -> None:
         self.settings = Settings(
@@ -58,6 +61,8 @@ class Symbolizer:
             vmlinux=None if vmlinux is None else _existing(vmlinux),
             jit_maps=_by_process(jit_maps),
             translations=_by_process(translations),
+            origins=_with_biases(origins),
+            sources=tuple(sources),
             progress=progress,
         )
         self._cache = BinaryCache(self.settings)
@@ -129,3 +134,11 @@ def _process_id(pid: int | None) -> int | None:
     if pid is not None and not 0 <= operator.index(pid) < 1 << 31:
         raise UsageError(f"{pid} is not a process id")
     return pid
+
+
+def _with_biases(
+    files: StrPath | Iterable[StrPath | tuple[StrPath, int | None]],
+) -> tuple[tuple[Path, int | None], ...]:
+    entries = [files] if isinstance(files, str | os.PathLike) else files
+    pairs = (entry if isinstance(entry, tuple) else (entry, None) for entry in entries)
+    return tuple((_existing(path), bias) for path, bias in pairs)

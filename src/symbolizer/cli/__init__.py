@@ -11,9 +11,8 @@ from typing import Any
 import click
 
 import symbolizer
+from symbolizer.cli.command_table import COMMANDS
 from symbolizer.cli.terminal import say, show_warnings
-
-COMMANDS = ("report", "convert", "lookup", "doctor", "archive", "batch", "cache")
 
 
 class _Commands(click.Group):

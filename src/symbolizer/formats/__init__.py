@@ -27,6 +27,7 @@ class _InputFormat(NamedTuple):
 
 _FORMATS = (
     _InputFormat("perf", "perf.data", signatures.is_perf_data),
+    _InputFormat("parquet", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
     _InputFormat("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
     _InputFormat("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),
     _InputFormat("perf_script", "`perf script` text", signatures.is_perf_script),

@@ -24,6 +24,8 @@ class Event:
     has_chains: bool = False
     """Call stacks were asked for."""
     excludes_kernel: bool = False
+    weighs_by_period: bool = False
+    """Unless told otherwise, rank by periods: its samples count objects or waits of any size."""
 
 
 class TscClock(NamedTuple):

@@ -16,7 +16,7 @@ from symbolizer.model.provenance import Attempt, Candidate, Origin
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.replay import Replay
 from symbolizer.settings import Settings
-from symbolizer.sources.protocol import Artifact
+from symbolizer.sources.protocol import Artifact, Request
 from symbolizer.sources.recorded_names import by_name, live_path, mapped_by_hand
 from symbolizer.sources.search_order import SearchOrder
 from symbolizer.trust import policy
@@ -150,12 +150,14 @@ class _Search:
     @lazy_property
     def _with_id(self) -> tuple[ObjectFile | None, _Attempts]:
         """A file with the recorded id: one that has the code, or else only the debug data."""
-        archived = self._replay.allows_archives
+        archived, recorded = self._replay.allows_archives, live_path(self._recorded)
         by_id = (
             path
             for artifact in _ARTIFACTS
             for build_id in (() if self._by_hand else self._likely_ids)
-            for path in self._sources.by_build_id(build_id, artifact, archived=archived)
+            for path in self._sources.by_build_id(
+                build_id, artifact, archived=archived, recorded=recorded
+            )
         )
         attempts, debug_only = _Attempts(), None
         for path in chain((candidate.path for candidate in self._named()), by_id):
@@ -170,9 +172,18 @@ class _Search:
         self, named: Sequence[Candidate], evidence: Evidence, attempts: _Attempts
     ) -> Choice:
         verdict = self._best(named, evidence, attempts)
+        if not (verdict or self._by_hand):
+            verdict = self._best(self._from_stores, evidence, attempts)
         if not verdict and evidence.may_prove and not self._by_hand:
             verdict = self._best(self._renamed(evidence), evidence, attempts, is_quiet=True)
         return _accepted(verdict, attempts) if verdict else self._failed(attempts)
+
+    @lazy_property
+    def _from_stores(self) -> list[Candidate]:
+        if self._likely_ids or not (path := live_path(self._recorded)):
+            return []
+        found = self._sources.by_request(Request(None, path, wants_debug=False))
+        return [Candidate(one, Origin.PASSED) for one in found]
 
     def _renamed(self, evidence: Evidence) -> list[Candidate]:
         """The binaries in the search paths that may fit, whatever they are called."""

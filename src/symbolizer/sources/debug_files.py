@@ -12,7 +12,7 @@ from symbolizer.elf import open_object
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import FileLink, ObjectFile
 from symbolizer.model.provenance import Attempt
-from symbolizer.sources.protocol import installed_debug_path
+from symbolizer.sources.protocol import Request, installed_debug_path
 from symbolizer.sources.search_order import SearchOrder
 from symbolizer.symbols.finder import DebugSearch, KnownFile, PossiblePaths
 
@@ -32,15 +32,17 @@ class DebugFiles:
         link = file.debug_links.debug_file
         if file.has_dwarf and file.has_symbol_table and not link:
             return DebugSearch()
-        paths = self._by_id(file.build_id) if file.build_id else iter(())
+        paths = self._by_id(file.build_id, recorded_path) if file.build_id else iter(())
         sought_as = installed_debug_path(file.build_id) if file.build_id else ""
         if link:
             folder = posixpath.dirname(recorded_path)
-            linked = (
+            linked: tuple[Iterator[Path], ...] = (
                 self._beside(KnownFile(file, recorded_path), link.path),
                 self._beside(KnownFile(file, recorded_path), f".debug/{link.path}"),
                 self._sources.by_path(_joined(f"{_DEBUG_ROOT}/{folder}", link.path)),
             )
+            if not file.build_id:
+                linked += (self._sources.by_request(Request(None, recorded_path, True)),)
             paths, sought_as = chain(paths, *linked), sought_as or _joined(folder, link.path)
         others = (path for path in paths if os.path.realpath(path) != os.path.realpath(file.path))
         return _search(others, sought_as, lambda debug: _mismatch(debug, file, link))
@@ -78,9 +80,9 @@ class DebugFiles:
         sought_as = _joined(posixpath.dirname(binary.sought_as), compiled)
         return PossiblePaths(sought_as, list(dict.fromkeys(paths)))
 
-    def _by_id(self, build_id: bytes) -> Iterator[Path]:
+    def _by_id(self, build_id: bytes, recorded_path: str = "") -> Iterator[Path]:
         yield from self._sources.by_path(installed_debug_path(build_id))
-        yield from self._sources.by_build_id(build_id, "debuginfo")
+        yield from self._sources.by_build_id(build_id, "debuginfo", recorded=recorded_path)
 
     def _beside(self, known: KnownFile, name: str) -> Iterator[Path]:
         """A path from the folder where a file was recorded, and from that where it is now."""

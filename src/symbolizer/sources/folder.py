@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from symbolizer.elf import MAGIC, build_id_in_first_page, open_object
-from symbolizer.errors import FileError
+from symbolizer.errors import FileError, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import Once
 from symbolizer.model.provenance import Candidate, Origin
@@ -70,7 +70,7 @@ class Folder(Source):
         for done, path in enumerate(paths):
             if done % 256 == 0:
                 self._progress(task, done, len(paths))
-            with suppress(OSError, FileError):
+            with skipping(path):
                 if header := _header(path):
                     headers.append(header)
         self._progress(task, len(paths), len(paths))
@@ -97,7 +97,7 @@ def _walk(root: str) -> Iterator[str]:
     folders = [root]
     for folder in folders:
         entries = []
-        with suppress(OSError), os.scandir(folder) as listing:
+        with skipping(folder), os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:
             with suppress(OSError):

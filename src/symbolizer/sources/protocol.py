@@ -1,6 +1,7 @@
 """What a place that files come from must do."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum, auto
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
@@ -21,7 +22,20 @@ class Turn(IntEnum):
     FOLDERS = auto()
     PACKAGES = auto()
     MACHINE = auto()
+    USER_STORES = auto()
     NETWORK = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a function in `Symbolizer(sources=[...])` is asked for."""
+
+    build_id: str | None
+    """In hex."""
+    path: str | None
+    """The binary's path where it ran."""
+    wants_debug: bool
+    """A file with debug data is sought, and not the binary itself."""
 
 
 class ArchivedVerdict(NamedTuple):
@@ -53,6 +67,10 @@ class Source:
 
     def by_extent(self, extents: Collection[Extent] | None) -> Iterable[Path]:
         """The binaries whose code a loader may map with one of these extents; with None, all."""
+        return ()
+
+    def by_request(self, request: Request) -> Iterable[Path]:
+        """For a source that goes by the build-id and the path together."""
         return ()
 
     def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:

@@ -10,8 +10,9 @@ from symbolizer.model.provenance import Attempt, Candidate
 from symbolizer.settings import Settings
 from symbolizer.sources.machine import RootFolder
 from symbolizer.sources.perf_cache import PerfCache
-from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Source, Turn
+from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Request, Source, Turn
 from symbolizer.sources.scratch import Scratch
+from symbolizer.sources.user_store import UserStore
 
 
 class SearchOrder:
@@ -20,7 +21,11 @@ class SearchOrder:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._scratch = settings, Scratch()
         self.root = RootFolder(settings.sysroot)
-        self._standing: list[Source] = [self.root, PerfCache.of_user()]
+        self._standing: list[Source] = [
+            self.root,
+            PerfCache.of_user(),
+            *map(UserStore, settings.sources),
+        ]
         if settings.debuginfod:
             from symbolizer.sources.debuginfod import Debuginfod
 
@@ -41,10 +46,17 @@ class SearchOrder:
         return chain.from_iterable(source.by_name(name) for source in self._sources())
 
     def by_build_id(
-        self, build_id: bytes, artifact: Artifact, *, archived: bool = True
+        self, build_id: bytes, artifact: Artifact, *, archived: bool = True, recorded: str = ""
     ) -> Iterator[Path]:
+        """`recorded` is the binary's path where it ran, if that is known."""
+        request = Request(build_id.hex(), recorded or None, artifact == "debuginfo")
         for source in self._asked(archived):
             yield from source.by_build_id(build_id, artifact)
+            if artifact != "kallsyms":
+                yield from source.by_request(request)
+
+    def by_request(self, request: Request) -> Iterator[Path]:
+        return chain.from_iterable(source.by_request(request) for source in self._sources())
 
     def by_extent(self, extents: Collection[Extent] | None) -> Iterator[Path]:
         return chain.from_iterable(source.by_extent(extents) for source in self._sources())

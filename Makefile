@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard src/_*.[ch] src/core/*/*.[ch]) native_build.py setup.py pyproject.toml
 
-.PHONY: demo test sanitized lint bench fuzz clean
+.PHONY: demo test sanitized lint bench fuzz wheel clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/symbolizer report examples/demo/perf.data --search examples/demo --by line -n 12
@@ -11,7 +11,7 @@ demo: $(VENV)/.has-core
 
 test: $(VENV)/.has-test
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+	bash .ci/tests $(BIN)/python $(ARGS)
 
 sanitized: $(VENV)/.has-test
 	bash .ci/sanitized $(VENV) $(ARGS)
@@ -29,8 +29,15 @@ bench: $(VENV)/.has-bench
 fuzz: $(VENV)/.has-fuzz
 	$(BIN)/python -m fuzz.run $(ARGS)
 
+# One wheel serves every supported Python. It needs only libc, so auditwheel has nothing to patch.
+wheel: | $(BIN)/python
+	$(BIN)/pip install --quiet build 'auditwheel>=6.8'
+	rm -rf build/wheel
+	$(BIN)/python -m build --outdir build/wheel
+	$(BIN)/auditwheel repair --patcher none --wheel-dir dist build/wheel/*.whl
+
 clean:
-	rm -rf $(VENV) build src/*.egg-info src/symbolizer/native/*.so
+	rm -rf $(VENV) build dist src/*.egg-info src/symbolizer/native/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

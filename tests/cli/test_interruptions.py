@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -32,8 +33,16 @@ def has_written(pid, folder):
     return False
 
 
-def children(pid):
-    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+def descendants(pid):
+    """From Python 3.14 on, workers are the children of a fork server."""
+    with suppress(OSError):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return [*children, *(one for child in children for one in descendants(child))]
+    return []
+
+
+def writers(pid, folder):
+    return [one for one in descendants(pid) if has_written(one, folder)]
 
 
 def is_running(pid):
@@ -70,10 +79,12 @@ def test_a_signal_while_converting_leaves_the_old_file(endless, tmp_path, sent, 
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_signal_ends_a_batch_and_its_workers(endless, tmp_path, sent, status):
+def test_a_signal_ends_a_batch_and_its_workers(endless, tmp_path, sent, status, monkeypatch):
+    if sent == signal.SIGKILL:  # Python 3.14 says that it removes the dead process's semaphores
+        monkeypatch.setenv("PYTHONWARNINGS", "ignore:resource_tracker")
     with start("batch", endless, "--to", "perf-script", "-o", tmp_path) as process:
-        wait_until(lambda: any(has_written(pid, tmp_path) for pid in children(process.pid)))
-        workers = children(process.pid)
+        wait_until(lambda: writers(process.pid, tmp_path))
+        workers = descendants(process.pid)
         process.send_signal(sent)
         assert (process.stderr.read(), process.wait()) == (b"", status)
     wait_until(lambda: not any(map(is_running, workers)))
@@ -85,8 +96,8 @@ def test_a_profile_that_kills_its_worker_twice_fails_alone(endless, known, tmp_p
     options = "--to", "perf-script", "-o", tmp_path, "-j", 1
     with start("batch", endless, known.path, *options, stdout=subprocess.PIPE) as process:
         for _ in range(2):
-            wait_until(lambda: any(has_written(pid, tmp_path) for pid in children(process.pid)))
-            (worker,) = filter(is_running, children(process.pid))
+            wait_until(lambda: writers(process.pid, tmp_path))
+            (worker,) = writers(process.pid, tmp_path)
             os.kill(int(worker), signal.SIGKILL)
             wait_until(lambda: not is_running(worker))  # noqa: B023
         summary, messages = process.communicate()
@@ -102,7 +113,8 @@ def test_a_closed_pipe_ends_quietly(endless):
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
-def test_running_out_of_room_leaves_the_old_file(demo, tmp_path, format):
+def test_running_out_of_room_leaves_the_old_file(demo, tmp_path, format, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # or imports would leave cut .pyc files
     (tmp_path / "out").write_text("old")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))

@@ -4,8 +4,11 @@ import os
 import re
 import subprocess
 
+import pytest
+
 from tests.support.tools import ROOT, need
 
+pytestmark = pytest.mark.toolchain
 CURSOR = "core/base/cursor.h"
 FIELDS = "data|size|position|big_endian|failed"
 SOURCES = [*(ROOT / "src").rglob("*.[ch]"), *(ROOT / "fuzz").rglob("*.c")]

@@ -50,7 +50,11 @@ def test(recording):
 
 def confirm(folder, tests, *options):
     (folder / "test_it.py").write_text(PRELUDE + tests)
-    environment = {name: value for name, value in os.environ.items() if "SYMBOLIZER" not in name}
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("SYMBOLIZER", "PYTEST"))
+    }
     environment |= {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     pytest_command = sys.executable, "-m", "pytest", "-p", "tests.support.reruns", *options
     command = [need("bash"), ROOT / ".ci" / "confirm", *pytest_command]

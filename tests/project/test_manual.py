@@ -61,6 +61,7 @@ def test_demo_names_every_frame_on_a_machine_with_no_other_file(tmp_path):
     assert shown.startswith("0x1170\tdivides\t/tmp/demo/app.c:9\tinlined\n0x1170\tis_prime\t")
 
 
+@pytest.mark.statistical
 def test_embedded_profiler_names_its_own_samples():
     need("cc")
     output = run(sys.executable, ROOT / "examples" / "embedded_profiler.py")

@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 
 import symbolizer
 from tests.support.oracles import instruction_addresses, our_chains
-from tests.support.tools import PROGRAMS, build_id_of, run
+from tests.support.tools import PROGRAMS, build_id_of, nm_listing, run
 
 SOURCES = PROGRAMS / "lines"
 FREESTANDING = ("-ffreestanding", "-nostdlib", "-static", "-fuse-ld=lld", "-Wl,-e,main")
@@ -71,7 +71,7 @@ def marked_line(source, mark):
 
 
 def addresses_in(binary, function):
-    listing = run("nm", "-P", "-td", binary)
+    listing = nm_listing(binary, "-td")
     found = re.search(rf"^{re.escape(function)} \w (\d+) (\d+)", listing, re.MULTILINE)
     start, size = map(int, found.groups())
     return list(range(start, start + size))

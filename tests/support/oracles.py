@@ -8,7 +8,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from tests.support.tools import run
+from tests.support.tools import nm_listing, run
 
 
 def instruction_addresses(binary):
@@ -66,7 +66,7 @@ def disagreements(addresses, ours, theirs):
 def _symbol_addresses(binary):
     """For each name, without its version, the addresses that binutils lists it at."""
     addresses = defaultdict(set)
-    listing = run("nm", "-P", "--defined-only", binary)
+    listing = nm_listing(binary)
     for name, address in re.findall(r"^([^@\n]*).* [TtWwi] (\w+) ?\w*$", listing, re.MULTILINE):
         addresses[name].add(address)
     return addresses

@@ -142,10 +142,15 @@ def leaves(stacks):
     return counts
 
 
+def nm_listing(binary, *options):
+    """Defined symbols in POSIX's layout. Loading LLVM's plugins would take nm twenty times as long."""
+    return run("nm", "--plugin=/dev/null", "-P", "--defined-only", *options, binary)
+
+
 def nm(binary, *options):
     """Each defined symbol's link-time address and size, according to binutils."""
     symbols = {}
-    for line in run("nm", "-P", "--defined-only", *options, binary).splitlines():
+    for line in nm_listing(binary, *options).splitlines():
         name, _, address, *size = line.split()
         symbols[name] = int(address, 16), int(size[0], 16) if size else 0
     return symbols

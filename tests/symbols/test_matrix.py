@@ -130,14 +130,14 @@ def test_clang_writes_addresses_as_an_index_and_an_offset(built):
 
 
 def test_offset_from_a_discarded_address_does_not_lead_into_live_code(tmp_path):
-    source = """__attribute__((section(".text.live"))) int main(void) { return 0; }
+    source = """__attribute__((section(".text.live"))) int main(void) { __asm__(".skip 0x800"); }
     static inline __attribute__((always_inline)) void wide(void) { __asm__(".skip 0x8000"); }
-    void first(void) { __asm__(".skip 0x1700"); }
+    void first(void) { __asm__(".skip 0x2400"); }
     void second(void) { wide(); }"""
     flags = "-g", *ADDRX_OFFSET, "-Wl,--gc-sections", *FREESTANDING, "-Wl,-Ttext=0x2000"
     binary = compile_c(tmp_path / "app", source, *flags, compiler=CLANG)
     assert "second" not in nm(binary)
-    assert chains_of(binary, [nm(binary)["main"][0]]) == [[("main", f"{binary}.c", 1)]]
+    assert chains_of(binary, [0x2600]) == [[("main", f"{binary}.c", 1)]]
 
 
 def test_chain_is_what_the_source_says(reference):

@@ -1,119 +1,414 @@
-"use strict";
-// Nodes are listed depth first: node i shows boxes[box[i]], and is followed by its descendants.
-const ROW = 18, NARROWEST = 2, NARROWEST_TEXT = 24, MOST_DRAWN = 30000;
-const [data, graph, details, search, regex, reset, matched] =
-  ["data", "graph", "details", "search", "regex", "reset", "matched"]
-    .map((id) => document.getElementById(id));
-const { boxes, causes, unit, box, depth, total } = JSON.parse(data.textContent);
-const count = box.length, parent = new Int32Array(count), end = new Int32Array(count).fill(count);
-let zoomed = 0, matches = new Uint8Array(boxes.length);
+// The page. What it shows follows from `view`, which is also kept in the address.
 
-for (let node = 0, path = []; node < count; node++) {
-  while (path.length > depth[node]) end[path.pop()] = node;
-  parent[node] = node ? path[path.length - 1] : -1;
-  path.push(node);
+const ROW = 18, NARROWEST = 2, NARROWEST_TEXT = 24, LETTER_WIDTH = 7, MOST_DRAWN = 30000;
+const MORE_ROWS = 100, MOST_LINES = 3, REST_MILLISECONDS = 250;
+const STRONGEST_CHANGE = 0.2; // of the graph's width
+
+const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((one) => [one.id, one]));
+const view = { zoomed: null, side: 0, matches: null };
+let root; // the first box of `view.zoomed.path`
+let drawn = new Map(); // each box's element
+let described;
+
+function create(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
 }
 
-const share = (weight) => `${(100 * weight / (total[0] || 1)).toFixed(2)}%`;
-const amount = (weight) => `${weight.toLocaleString("en")} ${unit} (${share(weight)})`;
+// Figures. Each takes a weight for each recording.
 
-function caption(node) {
-  const [name, , , cause] = boxes[box[node]];
-  return cause ? `${name} (${cause})` : name;
+const percent = (share) => `${(100 * share).toFixed(2)}%`;
+const points = (change) => `${change < 0 ? "−" : "+"}${Math.abs(100 * change).toFixed(2)}`;
+const shares = (weights) => weights.map((weight, side) => recordings[side].share(weight));
+const changeOf = (weights) => shares(weights).reduce((before, after) => after - before);
+
+function amount(weights) {
+  const percents = shares(weights).map(percent).join(" → ");
+  if (isChange) return `${percents} (${points(changeOf(weights))})`;
+  return `${weights[0].toLocaleString("en")} ${recordings[0].unit} (${percents})`;
 }
 
-function shade(name) {
+const selfOf = ({ id }) => recordings.map((recording) => recording.functionSelf[id]);
+const totalOf = ({ id }) => recordings.map((recording) => recording.functionTotal[id]);
+
+// The graph
+
+/** The recording that tells about a box: the one that gives the widths, if it has the box. */
+function sideOf(box) {
+  return box.weights[view.side] || !isChange ? view.side : 1 - view.side;
+}
+
+/** A function may be inlined in some of a box's stacks only; the heaviest frames decide. */
+function traitsOf(box) {
+  const side = sideOf(box), { traits, frames } = recordings[side];
+  const [heaviest] = box.weightsBy(side, (frame) => traits[frames.traits[frame]]);
+  return heaviest?.[0] ?? { kind: "thread" };
+}
+
+function caption(box, status, width) {
+  if (!box.func) return "all";
+  const { name } = box.func;
+  if (status) return `${name} (${status})`;
+  const shown = name.length * LETTER_WIDTH < width ? name : shortName(name);
+  return box.parent ? shown : `${box.isInverted ? "Callers" : "Callees"} of ${shown}`;
+}
+
+function shade(name = "") {
   let hash = 0;
   for (const letter of name.slice(0, 64)) hash = (hash * 31 + letter.charCodeAt(0)) % 1009;
-  return 71 + hash % 12;
+  return hash % 12;
 }
 
-function element(node, left, width) {
-  const [name, , colour, cause] = boxes[box[node]], div = document.createElement("div");
-  div.className = colour + (cause ? " unnamed" : "") + (matches[box[node]] ? " match" : "") +
-    (depth[node] < depth[zoomed] ? " above" : "");
-  div.style.cssText =
-    `left:${left}px;width:${width}px;top:${depth[node] * ROW}px;--shade:${shade(name)}%`;
-  div.dataset.node = node;
-  if (width >= NARROWEST_TEXT) div.textContent = caption(node);
-  return div;
-}
-
-// Only frames wide enough to see are made, so the work does not grow with the recording.
-function draw() {
-  const full = graph.clientWidth, scale = full / (total[zoomed] || 1);
-  const drawn = document.createDocumentFragment(), queue = [[zoomed, 0]];
-  for (let node = parent[zoomed]; node >= 0; node = parent[node]) {
-    drawn.prepend(element(node, 0, full));
+function colour(element, box, { kind, inlined }) {
+  if (!isChange) {
+    element.className = inlined ? "inlined" : kind;
+    element.style.setProperty("--shade", `${shade(box.func?.name)}%`);
+    return;
   }
-  let deepest = 0;
-  for (let i = 0; i < queue.length && i < MOST_DRAWN; i++) {
-    let [node, left] = queue[i];
-    drawn.append(element(node, left, i ? total[node] * scale : full));
-    deepest = depth[node];
-    for (let child = node + 1; child < end[node]; child = end[child]) {
-      if (total[child] * scale >= NARROWEST) queue.push([child, left]);
-      left += total[child] * scale;
+  const change = changeOf(box.weights), width = Math.max(...shares(view.zoomed.weights)) || 1;
+  const strength = Math.min(1, Math.sqrt(Math.abs(change) / width / STRONGEST_CHANGE));
+  element.className = change > 0 ? "grew" : change < 0 ? "shrank" : "thread";
+  element.style.setProperty("--strength", percent(strength));
+}
+
+function placed(tag, properties, depth, left, width) {
+  const element = create(tag, properties);
+  element.style.cssText = `left:${left}px;width:${width}px;top:${depth * ROW}px`;
+  return element;
+}
+
+function boxElement(box, left, width) {
+  const traits = traitsOf(box);
+  const element = placed("div", {
+    box, role: "treeitem", ariaLevel: box.depth + 1, tabIndex: box === view.zoomed ? 0 : -1,
+  }, box.depth, left, width);
+  if (width >= NARROWEST_TEXT) element.textContent = caption(box, traits.status, width);
+  else element.ariaLabel = box.func?.name;
+  colour(element, box, traits);
+  element.classList.toggle("unnamed", Boolean(traits.status));
+  element.classList.toggle("match", Boolean(view.matches?.has(box)));
+  element.classList.toggle("zoomed", box === view.zoomed && box !== root);
+  return element;
+}
+
+/** Stands for the children that are too narrow to draw, so that a gap always means self time. */
+function narrowElement(narrow, left, width) {
+  const element = placed("span", { narrow, className: "narrow" }, narrow[0].depth, left, width);
+  if (narrow.some((box) => view.matches?.within(box))) element.classList.add("hides-match");
+  return element;
+}
+
+const byWeight = (a, b) => b.weights[view.side] - a.weights[view.side];
+const byName = ({ func: a }, { func: b }) => (a.name > b.name) - (a.name < b.name);
+
+// Only boxes wide enough to see are made, so the work does not grow with the recording.
+function drawGraph() {
+  const { zoomed, side } = view, full = page.graph.clientWidth, strips = [];
+  const widthOf = (box) => full * box.weights[side] / zoomed.weights[side];
+  const focused = page.graph.contains(document.activeElement) && document.activeElement.box;
+  drawn = new Map(zoomed.path.map((box) => [box, boxElement(box, 0, full)]));
+  const queue = [[zoomed, 0]];
+  for (let [box, left] of queue) {
+    const children = box.children.filter((child) => child.weights[side]), narrow = [];
+    for (const child of children.sort(box.isInverted ? byWeight : byName)) {
+      if (widthOf(child) < NARROWEST || drawn.size >= MOST_DRAWN) {
+        narrow.push(child);
+        continue;
+      }
+      drawn.set(child, boxElement(child, left, widthOf(child)));
+      queue.push([child, left]);
+      left += widthOf(child);
     }
+    if (narrow.length) strips.push(narrowElement(narrow, left, sum(narrow.map(widthOf))));
   }
-  graph.style.height = `${(deepest + 1) * ROW}px`;
-  graph.replaceChildren(drawn);
-  reset.disabled = !zoomed;
+  const elements = document.createDocumentFragment();
+  for (const element of [...strips, ...drawn.values()]) elements.append(element);
+  page.graph.style.height = `${(queue.at(-1)[0].depth + 2) * ROW}px`;
+  page.graph.replaceChildren(elements);
+  if (focused) (drawn.get(focused) ?? drawn.get(zoomed)).focus({ preventScroll: true });
 }
 
-function zoom(node) {
-  zoomed = node;
-  draw();
+// The details
+
+function linesOf(box) {
+  const side = sideOf(box), { files, frames } = recordings[side];
+  const lines = box.weightsBy(side, (frame) =>
+    [files[frames.file[frame]], frames.line[frame]].filter(Boolean).join(":"));
+  let lastFile;
+  return lines.filter(([line]) => line).slice(0, MOST_LINES).map(([line, weight]) => {
+    const file = line.replace(/:\d+$/, ""), shown = file === lastFile ? baseName(line) : line;
+    lastFile = file;
+    return lines.length > 1 ? `${shown} (${percent(weight / box.weights[side])})` : shown;
+  });
 }
 
-function describe(node) {
-  const [name, module, colour, cause, note] = boxes[box[node]];
-  let own = total[node];
-  for (let child = node + 1; child < end[node]; child = end[child]) own -= total[child];
-  const facts = [`total ${amount(total[node])}`, `self ${amount(own)}`, module, module && colour];
-  facts.push(cause ? `${cause}: ${causes[cause]}` : note);
-  details.textContent = `${name}\n${facts.filter(Boolean).join("  \u00b7  ")}`;
+function showDetails(func, ...rows) {
+  described = func;
+  page.details.textContent = rows.map((facts) => facts.filter(Boolean).join("  ·  ")).join("\n");
+  page.callers.hidden = page.callees.hidden = !func;
 }
 
-function find() {
-  const wanted = search.value.toLowerCase();
-  let test = (name) => name.toLowerCase().includes(wanted);
-  if (regex.checked) {
-    try {
-      const pattern = new RegExp(search.value);
-      test = (name) => pattern.test(name);
-    } catch (error) {
-      matched.textContent = error.message;
-      return;
-    }
+function describe(box) {
+  const { func, weights } = box, { kind, inlined, note } = traitsOf(box);
+  const isFunction = kind !== "thread";
+  const figures = [`total ${amount(weights)}`];
+  if (box.isInverted && box.parent) {
+    figures[0] = `${box.parent.func ? "as caller" : "self"} ${amount(weights)}`;
+  } else {
+    const self = recordings.map(({ self }, side) =>
+      sum([...box.nodes[side].keys()].map((node) => self[node])));
+    figures.push(`self ${amount(self)}`);
   }
-  matches = Uint8Array.from(boxes, ([name, , , cause]) =>
-    wanted !== "" && (test(name) || cause === wanted));
-  matches[box[0]] = 0;
-  let weight = 0;
-  for (let node = 1; node < count; node = matches[box[node]] ? end[node] : node + 1) {
-    if (matches[box[node]]) weight += total[node];
-  }
-  matched.textContent = wanted && `Matched ${amount(weight)}`;
-  draw();
+  const facts = isFunction ? [fate(func), func.module, kind, inlined && "inlined", note] : [];
+  showDetails(isFunction && func, [func?.name ?? "all"], [...figures, ...facts], linesOf(box));
 }
 
-const onFrame = (act) => ({ target }) => target.dataset.node && act(Number(target.dataset.node));
-graph.addEventListener("click", onFrame(zoom));
-graph.addEventListener("mouseover", onFrame(describe));
-reset.addEventListener("click", () => zoom(0));
-search.addEventListener("input", find);
-regex.addEventListener("change", find);
-addEventListener("keydown", (event) => {
-  if (event.target === search) return;
-  if (event.key === "Escape") zoom(0);
-  if (event.key === "/") {
-    event.preventDefault();
-    search.focus();
+function describeElement({ box, narrow }) {
+  if (box) return describe(box);
+  const weights = recordings.map((_, side) => sum(narrow.map((one) => one.weights[side])));
+  const names = narrow.sort(byWeight).slice(0, 5).map(({ func }) => shortName(func.name));
+  const count = `${narrow.length.toLocaleString("en")} ${narrow.length > 1 ? "frames" : "frame"}`;
+  showDetails(null, [`${count} too narrow to draw`], [`total ${amount(weights)}`], names);
+}
+
+// The ranking
+
+let rankBy = selfOf, rowCount = MORE_ROWS;
+
+function rankingRow(func) {
+  const figure = (weights) => create("td", { title: amount(weights) },
+    isChange ? points(changeOf(weights)) : percent(shares(weights)[0]));
+  const button = create("button", { title: func.name }, `${shortName(func.name)} `,
+    create("small", {}, fate(func) || baseName(func.module)));
+  return create("tr", { func, ariaCurrent: func === root.func },
+    figure(selfOf(func)), figure(totalOf(func)), create("td", {}, button));
+}
+
+function drawRanking() {
+  const size = (weights) => isChange ? Math.abs(changeOf(weights)) : weights[0];
+  const ranked = functions
+    .filter((func) => sum(totalOf(func)) && (view.matches?.functions.has(func.id) ?? true))
+    .map((func) => ({ func, first: size(rankBy(func)), second: size(totalOf(func)) }))
+    .sort((a, b) => b.first - a.first || b.second - a.second);
+  page.rows.replaceChildren(...ranked.slice(0, rowCount).map(({ func }) => rankingRow(func)));
+  page.more.hidden = ranked.length <= rowCount;
+  page.more.textContent = `Show more of ${ranked.length.toLocaleString("en")}`;
+  page["by-self"].parentNode.ariaSort = rankBy === selfOf ? "descending" : null;
+  page["by-total"].parentNode.ariaSort = rankBy === totalOf ? "descending" : null;
+}
+
+// Moving about
+
+function rootOf(func, isInverted) {
+  const isCurrent = root && root.func === func && root.isInverted === isInverted;
+  return isCurrent ? root : Box.root(func, isInverted);
+}
+
+function show(box) {
+  if (root !== box.path[0]) stepper = null;
+  root = box.path[0];
+  view.zoomed = box;
+  view.side = sideOf(box);
+  page.inverted.checked = root.isInverted;
+  page.before.checked = isChange && view.side === 0;
+  page.reset.disabled = !box.func;
+  for (const row of page.rows.children) row.ariaCurrent = row.func === root.func;
+  drawGraph();
+  page.scroller.scrollTop = box.depth * ROW - page.scroller.clientHeight / 4;
+}
+
+/** Shows a box as a new step in the browser's history. */
+function go(box) {
+  show(box);
+  describe(box);
+  rested = drawn.get(box);
+  if (address() !== location.href) history.pushState(null, "", address());
+}
+
+function address() {
+  const fields = Object.entries({
+    function: root.func?.id,
+    inverted: root.isInverted && 1,
+    before: page.before.checked && 1,
+    zoom: view.zoomed.path.slice(1).map(({ func }) => func.id).join("."),
+    search: page.search.value,
+    regex: page.regex.checked && 1,
+  }).filter(([, value]) => value || value === 0);
+  const url = new URL(location);
+  url.hash = new URLSearchParams(fields);
+  return url.href;
+}
+
+function followAddress() {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  const top = rootOf(functions[parseInt(fields.get("function"))], fields.has("inverted"));
+  view.side = fields.has("before") ? 0 : recordings.length - 1;
+  page.search.value = fields.get("search") ?? "";
+  page.regex.checked = fields.has("regex");
+  show(top.descend(fields.get("zoom")?.split(".").map(Number) ?? []));
+  if (view.zoomed.func) describe(view.zoomed);
+  search();
+}
+
+// The search
+
+let stopSearch = () => {};
+let stepper; // the matches that were visited, and those to come
+
+function showMatches(matches, message, isError = false) {
+  const wasMarked = view.matches;
+  view.matches = matches;
+  stepper = null;
+  rowCount = MORE_ROWS;
+  page.found.hidden = !message;
+  page.matched.textContent = message;
+  page.matched.classList.toggle("error", isError);
+  page.previous.hidden = page.next.hidden = !matches?.functions.size;
+  page.previous.disabled = true;
+  page.next.disabled = false;
+  if (matches || wasMarked) drawGraph();
+  drawRanking();
+}
+
+function search() {
+  stopSearch();
+  const text = page.search.value.trim();
+  if (!text) return showMatches(null, "");
+  let isDone = false;
+  stopSearch = startSearch(text, page.regex.checked, (found) => {
+    isDone = true;
+    if (found instanceof Error) showMatches(null, found.message, true);
+    else showMatches(found, `Matched ${amount(found.weights)}`);
+  });
+  if (!isDone) showMatches(null, "Searching…");
+}
+
+function searchAnew() {
+  search();
+  history.replaceState(null, "", address());
+}
+
+function stepToMatch(step) {
+  if (!view.matches) return;
+  // Matches are counted in the whole recording, so they are sought there too.
+  if (root.func) show(rootOf(undefined, root.isInverted));
+  stepper ??= { coming: view.matches.boxes(root), visited: [], place: -1 };
+  const { coming, visited } = stepper, place = stepper.place + step;
+  for (let next; visited.length < place + 2 && !(next = coming.next()).done; ) {
+    visited.push(next.value);
   }
+  if (!visited[place]) return;
+  stepper.place = place;
+  page.previous.disabled = place === 0;
+  page.next.disabled = place === visited.length - 1;
+  go(visited[place]);
+}
+
+// The pointer and the keyboard
+
+let rested; // the element that the pointer last stayed on
+let restTimer;
+
+/** A strip of narrow boxes widens with its parent, and then leads to its heaviest box. */
+function zoomTo({ box, narrow }) {
+  if (box) go(box);
+  else if (narrow) go(narrow[0].parent === view.zoomed ? narrow.sort(byWeight)[0] : narrow[0].parent);
+}
+
+function neighbour(box, key) {
+  const row = [...drawn.keys()].filter(({ depth }) => depth === box.depth);
+  return {
+    ArrowUp: box.parent,
+    ArrowDown: box.children.filter((child) => drawn.has(child)).sort(byWeight)[0],
+    ArrowLeft: row[row.indexOf(box) - 1],
+    ArrowRight: row[row.indexOf(box) + 1],
+  }[key];
+}
+
+/** First to the top of this graph, and from a function's graph to the whole recording's. */
+function stepOut() {
+  go(view.zoomed === root && root.func ? rootOf(undefined, false) : root);
+}
+
+page.graph.onclick = ({ target }) => zoomTo(target);
+page.graph.onmousemove = ({ target }) => {
+  clearTimeout(restTimer);
+  if (target === page.graph) return;
+  describeElement(target);
+  restTimer = setTimeout(() => rested = target, REST_MILLISECONDS);
+};
+// Frames that the pointer only crosses on its way to the details do not replace them.
+page.graph.onmouseleave = () => {
+  clearTimeout(restTimer);
+  if (rested?.isConnected) describeElement(rested);
+};
+page.graph.addEventListener("focusin", ({ target }) => {
+  page.graph.querySelector("[tabindex='0']").tabIndex = -1;
+  target.tabIndex = 0;
+  describe(target.box);
 });
-let drawnWidth = graph.clientWidth;
+page.graph.onkeydown = (event) => {
+  const { key, target: { box } } = event;
+  if (event.altKey || event.ctrlKey || event.metaKey) return;
+  if (key === "Enter" || key === " ") go(box);
+  else if (key.startsWith("Arrow")) drawn.get(neighbour(box, key))?.focus();
+  else return;
+  event.preventDefault();
+};
+document.onkeydown = (event) => {
+  if (event.target === page.search) {
+    if (event.key === "Enter") stepToMatch(event.shiftKey ? -1 : 1);
+  } else if (event.key === "Escape") {
+    stepOut();
+  } else if (event.key === "/") {
+    event.preventDefault();
+    page.search.select();
+  }
+};
+document.oncopy = (event) => {
+  if (String(getSelection()) || event.target === page.search) return;
+  event.clipboardData.setData("text/plain", page.details.textContent);
+  event.preventDefault();
+};
+
+page.search.oninput = page.regex.onchange = searchAnew;
+page.next.onclick = () => stepToMatch(1);
+page.previous.onclick = () => stepToMatch(-1);
+page.legend.onclick = page["change-legend"].onclick = ({ target }) => {
+  if (!target.matches("button")) return;
+  page.search.value = target.textContent;
+  searchAnew();
+};
+page.reset.onclick = () => go(rootOf(undefined, root.isInverted && !root.func));
+page.inverted.onchange = () => go(rootOf(root.func, page.inverted.checked));
+page.before.onchange = () => {
+  view.side = page.before.checked ? 0 : 1;
+  go(view.zoomed.path.findLast((box) => box.weights[view.side]) ?? rootOf(undefined, false));
+};
+page.callers.onclick = () => go(rootOf(described, true));
+page.callees.onclick = () => go(rootOf(described, false));
+
+page.ranked.onchange = () => page.ranking.hidden = !page.ranked.checked;
+page.rows.onclick = ({ target }) => go(rootOf(target.closest("tr").func, true));
+for (const [id, weightsOf] of [["by-self", selfOf], ["by-total", totalOf]]) {
+  page[id].onclick = () => {
+    rankBy = weightsOf;
+    drawRanking();
+  };
+}
+page.more.onclick = () => {
+  rowCount += MORE_ROWS;
+  drawRanking();
+};
+
+document.body.classList.toggle("change", isChange);
+page.ranked.checked = true;
+addEventListener("popstate", followAddress);
+followAddress();
+let drawnWidth = page.graph.clientWidth;
 new ResizeObserver(() => {
-  if (drawnWidth !== (drawnWidth = graph.clientWidth)) requestAnimationFrame(draw);
-}).observe(graph);
-find();
+  if (drawnWidth === page.graph.clientWidth) return;
+  drawnWidth = page.graph.clientWidth;
+  requestAnimationFrame(drawGraph);
+}).observe(page.graph);

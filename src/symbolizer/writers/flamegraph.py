@@ -4,90 +4,108 @@ import base64
 import hashlib
 import html
 import json
+from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from string import Template
 from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.kinds import CODES, location_codes, mark_names
-from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.paths import from_threads
-from symbolizer.analysis.selection import Weight
+from symbolizer.analysis.labels import base_name
+from symbolizer.analysis.selection import Weight, first_event
 from symbolizer.analysis.summary import coverage
 from symbolizer.columns import text
-from symbolizer.columns.strings import Strings
+from symbolizer.columns.numbering import Numbering
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
-from symbolizer.model.status import STATUSES, Status
+from symbolizer.writers.flamegraph_data import Function, recording_data
 
-_CAUSES = {
-    Status.UNMAPPED: "No mapping held the address at that time.",
-    Status.MISSING_FILE: "The file was not found.",
-    Status.WRONG_BUILD: "Only other builds of the file were found.",
-    Status.NO_SYMBOLS: "The file has no name for this address.",
-    Status.NO_JIT_MAP: "No JIT map covers this generated code.",
-    Status.NO_KERNEL_SYMBOLS: "No kallsyms or vmlinux of that kernel was found.",
-    Status.BAD_FILE: "The file could not be read.",
-}
+_SCRIPTS = "flamegraph_tree.js", "flamegraph_names.js", "flamegraph_search.js", "flamegraph.js"
 
 
 def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
-    profile, frames = resolved.profile, Frames.of(resolved.locations)
-    notes = [
-        ", ".join(filter(None, (part.trust and f"trust: {part.trust}", mark_names(part.marks))))
-        for part in resolved.locations.parts
-    ]
-    note = Strings.of(notes).numbers()[frames.part]
-    code = np.repeat(location_codes(resolved), frames.by_location.lengths)
-    columns = frames.label, frames.module, code, frames.inlined, frames.status, note
-    firsts, by_location = frames.group(*columns)
-    rows = zip(*(c[firsts].tolist() for c in (*columns[:-1], frames.part)), strict=True)
-    # Each box is [name, module, colour, cause, note].
-    boxes = [
-        [
-            printable(frames.labels[label]),
-            printable(frames.modules[module] or ""),
-            "inlined" if inlined else CODES[kind],
-            "" if STATUSES[status] is Status.OK else STATUSES[status],
-            notes[part],
-        ]
-        for label, module, kind, inlined, status, part in rows
-    ]
-    comms, threads = Strings.of(map(printable, profile.comms)).distinct()
-    by_site = by_location.take(resolved.site_location)
-    tree = from_threads(resolved, by_site, weight, threads + np.uint32(len(boxes)))
-    boxes += [[comm, "", "thread", "", ""] for comm in (*comms.decoded(), "all")]
-    box = np.append(len(boxes) - 1, tree.label[1:])
-    ranks = np.argsort(sorted(range(len(boxes)), key=boxes.__getitem__))
-    order = tree.walk(ranks[box])
+    _write_page({"only": resolved}, stream, weight, Function)
 
-    event = profile.events[0] if profile.events else None
-    facts = {"boxes": boxes, "causes": _CAUSES, "unit": weight.unit(event) if event else "samples"}
-    before, after = _page(resolved).encode().split(b"<!--data-->")
-    stream.write(
-        before + json.dumps(facts, separators=(",", ":")).replace("<", r"\u003c")[:-1].encode()
-    )
-    for name, column in (b"box", box), (b"depth", tree.depths()), (b"total", tree.totals()):
-        stream.write(b',"%s":[%d' % (name, column[0]))
-        for chunk in text.chunks(len(order) - 1):
-            stream.write(text.paste(b",", text.numbers(column[order[chunk + 1]])).join().data)
+
+def write_change(
+    before: Resolved,
+    after: Resolved,
+    stream: IO[bytes],
+    weight: Weight,
+    *,
+    fold: Callable[[str], str],
+) -> None:
+    """Both recordings in one graph, coloured by the change in each frame's share.
+
+    Functions are matched by `fold(name)` and their module's base name. Of several events, each
+    recording gives the first that has samples.
+    """
+
+    def identify(name: str, module: str) -> Function:
+        return Function(fold(name), base_name(module))
+
+    recordings = {"before": first_event(before), "after": first_event(after)}
+    _write_page(recordings, stream, weight, identify)
+
+
+def _write_page(
+    recordings: Mapping[str, Resolved],
+    stream: IO[bytes],
+    weight: Weight,
+    identify: Callable[[str, str], Function],
+) -> None:
+    functions: Numbering[Function] = Numbering()
+    modules: Numbering[str] = Numbering()
+    data = {
+        "recordings": {
+            side: recording_data(resolved, weight, functions, identify)
+            for side, resolved in recordings.items()
+        },
+        "functions": {
+            "name": [printable(function.name) for function in functions.items],
+            "module": modules.numbers(printable(function.module) for function in functions.items),
+        },
+        "modules": modules.items,
+    }
+    head, tail = _page([*recordings.values()]).encode().split(b"<!--data-->")
+    stream.write(head)
+    _write_json(data, stream)
+    stream.write(tail)
+
+
+def _write_json(value: object, stream: IO[bytes]) -> None:
+    """With arrays written a chunk at a time, and no `<` that could end the script element."""
+    if isinstance(value, np.ndarray):
+        stream.write(b"[")
+        for chunk in text.chunks(len(value)):
+            commas = text.runs(b",", np.sign(chunk))
+            stream.write(text.paste(commas, text.numbers(value[chunk])).join().data)
         stream.write(b"]")
-    stream.write(b"}" + after)
+    elif isinstance(value, dict):
+        for place, (key, member) in enumerate(value.items()):
+            stream.write(b'%s"%s":' % (b",\n" if place else b"{", key.encode()))
+            _write_json(member, stream)
+        stream.write(b"}")
+    else:
+        stream.write(json.dumps(value, separators=(",", ":")).replace("<", r"\u003c").encode())
 
 
-def _page(resolved: Resolved) -> str:
-    page, style, script = (
-        files(__package__).joinpath(f"flamegraph.{kind}").read_text("utf-8")
-        for kind in ("html", "css", "js")
-    )
-    profile = resolved.profile
-    events = "".join(f" of {event.name}" for event in profile.events[:1])
-    summary = filter(None, (f"{len(profile):,} samples{events}", coverage(resolved).line()))
-    return Template(page).substitute(
-        title=html.escape(printable(profile.path.name)),
-        summary=html.escape(printable("; ".join(summary))),
-        style=style,
+def _page(recordings: Sequence[Resolved]) -> str:
+    def source(name: str) -> str:
+        return files(__package__).joinpath(name).read_text("utf-8")
+
+    script = "\n".join(map(source, _SCRIPTS))
+    title = " → ".join(resolved.profile.path.name for resolved in recordings)
+    return Template(source("flamegraph.html")).substitute(
+        title=html.escape(printable(title)),
+        summary=html.escape(printable(" → ".join(map(_summary, recordings)))),
+        style=source("flamegraph.css"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _summary(resolved: Resolved) -> str:
+    profile = resolved.profile
+    events = "".join(f" of {event.name}" for event in profile.events[:1])
+    return "; ".join(filter(None, (f"{len(profile):,} samples{events}", coverage(resolved).line())))

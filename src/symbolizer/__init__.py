@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from symbolizer.analysis.diagnosis import Diagnosis
     from symbolizer.analysis.top import Row
     from symbolizer.api.lookup_result import Locations
+    from symbolizer.api.merge import merge
     from symbolizer.api.module import Module
     from symbolizer.api.read_table import read_table
     from symbolizer.api.result import Result, Top
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from symbolizer.model.stack_copies import Cut, Unwound
     from symbolizer.model.status import Status, Trust
     from symbolizer.sources.manifest import Manifest
+    from symbolizer.sources.protocol import Request
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "Module",
     "Outcome",
     "Profile",
+    "Request",
     "Result",
     "Row",
     "Status",
@@ -49,6 +52,7 @@ __all__ = [
     "Trust",
     "Unwound",
     "UsageError",
+    "merge",
     "read_profile",
     "read_table",
     "symbolize_many",
@@ -68,6 +72,7 @@ _HOMES = {
     "Module": "api.module",
     "Outcome": "batch",
     "Profile": "model.profile",
+    "Request": "sources.protocol",
     "Result": "api.result",
     "Row": "analysis.top",
     "Status": "model.status",
@@ -75,6 +80,7 @@ _HOMES = {
     "Top": "api.result",
     "Trust": "model.status",
     "Unwound": "model.stack_copies",
+    "merge": "api.merge",
     "read_profile": "formats",
     "read_table": "api.read_table",
     "symbolize_many": "batch",

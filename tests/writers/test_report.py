@@ -1,9 +1,12 @@
+import io
 import json
+import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from symbolizer import Symbolizer, UsageError
+from symbolizer import Symbolizer, UsageError, read_profile
 from tests.support.known import DEMO, HOSTILE, HOSTILE_LINE, PERIODS, STACKS, frames_only, totals
 from tests.support.pprof import Pprof
 from tests.support.tools import cli, corpus, leaves, run
@@ -159,3 +162,21 @@ def test_reprs_say_what_is_there(result, known):
     assert repr(found) == f"<Locations of 4 addresses, 2 named: {shown}>"
     assert "&lt;img" in found._repr_html_()
     assert "<img" not in found._repr_html_()
+
+
+def test_an_event_that_weighs_by_period_does_so_unless_told_otherwise(two_events):
+    profile = read_profile(two_events)
+    idle, cycles, misses = profile.events
+    events = [idle, cycles, replace(misses, weighs_by_period=True)]
+    result = Symbolizer().symbolize(replace(profile, events=events))
+
+    def written(format, **options):
+        result.write(stream := io.BytesIO(), format, **options)
+        return stream.getvalue().decode()
+
+    assert [row.self for row in result.top() if row.self] == [3, 40, 10]
+    assert [row.self for row in result.top(weight="samples") if row.self] == [3, 4, 1]
+    assert "app;f;g 40\n" in written("folded", event="misses")
+    assert "app;f;g 4\n" in written("folded", event="misses", weight="samples")
+    assert "summary: 3 50\n" in written("callgrind")
+    assert re.findall(r"^@ .*\[(.*)\]", written("callgraph"), re.M) == ["3 samples", "50 events"]

@@ -33,6 +33,27 @@ class Weight(StrEnum):
         return "events" if event.unit == "count" else event.unit
 
 
+def weight_for(resolved: Resolved, chosen: Weight | None) -> Weight:
+    """`chosen`, or else the usual weight of the first event that has samples."""
+    if chosen is not None:
+        return chosen
+    profile = resolved.profile
+    events = [profile.events[number] for number in sampled_events(profile)] or profile.events
+    return Weight.PERIOD if events and events[0].weighs_by_period else Weight.SAMPLES
+
+
+class _UsualWeight(str):
+    """The default of every `weight=`: samples, except for an event that `weighs_by_period`."""
+
+
+USUAL_WEIGHT = _UsualWeight(Weight.SAMPLES.value)
+
+
+def chosen_weight(weight: str | None) -> Weight | None:
+    """From a `weight=`. None leaves it to each event."""
+    return None if weight is None or isinstance(weight, _UsualWeight) else choice(Weight, weight)
+
+
 @dataclass(frozen=True)
 class Filter:
     """What samples must match. Whatever is left out matches all."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.selection import Weight, each_event
+from symbolizer.analysis.selection import Weight, each_event, weight_for
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.ids import add_up
 from symbolizer.columns.strings import distinct_rows
@@ -81,11 +81,12 @@ class _Sums(NamedTuple):
     describe: Callable[[int], Row]
 
 
-def rank(resolved: Resolved, count: int | None, by: By, weight: Weight) -> list[Ranking]:
+def rank(resolved: Resolved, count: int | None, by: By, chosen: Weight | None) -> list[Ranking]:
     """A ranking for each event that has samples, by self and then by total weight."""
     sum_up = _by_task(by) if by in (By.PROCESS, By.THREAD) else _by_frame(resolved, by)
     rankings = []
     for one in each_event(resolved):
+        weight = weight_for(one, chosen)
         event, weights = one.profile.events[0], weight.of(one.profile.samples)
         whole = int(weights.sum())
         own, total, describe = sum_up(one.profile, weights)

@@ -1,10 +1,17 @@
 """A named recording."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import IO, TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
-from symbolizer.analysis.selection import Filter, Weight, choice, sampled_events
+from symbolizer.analysis.selection import (
+    USUAL_WEIGHT,
+    Filter,
+    choice,
+    chosen_weight,
+    sampled_events,
+)
 from symbolizer.analysis.summary import coverage
 from symbolizer.analysis.top import By, Ranking, Row, rank
 from symbolizer.errors import UsageError
@@ -18,6 +25,9 @@ if TYPE_CHECKING:
     import pyarrow
 
     from symbolizer.analysis.diagnosis import Diagnosis
+
+FetchSource: TypeAlias = Callable[[bytes, str], Path | None]
+"""Gives a source file, by its binary's build-id and its recorded path."""
 
 
 class Top(list[Row]):
@@ -37,8 +47,12 @@ class Top(list[Row]):
 class Result:
     """What `Symbolizer.symbolize` returns."""
 
-    def __init__(self, resolved: Resolved) -> None:
-        self.resolved = resolved
+    def __init__(self, resolved: Resolved, *, fetch_source: FetchSource | None = None) -> None:
+        self.resolved, self._fetch_source = resolved, fetch_source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """`fetch_source` belongs to a `Symbolizer` of this process, and stays behind."""
+        return Result, (self.resolved,)
 
     def __len__(self) -> int:
         """The number of samples."""
@@ -64,14 +78,15 @@ class Result:
         time: tuple[float | None, float | None] = (None, None),
     ) -> "Result":
         """Only the samples that match. `time` is from and until, in seconds after the first."""
-        return Result(Filter.of(event, pid, comm, time).apply(self.resolved))
+        chosen = Filter.of(event, pid, comm, time).apply(self.resolved)
+        return Result(chosen, fetch_source=self._fetch_source)
 
     def top(
         self,
         count: int | None = 20,
         *,
         by: str = "function",
-        weight: str = "samples",
+        weight: str | None = USUAL_WEIGHT,
         event: str | None = None,
     ) -> Top:
         """The `count` heaviest groups of each event, or with None all of them."""
@@ -81,14 +96,14 @@ class Result:
         if grouping is By.LINE and not self.resolved.lines:
             raise UsageError("grouping by line needs symbolize(..., lines=True)")
         chosen = Filter(event).apply(self.resolved)
-        return Top(rank(chosen, count, grouping, choice(Weight, weight)), grouping)
+        return Top(rank(chosen, count, grouping, chosen_weight(weight)), grouping)
 
     def write(
         self,
         path: StrPath | IO[bytes],
         format: str | None = None,
         *,
-        weight: str = "samples",
+        weight: str | None = USUAL_WEIGHT,
         event: str | None = None,
     ) -> None:
         """Write to a binary stream, or to a file that appears only once it is whole.
@@ -97,7 +112,7 @@ class Result:
         """
         name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
         writer = format_for(name) if format is None else format_named(format)
-        chosen, weighing = Filter(event).apply(self.resolved), choice(Weight, weight)
+        chosen, weighing = Filter(event).apply(self.resolved), chosen_weight(weight)
         if isinstance(path, str | os.PathLike):
             with atomic_output(path) as stream:
                 writer.write(chosen, stream, weighing)

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from symbolizer.analysis.selection import Filter, Weight, choice
+from symbolizer.analysis.selection import USUAL_WEIGHT, Filter, chosen_weight
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.batch.job import Job, release
 from symbolizer.batch.outcomes import Batch, Outcome, State
@@ -33,7 +33,7 @@ def symbolize_many(
     *,
     symbolizer: Symbolizer | None = None,
     lines: bool = False,
-    weight: str = "samples",
+    weight: str | None = USUAL_WEIGHT,
     event: str | None = None,
     pid: int | Iterable[int] = (),
     comm: str | Iterable[str] = (),
@@ -48,7 +48,7 @@ def symbolize_many(
     `executor`, they are `jobs` local processes. A profile that fails raises nothing: see
     `Batch.failed`. Unless `force` is set, finished work is skipped.
     """
-    writer, weighing = format_named(format), choice(Weight, weight)
+    writer, weighing = format_named(format), chosen_weight(weight)
     if jobs is not None and (jobs < 1 or executor):
         raise UsageError("jobs sizes the local pool: it is 1 or more, and needs no executor")
     settings = (symbolizer or Symbolizer()).settings

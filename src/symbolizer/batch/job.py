@@ -38,7 +38,7 @@ class Job:
     folder: Path
     format: Format
     lines: bool
-    weight: Weight
+    weight: Weight | None
     filter: Filter
     force: bool
 

@@ -48,7 +48,7 @@ def command(
     force: bool,
     as_json: bool,
     chosen: Filter,
-    weight: Weight,
+    weight: Weight | None,
     lines: bool,
 ) -> None:
     """Convert every recording in some files and folders."""

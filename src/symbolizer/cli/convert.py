@@ -36,7 +36,7 @@ def command(
     format_name: str,
     output: str,
     chosen: Filter,
-    weight: Weight,
+    weight: Weight | None,
     lines: bool,
 ) -> None:
     """Write a recording, with names, in another format."""

@@ -2,7 +2,7 @@
 
 import click
 
-from symbolizer.analysis.selection import Filter, Weight
+from symbolizer.analysis.selection import Filter, Weight, weight_for
 from symbolizer.analysis.top import By, rank
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
@@ -43,7 +43,7 @@ def command(
     by: str,
     top: int | None,
     chosen: Filter,
-    weight: Weight,
+    weight: Weight | None,
     lines: bool,
 ) -> None:
     """Show the functions with the most samples, self and total."""
@@ -53,7 +53,9 @@ def command(
     if as_json:
         import json
 
-        text = json.dumps(report.as_json(resolved.profile, rankings, By(by), weight))
+        text = json.dumps(
+            report.as_json(resolved.profile, rankings, By(by), weight_for(resolved, weight))
+        )
     else:
         text = report.as_text(rankings, By(by))
     show(text)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from symbolizer.analysis.selection import Filter, Weight
+from symbolizer.analysis.selection import Filter, Weight, chosen_weight
 from symbolizer.cli.options import Command, event_option
 
 
@@ -35,9 +35,7 @@ _OPTIONS = (
     click.option(
         "--weight",
         type=click.Choice([weight.value for weight in Weight]),
-        default=Weight.SAMPLES.value,
-        show_default=True,
-        help="Count samples, or add up their periods.",
+        help="Count samples, or add up their periods.  [default: samples, but a heap's bytes]",
     ),
 )
 
@@ -46,10 +44,10 @@ def with_filter(command: Command) -> Command:
     """Add the options, and pass the command `chosen`, a `Filter`, and `weight`."""
 
     @wraps(command)
-    def run(*arguments: Any, weight: str, **options: Any) -> None:
+    def run(*arguments: Any, weight: str | None, **options: Any) -> None:
         event, pids, comms, time = map(options.pop, ("event", "pid", "comm", "time"))
         chosen = Filter(event, pids, comms, *time)
-        command(*arguments, chosen=chosen, weight=Weight(weight), **options)
+        command(*arguments, chosen=chosen, weight=chosen_weight(weight), **options)
 
     decorated: Command = run
     for option in reversed(_OPTIONS):

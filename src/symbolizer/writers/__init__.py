@@ -4,7 +4,7 @@ import logging
 from importlib import import_module
 from typing import IO, NamedTuple
 
-from symbolizer.analysis.selection import Weight, first_event, sampled_events
+from symbolizer.analysis.selection import Weight, first_event, sampled_events, weight_for
 from symbolizer.errors import UsageError
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
@@ -18,6 +18,8 @@ class Format(NamedTuple):
     holds_events: bool = False
     """It keeps several events apart."""
     is_binary: bool = False
+    weighs_each_event: bool = False
+    """Its `write` takes None for a weight, and then weighs each event as is usual for that."""
 
     def warning(self, profile: Profile) -> str | None:
         """What writing this profile would leave out."""
@@ -29,10 +31,11 @@ class Format(NamedTuple):
             f"choose {' or '.join(names[1:])} with --event"
         )
 
-    def write(self, resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
+    def write(self, resolved: Resolved, stream: IO[bytes], weight: Weight | None) -> None:
         if warning := self.warning(resolved.profile):
             _log.warning("%s: %s", resolved.profile.path, warning)
         module = import_module(f"{__name__}.{self.name.replace('-', '_')}")
+        weight = weight if self.weighs_each_event else weight_for(resolved, weight)
         module.write(resolved if self.holds_events else first_event(resolved), stream, weight)
 
 
@@ -40,8 +43,8 @@ FORMATS = (
     Format("folded", ".folded"),
     Format("perf-script", ".txt", holds_events=True),
     Format("pprof", ".pb.gz", holds_events=True, is_binary=True),
-    Format("callgraph", ".graph", holds_events=True),
-    Format("callgrind", ".callgrind", holds_events=True),
+    Format("callgraph", ".graph", holds_events=True, weighs_each_event=True),
+    Format("callgrind", ".callgrind", holds_events=True, weighs_each_event=True),
     Format("flamegraph", ".html"),
     Format("parquet", ".parquet", holds_events=True, is_binary=True),
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from symbolizer.analysis.labels import UNKNOWN, Frames
 from symbolizer.analysis.paths import from_leaves
-from symbolizer.analysis.selection import Weight, each_event
+from symbolizer.analysis.selection import Weight, each_event, weight_for
 from symbolizer.columns import text
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.ragged import Ragged
@@ -19,7 +19,7 @@ MOST_DEPTH = 1024
 _COUNT_COLUMNS = 10
 
 
-def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
+def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
     frames = Frames.of(resolved.locations)
     firsts, by_location = frames.group(frames.label, frames.module)
     by_site = by_location.take(resolved.site_location)
@@ -30,6 +30,7 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     words = Strings.concatenate([labels, text.paste(labels, b" @ ", modules)])
     endings = Ragged.of_columns(np.arange(len(words)))
     for one in each_event(resolved):
+        weight = weight_for(one, chosen)
         tree = from_leaves(one, by_site, weight, MOST_DEPTH)
         totals, depths = tree.totals(), tree.depths()
         totals[0] -= tree.own[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.paths import from_threads
-from symbolizer.analysis.selection import Weight, each_event, sampled_events
+from symbolizer.analysis.selection import Weight, each_event, sampled_events, weight_for
 from symbolizer.columns import text
 from symbolizer.columns.arrays import U32, Indexes, Mask
 from symbolizer.columns.call_tree import CallTree
@@ -21,7 +21,7 @@ from symbolizer.model.resolved import Resolved
 _UNKNOWN = "???"
 
 
-def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
+def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
     profile, frames = resolved.profile, Frames.of(resolved.locations)
     # A place is a line of a function. Threads are functions too, so that every root has a caller.
     places, by_location = frames.group(frames.label, frames.module, frames.file, frames.line)
@@ -39,7 +39,9 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     line = np.append(frames.line[places], np.zeros_like(threads))
 
     by_site, threads = by_location.take(resolved.site_location), threads + np.uint32(len(places))
-    trees = [from_threads(one, by_site, weight, threads) for one in each_event(resolved)]
+    trees = [
+        from_threads(one, by_site, weight_for(one, chosen), threads) for one in each_event(resolved)
+    ]
     is_used = np.zeros(len(named), bool)
     for tree in trees:
         is_used[function[tree.label[1:]]] = True

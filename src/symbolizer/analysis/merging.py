@@ -1,0 +1,288 @@
+"""Several named recordings as one."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symbolizer.analysis.kinds import is_jit
+from symbolizer.analysis.module_names import common_names, module_key
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
+from symbolizer.columns.ids import add_up, renumber
+from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import distinct_rows, first_sights
+from symbolizer.model.changes import Kind, Mapping
+from symbolizer.model.locations import LocationColumns, Mark
+from symbolizer.model.names import NO_NAMES, Names
+from symbolizer.model.profile import Event, Profile, Samples, Sites, System
+from symbolizer.model.resolved import ModuleRecord, Region, Resolved
+
+_FORMAT = "merged"
+_LEAST_BYTES_TO_JOIN = 8 << 20
+
+
+def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved | None:
+    """None if there are none. Without `keep_samples`, the samples of a stack are added up.
+
+    Recordings wait until they are as large as all before them, and are then joined to those. So
+    the time follows the size of the input, and the memory that of the result.
+    """
+    held: list[Resolved] = []
+    joined_bytes = waiting_bytes = count = 0
+    for count, recording in enumerate(recordings, 1):
+        held.append(recording)
+        waiting_bytes += _rough_size(recording)
+        if count > 1 and waiting_bytes >= max(joined_bytes, _LEAST_BYTES_TO_JOIN):
+            held = [join(held, keep_samples=keep_samples)]
+            joined_bytes, waiting_bytes = _rough_size(held[0]), 0
+    if not held or (count == 1 and keep_samples):
+        return held[0] if held else None
+    whole = join(held, keep_samples=keep_samples) if waiting_bytes else held[0]
+    path = Path(f"<{count:,} recordings>") if count > 1 else whole.profile.path
+    return replace(whole, profile=replace(whole.profile, path=path))
+
+
+def _rough_size(recording: Resolved) -> int:
+    profile = recording.profile
+    rows = len(profile.samples) + len(profile.sites)
+    return profile.stacks.items.nbytes + 64 * rows + 1024 * len(recording.modules)
+
+
+def join(recordings: Sequence[Resolved], *, keep_samples: bool) -> Resolved:
+    """With each location, site and stack once, and only those that samples have."""
+    profiles = [recording.profile for recording in recordings]
+    locations, site_location = _joined_locations(recordings)
+    regions = _AllRegions.of(recordings, keep_samples=keep_samples)
+    sites = Sites(
+        np.concatenate([profile.sites.address for profile in profiles]),
+        np.concatenate([profile.sites.pid for profile in profiles]),
+        np.concatenate([profile.sites.flags for profile in profiles]),
+    )
+    site_offset = np.concatenate([recording.site_offset for recording in recordings])
+    # An instruction is one site, wherever it was loaded. It keeps the address that it had first.
+    firsts, site_ids = distinct_rows(
+        *regions.places(sites.address), site_location, site_offset, sites.flags
+    )
+    stacks, sample_stack = _joined_stacks(profiles, site_ids)
+    used_sites, items = renumber(stacks.items, len(firsts))
+    kept = firsts[used_sites]
+
+    events, comms = _Events(), Numbering[str]()
+    samples = _joined_samples(profiles, events, comms, sample_stack)
+    profile = Profile(
+        path=profiles[0].path,
+        format=_FORMAT,
+        events=events.items,
+        samples=samples if keep_samples else _added_up(samples),
+        stacks=replace(stacks, items=items),
+        sites=sites.take(kept),
+        comms=comms.items,
+        system=_common_system([profile.system for profile in profiles]),
+        lost=sum(profile.lost for profile in profiles),
+    )
+    used_locations, site_location = renumber(site_location[kept], len(locations))
+    site_region, kept_regions, modules = regions.keeping(kept)
+    return Resolved(
+        *(profile, site_location, site_region, site_offset[kept]),
+        *(_take(locations, used_locations), kept_regions, modules),
+        lines=any(recording.lines for recording in recordings),
+        warnings=[line for one in recordings if keep_samples for line in _warnings(one)],
+    )
+
+
+def _end_to_end(columns: Sequence[U32], table_sizes: Iterable[int]) -> U32:
+    """Indexes into a table each, as indexes into all of those tables."""
+    bases = np.cumsum([0, *table_sizes], dtype=np.uint32)
+    return np.concatenate([column + base for column, base in zip(columns, bases, strict=False)])
+
+
+def _joined_locations(recordings: Sequence[Resolved]) -> tuple[LocationColumns, U32]:
+    """The distinct locations, and that of each site of each recording."""
+    tables = [recording.locations for recording in recordings]
+    called = common_names(part.module for table in tables for part in table.parts)
+    parts = Numbering[Any]()
+
+    def part_numbers(table: LocationColumns) -> U32:
+        renamed = (p._replace(module=called[p.module], table=NO_NAMES) for p in table.parts)
+        return parts.numbers(renamed)[table.part]
+
+    part = np.concatenate([part_numbers(table) for table in tables])
+    status = np.concatenate([table.status for table in tables])
+    names = Names.concatenate([table.names for table in tables])
+    firsts, ids = distinct_rows(names.chains.numbers(), part, status)
+    rows = _end_to_end([recording.site_location for recording in recordings], map(len, tables))
+    return _take(LocationColumns(names, part, status, parts.items), firsts), ids[rows]
+
+
+def _take(locations: LocationColumns, rows: Indexes) -> LocationColumns:
+    used, part = renumber(locations.part[rows], len(locations.parts))
+    parts = [locations.parts[number] for number in used.tolist()]
+    return LocationColumns(locations.names.take(rows), part, locations.status[rows], parts)
+
+
+class _AllRegions(NamedTuple):
+    """The regions of every recording, end to end, over one table of modules."""
+
+    regions: list[Region]
+    modules: list[ModuleRecord]
+    site_region: U32
+    tells_addresses_apart: Mask
+
+    @classmethod
+    def of(cls, recordings: Sequence[Resolved], *, keep_samples: bool) -> "_AllRegions":
+        keys = Numbering[Hashable]([None])
+        modules, regions = [recordings[0].modules[0]], list[Region]()
+        for recording in recordings:
+            numbers = [0]
+            for record in recording.modules[1:]:
+                numbers.append(keys.number(_build_of(record, by_process=keep_samples)))
+                if numbers[-1] == len(modules):
+                    modules.append(record)
+            regions += [Region(numbers[r.module], r.mapping, r.marks) for r in recording.regions]
+        site_region = _end_to_end(
+            [one.site_region for one in recordings], (len(one.regions) for one in recordings)
+        )
+        # Generated code lies elsewhere in each run, so its addresses would make every stack new.
+        is_told = [keep_samples or not _is_generated(region) for region in regions]
+        return cls(regions, modules, site_region, np.array(is_told))
+
+    def places(self, run_time_addresses: U64) -> tuple[U32, U64]:
+        """Each site's module, and a place in that which is the same in every run."""
+        module = np.array([region.module for region in self.regions], np.uint32)
+        shift = np.array([_shift(region.mapping) for region in self.regions], np.uint64)
+        place = run_time_addresses - shift[self.site_region]
+        return module[self.site_region], place * self.tells_addresses_apart[self.site_region]
+
+    def keeping(self, sites: Indexes) -> tuple[U32, list[Region], list[ModuleRecord]]:
+        """The region of each of these sites, among the regions and modules that they have."""
+        used, places = renumber(self.site_region[sites], len(self.regions))
+        modules, regions = Numbering([0]), Numbering([self.regions[0]])
+
+        def number(region: Region) -> int:
+            if not region.module:
+                return 0
+            mapping = replace(region.mapping, time=0, pid=0)
+            return regions.number(Region(modules.number(region.module), mapping, region.marks))
+
+        numbers = np.array([number(self.regions[row]) for row in used.tolist()], np.uint32)
+        return numbers[places], regions.items, [self.modules[m] for m in modules.items]
+
+
+def _build_of(record: ModuleRecord, *, by_process: bool) -> Hashable:
+    """Equal for the records of one build, of which the same became."""
+    file, outcome = record.recorded, (record.unnamed, record.trust)
+    if is_jit(file) and by_process:
+        return file.path, record.pid, outcome
+    name = module_key(file.path) if file.build_id or is_jit(file) else file.path
+    return name, file.kind, file.build_id, outcome
+
+
+def _is_generated(region: Region) -> bool:
+    is_file = region.module and not is_jit(region.mapping.file)
+    return not is_file or Mark.TRANSLATED in region.marks
+
+
+def _shift(mapping: Mapping) -> int:
+    if mapping.bias is not None:
+        return mapping.bias & LAST
+    if mapping.file.kind in (Kind.KERNEL, Kind.KERNEL_MODULE):
+        return mapping.start
+    return 0 if mapping.file.kind is Kind.ANONYMOUS else (mapping.start - mapping.offset) & LAST
+
+
+def _joined_stacks(profiles: Sequence[Profile], site_ids: U32) -> tuple[Ragged, U32]:
+    """The distinct stacks that samples have, and that of each sample of each profile."""
+    own_ids = np.split(site_ids, np.cumsum([len(profile.sites) for profile in profiles]))
+    stacks = Ragged.of_lengths(
+        np.concatenate([profile.stacks.lengths for profile in profiles]),
+        np.concatenate(
+            [ids.take(p.stacks.items) for p, ids in zip(profiles, own_ids, strict=False)]
+        ),
+    )
+    rows = _end_to_end([p.samples.stack for p in profiles], (len(p.stacks) for p in profiles))
+    numbers = stacks.numbers()
+    firsts = first_sights(numbers)
+    used, sample_stack = renumber(numbers[rows], len(firsts))
+    return stacks.take(firsts[used]), sample_stack
+
+
+class _Events:
+    """Events are one if they have the same name and unit."""
+
+    def __init__(self) -> None:
+        self.items: list[Event] = []
+        self._keys = Numbering[tuple[str, int]]()
+        self._units: dict[str, str] = {}
+
+    def numbers(self, events: Sequence[Event]) -> U32:
+        numbers, namesakes = [], Counter[str]()
+        for event in events:
+            if self._units.setdefault(event.name, event.unit) != event.unit:
+                event = replace(event, name=f"{event.name} ({event.unit})")
+            # Two events of one recording stay apart, whatever they are called.
+            numbers.append(self._keys.number((event.name, namesakes[event.name])))
+            namesakes[event.name] += 1
+            if numbers[-1] == len(self.items):
+                self.items.append(event)
+        return np.array(numbers, np.uint32)
+
+
+def _joined_samples(
+    profiles: Sequence[Profile], events: _Events, comms: Numbering[str], stack: U32
+) -> Samples:
+    tables = [profile.samples for profile in profiles]
+    time, pid, tid, cpu, period = (
+        np.concatenate([getattr(table, name) for table in tables])
+        for name in ("time", "pid", "tid", "cpu", "period")
+    )
+    event = np.concatenate([events.numbers(p.events)[p.samples.event] for p in profiles])
+    comm = np.concatenate([comms.numbers(p.comms)[p.samples.comm] for p in profiles])
+    samples = Samples(time, time, pid, tid, cpu, event, period, stack, comm)
+    if any(table.count is not None for table in tables):
+        samples = replace(samples, count=np.concatenate([table.counts for table in tables]))
+    if any(table.cut is not None for table in tables):
+        cuts = [np.zeros(len(t), np.uint8) if t.cut is None else t.cut for t in tables]
+        samples = replace(samples, cut=np.concatenate(cuts))
+    return samples
+
+
+def _added_up(samples: Samples) -> Samples:
+    """A row for each event, thread name and stack."""
+    cut = [] if samples.cut is None else [samples.cut]
+    firsts, row = distinct_rows(samples.event, samples.comm, samples.stack, *cut)
+    never, unknown = np.zeros(len(firsts), np.uint64), np.full(len(firsts), -1, np.int32)
+    return replace(
+        samples.take(firsts),
+        time=never,
+        clock=never,
+        pid=unknown,
+        tid=unknown,
+        cpu=unknown,
+        count=add_up(row, samples.counts, len(firsts)),
+        period=add_up(row, samples.period, len(firsts)),
+    )
+
+
+def _common_system(systems: Sequence[System]) -> System:
+    def agreed(field: str) -> str | None:
+        values = {getattr(system, field) for system in systems}
+        return values.pop() if len(values) == 1 else None
+
+    ends = (system.recorded_at for system in systems if system.recorded_at is not None)
+    return System(
+        systems[0].os,
+        machine=agreed("machine"),
+        release=agreed("release"),
+        hostname=agreed("hostname"),
+        recorded_at=max(ends, default=None),
+    )
+
+
+def _warnings(recording: Resolved) -> Sequence[str]:
+    if recording.profile.format == _FORMAT:
+        return recording.warnings
+    return [f"{recording.profile.path}: {warning}" for warning in recording.warnings]

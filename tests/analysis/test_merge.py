@@ -1,0 +1,114 @@
+import gc
+import io
+import pickle
+import weakref
+from collections import Counter
+
+import pytest
+
+from symbolizer import Symbolizer, merge
+from symbolizer.analysis import merging
+from symbolizer.writers import FORMATS
+from tests.support.known import PERIODS, SOURCE, STACKS
+from tests.support.perf_data import PerfData
+from tests.support.pprof import Pprof
+from tests.support.tools import build_id_of, compile_c, nm, parse_folded
+
+
+def stacks(result, **options):
+    result.write(stream := io.BytesIO(), "folded", **options)
+    return parse_folded(stream.getvalue().decode())
+
+
+def times(counts, factor):
+    return Counter({key: count * factor for key, count in counts.items()})
+
+
+@pytest.fixture(scope="module")
+def other_build(tmp_path_factory):
+    source = f"int pad(void) {{ return 1; }}\n{SOURCE}"
+    return compile_c(tmp_path_factory.mktemp("other") / "app", source, "-pie", "-fPIE")
+
+
+def run_of(app, folder, *, bias=0x1000_0000, pid=7, comm="app"):
+    """One sample in `leaf` and one in generated code, each called by `main`."""
+    at = {name: bias + start + 1 for name, (start, _) in nm(app).items()}
+    jit = bias + 0x100_0000
+    (folder / f"perf-{pid}.map").write_text(f"{jit:x} 100 Jitted.run\n")
+    data = PerfData().comm(pid, comm, exec=True).mmap(pid, jit, 0x1000, "//anon")
+    data.load(pid, app, bias, build_id=bytes.fromhex(build_id_of(app)))
+    data.sample(pid, at["leaf"], at["main"]).sample(pid, jit + pid % 16, at["main"])
+    return Symbolizer().symbolize(data.write(folder / f"{pid}.data"))
+
+
+@pytest.mark.parametrize("keep_samples", [True, False])
+@pytest.mark.parametrize("least_bytes", [0, 1 << 30])
+def test_stacks_and_periods_add_up(result, monkeypatch, keep_samples, least_bytes):
+    monkeypatch.setattr(merging, "_LEAST_BYTES_TO_JOIN", least_bytes)
+    merged = merge([result] * 5, keep_samples=keep_samples)
+    assert stacks(merged) == times(STACKS, 5)
+    assert stacks(merged, weight="period") == times(PERIODS, 5)
+    assert merged.named_share == result.named_share
+    assert repr(merged).startswith("<Result <5 recordings>: 140 samples of cpu-clock")
+
+
+def test_recordings_of_any_formats_add_up(result, known, tmp_path):
+    paths = [tmp_path / name for name in ("p.txt", "p.pb.gz")]
+    for path in paths:
+        result.write(path)
+    merged = merge([result, *map(Symbolizer(**known.settings).symbolize, paths)])
+    assert stacks(merged) == times(STACKS, 3)
+    assert [(row.function, row.self) for row in merged.top(2)] == [("leaf", 45), ("Jitted.run", 18)]
+
+
+def test_two_builds_add_up_under_their_base_name(known, result, other_build, tmp_path):
+    merged = merge([result, run_of(other_build, tmp_path)])
+    assert [(r.module, r.self) for r in merged.top(None) if r.function == "leaf"] == [("app", 16)]
+    assert merge([result, result]).top(1)[0].module == str(known.app)
+    assert merge([merged, result]).top(1)[0].self == 31
+
+
+def test_different_events_are_never_summed(result, two_events, tmp_path):
+    in_bytes = Pprof(("cpu-clock", "bytes")).sample([], [9]).write(tmp_path / "p")
+    others = [Symbolizer().symbolize(path) for path in (two_events, in_bytes, two_events)]
+    counts = Counter()
+    for row in merge([result, *others]).top(None):
+        counts[row.event] += row.self
+    assert counts == {"cpu-clock": 28, "cycles:u": 6, "misses:u": 10, "cpu-clock (bytes)": 1}
+
+
+def test_added_up_runs_share_their_stacks_wherever_their_code_was_loaded(other_build, tmp_path):
+    runs = [run_of(other_build, tmp_path, bias=pid << 28, pid=pid) for pid in range(1, 5)]
+    merged = merge(runs, keep_samples=False)
+    assert stacks(merged) == {("app", "main", "leaf"): 4, ("app", "main", "Jitted.run"): 4}
+    profile = merged.resolved.profile
+    assert (len(profile.samples), len(profile.stacks), len(profile.sites)) == (2, 2, 3)
+    assert len(merged.resolved.modules) == 3
+
+
+def test_results_are_let_go_as_they_are_merged(known, monkeypatch):
+    monkeypatch.setattr(merging, "_LEAST_BYTES_TO_JOIN", 0)
+    finder, alive = Symbolizer(**known.settings), weakref.WeakSet()
+
+    def results():
+        for _ in range(8):
+            alive.add((one := finder.symbolize(known.path)).resolved)
+            gc.collect(1)
+            assert len(alive) <= 3
+            yield one
+
+    assert len(merge(results(), keep_samples=False)) == 8 * 28
+
+
+@pytest.mark.parametrize("keep_samples", [True, False])
+def test_a_merged_result_does_all_that_a_result_does(result, demo, keep_samples):
+    merged = merge([result, demo, result.filter(pid=1)], keep_samples=keep_samples)
+    merged = pickle.loads(pickle.dumps(merged))
+    assert stacks(merged, event="cpu-clock:u") == stacks(demo)
+    for known in FORMATS:
+        merged.write(io.BytesIO(), known.name)
+    assert merged.diagnose().modules[0].path == "/nowhere/libgone.so"
+
+
+def test_results_without_samples_merge(result):
+    assert len(merge([result.filter(pid=1)] * 2)) == 0

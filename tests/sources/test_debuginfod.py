@@ -1,16 +1,24 @@
 import http.server
 import os
+import shutil
 import socket
+import ssl
+import struct
 import subprocess
 import threading
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 
 import pytest
 
 from symbolizer import Symbolizer
+from symbolizer.settings import Settings
+from symbolizer.sources.debuginfod_cache import source_names
+from symbolizer.sources.proxies import proxy_for
+from symbolizer.sources.search_order import SearchOrder
 from tests.support.builds import functions, module_of, split, with_id
-from tests.support.tools import build_id_of, lacking, need, run
+from tests.support.tools import PROGRAMS, build_id_of, lacking, need, run
 
 try:
     import httpx
@@ -23,7 +31,9 @@ def cache(tmp_path, monkeypatch):
     if httpx is None:
         lacking("httpx")
     monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", str(tmp_path / "client"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for variable in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(variable)
+    monkeypatch.setattr("symbolizer.sources.debuginfod._FIRST_PAUSE", 0)
     return tmp_path / "client"
 
 
@@ -39,6 +49,7 @@ def server(monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             made.asked.append(self.path)
+            made.headers = self.headers
             answer = made.answers.pop(0) if made.answers[1:] else made.answers[0]
             if callable(answer):
                 return answer(self)
@@ -63,6 +74,11 @@ def symbolized(profile):
     return Symbolizer(debuginfod=True).symbolize(profile)
 
 
+def source_file(build_id, path, debuginfod=True):
+    sources = SearchOrder(Settings(debuginfod=debuginfod))
+    return sources.source_file(bytes.fromhex(build_id), str(path))
+
+
 def cached(cache):
     return {path.name: path.stat().st_size for path in cache.rglob("*") if path.is_file()}
 
@@ -74,6 +90,7 @@ def test_real_server_gives_binary_and_debug_file(builds, profile, tmp_path, cach
         port = probe.getsockname()[1]
     command = need("debuginfod"), "-F", "-p", str(port), "-d", str(tmp_path / "db"), str(served)
     url, build_id = f"http://127.0.0.1:{port}", build_id_of(builds["ran"])
+    steps = PROGRAMS / "steps.c"
 
     def is_ready():
         with suppress(httpx.HTTPError):
@@ -86,11 +103,14 @@ def test_real_server_gives_binary_and_debug_file(builds, profile, tmp_path, cach
             monkeypatch.setenv("DEBUGINFOD_URLS", url)
             assert "hot" not in functions(Symbolizer().symbolize(profile))
             assert "hot" in functions(symbolized(profile))
+            assert source_file(build_id, steps).read_bytes() == steps.read_bytes()
+            assert source_file(build_id, "/no/such.c") is None
         finally:
             daemon.kill()
     # With the server gone, elfutils' own client finds our downloads in the cache.
     found = run("debuginfod-find", "debuginfo", build_id)
     assert found.strip() == str(cache / build_id / "debuginfo")
+    assert run("debuginfod-find", "source", build_id, steps).startswith(str(cache))
     assert "hot" in functions(symbolized(profile))
 
 
@@ -155,5 +175,139 @@ def test_size_limit_is_honoured(server, builds, profile, cache, monkeypatch):
 
 def test_later_server_is_asked_after_an_unusable_one(server, builds, profile, monkeypatch):
     server.answers = [builds["ran"].read_bytes()]
-    monkeypatch.setenv("DEBUGINFOD_URLS", f"no-scheme {os.environ['DEBUGINFOD_URLS']}")
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"odd://127.0.0.1 {os.environ['DEBUGINFOD_URLS']}")
     assert "hot" in functions(symbolized(profile))
+
+
+def test_source_file_is_asked_for_and_kept_as_elfutils_does(server, cache):
+    server.answers, build_id, path = [b"int x;"], "ab" * 20, "/src/a b#é?.c"
+    assert source_file(build_id, path, debuginfod=False) is None
+    assert source_file(build_id, "relative.c") is None
+    assert source_file(build_id, path).read_bytes() == b"int x;"
+    shutil.rmtree(cache)
+    theirs = run("debuginfod-find", "source", build_id, path).strip()
+    assert str(source_file(build_id, path)) == theirs
+    assert server.asked == [f"/buildid/{build_id}/source/src/a%20b%23%C3%A9%3F.c"] * 2
+
+
+def test_source_file_with_a_long_path_is_kept(server):
+    server.answers = [b"int x;"]
+    assert source_file("ab" * 20, "/long" * 100).read_bytes() == b"int x;"
+    assert source_names("/a")[0] == f"source-{(5381 * 33 + ord('/')) * 33 + ord('a'):08x}-#a"
+
+
+@pytest.mark.parametrize(
+    "urls", ["ima:enforcing http://{host}/ ima:ignore ", "{host}", "file://{folder}"]
+)
+def test_urls_take_the_forms_that_elfutils_takes(
+    server, builds, profile, tmp_path, monkeypatch, caplog, urls
+):
+    server.answers = [builds["ran"].read_bytes()]
+    (served := tmp_path / "www/buildid" / build_id_of(builds["ran"])).mkdir(parents=True)
+    shutil.copy(builds["ran"], served / "debuginfo")
+    host = f"127.0.0.1:{server.server_port}"
+    monkeypatch.setenv("DEBUGINFOD_URLS", urls.format(host=host, folder=tmp_path / "www"))
+    assert "hot" in functions(symbolized(profile)) and not caplog.text
+
+
+def test_headers_file_is_sent(server, profile, tmp_path, monkeypatch, caplog):
+    text = b"\xef\xbb\xbfAuthorization: Bearer t\r\n  \r\nmade-up secret\r\nX-Team: a:b"
+    (tmp_path / "headers").write_bytes(text)
+    monkeypatch.setenv("DEBUGINFOD_HEADERS_FILE", str(tmp_path / "headers"))
+    symbolized(profile)
+    assert (server.headers["Authorization"], server.headers["X-Team"]) == ("Bearer t", "a:b")
+    assert "line 3 is no header" in caplog.text and "secret" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_proxied"),
+    [
+        ({"http_proxy": "http://HOST"}, True),
+        ({"ALL_PROXY": "HOST"}, True),
+        ({"HTTP_PROXY": "http://HOST", "https_proxy": "http://HOST"}, False),
+        ({"http_proxy": "http://HOST", "no_proxy": "localhost,::1,fd00::/8"}, True),
+        ({"http_proxy": "http://HOST", "no_proxy": "fd00::/8, 127.0.0.0/8"}, False),
+        ({"http_proxy": "http://HOST", "no_proxy": "*"}, False),
+        ({"ALL_PROXY": "socks5://HOST", "NO_PROXY": "127.0.0.1"}, False),
+    ],
+)
+def test_proxy_is_chosen_as_elfutils_chooses_it(server, cache, monkeypatch, variables, is_proxied):
+    """The server is its own proxy, and a proxy is asked for a whole URL."""
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value.replace("HOST", f"127.0.0.1:{server.server_port}"))
+    server.answers = [b"int x;"]
+    run("debuginfod-find", "source", "ab" * 20, "/theirs.c")
+    assert source_file("ab" * 20, "/ours.c")
+    assert [path.startswith("http://") for path in server.asked] == [is_proxied] * 2
+
+
+def test_domain_in_no_proxy_covers_its_hosts(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "p:1")
+    monkeypatch.setenv("no_proxy", ".Corp.example")
+    hosts = "corp.example", "a.corp.example", "notcorp.example"
+    assert [proxy_for("https", host) for host in hosts] == [None, None, "http://p:1"]
+
+
+def test_socks_proxy_is_used(server, monkeypatch):
+    def serve(listener):
+        connection, _ = listener.accept()
+        with connection:
+            connection.recv(99)
+            connection.sendall(b"\5\0")
+            ports.append(struct.unpack("!H", connection.recv(99)[-2:])[0])
+            connection.sendall(b"\5\0\0\1" + bytes(6))
+            connection.recv(9999)
+            connection.sendall(b"HTTP/1.0 200 OK\r\n\r\nint x;")
+
+    if not find_spec("socksio"):
+        lacking("socksio")
+    ports = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, args=(listener,), daemon=True).start()
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{listener.getsockname()[1]}")
+        assert source_file("ab" * 20, "/a.c").read_bytes() == b"int x;"
+    assert ports == [server.server_port]
+
+
+@pytest.mark.parametrize("proxy", ["socks4://127.0.0.1:1", "http://127.0.0.1:port"])
+def test_unusable_proxy_is_a_warning(server, profile, monkeypatch, caplog, proxy):
+    monkeypatch.setenv("all_proxy", proxy)
+    symbolized(profile)
+    assert "the proxy that is set" in caplog.text and not server.asked
+
+
+def test_certificates_are_the_systems(server, tmp_path, monkeypatch, caplog):
+    pem = tmp_path / "server.pem"
+    key = "-newkey", "ed25519", "-nodes", "-keyout", pem, "-out", pem
+    run("openssl", "req", "-x509", *key, "-subj", "/CN=a", "-addext", "subjectAltName=IP:127.0.0.1")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    server.socket, server.answers = context.wrap_socket(server.socket, True), [b"int x;"]
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"https://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("DEBUGINFOD_RETRY_LIMIT", "0")
+    assert source_file("ab" * 20, "/a.c") is None and "CERTIFICATE_VERIFY_FAILED" in caplog.text
+    monkeypatch.setattr(
+        ssl.SSLContext, "set_default_verify_paths", lambda self: self.load_verify_locations(pem)
+    )
+    assert source_file("ab" * 20, "/a.c")
+
+
+@pytest.mark.parametrize(
+    ("limit", "start", "message"),
+    [
+        ("DEBUGINFOD_TIMEOUT", b"HTTP/1.1 200 OK\r\nX: ", "no answer in"),
+        ("DEBUGINFOD_MAXTIME", b"HTTP/1.1 200 OK\r\nX: ", "no answer in"),
+        ("DEBUGINFOD_MAXTIME", b"HTTP/1.0 200 OK\r\n\r\n", "took more than 1 s"),
+    ],
+)
+def test_server_that_trickles_is_left(server, cache, monkeypatch, caplog, limit, start, message):
+    def trickle(handler):
+        handler.wfile.write(start)
+        while not release.wait(0.1):
+            handler.wfile.write(b"a")
+
+    release, server.answers = threading.Event(), [trickle]
+    monkeypatch.setenv(limit, "1")
+    found = source_file("ab" * 20, "/a.c")
+    release.set()
+    assert found is None and message in caplog.text and not cached(cache)

@@ -1,14 +1,18 @@
-"""A debuginfod client, with the environment and the cache layout of elfutils' own."""
+"""A debuginfod client, with the environment and the cache of elfutils' own."""
 
+import codecs
 import logging
 import os
+import posixpath
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote
 
 from symbolizer.elf import open_object
 from symbolizer.errors import Error, FileError
@@ -16,21 +20,26 @@ from symbolizer.files import atomic_output
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.provenance import Attempt
 from symbolizer.progress import Progress
+from symbolizer.sources import debuginfod_cache
 from symbolizer.sources.protocol import Artifact, Source, Turn
 
 if TYPE_CHECKING:
-    import httpx
+    from symbolizer.sources.download import Downloader
 
 LARGEST_DOWNLOAD = 16 << 30
-_LEAST_BYTES_PER_TIMEOUT = 100 << 10
 _FIRST_PAUSE = 0.25
 _NOT_THERE = "it does not have this build"
+_HEADER = re.compile(rb"([\w!#$%&'*+.^`|~-]+):\s*([^\0-\x1f]+)")
 
 _log = logging.getLogger(__name__)
 
 
-class _Failure(Exception):
-    """A server's answer that asking again will not change."""
+class _Query(NamedTuple):
+    build_id: bytes
+    what: str
+    """The end of its URL."""
+    target: Path
+    is_right: Callable[[Path], bool]
 
 
 class Debuginfod(Source):
@@ -40,45 +49,43 @@ class Debuginfod(Source):
         if find_spec("httpx") is None:
             raise Error("debuginfod needs the package `httpx`, which is missing")
         self._progress = progress
-        self._servers = [url.rstrip("/") for url in os.environ.get("DEBUGINFOD_URLS", "").split()]
+        self._servers = _servers(os.environ.get("DEBUGINFOD_URLS", ""))
         if not self._servers:
             _log.warning("DEBUGINFOD_URLS names no server, so only its cache is searched")
-        self._cache = _cache_folder()
-        self._timeout = _number(os.environ.get("DEBUGINFOD_TIMEOUT"), 90)
-        self._retries = _number(os.environ.get("DEBUGINFOD_RETRY_LIMIT"), 2)
-        self._most_seconds = _number(os.environ.get("DEBUGINFOD_MAXTIME"), 0)
-        self._most_bytes = _number(os.environ.get("DEBUGINFOD_MAXSIZE"), 0) or LARGEST_DOWNLOAD
+        self._cache = debuginfod_cache.cache_folder()
+        self._headers = _headers(os.environ.get("DEBUGINFOD_HEADERS_FILE"))
+        self._retries = _number("DEBUGINFOD_RETRY_LIMIT", 2)
+        self._limits = (
+            _number("DEBUGINFOD_MAXSIZE", 0) or LARGEST_DOWNLOAD,
+            _number("DEBUGINFOD_MAXTIME", 0),
+            _number("DEBUGINFOD_TIMEOUT", 90),
+        )
+        self._downloaders: dict[int, Downloader] = {}
         self._unreachable: dict[str, str] = {}
         self._outcomes: dict[tuple[str, bytes], str] = {}
         self._asked: set[Path] = set()
         self._locks: dict[Path, ForkSafeLock] = {}
 
     def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
-        if artifact in ("executable", "debuginfo") and (path := self.fetch(build_id, artifact)):
-            yield path
-
-    def fetch(self, build_id: bytes, artifact: str) -> Path | None:
-        """The cached or downloaded `executable` or `debuginfo`, which has this build-id."""
         target = self._cache / build_id.hex() / artifact
-        with self._locks.setdefault(target, ForkSafeLock()):
-            if _has_id(target, build_id):
-                return target
-            if target in self._asked or self._is_recent_miss(target):
-                return None
-            answers = []
-            for server in self._servers:
-                if (outcome := self._ask(server, build_id, target)) is None:
-                    return target
-                self._outcomes[server, build_id] = outcome
-                answers.append(outcome)
-            if set(answers) == {_NOT_THERE}:
-                with suppress(OSError, FileError):  # An empty file stands for a miss.
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    with atomic_output(target):
-                        pass
-            else:
-                self._asked.add(target)
+        query = _Query(build_id, artifact, target, partial(_has_id, build_id))
+        if artifact in ("executable", "debuginfo") and self._fetch(query):
+            yield target
+
+    def source_file(self, build_id: bytes, path: str) -> Path | None:
+        if not path.startswith("/"):
             return None
+        names = debuginfod_cache.source_names(path)
+        target, *aliases = (self._cache / build_id.hex() / name for name in names)
+        if cached := next(filter(_has_content, (target, *aliases)), None):
+            return cached
+        what = f"source{quote(os.fsencode(posixpath.normpath(path)))}"
+        if not self._fetch(_Query(build_id, what, target, _has_content)):
+            return None
+        for alias in aliases:
+            with suppress(OSError, ValueError):
+                alias.hardlink_to(target)
+        return target
 
     def misses(self, build_ids: Sequence[bytes]) -> list[Attempt]:
         """What each server said when this build was not to be had."""
@@ -89,74 +96,110 @@ class Debuginfod(Source):
             for url in self._servers
         ]
 
-    def _is_recent_miss(self, target: Path) -> bool:
-        setting = None
-        with suppress(OSError, ValueError):
-            setting = (self._cache / "cache_miss_s").read_text()
-        with suppress(OSError):
-            status = target.stat()
-            return not status.st_size and time.time() - status.st_mtime < _number(setting, 600)
-        return False
+    def close(self) -> None:
+        if downloader := self._downloaders.pop(os.getpid(), None):
+            downloader.close()
 
-    def _ask(self, server: str, build_id: bytes, target: Path) -> str | None:
-        """Download to `target`, or say why not."""
-        import httpx
+    def _fetch(self, query: _Query) -> bool:
+        """Whether the file is now in the cache."""
+        target = query.target
+        with self._locks.setdefault(target, ForkSafeLock()):
+            if query.is_right(target):
+                return True
+            if target in self._asked or debuginfod_cache.is_recent_miss(target):
+                return False
+            answers = set()
+            for server in self._servers:
+                if (outcome := self._unreachable.get(server) or self._ask(server, query)) is None:
+                    return True
+                self._outcomes[server, query.build_id] = outcome
+                answers.add(outcome)
+            if answers == {_NOT_THERE}:
+                debuginfod_cache.remember_miss(target)
+            else:
+                self._asked.add(target)
+            return False
 
-        if server in self._unreachable:
-            return self._unreachable[server]
-        url = f"{server}/buildid/{build_id.hex()}/{target.name}"
+    def _ask(self, server: str, query: _Query) -> str | None:
+        """Download the file, or say why not."""
+        from symbolizer.sources.download import DownloadError, NotThere
+
         for attempt in range(self._retries + 1):
             time.sleep(_FIRST_PAUSE * min(attempt, 8))
             try:
-                with httpx.stream(
-                    "GET", url, follow_redirects=True, timeout=self._timeout or None
-                ) as response:
-                    if response.status_code == httpx.codes.NOT_FOUND:
-                        return _NOT_THERE
-                    self._save(response.raise_for_status(), build_id, target)
+                if self._save(f"{server}/buildid/{query.build_id.hex()}/{query.what}", query):
                     return None
-            except httpx.HTTPStatusError as error:
-                problem = f"it answered with HTTP status {error.response.status_code}"
-                if error.response.is_client_error and error.response.status_code != 429:
-                    break
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
-                problem = f"no answer ({error or type(error).__name__})"
-                # A dead server would otherwise cost every file its time-out.
-                if isinstance(error, httpx.TimeoutException) or attempt == self._retries:
-                    self._unreachable[server] = problem
-                    break
-            except (_Failure, FileError, OSError) as error:
+                problem = "refused: it sent a file that is not this build"
+            except NotThere:
+                return _NOT_THERE
+            except DownloadError as error:
                 problem = str(error)
-                break
-        _log.warning("debuginfod %s, build %s: %s", _shown(server), build_id.hex(), problem)
+                if error.may_pass and attempt < self._retries:
+                    continue
+                if error.is_silence:  # or a dead server would cost every file its time-out
+                    self._unreachable[server] = problem
+            except (FileError, OSError) as error:
+                problem = str(error)
+            break
+        _log.warning("debuginfod %s, build %s: %s", _shown(server), query.build_id.hex(), problem)
         return problem
 
-    def _save(self, response: "httpx.Response", build_id: bytes, target: Path) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        total = _number(response.headers.get("content-length"), 0)
-        task, size, started = f"Downloading {build_id.hex()[:8]}", 0, time.monotonic()
-        unchecked = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
+    def _save(self, url: str, query: _Query) -> bool:
+        task = f"Downloading {query.build_id.hex()[:8]}"
+
+        def advance(size: int, total: int) -> None:
+            self._progress(task, size, max(total, size + 1))
+
+        query.target.parent.mkdir(parents=True, exist_ok=True)
+        unchecked = query.target.with_name(f".download.{os.urandom(6).hex()}")
         try:
             with atomic_output(unchecked) as output:
-                for chunk in response.iter_bytes():
-                    size += output.write(chunk)
-                    self._check_limits(size, total, time.monotonic() - started)
-                    done = response.num_bytes_downloaded
-                    self._progress(task, done, max(total, done + 1))
-            if not _has_id(unchecked, build_id):
-                raise _Failure("refused: it sent a file that is not this build")
-            unchecked.replace(target)
+                self._downloader().get(url, output, advance)
+            if is_right := query.is_right(unchecked):
+                unchecked.replace(query.target)
+            return is_right
         finally:
             unchecked.unlink(missing_ok=True)
-            self._progress(task, total, total)
+            self._progress(task, 1, 1)
 
-    def _check_limits(self, size: int, total: int, seconds: float) -> None:
-        if max(size, total) > self._most_bytes:
-            raise _Failure(f"the file is larger than the limit of {self._most_bytes:,} bytes")
-        if 0 < self._most_seconds < seconds:
-            raise _Failure(f"the download took more than {self._most_seconds} s")
-        if self._timeout and size < seconds // self._timeout * _LEAST_BYTES_PER_TIMEOUT:
-            raise _Failure(f"it sent less than 100 KiB in {self._timeout} s")
+    def _downloader(self) -> "Downloader":
+        """One for each process, as a forked child must not share its parent's connections."""
+        from symbolizer.sources.download import Downloader, DownloadLimits
+
+        if (pid := os.getpid()) not in self._downloaders:
+            made = Downloader(DownloadLimits(*self._limits), self._headers)
+            self._downloaders.setdefault(pid, made)
+        return self._downloaders[pid]
+
+
+def _servers(setting: str) -> list[str]:
+    """Fedora puts tags such as `ima:enforcing` between the URLs. A bare host means http."""
+    words = (word for word in setting.split() if not word.startswith("ima:"))
+    urls = (word if re.match(r"\w+:/", word) else f"http://{word}" for word in words)
+    return list(dict.fromkeys(url.rstrip("/") for url in urls))
+
+
+def _headers(path: str | None) -> list[tuple[bytes, bytes]]:
+    """The `Name: value` lines of a file."""
+    try:
+        text = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8) if path else b""
+    except OSError as error:
+        _log.warning("DEBUGINFOD_HEADERS_FILE %s: %s", path, error.strerror)
+        return []
+    headers = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if header := _HEADER.fullmatch(line.strip()):
+            headers.append((header[1], header[2]))
+        elif line.strip():
+            _log.warning("%s: line %d is no header, and is not sent", path, number)
+    return headers
+
+
+def _number(variable: str, default: int) -> int:
+    try:
+        return max(int(os.environ.get(variable, "")), 0)
+    except ValueError:
+        return default
 
 
 def _shown(url: str) -> str:
@@ -164,7 +207,7 @@ def _shown(url: str) -> str:
     return re.sub(r"//[^/]*@", "//", url)
 
 
-def _has_id(path: Path, build_id: bytes) -> bool:
+def _has_id(build_id: bytes, path: Path) -> bool:
     with suppress(FileError):
         file = open_object(path)
         _ = file.sections  # They come last, so this fails for a file that is cut short.
@@ -172,17 +215,7 @@ def _has_id(path: Path, build_id: bytes) -> bool:
     return False
 
 
-def _number(text: str | None, default: int) -> int:
-    try:
-        return max(int(text or ""), 0)
-    except ValueError:
-        return default
-
-
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("DEBUGINFOD_CACHE_PATH"):
-        return Path(chosen).absolute()
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises for a user without one)
-    if (old := home / ".debuginfod_client_cache").is_dir():
-        return old
-    return Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache") / "debuginfod_client"
+def _has_content(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return path.stat().st_size > 0
+    return False

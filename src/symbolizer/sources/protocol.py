@@ -73,6 +73,10 @@ class Source:
         """For a source that goes by the build-id and the path together."""
         return ()
 
+    def source_file(self, build_id: bytes, path: str) -> Path | None:
+        """The source code that this build's debug data has under an absolute path."""
+        return None
+
     def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:
         """For a source that was made from this very recording."""
         return None
@@ -80,6 +84,9 @@ class Source:
     def misses(self, build_ids: Sequence[bytes]) -> Iterable[Attempt]:
         """What to tell the user once no file with one of these ids, or with none, was found."""
         return ()
+
+    def close(self) -> None:
+        """Let go of what it holds. It may still be asked afterwards."""
 
 
 def build_id_link(build_id: bytes) -> str:

@@ -61,6 +61,11 @@ class SearchOrder:
     def by_extent(self, extents: Collection[Extent] | None) -> Iterator[Path]:
         return chain.from_iterable(source.by_extent(extents) for source in self._sources())
 
+    def source_file(self, build_id: bytes, path: str) -> Path | None:
+        """The source code that this build's debug data has under an absolute path."""
+        files = (source.source_file(build_id, path) for source in self._standing)
+        return next(filter(None, files), None)
+
     def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:
         verdicts = filter(None, (source.verdict_on(recorded) for source in self._sources()))
         return max(verdicts, key=lambda verdict: verdict.binary is not None, default=None)
@@ -72,6 +77,8 @@ class SearchOrder:
         """Let go of whatever was unpacked."""
         self._sources = Once(self._open)
         self._scratch.clear()
+        for source in self._standing:
+            source.close()
 
     def _asked(self, archived: bool) -> Iterator[Source]:
         return (s for s in self._sources() if archived or s.turn is not Turn.ARCHIVES)

@@ -15,6 +15,10 @@ class UsageError(Error, ValueError):
     """An argument that cannot be right, whatever the files hold."""
 
 
+class WrongType(UsageError, TypeError):
+    """An argument of a type that cannot be right."""
+
+
 class FormatError(Error):
     """Bytes that contradict their format or pass a limit. `blame` adds the file's name."""
 

@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
@@ -21,10 +21,14 @@ def is_regular(path: StrPath) -> bool:
 
 def open_regular(path: StrPath) -> BufferedReader:
     """Open a path that a recording names. A device or pipe could block, so it is refused."""
+    return open(_open_regular(path), "rb")
+
+
+def _open_regular(path: StrPath) -> int:
     with blame(path):
-        if "\0" in os.fspath(path) or not stat.S_ISREG(Path(path).stat().st_mode):
+        if "\0" in os.fspath(path) or not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
             raise FileError(path, "not a regular file")
-        return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
 
 @contextmanager
@@ -79,3 +83,16 @@ class FileStamp(NamedTuple):
     @classmethod
     def of(cls, status: os.stat_result) -> "FileStamp":
         return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class Descriptor:
+    """An open regular file, closed once nothing refers to this. A reader thus never loses it."""
+
+    number = -1
+
+    def __init__(self, path: StrPath) -> None:
+        self.number = _open_regular(path)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self.number >= 0:
+            close(self.number)

@@ -72,7 +72,9 @@ def present_api():
 
 
 def test_nothing_that_was_released_is_gone_or_changed():
-    assert set(RELEASED.read_text().splitlines()) - present_api() == set()
+    present = present_api()
+    without_defaults = {re.sub(r"=.*\)$", ")", line) for line in present}  # gaining one is no break
+    assert set(RELEASED.read_text().splitlines()) - present - without_defaults == set()
 
 
 def test_everything_public_is_on_the_list():

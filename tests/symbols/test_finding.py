@@ -226,7 +226,7 @@ def compile_object(folder, target):
 
 
 @pytest.mark.parametrize("is_split", [False, True])
-@pytest.mark.parametrize("target", ["x86_64", "aarch64"])
+@pytest.mark.parametrize("target", ["x86_64", "aarch64", "i386", "powerpc64le"])
 def test_kernel_module_has_the_lines_of_its_linked_form(tmp_path, target, is_split):
     module, linked = compile_object(tmp_path, target), tmp_path / "linked"
     run("ld.lld", "-e", "checksum", module, "-o", linked)
@@ -242,7 +242,7 @@ def test_kernel_module_has_the_lines_of_its_linked_form(tmp_path, target, is_spl
 
 
 def test_kernel_module_with_unknown_relocations_has_names_and_no_lines(tmp_path):
-    module = symbolizer.Symbolizer().module(compile_object(tmp_path, "powerpc64le"))
+    module = symbolizer.Symbolizer().module(compile_object(tmp_path, "powerpc"))
     frames = {frame for chain in our_chains(module, list(range(2048))) for frame in chain}
     assert ("checksum", None, None) in frames
     assert {line for *_, line in frames} == {None}

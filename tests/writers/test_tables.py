@@ -1,3 +1,4 @@
+import re
 import sys
 from collections import Counter
 
@@ -11,7 +12,7 @@ from symbolizer.api.read_table import read_table
 from symbolizer.writers import parquet
 from tests.support.known import BIAS, DEMO, HOSTILE, JIT, PERIODS, STACKS
 from tests.support.pprof import Pprof
-from tests.support.tools import ROOT, cli, leaves, parse_folded, run
+from tests.support.tools import ROOT, build_id_of, cli, leaves, parse_folded, run
 
 FROZEN = ROOT / "tests" / "frozen" / "version-1.parquet"
 TABLES = ("samples", "stacks", "frames")
@@ -41,7 +42,11 @@ def test_the_default_table_has_each_sample_with_its_own_frame(result, known):
         | {"comm": "pool 1", "count": 1, "period": 500, "stack": 2, "cut": None}
         | {"address": known.addresses["walk"], "label": "walk", "function": "walk"}
         | {"module": str(known.app), "file": None, "line": None, "code": "user", "status": "ok"}
-        | {"trust": "build-id", "marks": None}
+        | {"trust": "build-id", "marks": None, "build_id": build_id_of(known.app)}
+        | {
+            "start": (start := int(re.search(r"(\w+) T walk\n", run("nm", known.app))[1], 16)),
+            "offset": (known.addresses["walk"] - start) % 4096,
+        }
     ]
     by_label = samples.drop_duplicates("label").set_index("label")
     assert pd.isna(by_label["function"]["[libgone.so]"])
@@ -125,7 +130,11 @@ def test_a_version_1_export_still_reads():
 def test_exports_keep_every_column_of_version_1(result, tmp_path):
     result.write(tmp_path / "out.parquet")
     frozen, current = pq.read_schema(FROZEN), pq.read_schema(tmp_path / "out.parquet")
-    assert [current.field(name) for name in frozen.names] == list(frozen)
+    for old in frozen:
+        if old.name == "frame_table":
+            assert set(old.type.value_type) <= set(current.field(old.name).type.value_type)
+        else:
+            assert current.field(old.name) == old
     assert current.metadata[b"symbolizer.version"] == frozen.metadata[b"symbolizer.version"] == b"1"
 
 

@@ -3,11 +3,12 @@
 #include "core/base/words.h"
 
 /* A unit's memo has two words for each string: its number as a name and as a file, or 0. Two for
- * each scope follow: the name of the outermost frame plus one, and the caller's row under it. */
+ * each scope follow: the value of the symbol around it plus one, and the caller's row under it. */
 typedef struct {
     sym_inlines *chains;
     sym_decoded *code;
-    uint32_t symbol; /* the name that the symbol table gives here, or 0 */
+    uint32_t value, symbol; /* the symbol table's value here, and the name that it gives; or 0 */
+    uint32_t symbol_count;
 } joiner;
 
 typedef struct {
@@ -17,22 +18,23 @@ typedef struct {
 
 static sym_error add_recurring(sym_inlines *chains, const sym_frame *frame, uint32_t *row)
 {
-    uint32_t id;
-    SYM_TRY(sym_intern(&chains->recurring, frame, sizeof *frame, &id));
+    uint32_t id, key[] = {chains->outermost, frame->name, frame->file, frame->line, frame->caller};
+    SYM_TRY(sym_intern(&chains->recurring, key, sizeof key, &id));
     if (id == chains->recurring_rows.length)
         SYM_TRY(SYM_PUSH(&chains->recurring_rows, uint32_t, *row));
     *row = SYM_ITEMS(chains->recurring_rows, uint32_t)[id];
     return SYM_OK;
 }
 
-/* Makes ready for chains that end in this name. */
-static sym_error begin_outermost(sym_inlines *chains, uint32_t outermost)
+/* Makes ready for chains that end in this function. */
+static sym_error begin_outermost(sym_inlines *chains, uint32_t outermost, uint32_t symbol)
 {
     if (chains->runs.length && outermost == chains->outermost)
         return SYM_OK;
     while (chains->runs.length <= outermost)
         SYM_TRY(SYM_PUSH(&chains->runs, run, 0, 0, UNSEEN));
     chains->outermost = outermost;
+    chains->symbol = symbol;
     run *mine = &SYM_ITEMS(chains->runs, run)[outermost];
     if (mine->state == UNSEEN) {
         *mine = (run){(uint32_t)chains->frames.length, 0, SEEN_ONCE};
@@ -62,6 +64,9 @@ static sym_error add_frame(sym_inlines *chains, const sym_frame *frame, uint32_t
         return SYM_OK;
     if (next > SYM_MOST_STEPS)
         return SYM_TOO_LARGE;
+    size_t count = chains->symbol_rows.length;
+    if (!count || SYM_ITEMS(chains->symbol_rows, sym_symbol_rows)[count - 1].symbol != chains->symbol)
+        SYM_TRY(SYM_PUSH(&chains->symbol_rows, sym_symbol_rows, next, chains->symbol));
     return sym_vec_append(&chains->frames, frame, 1, sizeof *frame);
 }
 
@@ -94,9 +99,9 @@ static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t li
             SYM_TRY(shared_string(j, scope->name, false, &frame.name));
         if (scope->caller != SYM_NONE) {
             uint32_t *known = &j->code->memo[2 * (j->code->strings.ends.length + scope_id)];
-            if (known[0] != j->symbol + 1)
+            if (known[0] != j->value + 1)
                 SYM_TRY(row_of(j, scope->caller, scope->file, scope->line, &known[1]));
-            known[0] = j->symbol + 1;
+            known[0] = j->value + 1;
             frame.caller = known[1];
         }
     }
@@ -105,14 +110,16 @@ static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t li
 
 static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t *row)
 {
-    uint32_t outermost = j->symbol;
+    /* A function goes by its symbol or, after all of those, by its name. */
+    uint32_t outermost = j->value;
     if (!outermost && scope_id != SYM_NONE) {
         const sym_scope *scopes = j->code->scopes.data, *scope = &scopes[scope_id];
         while (scope->caller != SYM_NONE)
             scope = &scopes[scope->caller];
         SYM_TRY(shared_string(j, scope->name, false, &outermost));
+        outermost += outermost ? j->symbol_count : 0;
     }
-    SYM_TRY(begin_outermost(j->chains, outermost));
+    SYM_TRY(begin_outermost(j->chains, outermost, j->value));
     return row_of(j, scope_id, line.value, line.line, row);
 }
 
@@ -163,10 +170,11 @@ static sym_error add_piece(sym_inlines *chains, const sym_symbols *symbols, sym_
     if (!code->memo && !(code->memo = SYM_ARRAY(uint32_t, words)))
         return SYM_NO_MEMORY;
     const sym_tree *tree = symbols->tree;
-    joiner j = {.chains = chains, .code = code};
+    joiner j = {.chains = chains, .code = code, .symbol_count = (uint32_t)symbols->names.count};
     for (uint32_t segment = sym_tree_segment(tree, address); address < end; segment++) {
         uint64_t next = SYM_MIN(end, tree->starts[segment + 1]);
         SYM_TRY(name_of_symbol(chains, symbols, tree->values[segment], &j.symbol));
+        j.value = j.symbol ? tree->values[segment] : 0;
         SYM_TRY(add_within_symbol(&j, address, next));
         address = next;
     }
@@ -179,7 +187,7 @@ sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_d
     uint32_t zero;
     SYM_TRY(sym_intern(&chains->names, "", 0, &zero));
     SYM_TRY(sym_intern(&chains->files, "", 0, &zero));
-    SYM_TRY(begin_outermost(chains, 0));
+    SYM_TRY(begin_outermost(chains, 0, 0));
     SYM_TRY(add_frame(chains, &(sym_frame){0}, &zero));
     for (size_t i = 0; i < count; i++) {
         if (owners[i] != SYM_NONE) {
@@ -195,6 +203,7 @@ sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_d
 void sym_inlines_free(sym_inlines *chains)
 {
     sym_vec_free(&chains->frames);
+    sym_vec_free(&chains->symbol_rows);
     sym_vec_free(&chains->runs);
     sym_vec_free(&chains->recurring_rows);
     sym_interner_free(&chains->recent);

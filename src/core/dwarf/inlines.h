@@ -24,17 +24,23 @@ typedef struct {
     sym_vec values; /* uint32 */
 } sym_segments;
 
-/* Valid when zeroed. Equal chains have the same outermost name, and most names own one stretch of
- * code. So the rows of the name at hand are interned in a small table that stays in the processor's
- * cache, and only names that come back move to a table for the whole file. */
+/* From this row up to the next such, rows are in the function with this value in `sym_symbols`. */
+typedef struct {
+    uint32_t row, symbol;
+} sym_symbol_rows;
+
+/* Valid when zeroed. Equal chains lie in the same function, and most functions own one stretch of
+ * code. So the rows of the function at hand are interned in a small table that stays in the
+ * processor's cache, and only functions that come back move to a table for the whole file. */
 typedef struct {
     sym_vec frames; /* sym_frame */
     sym_interner names, files;
     sym_segments rows, discriminators;
-    sym_vec runs; /* for each name, the rows that its first stretch added */
+    sym_vec symbol_rows; /* sym_symbol_rows */
+    sym_vec runs; /* for each function, the rows that its first stretch added */
     sym_interner recent, recurring;
     sym_vec recurring_rows; /* uint32 */
-    uint32_t outermost;
+    uint32_t outermost, symbol; /* the function at hand, and its value in `sym_symbols` or 0 */
 } sym_inlines;
 
 /* Adds `count` pieces of the address space, which must follow those added before and begin at 0.

@@ -1,32 +1,49 @@
 """One process's address space, described by the profiler that embeds the library."""
 
 import logging
-import operator
 import os
 import re
 from collections import abc
+from functools import cache
 from pathlib import Path
-from typing import SupportsIndex
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from symbolizer.api.addresses import Integers, as_uint64
+from symbolizer.api.arguments import (
+    Integers,
+    as_uint64,
+    bias_of,
+    build_id_of,
+    flag,
+    integer,
+    path_of,
+    process_id,
+    text_of,
+    times_for,
+)
 from symbolizer.api.lookup_result import Locations
-from symbolizer.columns.arrays import LAST, U64
+from symbolizer.columns.arrays import LAST
 from symbolizer.elf import open_object
-from symbolizer.errors import FileError, UsageError
+from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
 from symbolizer.formats.proc_maps import executable_mappings
-from symbolizer.model.changes import Kind, Mapping, RecordedFile, kernel_anchor
+from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile, kernel_anchor
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import UsedFile
-from symbolizer.model.stack_copies import Unwound
 from symbolizer.resolve.binary_cache import BinaryCache
-from symbolizer.resolve.live_files import file_at, running_file
+from symbolizer.resolve.live_files import file_at, saved_file
 from symbolizer.resolve.live_space import LiveSpace
 from symbolizer.resolve.modules import Boot
+from symbolizer.sources import running_kernel
 from symbolizer.symbols.jit import read_jit_file
 
+if TYPE_CHECKING:
+    from symbolizer.api.own_samples import Stacks
+    from symbolizer.api.result import Result
+    from symbolizer.model.stack_copies import Unwound
+
+_RUNNING = re.compile(r"(/proc/[\w/-]+)/maps")
 _log = logging.getLogger(__name__)
 
 
@@ -37,8 +54,24 @@ class AddressSpace:
     covers whatever is there now. Any thread may change the space while others look up.
     """
 
-    def __init__(self, cache: BinaryCache) -> None:
-        self._space = LiveSpace(cache)
+    def __init__(self, cache: BinaryCache, pid: int | None = None, comm: str | None = None) -> None:
+        self._cache, self._space = cache, LiveSpace(cache)
+        self._pid, self._comm = -1, "[unknown]"
+        self._set_process(pid, comm)
+
+    def copy(self, *, pid: int | None = None, comm: str | None = None) -> "AddressSpace":
+        """For a forked child. The two share what they hold now, and change apart."""
+        twin = AddressSpace(self._cache)
+        twin._space, twin._pid, twin._comm = self._space.copy(), self._pid, self._comm
+        twin._set_process(pid, comm)
+        return twin
+
+    def __copy__(self) -> "AddressSpace":
+        return self.copy()
+
+    def _set_process(self, pid: int | None, comm: str | None) -> None:
+        self._pid = self._pid if pid is None else process_id(pid)
+        self._comm = self._comm if comm is None else text_of(comm, "comm")
 
     def add_mapping(
         self,
@@ -50,60 +83,67 @@ class AddressSpace:
         time: int | None = None,
     ) -> None:
         """The file, from `offset` on, appears at `start`. `build_id` is hex or bytes."""
-        try:
-            build_id = bytes.fromhex(build_id) if isinstance(build_id, str) else build_id
-        except ValueError as error:
-            raise UsageError(f"the build-id {build_id!r} is not hex") from error
-        (start, end), offset = _range(start, end), _number(offset, "offset")
-        file = file_at(os.fspath(path), start, build_id or None)
+        (start, end), offset = _range(start, end), integer(offset, "offset")
+        known_id = None if build_id is None else build_id_of(build_id)
+        name, when = "" if path is None and known_id else path_of(path), _time(time)
+        file = file_at(name, start, known_id)
         if file.kind is Kind.KERNEL:
-            anchor = kernel_anchor(os.fspath(path), offset)
-            self._space.learn_kernel(Boot(System(kernel_anchor=anchor), file))
-        self._space.map(Mapping(0, 0, start, end, file, offset), _time(time))
+            self._space.learn_kernel(Boot(System(kernel_anchor=kernel_anchor(name, offset)), file))
+        self._space.map(Mapping(0, max(self._pid, 0), start, end, file, offset), when)
 
     def add_module(self, path: StrPath, bias: int, time: int | None = None) -> None:
         """Each segment of the file appears at its link-time address plus `bias`."""
-        binary, bias = open_object(path).placed("linux"), operator.index(bias)
+        name, bias, when = path_of(path), bias_of(bias), _time(time)
+        binary = open_object(name).placed("linux")
         if not binary.segments:
-            raise FileError(path, "it has no segments to load")
-        file = RecordedFile(os.fspath(path), opened=binary)
+            raise FileError(name, "it has no segments to load")
+        file = RecordedFile(name, opened=self._cache.running_files.shared(binary))
         for segment in binary.segments:
             start = segment.address + bias & LAST
             end = min(start + segment.memory_size, LAST + 1)
-            self._space.map(Mapping(0, 0, start, end, file, bias=bias), _time(time))
+            self._space.map(Mapping(0, 0, start, end, file, bias=bias), when, unless_there=True)
 
     def add_proc_maps(self, path: StrPath, time: int | None = None) -> None:
         """The executable mappings in /proc/PID/maps, or in a copy of it."""
-        running = re.fullmatch(r"(/proc/[\w/-]+)/maps", os.fspath(path))
-        for start, end, offset, inode, name in executable_mappings(path):
-            file = (
-                running_file(running[1], name, start, end, inode)
-                if running
-                else file_at(name, start)
-            )
-            self._space.map(Mapping(0, 0, start, end, file, offset), _time(time), unless_there=True)
+        source, when = path_of(path), _time(time)
+        lines, running = executable_mappings(source), _RUNNING.fullmatch(source)
+        with blame(source):
+            saved_at = Path(source).stat().st_mtime if not running else 0
+        for start, end, offset, inode, name in lines:
+            if running:
+                file = self._cache.running_files.note(running[1], name, start, end, inode)
+            else:
+                file = saved_file(name, start, inode, saved_at)
+            mapping = Mapping(0, max(self._pid, 0), start, end, file, offset)
+            self._space.map(mapping, when, unless_there=True)
+        if running and not self._space.knows_kernel:
+            self._space.learn_kernel(_this_boot())
 
     def add_jit_map(self, path: StrPath, time: int | None = None) -> None:
         """A perf map or jitdump. A jitdump has its own times, unless `time` is given."""
-        code = read_jit_file(path, lines=True)
+        name, when = path_of(path), _time(time)
+        code = read_jit_file(name, lines=True)
         if code.warning:
-            _log.warning("%s: %s", path, code.warning)
-        self._space.add_jit_file(code, UsedFile("jit", Path(path), os.fspath(path)), _time(time))
+            _log.warning("%s: %s", name, code.warning)
+        self._space.add_jit_file(code, UsedFile("jit", Path(name), name), when)
 
     def add_jit_symbol(self, start: int, size: int, name: str, time: int | None = None) -> None:
         """Generated code. It stays when anonymous memory is mapped over it."""
-        start, end = _range(start, _number(start) + _number(size))
-        self._space.announce(start, end - 1, str(name), _time(time))
+        first, last = _sized(start, size)
+        self._space.announce(first, last, name if type(name) is str else _name(name), _time(time))
 
     def add_translation(self, start: int, size: int, origin: int, time: int | None = None) -> None:
         """A range of a code cache, all of which is named as the address `origin` is."""
-        start, end = _range(start, _number(start) + _number(size))
-        self._space.translate(start, end - 1, _number(origin), _time(time))
+        self._space.translate(*_sized(start, size), integer(origin, "origin"), _time(time))
 
     def remove(self, start: int, end: int, time: int | None = None) -> None:
         """Mappings, JIT symbols and translations in the range end. The rest keep their bias."""
         start, end = _range(start, end)
         self._space.remove(start, end - 1, _time(time))
+
+    def forget(self, before: int) -> None:
+        """Drop the history before this time. Every address is `unmapped` at earlier times."""
+        self._space.forget(integer(before, "before"))
 
     def lookup(
         self,
@@ -116,14 +156,42 @@ class AddressSpace:
 
         With `return_addresses`, each is named by its call: at the address minus 1.
         """
-        address = as_uint64(addresses)
-        address = address - np.uint64(1) if return_addresses else address
-        when = _times_for(len(address), times)
-        if len(address) != 1:
-            return Locations(*self._space.lookup(address, when, lines=lines))
-        time = LAST if when is None else when.item()
-        part, row = self._space.lookup_one(address.item(), time, lines=lines)
-        return Locations(np.array([row], np.uint32), (part,))
+        given = as_uint64(addresses)
+        lines = lines is not False and flag(lines, "lines")
+        step_back = return_addresses is not False and flag(return_addresses, "return_addresses")
+        if len(given) == 1:
+            return self._lookup_one(given.item(), times, lines, step_back)
+        when = times_for(len(given), times)
+        answer = self._space.lookup(given - np.uint64(1) if step_back else given, when, lines=lines)
+        return Locations(*answer, borrowed=(given, when), step_back=step_back)
+
+    def _lookup_one(
+        self, address: int, times: Integers | int | None, lines: bool, step_back: bool
+    ) -> Locations:
+        if type(times) is list and len(times) == 1:
+            times = times[0]
+        if type(times) is not int or not 0 <= times <= LAST:
+            times = LAST if (column := times_for(1, times)) is None else column.item()
+        part, row, link = self._space.lookup_one(address - step_back & LAST, times, lines=lines)
+        ids = np.array([row], np.uint32)
+        return Locations(ids, (part,), lambda: np.array([link], np.uint64), step_back=step_back)
+
+    def symbolize(
+        self,
+        stacks: "Stacks",
+        times: Integers | int | None = None,
+        weights: Integers | None = None,
+        lines: bool = False,
+    ) -> "Result":
+        """Name a profiler's own samples: a list of stacks, or `(addresses, lengths)`.
+
+        A stack is leaf first, and all but the leaf are return addresses.
+        """
+        from symbolizer.api.own_samples import profile_of
+        from symbolizer.api.result import Result
+
+        profile = profile_of(stacks, times, weights, self._pid, self._comm)
+        return Result(self._space.resolve(profile, lines=flag(lines, "lines")))
 
     def unwind(
         self,
@@ -133,39 +201,64 @@ class AddressSpace:
         *,
         machine: str | None = None,
         time: int | None = None,
-    ) -> Unwound:
+    ) -> "Unwound":
         """Walk a thread's stack from its registers, by name, and the bytes at its stack pointer.
 
         `stack_start` is the address of those bytes, where that is not the stack pointer.
         """
         from symbolizer.unwind.registers import capture_of
 
-        capture = capture_of(machine, registers, stack, stack_start)
-        return self._space.unwind(capture, LAST if time is None else _number(time, "time"))
+        if not isinstance(registers, abc.Mapping):
+            raise WrongType("registers must be a dict from their names to integers")
+        named = {text_of(name, "a name in registers"): value for name, value in registers.items()}
+        machine = None if machine is None else text_of(machine, "machine")
+        start = None if stack_start is None else integer(stack_start, "stack_start", -1 << 63)
+        try:
+            content = memoryview(stack)
+        except TypeError as error:
+            raise WrongType(f"stack must be bytes: {error}") from error
+        try:
+            capture = capture_of(
+                machine, named, content if content.c_contiguous else bytes(content), start
+            )
+        except TypeError as error:
+            raise WrongType(f"registers must hold integers: {error}") from error
+        return self._space.unwind(capture, LAST if time is None else integer(time, "time"))
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("an AddressSpace cannot be pickled; send what it looked up instead")
 
 
-def _number(value: SupportsIndex, what: str = "address or size") -> int:
-    if not 0 <= (number := operator.index(value)) <= LAST:
-        raise UsageError(f"the {what} {number} does not fit in 64 bits without a sign")
-    return number
+@cache
+def _this_boot() -> Boot:
+    host = os.uname()
+    system = System(
+        machine=host.machine, release=host.release, hostname=host.nodename, is_running=True
+    )
+    return Boot(system, RecordedFile(KERNEL_PATH, Kind.KERNEL, running_kernel.kernel_build_id()))
 
 
 def _range(start: int, end: int) -> tuple[int, int]:
-    start, end = _number(start), operator.index(end)
-    if not start <= end <= LAST + 1:
-        raise UsageError(f"{start:#x} to {end:#x} is not a range of 64-bit addresses")
+    start, end = integer(start, "start"), integer(end, "end", 0, LAST + 1)
+    if start > end:
+        raise UsageError(f"end is {end:#x}, which is below start, {start:#x}")
     return start, end
 
 
-def _times_for(count: int, times: Integers | int | None) -> U64 | None:
-    if times is None:
-        return None
-    if isinstance(times, int | np.integer):
-        return np.full(count, _number(times, "time"), np.uint64)
-    if len(column := as_uint64(times, "times")) != count:
-        raise UsageError(f"there are {count} addresses but {len(column)} times")
-    return column
+def _sized(start: int, size: int) -> tuple[int, int]:
+    """The first and the last address."""
+    start = integer(start, "start")
+    return start, start + integer(size, "size", 0, LAST + 1 - start) - 1
+
+
+def _name(name: object) -> str:
+    """Any object that can be printed serves, as a JIT's own method does."""
+    return (
+        text_of(name, "name")
+        if name is None or isinstance(name, bytes | bytearray | list | tuple)
+        else str(name)
+    )
 
 
 def _time(time: int | None) -> int | None:
-    return None if time is None else _number(time, "time")
+    return None if time is None else integer(time, "time")

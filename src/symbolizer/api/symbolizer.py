@@ -1,25 +1,38 @@
 """The entry point of the library."""
 
-import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from symbolizer.api.arguments import (
+    bias_of,
+    build_id_of,
+    flag,
+    integer,
+    path_of,
+    paths_of,
+    process_id,
+)
+from symbolizer.api.lookup_result import Locations
 from symbolizer.api.module import Module
 from symbolizer.elf import open_object
-from symbolizer.errors import FileError, UsageError
+from symbolizer.errors import FileError, UsageError, WrongType
 from symbolizer.files import StrPath
+from symbolizer.locks import lazy_property
+from symbolizer.model.status import Trust
 from symbolizer.progress import Progress, silent
 from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.settings import Settings
 from symbolizer.sources.protocol import Request
+from symbolizer.symbols.binary import Binary
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
     from symbolizer.api.space import AddressSpace
     from symbolizer.model.profile import Profile
+    from symbolizer.resolve.rows import Rows
     from symbolizer.sources.manifest import Manifest
 
 ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | None, StrPath]]
@@ -45,45 +58,109 @@ class Symbolizer:
         sources: Iterable[Callable[[Request], StrPath | None]] = (),
         progress: Progress = silent,
     ) -> None:
-        self.settings = Settings(
-            search=tuple(
-                map(_existing, [search] if isinstance(search, str | os.PathLike) else search)
-            ),
-            sysroot=None if sysroot is None else _existing(sysroot),
-            cache_dir=None if cache_dir is None else Path(cache_dir).absolute(),
-            debuginfod=debuginfod,
-            strict=strict,
-            maps=tuple(
-                (name if isinstance(name, str) else hex(name), _existing(path))
-                for name, path in (maps or {}).items()
-            ),
-            kallsyms=None if kallsyms is None else _existing(kallsyms),
-            vmlinux=None if vmlinux is None else _existing(vmlinux),
-            jit_maps=_by_process(jit_maps),
-            translations=_by_process(translations),
-            origins=_with_biases(origins),
-            sources=tuple(sources),
-            progress=progress,
+        if not (progress is None or callable(progress)):
+            raise WrongType("progress must be a function of a task, and its done and total units")
+        self._begin(
+            Settings(
+                search=tuple(_existing(path, "search") for path in paths_of(search, "search")),
+                sysroot=None if sysroot is None else _existing(sysroot, "sysroot"),
+                cache_dir=None
+                if cache_dir is None
+                else Path(path_of(cache_dir, "cache_dir")).absolute(),
+                debuginfod=flag(debuginfod, "debuginfod"),
+                strict=flag(strict, "strict"),
+                maps=_by_mapping(maps or {}),
+                kallsyms=None if kallsyms is None else _existing(kallsyms, "kallsyms"),
+                vmlinux=None if vmlinux is None else _existing(vmlinux, "vmlinux"),
+                jit_maps=_by_process(jit_maps, "jit_maps"),
+                translations=_by_process(translations, "translations"),
+                origins=_with_biases(origins),
+                sources=_stores(sources),
+                progress=progress or silent,
+            )
         )
-        self._cache = BinaryCache(self.settings)
+
+    def _begin(self, settings: Settings) -> None:
+        self.settings, self._cache = settings, BinaryCache(settings)
+
+    @lazy_property
+    def _rows(self) -> "Rows":
+        from symbolizer.resolve.rows import Rows
+
+        return Rows(self._cache)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As its settings. `progress` belongs to this process, and stays behind."""
+        return type(self).from_settings, (replace(self.settings, progress=silent),)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
         """A new Symbolizer with the `settings` of another."""
+        if not isinstance(settings, Settings):
+            raise WrongType("settings must be the `settings` of another Symbolizer")
         symbolizer = cls()
-        symbolizer.settings, symbolizer._cache = settings, BinaryCache(settings)
+        symbolizer._begin(settings)
         return symbolizer
 
-    def module(self, path: StrPath) -> Module:
-        """Load one binary. Raises `Error` if it cannot be read."""
-        binary = self._cache.binary(open_object(path).placed("linux"), os.path.realpath(path))
-        return Module(os.fspath(path), binary)
+    def module(self, path: StrPath | None = None, *, build_id: str | bytes | None = None) -> Module:
+        """Load one binary: that at `path`, or with `build_id` that build wherever it is found.
 
-    def address_space(self) -> "AddressSpace":
-        """An empty address space, for a profiler to fill."""
+        Raises `FileError` if there is none that can be read.
+        """
+        if build_id is not None:
+            return self._module_of_build(
+                build_id_of(build_id), "" if path is None else path_of(path)
+            )
+        name = path_of(path)
+
+        def load() -> Binary:
+            return self._cache.binary(open_object(name).placed("linux"), os.path.realpath(name))
+
+        return Module(name, load)
+
+    def _module_of_build(self, build_id: bytes | None, path: str) -> Module:
+        from symbolizer.resolve.rows import ModuleKey
+
+        if build_id is None:
+            raise UsageError("build_id is empty")
+        found = self._rows.open(ModuleKey(build_id, path), lines=False)
+        if (binary := found.binary) is None:
+            tried = "".join(f"; {place}: {outcome}" for place, outcome in found.record.tried[:4])
+            raise FileError(
+                path or build_id.hex(), f"no usable file of this build was found{tried}"
+            )
+        name = found.record.recorded.path
+        return Module(name, lambda: self._cache.binary(binary.file, name), Trust.BUILD_ID)
+
+    def lookup(
+        self,
+        modules: Any,
+        addresses: Any,
+        file_offsets: bool = False,
+        lines: bool = False,
+        return_addresses: bool = False,
+        *,
+        paths: Any = None,
+    ) -> Locations:
+        """Name a table of rows, each a module and a link-time address or file offset in it.
+
+        `modules` is a column of build-ids (hex or bytes) or paths, or one of them for all rows.
+        `paths` may give, beside each build-id, the path at which its binary ran.
+        """
+        from symbolizer.api.lookup_rows import lookup_rows
+
+        return lookup_rows(
+            *(self._rows, modules, addresses, paths),
+            file_offsets=flag(file_offsets, "file_offsets"),
+            lines=flag(lines, "lines"),
+            return_addresses=flag(return_addresses, "return_addresses"),
+        )
+
+    def address_space(self, pid: int | None = None, comm: str | None = None) -> "AddressSpace":
+        """An empty address space, for a profiler to fill. `pid` and `comm` label its samples."""
         from symbolizer.api.space import AddressSpace
 
-        return AddressSpace(self._cache)
+        return AddressSpace(self._cache, pid, comm)
 
     def symbolize(self, profile: "Profile | StrPath", lines: bool = False) -> "Result":
         """Name every frame of a recording, or of the one at a path."""
@@ -94,7 +171,10 @@ class Symbolizer:
 
         if not isinstance(profile, Profile):
             profile = read_profile(profile)
-        return Result(resolve(profile, self._cache, lines=lines))
+        if profile.named:
+            return Result(profile.named(profile))
+        resolved = resolve(profile, self._cache, lines=flag(lines, "lines"))
+        return Result(profile.prune(resolved) if profile.prune else resolved)
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
         """Write a `.tar.zst` with all that another machine needs to name this recording."""
@@ -103,7 +183,7 @@ class Symbolizer:
         # What `strict` withholds here is packed too: the reader of the archive decides anew.
         with self.from_settings(replace(self.settings, strict=False)) as lenient:
             resolved = lenient.symbolize(profile, lines=True).resolved
-            return write_archive(resolved, output, self.settings.progress)
+            return write_archive(resolved, path_of(output, "output"), self.settings.progress)
 
     def close(self) -> None:
         """Let go of loaded names and temporary files."""
@@ -116,29 +196,47 @@ class Symbolizer:
         self.close()
 
 
-def _existing(path: StrPath) -> Path:
-    if not Path(path).exists():
-        raise FileError(path, "No such file or directory")
-    return Path(path).absolute()
+def _existing(path: StrPath, what: str) -> Path:
+    if not os.path.exists((name := path_of(path, what)) or "."):  # noqa: PTH110 (Path.exists raises)
+        raise FileError(name, "No such file or directory")
+    return Path(name).absolute()
 
 
-def _by_process(files: StrPath | ByProcess) -> tuple[tuple[int | None, Path], ...]:
-    if isinstance(files, str | os.PathLike):
-        files = [files]
-    entries = files.items() if isinstance(files, Mapping) else files
-    pairs = (entry if isinstance(entry, tuple) else (None, entry) for entry in entries)
-    return tuple((_process_id(pid), _existing(path)) for pid, path in pairs)
+def _by_mapping(maps: Mapping[str | int, StrPath]) -> tuple[tuple[str, Path], ...]:
+    if not isinstance(maps, Mapping):
+        raise WrongType("maps must be a dict from a mapping's name or start address to a path")
+    return tuple(
+        (
+            hex(integer(name, "maps")) if hasattr(name, "__index__") else path_of(name, "maps"),
+            _existing(path, "maps"),
+        )
+        for name, path in maps.items()
+    )
 
 
-def _process_id(pid: int | None) -> int | None:
-    if pid is not None and not 0 <= operator.index(pid) < 1 << 31:
-        raise UsageError(f"{pid} is not a process id")
-    return pid
+def _by_process(files: StrPath | ByProcess, what: str) -> tuple[tuple[int | None, Path], ...]:
+    entries: Iterable[Any] = files.items() if isinstance(files, Mapping) else paths_of(files, what)
+    pairs = (entry if _is_pair(entry) else (None, entry) for entry in entries)
+    return tuple(
+        (None if pid is None else process_id(pid, f"a pid in {what}"), _existing(path, what))
+        for pid, path in pairs
+    )
 
 
-def _with_biases(
-    files: StrPath | Iterable[StrPath | tuple[StrPath, int | None]],
-) -> tuple[tuple[Path, int | None], ...]:
-    entries = [files] if isinstance(files, str | os.PathLike) else files
-    pairs = (entry if isinstance(entry, tuple) else (entry, None) for entry in entries)
-    return tuple((_existing(path), bias) for path, bias in pairs)
+def _with_biases(files: Any) -> tuple[tuple[Path, int | None], ...]:
+    entries: Iterable[Any] = (
+        files.items() if isinstance(files, Mapping) else paths_of(files, "origins")
+    )
+    pairs = (entry if _is_pair(entry) else (entry, None) for entry in entries)
+    return tuple((_existing(path, "origins"), bias and bias_of(bias)) for path, bias in pairs)
+
+
+def _is_pair(entry: object) -> bool:
+    return isinstance(entry, tuple) and len(entry) == 2
+
+
+def _stores(sources: Any) -> tuple[Callable[[Request], StrPath | None], ...]:
+    listed = [sources] if callable(sources) else paths_of(sources, "sources")
+    if not all(map(callable, listed)):
+        raise WrongType("sources must be functions from a request to a path; paths go in search")
+    return tuple(listed)

@@ -60,6 +60,12 @@ class Strings:
     def __len__(self) -> int:
         return len(self.sizes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the bytes that no string uses, unless strings share so many that it pays."""
+        if self.sizes.sum(dtype=np.uint64) > len(self.blob):
+            return Strings, (self.blob, self.starts, self.sizes)
+        return Strings.packed_in, (self.join(), self.sizes)
+
     def __getitem__(self, index: int) -> str:
         start = self.starts.item(index)
         return decode(self.blob[start : start + self.sizes.item(index)].tobytes())

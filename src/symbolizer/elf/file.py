@@ -19,7 +19,7 @@ from symbolizer.elf.eh_frame_header import eh_frame_address, eh_frame_starts
 from symbolizer.elf.headers import ElfHeaders
 from symbolizer.elf.relocations import with_pointers
 from symbolizer.errors import blame
-from symbolizer.files import FileStamp, StrPath, open_regular
+from symbolizer.files import Descriptor, FileStamp, StrPath, open_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.object_file import DebugLinks, FunctionSymbols, Linking, ObjectFile
 
@@ -38,8 +38,7 @@ class ElfFile(ElfHeaders):
                 stream.seek(0)
                 return cls.of_bytes(path, compression.read_whole(stream, LARGEST_COMPRESSED_FILE))
             status = os.fstat(stream.fileno())
-        content = OnDisk(Path(path).absolute(), FileStamp.of(status))
-        return _recently_opened(Path(path), content, head, status.st_ctime_ns)
+        return _recently_opened(Path(path), OnDisk.at(Path(path).absolute(), status, head), head)
 
     @classmethod
     def of_bytes(cls, path: StrPath, data: bytes) -> Self:
@@ -89,6 +88,9 @@ class ElfFile(ElfHeaders):
         data = self.stored_at(link_address, size)
         return with_pointers(self, link_address, data) if relocated else data
 
+    def hold(self) -> Descriptor | None:
+        return self.content.hold() if isinstance(self.content, OnDisk) else None
+
     def has_note_of(self, owner: str) -> bool:
         """Only the first note of each segment is looked at, since this is asked of every file."""
         notes = [h for h in self.program_headers if h.type == c.PT_NOTE and h.file_size >= 16]
@@ -135,6 +137,6 @@ class ElfFile(ElfHeaders):
 
 
 @lru_cache(32)
-def _recently_opened(path: Path, content: OnDisk, head: bytes, changed_ns: int) -> ElfFile:
-    """The profiles of a batch ask for the same few files. Any write to one changes its key."""
+def _recently_opened(path: Path, content: OnDisk, head: bytes) -> ElfFile:
+    """The profiles of a batch ask for the same few files."""
     return ElfFile.parse(path, content, head)

@@ -20,7 +20,9 @@ def build_id_in_notes(notes: Buffer, order: str, align: int) -> bytes | None:
         name_size, size, kind, name = struct.unpack_from(f"{order}III4s", data, at)
         start = -(-(at + 12 + name_size) // align) * align
         if (kind, name_size, name) == (c.NT_GNU_BUILD_ID, 4, b"GNU\0"):
-            return data[start : start + min(size, _LONGEST_ID)] or None
+            # eu-strip moves the notes and keeps the old segments, which may then cut one short.
+            is_whole = start + size <= len(data)
+            return (data[start : start + min(size, _LONGEST_ID)] or None) if is_whole else None
         at = -(-(start + size) // align) * align
     return None
 

@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from symbolizer.files import FileStamp
 from symbolizer.model.status import Status
 
 if TYPE_CHECKING:
-    from symbolizer.model.object_file import ObjectFile
+    from symbolizer.model.object_file import OpenedFile
 
 KERNEL_PATH = "[kernel.kallsyms]"
 KERNEL_MODULE_NAME = re.compile(r"\[.*\]|.*\.ko(\.(gz|xz|zst))?")
@@ -41,8 +41,11 @@ class RecordedFile(NamedTuple):
     """Set where placing it has shown that no file may name it: why, and each place and outcome."""
     stamp: FileStamp | None = None
     """In a live address space, the state of what lay at `path` when it was mapped."""
-    opened: "ObjectFile | None" = None
+    opened: "OpenedFile | None" = None
     """In a live address space, the file itself, where it is known."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecordedFile, tuple(self._replace(opened=None))
 
     @classmethod
     def of_user_path(cls, path: str) -> "RecordedFile":
@@ -63,6 +66,12 @@ class RecordedFile(NamedTuple):
     def may_be_binary(self) -> bool:
         """A memfd usually holds a JIT's code, but binaries are run from them too."""
         return self.kind is not Kind.ANONYMOUS or self.path.startswith("/memfd:")
+
+    @property
+    def likely_id(self) -> bytes | None:
+        """Without the zeros that old perf pads an id of 8 or 16 bytes with."""
+        usual = [one for one in self.possible_ids if len(one) in (8, 16)]
+        return usual[-1] if usual else self.build_id
 
     @property
     def possible_ids(self) -> tuple[bytes, ...]:

@@ -2,16 +2,16 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntFlag
 from itertools import accumulate
 from typing import NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 
-from symbolizer.columns.arrays import U8, U32, Indexes
-from symbolizer.columns.ids import renumber
-from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable
+from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes
+from symbolizer.columns.ids import present, renumber
+from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable, SparseNames
 from symbolizer.model.status import STATUSES, Status, Trust
 
 T = TypeVar("T")
@@ -42,6 +42,10 @@ class Location:
     raw_name: str | None = None
     trust: Trust | None = None
     marks: Mark = NO_MARKS
+    build_id: str | None = field(default=None, compare=False)
+    """That of its module, in hex."""
+    start: int | None = field(default=None, compare=False)
+    """The link-time address of `function`, where a symbol table gives it."""
 
     @property
     def translated(self) -> bool:
@@ -56,6 +60,7 @@ class Part(NamedTuple):
     table: NameTable = NO_NAMES
     trust: Trust | None = None
     marks: Mark = NO_MARKS
+    build_id: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +77,14 @@ class LocationColumns:
     def __len__(self) -> int:
         return len(self.part)
 
+    def offsets(self, rows: U32, link_addresses: U64) -> U32:
+        """How far into its function the address of each of these rows lies, or `NONE`."""
+        starts = self.names.all_starts[rows]
+        offsets = np.where(starts == LAST, NONE, (link_addresses - starts).clip(max=NONE))
+        return offsets.astype(np.uint32)
+
     def __getitem__(self, row: int) -> Location:
-        return _location(self.parts[self.part.item(row)], self.names.frames(row))
+        return _location(self.parts[self.part.item(row)], self.names, row)
 
 
 class LocationTable(Sequence[Location]):
@@ -96,21 +107,22 @@ class LocationTable(Sequence[Location]):
         row = range(len(self))[row]
         index = bisect_right(self._bases, row) - 1
         part = self.parts[index]
-        return _location(part, part.table.frames(row - self._bases[index]))
+        return _location(part, part.table, row - self._bases[index])
+
+    def by_part(self, rows: U32) -> list[U32]:
+        """These rows, which ascend, as those of each part's own table."""
+        cuts = np.searchsorted(rows, self._bases).tolist()
+        spans = zip(self._bases, cuts, cuts[1:], strict=False)
+        return [rows[start:end] - np.uint32(base) for base, start, end in spans]
 
     def columns(self, rows: U32) -> LocationColumns:
         """These rows, which ascend."""
-        cuts = np.searchsorted(rows, self._bases)
-        names = Names.concatenate(
-            [
-                part.table.take(rows[start:end] - np.uint32(base))
-                for part, base, start, end in zip(
-                    self.parts, self._bases, cuts, cuts[1:], strict=False
-                )
-                if start < end
-            ]
+        own = self.by_part(rows)
+        taken = (
+            part.table.take(rows) for part, rows in zip(self.parts, own, strict=True) if len(rows)
         )
-        part_ids = np.repeat(np.arange(len(self.parts), dtype=np.uint32), np.diff(cuts))
+        names = Names.concatenate(list(taken))
+        part_ids = np.repeat(np.arange(len(self.parts), dtype=np.uint32), list(map(len, own)))
         status = np.array([STATUSES.index(p.unnamed) for p in self.parts], np.uint8)[part_ids]
         status[names.holders() < len(names.raw_names)] = STATUSES.index(Status.OK)
         return LocationColumns(
@@ -125,7 +137,7 @@ class LocationList:
 
     def __init__(self, ids: U32, parts: Sequence[Part]) -> None:
         self.ids = ids
-        """Each address's row in `table`. Equal locations share a row."""
+        """Each address's row in `table`. Those of one location share a row."""
         self._parts = parts
         self._table: LocationTable | None = None
         self._columns: tuple[U32, LocationColumns] | None = None
@@ -144,6 +156,15 @@ class LocationList:
             rows, ids = renumber(self.ids, len(self.table))
             self._columns = ids, self.table.columns(rows)
         return self._columns
+
+    def used_parts(self) -> list[Part]:
+        """The parts, with tables that give the same ids but hold only the rows in use."""
+        rows, kept = present(self.ids, len(self.table)), []
+        for part, own in zip(self._parts, self.table.by_part(rows), strict=True):
+            own = np.union1d(own, np.zeros(1, np.uint32))
+            table = SparseNames(len(part.table), own, Names.concatenate([part.table.take(own)]))
+            kept.append(part._replace(table=table))
+        return kept
 
     @property
     def functions(self) -> list[str | None]:
@@ -170,7 +191,7 @@ class LocationList:
         if isinstance(index, slice):
             return list(LocationList(self.ids[index], self._parts))
         if len(self._parts) == 1:
-            return _location(self._parts[0], self._parts[0].table.frames(self.ids.item(index)))
+            return _location(self._parts[0], self._parts[0].table, self.ids.item(index))
         return self.table[self.ids.item(index)]
 
     def __iter__(self) -> Iterator[Location]:
@@ -182,9 +203,13 @@ def _pick(values: Sequence[T], indexes: Indexes) -> list[T]:
     return cast(list[T], np.fromiter(values, object, len(values))[indexes].tolist())
 
 
-def _location(part: Part, frames: tuple[Frame, ...]) -> Location:
+def _location(part: Part, table: NameTable, row: int) -> Location:
+    frames = table.frames(row)
     if frames and frames[-1].function:
         function, raw_name, status = frames[-1].function, frames[-1].raw_name, Status.OK
     else:
         function, raw_name, status = None, None, part.unnamed
-    return Location(function, part.module, status, frames, raw_name, part.trust, part.marks)
+    module, _, _, trust, marks, build_id = part
+    return Location(
+        function, module, status, frames, raw_name, trust, marks, build_id, table.start(row)
+    )

@@ -6,13 +6,13 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import NONE, U32, U64, Indexes
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle
-from symbolizer.native.tree import EMPTY_TREE, IntervalTree, flatten
+from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +26,15 @@ class Frame:
 
 
 class NameTable(Protocol):
-    """Numbered rows, each a chain of frames. Row 0 is empty, and equal chains share a row."""
+    """Numbered rows, each a chain of frames. Row 0 is empty."""
 
     def __len__(self) -> int: ...
 
     def frames(self, row: int) -> tuple[Frame, ...]:
         """One row, innermost first."""
+
+    def start(self, row: int) -> int | None:
+        """The link-time address of the function that holds a row's code, if a symbol gives it."""
 
     def take(self, rows: U32) -> "Names":
         """These rows as columns, with only the frames and strings that they use."""
@@ -56,14 +59,17 @@ class Names:
     line: U32
     raw_names: Strings
     files: Strings
+    starts: U64 | None = None
+    """For each row, its `start`, or `LAST`; None if no row has one."""
 
     @classmethod
-    def of_functions(cls, raw_names: Strings) -> Self:
+    def of_functions(cls, raw_names: Strings, link_addresses: U64 | None = None) -> Self:
         """The empty row 0, then a row of one frame for each name."""
         frames = np.arange(len(raw_names), dtype=np.uint32)
-        starts = np.concatenate([np.zeros(2, np.uint64), frames + np.uint64(1)])
+        chains = Ragged(np.concatenate([np.zeros(2, np.uint64), frames + np.uint64(1)]), frames)
+        starts = None if link_addresses is None else np.append(np.uint64(LAST), link_addresses)
         unknown = np.zeros(len(frames), np.uint32)
-        return cls(Ragged(starts, frames), frames, unknown, unknown, raw_names, Strings.of([""]))
+        return cls(chains, frames, unknown, unknown, raw_names, Strings.of([""]), starts)
 
     @classmethod
     def concatenate(cls, tables: Sequence["Names"]) -> "Names":
@@ -80,7 +86,8 @@ class Names:
             np.concatenate([t.chains.lengths for t in tables]),
             frame_ids[_chain([(t.chains.items, len(t.line)) for t in tables])],
         )
-        return cls(chains, function[kept], file[kept], line[kept], raw_names, files)
+        starts = np.concatenate([table.all_starts for table in tables])
+        return cls(chains, function[kept], file[kept], line[kept], raw_names, files, starts)
 
     def __len__(self) -> int:
         return len(self.chains)
@@ -92,6 +99,15 @@ class Names:
 
     def frames(self, row: int) -> tuple[Frame, ...]:
         return tuple(map(self._frame, self.chains[row].tolist()))
+
+    def start(self, row: int) -> int | None:
+        return (
+            None if self.starts is None or self.starts.item(row) == LAST else self.starts.item(row)
+        )
+
+    @property
+    def all_starts(self) -> U64:
+        return np.full(len(self), LAST, np.uint64) if self.starts is None else self.starts
 
     def _frame(self, frame: int) -> Frame:
         raw, file = self.raw_names[self.function.item(frame)], self.files[self.file.item(frame)]
@@ -111,6 +127,7 @@ class Names:
             self.line[frames],
             self.raw_names.take(names),
             self.files.take(files),
+            None if self.starts is None else self.starts[rows],
         )
 
     def holders(self) -> U32:
@@ -138,28 +155,17 @@ class NameTree:
 
     tree: IntervalTree = EMPTY_TREE
     table: NameTable = NO_NAMES
-    entries: U64 | None = None
-    """In a tree of symbols, for each segment, where its function starts."""
 
     @classmethod
     def of_symbols(cls, firsts: U64, lasts: U64, raw_names: Strings) -> Self:
         """From inclusive link-time ranges and their names."""
-        distinct, ids = raw_names.distinct()
-        starts, owners, _ = flatten(firsts, lasts)
-        tree = IntervalTree.of_owners(starts, owners, ids + np.uint32(1))
-        entries = np.append(firsts, np.uint64(0)).take(owners, mode="clip")
-        return cls(tree, Names.of_functions(distinct), entries)
+        rows = np.arange(1, len(firsts) + 1, dtype=np.uint32)
+        return cls(
+            IntervalTree.of_intervals(firsts, lasts, rows), Names.of_functions(raw_names, firsts)
+        )
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
         return self.tree.lookup(addresses, bias), self.table
-
-    def offsets(self, link_addresses: U64) -> U32:
-        """How far into its function each address lies, or `NONE`."""
-        if self.entries is None:
-            return np.full(len(link_addresses), NONE, np.uint32)
-        segments = self.tree.segments(link_addresses)
-        offsets = (link_addresses - self.entries[segments]).clip(max=NONE)
-        return np.where(self.tree.values[segments], offsets, NONE).astype(np.uint32)
 
 
 NO_SYMBOLS = NameTree()
@@ -180,6 +186,34 @@ class NameList:
         raw_name = self._raw_names[row]
         return (Frame(demangle(raw_name), raw_name=raw_name),) if raw_name else ()
 
+    def start(self, row: int) -> None:
+        return None
+
     def take(self, rows: U32) -> Names:
         names = Names.of_functions(Strings.of(map(self._raw_names.__getitem__, rows.tolist())))
         return names.take(np.arange(1, len(rows) + 1) * (rows != 0))
+
+
+@dataclass(frozen=True, eq=False)
+class SparseNames:
+    """A `NameTable` with only some rows of another, row 0 among them. The rest are empty."""
+
+    length: int
+    rows: U32
+    names: Names
+
+    def __len__(self) -> int:
+        return self.length
+
+    def frames(self, row: int) -> tuple[Frame, ...]:
+        return self.names.frames(self._places(np.array([row], np.uint32)).item())
+
+    def start(self, row: int) -> int | None:
+        return self.names.start(self._places(np.array([row], np.uint32)).item())
+
+    def take(self, rows: U32) -> Names:
+        return self.names.take(self._places(rows))
+
+    def _places(self, rows: U32) -> Indexes:
+        places = np.searchsorted(self.rows, rows, side="right") - 1
+        return np.where(self.rows[places] == rows, places, 0)

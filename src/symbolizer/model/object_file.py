@@ -10,7 +10,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import LAST, U8, U64, Indexes
 from symbolizer.columns.strings import Strings
-from symbolizer.files import FileStamp
+from symbolizer.files import Descriptor, FileStamp
 from symbolizer.model.changes import RecordedFile
 
 
@@ -115,8 +115,6 @@ class DebugLinks(NamedTuple):
 class ObjectFile(Protocol):
     """`elf.open_object` makes one. Parts are read on first use, and raise `FileError`."""
 
-    def __hash__(self) -> int: ...
-
     # What it is.
 
     @property
@@ -182,6 +180,9 @@ class ObjectFile(Protocol):
     def read(self, offset: int, size: int, what: str = ...) -> U8:
         """The bytes at a file offset. `what` names them in an error."""
 
+    def hold(self) -> Descriptor | None:
+        """Keep it readable for as long as the answer is referenced, though its paths go."""
+
     def chunks(self) -> Iterator[U8]:
         """All of the file, a piece at a time."""
 
@@ -224,6 +225,15 @@ class ObjectFile(Protocol):
 
     def mini_debug_info(self) -> "ObjectFile | None":
         """The symbols that Fedora's packages keep as a compressed file inside the binary."""
+
+
+@dataclass(eq=False)
+class OpenedFile:
+    """A file that is known to be the one that is mapped."""
+
+    file: ObjectFile
+    descriptor: Descriptor | None = None
+    """Keeps it readable, though its paths go."""
 
 
 class FileFinder(Protocol):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from symbolizer.model.names import NO_NAMES, Names
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.stack_copies import StackCopies
 from symbolizer.native.recorder import SITE_KERNEL, SITE_RETURN, TAG_SHIFT, Scanned
+
+if TYPE_CHECKING:
+    from symbolizer.model.resolved import Resolved
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,8 @@ class System:
     tsc: TscClock | None = None
     is_running: bool = False
     """It is this machine, in this boot."""
+    kallsyms: Path | None = None
+    """A copy from the recorded boot that is part of the recording."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +175,10 @@ class Profile:
     """Gives the profile with no `Load` left among its changes."""
     recover_biases: Callable[[dict[Mapping, Sites]], RecoveredBiases] | None = None
     """Is given each mapping that `has_lost_bias`, with the sites in it."""
+    prune: "Callable[[Resolved], Resolved] | None" = None
+    """Takes the frames out of the stacks that the format hides, which only their names tell."""
+    named: "Callable[[Profile], Resolved] | None" = None
+    """For a format that holds a finished result, in which no file is sought."""
     original: object = None
     """What a writer of the same format needs to give back all that the reader was given."""
     lost: int = 0

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Attempt(NamedTuple):
@@ -22,6 +22,10 @@ class UsedFile(NamedTuple):
     """The path that `SearchOrder.by_path` is asked for to find it."""
     content: bytes | None = None
     """Its bytes, where `path` cannot be read again, as with the running kernel's files."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only an archive needs the content, and that is made where the recording is named."""
+        return UsedFile, (self.role, self.path, self.sought_as)
 
 
 class Origin(IntEnum):

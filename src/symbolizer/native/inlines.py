@@ -42,6 +42,8 @@ class Joined(NamedTuple):
     frames: Records
     raw_names: Strings
     files: Strings
+    symbol_rows: Records
+    """From each `row` up to the next, rows lie in the function that has the value `symbol`."""
 
 
 def section(data: U8) -> tuple[Any, int]:
@@ -92,6 +94,7 @@ def join(
             adopt(chains.frames, FRAME),
             Strings.packed_in(*adopt_strings(chains.names)),
             Strings.packed_in(*adopt_strings(chains.files)),
+            adopt(chains.symbol_rows, record_type("sym_symbol_rows")),
         )
     finally:
         lib.sym_inlines_free(chains)

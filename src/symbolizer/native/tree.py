@@ -102,14 +102,6 @@ class IntervalTree:
         )
         return values
 
-    def segments(self, addresses: U64) -> U32:
-        """The segment that holds each address."""
-        numbers = np.arange(len(self.values), dtype=np.uint32)
-        tree = IntervalTree(
-            self.starts, numbers, self.buckets, self.lows, self.c.base, self.c.shift
-        )
-        return tree.lookup(addresses)
-
 
 EMPTY_TREE = IntervalTree.of_segments(np.zeros(1, np.uint64), np.zeros(1, np.uint32))
 

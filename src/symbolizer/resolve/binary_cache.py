@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from symbolizer.locks import ForkSafeLock
+from symbolizer.locks import ForkSafeLock, lazy_property
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.settings import Settings
 from symbolizer.sources.debug_files import DebugFiles
@@ -12,10 +12,12 @@ from symbolizer.sources.search_order import SearchOrder
 from symbolizer.symbols.binary import Binary
 
 if TYPE_CHECKING:
+    from symbolizer.resolve.live_files import RunningFiles
     from symbolizer.symbols.kallsyms import Kallsyms
 
 MOST_BINARIES = 512
 MOST_MEMORY = 1 << 30
+_WEIGHED_EVERY = 1 << 20
 
 
 class BinaryCache:
@@ -27,7 +29,14 @@ class BinaryCache:
         self._debug_files = DebugFiles(self.sources)
         self._binaries: OrderedDict[Hashable, Binary] = OrderedDict()
         self._kallsyms: Kallsyms | None = None
+        self._unweighed = 0
         self._lock = ForkSafeLock()
+
+    @lazy_property
+    def running_files(self) -> "RunningFiles":
+        from symbolizer.resolve.live_files import RunningFiles
+
+        return RunningFiles()
 
     def kallsyms(self, text: bytes) -> "Kallsyms":
         """The last one is kept. It goes by content, as /proc/kallsyms changes without a trace."""
@@ -44,14 +53,26 @@ class BinaryCache:
                 self._binaries.move_to_end(key)
                 return binary
         binary = Binary(file, recorded_path, self._debug_files, self.settings)
+        if binary.is_provisional:
+            return binary
         with self._lock:
-            memory = sum(other.memory for other in self._binaries.values())
-            while len(self._binaries) >= MOST_BINARIES or (self._binaries and memory > MOST_MEMORY):
-                memory -= self._binaries.popitem(last=False)[1].memory
+            self._make_room(file.size)
             return self._binaries.setdefault(key, binary)
+
+    def _make_room(self, file_size: int) -> None:
+        """Binaries grow as their lines are loaded, so their sizes are added up now and then."""
+        while len(self._binaries) >= MOST_BINARIES:
+            self._binaries.popitem(last=False)
+        self._unweighed += max(file_size, _WEIGHED_EVERY // 32)
+        if self._unweighed >= _WEIGHED_EVERY:
+            self._unweighed, memory = 0, sum(other.memory for other in self._binaries.values())
+            while self._binaries and memory > MOST_MEMORY:
+                memory -= self._binaries.popitem(last=False)[1].memory
 
     def close(self) -> None:
         with self._lock:
             self._binaries.clear()
             self._kallsyms = None
+        if "running_files" in vars(self):
+            self.running_files.close()
         self.sources.close()

@@ -7,7 +7,7 @@
 A translated address was placed at its origin, and its name is marked.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,7 +34,16 @@ def target_in(region: Region, module: OpenModule, *, strict: bool) -> Target:
     is_moved = Mark.MOVED_TEXT in region.marks
     pieces = () if strict and is_moved else module.pieces(region.mapping)
     is_binary = module.binary is not None and not is_moved
-    return Target(module.part(region.marks), module.source, pieces, module.symbols, is_binary)
+    return Target(module.part(region.marks), module.source, pieces, is_binary)
+
+
+class Answer(NamedTuple):
+    """To a batch of addresses."""
+
+    ids: U32
+    parts: Sequence[Part]
+    link_addresses: Callable[[], U64]
+    """Few callers need them, so they are worked out again from the addresses."""
 
 
 class Named(NamedTuple):
@@ -80,19 +89,22 @@ def name_one(
     *,
     is_translated: bool,
     lines: bool,
-) -> tuple[Part, int]:
-    """As `name_all`, for a single address, where columns would cost ten times the lookup."""
+) -> tuple[Part, int, int]:
+    """As `name_all`, for a single address, where columns would cost ten times the lookup.
+
+    Returns its part, its row there, and its link-time address if it has one.
+    """
     target = _as_translated(target) if is_translated else target
     if announced:
-        return _generated_part(target, announced[0]), announced[1]
+        return _generated_part(target, announced[0]), announced[1], 0
     if jit and not target.is_binary:
         entry, row = jit[0], jit[1] - jit[0].base
-        return _jit_part(target, entry), row if lines else entry.plain_rows.item(row)
+        return _jit_part(target, entry), row if lines else entry.plain_rows.item(row), 0
     for bias, first, last in target.pieces:
         if first <= (link_address := address - bias & LAST) <= last:
             rows, names = target.source.lookup(np.array([link_address], np.uint64), 0)
-            return target.part._replace(table=names), rows.item()
-    return target.part, 0
+            return target.part._replace(table=names), rows.item(), link_address
+    return target.part, 0, 0
 
 
 class _Held(NamedTuple):
@@ -123,15 +135,18 @@ def _held(layer: Timeline, values: U32 | Mask, placed: Placed) -> _Held:
 def _route(
     table: TableBuilder, regions: U32, addresses: U64, target_of: TargetOf, region_count: int
 ) -> U32:
+    return table.route(*targets_for(regions, target_of, region_count), addresses)
+
+
+def targets_for(
+    regions: U32, target_of: TargetOf, region_count: int
+) -> tuple[dict[int, Target], U32]:
+    """The targets of these regions, and each one's key there, which may be `regions` itself."""
     if len(regions) >= region_count:
-        targets = {number: target_of(number) for number in present(regions, region_count).tolist()}
-    else:  # a route for every region would cost more than the batch
-        numbers, places = np.unique_inverse(regions)
-        targets, regions = (
-            dict(enumerate(map(target_of, numbers.tolist()))),
-            places.astype(np.uint32),
-        )
-    return table.route(targets, regions, addresses)
+        return {n: target_of(n) for n in present(regions, region_count).tolist()}, regions
+    # A table of every region would cost more than the batch.
+    numbers, places = np.unique_inverse(regions)
+    return dict(enumerate(map(target_of, numbers.tolist()))), places.astype(np.uint32)
 
 
 def _as_translated(target: Target) -> Target:

@@ -92,11 +92,11 @@ class Layers(NamedTuple):
         if pinned is not None:
             region[is_pinned] = self.pinned_regions[pinned[is_pinned]]
         if self.kernel_region:
-            region[(region == 0) & in_kernel(addresses)] = self.kernel_region
+            region[(region == 0) & is_in_kernel(addresses)] = self.kernel_region
         return Placed(addresses, region, ask(self.announced), ask(self.jit), translated)
 
 
-def in_kernel(addresses: U64) -> Mask:
+def is_in_kernel(addresses: U64) -> Mask:
     """The last address stands for one that does not fit in 64 bits, and so lies nowhere."""
     inside: Mask = (addresses >= KERNEL_START) & (addresses != LAST)
     return inside

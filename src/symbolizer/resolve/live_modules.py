@@ -1,11 +1,14 @@
 """The modules that a live address space has opened. Each is opened at the first lookup in it."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from symbolizer.errors import PassingErrors
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.resolved import Region
+from symbolizer.model.status import Trust
 from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.engine import target_in
 from symbolizer.resolve.modules import Boot, OpenModule
@@ -13,6 +16,7 @@ from symbolizer.resolve.opener import Opener
 from symbolizer.resolve.regions import Regions
 from symbolizer.resolve.routing import Target
 from symbolizer.resolve.search import Searches
+from symbolizer.settings import Settings
 from symbolizer.sources.recorded_names import mapped_by_hand
 from symbolizer.trust.geometry import shows_code
 from symbolizer.trust.policy import Evidence
@@ -37,15 +41,16 @@ class LiveModules:
         twin._by_file, twin._by_region = self._by_file.copy(), self._by_region.copy()
         return twin
 
+    def in_boot(self, boot: Boot) -> "LiveModules":
+        twin = LiveModules(self.cache, boot)
+        twin._by_file = self._by_file.copy()
+        return twin
+
     def keeping(self, regions: Regions) -> "LiveModules":
         """With only the files that these regions show."""
         kept, files = LiveModules(self.cache, self.boot), {r.mapping.file for r in regions.items}
         kept._by_file = {key: one for key, one in self._by_file.copy().items() if key[0] in files}
         return kept
-
-    def opener(self, *, lines: bool) -> Opener:
-        searches = Searches(self.cache.settings, self.cache.sources)
-        return Opener(self.cache, searches, self.boot, lines=lines)
 
     def module_at(self, regions: Regions, number: int, *, lines: bool) -> OpenModule:
         return self._opened(regions, number, lines)[1]
@@ -59,25 +64,46 @@ class LiveModules:
         region = regions.items[number]
         if (opened := self._by_region.get((number, lines))) and opened[0] is region:
             return opened
-        module = self._module_in(region.mapping, lines)
+        passing = PassingErrors()
+        module = self.module_in([region.mapping], lines=lines)
         opened = region, module, target_in(region, module, strict=self.cache.settings.strict)
-        _keep(self._by_region, (number, lines), opened)
+        if not passing:
+            _keep(self._by_region, (number, lines), opened)
         return opened
 
-    def _module_in(self, mapping: Mapping, lines: bool) -> OpenModule:
-        """A file that was taken for one mapping serves any other that its code fits."""
-        recorded = mapping.file
-        key = recorded, mapped_by_hand(self.cache.settings.maps, recorded, [mapping]), lines
+    def module_in(self, mappings: Sequence[Mapping], *, lines: bool) -> OpenModule:
+        """For mappings of one file. One that was taken serves any others that its code fits."""
+        recorded, settings = mappings[0].file, self.cache.settings
+        key = recorded, mapped_by_hand(settings.maps, recorded, mappings), lines
         module = self._by_file.get(key)
-        if module and module.binary and shows_code(module.binary.file, [mapping]):
+        if (
+            module
+            and module.binary
+            and (
+                module.record.trust is not Trust.ASSUMED or shows_code(module.binary.file, mappings)
+            )
+        ):
             return module
-        opener = self.opener(lines=lines)
-        module = opener.open(Evidence(recorded, [mapping], system=self.boot.system))
+        passing, searches = PassingErrors(), Searches(settings, self.cache.sources)
+        opener = Opener(self.cache, searches, self.boot, lines=lines)
+        module = opener.open(Evidence(recorded, mappings, system=self.boot.system))
         for warning in opener.warnings:
             _log.warning("%s", warning)
-        if module.binary and recorded.kind is Kind.FILE:
+        if module.binary and recorded.kind is Kind.FILE and not passing:
             _keep(self._by_file, key, module)
         return module
+
+
+class LiveOpener(NamedTuple):
+    """For a space's own samples. Files are judged as for its lookups, so that the two agree."""
+
+    modules: LiveModules
+    settings: Settings
+    lines: bool
+    warnings: Sequence[str] = ()
+
+    def open(self, evidence: Evidence) -> OpenModule:
+        return self.modules.module_in(evidence.mappings, lines=self.lines)
 
 
 def _keep(kept: dict[K, V], key: K, value: V) -> None:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from time import time as time_now
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,16 +20,19 @@ from symbolizer.model.provenance import UsedFile
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.native.timeline import NO_WRITES
 from symbolizer.resolve.binary_cache import BinaryCache
-from symbolizer.resolve.engine import name_all, name_one
+from symbolizer.resolve.engine import Answer, name_all, name_one, targets_for
 from symbolizer.resolve.jit_table import JitTable
 from symbolizer.resolve.layers import KERNEL_START, Layers
 from symbolizer.resolve.live_layer import LiveLayer
-from symbolizer.resolve.live_modules import LiveModules
+from symbolizer.resolve.live_modules import LiveModules, LiveOpener
 from symbolizer.resolve.modules import UNMAPPED, Boot
 from symbolizer.resolve.regions import Regions
+from symbolizer.resolve.routing import link_addresses
 from symbolizer.symbols.jit import JitCode
 
 if TYPE_CHECKING:
+    from symbolizer.model.profile import Profile
+    from symbolizer.model.resolved import Resolved
     from symbolizer.model.stack_copies import Unwound
     from symbolizer.native.captures import Captures
 
@@ -81,7 +85,7 @@ class LiveSpace:
     def learn_kernel(self, boot: Boot) -> None:
         with self._lock:
             if boot != self._modules.boot:
-                self._modules = LiveModules(self._modules.cache, boot)
+                self._modules = self._modules.in_boot(boot)
             self._kernel = replace(_KERNEL, file=boot.kernel)
 
     @property
@@ -162,18 +166,36 @@ class LiveSpace:
 
     # Questions. Without a time, the answer is that after the last change.
 
-    def lookup(
-        self, addresses: U64, times: U64 | None, *, lines: bool
-    ) -> tuple[U32, Sequence[Part]]:
+    def lookup(self, addresses: U64, times: U64 | None, *, lines: bool) -> Answer:
         layers, modules = self._snapshot(len(addresses))
         target_of = partial(modules.target_at, layers.regions, lines=lines)
         named = name_all(layers, layers.place(None, addresses, times), target_of, lines=lines)
-        return named.ids, named.table.parts
 
-    def lookup_one(self, address: int, time: int, *, lines: bool) -> tuple[Part, int]:
+        def links() -> U64:
+            placed = layers.place(None, addresses, times)
+            targets = targets_for(placed.region, target_of, len(layers.regions.items))
+            return link_addresses(*targets, placed.address)
+
+        return Answer(named.ids, named.table.parts, links)
+
+    def resolve(self, profile: "Profile", *, lines: bool) -> "Resolved":
+        """Name samples that were taken in this space."""
+        from symbolizer.resolve.steps import ProcessNotes, resolve_in_layers
+
+        layers, modules = self._snapshot(len(profile.stacks.items), _KERNEL)
+        opener = LiveOpener(modules, modules.cache.settings, lines)
+        profile = replace(profile, system=modules.boot.system)
+        resolved = resolve_in_layers(profile, layers, opener, ProcessNotes())
+        mappings = [region.mapping for region in resolved.regions[1:]]
+        system = profile.system
+        if system.is_running:
+            system = replace(system, recorded_at=time_now())
+        return replace(resolved, profile=replace(resolved.profile, changes=mappings, system=system))
+
+    def lookup_one(self, address: int, time: int, *, lines: bool) -> tuple[Part, int, int]:
         """As `lookup`, without compiling the newest changes."""
         if time < self._horizon:
-            return UNMAPPED.part(), 0
+            return UNMAPPED.part(), 0, 0
         with self._lock:
             if copied := self._translations.value_at(address, time):
                 address = self._translations.table.items[copied]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from symbolizer.errors import FileError
 from symbolizer.model.changes import DELETED, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, Mark, Part
-from symbolizer.model.names import NO_SYMBOLS, NameSource, NameTree
+from symbolizer.model.names import NO_NAMES, NO_SYMBOLS, NameSource
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
@@ -27,18 +27,16 @@ class OpenModule:
     pieces: Callable[[Mapping], Sequence[Piece]] = lambda mapping: ()
     binary: Binary | None = None
 
-    @property
-    def symbols(self) -> NameTree:
-        """Its functions, whether or not `source` has lines."""
-        if self.binary:
-            return self.binary.symbols
-        return self.source if isinstance(self.source, NameTree) else NO_SYMBOLS
-
     def part(self, marks: Mark = NO_MARKS) -> Part:
         record = self.record
         path = None if record.recorded == NOWHERE.file else record.recorded.path
         trust = Trust.ASSUMED if record.trust and Mark.MOVED_TEXT in marks else record.trust
-        return Part(path, record.unnamed, trust=trust, marks=marks)
+        return Part(path, record.unnamed, NO_NAMES, trust, marks, self._build_id)
+
+    @property
+    def _build_id(self) -> str | None:
+        build_id = self.binary.file.build_id if self.binary else self.record.recorded.likely_id
+        return build_id.hex() if build_id else None
 
     def final_record(self, *, lines: bool) -> ModuleRecord:
         """The record, with the debug files that lookups have needed so far."""
@@ -67,7 +65,7 @@ def open_chosen(
     try:
         binary = cache.binary(file, recorded.path.removesuffix(DELETED))
         source = binary.source(lines=lines)
-        _ = file.has_code, file.code_segments  # parsed now, so that `pieces_of` cannot fail
+        _ = file.has_code, file.code_segments, file.build_id  # now, so that they cannot fail later
     except FileError as error:
         tried = (*choice.tried, Attempt(error.path, error.cause))
         return OpenModule(ModuleRecord(recorded, Status.BAD_FILE, tried=tried))

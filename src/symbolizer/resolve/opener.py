@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from symbolizer.errors import FileError, blame, is_passing
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.resolved import ModuleRecord
@@ -31,6 +32,16 @@ class Opener:
 
     def open(self, evidence: Evidence) -> OpenModule:
         """Never raises for a file that is missing or bad."""
+        try:
+            with blame(evidence.recorded.path):  # even an import fails without descriptors
+                return self._open(evidence)
+        except FileError as error:
+            if not is_passing(error.__cause__):
+                raise
+            tried = [Attempt(error.path, error.cause)]
+            return OpenModule(ModuleRecord(evidence.recorded, Status.BAD_FILE, tried=tried))
+
+    def _open(self, evidence: Evidence) -> OpenModule:
         recorded, mapping = evidence.recorded, evidence.mappings[0]
         if mapping is NOWHERE:
             return UNMAPPED
@@ -42,7 +53,7 @@ class Opener:
         is_by_hand = mapped_by_hand(self.settings.maps, recorded, evidence.mappings) is not None
         if recorded.opened and not is_by_hand:
             trust = Trust.BUILD_ID if recorded.build_id else None
-            return self._load(recorded, Choice(Status.OK, recorded.opened, trust))
+            return self._load(recorded, Choice(Status.OK, recorded.opened.file, trust))
         if recorded.kind is Kind.FILE or (recorded.kind is Kind.VDSO and is_by_hand):
             return self._load(recorded, self._searches.choose(evidence))
         if recorded.kind is not Kind.ANONYMOUS:

@@ -10,7 +10,7 @@ from symbolizer.columns.ids import groups
 from symbolizer.columns.numbering import Numbering
 from symbolizer.errors import Error
 from symbolizer.model.locations import Part
-from symbolizer.model.names import NO_SYMBOLS, NameSource, NameTree
+from symbolizer.model.names import NameSource, NameTree
 from symbolizer.native.tree import Route, follow_routes
 from symbolizer.trust.geometry import Piece
 
@@ -21,7 +21,6 @@ class Target(NamedTuple):
     part: Part
     source: NameSource
     pieces: Sequence[Piece]
-    symbols: NameTree = NO_SYMBOLS
     is_binary: bool = False
     """A file that is at hand is mapped there itself."""
 
@@ -89,18 +88,13 @@ def _ask_sources(
     return answers
 
 
-def function_offsets(targets: Mapping[int, Target], ids: U32, addresses: U64) -> U32:
-    """How far into its function each address lies, or `NONE`. `ids` is overwritten."""
-    targets = one_piece_each(targets, ids, addresses)
-    tables: dict[NameTree, int] = {}
-    table_ids, biases = np.zeros((2, max(targets, default=0) + 1), np.uint64)
+def link_addresses(targets: Mapping[int, Target], target_ids: U32, addresses: U64) -> U64:
+    """Each address less the bias of its target. `target_ids` is overwritten."""
+    targets = one_piece_each(targets, target_ids, addresses)
+    biases = np.zeros(max(targets, default=0) + 1, np.uint64)
     for number, target in targets.items():
-        table_ids[number] = tables.setdefault(target.symbols, len(tables))
         biases[number] = target.pieces[0].bias if target.pieces else 0
-    offsets, listed = np.empty(len(ids), np.uint32), list(tables)
-    for number, rows in groups(table_ids[ids]):
-        offsets[rows] = listed[number].offsets(addresses[rows] - biases[ids[rows]])
-    return offsets
+    return addresses - biases[target_ids]
 
 
 def one_piece_each(targets: Mapping[int, Target], ids: U32, addresses: U64) -> Mapping[int, Target]:

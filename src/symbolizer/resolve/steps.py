@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from symbolizer.columns.arrays import NONE, U32, Indexes
+from symbolizer.columns.arrays import U32
 from symbolizer.columns.ids import groups, renumber
 from symbolizer.columns.numbering import Numbering
 from symbolizer.model.changes import Kind
@@ -20,15 +21,25 @@ from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 from symbolizer.resolve.engine import Named, name_all, target_in
 from symbolizer.resolve.layers import Layers, Placed
 from symbolizer.resolve.modules import UNMAPPED, OpenModule
-from symbolizer.resolve.opener import Opener
 from symbolizer.resolve.placement import place_sites
-from symbolizer.resolve.routing import function_offsets
+from symbolizer.resolve.routing import link_addresses
+from symbolizer.settings import Settings
 from symbolizer.sources.recorded_names import unused_maps
 from symbolizer.trust.callers import reliable_callers
 from symbolizer.trust.policy import Evidence
 
 _USER_SPACE_END = 1 << 56
 _log = logging.getLogger(__name__)
+
+
+class ModuleOpener(Protocol):
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def lines(self) -> bool: ...
+    @property
+    def warnings(self) -> Sequence[str]: ...
+    def open(self, evidence: Evidence) -> OpenModule: ...
 
 
 @dataclass
@@ -41,7 +52,7 @@ class ProcessNotes:
 
 
 def resolve_in_layers(
-    profile: Profile, layers: Layers, opener: Opener, notes: ProcessNotes
+    profile: Profile, layers: Layers, opener: ModuleOpener, notes: ProcessNotes
 ) -> Resolved:
     run = _Run(profile, layers, opener, notes)
     run.unwind()
@@ -58,7 +69,7 @@ class _Run:
     placed: Placed
 
     def __init__(
-        self, profile: Profile, layers: Layers, opener: Opener, notes: ProcessNotes
+        self, profile: Profile, layers: Layers, opener: ModuleOpener, notes: ProcessNotes
     ) -> None:
         self.profile, self.layers, self.opener, self.notes = profile, layers, opener, notes
         self.regions = layers.regions.items
@@ -150,17 +161,20 @@ class _Run:
             number: target_in(region, self.modules[region.module], strict=strict)
             for number, region in zip(numbers.tolist(), regions, strict=True)
         }
-        offsets = function_offsets(targets, placed.region.copy(), placed.address)
+        links = link_addresses(targets, placed.region.copy(), placed.address)
         named = name_all(self.layers, placed, targets.__getitem__, lines=self.opener.lines)
-        offsets[placed.announced != 0] = NONE
-        for _, positions in named.by_jit:
-            offsets[positions] = NONE
         self._note_jit_files(named, site_module)
-        offsets[self._keep_recorded_names(named, site_module)] = NONE
+        self._keep_recorded_names(named, site_module)
         site_location, locations = LocationList(named.ids, named.table.parts).columns()
         modules = Numbering(region.module for region in regions)
         return Resolved(
-            *(self.profile, site_location, site_region, offsets, locations),
+            *(
+                self.profile,
+                site_location,
+                site_region,
+                locations.offsets(site_location, links),
+                locations,
+            ),
             [region._replace(module=modules.number(region.module)) for region in regions],
             self._records(modules.items),
             self.opener.lines,
@@ -187,17 +201,16 @@ class _Run:
             for path, count in (+reused).items()
         ]
 
-    def _keep_recorded_names(self, named: Named, site_module: U32) -> Indexes:
-        """A name that the recording itself has comes first. Returns the sites that have one."""
+    def _keep_recorded_names(self, named: Named, site_module: U32) -> None:
+        """A name that the recording itself has comes first."""
         if (rows := self.profile.sites.name) is None:
-            return np.empty(0, np.intp)
+            return
         sites = np.flatnonzero(rows)
         for number, among in groups(site_module[sites]):
             distinct, places = np.unique_inverse(rows[sites[among]])
             table = self.profile.recorded_names.take(np.append(0, distinct))
             part = self.modules[number].part()._replace(trust=None, table=table)
             named.ids[sites[among]] = named.table.ids_of(part, places.astype(np.uint32) + 1)
-        return sites
 
     def _records(self, numbers: Sequence[int]) -> list[ModuleRecord]:
         """JIT and translation files go with their process's anonymous code, or else module 0."""

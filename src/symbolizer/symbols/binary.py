@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from symbolizer.errors import FileError
+from symbolizer.errors import FileError, PassingErrors, blame, is_passing
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.object_file import Linking, ObjectFile
@@ -31,7 +31,7 @@ class Binary:
         self, file: ObjectFile, recorded_path: str, finder: DebugFinder, settings: Settings
     ) -> None:
         """Raises `FileError` if `file` itself cannot be read; never for its debug data."""
-        self.file = file
+        self.file, passing = file, PassingErrors()
         self._known, self._finder, self._settings = KnownFile(file, recorded_path), finder, settings
         debug, tried = finder.separate(file, recorded_path)
         self._problems = list(tried)
@@ -39,6 +39,8 @@ class Binary:
         self.debug_file = self._debug.file if self._debug else None
         self._go: GoProgram | None = None
         self.symbols = self._read_symbols()
+        self.is_provisional = bool(passing)
+        """A passing error may have cost it debug data, so it is to be loaded again."""
         self._lock = ForkSafeLock()
         self._supplement: KnownFile | None = None
         self._lines: LineSource | None = None
@@ -51,8 +53,13 @@ class Binary:
         if self._finished:
             return self._finished
         if self._lines is None:
-            with self._lock, self._surviving():
-                self._lines = self._lines or self._open_lines()
+            with self._lock:
+                passing, opened = PassingErrors(), self._lines
+                with self._surviving(), blame(self.file.path):
+                    opened = opened or self._open_lines()
+                if passing:
+                    return opened or self.symbols
+                self._lines = opened
         if self._lines is None:
             self._finished = self.symbols
         elif (known := self._known_lines) and known.is_complete:
@@ -130,8 +137,9 @@ class Binary:
         try:
             yield
         except FileError as error:
-            log.warning("%s", error)
-            self._problems.append(Attempt(error.path, error.cause))
+            if not is_passing(error.__cause__):
+                log.warning("%s", error)
+                self._problems.append(Attempt(error.path, error.cause))
 
 
 def _shift(file: ObjectFile, debug: ObjectFile) -> int:

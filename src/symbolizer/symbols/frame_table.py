@@ -1,11 +1,12 @@
 """A table of names in which each row is one frame and a link to its caller's row."""
 
+from bisect import bisect_right
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, Records
+from symbolizer.columns.arrays import LAST, U32, U64, Records
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.strings import Strings
 from symbolizer.model.demangle import demangle
@@ -19,13 +20,31 @@ def demangled(raw_names: Strings) -> Strings:
     return Strings.of(map(demangle, raw_names.decoded()))
 
 
+class FunctionStarts(NamedTuple):
+    """From each of these rows up to the next, the function's link-time address, or `LAST`."""
+
+    rows: U32 = np.zeros(1, np.uint32)
+    addresses: U64 = np.full(1, LAST, np.uint64)
+
+    def of(self, rows: U32) -> U64:
+        return self.addresses.take(np.searchsorted(self.rows, rows, side="right") - 1)
+
+
+_NO_STARTS = FunctionStarts()
+
+
 class FrameTable:
     """A `NameTable` whose arrays hold no pointers, and may lie in a mapped file."""
 
     def __init__(
-        self, rows: Records, raw_names: Strings, functions: Strings, files: Strings
+        self,
+        rows: Records,
+        raw_names: Strings,
+        functions: Strings,
+        files: Strings,
+        starts: FunctionStarts = _NO_STARTS,
     ) -> None:
-        self.rows = rows
+        self.rows, self.starts = rows, starts
         self.raw_names, self.functions, self.files = raw_names, functions, files
         self._raw_name, self._function = _Decoded(raw_names), _Decoded(functions)
         self._file = _Decoded(files)
@@ -50,6 +69,10 @@ class FrameTable:
             chain = self._recent[row] = self._read_chain(row)
         return chain
 
+    def start(self, row: int) -> int | None:
+        address = self.starts.addresses.item(bisect_right(self.starts.rows.data, row) - 1)
+        return None if address == LAST else address
+
     def _read_chain(self, row: int) -> tuple[Frame, ...]:
         chain = []
         while row:
@@ -67,7 +90,7 @@ class FrameTable:
         names, name = renumber(name, len(self.raw_names))
         files, file = renumber(file, len(self.files))
         strings = self.raw_names.take(names), self.files.take(files)
-        return Names(replace(chains, items=items), name, file, line, *strings)
+        return Names(replace(chains, items=items), name, file, line, *strings, self.starts.of(rows))
 
 
 class _Decoded(dict[int, str | None]):

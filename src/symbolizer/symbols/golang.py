@@ -70,13 +70,13 @@ class GoProgram:
         tree, table = symbols.tree, symbols.table
         assert isinstance(table, Names)
         named = np.flatnonzero(tree.values)
-        entries = tree.starts if symbols.entries is None else symbols.entries
+        rows = tree.values[named]
         with blame(self.file.path):
             names = Strings.terminated(self.table.data, name_offsets)
             return NameTree.of_symbols(
-                np.concatenate([firsts, entries[named]]),
+                np.concatenate([firsts, table.all_starts[rows]]),
                 np.concatenate([lasts, tree.starts[named + 1] - np.uint64(1)]),
-                Strings.concatenate([names, table.raw_names.take(tree.values[named] - 1)]),
+                Strings.concatenate([names, table.raw_names.take(rows - 1)]),
             )
 
     def decode(self, decoded: DecodedUnits, number: int) -> None:

@@ -22,7 +22,7 @@ from symbolizer.files import open_regular
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.inlines import FRAME
 from symbolizer.native.tree import IntervalTree
-from symbolizer.symbols.frame_table import FrameTable
+from symbolizer.symbols.frame_table import FrameTable, FunctionStarts
 from symbolizer.symbols.split import SplitFileState
 
 VERSION = 3
@@ -31,7 +31,9 @@ _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")
 """The magic, the version, the size of the description, and the XXH3 of all that follows."""
 _ALIGNMENT = 64
-_DTYPES: tuple[DTypeLike, ...] = ("u8", "u4", "u4", "u1") * 2 + (FRAME,) + ("u1", "u8", "u4") * 3
+_DTYPES: tuple[DTypeLike, ...] = (
+    ("u8", "u4", "u4", "u1") * 2 + (FRAME,) + ("u1", "u8", "u4") * 3 + ("u4", "u8")
+)
 _WORTH_MAPPING = 1 << 20
 
 
@@ -58,6 +60,7 @@ class Index:
             *(array for tree in trees for array in tree.arrays),
             table.rows,
             *(array for one in texts for array in (one.blob, one.starts, one.sizes)),
+            *table.starts,
         ]
 
     @property
@@ -122,10 +125,11 @@ def _view(data: memoryview, at: int, key: str) -> Index:
         )
         for first, (base, shift) in zip((0, 4), description["trees"], strict=True)
     )
+    raw_names, functions, files = (Strings(*arrays[first : first + 3]) for first in (9, 12, 15))
     return Index(
         tree,
         discriminators,
-        FrameTable(arrays[8], *map(Strings, arrays[9::3], arrays[10::3], arrays[11::3])),
+        FrameTable(arrays[8], raw_names, functions, files, FunctionStarts(*arrays[18:])),
         description["is_complete"],
         [SplitFileState(*fields) for fields in description["split_states"]],
         [Attempt(*fields) for fields in description["problems"]],

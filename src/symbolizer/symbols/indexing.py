@@ -24,7 +24,7 @@ from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
 from symbolizer.native.inlines import DecodedUnits, Joined, Spans, join
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.progress import Progress
-from symbolizer.symbols.frame_table import FrameTable, demangled
+from symbolizer.symbols.frame_table import FrameTable, FunctionStarts, demangled
 from symbolizer.symbols.index import VERSION, Index
 from symbolizer.symbols.split import SplitFiles
 
@@ -53,9 +53,9 @@ class IndexInputs:
     go: "GoProgram | None"
 
     @property
-    def symbol_names(self) -> Strings:
+    def symbol_table(self) -> Names:
         assert isinstance(self.symbols.table, Names)
-        return self.symbols.table.raw_names
+        return self.symbols.table
 
     @lazy_property
     def files(self) -> list[ObjectFile]:
@@ -67,7 +67,7 @@ class IndexInputs:
         layouts = [(file.build_id, file.size, file.sections) for file in self.files]
         facts = VERSION, symbolizer.__version__, sys.byteorder, self.shift, layouts
         digest = xxhash.xxh3_128(repr(facts).encode())
-        tree, names = self.symbols.tree, self.symbol_names
+        tree, names = self.symbols.tree, self.symbol_table.raw_names
         for array in (tree.starts, tree.values, names.sizes, names.join()):
             digest.update(array.data)
         for file in self.files:
@@ -117,10 +117,12 @@ class Indexer:
                     given.go.decode(decoded, go_unit)
             joined, functions = self._join(decoded, starts, known)
         self._report(0.9)
+        rows, symbols = joined.symbol_rows["row"].copy(), joined.symbol_rows["symbol"]
+        starts_by_row = FunctionStarts(rows, given.symbol_table.all_starts[symbols])
         return Index(
             joined.rows,
             joined.discriminators,
-            FrameTable(joined.frames, joined.raw_names, functions, joined.files),
+            FrameTable(joined.frames, joined.raw_names, functions, joined.files, starts_by_row),
             not (known == NONE).any(),
             self.split_files.split_states,
             [*self._damage, *dict.fromkeys(self.split_files.problems)],
@@ -181,7 +183,7 @@ class Indexer:
         given, parts = self.inputs, []
         with ThreadPoolExecutor(1) as pool:
             joined = join(
-                *(decoded, starts, owners, given.symbols.tree, given.symbol_names),
+                *(decoded, starts, owners, given.symbols.tree, given.symbol_table.raw_names),
                 lambda names: parts.append(pool.submit(demangled, names)),
             )
             return joined, Strings.concatenate([part.result() for part in parts])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symbolizer.columns.arrays import LAST, NONE, U32, U64
-from symbolizer.errors import FileError
+from symbolizer.errors import FileError, PassingErrors, blame, is_passing
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import NameTable, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
@@ -65,19 +65,22 @@ class LineSource:
         return known if known and known.cover(link_addresses) else None
 
     def _extend(self, link_addresses: U64) -> KnownLines:
-        key = self._inputs.key
-        with self._cache.turn_to_build(key):
-            self._load()  # another process may have built it by now
-            if known := self._covering(link_addresses):
-                return known
-            split_files = self._split_files()
-            indexer = Indexer(self._inputs, split_files, self._progress)
-            try:
-                index = indexer.build(None if self.known else link_addresses)
-            except FileError as error:
-                return self._give_up(error)
-            self._cache.store(key, index)
-            return self._publish(index, split_files.unchanged(index.split_states) or ())
+        """What a passing error may have cost lines is used once, and not kept."""
+        try:
+            with blame(self._inputs.file.path), self._cache.turn_to_build(self._inputs.key):
+                self._load()  # another process may have built it by now
+                return self._covering(link_addresses) or self._build(link_addresses)
+        except FileError as error:
+            return self._give_up(error)
+
+    def _build(self, link_addresses: U64) -> KnownLines:
+        split_files, passing = self._split_files(), PassingErrors()
+        indexer = Indexer(self._inputs, split_files, self._progress)
+        index = indexer.build(None if self.known else link_addresses)
+        if passing:
+            return KnownLines(NameTree(index.tree, index.table), index.is_complete)
+        self._cache.store(self._inputs.key, index)
+        return self._publish(index, split_files.unchanged(index.split_states) or ())
 
     def _load(self) -> None:
         index = self._cache.load(self._inputs.key)
@@ -98,6 +101,8 @@ class LineSource:
         return self.known
 
     def _give_up(self, error: FileError) -> KnownLines:
+        if is_passing(error.__cause__):
+            return KnownLines(self._inputs.symbols)
         log.warning("%s; only function names are given", error)
         problem = Attempt(error.path, error.cause)
         self.known = KnownLines(self._inputs.symbols, problems=[problem])

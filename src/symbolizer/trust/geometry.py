@@ -9,6 +9,7 @@ from typing import NamedTuple
 from symbolizer.columns.arrays import LAST
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import Linking, ObjectFile, Segment
+from symbolizer.trust.lost_offsets import code_with_offsets
 
 _PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
 
@@ -25,14 +26,34 @@ def pieces_of(file: ObjectFile, mapping: Mapping) -> list[Piece]:
     """The parts of the file's code that a mapping shows. With none, the file does not fit."""
     if mapping.bias is not None:
         return [Piece(mapping.bias & LAST)]
-    if not file.has_code:
-        return _inferred(file, mapping)
+    if file.linking is Linking.FIXED and (own := _at_own_addresses(file, mapping)):
+        return own
+    if file.has_code:
+        return _by_offset(file.code_segments or _code_sections(file), mapping)
+    return _by_size(file, mapping) or _by_offset(code_with_offsets(file), mapping)
+
+
+def _at_own_addresses(file: ObjectFile, mapping: Mapping) -> list[Piece]:
+    """A fixed program's bias is 0 wherever its code lies in the file, which patchelf changes.
+
+    A mapping that starts well below the program may instead stand for file offsets.
+    """
+    segments, page = file.code_segments, _PAGE_SIZES[-1]
+    shown = [
+        s for s in segments if s.address < mapping.end and mapping.start < s.address + s.memory_size
+    ]
+    if not shown or mapping.start < file.segments[0].address // page * page - page:
+        return []
+    return [_piece(segment._replace(file_size=0), 0) for segment in shown]
+
+
+def _by_offset(segments: Sequence[Segment], mapping: Mapping) -> list[Piece]:
     # lld starts text mid-page, so a file page, and one mapping, can hold parts of two segments.
-    end_offset = mapping.offset + mapping.end - mapping.start
+    start, end = extent_of(mapping)
     return [
         _piece(segment, mapping.start - mapping.offset + segment.offset - segment.address)
-        for segment in file.code_segments or _code_sections(file)
-        if segment.offset < end_offset and mapping.offset < segment.offset + segment.file_size
+        for segment in segments
+        if segment.offset < end and start < segment.offset + segment.file_size
     ]
 
 
@@ -50,15 +71,8 @@ def _piece(segment: Segment, bias: int) -> Piece:
     return Piece(bias & LAST, segment.address, min(segment.address + size - 1, LAST))
 
 
-def _inferred(file: ObjectFile, mapping: Mapping) -> list[Piece]:
-    """A separate debug file has lost its file offsets, so go by the size of the mapping."""
-    if file.linking is Linking.FIXED:
-        return [
-            Piece(0, segment.address, min(segment.address + segment.memory_size - 1, LAST))
-            for segment in file.code_segments
-            if segment.address < mapping.end
-            and mapping.start < segment.address + segment.memory_size
-        ]
+def _by_size(file: ObjectFile, mapping: Mapping) -> list[Piece]:
+    """For a mapping that has just the size of one code segment, whatever its offset."""
     size = mapping.end - mapping.start
     for page in _PAGE_SIZES:
         fits = [s for s in file.code_segments if _span(s.address, s, page) == size]
@@ -115,3 +129,17 @@ def has_extent(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
     # `perf inject` makes up mappings that are not whole pages.
     extents = [extent_of(m) for m in mappings if (m.end - m.start) % _PAGE_SIZES[0] == 0]
     return not (extents and file.has_code and code_extents(file.segments).isdisjoint(extents))
+
+
+def pieces_by_offset(file: ObjectFile) -> list[Piece]:
+    """The pieces of the file's code, if file offsets stand for run-time addresses."""
+    if file.linking is Linking.UNLINKED:
+        code = [s for s in file.sections if s.is_code and s.size and file.has_code]
+        segments = [Segment(s.offset, s.address, s.size, s.size, 1, is_code=True) for s in code]
+    else:
+        segments = (
+            list(file.code_segments or _code_sections(file))
+            if file.has_code
+            else code_with_offsets(file)
+        )
+    return [_piece(segment, segment.offset - segment.address) for segment in segments]

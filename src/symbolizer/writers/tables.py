@@ -8,7 +8,7 @@ import numpy as np
 
 from symbolizer.analysis.kinds import CODES, location_codes, mark_names
 from symbolizer.analysis.labels import Frames
-from symbolizer.columns.arrays import Indexes, Mask
+from symbolizer.columns.arrays import LAST, NONE, U32, Indexes, Mask
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
@@ -42,6 +42,9 @@ _OF_LEAF = (
     "status",
     "trust",
     "marks",
+    "build_id",
+    "start",
+    "offset",
 )
 
 
@@ -110,6 +113,9 @@ class ResultTables:
                 "address": resolved.profile.sites.address[site],
                 "code": _names(CODES, location_codes(resolved)[resolved.site_location[site]]),
                 **_frame_columns(self._frames, resolved.locations, chains.items),
+                "offset": _offsets(
+                    resolved.site_offset[site], resolved.profile.sites.is_return[site]
+                ),
             }
         )
 
@@ -120,16 +126,20 @@ def stacks_table(ids: Indexes, frames: Ragged) -> pa.Table:
     return _table({"stack": stack, "depth": _depths(frames), "frame": frames.items})
 
 
-def lookup_table(found: LocationList, table: LookupTable) -> pa.Table:
+def lookup_table(found: LocationList, offsets: U32, table: LookupTable) -> pa.Table:
+    """`offsets` has how far into its function each address lies, or `NONE`."""
     ids, locations = found.columns()
     frames = Frames.of(locations)
     if table is LookupTable.ADDRESSES:
         holders = frames.by_location.starts[1:].view(np.int64) - 1
-        return _table(_frame_columns(frames, locations, holders)).drop_columns("inlined").take(ids)
+        rows = _table(_frame_columns(frames, locations, holders)).drop_columns("inlined").take(ids)
+        return rows.append_column("offset", _offsets(offsets))
     chains = frames.by_location.take(ids)
     index = np.repeat(np.arange(len(ids), dtype=np.uint32), chains.lengths)
     columns = _frame_columns(frames, locations, chains.items)
-    return _table({"position": index, "depth": _depths(chains), **columns})
+    return _table(
+        {"position": index, "depth": _depths(chains), **columns, "offset": _offsets(offsets[index])}
+    )
 
 
 def to_pandas(table: pa.Table) -> "pd.DataFrame":
@@ -149,6 +159,7 @@ def to_pandas(table: pa.Table) -> "pd.DataFrame":
 
 def _frame_columns(frames: Frames, locations: LocationColumns, rows: Indexes) -> dict[str, Any]:
     label, part, line = frames.label[rows], frames.part[rows], frames.line[rows]
+    starts = np.repeat(locations.names.all_starts, frames.by_location.lengths)[rows]
     return {
         "label": _names(frames.labels, label),
         "function": _names(
@@ -162,7 +173,14 @@ def _frame_columns(frames: Frames, locations: LocationColumns, rows: Indexes) ->
         "status": _names(STATUSES, frames.status[rows]),
         "trust": _names((part.trust for part in locations.parts), part),
         "marks": _names((mark_names(part.marks) for part in locations.parts), part),
+        "build_id": _names((part.build_id for part in locations.parts), part),
+        "start": pa.array(starts, mask=starts == LAST),
     }
+
+
+def _offsets(offsets: U32, is_return: Mask | bool = False) -> pa.Array:
+    """Those of the addresses as recorded: a return address was looked up at the byte before it."""
+    return pa.array(offsets.astype(np.int64) + is_return, mask=offsets == NONE)
 
 
 def _names(texts: Iterable[str | None], ids: Indexes) -> pa.DictionaryArray:

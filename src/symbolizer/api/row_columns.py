@@ -1,0 +1,133 @@
+"""The columns of `Symbolizer.lookup`: lists, numpy, pandas or Arrow, with no Python for a row."""
+
+import math
+import operator
+import os
+import re
+from itertools import count as counting
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symbolizer.api.arguments import as_uint64, build_id_of, path_of
+from symbolizer.columns.arrays import U64, Indexes, Mask
+from symbolizer.columns.strings import distinct_rows
+from symbolizer.errors import UsageError, WrongType
+from symbolizer.resolve.rows import ModuleKey
+
+_HEX_ID = re.compile(r"(0x)?([0-9a-f]{2}-?){4,64}", re.IGNORECASE)
+_BYTES_PATH = re.compile(rb"[ -~]*/[ -~]*")
+_EXACT_IN_FLOAT = 1 << 53
+
+
+class Factors(NamedTuple):
+    """A column as its distinct values. Code -1 stands for a null."""
+
+    codes: Indexes
+    values: list[Any]
+
+
+def addresses_with_nulls(column: Any) -> tuple[U64, Mask | None]:
+    """Also which are null, unless none is."""
+    nulls = None
+    if hasattr(column, "null_count") and hasattr(column, "fill_null"):  # Arrow
+        if column.null_count:
+            nulls = np.asarray(column.is_null())
+            column = column.fill_null(0) if column.null_count < len(column) else nulls * 0
+    elif hasattr(column, "isna") and getattr(column, "ndim", 1) == 1:  # pandas
+        if column.dtype.kind not in "iu" or not isinstance(column.dtype, np.dtype):
+            nulls = np.asarray(column.isna())
+            column = (column.astype(object) if column.dtype == "category" else column).fillna(0)
+    elif isinstance(column, np.ma.MaskedArray):
+        column, nulls = column.filled(0), np.ma.getmaskarray(column)
+    elif isinstance(column, np.ndarray) and column.dtype.kind == "f":
+        column, nulls = np.nan_to_num(column), np.isnan(column)
+    elif isinstance(column, list | tuple | np.ndarray) and _has_none(column):
+        column = np.array(column, object)
+        column[nulls := np.equal(column, np.array(None))] = 0
+    if hasattr(column, "__array__") and (plain := np.asarray(column)).dtype.kind == "f":
+        # pandas turns integers into floats to make room for a null.
+        if (np.abs(plain) > _EXACT_IN_FLOAT).any() or (plain % 1).any():
+            raise WrongType("addresses must be integers, but are floats that cannot be exact")
+        column = plain.astype(np.int64)
+    return as_uint64(column), nulls if nulls is not None and nulls.any() else None
+
+
+def _has_none(column: Any) -> bool:
+    is_plain = isinstance(column, np.ndarray) and (column.dtype != object or column.ndim != 1)
+    return not is_plain and any(map(operator.is_, column, repeat(None)))
+
+
+def factors_of(column: Any, what: str, count: int) -> Factors:
+    """`column` may be a single value for all `count` rows."""
+    if column is None or isinstance(column, str | bytes | bytearray | os.PathLike):
+        return Factors(np.broadcast_to(np.int8(0), count), [column])
+    try:
+        factors = _factorize(column)
+    except (TypeError, NotImplementedError) as error:
+        raise WrongType(f"{what} must be a column of build-ids or paths: {error}") from error
+    if len(factors.codes) != count:
+        raise UsageError(f"there are {count} addresses but {len(factors.codes)} {what}")
+    return factors
+
+
+def _factorize(column: Any) -> Factors:
+    if hasattr(column, "dictionary_encode"):  # Arrow
+        encoded = column.dictionary_encode()
+        if hasattr(encoded, "combine_chunks"):
+            encoded = encoded.unify_dictionaries().combine_chunks()
+        codes = encoded.indices
+        codes = codes.cast("int32").fill_null(-1) if codes.null_count else codes
+        return Factors(np.asarray(codes), encoded.dictionary.to_pylist())
+    if hasattr(column, "factorize"):  # pandas
+        if hasattr(values := getattr(column, "array", column), "categories"):
+            return Factors(values.codes, values.categories.tolist())
+        codes, distinct = column.factorize()
+        return Factors(codes, distinct.tolist())
+    if isinstance(column, np.ndarray) and column.dtype.kind in "SUV" and column.ndim == 1:
+        firsts, codes = distinct_rows(column)
+        return Factors(codes, [_whole(column[row : row + 1]) for row in firsts.tolist()])
+    listed = column if isinstance(column, list) else list(column)
+    numbers = dict(zip(dict.fromkeys(listed), counting(), strict=False))
+    return Factors(
+        np.fromiter(map(numbers.__getitem__, listed), np.int32, len(listed)), list(numbers)
+    )
+
+
+def _whole(cell: NDArray[Any]) -> Any:
+    """numpy drops the zeros at the end of bytes, though they may belong to a build-id."""
+    value = cell.item()
+    if cell.dtype.kind != "S" or not value or value.decode("latin-1").isprintable():
+        return value
+    size = next(
+        (size for size in (8, 16, 20) if len(value) <= size <= cell.itemsize), cell.itemsize
+    )
+    return value.ljust(size, b"\0")
+
+
+def module_keys(modules: Factors, paths: Factors | None) -> tuple[Indexes, list[ModuleKey]]:
+    """Each row's place among the distinct modules. The last, which -1 leads to, is unknown."""
+    keys = [*map(_key, modules.values), ModuleKey()]
+    if paths is None:
+        return modules.codes, keys
+    names = [*("" if _is_null(one) else path_of(one, "paths") for one in paths.values), ""]
+    firsts, codes = distinct_rows(modules.codes, paths.codes)
+    pairs = zip(modules.codes[firsts].tolist(), paths.codes[firsts].tolist(), strict=True)
+    paired = (ModuleKey(keys[key].build_id, names[path] or keys[key].path) for key, path in pairs)
+    return codes, [*paired, ModuleKey()]
+
+
+def _key(value: Any) -> ModuleKey:
+    if _is_null(value):
+        return ModuleKey()
+    is_hex = isinstance(value, str) and _HEX_ID.fullmatch(value.strip())
+    if is_hex or (isinstance(value, bytes | bytearray) and not _BYTES_PATH.fullmatch(value)):
+        return ModuleKey(build_id_of(value, "modules"))
+    return ModuleKey(path=path_of(value, "modules"), is_local=True)
+
+
+def _is_null(value: Any) -> bool:
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ == "NAType"

@@ -1,7 +1,7 @@
 // The page. What it shows follows from `view`, which is also kept in the address.
 
 const ROW = 18, NARROWEST = 2, NARROWEST_TEXT = 24, LETTER_WIDTH = 7, MOST_DRAWN = 30000;
-const MORE_ROWS = 100, MOST_LINES = 3, REST_MILLISECONDS = 250;
+const MORE_ROWS = 100, MOST_CALLERS = 5, MOST_LISTED = 3, REST_MILLISECONDS = 250;
 const STRONGEST_CHANGE = 0.2; // of the graph's width
 
 const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((one) => [one.id, one]));
@@ -16,17 +16,19 @@ function create(tag, properties, ...children) {
   return element;
 }
 
-// Figures. Each takes a weight for each recording.
+// Figures. `weights` holds a weight for each recording.
 
 const percent = (share) => `${(100 * share).toFixed(2)}%`;
 const points = (change) => `${change < 0 ? "−" : "+"}${Math.abs(100 * change).toFixed(2)}`;
+const counted = (count, things) =>
+  `${count.toLocaleString("en")} ${count === 1 ? things.replace(/s$/, "") : things}`;
 const shares = (weights) => weights.map((weight, side) => recordings[side].share(weight));
 const changeOf = (weights) => shares(weights).reduce((before, after) => after - before);
 
 function amount(weights) {
   const percents = shares(weights).map(percent).join(" → ");
   if (isChange) return `${percents} (${points(changeOf(weights))})`;
-  return `${weights[0].toLocaleString("en")} ${recordings[0].unit} (${percents})`;
+  return `${counted(weights[0], recordings[0].unit)} (${percents})`;
 }
 
 const selfOf = ({ id }) => recordings.map((recording) => recording.functionSelf[id]);
@@ -136,16 +138,29 @@ function linesOf(box) {
   const lines = box.weightsBy(side, (frame) =>
     [files[frames.file[frame]], frames.line[frame]].filter(Boolean).join(":"));
   let lastFile;
-  return lines.filter(([line]) => line).slice(0, MOST_LINES).map(([line, weight]) => {
+  return lines.filter(([line]) => line).slice(0, MOST_LISTED).map(([line, weight]) => {
     const file = line.replace(/:\d+$/, ""), shown = file === lastFile ? baseName(line) : line;
     lastFile = file;
     return lines.length > 1 ? `${shown} (${percent(weight / box.weights[side])})` : shown;
   });
 }
 
+/** In a change, the children that have no width in the graph as it is drawn. */
+function absentUnder(box) {
+  const other = 1 - view.side;
+  const absent = box.children.filter((child) => !child.weights[view.side])
+    .sort((a, b) => b.weights[other] - a.weights[other]);
+  if (!absent.length) return "";
+  const share = recordings[other].share(sum(absent.map((child) => child.weights[other])));
+  const names = absent.slice(0, MOST_LISTED).map(({ func }) => shortName(func.name));
+  if (absent.length > MOST_LISTED) names.push("…");
+  return `only ${other ? "after" : "before"}: ${percent(share)} under it, in ${names.join(", ")}`;
+}
+
 function showDetails(func, ...rows) {
   described = func;
-  page.details.textContent = rows.map((facts) => facts.filter(Boolean).join("  ·  ")).join("\n");
+  const lines = rows.map((facts) => facts.filter(Boolean).join("  ·  "));
+  page.details.replaceChildren(...lines.map((line) => create("div", {}, line)));
   page.callers.hidden = page.callees.hidden = !func;
 }
 
@@ -161,39 +176,60 @@ function describe(box) {
     figures.push(`self ${amount(self)}`);
   }
   const facts = isFunction ? [fate(func), func.module, kind, inlined && "inlined", note] : [];
-  showDetails(isFunction && func, [func?.name ?? "all"], [...figures, ...facts], linesOf(box));
+  showDetails(isFunction && func, [func?.name ?? "all"], [...figures, ...facts],
+    [...linesOf(box), isChange && absentUnder(box)]);
 }
 
 function describeElement({ box, narrow }) {
   if (box) return describe(box);
   const weights = recordings.map((_, side) => sum(narrow.map((one) => one.weights[side])));
-  const names = narrow.sort(byWeight).slice(0, 5).map(({ func }) => shortName(func.name));
-  const count = `${narrow.length.toLocaleString("en")} ${narrow.length > 1 ? "frames" : "frame"}`;
-  showDetails(null, [`${count} too narrow to draw`], [`total ${amount(weights)}`], names);
+  const names = narrow.sort(byWeight).slice(0, MOST_LISTED).map(({ func }) => shortName(func.name));
+  const title = `${counted(narrow.length, "frames")} too narrow to draw`;
+  showDetails(null, [title], [`total ${amount(weights)}`], names);
 }
 
 // The ranking
 
 let rankBy = selfOf, rowCount = MORE_ROWS;
 
+const sizeOf = (weights) => isChange ? Math.abs(changeOf(weights)) : weights[0];
+
+function figureCell(weights) {
+  const figure = isChange ? points(changeOf(weights)) : percent(shares(weights)[0]);
+  return create("td", { title: amount(weights) }, figure);
+}
+
+function nameCell(func) {
+  const remark = create("small", {}, fate(func) || baseName(func.module));
+  return create("td", {}, create("button", { title: func.name }, shortName(func.name), " ", remark));
+}
+
 function rankingRow(func) {
-  const figure = (weights) => create("td", { title: amount(weights) },
-    isChange ? points(changeOf(weights)) : percent(shares(weights)[0]));
-  const button = create("button", { title: func.name }, `${shortName(func.name)} `,
-    create("small", {}, fate(func) || baseName(func.module)));
-  return create("tr", { func, ariaCurrent: func === root.func },
-    figure(selfOf(func)), figure(totalOf(func)), create("td", {}, button));
+  return create("tr", { func }, figureCell(selfOf(func)), figureCell(totalOf(func)), nameCell(func));
+}
+
+/** Marks the function that the graph is about, and lists its main callers or callees under it. */
+function unfoldRanking() {
+  for (const row of page.rows.querySelectorAll(".neighbour")) row.remove();
+  for (const row of page.rows.children) row.ariaCurrent = row.func === root.func;
+  const current = page.rows.querySelector("[aria-current=true]");
+  if (!current) return;
+  const boxes = [...root.children].sort((a, b) => sizeOf(b.weights) - sizeOf(a.weights));
+  current.after(...boxes.slice(0, MOST_CALLERS).map((box) => create("tr",
+    { box, className: "neighbour" },
+    create("td", {}, root.isInverted ? "from" : "calls"), figureCell(box.weights), nameCell(box.func),
+  )));
 }
 
 function drawRanking() {
-  const size = (weights) => isChange ? Math.abs(changeOf(weights)) : weights[0];
   const ranked = functions
     .filter((func) => sum(totalOf(func)) && (view.matches?.functions.has(func.id) ?? true))
-    .map((func) => ({ func, first: size(rankBy(func)), second: size(totalOf(func)) }))
+    .map((func) => ({ func, first: sizeOf(rankBy(func)), second: sizeOf(totalOf(func)) }))
     .sort((a, b) => b.first - a.first || b.second - a.second);
   page.rows.replaceChildren(...ranked.slice(0, rowCount).map(({ func }) => rankingRow(func)));
+  unfoldRanking();
   page.more.hidden = ranked.length <= rowCount;
-  page.more.textContent = `Show more of ${ranked.length.toLocaleString("en")}`;
+  page.more.textContent = `Show more of ${counted(ranked.length, "functions")}`;
   page["by-self"].parentNode.ariaSort = rankBy === selfOf ? "descending" : null;
   page["by-total"].parentNode.ariaSort = rankBy === totalOf ? "descending" : null;
 }
@@ -206,14 +242,16 @@ function rootOf(func, isInverted) {
 }
 
 function show(box) {
-  if (root !== box.path[0]) stepper = null;
-  root = box.path[0];
+  if (root !== box.path[0]) {
+    root = box.path[0];
+    stepper = null;
+    unfoldRanking();
+  }
   view.zoomed = box;
   view.side = sideOf(box);
   page.inverted.checked = root.isInverted;
   page.before.checked = isChange && view.side === 0;
   page.reset.disabled = !box.func;
-  for (const row of page.rows.children) row.ariaCurrent = row.func === root.func;
   drawGraph();
   page.scroller.scrollTop = box.depth * ROW - page.scroller.clientHeight / 4;
 }
@@ -247,7 +285,7 @@ function followAddress() {
   page.search.value = fields.get("search") ?? "";
   page.regex.checked = fields.has("regex");
   show(top.descend(fields.get("zoom")?.split(".").map(Number) ?? []));
-  if (view.zoomed.func) describe(view.zoomed);
+  if (view.zoomed.func || isChange) describe(view.zoomed);
   search();
 }
 
@@ -307,6 +345,7 @@ function stepToMatch(step) {
 
 // The pointer and the keyboard
 
+let pointed; // the element under the pointer
 let rested; // the element that the pointer last stayed on
 let restTimer;
 
@@ -333,6 +372,8 @@ function stepOut() {
 
 page.graph.onclick = ({ target }) => zoomTo(target);
 page.graph.onmousemove = ({ target }) => {
+  if (target === pointed) return;
+  pointed = target;
   clearTimeout(restTimer);
   if (target === page.graph) return;
   describeElement(target);
@@ -340,6 +381,7 @@ page.graph.onmousemove = ({ target }) => {
 };
 // Frames that the pointer only crosses on its way to the details do not replace them.
 page.graph.onmouseleave = () => {
+  pointed = null;
   clearTimeout(restTimer);
   if (rested?.isConnected) describeElement(rested);
 };
@@ -368,7 +410,7 @@ document.onkeydown = (event) => {
 };
 document.oncopy = (event) => {
   if (String(getSelection()) || event.target === page.search) return;
-  event.clipboardData.setData("text/plain", page.details.textContent);
+  event.clipboardData.setData("text/plain", page.details.innerText);
   event.preventDefault();
 };
 
@@ -390,7 +432,10 @@ page.callers.onclick = () => go(rootOf(described, true));
 page.callees.onclick = () => go(rootOf(described, false));
 
 page.ranked.onchange = () => page.ranking.hidden = !page.ranked.checked;
-page.rows.onclick = ({ target }) => go(rootOf(target.closest("tr").func, true));
+page.rows.onclick = ({ target }) => {
+  const { box, func } = target.closest("tr") ?? {};
+  if (box || func) go(box ?? rootOf(func, true));
+};
 for (const [id, weightsOf] of [["by-self", selfOf], ["by-total", totalOf]]) {
   page[id].onclick = () => {
     rankBy = weightsOf;
@@ -403,7 +448,8 @@ page.more.onclick = () => {
 };
 
 document.body.classList.toggle("change", isChange);
-page.ranked.checked = true;
+page.ranking.hidden = matchMedia("(max-width: 800px)").matches;
+page.ranked.checked = !page.ranking.hidden;
 addEventListener("popstate", followAddress);
 followAddress();
 let drawnWidth = page.graph.clientWidth;

@@ -6,7 +6,7 @@ const JAVA_METHOD = /^[\w$.[\]/]+ (?:[\w$]+\.)*([\w$]+)(?:\/(?:0x)?[\da-f]+)?\.(
 // Agents: `Ljava/io/PrintStream;::print`, `…;.print` or `…;print(I)V`.
 const JAVA_SIGNATURE = /^L(?:[\w$]+\/)*([\w$]+)(?:[/.](?:0x)?[\da-f]+)?;(?:::|\.)?([\w$<>]+)(?:\(|$)/;
 const INNERMOST_TEMPLATE = /(?<=\w)(?<!operator)<[^<>]*>/g;
-const CPP_FUNCTION = /^(?:[\w:*&]+ )*(?<!operator )([\w:~]+)\([^()]*\)(?: const)?$/;
+const CPP_FUNCTION = /^(?!.*operator )(?:[\w:*&]+ )*([\w:~]+)\([^()]*\)(?: const)?$/;
 
 /** `Class.method` for Java. C++ and Rust lose their templates, return type and parameters. */
 function shortName(name) {

@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.labels import base_name
+from symbolizer.analysis.module_names import module_key
 from symbolizer.analysis.selection import Weight, first_event
 from symbolizer.analysis.summary import coverage
 from symbolizer.columns import text
@@ -37,12 +37,12 @@ def write_change(
 ) -> None:
     """Both recordings in one graph, coloured by the change in each frame's share.
 
-    Functions are matched by `fold(name)` and their module's base name. Of several events, each
+    Functions are matched by `fold(name)` and `module_key(module)`. Of several events, each
     recording gives the first that has samples.
     """
 
     def identify(name: str, module: str) -> Function:
-        return Function(fold(name), base_name(module))
+        return Function(fold(name), module_key(module) or "")
 
     recordings = {"before": first_event(before), "after": first_event(after)}
     _write_page(recordings, stream, weight, identify)

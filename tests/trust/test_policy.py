@@ -247,6 +247,16 @@ def test_container_path_is_not_named_from_the_hosts_file(builds, tmp_path, optio
         assert module_of(Symbolizer(search=inner).symbolize(profile)).file == str(inner)
 
 
+def test_containers_copy_of_the_hosts_build_is_taken_from_a_search_path(builds, tmp_path):
+    (root := tmp_path / "root").mkdir()
+    host, inner = (shutil.copy(builds["ran"], folder) for folder in (tmp_path, root))
+    command = in_mount_namespace('mount --bind "$0" "$1"; exec "$1"', inner, host)
+    profile = record(tmp_path / "p", *command, options=["-F", 100])
+    assert judged(profile) == ("wrong-build", None)
+    assert judged(profile, search=root) == ("ok", "build-id")
+    assert judged(profile, search=[root, builds["added"]]) == ("wrong-build", None)
+
+
 def test_table_id_of_a_file_that_replaced_the_one_that_ran_is_not_believed(builds, tmp_path):
     binary = shutil.copy(builds["ran"], tmp_path / "app")
     command = "sh", "-c", '"$0"; cat "$1" > "$0"', binary, builds["added"]

@@ -30,5 +30,7 @@ class Trust(StrEnum):
     """The file's build-id is the recorded one."""
     CALL_SITES = "call-sites"
     """No id was recorded, but the recorded return addresses follow calls in this file."""
+    INSTRUCTIONS = "instructions"
+    """No id was recorded, but each sampled address is the start of an instruction in this file."""
     ASSUMED = "assumed"
     """Only the name and the segment geometry agree."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 from symbolizer.errors import FileError
@@ -17,7 +16,7 @@ from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.regions import NOWHERE
 from symbolizer.resolve.search import Choice
 from symbolizer.symbols.binary import Binary
-from symbolizer.trust.geometry import Piece, pieces_of
+from symbolizer.trust.geometry import Piece, moved_back, pieces_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +70,12 @@ def open_chosen(
         return OpenModule(ModuleRecord(recorded, Status.BAD_FILE, tried=tried))
     used = (UsedFile("binary", file.path, recorded.path),)
     record = replace(record, unnamed=Status.NO_SYMBOLS, used=used)
-    return OpenModule(record, source, partial(pieces_of, file), binary)
+    return OpenModule(
+        record,
+        source,
+        lambda mapping: pieces_of(file, moved_back(mapping, choice.moved_by)),
+        binary,
+    )
 
 
 class Boot(NamedTuple):

@@ -1,10 +1,12 @@
 """Chooses the file for a recorded one, or says why there is none. See docs/trust.md."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from symbolizer.elf import open_object
 from symbolizer.errors import FileError
@@ -16,17 +18,21 @@ from symbolizer.model.provenance import Attempt, Candidate, Origin
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.replay import Replay
 from symbolizer.settings import Settings
-from symbolizer.sources.protocol import Artifact, Request
+from symbolizer.sources.protocol import Artifact, Extent, Request
 from symbolizer.sources.recorded_names import by_name, live_path, mapped_by_hand
 from symbolizer.sources.search_order import SearchOrder
 from symbolizer.trust import policy
 from symbolizer.trust.geometry import extent_of
 from symbolizer.trust.policy import Evidence, Refusal, Verdict
 
+if TYPE_CHECKING:
+    from symbolizer.trust.sieve import Sieve
+
 MOST_ATTEMPTS = 16
 """How many refused, how many unreadable and how many empty places a module remembers."""
 MOST_CANDIDATES = 20_000
 
+_FEW = 16
 _USUAL_ID_SIZES = (8, 16, 20)
 _ARTIFACTS: tuple[Artifact, ...] = ("executable", "debuginfo")
 _NO_FILE = (Status.MISSING_FILE, Status.WRONG_BUILD, Status.BAD_FILE)
@@ -40,6 +46,8 @@ class Choice:
     trust: Trust | None = None
     tried: Sequence[Attempt] = ()
     """The attempt that best explains the status or the trust comes first."""
+    moved_by: int = 0
+    """How much further into the file that ran the code lay."""
 
 
 class Searches:
@@ -48,19 +56,37 @@ class Searches:
     def __init__(self, settings: Settings, sources: SearchOrder) -> None:
         self._settings, self._sources = settings, sources
         self._begun: dict[tuple[RecordedFile, Path | None], _Search] = {}
+        self._by_extent: dict[Extent, list[Path] | Sieve] = {}
 
     def choose(self, evidence: Evidence) -> Choice:
         """Never raises for a file that is missing or bad."""
         recorded = evidence.recorded
         key = recorded, mapped_by_hand(self._settings.maps, recorded, evidence.mappings)
         if key not in self._begun:
-            self._begun[key] = _Search(self._sources, *key, evidence.system)
+            self._begun[key] = _Search(self._sources, self._sieved, *key, evidence.system)
         choice = self._begun[key].choose(evidence)
         if choice.trust is Trust.ASSUMED and self._settings.strict and not evidence.is_provisional:
             (place, outcome), *rest = choice.tried
             withheld = Attempt(place, outcome.replace("assumed", "withheld as unverified", 1))
             return replace(choice, status=Status.WRONG_BUILD, tried=[withheld, *rest])
         return choice
+
+    def _sieved(self, evidence: Evidence) -> Iterator[Path]:
+        """The searched binaries that have the extent of a mapping, and that could be proven."""
+        for extent in dict.fromkeys(map(extent_of, evidence.mappings)):
+            if extent not in self._by_extent:
+                paths = list(islice(self._sources.by_extent([extent]), MOST_CANDIDATES))
+                self._by_extent[extent] = paths if len(paths) <= _FEW else _sieve(paths, extent)
+            if isinstance(found := self._by_extent[extent], list):
+                yield from found
+            else:
+                yield from found.passing(*evidence.file_offsets())
+
+
+def _sieve(paths: list[Path], extent: Extent) -> "Sieve":
+    from symbolizer.trust.sieve import Sieve
+
+    return Sieve(paths, extent)
 
 
 @dataclass
@@ -101,10 +127,15 @@ class _Search:
     """The order of search for one recorded file. Each candidate is sought and opened once."""
 
     def __init__(
-        self, sources: SearchOrder, recorded: RecordedFile, by_hand: Path | None, system: System
+        self,
+        sources: SearchOrder,
+        by_extent: Callable[[Evidence], Iterable[Path]],
+        recorded: RecordedFile,
+        by_hand: Path | None,
+        system: System,
     ) -> None:
         self._sources, self._recorded, self._system = sources, recorded, system
-        self._by_hand = by_hand
+        self._by_extent, self._by_hand = by_extent, by_hand
         self._replay = Replay(None if by_hand else sources.verdict_on(recorded))
         self._opened: dict[Path, ObjectFile | FileError] = {}
         ids = recorded.possible_ids
@@ -121,14 +152,28 @@ class _Search:
         if file is None:
             return self._failed(attempts)
         with attempts.trying(file.path):
+            moved_by, as_here = policy.check_layout(file, evidence)
             is_vouched_for = self._by_hand or self._replay.binary
             at_path = None if is_vouched_for else self._sources.root.at(live_path(self._recorded))
-            policy.check_late_build_id(file, evidence, at_path)
-            return Choice(Status.OK, file, Trust.BUILD_ID, attempts.listed())
+            policy.check_late_build_id(
+                file, as_here, at_path, partial(self._is_sole_namesake, file)
+            )
+            return Choice(Status.OK, file, Trust.BUILD_ID, attempts.listed(), moved_by)
         if self._by_hand:
             return self._failed(attempts)
         doubted = [candidate._replace(needs_proof=True) for candidate in self._all_named]
         return self._without_id(doubted, evidence, attempts)
+
+    def _is_sole_namesake(self, file: ObjectFile) -> bool:
+        """Whether the user passed it under the recorded name, and no other build beside it."""
+        passed = [one.path for one in self._all_named if one.origin is not Origin.HOST]
+        if file.path not in passed or file.path == Path(live_path(self._recorded)):
+            return False
+        for path in passed:
+            with suppress(FileError):
+                if self._open(path).build_id != file.build_id:
+                    return False
+        return True
 
     def _named(self) -> Iterator[Candidate]:
         if self._by_hand:
@@ -189,7 +234,7 @@ class _Search:
         """The binaries in the search paths that may fit, whatever they are called."""
         paths: Iterable[Path] = ()
         if evidence.has_exact_extents or self._recorded.kind is Kind.ANONYMOUS:
-            paths = self._sources.by_extent(set(map(extent_of, evidence.mappings)))
+            paths = self._by_extent(evidence)
         elif not live_path(self._recorded):
             paths = self._sources.by_extent(None)
         distinct = dict.fromkeys(islice(paths, MOST_CANDIDATES))

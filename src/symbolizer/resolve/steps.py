@@ -25,7 +25,7 @@ from symbolizer.resolve.placement import place_sites
 from symbolizer.resolve.routing import link_addresses
 from symbolizer.settings import Settings
 from symbolizer.sources.recorded_names import unused_maps
-from symbolizer.trust.callers import reliable_callers
+from symbolizer.trust.callers import reliable_callers, was_running
 from symbolizer.trust.policy import Evidence
 
 _USER_SPACE_END = 1 << 56
@@ -90,7 +90,9 @@ class _Run:
         def module_of(region: int) -> OpenModule:
             if (number := self.regions[region].module) not in self.unwound_with:
                 own, system = mappings[number], self.profile.system
-                evidence = Evidence(own[0].file, own, system=system, is_provisional=True)
+                evidence = Evidence(
+                    own[0].file, own, system=system, is_provisional=True, maps_only_code=True
+                )
                 self.unwound_with[number] = self.opener.open(evidence)
             return self.unwound_with[number]
 
@@ -122,6 +124,7 @@ class _Run:
         by_module, progress = groups(site_module), self.opener.settings.progress
         # The origin of translated code is the start of a block, which follows no call.
         is_return = sites.is_return & ~self.placed.translated
+        is_sampled = was_running(self.profile) & ~self.placed.translated
         reliable = cache(partial(reliable_callers, self.profile, site_module))
         for done, (number, rows) in enumerate(by_module):
             progress("Reading symbols", done, len(by_module))
@@ -133,6 +136,9 @@ class _Run:
                 *(sites.address[returns], mapping_ids[is_return[rows]].astype(np.uint32)),
                 self.profile.system,
                 partial(lambda own: reliable()[own], returns),
+                sampled_addresses=sites.address[rows[is_sampled[rows]]],
+                sampled_mappings=mapping_ids[is_sampled[rows]].astype(np.uint32),
+                maps_only_code=True,
             )
             self.modules[number] = self.opener.open(evidence)
         progress("Reading symbols", len(by_module), len(by_module))

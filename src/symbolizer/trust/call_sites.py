@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Mask
-from symbolizer.columns.ids import groups
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.trust.calls import follows_call, may_be_pointer
-from symbolizer.trust.geometry import pieces_of
+from symbolizer.trust.geometry import link_addresses_in
 
 FEWEST_HITS = 8
 FEWEST_MISSES = 4
@@ -64,7 +63,9 @@ class CallSites(NamedTuple):
         """From run-time return addresses, their places in `mappings`, and which are reliable."""
         if not len(addresses):
             return cls()
-        link, ids = np.unique_inverse(_link_addresses(file, mappings, addresses, mapping_ids))
+        link, ids = np.unique_inverse(
+            link_addresses_in(file, mappings, addresses, mapping_ids, are_returns=True)
+        )
         if (hit := follows_call(file, link)) is None:
             return cls()
         counts = hit.copy()
@@ -90,16 +91,3 @@ class CallSites(NamedTuple):
         if self.fit is Fit.UNCLEAR:
             return f"its call sites do not decide ({hits:,} of {total:,} fit)"
         return f"{hits:,} of {total:,} recorded return addresses follow a call in it"
-
-
-def _link_addresses(
-    file: ObjectFile, mappings: Sequence[Mapping], addresses: U64, mapping_ids: U32
-) -> U64:
-    """0 for those in a mapping that shows no code of the file."""
-    result = np.zeros(len(addresses), np.uint64)
-    for number, rows in groups(mapping_ids):
-        for piece in pieces_of(file, mappings[number]):
-            link = addresses[rows] - np.uint64(piece.bias)
-            holds = (link > piece.first) & (link - 1 <= piece.last)
-            result[rows[holds]] = link[holds]
-    return result

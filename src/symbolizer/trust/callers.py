@@ -1,4 +1,4 @@
-"""Which return addresses of a recording are reliable enough to speak against a file.
+"""Which addresses of a recording are reliable enough to speak against a file.
 
 In code without frame pointers the kernel follows whatever the register holds, and records data as
 callers. A small integer is a valid address in a program that is not position-independent.
@@ -28,6 +28,17 @@ def reliable_callers(profile: Profile, site_module: U32) -> Mask:
     keeps_chains = 2 * np.bincount(site_module, has_caller) > np.bincount(site_module)
     # Go's preemption, and an interrupt in the kernel, make any running instruction a "caller".
     address = profile.sites.address
-    was_running = np.isin(address, address[~profile.sites.is_return])
-    reliable: Mask = has_caller & keeps_chains[site_module] & ~was_running
+    has_run = np.isin(address, address[~profile.sites.is_return])
+    reliable: Mask = has_caller & keeps_chains[site_module] & ~has_run
     return reliable
+
+
+def was_running(profile: Profile) -> Mask:
+    """The sites at which a sample found a process. Linux rewrites its own code as it boots."""
+    stacks, sites = profile.stacks, profile.sites
+    is_leaf = np.zeros(len(sites), bool)
+    # AMD's samples of instruction fetches give the block that was fetched.
+    if not any(event.name.startswith("ibs_fetch") for event in profile.events):
+        is_leaf[stacks.items[stacks.starts[:-1][stacks.lengths > 0]]] = True
+    running: Mask = is_leaf & ~sites.is_return & ~sites.in_kernel
+    return running

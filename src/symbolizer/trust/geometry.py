@@ -4,9 +4,13 @@ The bias is the run-time address minus the link-time address.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from symbolizer.columns.arrays import LAST
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, U32, U64
+from symbolizer.columns.ids import groups
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import Linking, ObjectFile, Segment
 from symbolizer.trust.lost_offsets import code_with_offsets
@@ -143,3 +147,58 @@ def pieces_by_offset(file: ObjectFile) -> list[Piece]:
             else code_with_offsets(file)
         )
     return [_piece(segment, segment.offset - segment.address) for segment in segments]
+
+
+def link_addresses_in(
+    file: ObjectFile,
+    mappings: Sequence[Mapping],
+    addresses: U64,
+    mapping_ids: U32,
+    *,
+    are_returns: bool,
+) -> U64:
+    """0 for those in a mapping that shows no code of the file."""
+    result = np.zeros(len(addresses), np.uint64)
+    for number, rows in groups(mapping_ids):
+        for piece in pieces_of(file, mappings[number]):
+            link = addresses[rows] - np.uint64(piece.bias)
+            at = link - np.uint64(are_returns)
+            holds = (at >= piece.first) & (at <= piece.last)
+            result[rows[holds]] = link[holds]
+    return result
+
+
+def moved_by(file: ObjectFile, mappings: Sequence[Mapping]) -> int:
+    """How much further into the file that ran its code lay, as after patchelf. Else 0.
+
+    It can be told from a mapping of code that has the size of a segment, but not its offset.
+    """
+    for mapping in mappings:
+        for piece in _by_size(file, mapping):
+            segment = next(s for s in file.code_segments if s.address == piece.first)
+            return (
+                mapping.offset - mapping.start + piece.bias + segment.address - segment.offset
+                & LAST
+            )
+    return 0
+
+
+def lies_as_stated(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
+    """Some mapping is all or part of what a loader maps of this file's code."""
+    if file.linking is not Linking.MOVABLE or has_extent(file, mappings):
+        return True
+    page = _PAGE_SIZES[0]
+    return any(
+        mapping.bias is not None
+        or (
+            segment.offset // page * page <= mapping.offset
+            and extent_of(mapping)[1] < segment.offset + segment.file_size + page
+        )
+        for mapping in mappings
+        for segment in file.code_segments
+    )
+
+
+def moved_back(mapping: Mapping, distance: int) -> Mapping:
+    """The mapping as it would be of a file whose code had not been `moved_by` so much."""
+    return replace(mapping, offset=mapping.offset - distance & LAST) if distance else mapping

@@ -3,13 +3,13 @@
 import filecmp
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64, Mask
+from symbolizer.columns.arrays import LAST, U32, U64, Mask
 from symbolizer.elf import open_object
 from symbolizer.errors import FileError
 from symbolizer.model.changes import Mapping, RecordedFile
@@ -18,7 +18,15 @@ from symbolizer.model.profile import System
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.model.status import Trust
 from symbolizer.trust.call_sites import FEWEST_HITS, FEWEST_MISSES, CallSites, Fit
-from symbolizer.trust.geometry import has_extent, shows_code
+from symbolizer.trust.geometry import (
+    has_extent,
+    lies_as_stated,
+    link_addresses_in,
+    moved_back,
+    moved_by,
+    shows_code,
+)
+from symbolizer.trust.instructions import FEWEST_STARTS, MOST_ADDRESSES, Instructions
 from symbolizer.trust.path_history import PathHistory
 
 _X86, _ARM = (Processor.X86, Processor.X86_64), (Processor.ARM, Processor.AARCH64)
@@ -30,7 +38,7 @@ _MACHINES = {
     ("ppc", "powerpc"): (Processor.POWERPC, Processor.POWERPC64),
     ("s390",): (Processor.S390,),
 }
-_SPOT_CHECK = 24
+_SPOT_CHECK, _ENOUGH_FOR_PROOF = 24, 64
 
 
 class Refusal(Exception):
@@ -53,6 +61,11 @@ class Evidence:
     """Which return addresses are no junk, asked only in doubt; None for all."""
     is_provisional: bool = False
     """The file is needed to find its samples, and is to be judged by them afterwards."""
+    sampled_addresses: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
+    """Run-time addresses at which samples found the processor."""
+    sampled_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
+    maps_only_code: bool = False
+    """No mapping is one of the file's data, as none of a recording's is."""
 
     @property
     def has_exact_extents(self) -> bool:
@@ -64,7 +77,25 @@ class Evidence:
         """Whether it could prove a file that has another name."""
         if self.is_provisional:
             return bool(self.mappings)
-        return len(self.return_addresses) >= FEWEST_HITS
+        return (
+            len(self.return_addresses) >= FEWEST_HITS
+            or len(self.sampled_addresses) >= FEWEST_STARTS
+        )
+
+    def file_offsets(self) -> tuple[U64, U64]:
+        """Those of the return addresses, and of the sampled ones."""
+        shifts = np.array([m.offset - m.start & LAST for m in self.mappings], np.uint64)
+        return (
+            self.return_addresses + shifts[self.return_mappings],
+            self.sampled_addresses + shifts[self.sampled_mappings],
+        )
+
+    def instructions(self, file: ObjectFile, most: int = MOST_ADDRESSES) -> Instructions:
+        sampled = self.sampled_addresses, self.sampled_mappings
+        link_addresses = np.unique(
+            link_addresses_in(file, self.mappings, *sampled, are_returns=False)
+        )
+        return Instructions.of(file, link_addresses[link_addresses != 0], most)
 
     def call_sites(self, file: ObjectFile, step: int = 1) -> CallSites:
         returns = self.return_addresses[::step], self.return_mappings[::step]
@@ -90,11 +121,14 @@ def check_build_id(file: ObjectFile, recorded: RecordedFile) -> None:
         raise Refusal(f"it {own}, but {ids[0].hex()[:8]} was recorded")
 
 
-def check_late_build_id(file: ObjectFile, evidence: Evidence, at_path: Candidate | None) -> None:
+def check_late_build_id(
+    file: ObjectFile, evidence: Evidence, at_path: Candidate | None, is_passed: Callable[[], bool]
+) -> None:
     """perf reads the ids of its table from each path as the recording ends.
 
     By then another file may lie there, and a container's path leads to the host's file. `at_path`
-    is what lies there now, unless the user or an archive vouches for `file`.
+    is what lies there now, unless `--map` or an archive vouches for `file`. `is_passed` tells
+    whether the user gave `file` as the only build of the recorded name.
     """
     if not evidence.has_exact_extents:
         return
@@ -107,8 +141,25 @@ def check_late_build_id(file: ObjectFile, evidence: Evidence, at_path: Candidate
     sites = evidence.call_sites(file)
     if sites.fit is Fit.NONE:
         raise Refusal(f"{reason} only {sites}")
-    if doubt and sites.fit is not Fit.GOOD:
+    if not doubt or sites.fit is Fit.GOOD:
+        return
+    instructions = evidence.instructions(file)
+    if instructions.fit is Fit.NONE or not (instructions.fit is Fit.GOOD or is_passed()):
         raise Refusal(f"{reason} {doubt}")
+
+
+def check_layout(file: ObjectFile, evidence: Evidence) -> tuple[int, Evidence]:
+    """An id proves the code, not where it lay in the file. Tools such as patchelf move it.
+
+    Returns how far it had moved, and the evidence as it would be of this file.
+    """
+    if not evidence.maps_only_code or not file.has_code or lies_as_stated(file, evidence.mappings):
+        return 0, evidence
+    distance = moved_by(file, evidence.mappings)
+    evidence = replace(evidence, mappings=[moved_back(m, distance) for m in evidence.mappings])
+    if (instructions := evidence.instructions(file)).fit is Fit.NONE:
+        raise Refusal(f"it has the recorded build-id but another layout: {instructions}")
+    return distance, evidence
 
 
 def judge(file: ObjectFile, candidate: Candidate, evidence: Evidence) -> Verdict:
@@ -119,12 +170,15 @@ def judge(file: ObjectFile, candidate: Candidate, evidence: Evidence) -> Verdict
     _check_processor(file, evidence.system)
     _check_geometry(file, origin, evidence)
     sites = evidence.call_sites(file)
-    if sites.fit is Fit.GOOD:
-        return Verdict(file, origin, Trust.CALL_SITES, str(sites))
     is_insisted_on = candidate.origin is Origin.BY_HAND and sites.score.last_misses < FEWEST_MISSES
     is_vouched_for = history.is_original or candidate.was_assumed or is_insisted_on
     if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not is_vouched_for):
         raise Refusal(f"only {sites}")
+    instructions = _test_instructions(file, evidence, sites, history)
+    if sites.fit is Fit.GOOD:
+        return Verdict(file, origin, Trust.CALL_SITES, str(sites))
+    if instructions.fit is Fit.GOOD:
+        return Verdict(file, origin, Trust.INSTRUCTIONS, str(instructions))
     _check_system(file, evidence)
     if history.change and not evidence.is_provisional:
         raise Refusal(f"{history.change}, and {sites}")
@@ -139,6 +193,21 @@ def is_same_build(one: ObjectFile, other: ObjectFile) -> bool:
     with suppress(OSError):
         return filecmp.cmp(one.path, other.path, shallow=False)
     return False
+
+
+def _test_instructions(
+    file: ObjectFile, evidence: Evidence, sites: CallSites, history: PathHistory
+) -> Instructions:
+    """The untouched original is not refused, as only patches at run time could speak against it."""
+    if history.is_original:
+        return (
+            Instructions()
+            if sites.fit is Fit.GOOD
+            else evidence.instructions(file, _ENOUGH_FOR_PROOF)
+        )
+    if (instructions := evidence.instructions(file)).fit is Fit.NONE:
+        raise Refusal(str(instructions))
+    return instructions
 
 
 def _history(candidate: Candidate, evidence: Evidence) -> PathHistory:

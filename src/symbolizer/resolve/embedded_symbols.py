@@ -4,22 +4,21 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from symbolizer.columns.arrays import U64
+from symbolizer.columns.arrays import U32, U64
 from symbolizer.columns.ids import groups
 from symbolizer.model.changes import Mapping
 from symbolizer.model.locations import LocationList
 from symbolizer.model.names import NameTree
 from symbolizer.model.resolved import Region
 from symbolizer.model.status import STATUSES, Status, Trust
-from symbolizer.resolve.engine import Named, TargetOf
-from symbolizer.resolve.layers import Placed
+from symbolizer.resolve.engine import Named
 
 
 def use_embedded_symbols(
     tables_of: Callable[[Mapping], Iterable[tuple[NameTree, int]]],
     regions: Sequence[Region],
-    placed: Placed,
-    target_of: TargetOf,
+    site_region: U32,
+    addresses: U64,
     named: Named,
     link_addresses: U64,
 ) -> None:
@@ -27,14 +26,15 @@ def use_embedded_symbols(
     rows, locations = LocationList(named.ids, named.table.parts).columns()
     is_assumed = np.array([part.trust is Trust.ASSUMED for part in locations.parts], bool)
     is_open = (locations.status != STATUSES.index(Status.OK)) | is_assumed[locations.part]
-    open_sites = np.flatnonzero(is_open[rows] & (placed.region != 0))
-    for region, among in groups(placed.region[open_sites]):
+    open_sites = np.flatnonzero(is_open[rows] & (site_region != 0))
+    for region, among in groups(site_region[open_sites]):
         sites = open_sites[among]
+        part = locations.parts[locations.part.item(rows.item(sites[0]))]
         for symbols, bias in tables_of(regions[region].mapping):
-            found, table = symbols.lookup(placed.address[sites], bias)
+            found, table = symbols.lookup(addresses[sites], bias)
             hits, sites = sites[found != 0], sites[found == 0]
-            part = target_of(region).part._replace(trust=None, table=table)
-            named.ids[hits] = named.table.ids_of(part, found[found != 0])
-            link_addresses[hits] = placed.address[hits] - np.uint64(bias)
+            own = part._replace(trust=None, table=table)
+            named.ids[hits] = named.table.ids_of(own, found[found != 0])
+            link_addresses[hits] = addresses[hits] - np.uint64(bias)
             if not len(sites):
                 break

@@ -3,6 +3,7 @@
 import random
 import re
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 
@@ -19,9 +20,9 @@ FRAMES = """[...document.querySelectorAll('#graph div')].map(d => ({
 
 
 @pytest.fixture(scope="module")
-def browser():
+def shared_page():
     with chromium() as context:
-        yield context.browser
+        yield context.new_page()
 
 
 def unsplit(name):
@@ -29,27 +30,39 @@ def unsplit(name):
 
 
 @pytest.fixture
-def show(browser, tmp_path):
-    """Opens a result's flame graph, which must raise nothing and fetch nothing."""
-    # A context of its own, as a test may stop the clock or read the clipboard.
-    size = {"width": 1200, "height": 700}
-    page = browser.new_page(offline=True, viewport=size, permissions=["clipboard-read"])
-    surprises, path = [], tmp_path / "graph.html"
-    for event in "pageerror", "dialog", "console":
-        page.on(event, lambda what: surprises.append(what))
-    page.on("request", lambda asked: asked.url == path.as_uri() or surprises.append(asked.url))
+def show(shared_page, tmp_path):
+    """Opens a result's flame graph, or a change's, which must raise nothing and fetch nothing.
 
-    def open_graph(result, after=None, **options):
+    A test that changes the browser's clock or window passes a `new_context`'s options.
+    """
+    surprises, path = [], tmp_path / "graph.html"
+    listeners = dict.fromkeys(
+        ("pageerror", "dialog", "console"), lambda what: surprises.append(what)
+    )
+    listeners["request"] = lambda asked: asked.url == path.as_uri() or surprises.append(asked.url)
+
+    def watch(page):
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            cleanup.callback(page.remove_listener, event, listener)
+
+    def open_graph(result, after=None, *, weight="samples", new_context=None):
         if after is None:
-            result.write(path, **options)
+            result.write(path, weight=weight)
         else:
             with path.open("wb") as stream:
-                write_change(result.resolved, after.resolved, stream, Weight.SAMPLES, fold=unsplit)
+                write_change(result.resolved, after.resolved, stream, Weight(weight), fold=unsplit)
+        page = shared_page
+        if new_context is not None:
+            page = shared_page.context.browser.new_page(offline=True, **new_context)
+            cleanup.callback(page.close)
+            watch(page)
         page.goto(path.as_uri())
         return page
 
-    yield open_graph
-    page.close()
+    with ExitStack() as cleanup:
+        watch(shared_page)
+        yield open_graph
     assert surprises == []
 
 
@@ -222,7 +235,7 @@ def test_a_ranked_function_shows_its_callers_and_callees(show, result):
 
 def test_a_frames_file_and_line_can_be_selected_and_copied(show, demo):
     source = (DEMO / "app.c").read_text().splitlines()
-    page = show(demo)
+    page = show(demo, new_context={"permissions": ["clipboard-read"]})
     page.clock.install()
     page.hover("#graph >> text=count_primes")
     page.clock.run_for(1000)
@@ -296,7 +309,7 @@ def test_search_finds_kinds_modules_and_statuses_alike_with_an_expression(show, 
 
 
 def test_a_slow_or_invalid_expression_leaves_the_page_alive_and_unmarked(show, made_up):
-    page = show(made_up({("a" * 20_000,): 3, ("PhaseChaitin::Split",): 1}))
+    page = show(made_up({("a" * 20_000,): 3, ("PhaseChaitin::Split",): 1}), new_context={})
     page.clock.install()
     page.check("#regex")
     assert searched(page, ".*.*Chaitin") == "Matched 1 sample (25.00%)"
@@ -311,7 +324,7 @@ def test_a_slow_or_invalid_expression_leaves_the_page_alive_and_unmarked(show, m
     assert searched(page, "^a+$") == "Matched 3 samples (75.00%)"
 
 
-def test_narrow_frames_show_the_class_and_the_method(show, made_up):
+def test_frames_show_the_class_and_the_method(show, made_up):
     names = {
         "void com.sun.tools.javac.parser.JavacParser.nextToken()": "JavacParser.nextToken",
         "int[] java.util.Map$Entry.<init>(java.lang.Object, int[])": "Map$Entry.<init>",
@@ -326,8 +339,8 @@ def test_narrow_frames_show_the_class_and_the_method(show, made_up):
     page = show(made_up({(name,): 1 for name in names}))
     assert {*page.locator("#graph div").all_inner_texts()} == {"all", "app", *names.values()}
     assert searched(page, "String.charAt").startswith("Matched 1 sample ")
-    page.click("#graph .match")
-    assert page.inner_text("#graph .zoomed") == "Ljava/lang/String;charAt(I)C"
+    page.hover("#graph .match")
+    assert page.inner_text("#details > :first-child") == "Ljava/lang/String;charAt(I)C"
 
 
 def test_a_deep_zoom_and_a_reset_bring_their_frames_into_view(show, made_up):
@@ -370,9 +383,10 @@ def luminance(colour):
 
 
 def test_frames_are_legible_in_light_and_dark(show, result, demo):
-    for page in map(show, (result, demo)):
+    for recording in result, demo:
+        page = show(recording)
         page.fill("#search", "main")
-        for scheme in "light", "dark":
+        for scheme in "dark", "light":
             page.emulate_media(color_scheme=scheme)
             style = "getComputedStyle(document.body)"
             ink, paper = map(luminance, page.evaluate(f"[{style}.color, {style}.backgroundColor]"))
@@ -383,9 +397,8 @@ def test_frames_are_legible_in_light_and_dark(show, result, demo):
 
 
 def test_a_narrow_window_cuts_off_no_figure(show, made_up):
-    page = show(made_up({(f"void a.B.c({'java.lang.Object, ' * 30}int)",): 1}))
-    page.set_viewport_size({"width": 360, "height": 640})
-    page.reload()
+    result = made_up({(f"void a.B.c({'java.lang.Object, ' * 30}int)",): 1})
+    page = show(result, new_context={"viewport": {"width": 360, "height": 640}})
     page.check("#ranked")
     searched(page, "B.c")
     page.hover("#graph .match")

@@ -1,14 +1,14 @@
 // The page. What it shows follows from `view`, which is also kept in the address.
 
-const ROW = 18, NARROWEST = 2, NARROWEST_TEXT = 24, LETTER_WIDTH = 7, MOST_DRAWN = 30000;
+const ROW = 18, NARROWEST = 2, NARROWEST_TEXT = 24, MOST_DRAWN = 30000;
 const MORE_ROWS = 100, MOST_CALLERS = 5, MOST_LISTED = 3, REST_MILLISECONDS = 250;
 const STRONGEST_CHANGE = 0.2; // of the graph's width
 
 const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((one) => [one.id, one]));
-const view = { zoomed: null, side: 0, matches: null };
+const view = { zoomed: null, side: 0, matches: null }; // `side`: whose widths are drawn
 let root; // the first box of `view.zoomed.path`
 let drawn = new Map(); // each box's element
-let described;
+let described; // the function that the details are about
 
 function create(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -48,12 +48,10 @@ function traitsOf(box) {
   return heaviest?.[0] ?? { kind: "thread" };
 }
 
-function caption(box, status, width) {
+function caption(box, status) {
   if (!box.func) return "all";
-  const { name } = box.func;
-  if (status) return `${name} (${status})`;
-  const shown = name.length * LETTER_WIDTH < width ? name : shortName(name);
-  return box.parent ? shown : `${box.isInverted ? "Callers" : "Callees"} of ${shown}`;
+  const name = status ? `${box.func.name} (${status})` : shortName(box.func.name);
+  return box.parent ? name : `${box.isInverted ? "Callers" : "Callees"} of ${name}`;
 }
 
 function shade(name = "") {
@@ -85,7 +83,7 @@ function boxElement(box, left, width) {
   const element = placed("div", {
     box, role: "treeitem", ariaLevel: box.depth + 1, tabIndex: box === view.zoomed ? 0 : -1,
   }, box.depth, left, width);
-  if (width >= NARROWEST_TEXT) element.textContent = caption(box, traits.status, width);
+  if (width >= NARROWEST_TEXT) element.textContent = caption(box, traits.status);
   else element.ariaLabel = box.func?.name;
   colour(element, box, traits);
   element.classList.toggle("unnamed", Boolean(traits.status));

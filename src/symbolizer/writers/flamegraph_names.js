@@ -1,4 +1,4 @@
-// Short names, for where there is little room.
+// What boxes and the ranking call a function. The details give its whole name.
 
 const LONGEST_SHORTENED = 4096;
 // HotSpot's own perf map: `void java.io.PrintStream.print(int)`, or `Foo$$Lambda$1/0x7f00.run()`.

@@ -20,7 +20,7 @@ from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers.flamegraph_data import Function, recording_data
 
-_SCRIPTS = "flamegraph_tree.js", "flamegraph_names.js", "flamegraph_search.js", "flamegraph.js"
+_SCRIPTS = [f"flamegraph{part}.js" for part in ("_tree", "_names", "_search", "_draw", "")]
 
 
 def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:

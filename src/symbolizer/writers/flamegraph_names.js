@@ -4,7 +4,8 @@ const LONGEST_SHORTENED = 4096;
 // HotSpot's own perf map: `void java.io.PrintStream.print(int)`, or `Foo$$Lambda$1/0x7f00.run()`.
 const JAVA_METHOD = /^[\w$.[\]/]+ (?:[\w$]+\.)*([\w$]+)(?:\/(?:0x)?[\da-f]+)?\.([\w$<>]+)\(/;
 // Agents: `Ljava/io/PrintStream;::print`, `…;.print` or `…;print(I)V`.
-const JAVA_SIGNATURE = /^L(?:[\w$]+\/)*([\w$]+)(?:[/.](?:0x)?[\da-f]+)?;(?:::|\.)?([\w$<>]+)(?:\(|$)/;
+const JAVA_SIGNATURE =
+  /^L(?:[\w$]+\/)*([\w$]+)(?:[/.](?:0x)?[\da-f]+)?;(?:::|\.)?([\w$<>]+)(?:\(|$)/;
 const INNERMOST_TEMPLATE = /(?<=\w)(?<!operator)<[^<>]*>/g;
 const CPP_FUNCTION = /^(?!.*operator )(?:[\w:*&]+ )*([\w:~]+)\([^()]*\)(?: const)?$/;
 

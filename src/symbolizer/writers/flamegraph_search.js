@@ -81,11 +81,14 @@ class Matches {
 
   #find({ count, frame, frames, parent, total, traits }, byFunction, words) {
     const byTraits = traits.map((one) => wordsOf(one).some((word) => words.has(word)));
-    const byFrame = frames.function.map((id, row) => byFunction[id] || byTraits[frames.traits[row]]);
+    const byFrame = frames.function.map((id, row) =>
+      byFunction[id] || byTraits[frames.traits[row]]);
     byFrame.forEach((isMatch, row) => isMatch && this.functions.add(frames.function[row]));
     const above = new Uint8Array(count); // whether a node, or any caller of it, matches
     const below = new Float64Array(count); // the weight of its stacks that match from there down
-    for (let node = 1; node < count; node++) above[node] = above[parent[node]] || byFrame[frame[node]];
+    for (let node = 1; node < count; node++) {
+      above[node] = above[parent[node]] || byFrame[frame[node]];
+    }
     for (let node = count - 1; node; node--) {
       if (byFrame[frame[node]]) below[node] = total[node];
       below[parent[node]] += below[node];

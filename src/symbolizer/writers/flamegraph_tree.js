@@ -133,7 +133,9 @@ class Box {
       };
       for (const [node, weight] of this.nodes[side]) {
         if (!this.isInverted) {
-          for (let child = node + 1; child < end[node]; child = end[child]) add(child, total[child]);
+          for (let child = node + 1; child < end[node]; child = end[child]) {
+            add(child, total[child]);
+          }
         } else if (!node) {
           self.forEach((weight, leaf) => weight && add(leaf, weight));
         } else if (parent[node]) {

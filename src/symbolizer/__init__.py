@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 from symbolizer.errors import Error, FileError, UsageError
 
 if TYPE_CHECKING:
+    from symbolizer.analysis.comparison import DiffRow
     from symbolizer.analysis.diagnosis import Diagnosis
     from symbolizer.analysis.top import Row
+    from symbolizer.api.annotation import Annotation
+    from symbolizer.api.diff import Diff, diff
     from symbolizer.api.lookup_result import Locations
     from symbolizer.api.merge import merge
     from symbolizer.api.module import Module
@@ -30,9 +33,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AddressSpace",
+    "Annotation",
     "Batch",
     "Cut",
     "Diagnosis",
+    "Diff",
+    "DiffRow",
     "Error",
     "FileError",
     "Frame",
@@ -52,6 +58,7 @@ __all__ = [
     "Trust",
     "Unwound",
     "UsageError",
+    "diff",
     "merge",
     "read_profile",
     "read_table",
@@ -61,9 +68,12 @@ __all__ = [
 # Each name is imported on first use, which keeps `import symbolizer` free of numpy.
 _HOMES = {
     "AddressSpace": "api.space",
+    "Annotation": "api.annotation",
     "Batch": "batch",
     "Cut": "model.stack_copies",
     "Diagnosis": "analysis.diagnosis",
+    "Diff": "api.diff",
+    "DiffRow": "analysis.comparison",
     "Frame": "model.names",
     "Location": "model.locations",
     "Locations": "api.lookup_result",
@@ -80,6 +90,7 @@ _HOMES = {
     "Top": "api.result",
     "Trust": "model.status",
     "Unwound": "model.stack_copies",
+    "diff": "api.diff",
     "merge": "api.merge",
     "read_profile": "formats",
     "read_table": "api.read_table",

@@ -1,5 +1,6 @@
 import gc
 import io
+import json
 import pickle
 import weakref
 from collections import Counter
@@ -10,14 +11,10 @@ from symbolizer import Symbolizer, merge
 from symbolizer.analysis import merging
 from symbolizer.writers import FORMATS
 from tests.support.known import PERIODS, SOURCE, STACKS
+from tests.support.named_stacks import stacks_of
 from tests.support.perf_data import PerfData
 from tests.support.pprof import Pprof
-from tests.support.tools import build_id_of, compile_c, nm, parse_folded
-
-
-def stacks(result, **options):
-    result.write(stream := io.BytesIO(), "folded", **options)
-    return parse_folded(stream.getvalue().decode())
+from tests.support.tools import build_id_of, cli, compile_c, folded, nm
 
 
 def times(counts, factor):
@@ -46,8 +43,8 @@ def run_of(app, folder, *, bias=0x1000_0000, pid=7, comm="app"):
 def test_stacks_and_periods_add_up(result, monkeypatch, keep_samples, least_bytes):
     monkeypatch.setattr(merging, "_LEAST_BYTES_TO_JOIN", least_bytes)
     merged = merge([result] * 5, keep_samples=keep_samples)
-    assert stacks(merged) == times(STACKS, 5)
-    assert stacks(merged, weight="period") == times(PERIODS, 5)
+    assert stacks_of(merged) == times(STACKS, 5)
+    assert stacks_of(merged, weight="period") == times(PERIODS, 5)
     assert merged.named_share == result.named_share
     assert repr(merged).startswith("<Result <5 recordings>: 140 samples of cpu-clock")
 
@@ -57,7 +54,7 @@ def test_recordings_of_any_formats_add_up(result, known, tmp_path):
     for path in paths:
         result.write(path)
     merged = merge([result, *map(Symbolizer(**known.settings).symbolize, paths)])
-    assert stacks(merged) == times(STACKS, 3)
+    assert stacks_of(merged) == times(STACKS, 3)
     assert [(row.function, row.self) for row in merged.top(2)] == [("leaf", 45), ("Jitted.run", 18)]
 
 
@@ -80,7 +77,7 @@ def test_different_events_are_never_summed(result, two_events, tmp_path):
 def test_added_up_runs_share_their_stacks_wherever_their_code_was_loaded(other_build, tmp_path):
     runs = [run_of(other_build, tmp_path, bias=pid << 28, pid=pid) for pid in range(1, 5)]
     merged = merge(runs, keep_samples=False)
-    assert stacks(merged) == {("app", "main", "leaf"): 4, ("app", "main", "Jitted.run"): 4}
+    assert stacks_of(merged) == {("app", "main", "leaf"): 4, ("app", "main", "Jitted.run"): 4}
     profile = merged.resolved.profile
     assert (len(profile.samples), len(profile.stacks), len(profile.sites)) == (2, 2, 3)
     assert len(merged.resolved.modules) == 3
@@ -104,7 +101,7 @@ def test_results_are_let_go_as_they_are_merged(known, monkeypatch):
 def test_a_merged_result_does_all_that_a_result_does(result, demo, keep_samples):
     merged = merge([result, demo, result.filter(pid=1)], keep_samples=keep_samples)
     merged = pickle.loads(pickle.dumps(merged))
-    assert stacks(merged, event="cpu-clock:u") == stacks(demo)
+    assert stacks_of(merged, event="cpu-clock:u") == stacks_of(demo)
     for known in FORMATS:
         merged.write(io.BytesIO(), known.name)
     assert merged.diagnose().modules[0].path == "/nowhere/libgone.so"
@@ -112,3 +109,23 @@ def test_a_merged_result_does_all_that_a_result_does(result, demo, keep_samples)
 
 def test_results_without_samples_merge(result):
     assert len(merge([result.filter(pid=1)] * 2)) == 0
+
+
+def test_report_and_convert_take_several_recordings(known, result, tmp_path):
+    result.write(other := tmp_path / "p.pb.gz")
+    assert folded(known.path, other, *known.options) == times(STACKS, 2)
+    report = json.loads(cli("report", known.path, other, "--json").stdout)
+    assert [one["profile"] for one in report["profiles"]] == [str(known.path), str(other)]
+    assert report["events"][0]["rows"][0]["self"] == 30
+    done = cli("convert", known.path, other, "--to", "pprof", "-o", other, status=2)
+    assert "is the recording itself" in done.stderr
+
+
+def test_each_recording_has_its_own_clock_and_processes(known, result, tmp_path):
+    data = known.started().comm(7, "other", exec=True, time=10**12)
+    for tenths in range(3):
+        data.sample(7, 1, time=10**12 + 1 + tenths * 10**8)
+    merged = merge([result, Symbolizer().symbolize(data.write(tmp_path / "p")), result])
+    assert len(merged.filter(time=(0, 0.15))) == 6
+    processes = [(row.pid, row.comm, row.self) for row in merged.top(by="process")]
+    assert processes == [(7, "app", 42), (9, "child", 14), (7, "other", 3)]

@@ -16,6 +16,7 @@ import pytest
 
 from symbolizer import Error, Symbolizer, symbolize_many
 from symbolizer.batch import job, workers
+from symbolizer.batch.plan import survey
 from symbolizer.symbols.binary import Binary
 from tests.support.known import DEMO, STACKS
 from tests.support.tools import CLI, cli, corpus, folded, parse_folded, run
@@ -264,3 +265,30 @@ def test_the_batch_example_writes_flame_graphs(tmp_path):
     text = run(sys.executable, DEMO.parent / "old_profiles.py", DEMO, tmp_path, DEMO)
     assert "1 written" in text
     assert "find_median" in (tmp_path / "perf.data.html").read_text()
+
+
+def test_a_users_store_is_asked_again_even_if_it_cannot_be_pickled(known, tmp_path):
+    lacking, store = known.recording(tmp_path / "gone/app").write(tmp_path / "p"), []
+    finder = Symbolizer(sources=[lambda request: next(iter(store), None)])
+    outcomes = [*symbolize_many(lacking, tmp_path / "out", symbolizer=finder)]
+    store.append(known.app)
+    for _ in range(2):
+        outcomes += symbolize_many(lacking, tmp_path / "out", symbolizer=finder)
+    assert [outcome.state for outcome in outcomes] == ["written", "written", "skipped"]
+    assert "main;walk;leaf" in outcomes[1].output.read_text()
+
+
+def test_origins_count_as_a_change_and_our_own_cache_does_not(known, tmp_path):
+    cache, guest = tmp_path / "cache", shutil.copy(known.app, tmp_path / "guest")
+
+    def surveyed(**options):
+        settings = Symbolizer(cache_dir=cache, **options).settings
+        return survey(settings, tmp_path / "out", None)
+
+    before = surveyed(search=tmp_path), surveyed(origins=guest)
+    (cache / "unpacked").mkdir(parents=True)
+    (cache / "unpacked" / "app").touch()
+    assert (surveyed(search=tmp_path), surveyed(origins=guest)) == before
+    assert surveyed(origins=[(guest, 0x1000)]) != before[1]
+    guest.write_bytes(b"rebuilt")
+    assert surveyed(origins=guest) != before[1]

@@ -180,3 +180,20 @@ def test_an_event_that_weighs_by_period_does_so_unless_told_otherwise(two_events
     assert "app;f;g 4\n" in written("folded", event="misses", weight="samples")
     assert "summary: 3 50\n" in written("callgrind")
     assert re.findall(r"^@ .*\[(.*)\]", written("callgraph"), re.M) == ["3 samples", "50 events"]
+
+
+def test_files_are_ranked_and_long_paths_shortened_as_far_as_they_stay_apart(tmp_path):
+    deep = "/build/reproducible-path/project-1.2.3+dfsg/build/../source/of/the/library"
+    same_end = "a-folder-with-a-long-name/and-another-one/util.c"
+    files = f"{deep}/parse.c", f"{deep}/one/{same_end}", f"{deep}/two/{same_end}", "/src/main.c"
+    profile = Pprof()
+    for id, file in enumerate((*files, files[0]), 1):
+        profile.function(id, f"f{id}", file).location(id, 0, id, (id, 1)).sample([id], [9 - id] * 2)
+    rows = Symbolizer().symbolize(profile.write(tmp_path / "p")).top(by="file")
+    assert [(row.file, row.self) for row in rows] == [*zip(files, (12, 7, 6, 5), strict=True)]
+    assert [line.split()[-1] for line in repr(rows).splitlines()[2:]] == [
+        ".../source/of/the/library/parse.c",
+        f".../one/{same_end}",
+        f".../two/{same_end}",
+        "/src/main.c",
+    ]

@@ -37,11 +37,12 @@ def test_the_three_tables_join_to_the_stacks(result):
 def test_the_default_table_has_each_sample_with_its_own_frame(result, known):
     samples = result.to_pandas()
     assert samples["label"].value_counts().to_dict() == leaves(STACKS)
-    assert result.to_arrow().slice(8, 1).to_pylist() == [
+    assert result.to_arrow().drop_columns("recorded_at").slice(8, 1).to_pylist() == [
         {"event": "cpu-clock", "time": 1_900_000_000, "pid": 7, "tid": 8, "cpu": None}
         | {"comm": "pool 1", "count": 1, "period": 500, "stack": 2, "cut": None}
         | {"address": known.addresses["walk"], "label": "walk", "function": "walk"}
         | {"module": str(known.app), "file": None, "line": None, "code": "user", "status": "ok"}
+        | {"profile": str(known.path), "host": None}
         | {"trust": "build-id", "marks": None, "build_id": build_id_of(known.app)}
         | {
             "start": (start := int(re.search(r"(\w+) T walk\n", run("nm", known.app))[1], 16)),

@@ -18,7 +18,7 @@ from symbolizer.columns.strings import distinct_rows, first_sights
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.locations import LocationColumns, Mark
 from symbolizer.model.names import NO_NAMES, Names
-from symbolizer.model.profile import Event, Profile, Samples, Sites, System
+from symbolizer.model.profile import Event, Profile, Recording, Samples, Sites, System
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 
 _FORMAT = "merged"
@@ -73,6 +73,10 @@ def join(recordings: Sequence[Resolved], *, keep_samples: bool) -> Resolved:
 
     events, comms = _Events(), Numbering[str]()
     samples = _joined_samples(profiles, events, comms, sample_stack)
+    origins = Numbering[Recording]()
+    if keep_samples:
+        numbers = [origins.numbers(p.all_recordings)[p.samples.recordings] for p in profiles]
+        samples = replace(samples, recording=np.concatenate(numbers))
     profile = Profile(
         path=profiles[0].path,
         format=_FORMAT,
@@ -82,6 +86,7 @@ def join(recordings: Sequence[Resolved], *, keep_samples: bool) -> Resolved:
         sites=sites.take(kept),
         comms=comms.items,
         system=_common_system([profile.system for profile in profiles]),
+        recordings=origins.items,
         lost=sum(profile.lost for profile in profiles),
     )
     used_locations, site_location = renumber(site_location[kept], len(locations))
@@ -113,7 +118,7 @@ def _joined_locations(recordings: Sequence[Resolved]) -> tuple[LocationColumns, 
     part = np.concatenate([part_numbers(table) for table in tables])
     status = np.concatenate([table.status for table in tables])
     names = Names.concatenate([table.names for table in tables])
-    firsts, ids = distinct_rows(names.chains.numbers(), part, status)
+    firsts, ids = distinct_rows(names.chains.numbers(), names.all_starts, part, status)
     rows = _end_to_end([recording.site_location for recording in recordings], map(len, tables))
     return _take(LocationColumns(names, part, status, parts.items), firsts), ids[rows]
 

@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from symbolizer.columns.arrays import U64, Mask
-from symbolizer.columns.ids import groups, present
+from symbolizer.analysis.labels import Frames
+from symbolizer.columns.arrays import LAST, U64, Mask
+from symbolizer.columns.ids import groups, present, renumber
 from symbolizer.errors import FileError, UsageError
 from symbolizer.model.profile import Event, Profile, Samples
 from symbolizer.model.resolved import Resolved
@@ -42,18 +43,6 @@ def weight_for(resolved: Resolved, chosen: Weight | None) -> Weight:
     return Weight.PERIOD if events and events[0].weighs_by_period else Weight.SAMPLES
 
 
-class _UsualWeight(str):
-    """The default of every `weight=`: samples, except for an event that `weighs_by_period`."""
-
-
-USUAL_WEIGHT = _UsualWeight(Weight.SAMPLES.value)
-
-
-def chosen_weight(weight: str | None) -> Weight | None:
-    """From a `weight=`. None leaves it to each event."""
-    return None if weight is None or isinstance(weight, _UsualWeight) else choice(Weight, weight)
-
-
 @dataclass(frozen=True)
 class Filter:
     """What samples must match. Whatever is left out matches all."""
@@ -64,18 +53,8 @@ class Filter:
     start: float | None = None
     """Seconds after the first sample."""
     end: float | None = None
-
-    @classmethod
-    def of(
-        cls,
-        event: str | None,
-        pid: int | Iterable[int],
-        comm: str | Iterable[str],
-        time: tuple[float | None, float | None],
-    ) -> "Filter":
-        """From one value or several."""
-        pids = tuple(map(int, pid if isinstance(pid, Iterable) else [pid]))
-        return cls(event, pids, (comm,) if isinstance(comm, str) else tuple(comm), *time)
+    functions: tuple[str, ...] = ()
+    """One of them is somewhere in the stack."""
 
     def apply(self, resolved: Resolved) -> Resolved:
         if self == Filter():
@@ -88,6 +67,8 @@ class Filter:
             keep &= np.array([comm in self.comms for comm in profile.comms], bool)[samples.comm]
         if self.start is not None or self.end is not None:
             keep &= self._in_time(profile)
+        if self.functions:
+            keep &= self._in_functions(resolved)[samples.stack]
         if not keep.any() and len(keep):
             _log.warning("%s: no sample passes the filters", profile.path)
         if self.event is None:
@@ -95,23 +76,50 @@ class Filter:
         events = _find_event(profile, self.event)
         return _narrow(resolved, events[0], samples.take(keep & np.isin(samples.event, events)))
 
+    def _in_functions(self, resolved: Resolved) -> Mask:
+        from symbolizer.analysis.function_names import frames_called
+
+        frames = Frames.of(resolved.locations)
+        wanted = np.logical_or.reduce([frames_called(frames, name) for name in self.functions])
+        return stacks_holding(resolved, frames, wanted)
+
     def _in_time(self, profile: Profile) -> Mask:
         times = profile.samples.time
         if not times.any():
             raise UsageError(f"{profile.path}: its samples have no times to filter by")
         timed = times > 0
-        seconds = (times - times[timed].min()) / 1e9
+        # Each of several recordings has a clock of its own.
+        recording, firsts = (
+            profile.samples.recordings,
+            np.full(len(profile.all_recordings), LAST, np.uint64),
+        )
+        np.minimum.at(firsts, recording[timed], times[timed])
+        seconds = (times - firsts[recording]) / 1e9
         end = np.inf if self.end is None else self.end
         inside: Mask = timed & (seconds >= (self.start or 0)) & (seconds < end)
         return inside
 
 
-def choice(kind: type[_Choice], name: str) -> _Choice:
-    """The member that a caller names."""
+def stacks_holding(resolved: Resolved, frames: Frames, wanted: Mask) -> Mask:
+    """Which stacks have any of these frames."""
+    by_site = frames.by_location.keeping(wanted).take(resolved.site_location)
+    return resolved.profile.stacks.compose(by_site).lengths > 0
+
+
+def only_sampled_stacks(resolved: Resolved) -> Resolved:
+    """Without the stacks that a filter has left no sample of."""
+    profile = resolved.profile
+    used, stack = renumber(profile.samples.stack, len(profile.stacks))
+    samples, stacks = replace(profile.samples, stack=stack), profile.stacks.take(used)
+    return replace(resolved, profile=replace(profile, samples=samples, stacks=stacks))
+
+
+def choice(kind: type[_Choice], name: str, what: str = "table") -> _Choice:
+    """The member that a caller names in the argument `what`."""
     try:
         return kind(name)
     except ValueError:
-        raise UsageError(f"{name!r} is not one of {', '.join(kind)}") from None
+        raise UsageError(f"{what} must be one of {', '.join(kind)}, not {name!r}") from None
 
 
 def sampled_events(profile: Profile) -> list[int]:

@@ -67,6 +67,5 @@ def coverage(resolved: Resolved) -> Coverage:
     doubtful = assumed[locations.part[resolved.site_location]] & (
         status == STATUSES.index(Status.OK)
     )
-    return Coverage(
-        counts, int(frames[doubtful].sum()), 0 if cut is None else int(np.count_nonzero(cut))
-    )
+    cut_stacks = 0 if cut is None else int(resolved.profile.samples.counts[cut > 0].sum())
+    return Coverage(counts, int(frames[doubtful].sum()), cut_stacks)

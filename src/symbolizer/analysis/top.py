@@ -1,6 +1,6 @@
-"""Where the samples are: by function, module, line, process or thread."""
+"""Where the samples are: by function, module, file, line, process or thread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -21,6 +21,7 @@ NO_STACK = "[no stack]"
 class By(StrEnum):
     FUNCTION = "function"
     MODULE = "module"
+    FILE = "file"
     LINE = "line"
     PROCESS = "process"
     THREAD = "thread"
@@ -30,10 +31,19 @@ class By(StrEnum):
         """The fields of `Row` that tell this grouping's rows apart."""
         return _FIELDS[self]
 
+    @property
+    def is_of_tasks(self) -> bool:
+        return "pid" in self.fields
+
+    @property
+    def needs_lines(self) -> bool:
+        return "file" in self.fields
+
 
 _FIELDS = {
     By.FUNCTION: ("function", "module"),
     By.MODULE: ("module",),
+    By.FILE: ("file", "module"),
     By.LINE: ("file", "line", "function", "module"),
     By.PROCESS: ("pid", "comm"),
     By.THREAD: ("pid", "tid", "comm"),
@@ -73,79 +83,114 @@ class Ranking:
     groups: int
     """How many groups there are, of which `rows` may be only the first."""
     rows: list[Row]
+    subject: str = ""
+    """What the rows are, if not all of the event's groups."""
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
+    """The self and total weight of each group."""
+
     own: U64
     total: U64
     describe: Callable[[int], Row]
 
 
-def rank(resolved: Resolved, count: int | None, by: By, chosen: Weight | None) -> list[Ranking]:
+SumUp = Callable[[Profile, U64], Sums]
+"""From one event's samples, and the weight of each."""
+
+
+class FrameGroups:
+    """The frames, numbered by the row that each counts for. The last row is for empty stacks."""
+
+    def __init__(self, resolved: Resolved, frames: Frames, by: By) -> None:
+        columns = {"function": frames.label, "module": frames.module}
+        columns |= {"file": frames.file, "line": frames.line}
+        self.firsts, by_location = frames.group(*(columns[name] for name in by.fields))
+        self.of_frame = by_location.items
+        self._by_site = by_location.take(resolved.site_location)
+        self._frames, self._fields = frames, by.fields
+
+    def __len__(self) -> int:
+        return len(self.firsts) + 1
+
+    def describe(self, group: int) -> Row:
+        frames, fields = self._frames, self._fields
+        if group == len(self.firsts):
+            return Row(function=NO_STACK) if "function" in fields else Row(module=NO_STACK)
+        frame = self.firsts[group]
+        return Row(
+            function=frames.labels[frames.label[frame]] if "function" in fields else None,
+            module=frames.modules[frames.module[frame]],
+            file=frames.files[frames.file[frame]] or None if "file" in fields else None,
+            line=frames.line.item(frame) or None if "line" in fields else None,
+        )
+
+    def sum_up(self, profile: Profile, weights: U64) -> Sums:
+        stack_weights = add_up(profile.samples.stack, weights, len(profile.stacks))
+        own, total = profile.stacks.tally(self._by_site, stack_weights, len(self))
+        own[-1] = total[-1] = stack_weights[profile.stacks.lengths == 0].sum()
+        return Sums(own, total, self.describe)
+
+
+def rank(resolved: Resolved, count: int | None, by: By, weight: Weight | None) -> list[Ranking]:
     """A ranking for each event that has samples, by self and then by total weight."""
-    sum_up = _by_task(by) if by in (By.PROCESS, By.THREAD) else _by_frame(resolved, by)
-    rankings = []
+    if by.is_of_tasks:
+        sum_up = _by_task(by)
+    else:
+        sum_up = FrameGroups(resolved, Frames.of(resolved.locations), by).sum_up
+    return list(rankings(resolved, sum_up, count, weight, lambda sums: (sums.own, sums.total)))
+
+
+def rankings(
+    resolved: Resolved,
+    sum_up: SumUp,
+    count: int | None,
+    chosen: Weight | None,
+    keys: Callable[[Sums], Sequence[U64]],
+) -> Iterator[Ranking]:
+    """For each event, the groups that have any weight, by descending `keys`."""
     for one in each_event(resolved):
-        weight = weight_for(one, chosen)
-        event, weights = one.profile.events[0], weight.of(one.profile.samples)
-        whole = int(weights.sum())
-        own, total, describe = sum_up(one.profile, weights)
-        used = np.flatnonzero(total)
-        order = used[np.lexsort((~total[used], ~own[used]))]
+        event, weight = one.profile.events[0], weight_for(one, chosen)
+        weights = weight.of(one.profile.samples)
+        whole, sums = int(weights.sum()), sum_up(one.profile, weights)
+        used = np.flatnonzero(sums.total)
+        order = used[np.lexsort([~key[used] for key in reversed(keys(sums))])]
         rows = [
             replace(
-                describe(group),
+                sums.describe(group),
                 event=event.name,
-                self=own.item(group),
-                total=total.item(group),
-                self_percent=100 * own.item(group) / (whole or 1),
-                total_percent=100 * total.item(group) / (whole or 1),
+                self=sums.own.item(group),
+                total=sums.total.item(group),
+                self_percent=percent(sums.own.item(group), whole),
+                total_percent=percent(sums.total.item(group), whole),
             )
             for group in order[:count].tolist()
         ]
-        unit = weight.unit(event)
-        rankings.append(Ranking(event.name, len(one.profile), whole, unit, len(order), rows))
-    return rankings
+        yield Ranking(event.name, len(one.profile), whole, weight.unit(event), len(order), rows)
 
 
-def _by_frame(resolved: Resolved, by: By) -> Callable[[Profile, U64], _Sums]:
-    frames = Frames.of(resolved.locations)
-    columns = {"function": frames.label, "module": frames.module}
-    columns |= {"file": frames.file, "line": frames.line}
-    firsts, by_location = frames.group(*(columns[name] for name in by.fields))
-    by_site = by_location.take(resolved.site_location)
-
-    def describe(group: int) -> Row:
-        if group == len(firsts):
-            return Row(module=NO_STACK) if by is By.MODULE else Row(function=NO_STACK)
-        frame = firsts[group]
-        return Row(
-            function=None if by is By.MODULE else frames.labels[frames.label[frame]],
-            module=frames.modules[frames.module[frame]],
-            file=frames.files[frames.file[frame]] or None if by is By.LINE else None,
-            line=frames.line.item(frame) or None if by is By.LINE else None,
-        )
-
-    def sum_up(profile: Profile, weights: U64) -> _Sums:
-        stack_weights = add_up(profile.samples.stack, weights, len(profile.stacks))
-        own, total = profile.stacks.tally(by_site, stack_weights, len(firsts) + 1)
-        own[-1] = total[-1] = stack_weights[profile.stacks.lengths == 0].sum()
-        return _Sums(own, total, describe)
-
-    return sum_up
+def percent(part: int, whole: int) -> float:
+    return 100 * part / (whole or 1)
 
 
-def _by_task(by: By) -> Callable[[Profile, U64], _Sums]:
-    def sum_up(profile: Profile, weights: U64) -> _Sums:
-        samples = profile.samples
-        threads, thread = distinct_rows(samples.pid, samples.tid, samples.comm)
+def _by_task(by: By) -> SumUp:
+    def sum_up(profile: Profile, weights: U64) -> Sums:
+        samples, recording = profile.samples, profile.samples.recordings
+        threads, thread = distinct_rows(samples.pid, samples.tid, samples.comm, recording)
         sums = add_up(thread, weights, len(threads))
         if by is By.PROCESS:
             # A process is called as its main thread is, or else as its busiest one.
             order = np.lexsort((~sums, samples.tid[threads] != samples.pid[threads]))
             threads, pids = threads[order], samples.pid[threads[order]]
-            firsts, process = distinct_rows(pids, samples.comm[threads] * (pids < 0))
+            firsts, process = distinct_rows(
+                pids, samples.comm[threads] * (pids < 0), recording[threads]
+            )
             threads, sums = threads[firsts], add_up(process, sums[order], len(firsts))
+        # In several recordings, a number is one task's only if it has one name.
+        firsts, task = distinct_rows(
+            samples.pid[threads], samples.tid[threads] * (by is By.THREAD), samples.comm[threads]
+        )
+        threads, sums = threads[firsts], add_up(task, sums, len(firsts))
 
         def describe(group: int) -> Row:
             pid, tid = samples.pid.item(threads[group]), samples.tid.item(threads[group])
@@ -155,6 +200,6 @@ def _by_task(by: By) -> Callable[[Profile, U64], _Sums]:
                 comm=profile.comms[samples.comm[threads[group]]],
             )
 
-        return _Sums(sums, sums, describe)
+        return Sums(sums, sums, describe)
 
     return sum_up

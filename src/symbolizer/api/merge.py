@@ -1,10 +1,16 @@
 """Several results as one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from symbolizer.analysis.merging import merge_all
-from symbolizer.api.result import Result
+from symbolizer.api.arguments import flag
+from symbolizer.api.result import Result, result_of
 from symbolizer.errors import UsageError
+from symbolizer.model.resolved import Resolved
+
+if TYPE_CHECKING:
+    from symbolizer.analysis.source_files import FetchSource
 
 
 def merge(results: Iterable[Result], *, keep_samples: bool = True) -> Result:
@@ -13,7 +19,16 @@ def merge(results: Iterable[Result], *, keep_samples: bool = True) -> Result:
     `results` is read one at a time. Without `keep_samples`, the samples of each stack and thread
     name are added up, so that memory follows the distinct stacks and not the recordings.
     """
-    merged = merge_all((result.resolved for result in results), keep_samples=keep_samples)
+    fetch_source: FetchSource | None = None
+
+    def recordings() -> Iterator[Resolved]:
+        nonlocal fetch_source
+        for given in results if isinstance(results, Iterable) else [results]:
+            result = result_of(given, "each of results")
+            fetch_source = fetch_source or result._fetch_source
+            yield result.resolved
+
+    merged = merge_all(recordings(), keep_samples=flag(keep_samples, "keep_samples"))
     if merged is None:
         raise UsageError("there is nothing to merge: results is empty")
-    return Result(merged)
+    return Result(merged, fetch_source=fetch_source)

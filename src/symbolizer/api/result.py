@@ -1,37 +1,48 @@
 """A named recording."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from symbolizer.analysis.selection import (
-    USUAL_WEIGHT,
-    Filter,
     choice,
-    chosen_weight,
+    first_event,
+    only_sampled_stacks,
     sampled_events,
+    weight_for,
 )
 from symbolizer.analysis.summary import coverage
 from symbolizer.analysis.top import By, Ranking, Row, rank
-from symbolizer.errors import UsageError
-from symbolizer.files import StrPath, atomic_output
+from symbolizer.api.arguments import path_of, text_of
+from symbolizer.api.sample_arguments import (
+    USUAL_WEIGHT,
+    Output,
+    Span,
+    count_of,
+    filter_of,
+    opened_output,
+    output_name,
+    weight_of,
+)
+from symbolizer.errors import UsageError, WrongType
+from symbolizer.files import StrPath
+from symbolizer.model.names import NO_NAMES
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import format_for, format_named, report
+from symbolizer.writers.layout import html_notes
 
 if TYPE_CHECKING:
     import pandas
     import pyarrow
 
     from symbolizer.analysis.diagnosis import Diagnosis
-
-FetchSource: TypeAlias = Callable[[bytes, str], Path | None]
-"""Gives a source file, by its binary's build-id and its recorded path."""
+    from symbolizer.analysis.source_files import FetchSource
+    from symbolizer.api.annotation import Annotation
 
 
 class Top(list[Row]):
-    """What `Result.top` returns: a list of rows that shows as a table."""
+    """What `top`, `callers` and `callees` return: a list of rows that shows as a table."""
 
     def __init__(self, rankings: Sequence[Ranking], by: By) -> None:
         super().__init__(row for ranking in rankings for row in ranking.rows)
@@ -47,12 +58,15 @@ class Top(list[Row]):
 class Result:
     """What `Symbolizer.symbolize` returns."""
 
-    def __init__(self, resolved: Resolved, *, fetch_source: FetchSource | None = None) -> None:
+    def __init__(self, resolved: Resolved, *, fetch_source: "FetchSource | None" = None) -> None:
         self.resolved, self._fetch_source = resolved, fetch_source
 
     def __reduce__(self) -> tuple[Any, ...]:
         """`fetch_source` belongs to a `Symbolizer` of this process, and stays behind."""
-        return Result, (self.resolved,)
+        resolved = only_sampled_stacks(self.resolved)
+        sites = replace(resolved.profile.sites, name=None)  # `locations` has those names now
+        profile = replace(resolved.profile, sites=sites, recorded_names=NO_NAMES, prune=None)
+        return Result, (replace(resolved, profile=profile),)
 
     def __len__(self) -> int:
         """The number of samples."""
@@ -75,11 +89,21 @@ class Result:
         event: str | None = None,
         pid: int | Iterable[int] = (),
         comm: str | Iterable[str] = (),
-        time: tuple[float | None, float | None] = (None, None),
+        time: Span = (None, None),
+        function: str | Iterable[str] = (),
     ) -> "Result":
-        """Only the samples that match. `time` is from and until, in seconds after the first."""
-        chosen = Filter.of(event, pid, comm, time).apply(self.resolved)
+        """Only the samples that match. `time` is from and until, in seconds after the first.
+
+        `function` keeps those that have it anywhere in their stacks.
+        """
+        chosen = filter_of(event, pid, comm, time, function).apply(self.resolved)
         return Result(chosen, fetch_source=self._fetch_source)
+
+    def fold(self) -> "Result":
+        """With names that lack compilers' suffixes, such as `.cold`, and JITs' addresses."""
+        from symbolizer.analysis.function_names import with_folded_names
+
+        return Result(with_folded_names(self.resolved), fetch_source=self._fetch_source)
 
     def top(
         self,
@@ -90,17 +114,86 @@ class Result:
         event: str | None = None,
     ) -> Top:
         """The `count` heaviest groups of each event, or with None all of them."""
-        if count is not None and count < 0:
-            raise UsageError("count must not be negative")
-        grouping = choice(By, by)
-        if grouping is By.LINE and not self.resolved.lines:
-            raise UsageError("grouping by line needs symbolize(..., lines=True)")
-        chosen = Filter(event).apply(self.resolved)
-        return Top(rank(chosen, count, grouping, chosen_weight(weight)), grouping)
+        grouping, chosen = self._grouping(by), filter_of(event).apply(self.resolved)
+        return Top(rank(chosen, count_of(count), grouping, weight_of(weight)), grouping)
+
+    def callers(
+        self,
+        name: str,
+        count: int | None = None,
+        *,
+        by: str = "function",
+        weight: str | None = None,
+        event: str | None = None,
+    ) -> Top:
+        """What calls this function, by the total weight of those calls."""
+        return self._neighbours("callers", name, count, by, weight, event)
+
+    def callees(
+        self,
+        name: str,
+        count: int | None = None,
+        *,
+        by: str = "function",
+        weight: str | None = None,
+        event: str | None = None,
+    ) -> Top:
+        """What this function calls, by the total weight of those calls."""
+        return self._neighbours("callees", name, count, by, weight, event)
+
+    def _neighbours(
+        self, side: str, name: Any, count: Any, by: Any, weight: Any, event: Any
+    ) -> Top:
+        from symbolizer.analysis.neighbours import Side, rank_neighbours
+
+        grouping, chosen = self._grouping(by), filter_of(event).apply(self.resolved)
+        rankings = rank_neighbours(
+            chosen, text_of(name, "name"), Side(side), count_of(count), grouping, weight_of(weight)
+        )
+        return Top(rankings, grouping)
+
+    def _grouping(self, by: Any) -> By:
+        grouping = choice(By, by, "by")
+        if grouping.needs_lines:
+            self._need_lines(f"grouping by {grouping}")
+        return grouping
+
+    def _need_lines(self, purpose: str) -> None:
+        if not (self.resolved.lines or self.resolved.locations.names.line.any()):
+            raise UsageError(f"{purpose} needs symbolize(..., lines=True)")
+
+    def annotate(
+        self,
+        name: str,
+        *,
+        source_map: Mapping[StrPath, StrPath] | None = None,
+        addresses: int | None = 10,
+        weight: str | None = None,
+        event: str | None = None,
+    ) -> "Annotation":
+        """A function's source with each line's weight, and its hottest `addresses`.
+
+        `source_map` says which folder here stands for the start of a recorded path.
+        """
+        from symbolizer.analysis.annotation import Annotator
+        from symbolizer.analysis.source_files import SourceFinder
+        from symbolizer.api.annotation import Annotation
+
+        self._need_lines("annotate")
+        finder = SourceFinder(_source_pairs(source_map), self._fetch_source)
+        chosen = first_event(filter_of(event).apply(self.resolved))
+        weighing, first = weight_for(chosen, weight_of(weight)), chosen.profile.events[0]
+        annotator = Annotator(chosen, text_of(name, "name"), weighing)
+        return Annotation(
+            *(first.name, len(chosen.profile), annotator.whole, weighing.unit(first)),
+            annotator.listings(finder),
+            annotator.hottest_addresses(count_of(addresses, "addresses")),
+            annotator.warnings,
+        )
 
     def write(
         self,
-        path: StrPath | IO[bytes],
+        path: Output,
         format: str | None = None,
         *,
         weight: str | None = USUAL_WEIGHT,
@@ -110,14 +203,11 @@ class Result:
 
         Without `format`, the path's suffix decides.
         """
-        name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
-        writer = format_for(name) if format is None else format_named(format)
-        chosen, weighing = Filter(event).apply(self.resolved), chosen_weight(weight)
-        if isinstance(path, str | os.PathLike):
-            with atomic_output(path) as stream:
-                writer.write(chosen, stream, weighing)
-        else:
-            writer.write(chosen, path, weighing)
+        name = output_name(path)
+        writer = format_for(name) if format is None else format_named(text_of(format, "format"))
+        chosen, weighing = filter_of(event).apply(self.resolved), weight_of(weight)
+        with opened_output(path) as stream:
+            writer.write(chosen, stream, weighing)
 
     def to_arrow(self, table: str = "samples") -> "pyarrow.Table":
         """The table of `samples`, each with its own function, or that of `stacks` or `frames`."""
@@ -146,9 +236,19 @@ class Result:
         return f"<Result {printable(self._summary())}>"
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         notes = filter(None, (self._summary(), coverage(self.resolved).line()))
-        return "".join(f"<p>{escape(printable(note))}</p>" for note in notes) + (
-            self.top(10)._repr_html_()
-        )
+        return html_notes(notes) + self.top(10)._repr_html_()
+
+
+def result_of(value: Any, what: str) -> Result:
+    if not isinstance(value, Result):
+        kind = type(value).__name__
+        raise WrongType(f"{what} must be a Result, as `symbolize` returns it, and not a {kind}")
+    return value
+
+
+def _source_pairs(source_map: Any) -> list[tuple[str, str]]:
+    if not (source_map is None or isinstance(source_map, Mapping)):
+        raise WrongType("source_map must be a dict from the start of a recorded path to a folder")
+    pairs = (source_map or {}).items()
+    return [(path_of(old, "source_map"), path_of(new, "source_map")) for old, new in pairs]

@@ -2,24 +2,29 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from symbolizer.analysis.selection import USUAL_WEIGHT, Filter, chosen_weight
+from symbolizer.analysis.merging import merge_all
+from symbolizer.api.arguments import flag, integer, path_of, paths_of, text_of
+from symbolizer.api.sample_arguments import USUAL_WEIGHT, Span, filter_of, weight_of
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.batch.job import Job, release
+from symbolizer.batch.job import Job, Outputs, release
 from symbolizer.batch.outcomes import Batch, Outcome, State
-from symbolizer.batch.plan import plan, survey
+from symbolizer.batch.plan import Task, plan, survey
 from symbolizer.batch.receipts import FOLDER
 from symbolizer.batch.workers import on_executor, on_own_pool
-from symbolizer.errors import UsageError, blame
-from symbolizer.files import StrPath
-from symbolizer.progress import silent
+from symbolizer.errors import FileError, UsageError, WrongType, blame
+from symbolizer.files import StrPath, atomic_output
+from symbolizer.model.resolved import Resolved
+from symbolizer.progress import Progress, silent
+from symbolizer.settings import Settings
 from symbolizer.threads import cores
-from symbolizer.writers import format_named
+from symbolizer.writers import Format, format_for, format_named
 
 __all__ = ["Batch", "Outcome", "State", "symbolize_many"]
 
@@ -28,7 +33,7 @@ _TASK = "Profiles"
 
 def symbolize_many(
     paths: StrPath | Iterable[StrPath],
-    output: StrPath,
+    output: StrPath | None,
     format: str = "folded",
     *,
     symbolizer: Symbolizer | None = None,
@@ -37,50 +42,105 @@ def symbolize_many(
     event: str | None = None,
     pid: int | Iterable[int] = (),
     comm: str | Iterable[str] = (),
-    time: tuple[float | None, float | None] = (None, None),
+    time: Span = (None, None),
+    function: str | Iterable[str] = (),
+    merge: StrPath | None = None,
+    merge_format: str | None = None,
     executor: Executor | None = None,
     jobs: int | None = None,
     force: bool = False,
 ) -> Batch:
     """Write each recording among `paths`, which are files or folders, to the folder `output`.
 
+    `merge` is a file for all of them added up; `output` may then be None. Its format is
+    `merge_format`, or else that of its suffix, or else `format`.
+
     Workers take their settings from `symbolizer`, which also gets the progress. Without an
     `executor`, they are `jobs` local processes. A profile that fails raises nothing: see
     `Batch.failed`. Unless `force` is set, finished work is skipped.
     """
-    writer, weighing = format_named(format), chosen_weight(weight)
-    if jobs is not None and (jobs < 1 or executor):
-        raise UsageError("jobs sizes the local pool: it is 1 or more, and needs no executor")
+    writer, size = format_named(text_of(format, "format")), _pool_size(jobs, executor)
+    if not (symbolizer is None or isinstance(symbolizer, Symbolizer)):
+        raise WrongType(f"symbolizer must be a Symbolizer, not a {type(symbolizer).__name__}")
+    if paths is None or (output is None and merge is None):
+        raise WrongType(f"{'paths' if paths is None else 'output'} must be a path, not None")
+    given = [Path(path_of(path, "paths")) for path in paths_of(paths, "paths")]
+    merged = None if merge is None else _merged_file(merge, given)
+    merged_writer = _merged_format(merged, merge_format, writer)
     settings = (symbolizer or Symbolizer()).settings
-    folder = Path(os.path.realpath(output))
-    with blame(output):
-        (folder / FOLDER).mkdir(parents=True, exist_ok=True)
     job = Job(
         run=os.urandom(8).hex(),
         settings=replace(settings, progress=silent),
-        survey=survey(settings, folder),
-        folder=folder,
-        format=writer,
-        lines=lines,
-        weight=weighing,
-        filter=Filter.of(event, pid, comm, time),
-        force=force,
+        lines=flag(lines, "lines"),
+        weight=weight_of(weight),
+        filter=filter_of(event, pid, comm, time, function),
+        merges=merged is not None,
+        outputs=None if output is None else _outputs(output, writer, settings, merged, force),
     )
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    tasks = plan([Path(path) for path in given], folder, writer.suffix)
+    tasks = plan(given, job.outputs and job.outputs.folder, writer.suffix, merged)
     outcomes = {task: job.finished(task) for task in tasks}
+    with closing(_run(job, outcomes, executor, size, settings.progress)) as recordings:
+        whole = merge_all(recordings, keep_samples=False)
+    if merged and whole:
+        with atomic_output(merged) as stream:
+            merged_writer.write(whole, stream, job.weight)
+    ignored = (task.path for task, outcome in outcomes.items() if outcome is None)
+    return Batch(filter(None, outcomes.values()), ignored, merged if whole else None)
+
+
+def _run(
+    job: Job,
+    outcomes: dict[Task, Outcome | None],
+    executor: Executor | None,
+    size: int,
+    progress: Progress,
+) -> Generator[Resolved, None, None]:
+    """Fills in the outcomes that are None. For a merge, it yields each named recording."""
     waiting = deque(task for task, outcome in outcomes.items() if outcome is None)
     total = len(waiting)
-    if executor is None:
-        work = on_own_pool(job, waiting, jobs or cores())
-    else:
-        work = on_executor(job, waiting, executor)
+    work = on_executor(job, waiting, executor) if executor else on_own_pool(job, waiting, size)
     try:
         with closing(work):
-            for done, (task, outcome) in enumerate(work, 1):
+            for count, (task, outcome, recording) in enumerate(work, 1):
                 outcomes[task] = outcome
-                settings.progress(_TASK, done, total)
+                progress(_TASK, count, total)
+                if recording:
+                    yield recording
     finally:
         release(job.run)
-    ignored = (task.path for task, outcome in outcomes.items() if outcome is None)
-    return Batch(filter(None, outcomes.values()), ignored)
+
+
+def _pool_size(jobs: Any, executor: Any) -> int:
+    if not (executor is None or hasattr(executor, "submit")):
+        raise WrongType(f"executor must be an Executor, not a {type(executor).__name__}")
+    if jobs is not None and (integer(jobs, "jobs", -(1 << 63)) < 1 or executor):
+        raise UsageError("jobs sizes the local pool: it is 1 or more, and needs no executor")
+    return cores() if jobs is None else int(jobs)
+
+
+def _outputs(
+    output: StrPath, writer: Format, settings: Settings, merged: Path | None, force: Any
+) -> Outputs:
+    name, is_forced = path_of(output, "output"), flag(force, "force")
+    folder = Path(os.path.realpath(name))
+    with blame(name):
+        (folder / FOLDER).mkdir(parents=True, exist_ok=True)
+    return Outputs(folder, writer, survey(settings, folder, merged), is_forced)
+
+
+def _merged_file(merge: StrPath, given: list[Path]) -> Path:
+    """What is wrong with it is told before the work, and not after."""
+    path = Path(path_of(merge, "merge"))
+    if os.path.realpath(path) in map(os.path.realpath, given):
+        raise UsageError(f"{path} is itself to be read; choose another name for the merged file")
+    if os.path.isdir(path):  # noqa: PTH112 (pathlib raises where it may not look)
+        raise FileError(path, "Is a directory")
+    with blame(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _merged_format(merged: Path | None, name: str | None, usual: Format) -> Format:
+    if name is not None:
+        return format_named(text_of(name, "merge_format"))
+    return format_for(merged.name, usual) if merged else usual

@@ -3,15 +3,20 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import xxhash
 
 from symbolizer import __version__
+from symbolizer.analysis.function_names import NoSuchFunction, frames_called
+from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.merging import join
 from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.batch.outcomes import Outcome, State
-from symbolizer.batch.plan import Task
+from symbolizer.batch.plan import Task, own_cache
 from symbolizer.batch.receipts import Receipt, digest, stamp
 from symbolizer.columns import text
 from symbolizer.columns.strings import Strings
@@ -27,6 +32,23 @@ _symbolizers: dict[str, Symbolizer] = {}
 _lock = ForkSafeLock()
 
 
+class Done(NamedTuple):
+    task: Task
+    outcome: Outcome | None
+    """None for a file that is no recording, and was not expected to be one."""
+    added_up: Resolved | None = None
+    """Its samples, for a merge."""
+
+
+class Outputs(NamedTuple):
+    """Where and how each profile is written on its own."""
+
+    folder: Path
+    format: Format
+    survey: str
+    force: bool
+
+
 @dataclass(frozen=True)
 class Job:
     """What all of a batch's profiles have in common. It is sent to the workers."""
@@ -34,56 +56,82 @@ class Job:
     run: str
     """Tells this run from others, whose `Symbolizer` would not see files that are new."""
     settings: Settings
-    survey: str
-    folder: Path
-    format: Format
     lines: bool
     weight: Weight | None
     filter: Filter
-    force: bool
+    merges: bool
+    outputs: Outputs | None
 
     def finished(self, task: Task) -> Outcome | None:
         """The outcome, if nothing has changed that could change the output."""
-        receipt = self._receipt(task, self._recipe(task))
-        if receipt is None or self.settings.debuginfod:
+        # A server or a user's store may have gained files, and only asking it again tells.
+        if self.merges or not self.outputs or self.settings.debuginfod or self.settings.sources:
             return None
-        is_same = receipt.surroundings == digest(self.survey, stamp(receipt.watched))
-        return self._outcome(task, State.SKIPPED, receipt) if is_same else None
+        receipt = _receipt(self.outputs, task, self._recipe(self.outputs, task))
+        if receipt and receipt.surroundings == digest(self.outputs.survey, stamp(receipt.watched)):
+            return _outcome(self.outputs, task, State.SKIPPED, receipt)
+        return None
 
-    def do(self, task: Task) -> Outcome | None:
-        """None for a file that is no recording, and was not expected to be one."""
+    def do(self, task: Task) -> Done:
         try:
             return self._convert(task)
         except Error as error:
             if isinstance(error.__cause__, UnknownFormat) and not task.is_expected:
-                return None
+                return Done(task, None)
             cause = str(error).removeprefix(f"{task.source}: ")
         except MemoryError:
             cause = "out of memory"
-        return Outcome(task.path, State.FAILED, error=cause)
+        return failure(task, cause)
 
-    def _convert(self, task: Task) -> Outcome:
-        recipe = self._recipe(task)
+    def _convert(self, task: Task) -> Done:
+        recipe = self._recipe(self.outputs, task) if self.outputs else ""
         resolved = self._symbolizer().symbolize(task.source, lines=self.lines).resolved
-        result = Result(self.filter.apply(resolved))
+        result = Result(self._filtered(resolved))
+        if self.outputs:
+            outcome = self._write(self.outputs, task, recipe, result)
+        else:
+            counts = len(result), result.named_share
+            warnings = tuple(result.resolved.warnings)
+            outcome = Outcome(task.path, State.MERGED, None, *counts, warnings=warnings)
+        added_up = join([result.resolved], keep_samples=False) if self.merges else None
+        return Done(task, outcome, added_up)
+
+    def _filtered(self, resolved: Resolved) -> Resolved:
+        """A function that only some of the profiles have is no fault of the others."""
+        if not self.filter.functions:
+            return self.filter.apply(resolved)
+        frames, found, warnings = Frames.of(resolved.locations), [], list(resolved.warnings)
+        for name in self.filter.functions:
+            try:
+                frames_called(frames, name)
+                found.append(name)
+            except NoSuchFunction as error:
+                warnings.append(str(error))
+        chosen = replace(self.filter, functions=tuple(found)).apply(resolved)
+        profile = chosen.profile
+        if not found:
+            profile = replace(profile, samples=profile.samples.take(np.empty(0, np.intp)))
+        return replace(chosen, profile=profile, warnings=warnings)
+
+    def _write(self, outputs: Outputs, task: Task, recipe: str, result: Result) -> Outcome:
+        resolved, cache = result.resolved, own_cache(self.settings)
         used = sorted({str(file.path) for module in resolved.modules for file in module.used})
-        files, names = [stamp([path]) for path in used], _names_digest(resolved)
-        watched = sorted({*used, *_sought(resolved)})
-        surroundings = digest(self.survey, stamp(watched))
-        earlier = self._receipt(task, recipe)
+        # What is in our cache comes and goes, and stands for a file that the survey covers.
+        files = [digest(path) if path.startswith(cache) else stamp([path]) for path in used]
+        watched = sorted(path for path in {*used, *_sought(resolved)} if not path.startswith(cache))
+        names, surroundings = _names_digest(resolved), digest(outputs.survey, stamp(watched))
+        earlier = _receipt(outputs, task, recipe)
         # Where files have only gone, the earlier output is the better one.
         if earlier and (names == earlier.names or {*files} < {*earlier.files}):
-            state, receipt = (
-                State.SKIPPED,
-                replace(earlier, watched=watched, surroundings=surroundings),
-            )
+            state = State.SKIPPED
+            receipt = replace(earlier, watched=watched, surroundings=surroundings)
         else:
-            output = self.folder / task.name
+            output = outputs.folder / task.name
             with blame(output):
                 output.parent.mkdir(parents=True, exist_ok=True)
-                result.write(output, self.format.name, weight=self.weight)
+                result.write(output, outputs.format.name, weight=self.weight)
                 size = output.stat().st_size
-            warnings = [*resolved.warnings, self.format.warning(result.resolved.profile)]
+            warnings = [*resolved.warnings, outputs.format.warning(resolved.profile)]
             state = State.WRITTEN
             receipt = Receipt(
                 source=os.path.realpath(task.source),
@@ -97,30 +145,13 @@ class Job:
                 watched=watched,
                 surroundings=surroundings,
             )
-        receipt.save(self.folder, task.name)
-        return self._outcome(task, state, receipt)
+        receipt.save(outputs.folder, task.name)
+        return _outcome(outputs, task, state, receipt)
 
-    def _recipe(self, task: Task) -> str:
+    def _recipe(self, outputs: Outputs, task: Task) -> str:
         real = Path(os.path.realpath(task.source))
-        options = self.format.name, self.lines, self.weight, self.filter, self.settings.strict
+        options = outputs.format.name, self.lines, self.weight, self.filter, self.settings.strict
         return digest(__version__, options, stamp([real, real / "data"]))
-
-    def _receipt(self, task: Task, recipe: str) -> Receipt | None:
-        """That of an earlier output which is still there, and was made in the same way."""
-        receipt = None if self.force else Receipt.load(self.folder, task.name)
-        try:
-            size = (self.folder / task.name).stat().st_size
-        except OSError:
-            return None
-        return (
-            receipt if receipt and (receipt.recipe, receipt.output_size) == (recipe, size) else None
-        )
-
-    def _outcome(self, task: Task, state: State, receipt: Receipt) -> Outcome:
-        return Outcome(
-            *(task.path, state, self.folder / task.name, receipt.samples, receipt.named_share),
-            warnings=tuple(receipt.warnings),
-        )
 
     def _symbolizer(self) -> Symbolizer:
         """One for each process, so that it loads each binary once."""
@@ -130,6 +161,27 @@ class Job:
                     del _symbolizers[next(iter(_symbolizers))]
                 _symbolizers[self.run] = Symbolizer.from_settings(self.settings)
             return _symbolizers[self.run]
+
+
+def failure(task: Task, cause: str) -> Done:
+    return Done(task, Outcome(task.path, State.FAILED, error=cause))
+
+
+def _receipt(outputs: Outputs, task: Task, recipe: str) -> Receipt | None:
+    """That of an earlier output which is still there, and was made in the same way."""
+    receipt = None if outputs.force else Receipt.load(outputs.folder, task.name)
+    try:
+        size = (outputs.folder / task.name).stat().st_size
+    except OSError:
+        return None
+    return receipt if receipt and (receipt.recipe, receipt.output_size) == (recipe, size) else None
+
+
+def _outcome(outputs: Outputs, task: Task, state: State, receipt: Receipt) -> Outcome:
+    return Outcome(
+        *(task.path, state, outputs.folder / task.name, receipt.samples, receipt.named_share),
+        warnings=tuple(receipt.warnings),
+    )
 
 
 def release(run: str) -> None:

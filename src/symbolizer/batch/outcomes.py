@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from symbolizer.writers.report import html_table, text_table
+from symbolizer.model.printable import printable
+from symbolizer.writers.layout import html_table, text_table
 
 
 class State(StrEnum):
@@ -14,6 +15,8 @@ class State(StrEnum):
     SKIPPED = "skipped"
     """An earlier run's output is still the best there is."""
     FAILED = "failed"
+    MERGED = "merged"
+    """It is in the merged file, and no output of its own was asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +34,14 @@ class Outcome:
 class Batch(list[Outcome]):
     """What `symbolize_many` returns: an outcome for each profile, which show as a table."""
 
-    def __init__(self, outcomes: Iterable[Outcome], ignored: Iterable[Path]) -> None:
+    def __init__(
+        self, outcomes: Iterable[Outcome], ignored: Iterable[Path], merged: Path | None = None
+    ) -> None:
         super().__init__(outcomes)
         self.ignored = list(ignored)
         """The files in folders that are not recordings."""
+        self.merged = merged
+        """The file that has all the profiles added up, if one was written."""
 
     @property
     def failed(self) -> list[Outcome]:
@@ -42,7 +49,10 @@ class Batch(list[Outcome]):
 
     def _summary(self) -> str:
         counts = Counter(outcome.state for outcome in self)
-        parts = [f"{counts[state]:,} {state}" for state in State]
+        own = () if counts[State.MERGED] else (State.WRITTEN, State.SKIPPED)
+        parts = [f"{counts[state]:,} {state}" for state in (*own, State.FAILED)]
+        if self.merged:
+            parts.insert(0, f"{len(self) - len(self.failed):,} merged into {self.merged}")
         if self.ignored:
             parts.append(f"{len(self.ignored):,} ignored as not recordings")
         return ", ".join(parts)
@@ -57,7 +67,7 @@ class Batch(list[Outcome]):
         return [("named", "samples", "state", "profile"), *rows]
 
     def __repr__(self) -> str:
-        return "\n".join([*text_table(self._cells(), numeric=2), self._summary()])
+        return "\n".join([*text_table(self._cells(), numeric=2), printable(self._summary())])
 
     def _repr_html_(self) -> str:
         return html_table(self._summary(), self._cells(), numeric=2)

@@ -11,6 +11,7 @@ from symbolizer.settings import Settings
 from symbolizer.sources.perf_cache import PerfCache
 
 _LONGEST_STEM = 200
+_READABLE_OUTPUTS = ".parquet", ".pb.gz", ".txt"
 _SUFFIXES = frozenset((".data", ".perf", ".perf_data", ".pmc", ".pmclog", ".pprof", ".pb"))
 
 
@@ -24,15 +25,15 @@ class Task(NamedTuple):
     """It was given, or is named like a recording, so it is a failure if it is none."""
 
 
-def plan(paths: Sequence[Path], folder: Path, suffix: str) -> list[Task]:
+def plan(
+    paths: Sequence[Path], folder: Path | None, suffix: str, merged: Path | None
+) -> list[Task]:
     """Outputs mirror the profiles' paths below the folder that holds them all."""
     bases = [_absolute(path if _is_collection(path) else path.parent) for path in paths]
     common = os.path.commonpath(bases) if bases else ""
-    found: dict[str, tuple[Path, bool]] = {}
-    for given in paths:
-        for path in _profiles(given, folder) if _is_collection(given) else [given]:
-            is_expected = path is given or not _SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
-            found.setdefault(os.path.realpath(path), (path, is_expected))
+    found = _recordings(paths, folder, merged)
+    if folder is None:
+        return [Task(path, _absolute(path), "", expected) for path, expected in found.values()]
     taken = {os.path.relpath(real, folder).casefold() for real in found}
     tasks = []
     for real, (path, is_expected) in found.items():
@@ -47,23 +48,62 @@ def plan(paths: Sequence[Path], folder: Path, suffix: str) -> list[Task]:
     return tasks
 
 
-def survey(settings: Settings, folder: Path) -> str:
+def _recordings(
+    paths: Sequence[Path], folder: Path | None, merged: Path | None
+) -> dict[str, tuple[Path, bool]]:
+    """By its real path, each file that may be a recording, and whether it is expected to be one.
+
+    The outputs of batches are left out. But where another batch's folder is given, they stand for
+    those of its profiles that are not found themselves.
+    """
+    own = {os.path.realpath(path) for path in (folder, merged) if path}
+    found: dict[str, tuple[Path, bool]] = {}
+    stand_ins: list[tuple[str, Path]] = []
+    for given in paths:
+        if not _is_collection(given):
+            found.setdefault(os.path.realpath(given), (given, True))
+            continue
+        holds_outputs = os.path.isdir(given / FOLDER) and os.path.realpath(given) not in own  # noqa: PTH112
+        for path in _profiles(given, own):
+            if not (receipt := _receipt_of(path)):
+                is_expected = path is given or _has_recording_suffix(path)
+                found.setdefault(os.path.realpath(path), (path, is_expected))
+            elif holds_outputs and path.name.endswith(_READABLE_OUTPUTS):
+                stand_ins.append((receipt.source, path))
+    for source, path in stand_ins:
+        if source not in found:
+            found[os.path.realpath(path)] = path, True
+    return found
+
+
+def _has_recording_suffix(path: Path) -> bool:
+    return not _SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
+
+
+def own_cache(settings: Settings) -> tuple[str, ...]:
+    """What the paths in our own cache start with."""
+    return f"{settings.cache_folder}/", f"{os.path.realpath(settings.cache_folder)}/"
+
+
+def survey(settings: Settings, folder: Path, merged: Path | None) -> str:
     """A digest of the files that the settings lead to, and of the installed debug files."""
     roots = [*settings.search, settings.kallsyms, settings.vmlinux]
     roots += [path for _, path in (*settings.maps, *settings.jit_maps, *settings.translations)]
+    roots += [path for path, _ in settings.origins]
     roots += [root / "usr/lib/debug" for root in (Path("/"), settings.sysroot) if root]
     roots.append(PerfCache.of_user().root / ".build-id")
-    outputs = os.path.realpath(folder)
+    own = {os.path.realpath(path) for path in (folder, merged, settings.cache_folder) if path}
 
     def files(root: Path) -> Iterator[str]:
         if not os.path.isdir(root):  # noqa: PTH112 (pathlib raises where it may not look)
             yield str(root)
         for parent, folders, names in os.walk(os.path.realpath(root)):
-            folders[:] = sorted(f for f in folders if f != FOLDER and f"{parent}/{f}" != outputs)
-            yield from (f"{parent}/{name}" for name in sorted(names))
+            folders[:] = sorted(f for f in folders if f != FOLDER and f"{parent}/{f}" not in own)
+            yield from (path for name in sorted(names) if (path := f"{parent}/{name}") not in own)
 
     stamps = [stamp(files(root)) for root in roots if root]
-    return digest(stamps, settings.sysroot, settings.maps, settings.jit_maps, settings.translations)
+    pairings = settings.maps, settings.jit_maps, settings.translations, settings.origins
+    return digest(stamps, settings.sysroot, pairings, bool(settings.sources))
 
 
 def _absolute(path: Path) -> Path:
@@ -78,24 +118,25 @@ def _is_collection(path: Path) -> bool:
     return os.path.isdir(path) and not is_recording  # noqa: PTH112
 
 
-def _profiles(parent: Path, outputs: Path) -> Iterable[Path]:
-    """What may be a recording below a folder: all but hidden files and outputs."""
+def _profiles(parent: Path, own: set[str]) -> Iterable[Path]:
+    """What may be a recording below a folder: all but hidden files and what this batch writes."""
     try:
         entries = sorted(parent.iterdir())
     except OSError:
         yield parent  # reading it fails, and says why
         return
     for path in entries:
-        real = Path(os.path.realpath(path))
-        if path.name.startswith(".") or real == outputs:
+        if path.name.startswith(".") or os.path.realpath(path) in own:
             continue
         if _is_collection(path):
-            yield from () if path.is_symlink() else _profiles(path, outputs)
-        elif (is_regular(path) or is_regular(path / "data")) and not _is_output(real):
+            yield from () if path.is_symlink() else _profiles(path, own)
+        elif is_regular(path) or is_regular(path / "data"):
             yield path
 
 
-def _is_output(path: Path) -> bool:
-    """Whether a batch wrote this file, as it may have done beside its profile."""
+def _receipt_of(path: Path) -> Receipt | None:
+    """If a batch wrote this file, as it may have done beside its profile."""
+    path = Path(os.path.realpath(path))
     folders = (folder for folder in path.parents if os.path.isdir(folder / FOLDER))  # noqa: PTH112
-    return any(Receipt.load(folder, str(path.relative_to(folder))) for folder in folders)
+    receipts = (Receipt.load(folder, str(path.relative_to(folder))) for folder in folders)
+    return next(filter(None, receipts), None)

@@ -3,25 +3,29 @@
 import logging
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
 from concurrent.futures.process import ProcessPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from multiprocessing import connection, util
-from typing import TypeAlias
 
-from symbolizer.batch.job import Job, release
-from symbolizer.batch.outcomes import Outcome, State
+from symbolizer.batch.job import Done, Job, failure, release
 from symbolizer.batch.plan import Task
 from symbolizer.errors import Error
 
-Done: TypeAlias = tuple[Task, Outcome | None]
-
-_MOST_SUBMITTED = 1024
+_MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
 _CONNECT_SECONDS = 15
 
 
@@ -29,12 +33,16 @@ def on_executor(job: Job, tasks: deque[Task], executor: Executor) -> Generator[D
     """A caller's executor cannot be restarted, so what it loses fails."""
     while tasks:
         lost: list[Task] = []
-        yield from _until_broken(job, tasks, executor, _MOST_SUBMITTED, lost)
-        yield from (_failure(task, "the executor broke down") for task in lost)
+        most = _MOST_AWAITING_MERGE if job.merges else _MOST_SUBMITTED
+        yield from _until_broken(job, tasks, executor, most, lost)
+        yield from (failure(task, "the executor broke down") for task in lost)
 
 
 def on_own_pool(job: Job, tasks: deque[Task], size: int) -> Generator[Done, None, None]:
     """When a worker dies, each task that was under way is tried again on its own."""
+    if not _can_be_sent(job):
+        with ThreadPoolExecutor(size) as threads:
+            yield from on_executor(job, tasks, threads)
     while tasks:
         lost: list[Task] = []
         with _pool(job, min(size, len(tasks))) as pool:
@@ -44,7 +52,7 @@ def on_own_pool(job: Job, tasks: deque[Task], size: int) -> Generator[Done, None
             with _pool(job, 1) as pool:
                 yield from _until_broken(job, deque([task]), pool, 1, again)
             if again:
-                yield _failure(task, "its worker process died twice, perhaps for lack of memory")
+                yield failure(task, "its worker process died twice, perhaps for lack of memory")
 
 
 @contextmanager
@@ -68,7 +76,7 @@ def _until_broken(
     job: Job, tasks: deque[Task], executor: Executor, most: int, lost: list[Task]
 ) -> Iterator[Done]:
     """Takes from `tasks`, and adds to `lost` those that went down with the executor."""
-    running: dict[Future[Outcome | None], Task] = {}
+    running: dict[Future[Done], Task] = {}
     try:
         while running or (tasks and not lost):
             while tasks and not lost and len(running) < most:
@@ -77,23 +85,30 @@ def _until_broken(
                     running[executor.submit(job.do, task)] = task
                 except BrokenExecutor:
                     lost.append(task)
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            # A merge takes them in order, so that it comes out the same each time.
+            awaited = list(running)[:1] if job.merges else running
+            for future in wait(awaited, return_when=FIRST_COMPLETED).done:
                 task = running.pop(future)
                 error = Error("it was cancelled") if future.cancelled() else future.exception()
                 if isinstance(error, BrokenExecutor):
                     lost.append(task)
                 elif error:
-                    yield _failure(task, f"{type(error).__name__}: {error}")
+                    yield failure(task, f"{type(error).__name__}: {error}")
                 else:
-                    yield task, future.result()
+                    yield future.result()
     finally:
         if not isinstance(executor, _Pool):
             for future in running:
                 future.cancel()
 
 
-def _failure(task: Task, cause: str) -> Done:
-    return task, Outcome(task.path, State.FAILED, error=cause)
+def _can_be_sent(job: Job) -> bool:
+    """A user's source may be a lambda, or hold a connection."""
+    try:
+        pickle.dumps(job)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
 
 
 class _Pool(ProcessPoolExecutor):

@@ -17,14 +17,17 @@ from symbolizer.cli.report import json_option
 from symbolizer.cli.sample_options import with_filter
 from symbolizer.cli.terminal import say, show
 from symbolizer.errors import Error, UsageError
+from symbolizer.writers import FORMATS, format_for
 
 _JSON_VERSION = 1
+_SUFFIXES = tuple(known.suffix for known in FORMATS)
 
 
 @click.command("batch")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@format_option
-@click.option("-o", "--output", metavar="DIR", required=True, help="The folder to write to.")
+@format_option()
+@click.option("-o", "--output", metavar="DIR", help="The folder to write each profile to.")
+@click.option("--merge", metavar="FILE", help="Write all the profiles, added up, to this file.")
 @click.option(
     "-j",
     "--jobs",
@@ -41,8 +44,9 @@ _JSON_VERSION = 1
 def command(
     symbolizer: Symbolizer,
     paths: tuple[str, ...],
-    format_name: str,
-    output: str,
+    format_name: str | None,
+    output: str | None,
+    merge: str | None,
     jobs: int | None,
     scheduler: str | None,
     force: bool,
@@ -52,6 +56,12 @@ def command(
     lines: bool,
 ) -> None:
     """Convert every recording in some files and folders."""
+    if output is None and merge is None:
+        raise UsageError("pass -o DIR for a file for each profile, or --merge FILE for one for all")
+    if format_name is None:
+        if output is not None or not (merge or "").lower().endswith(_SUFFIXES):
+            raise UsageError(f"choose a format with --to: {', '.join(f.name for f in FORMATS)}")
+        format_name = format_for(merge or "").name
     if jobs and scheduler:
         raise UsageError("--jobs is for local workers, so it cannot go with --scheduler")
     with dask_executor(scheduler) if scheduler else nullcontext() as executor:
@@ -66,6 +76,9 @@ def command(
             pid=chosen.pids,
             comm=chosen.comms,
             time=(chosen.start, chosen.end),
+            function=chosen.functions,
+            merge=merge,
+            merge_format=format_name if output is None else None,
             executor=executor,
             jobs=jobs,
             force=force,
@@ -86,6 +99,5 @@ def _as_json(batch: Batch) -> str:
     import json
 
     profiles = [asdict(outcome) for outcome in batch]
-    return json.dumps(
-        {"version": _JSON_VERSION, "profiles": profiles, "ignored": batch.ignored}, default=str
-    )
+    fields = {"profiles": profiles, "ignored": batch.ignored, "merged": batch.merged}
+    return json.dumps({"version": _JSON_VERSION, **fields}, default=str)

@@ -1,13 +1,19 @@
 """The options that choose and weigh samples."""
 
 import math
+from collections.abc import Sequence
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
 
-from symbolizer.analysis.selection import Filter, Weight, chosen_weight
+from symbolizer.analysis.selection import Filter, Weight
+from symbolizer.api.merge import merge
+from symbolizer.api.result import Result
+from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import Command, event_option
+from symbolizer.errors import UsageError
 
 
 def _span(_context: object, _option: object, value: str | None) -> list[float | None]:
@@ -33,10 +39,20 @@ _OPTIONS = (
         help="Use only this span, in seconds after the first sample.",
     ),
     click.option(
+        "--focus",
+        metavar="FUNCTION",
+        multiple=True,
+        help="Use only the samples with this function in their stacks. Repeatable.",
+    ),
+    click.option(
         "--weight",
         type=click.Choice([weight.value for weight in Weight]),
         help="Count samples, or add up their periods.  [default: samples, but a heap's bytes]",
     ),
+)
+
+fold_option = click.option(
+    "--fold", is_flag=True, help="Take suffixes such as .cold, and JITs' addresses, off names."
 )
 
 
@@ -46,10 +62,30 @@ def with_filter(command: Command) -> Command:
     @wraps(command)
     def run(*arguments: Any, weight: str | None, **options: Any) -> None:
         event, pids, comms, time = map(options.pop, ("event", "pid", "comm", "time"))
-        chosen = Filter(event, pids, comms, *time)
-        command(*arguments, chosen=chosen, weight=chosen_weight(weight), **options)
+        chosen = Filter(event, pids, comms, time[0], time[1], options.pop("focus"))
+        command(*arguments, chosen=chosen, weight=Weight(weight) if weight else None, **options)
 
     decorated: Command = run
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def chosen_samples(
+    symbolizer: Symbolizer, paths: Sequence[str], chosen: Filter, *, lines: bool, fold: bool = False
+) -> Result:
+    """Those of one recording, or of several together."""
+    result = merge(symbolizer.symbolize(path, lines=lines) for path in paths)
+    return (result.fold() if fold else result).filter(
+        event=chosen.event,
+        pid=chosen.pids,
+        comm=chosen.comms,
+        time=(chosen.start, chosen.end),
+        function=chosen.functions,
+    )
+
+
+def refuse_to_replace(recordings: Sequence[str], output: str, option: str) -> None:
+    existing = (path for path in recordings if Path(path).exists())
+    if Path(output).is_file() and any(map(Path(output).samefile, existing)):
+        raise UsageError(f"{output} is the recording itself; choose another name for {option}")

@@ -18,6 +18,9 @@ from symbolizer.native.recorder import SITE_KERNEL, SITE_RETURN, TAG_SHIFT, Scan
 if TYPE_CHECKING:
     from symbolizer.model.resolved import Resolved
 
+_YEAR_2262 = 2**63 / 1e9
+"""Where the timestamps of pandas end."""
+
 
 @dataclass(frozen=True, slots=True)
 class Event:
@@ -61,6 +64,24 @@ class System:
     """A copy from the recorded boot that is part of the recording."""
 
 
+class Recording(NamedTuple):
+    """Where some samples are from."""
+
+    path: str
+    host: str | None
+    recorded_at: float | None
+
+    @classmethod
+    def of(cls, profile: "Profile") -> Self:
+        return cls(str(profile.path), profile.system.hostname, profile.system.recorded_at)
+
+    @property
+    def microseconds(self) -> int | None:
+        """Since 1970. None for a time that is unknown, or that a damaged file claims."""
+        is_known = self.recorded_at is not None and 0 <= self.recorded_at < _YEAR_2262
+        return round((self.recorded_at or 0) * 1e6) if is_known else None
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
     """A row for each sample. An unknown time is 0, and an unknown pid, tid or cpu is -1."""
@@ -80,6 +101,8 @@ class Samples:
     """How many samples each row stands for, where a format adds them up; else one."""
     cut: U8 | None = None
     """After unwinding, why each stack ends early, or 0."""
+    recording: U32 | None = None
+    """Each one's place in `Profile.recordings`, where there are any."""
 
     @classmethod
     def of_scan(cls, scanned: Scanned, *, timed: bool = True) -> Self:
@@ -98,6 +121,11 @@ class Samples:
     @property
     def counts(self) -> U64:
         return np.ones(len(self), np.uint64) if self.count is None else self.count
+
+    @property
+    def recordings(self) -> U32:
+        """Each one's place in `Profile.all_recordings`."""
+        return np.zeros(len(self), np.uint32) if self.recording is None else self.recording
 
     def take(self, rows: Indexes | Mask) -> "Samples":
         return _take(self, rows)
@@ -168,6 +196,8 @@ class Profile:
     changes: Sequence[Change | Load] = ()
     """In any order of time. Of two with one time, the later here happened later."""
     system: System = field(default_factory=System)
+    recordings: Sequence[Recording] = ()
+    """Those that it was merged or exported from."""
     pinned: Sequence[Mapping] = ()
     recorded_names: Names = NO_NAMES
     stack_copies: StackCopies | None = None
@@ -188,6 +218,10 @@ class Profile:
     def __len__(self) -> int:
         """The number of samples."""
         return len(self.samples) if self.samples.count is None else int(self.samples.count.sum())
+
+    @property
+    def all_recordings(self) -> Sequence[Recording]:
+        return self.recordings or [Recording.of(self)]
 
     @property
     def fingerprint(self) -> str:

@@ -58,10 +58,12 @@ def format_named(name: str) -> Format:
     raise UsageError(f"there is no format {name!r}; the formats are {names}")
 
 
-def format_for(file_name: str) -> Format:
+def format_for(file_name: str, otherwise: Format | None = None) -> Format:
     """The format whose suffix a file has."""
     for known in FORMATS:
         if file_name.lower().endswith(known.suffix):
             return known
+    if otherwise:
+        return otherwise
     suffixes = ", ".join(known.suffix for known in FORMATS)
     raise UsageError(f"pass format=, or a path that ends in one of {suffixes}")

@@ -1,22 +1,25 @@
 """The three tables in one Parquet file, whose rows are the samples."""
 
+import json
+import os
+from dataclasses import asdict
 from typing import IO
 
 import numpy as np
 
 from symbolizer.analysis.selection import Weight
-from symbolizer.columns.ragged import Ragged
-from symbolizer.errors import FormatError, blame
+from symbolizer.errors import blame
 from symbolizer.files import StrPath, open_regular
+from symbolizer.formats.parquet.export import opened_export, retyped
+from symbolizer.formats.parquet.fields import EVENTS_KEY, FRAME_TABLE, STACK, VERSION, VERSION_KEY
 from symbolizer.model.resolved import Resolved
-from symbolizer.writers.tables import VERSION, VERSION_KEY, ResultTable, ResultTables, stacks_table
+from symbolizer.writers.tables import ResultTable, ResultTables, stacks_table
 
 # isort: split
 # Only now, since `tables` explains what to install if pyarrow is missing.
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_STACK, _FRAME_TABLE = "frames", "frame_table"
 _GROUP_ROWS, _GROUP_FRAMES = 1 << 17, 1 << 22
 
 
@@ -25,12 +28,14 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     tables = ResultTables(resolved)
     samples, stacks = tables.samples(), tables.stack_frames
     # Readers refuse dictionaries within lists. The file still stores each name once.
-    frames = _retyped(tables.frames(), pa.string())
+    frames = retyped(tables.frames(), pa.string())
     frame_rows = pa.StructArray.from_arrays(
         [column.combine_chunks() for column in frames.columns], frames.column_names
     )
-    schema = samples.schema.append(pa.field(_STACK, pa.list_(pa.uint32())))
-    schema = schema.append(pa.field(_FRAME_TABLE, pa.list_(frame_rows.type)))
+    schema = samples.schema.append(pa.field(STACK, pa.list_(pa.uint32())))
+    schema = schema.append(pa.field(FRAME_TABLE, pa.list_(frame_rows.type)))
+    events = json.dumps([asdict(event) for event in resolved.profile.events])
+    schema = schema.with_metadata({**schema.metadata, EVENTS_KEY: events})
     loads = np.cumsum(stacks.lengths[tables.sample_stack].clip(_GROUP_FRAMES // _GROUP_ROWS))
     starts = np.flatnonzero(np.diff(loads // _GROUP_FRAMES, prepend=-1)).tolist()
     with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
@@ -46,34 +51,9 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
 
 def read(path: StrPath, table: ResultTable) -> pa.Table:
     """One table of a file that `write` made."""
-    with open_regular(path) as stream, blame(path):
-        try:
-            file = pq.ParquetFile(stream)
-            version = (file.schema_arrow.metadata or {}).get(VERSION_KEY)
-            if version != b"%d" % VERSION:
-                raise FormatError("not a table that this version of symbolizer wrote")
-            return _extract(file, table).replace_schema_metadata({VERSION_KEY: version})
-        except (pa.ArrowException, KeyError, UnicodeError) as error:
-            raise FormatError(f"not a whole Parquet export ({error})") from error
-
-
-def _extract(file: pq.ParquetFile, table: ResultTable) -> pa.Table:
-    if table is ResultTable.SAMPLES:
-        return file.read([n for n in file.schema_arrow.names if n not in (_STACK, _FRAME_TABLE)])
-    if table is ResultTable.FRAMES:
-        rows = file.read([_FRAME_TABLE])[_FRAME_TABLE].combine_chunks().flatten()
-        return _retyped(pa.Table.from_struct_array(rows), pa.dictionary(pa.int32(), pa.string()))
-    both = file.read(["stack", _STACK])
-    ids, firsts = np.unique(both["stack"].to_numpy(), return_index=True)
-    lists = both[_STACK].take(firsts).combine_chunks()
-    lengths = lists.value_lengths().to_numpy()
-    return stacks_table(ids, Ragged.of_lengths(lengths, lists.flatten().to_numpy()))
-
-
-def _retyped(table: pa.Table, kind: pa.DataType) -> pa.Table:
-    """With every column of names as `kind`."""
-
-    def is_text(field: pa.Field) -> bool:
-        return bool(pa.types.is_string(field.type) or pa.types.is_dictionary(field.type))
-
-    return table.cast(pa.schema(f.with_type(kind) if is_text(f) else f for f in table.schema))
+    with open_regular(path) as stream, blame(path), opened_export(stream) as export:
+        export.check_expansion(os.fstat(stream.fileno()).st_size)
+        if table is ResultTable.STACKS:
+            return stacks_table(*export.stacks())
+        found = export.samples() if table is ResultTable.SAMPLES else export.frames()
+        return found.replace_schema_metadata({VERSION_KEY: str(VERSION)})

@@ -1,13 +1,15 @@
-"""Rankings as text, as JSON and as HTML."""
+"""Rankings as JSON, and as tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from symbolizer.analysis.labels import UNKNOWN, base_name
+from symbolizer.analysis.labels import UNKNOWN
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.top import By, Ranking, Row
-from symbolizer.model.printable import printable
-from symbolizer.model.profile import Profile
+from symbolizer.model.profile import Profile, Recording
+from symbolizer.writers.layout import Table, counted, left_out, short_module, short_paths
+from symbolizer.writers.layout import html_table as html_table
 
 JSON_VERSION = 1
 _SUMS = ("self", "total", "self_percent", "total_percent")
@@ -15,6 +17,7 @@ _NUMBER_TITLES = ("self", "%", "total", "%")
 _TITLES = {
     By.FUNCTION: ("module", "function"),
     By.MODULE: ("module",),
+    By.FILE: ("module", "file"),
     By.LINE: ("module", "line", "function"),
     By.PROCESS: ("pid", "comm"),
     By.THREAD: ("pid", "tid", "comm"),
@@ -34,83 +37,61 @@ def as_json(profile: Profile, rankings: Sequence[Ranking], by: By, weight: Weigh
         }
         for ranking in rankings
     ]
+    return {"version": JSON_VERSION, **about(profile), "by": by, "weight": weight, "events": events}
+
+
+def about(profile: Profile) -> dict[str, Any]:
+    """The keys that say which recording some JSON is of."""
+    parts = {"profiles": list(map(_about, profile.recordings))} if profile.recordings else {}
+    return {**_about(Recording.of(profile)), **parts, "samples": len(profile)}
+
+
+def _about(recording: Recording) -> dict[str, Any]:
+    microseconds = recording.microseconds
+    when = None if microseconds is None else datetime.fromtimestamp(microseconds / 1e6, UTC)
     return {
-        "version": JSON_VERSION,
-        "profile": str(profile.path),
-        "samples": len(profile),
-        "by": by,
-        "weight": weight,
-        "events": events,
+        "profile": recording.path,
+        "host": recording.host,
+        "recorded_at": when and when.isoformat(timespec="microseconds"),
     }
 
 
 def as_text(rankings: Sequence[Ranking], by: By) -> str:
-    return "\n\n".join("\n".join(_lines(ranking, by)) for ranking in rankings) or "no samples"
+    return "\n\n".join(_table(ranking, by).text() for ranking in rankings) or "no samples"
 
 
 def as_html(rankings: Sequence[Ranking], by: By) -> str:
-    tables = [html_table(_heading(r), _cells(r, by), len(_NUMBER_TITLES)) for r in rankings]
-    return "".join(tables) or "<p>no samples</p>"
+    return "".join(_table(ranking, by).html() for ranking in rankings) or "<p>no samples</p>"
 
 
-def html_table(caption: str, rows: Sequence[Sequence[str]], numeric: int) -> str:
-    """The first row has the titles, and the first `numeric` columns hold numbers."""
-    from html import escape
-
-    def line(cells: Sequence[str], tag: str) -> str:
-        return "".join(
-            f'<{tag} style="text-align:{"right" if i < numeric else "left"}">'
-            f"{escape(printable(cell))}</{tag}>"
-            for i, cell in enumerate(cells)
-        )
-
-    body = "".join(f"<tr>{line(row, 'td' if i else 'th')}</tr>" for i, row in enumerate(rows))
-    # Jupyter would typeset what lies between two dollar signs, as in Java's inner classes.
-    start = '<table class="tex2jax_ignore mathjax_ignore">'
-    return f"{start}<caption>{escape(printable(caption))}</caption>{body}</table>"
+def heading(event: str, samples: int, total: int, unit: str) -> str:
+    weighed = "" if unit == "samples" else f", weighed by period: {total:,} {unit}"
+    return f"{event}: {counted(samples)}{weighed}"
 
 
-def text_table(rows: Sequence[Sequence[str]], numeric: int) -> Iterator[str]:
-    """As `html_table`, in aligned lines."""
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row[:-1], widths, strict=False)
-        padded = [c.rjust(w) if i < numeric else c.ljust(w) for i, (c, w) in enumerate(cells)]
-        yield "  ".join([*padded, row[-1]]).rstrip()
-
-
-def _lines(ranking: Ranking, by: By) -> Iterator[str]:
-    yield printable(_heading(ranking))
-    yield from text_table(_cells(ranking, by), len(_NUMBER_TITLES))
-    if more := ranking.groups - len(ranking.rows):
-        yield f"... and {more:,} more"
-
-
-def _heading(ranking: Ranking) -> str:
-    heading = f"{ranking.event}: {ranking.samples:,} sample{'s' * (ranking.samples != 1)}"
-    if ranking.unit == "samples":
-        return heading
-    return f"{heading}, weighed by period: {ranking.total:,} {ranking.unit}"
-
-
-def _cells(ranking: Ranking, by: By) -> list[Sequence[str]]:
+def _table(ranking: Ranking, by: By) -> Table:
+    paths = short_paths(row.file for row in ranking.rows)
     rows = [
         (
             *(f"{row.self:,}", f"{row.self_percent:.2f}%"),
             *(f"{row.total:,}", f"{row.total_percent:.2f}%"),
-            *(_cell(row, title, by) for title in _TITLES[by]),
+            *(_cell(row, title, by, paths[row.file]) for title in _TITLES[by]),
         )
         for row in ranking.rows
     ]
-    return [(*_NUMBER_TITLES, *_TITLES[by]), *rows]
+    caption = heading(ranking.event, ranking.samples, ranking.total, ranking.unit)
+    return Table(
+        f"{caption}; {ranking.subject}" if ranking.subject else caption,
+        [(*_NUMBER_TITLES, *_TITLES[by]), *rows],
+        len(_NUMBER_TITLES),
+        left_out(ranking.groups - len(ranking.rows)),
+    )
 
 
-def _cell(row: Row, title: str, by: By) -> str:
-    if title == "line":
-        return f"{row.file or '??'}:{row.line or 0}"
+def _cell(row: Row, title: str, by: By, path: str) -> str:
+    if title in ("file", "line"):
+        return path if title == "file" else f"{path}:{row.line or 0}"
     if title == "module":
-        module = row.module or UNKNOWN
-        return module if by is By.MODULE or module.startswith("//") else base_name(module)
+        return row.module or UNKNOWN if by is By.MODULE else short_module(row.module)
     value = getattr(row, title)
     return "-" if value is None else str(value)

@@ -1,6 +1,6 @@
 """Results as Arrow tables. docs/outputs.md describes every column."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
@@ -13,24 +13,20 @@ from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import Error
+from symbolizer.formats.parquet.fields import CUT_NAMES, MISSING_PACKAGE, VERSION, VERSION_KEY
 from symbolizer.locks import lazy_property
 from symbolizer.model.locations import LocationColumns, LocationList
-from symbolizer.model.resolved import Resolved
-from symbolizer.model.stack_copies import Cut
+from symbolizer.model.resolved import Region, Resolved
 from symbolizer.model.status import STATUSES
-
-_MISSING_PACKAGE = "tables need the package `{}`, which is missing"
 
 try:
     import pyarrow as pa
 except ImportError as error:
-    raise Error(_MISSING_PACKAGE.format("pyarrow")) from error
+    raise Error(MISSING_PACKAGE.format("pyarrow")) from error
 
 if TYPE_CHECKING:
     import pandas as pd
 
-VERSION = 1
-VERSION_KEY = b"symbolizer.version"
 _OF_LEAF = (
     "address",
     "label",
@@ -87,7 +83,6 @@ class ResultTables:
         leaf_sites = np.append(stacks.items, np.uint32(0))[stacks.starts[self.sample_stack]]
         leaf = pa.array(self._chains.starts[leaf_sites], mask=is_empty)
         leaves = self.frames().select(_OF_LEAF).take(leaf)
-        cuts = (cut and cut.name.lower().replace("_", "-") for cut in Cut)
         cut = np.zeros(len(samples), np.uint8) if samples.cut is None else samples.cut
         columns = {
             "event": _names((event.name for event in profile.events), samples.event),
@@ -97,9 +92,14 @@ class ResultTables:
             "count": samples.counts.view(np.int64),
             "period": samples.period.clip(max=np.iinfo(np.int64).max).view(np.int64),
             "stack": self.sample_stack,
-            "cut": _names((name or None for name in cuts), cut),
+            "cut": _names(CUT_NAMES, cut),
         }
-        return _table(columns | {name: _compacted(leaves[name].chunk(0)) for name in _OF_LEAF})
+        columns |= {name: _compacted(leaves[name].chunk(0)) for name in _OF_LEAF}
+        recordings, recording = profile.all_recordings, samples.recordings
+        ends = pa.array([one.microseconds for one in recordings], pa.timestamp("us", "UTC"))
+        columns["profile"] = _names((one.path for one in recordings), recording)
+        columns["host"] = _names((one.host for one in recordings), recording)
+        return _table(columns | {"recorded_at": ends.take(recording)})
 
     def stacks(self) -> pa.Table:
         return stacks_table(np.arange(len(self.stack_frames)), self.stack_frames)
@@ -116,6 +116,8 @@ class ResultTables:
                 "offset": _offsets(
                     resolved.site_offset[site], resolved.profile.sites.is_return[site]
                 ),
+                "is_return": resolved.profile.sites.is_return[site],
+                **_mapping_columns(resolved.regions, resolved.site_region[site]),
             }
         )
 
@@ -147,7 +149,7 @@ def to_pandas(table: pa.Table) -> "pd.DataFrame":
     try:
         import pandas as pd
     except ImportError as error:
-        raise Error(_MISSING_PACKAGE.format("pandas")) from error
+        raise Error(MISSING_PACKAGE.format("pandas")) from error
     kinds = {
         pa.int32(): pd.Int32Dtype(),
         pa.int64(): pd.Int64Dtype(),
@@ -176,6 +178,16 @@ def _frame_columns(frames: Frames, locations: LocationColumns, rows: Indexes) ->
         "build_id": _names((part.build_id for part in locations.parts), part),
         "start": pa.array(starts, mask=starts == LAST),
     }
+
+
+def _mapping_columns(regions: Sequence[Region], rows: U32) -> dict[str, pa.Array]:
+    mappings = [region.mapping for region in regions[1:]]
+    columns: dict[str, Sequence[int | None]] = {
+        "mapping_start": [mapping.start for mapping in mappings],
+        "mapping_end": [min(mapping.end, LAST) for mapping in mappings],
+        "mapping_offset": [m.offset & LAST if m.bias is None else None for m in mappings],
+    }
+    return {name: pa.array([None, *own], pa.uint64()).take(rows) for name, own in columns.items()}
 
 
 def _offsets(offsets: U32, is_return: Mask | bool = False) -> pa.Array:

@@ -1,0 +1,187 @@
+"""A function's samples, by source line and by address."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from symbolizer.analysis.function_names import frames_called, labels_of, own_name
+from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.selection import Weight
+from symbolizer.analysis.source_files import Build, SourceFinder, function_lines
+from symbolizer.analysis.top import percent
+from symbolizer.columns.arrays import LAST, NONE, Indexes, Mask
+from symbolizer.columns.ids import add_up, groups
+from symbolizer.columns.ragged import Tally
+from symbolizer.columns.strings import distinct_rows
+from symbolizer.model.resolved import Resolved
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    line: int | None
+    """None for the code that has no line."""
+    text: str | None
+    self: int = 0
+    total: int = 0
+    self_percent: float = 0.0
+    total_percent: float = 0.0
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The lines that one function has in one source file."""
+
+    function: str
+    module: str | None
+    file: str | None
+    """As recorded."""
+    source: Path | None
+    """The file that was read."""
+    self: int
+    total: int
+    self_percent: float
+    total_percent: float
+    lines: Sequence[SourceLine]
+
+
+@dataclass(frozen=True, slots=True)
+class HotAddress:
+    """An instruction of the function, or of what was inlined into it."""
+
+    address: int
+    """The link-time one where `offset` is known, and else the run-time one."""
+    symbol: str
+    """The function that holds its code."""
+    offset: int | None
+    function: str
+    """Its innermost frame's, as are `file` and `line`."""
+    file: str | None
+    line: int | None
+    self: int
+    self_percent: float
+
+
+class Annotator:
+    """For a recording of one event."""
+
+    def __init__(self, resolved: Resolved, name: str, weight: Weight) -> None:
+        self._resolved, self._frames = resolved, Frames.of(resolved.locations)
+        self._wanted = frames_called(self._frames, name, with_parts=True)
+        profile = resolved.profile
+        self._weights = add_up(
+            profile.samples.stack, weight.of(profile.samples), len(profile.stacks)
+        )
+        self._by_site = self._frames.by_location.take(resolved.site_location)
+        self.functions = labels_of(self._frames, self._wanted)
+        self.whole = int(self._weights.sum())
+        self.warnings: list[str] = []
+
+    def listings(self, finder: SourceFinder) -> list[Listing]:
+        """The heaviest first."""
+        frames = self._frames
+        place = frames.label, frames.module, frames.file
+        by_place, place_sums = self._tally(*place)
+        by_line, line_sums = self._tally(*place, frames.line)
+        wanted = np.flatnonzero(self._wanted & (line_sums.holding[by_line] > 0))
+        listings = []
+        for number, among in groups(by_place[wanted]):
+            own, first = wanted[among], wanted[among[0]]
+            lines, firsts = np.unique(frames.line[own], return_index=True)
+            sampled = {
+                line: self._sums(line_sums, group)
+                for line, group in zip(lines.tolist(), by_line[own[firsts]].tolist(), strict=True)
+            }
+            function, file = frames.labels[frames.label[first]], frames.files[frames.file[first]]
+            source, texts = self._source(finder, function, file, own, [n for n in sampled if n])
+            listed = [
+                SourceLine(line or None, texts.get(line), *sampled.get(line, ()))
+                for line in sorted({*texts, *sampled})
+            ]
+            module, sums = frames.modules[frames.module[first]], self._sums(place_sums, number)
+            listings.append(Listing(function, module, file or None, source, *sums, listed))
+        return sorted(listings, key=lambda listing: -listing.total)
+
+    def hottest_addresses(self, count: int | None) -> list[HotAddress]:
+        resolved, frames, stacks = self._resolved, self._frames, self._resolved.profile.stacks
+        filled = np.flatnonzero(stacks.lengths)
+        own = add_up(stacks.items[stacks.starts[filled]], self._weights[filled], len(self._by_site))
+        sites = np.flatnonzero((own > 0) & self._sites_with(self._wanted))
+        location, offset = resolved.site_location[sites], resolved.site_offset[sites]
+        start = resolved.locations.names.all_starts[location]
+        is_placed = (start != LAST) & (offset != NONE)
+        address = np.where(is_placed, start + offset, resolved.profile.sites.address[sites])
+        firsts, instruction = distinct_rows(location, address)
+        sums = add_up(instruction, own[sites], len(firsts))
+
+        def describe(row: int, weight: int) -> HotAddress:
+            inner, holder = frames.by_location[location[row]][[0, -1]]
+            return HotAddress(
+                address=address.item(row),
+                symbol=frames.labels[frames.label[holder]],
+                offset=offset.item(row) if is_placed[row] else None,
+                function=frames.labels[frames.label[inner]],
+                file=frames.files[frames.file[inner]] or None,
+                line=frames.line.item(inner) or None,
+                self=weight,
+                self_percent=percent(weight, self.whole),
+            )
+
+        hottest = np.argsort(~sums, kind="stable")[:count]
+        return list(map(describe, firsts[hottest].tolist(), sums[hottest].tolist()))
+
+    def _tally(self, *columns: Indexes) -> tuple[Indexes, Tally]:
+        """Each frame's group by these columns, and the self and total weight of each group."""
+        firsts, by_location = self._frames.group(*columns)
+        by_site = by_location.take(self._resolved.site_location)
+        stacks = self._resolved.profile.stacks
+        return by_location.items, stacks.tally(by_site, self._weights, len(firsts))
+
+    def _sums(self, tally: Tally, group: int) -> tuple[int, int, float, float]:
+        own, total = tally.leading.item(group), tally.holding.item(group)
+        return own, total, percent(own, self.whole), percent(total, self.whole)
+
+    def _sites_with(self, frames: Mask) -> Mask:
+        return self._by_site.keeping(frames[self._by_site.items]).lengths > 0
+
+    def _source(
+        self, finder: SourceFinder, function: str, file: str, frames: Indexes, sampled: list[int]
+    ) -> tuple[Path | None, dict[int, str]]:
+        """The file that was read, and the text of each line of the function."""
+        if not (file and sampled):
+            self._warn(
+                f"{function} has code without lines; `symbolizer doctor --lines` may say why"
+            )
+            return None, {}
+        builds = list(self._builds(frames))
+        if len({build.build_id for build in builds}) > 1:
+            self._warn(f"{function} is from several builds, whose lines may differ")
+        path, lines, warnings = finder.find(file, builds)
+        if path and sampled[-1] > len(lines) and not warnings:
+            warnings = [f"{path} has changed since the build: it has no line {sampled[-1]}"]
+        for warning in warnings:
+            self._warn(warning)
+        within = [line for line in sampled if line <= len(lines)]
+        numbers = function_lines(lines, within, own_name(function)) if within else ()
+        return path, {number: lines[number - 1] for number in numbers}
+
+    def _builds(self, frames: Indexes) -> Iterator[Build]:
+        resolved, marked = self._resolved, np.zeros(len(self._wanted), bool)
+        marked[frames] = True
+        sites = np.flatnonzero(self._sites_with(marked))
+        module = np.array([r.module for r in resolved.regions])[resolved.site_region[sites]]
+        part = resolved.locations.part[resolved.site_location[sites]]
+        for row in distinct_rows(module, part)[0].tolist():
+            build_id = resolved.locations.parts[part[row]].build_id
+            yield Build(
+                bytes.fromhex(build_id) if build_id else None, resolved.modules[module[row]]
+            )
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            _log.warning("%s", warning)

@@ -1,0 +1,144 @@
+"""Which names stand for one function, and which functions a user means by a name."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from symbolizer.analysis.labels import Frames
+from symbolizer.columns.arrays import Mask
+from symbolizer.columns.strings import Strings
+from symbolizer.errors import UsageError
+from symbolizer.model.resolved import Resolved
+
+Fold = Callable[[str], str]
+
+_NUMBERED = "cold|part|isra|constprop|lto_priv|llvm|localalias|specialized|__uniq|__part"
+_SUFFIXES = rf"(?:\.(?:(?:{_NUMBERED})\.[0-9A-F]++|cold\b|localalias\b))++"
+# In turn: a C name; a C++ name as LLVM spells it, and as GNU does.
+_C_PART = re.compile(rf"([\w$]++){_SUFFIXES}")
+_CPP_PART = re.compile(rf" \({_SUFFIXES}\)$| \[clone {_SUFFIXES}\]")
+_RUST_HASH = re.compile(rf"::h[0-9a-f]{{16}}(?:{_SUFFIXES})?$")
+# The JVM numbers lambdas in the order in which a run happens to make them.
+_JVM_LAMBDA = re.compile(r"(?<=\$\$Lambda)(?:\$\d++)?(?:[/.+](?:0x[0-9a-f]++|\d++))*+")
+_ADDRESS = re.compile(r" ?\(0x[0-9a-fA-F]{8,}+\)|(?: @ | at |[/.+@_ -])?0x[0-9a-fA-F]{8,}+")
+_QEMU_BLOCK = "guest-0x"
+_QUALIFIERS = (" &&", " &", " volatile", " const")
+_SUGGESTIONS = 5
+
+
+def folding(names: Iterable[str]) -> Fold:
+    """What takes compilers' suffixes and JITs' addresses off these names."""
+    # `main.cold` is a part of C's `main`, unless others show that `main` is a package of Go's.
+    packages = {
+        package
+        for name in names
+        for package, _, member in [name.partition(".")]
+        if member[:1].isalpha() and not _C_PART.fullmatch(name)
+    }
+
+    def fold(name: str) -> str:
+        if part := _C_PART.fullmatch(name):
+            return name if part[1] in packages and name.count(".") == 1 else part[1]
+        plain = _CPP_PART.sub("", name) if name.endswith((")", "]")) else name
+        if "::h" in plain:
+            plain = _RUST_HASH.sub("", plain)
+        if "$$Lambda" in plain:
+            plain = _JVM_LAMBDA.sub("", plain)
+        # QEMU's address is the guest's, and all that the name says.
+        if "0x" in plain and not plain.startswith(_QEMU_BLOCK):
+            plain = _ADDRESS.sub("", plain)
+        return plain or name
+
+    return fold
+
+
+def with_folded_names(resolved: Resolved) -> Resolved:
+    names = resolved.locations.names
+    folded = list(map(folding(names.functions), names.functions))
+    changed = np.flatnonzero([new != old for new, old in zip(folded, names.functions, strict=True)])
+    rows = np.arange(len(folded))
+    rows[changed] = len(folded) + np.arange(len(changed))
+    added = Strings.of(folded[row] for row in changed.tolist())
+    names = replace(names, raw_names=Strings.concatenate([names.raw_names, added]).take(rows))
+    return replace(
+        resolved,
+        profile=replace(resolved.profile, original=None),
+        locations=replace(resolved.locations, names=names),
+    )
+
+
+class NoSuchFunction(UsageError):
+    """A name that fits no function of a recording."""
+
+
+def frames_called(frames: Frames, name: str, *, with_parts: bool = False) -> Mask:
+    """Those of exactly this name, before or after demangling, or else those that it is short for.
+
+    `with_parts` adds `name.cold` and the like, even where one has exactly this name.
+    """
+    labels = frames.labels
+    is_raw = np.isin(frames.raw_name, frames.raw_names.equal_to(Strings.of([name]).blob.tobytes()))
+    wanted = frames.named & is_raw
+    candidates = [number for number, label in enumerate(labels) if name in label]
+    wanted |= np.isin(frames.label, [number for number in candidates if labels[number] == name])
+    if with_parts or not wanted.any():
+        fold = folding(labels)
+        parts = [number for number, label in enumerate(labels) if fold(label) == name]
+        wanted |= np.isin(frames.label, parts)
+        if not wanted.any():
+            longer = [number for number in candidates if _is_short_for(name, fold(labels[number]))]
+            wanted = np.isin(frames.label, longer)
+    if not wanted.any():
+        nearest = _nearest(name, labels_of(frames, frames.named))
+        advice = f"; the nearest are {', '.join(map(repr, nearest))}" if nearest else ""
+        raise NoSuchFunction(f"no sampled function is called {name!r}{advice}")
+    return wanted
+
+
+def labels_of(frames: Frames, wanted: Mask) -> list[str]:
+    return [frames.labels[number] for number in np.unique(frames.label[wanted]).tolist()]
+
+
+def _is_short_for(name: str, label: str) -> bool:
+    """It may leave out the parameters, a template's arguments and the type that is returned."""
+    stem = _without_parameters(label)
+    return any(
+        short == name or (short.endswith(f" {name}") and stem != label)
+        for short in (stem, _without_last(stem, "<", ">"))
+    )
+
+
+def own_name(label: str) -> str:
+    """Its last word, without class, namespace or parameters: as a definition spells it."""
+    words = re.findall(r"\w+", _without_last(_without_parameters(label), "<", ">"))
+    return str(words[-1]) if words else label
+
+
+def _without_parameters(label: str) -> str:
+    for qualifier in _QUALIFIERS:
+        label = label.removesuffix(qualifier)
+    return _without_last(label, "(", ")")
+
+
+def _without_last(text: str, opening: str, closing: str) -> str:
+    """Without the brackets that it ends with, and what they hold."""
+    depth = 0
+    for place in range(len(text) - 1, 0, -1) if text.endswith(closing) else ():
+        depth += (text[place] == closing) - (text[place] == opening)
+        if not depth:
+            return text[:place]
+    return text
+
+
+def _nearest(name: str, labels: Sequence[str]) -> list[str]:
+    from difflib import get_close_matches
+
+    holding = sorted((label for label in labels if name.lower() in label.lower()), key=len)
+    by_own_name: dict[str, list[str]] = {}
+    for label in sorted(labels, key=len):
+        by_own_name.setdefault(own_name(label).lower(), []).append(label)
+    spelled_alike = get_close_matches(own_name(name).lower(), by_own_name, _SUGGESTIONS, 0.5)
+    alike = (label for own in spelled_alike for label in by_own_name[own])
+    return list(dict.fromkeys([*holding, *alike]))[:_SUGGESTIONS]

@@ -1,0 +1,123 @@
+"""Finds the source that a binary was built from, and the lines that a function takes up."""
+
+import hashlib
+import posixpath
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TypeAlias
+
+from symbolizer.columns.strings import decode
+from symbolizer.elf import open_object
+from symbolizer.errors import FileError, blame, skipping
+from symbolizer.files import is_regular, open_regular
+from symbolizer.model.resolved import ModuleRecord
+from symbolizer.symbols.source_checksums import SourceChecksums
+
+FetchSource: TypeAlias = Callable[[bytes, str], Path | None]
+"""Gives a source file, by its binary's build-id and its recorded path."""
+
+LARGEST_SOURCE = 64 << 20
+_MOST_UNSAMPLED_LINES, _CONTEXT_LINES = 200, 3
+
+
+class Build(NamedTuple):
+    """A binary that has lines from some source file."""
+
+    build_id: bytes | None
+    record: ModuleRecord
+
+
+class SourceFile(NamedTuple):
+    path: Path | None
+    lines: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class SourceFinder:
+    source_map: Sequence[tuple[str, str]] = ()
+    """The start of a recorded path, and the folder that stands for it here."""
+    fetch: FetchSource | None = None
+
+    def find(self, recorded: str, builds: Sequence[Build]) -> SourceFile:
+        """The first copy that no build's checksum speaks against, or else the first of all."""
+        checksums = list(_checksums(builds))
+        changed, problems = None, []
+        for path in self._candidates(recorded, builds):
+            try:
+                content = _read(path)
+            except FileError as error:
+                problems.append(str(error))
+                continue
+            digests = _digests(content)
+            if all(table.agree(recorded, digests) is not False for table in checksums):
+                return SourceFile(path, _lines(content), [])
+            warning = f"{path} has changed since the build: its checksum is not the recorded one"
+            changed = changed or SourceFile(path, _lines(content), [warning])
+        advice = f"{recorded} was not found; pass --source-map OLD=NEW, or try --debuginfod"
+        return changed or SourceFile(None, [], problems or [advice])
+
+    def _candidates(self, recorded: str, builds: Sequence[Build]) -> Iterator[Path]:
+        path = PurePosixPath(posixpath.normpath(recorded))
+        by_length = sorted(self.source_map, key=lambda pair: -len(pair[0]))
+        olds = ((posixpath.normpath(old), new) for old, new in by_length)
+        mapped = [Path(new, path.relative_to(old)) for old, new in olds if path.is_relative_to(old)]
+        yield from filter(is_regular, [*mapped, Path(recorded)])
+        for build_id, _ in builds:
+            if self.fetch and build_id and (fetched := self.fetch(build_id, recorded)):
+                yield fetched
+
+
+def _checksums(builds: Sequence[Build]) -> Iterator[SourceChecksums]:
+    for build_id, record in builds:
+        for path in {used.path for used in record.used if used.role in ("binary", "debug")}:
+            with skipping(path):
+                file = open_object(path)
+                if file.has_dwarf and build_id in (None, file.build_id):
+                    yield SourceChecksums.of(file)
+
+
+def _read(path: Path) -> bytes:
+    with open_regular(path) as stream, blame(path):
+        if len(content := stream.read(LARGEST_SOURCE + 1)) > LARGEST_SOURCE:
+            raise FileError(path, f"larger than the limit of {LARGEST_SOURCE >> 20} MiB for source")
+        return content
+
+
+def _digests(content: bytes) -> set[bytes]:
+    """A checkout may have changed only how its lines end."""
+    plain = content.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+    forms = content, plain, plain.replace(b"\n", b"\r\n")
+    return {hashlib.md5(form, usedforsecurity=False).digest() for form in forms}
+
+
+def _lines(content: bytes) -> list[str]:
+    # Unlike that of text, this `splitlines` takes a form feed for no new line, as compilers do.
+    return list(map(decode, content.removeprefix(BOM_UTF8).splitlines()))
+
+
+def function_lines(lines: Sequence[str], sampled: Sequence[int], name: str) -> range:
+    """The numbers of the lines that a function seems to take up, given some of them, in order.
+
+    It starts at the least indented line nearby that has its name, and ends where the indent does.
+    """
+    first, last = sampled[0], sampled[-1]
+
+    def indent(number: int) -> int:
+        line = lines[number - 1].expandtabs()
+        return len(line) - len(line.lstrip())
+
+    named = re.compile(rf"\b{re.escape(name)}\b *(<.*>|\[.*\])? *\(")
+    above = range(first, max(first - _MOST_UNSAMPLED_LINES, 0), -1)
+    heads = [number for number in above if named.search(lines[number - 1])]
+    if not heads:
+        return range(max(first - _CONTEXT_LINES, 1), min(last + _CONTEXT_LINES, len(lines)) + 1)
+    head = min(heads, key=indent)
+    if head == last and lines[head - 1].rstrip().endswith("}"):
+        return range(head, last + 1)
+    below = range(last, min(last + _MOST_UNSAMPLED_LINES, len(lines)) + 1)
+    ends = (n for n in below if lines[n - 1].lstrip().startswith("}") and indent(n) <= indent(head))
+    return range(head, next(ends, min(last + _CONTEXT_LINES, len(lines))) + 1)

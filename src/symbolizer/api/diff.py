@@ -1,0 +1,133 @@
+"""What changed between two results."""
+
+import logging
+from dataclasses import fields
+from typing import Any
+
+from symbolizer.analysis.comparison import Comparison, DiffRow, Share
+from symbolizer.analysis.selection import Filter, choice, first_event, weight_for
+from symbolizer.api.arguments import text_of
+from symbolizer.api.result import Result, result_of
+from symbolizer.api.sample_arguments import Output, count_of, opened_output, weight_of
+from symbolizer.errors import FileError, UsageError
+from symbolizer.model.resolved import Resolved
+from symbolizer.writers import report
+from symbolizer.writers.layout import Table, counted, left_out, short_module
+
+SHOWN_ROWS = 30
+_TITLES = "before", "after", "self change ", "before", "after", "total change "
+_NOISE = "~"
+_log = logging.getLogger(__name__)
+
+
+class Diff(list[DiffRow]):
+    """What `diff` returns: a list of rows, the largest change first, that shows as a table."""
+
+    def __init__(self, comparison: Comparison, order: Share, count: int | None) -> None:
+        rows, self._function_count = comparison.rows(order, count)
+        super().__init__(rows)
+        self._comparison = comparison
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `symbolizer diff --json` prints."""
+        keys, comparison = [field.name for field in fields(DiffRow)], self._comparison
+        return {
+            "version": report.JSON_VERSION,
+            **{
+                side: {**report.about(one.profile), "event": one.profile.events[0].name}
+                for side, one in (("before", comparison.before), ("after", comparison.after))
+            },
+            "weight": comparison.weight.value,
+            "rows": [{key: getattr(row, key) for key in keys} for row in self],
+        }
+
+    def write(self, path: Output) -> None:
+        """Write a flame graph that is coloured by the change, as one HTML page."""
+        from symbolizer.writers.flamegraph import write_change
+
+        both = self._comparison
+        with opened_output(path) as stream:
+            write_change(both.before, both.after, stream, both.weight, fold=both.fold)
+
+    def text(self, count: int | None = SHOWN_ROWS) -> str:
+        """The first `count` rows, or with None all of them."""
+        return self._table(count_of(count)).text()
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return self._table(SHOWN_ROWS).html()
+
+    def _table(self, count: int | None) -> Table:
+        before, after = self._comparison.before.profile, self._comparison.after.profile
+        events = " and ".join(dict.fromkeys(one.events[0].name for one in (before, after)))
+        rows = list(map(_cells, self[:count]))
+        return Table(
+            f"{events}: {counted(len(before))} before and {len(after):,} after, weighed by "
+            f"{self._comparison.weight}; {_NOISE} marks what sampling noise could explain",
+            [(*_TITLES, "module", "function"), *rows],
+            len(_TITLES),
+            left_out(self._function_count - len(rows)),
+        )
+
+
+def _cells(row: DiffRow) -> list[str]:
+    def shares(before: float, after: float, delta: float, is_noise: bool) -> list[str]:
+        return [f"{before:.2f}%", f"{after:.2f}%", f"{delta:+.2f}{_NOISE if is_noise else ' '}"]
+
+    return [
+        *shares(row.before_percent, row.after_percent, row.delta_percent, row.noise),
+        *shares(
+            *(row.before_total_percent, row.after_total_percent),
+            *(row.delta_total_percent, row.total_noise),
+        ),
+        *(short_module(row.module), row.function),
+    ]
+
+
+def diff(
+    before: Result,
+    after: Result,
+    count: int | None = None,
+    *,
+    sort: str = "self",
+    weight: str | None = None,
+    event: str | tuple[str, str] | None = None,
+) -> Diff:
+    """The `count` functions whose `self` or `total` share changed most; by default, all.
+
+    `event` may be a pair, to compare one event before with another after.
+    """
+    sides = result_of(before, "before"), result_of(after, "after")
+    for side in sides:
+        _need_samples(side.resolved)
+    old, new = (
+        _need_samples(first_event(Filter(name).apply(side.resolved)))
+        for side, name in zip(sides, _events(*sides, event), strict=True)
+    )
+    if old.lines != new.lines:
+        _log.warning("only one side has lines, so inlined functions differ; pass --lines")
+    comparison = Comparison.of(old, new, weight_for(old, weight_of(weight)))
+    return Diff(comparison, choice(Share, sort, "sort"), count_of(count))
+
+
+def _need_samples(resolved: Resolved) -> Resolved:
+    if not len(resolved.profile.samples):
+        raise FileError(resolved.profile.path, "there are no samples to compare")
+    return resolved
+
+
+def _events(before: Result, after: Result, event: Any) -> list[str]:
+    if event is not None:
+        pair = event if isinstance(event, tuple | list) and len(event) == 2 else (event, event)
+        return [text_of(name, "event") for name in pair]
+    shared = [name for name in before.events if name in after.events]
+    if not shared:
+        raise UsageError(
+            f"the recordings share no event: {', '.join(before.events)} before, and "
+            f"{', '.join(after.events)} after; choose one of each with --event and --after-event"
+        )
+    if others := " or ".join(shared[1:]):
+        _log.warning("only %s is compared; choose %s with --event", shared[0], others)
+    return [shared[0], shared[0]]

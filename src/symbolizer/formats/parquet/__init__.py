@@ -1,0 +1,13 @@
+"""Our own Parquet file, with the names that it was written with."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from symbolizer.formats.input import Input
+    from symbolizer.model.profile import Profile
+
+
+def read(source: "Input") -> "Profile":
+    from symbolizer.formats.parquet.reader import read_export  # it needs pyarrow; `fields` does not
+
+    return read_export(source)

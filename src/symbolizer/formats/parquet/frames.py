@@ -1,0 +1,186 @@
+"""From an export's table of frames back to sites, locations and modules."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from operator import or_
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, NONE, U32, U64
+from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.errors import FormatError
+from symbolizer.formats.parquet.columns import Columns
+from symbolizer.model.changes import Kind, Mapping, RecordedFile
+from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark, Part
+from symbolizer.model.names import NO_NAMES, Names
+from symbolizer.model.profile import Profile, Sites
+from symbolizer.model.provenance import Attempt
+from symbolizer.model.resolved import ModuleRecord, Region, Resolved
+from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL, SITE_RETURN
+
+REQUIRED = "address", "code", "raw_name", "module", "file", "line", "inlined", "status"
+_CODES = "user", "kernel", "jit"
+_USER, _KERNEL, _JIT = range(len(_CODES))
+_TRUSTS = (None, *Trust)
+_MARKS = {str(mark.name).lower().replace("_", "-"): mark for mark in Mark}
+_NOWHERE = RecordedFile("[unknown]", Kind.ANONYMOUS)
+_NOT_SOUGHT = Attempt("Parquet", "it keeps the names as they were; name the original to find more")
+
+
+class StoredFrames:
+    """A site's frames follow each other, and end with the one that is not inlined."""
+
+    def __init__(self, table: Columns) -> None:
+        self._table = table
+        self._is_holder = ~table.numbers("inlined", bool)
+        self._holders = holders = np.flatnonzero(self._is_holder)
+        self._depths = np.diff(holders, prepend=-1)
+        self._address = table.numbers("address", np.uint64)[holders]
+        self._is_return = table.numbers("is_return", bool)[holders]
+        self._code = table.choices("code", _CODES)[holders]
+        self._status = table.choices("status", STATUSES)[holders]
+        self._trust = table.choices("trust", [trust or "" for trust in _TRUSTS])[holders]
+        self._module, self._build_id, self._marks = (
+            (texts := table.texts(name))._replace(ids=texts.ids[holders])
+            for name in ("module", "build_id", "marks")
+        )
+
+    def sites(self) -> Sites:
+        in_kernel = self._code == _KERNEL
+        flags = in_kernel * SITE_KERNEL | self._is_return * SITE_RETURN
+        pid = (in_kernel * KERNEL_PID).astype(np.int32)
+        return Sites(self._address, pid, flags.astype(np.uint8))
+
+    def site_stacks(self, frame_stacks: Ragged) -> Ragged:
+        if (frame_stacks.items >= len(self._table)).any():
+            raise FormatError("it lacks frames of its stacks, as when its first row was dropped")
+        stacks = frame_stacks.keeping(self._is_holder[frame_stacks.items])
+        sites = (np.cumsum(self._is_holder, dtype=np.uint32) - np.uint32(1))[stacks.items]
+        if self._depths[sites].sum() != len(frame_stacks.items):
+            raise FormatError("damaged: a stack has only some of the frames of an address")
+        if stacks.lengths.max(initial=0) > 2 * MAX_DEPTH:
+            raise FormatError(f"a stack is deeper than the limit of {2 * MAX_DEPTH:,} frames")
+        return Ragged(stacks.starts, sites)
+
+    def naming(self) -> Callable[[Profile], Resolved]:
+        """What gives the profile with these sites its names."""
+        locations = self._locations()
+        site_module, modules = self._modules()
+        site_region, regions = self._regions(site_module, modules)
+        # The table has a return address's own offset, and not that of the byte that was looked up.
+        offset = self._table.numbers("offset", np.int64, -1)[self._holders] - self._is_return
+        return partial(
+            _named,
+            site_region=site_region,
+            site_offset=np.where(offset < 0, NONE, offset.clip(0, NONE)).astype(np.uint32),
+            locations=locations,
+            regions=regions,
+            modules=modules,
+        )
+
+    def _locations(self) -> LocationColumns:
+        """One for each site."""
+        table, (raw_names, function) = self._table, self._table.texts("raw_name")
+        files, file = table.texts("file")
+        names = Names(
+            Ragged.of_lengths(self._depths, np.arange(self._depths.sum())),
+            *(function, file, table.numbers("line", np.uint32)),
+            *(Strings.of(raw_names), Strings.of(files)),
+            table.numbers("start", np.uint64, LAST)[self._holders],
+        )
+        firsts, part = distinct_rows(
+            self._module.ids, self._status, self._trust, self._marks.ids, self._build_id.ids
+        )
+        parts = [
+            Part(
+                *(self._module.at(site) or None, _unnamed(self._status[site]), NO_NAMES),
+                *(_TRUSTS[self._trust[site]], _marks_of(self._marks.at(site))),
+                self._build_id.at(site) or None,
+            )
+            for site in firsts.tolist()
+        ]
+        return LocationColumns(Names.concatenate([names]), part, self._status, parts)
+
+    def _file(self, site: int) -> RecordedFile:
+        path, code = self._module.at(site), self._code[site]
+        try:
+            build_id = bytes.fromhex(self._build_id.at(site)) or None
+        except ValueError as error:
+            raise FormatError("damaged: a build_id is not in hex") from error
+        if code == _KERNEL and path:
+            return RecordedFile.of_kernel_path(path)._replace(build_id=build_id)
+        file = RecordedFile.of_user_path(path)._replace(build_id=build_id)
+        if code == _JIT:
+            return file._replace(kind=Kind.ANONYMOUS)
+        return _NOWHERE if file.kind is Kind.ANONYMOUS and not build_id else file
+
+    def _modules(self) -> tuple[U32, list[ModuleRecord]]:
+        firsts, kind = distinct_rows(self._module.ids, self._build_id.ids, self._code)
+        files = Numbering([_NOWHERE])
+        site_module = files.numbers(map(self._file, firsts.tolist()))[kind]
+        status, trust = np.zeros((2, len(files)), np.uint8)
+        np.maximum.at(status, site_module, self._status)
+        np.maximum.at(trust, site_module, self._trust)
+        records = [
+            ModuleRecord(
+                file, _unnamed(status[number]), _TRUSTS[trust[number]], tried=[_NOT_SOUGHT]
+            )
+            for number, file in enumerate(files.items)
+        ]
+        return site_module, [ModuleRecord(_NOWHERE, Status.UNMAPPED), *records[1:]]
+
+    def _regions(self, module: U32, modules: list[ModuleRecord]) -> tuple[U32, list[Region]]:
+        start, end, offset = (
+            self._table.numbers(f"mapping_{name}", np.uint64, LAST)[self._holders]
+            for name in ("start", "end", "offset")
+        )
+        # The first files have no mappings. An offset past any file keeps readers from guessing.
+        is_old = start == LAST
+        lowest, highest = _spans(module, self._address, len(modules))
+        start, offset = (np.where(is_old, lowest[module], column) for column in (start, offset))
+        end = np.where(is_old, highest[module].clip(max=LAST - 1) + np.uint64(1), end)
+        mapped = np.flatnonzero(module)
+        firsts, ids = distinct_rows(*(column[mapped] for column in (module, start, end, offset)))
+        regions = [Region(0, Mapping(0, 0, 0, 0, _NOWHERE))]
+        for site in mapped[firsts].tolist():
+            place = 0, 0, start.item(site), end.item(site), modules[module[site]].recorded
+            is_told = offset[site] != LAST
+            mapping = Mapping(*place, offset.item(site)) if is_told else Mapping(*place, bias=0)
+            regions.append(Region(module.item(site), mapping))
+        site_region = np.zeros(len(module), np.uint32)
+        site_region[mapped] = ids + np.uint32(1)
+        return site_region, regions
+
+
+def _spans(groups: U32, addresses: U64, count: int) -> tuple[U64, U64]:
+    return Ragged.of_columns(groups).spread(addresses, addresses, count)
+
+
+def _unnamed(status: int) -> Status:
+    return Status.NO_SYMBOLS if STATUSES[status] is Status.OK else STATUSES[status]
+
+
+def _marks_of(names: str) -> Mark:
+    return reduce(or_, (_MARKS.get(name, NO_MARKS) for name in names.split(",")))
+
+
+def _named(
+    profile: Profile,
+    *,
+    site_region: U32,
+    site_offset: U32,
+    locations: LocationColumns,
+    regions: list[Region],
+    modules: list[ModuleRecord],
+) -> Resolved:
+    return Resolved(
+        replace(profile, named=None),
+        *(np.arange(len(locations), dtype=np.uint32), site_region, site_offset),
+        *(locations, regions, modules),
+        lines=bool(locations.names.line.any()),
+        warnings=profile.warnings,
+    )

@@ -1,0 +1,96 @@
+"""Tables for people: in aligned lines for a terminal, and in HTML for a notebook."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from symbolizer.analysis.labels import UNKNOWN, base_name
+from symbolizer.model.printable import printable
+
+_PATH_COLUMNS = 40
+
+
+class Table(NamedTuple):
+    caption: str
+    rows: Sequence[Sequence[str]]
+    """The first has the titles."""
+    numeric: int
+    """How many of the first columns hold numbers."""
+    footnote: str = ""
+
+    def text(self) -> str:
+        lines = printable(self.caption), *text_table(self.rows, self.numeric), self.footnote
+        return "\n".join(lines).rstrip()
+
+    def html(self) -> str:
+        note = f"<p>{_escaped(self.footnote)}</p>" if self.footnote else ""
+        return html_table(self.caption, self.rows, self.numeric) + note
+
+
+def html_table(caption: str, rows: Sequence[Sequence[str]], numeric: int) -> str:
+    """The first row has the titles, and the first `numeric` columns hold numbers."""
+
+    def line(cells: Sequence[str], tag: str) -> str:
+        return "".join(
+            f'<{tag} style="text-align:{"right" if i < numeric else "left;white-space:pre-wrap"}">'
+            f"{_escaped(cell)}</{tag}>"
+            for i, cell in enumerate(cells)
+        )
+
+    body = "".join(f"<tr>{line(row, 'td' if i else 'th')}</tr>" for i, row in enumerate(rows))
+    # Jupyter would typeset what lies between two dollar signs, as in Java's inner classes.
+    start = '<table class="tex2jax_ignore mathjax_ignore">'
+    return f"{start}<caption>{_escaped(caption)}</caption>{body}</table>"
+
+
+def html_notes(notes: Iterable[str]) -> str:
+    return "".join(f"<p>{_escaped(note)}</p>" for note in notes)
+
+
+def _escaped(text: str) -> str:
+    from html import escape
+
+    return escape(printable(text))
+
+
+def text_table(rows: Sequence[Sequence[str]], numeric: int) -> Iterator[str]:
+    """As `html_table`, in aligned lines."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row[:-1], widths, strict=False)
+        padded = [c.rjust(w) if i < numeric else c.ljust(w) for i, (c, w) in enumerate(cells)]
+        yield "  ".join([*padded, row[-1]]).rstrip()
+
+
+def counted(samples: int) -> str:
+    return f"{samples:,} sample{'s' * (samples != 1)}"
+
+
+def left_out(count: int) -> str:
+    return f"... and {count:,} more" if count else ""
+
+
+def short_module(module: str | None) -> str:
+    module = module or UNKNOWN
+    return module if module.startswith("//") else base_name(module)
+
+
+def short_paths(paths: Iterable[str | None]) -> dict[str | None, str]:
+    """Each long path without its first folders, unless those tell it from another of these."""
+    plain = {path: posixpath.normpath(path) if path else "??" for path in paths}
+    endings = Counter(ending for path in {*plain.values()} for ending in _endings(path))
+
+    def shortened(path: str) -> str:
+        own = [f".../{ending}" for ending in _endings(path)[1:] if endings[ending] == 1]
+        fitting = (text for text in (path, *own) if len(text) <= _PATH_COLUMNS)
+        return next(fitting, min([path, *own], key=len))
+
+    return {path: shortened(normal) for path, normal in plain.items()}
+
+
+def _endings(path: str) -> list[str]:
+    """The longest first. Only the last folders count, as a path may have thousands."""
+    parts = path.rsplit("/", _PATH_COLUMNS)
+    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -1,67 +1,62 @@
-"""The command line. Each command is a module with a `command`, imported when it is called."""
+"""The command line. This module imports little, so that Ctrl-C is handled from the start."""
 
 import atexit
 import gc
 import os
 import signal
 import sys
-from importlib import import_module
-from typing import Any
 
-import click
-
-import symbolizer
-from symbolizer.cli.command_table import COMMANDS
-from symbolizer.cli.terminal import say, show_warnings
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            outcome = super().invoke(ctx)
-            sys.stdout.flush()
-            return outcome
-        except symbolizer.UsageError as error:
-            _fail(str(error), 2)
-        except symbolizer.Error as error:
-            _fail(str(error), 1)
-        except MemoryError:
-            _fail("out of memory", 1)
-        except BrokenPipeError:
-            _fail(None, 0)
-        except OSError as error:
-            _fail(f"{error.filename or 'standard output'}: {error.strerror or error}", 1)
-        except KeyboardInterrupt:
-            _fail(None, 128 + signal.SIGINT)
-
-
-def _fail(message: str | None, status: int) -> None:
-    if message:
-        say(message)
-    try:
-        sys.stdout.flush()
-    except OSError:  # or Python would complain of it again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    sys.exit(status)
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(symbolizer.__version__, prog_name="symbolizer")
-def commands() -> None:
-    """Name the addresses in perf, pmcstat and JIT profiles, offline."""
+_INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> None:
+    interrupt = _Interrupt()
+    try:
+        _run()
+    except BaseException:
+        # An extension module that is interrupted while it loads raises an ImportError.
+        if interrupt.has_come:
+            sys.exit(_INTERRUPTED)
+        raise
+
+
+def _run() -> None:
     # numpy's BLAS starts a thread for each core as it is imported, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing makes many objects and no garbage, and nor is collecting of use just before exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    from symbolizer.cli.group import commands
+    from symbolizer.cli.terminal import hold_closed_streams, show_warnings
+
+    hold_closed_streams()
     show_warnings()
     commands(prog_name="symbolizer")
+
+
+class _Interrupt:
+    """Ends the run on Ctrl-C, whatever becomes of its exception."""
+
+    def __init__(self) -> None:
+        self.has_come = False
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, self._raise)
+            sys.unraisablehook = self._unraisable
+
+    def _raise(self, _number: int, _frame: object) -> None:
+        self.has_come = True
+        raise KeyboardInterrupt
+
+    def _unraisable(self, failure: "sys.UnraisableHookArgs") -> None:
+        """Python would print an interrupt that strikes in a finalizer, and carry on."""
+        if self.has_come:
+            os._exit(_INTERRUPTED)
+        sys.__unraisablehook__(failure)
+
+
+def __getattr__(name: str) -> object:
+    if name != "commands":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from symbolizer.cli.group import commands
+
+    return commands

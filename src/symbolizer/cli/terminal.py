@@ -1,16 +1,36 @@
 """Standard output, and messages and progress on standard error."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 from symbolizer.model.printable import printable
 from symbolizer.progress import Progress, silent
 
 _QUIET_SECONDS = 0.5
+
+
+def hold_closed_streams() -> None:
+    """Fill the place of each closed standard stream, or the next file to be opened would take it.
+
+    Input and output are opened the wrong way round, so that using them is still an error.
+    """
+    if sys.stdin is None:
+        os.open(os.devnull, os.O_WRONLY)
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", closefd=False)
+    if sys.stderr is None:
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        sys.stderr = os.fdopen(nowhere, "w", errors="replace", closefd=False)
+
+
+def discard(stream: TextIO) -> None:
+    """Give up on a stream that cannot be written, or Python would complain again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def standard_output() -> BinaryIO:
@@ -25,7 +45,11 @@ def show(text: str) -> None:
 
 
 def say(message: str) -> None:
-    print(f"symbolizer: {printable(message)}", file=sys.stderr)
+    """A message that cannot be shown does not stop the work."""
+    try:
+        print(f"symbolizer: {printable(message)}", file=sys.stderr)
+    except OSError:
+        discard(sys.stderr)
 
 
 class _Warnings(logging.Handler):

@@ -1,5 +1,6 @@
 """Decompression, with every codec's errors made into ours."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from symbolizer.errors import FormatError, blame
 from symbolizer.files import StrPath, open_regular
 
 MAGIC_SIZE = 6
+_MOST_UNMEASURED = 128 << 20
+"""More than this is read twice: first only to see that it is within its limit."""
 _GZIP, _XZ, _ZSTD = b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd"
 
 
@@ -55,19 +58,34 @@ def codec_errors() -> Iterator[None]:
 
 def read_whole(stream: IO[bytes], limit: int) -> bytes:
     """All of a seekable stream, decompressed if it is gzip, xz or zstd, up to `limit` bytes."""
-    head = stream.read(MAGIC_SIZE)
-    stream.seek(0)
-    content = decompressing(stream, head) if is_compressed(head) else stream
     chunks, size = [], 0
-    with codec_errors():
-        while chunk := content.read(1 << 22):
+    for chunk in _chunks(stream, limit):
+        if (size := size + len(chunk)) <= _MOST_UNMEASURED:
             chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                raise FormatError(f"larger than the limit of {limit >> 20} MiB")
+    if size > _MOST_UNMEASURED:
+        chunks.clear()
+        chunks.extend(_chunks(stream, limit))
     return b"".join(chunks)
 
 
 def read_file(path: StrPath, limit: int) -> bytes:
     """The content of a regular file, which may be compressed."""
     with open_regular(path) as stream, blame(path):
+        _check_size(os.fstat(stream.fileno()).st_size, limit)
         return read_whole(stream, limit)
+
+
+def _chunks(stream: IO[bytes], limit: int) -> Iterator[bytes]:
+    stream.seek(0)
+    head = stream.read(MAGIC_SIZE)
+    stream.seek(0)
+    content, size = decompressing(stream, head) if is_compressed(head) else stream, 0
+    with codec_errors():
+        while chunk := content.read(1 << 22):
+            _check_size(size := size + len(chunk), limit)
+            yield chunk
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise FormatError(f"larger than the limit of {limit >> 20} MiB")

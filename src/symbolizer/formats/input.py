@@ -7,13 +7,13 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from symbolizer import compression
-from symbolizer.errors import FormatError, blame
+from symbolizer.errors import FileError, FormatError, blame, is_passing
 from symbolizer.files import StrPath
 
 HEAD_SIZE = 1 << 16
@@ -67,6 +67,8 @@ class Input:
 def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> Input:
     """`vet` sees the first bytes, and may raise before the rest is decompressed."""
     if source == "-":
+        if sys.stdin is None:
+            raise FileError("standard input", "it is closed")
         source = sys.stdin.buffer
     path = Path(source) if isinstance(source, str | os.PathLike) else Path("<stream>")
     with blame(path), ExitStack() as owned:
@@ -82,21 +84,45 @@ def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> I
         if not compression.is_compressed(head):
             vet(head)
         if stream is source or modified is None:
-            spool = owned.enter_context(tempfile.TemporaryFile())
-            chunk = head
+            spool, chunk = _Spool(path, owned), head
             while chunk:
                 spool.write(chunk)
                 chunk = stream.read(CHUNK_SIZE)
-            spool.flush()
-            stream = spool
+            stream = spool.file
         stored_size = os.fstat(stream.fileno()).st_size
         if compression.is_compressed(head):
-            plain = owned.enter_context(tempfile.TemporaryFile())
+            plain = _Spool(path, owned)
             head, warnings = _decompress(stream, head, plain, vet)
-            stream = plain
+            stream = plain.file
         kept = io.FileIO(os.dup(stream.fileno()))
         size = os.fstat(kept.fileno()).st_size
         return Input(path, head, size, stored_size, modified, warnings, kept)
+
+
+class _Spool:
+    """A temporary copy of a recording. A failure to write it is the fault of its folder."""
+
+    def __init__(self, recording: Path, owner: ExitStack) -> None:
+        self._recording = recording
+        with self._blaming_folder():
+            # Unbuffered, or closing it would fail once more.
+            self.file: IO[bytes] = owner.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+
+    def write(self, data: bytes) -> None:
+        with self._blaming_folder():
+            while data:
+                data = data[self.file.write(data) :]
+
+    @contextmanager
+    def _blaming_folder(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if is_passing(error):
+                raise
+            cause = f"{error.strerror}, for a temporary copy of {self._recording}"
+            folder = tempfile.tempdir or "TMPDIR"
+            raise FileError(folder, f"{cause}; set TMPDIR to a folder with room") from error
 
 
 def _modified(stream: IO[bytes]) -> float | None:
@@ -109,7 +135,7 @@ def _modified(stream: IO[bytes]) -> float | None:
 
 
 def _decompress(
-    packed: IO[bytes], magic: bytes, plain: IO[bytes], vet: Callable[[bytes], object]
+    packed: IO[bytes], magic: bytes, plain: _Spool, vet: Callable[[bytes], object]
 ) -> tuple[bytes, tuple[str, ...]]:
     limit = most_expanded(packed.seek(0, os.SEEK_END))
     packed.seek(0)
@@ -129,8 +155,7 @@ def _decompress(
             if len(head) == HEAD_SIZE or not chunk:
                 vet(head)
         if not chunk:
-            plain.flush()
             return head, warnings
         plain.write(chunk)
-        if plain.tell() > limit:
+        if plain.file.tell() > limit:
             raise FormatError(f"expands more than {_MOST_EXPANSION} times; decompress it first")

@@ -25,10 +25,14 @@ def message(*fields):
 
 
 class Pprof:
-    def __init__(self, *types):
+    def __init__(self, *types, default=0):
+        """`default` is the place of the `default_sample_type`; with None there is none."""
         self.strings, self.fields = [""], []
-        for name, unit in types or [("samples", "count"), ("cpu", "nanoseconds")]:
+        types = types or [("samples", "count"), ("cpu", "nanoseconds")]
+        for name, unit in types:
             self.add(1, (1, self.string(name)), (2, self.string(unit)))
+        if default is not None:
+            self.fields.append((14, self.string(types[default][0])))
 
     def string(self, text):
         if text not in self.strings:
@@ -48,8 +52,13 @@ class Pprof:
         listed = [(4, message(*enumerate(line, 1))) for line in lines]
         return self.add(4, (1, id), (2, mapping), (3, address), *listed)
 
-    def function(self, id, name, file=""):
-        return self.add(5, (1, id), (2, self.string(name)), (4, self.string(file)))
+    def function(self, id, name, file="", system_name=""):
+        names = (2, self.string(name)), (3, self.string(system_name))
+        return self.add(5, (1, id), *names, (4, self.string(file)))
+
+    def dropping(self, drop, keep=""):
+        self.fields += [(7, self.string(drop)), (8, self.string(keep))]
+        return self
 
     def sample(self, locations, values, *, packed=True, **labels):
         fields = [(1, b"".join(map(varint, locations))), (2, b"".join(map(varint, values)))]
@@ -85,6 +94,25 @@ class Raw(NamedTuple):
 
 def go_pprof(*arguments):
     return run("go", "tool", "pprof", "-symbolize=none", *arguments)
+
+
+def go_top(path, *options, symbolize="none"):
+    """The flat and the cumulative value of each row of `go tool pprof -top`, and their total."""
+    everything = "-nodefraction=0", "-edgefraction=0"
+    text = run(
+        "go", "tool", "pprof", f"-symbolize={symbolize}", "-top", *everything, *options, path
+    )
+    rows = re.findall(
+        r"^ *(\d+)\w* +\S+% +\S+% +(\d+)\w* +\S+% +(.*?)(?: \((?:partial-)?inline\))?$", text, re.M
+    )
+    total = int(re.search(r"of (\d+)\w* total", text)[1])
+    return {name: (int(flat), int(cum)) for flat, cum, name in rows}, total
+
+
+def our_top(result, **options):
+    """As the first part of `go_top`, for the default event unless another is chosen."""
+    options.setdefault("event", result.events[0])
+    return {row.function: (row.self, row.total) for row in result.top(None, **options)}
 
 
 def raw(path):

@@ -4,11 +4,12 @@ from collections import Counter
 
 import pytest
 
-from symbolizer import Error, Symbolizer, read_profile
+from symbolizer import Error, Symbolizer, merge, read_profile
 from tests.support.known import BIAS, HOSTILE, PERIODS, STACKS, frames_only
 from tests.support.perf_data import PerfData
 from tests.support.pprof import Pprof, go_pprof, message, raw
-from tests.support.tools import build_id_of, cli, folded, run
+from tests.support.stacks import name_stacks, read
+from tests.support.tools import build_id_of, cli, compile_c, folded, nm, run
 
 GO_PROGRAM = """package main
 
@@ -137,7 +138,8 @@ def go_profiles(tmp_path_factory):
 def test_gos_own_profiles_read_as_go_reads_them(go_profiles, tmp_path, name, event):
     path = go_profiles / f"{name}.pb.gz"
     theirs = raw(path)
-    assert frames_only(folded(path, "--event", event)) == theirs.stacks(0) != Counter()
+    counted = folded(path, "--event", event, "--weight", "samples")
+    assert frames_only(counted) == theirs.stacks(0) != Counter()
     assert frames_only(folded(path, "--event", event, "--weight", "period")) == theirs.stacks(1)
     Symbolizer().symbolize(path).write(tmp_path / "out.pb.gz")
     assert raw(tmp_path / "out.pb.gz").text == theirs.text
@@ -193,3 +195,41 @@ def test_a_refused_file_is_not_used_by_whoever_reads_the_output(known, tmp_path)
     assert (
         {*folded(tmp_path / "out.txt")} == {("app", "[app]")} == {*folded(tmp_path / "out.pb.gz")}
     )
+
+
+def test_addresses_of_an_unknown_kind_are_not_placed_by_whoever_reads_the_output(known, tmp_path):
+    """Without the file, nothing tells a file offset in this text from a run-time address."""
+    address = known.addresses["leaf"] - BIAS + 0x10000
+    text = f"app 7 1.000000: 1 cycles:\n\t{address:x} [unknown] (/nowhere/app)\n\n"
+    Symbolizer().symbolize(read(text.encode())).write(tmp_path / "out.pb.gz")
+    again = Symbolizer(maps={"app": known.app}).symbolize(tmp_path / "out.pb.gz")
+    frames = again.to_arrow("frames").to_pydict()
+    assert (frames["module"], frames["status"]) == (["/nowhere/app"], ["unmapped"])
+
+
+def test_merged_builds_keep_their_own_mappings_and_can_be_named_later(tmp_path):
+    raws, apps = [], []
+    for name in ("old", "new"):
+        app = compile_c(
+            tmp_path / name, f"int {name}(void) {{ return '{name[0]}'; }} int main(void) {{}}"
+        )
+        data = PerfData().load(
+            7, app, BIAS, path="/nowhere/app", build_id=bytes.fromhex(build_id_of(app))
+        )
+        raws.append(Symbolizer().symbolize(read(data.sample(7, BIAS + nm(app)[name][0]))))
+        apps.append(app)
+    merge(raws).write(tmp_path / "out.pb.gz")
+    assert all(build_id_of(app) in raw(tmp_path / "out.pb.gz").text for app in apps)
+    assert name_stacks(tmp_path / "out.pb.gz", search=apps) == [["old"], ["new"]]
+
+
+def test_merged_pprof_profiles_are_written_afresh(tmp_path):
+    def heap(name, size):
+        profile = Pprof(("inuse_objects", "count"), ("inuse_space", "bytes"), default=None)
+        profile.function(1, name).location(1, 0, 1, (1, 0)).sample([1], [2, size])
+        return Symbolizer().symbolize(read(profile))
+
+    merge([heap("f", 10), heap("g", 300), heap("f", 5)]).write(tmp_path / "out.pb.gz")
+    seen = raw(tmp_path / "out.pb.gz")
+    assert seen.types == ["inuse_objects/count", "inuse_space/bytes[dflt]"]
+    assert (seen.stacks(0), seen.stacks(1)) == ({("f",): 4, ("g",): 2}, {("f",): 15, ("g",): 300})

@@ -64,7 +64,7 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     events = sampled_events(profile) or list(range(len(profile.events)))[:1]
     names, units = [], []
     for event in (profile.events[number] for number in events):
-        names += ["samples" if len(events) == 1 else f"{event.name}_samples", event.name]
+        names += _type_names(event.name, is_alone=len(events) == 1)
         units += ["count", event.unit]
     yield encode(
         ProfileField.SAMPLE_TYPE,
@@ -73,6 +73,8 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     )
     # pprof looks an address up as it stands, so a caller's must lie within its call.
     address = profile.sites.address - profile.sites.is_return
+    biases = [_known_bias(region.mapping) or 0 for region in resolved.regions]
+    address -= np.array(biases, np.uint64)[resolved.site_region]
     sites, location = distinct_rows(address, resolved.site_region, resolved.site_location)
     _write_samples(stream, profile, events, location + np.uint32(1), strings)
 
@@ -97,6 +99,17 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     yield encode_number(ProfileField.TIME, np.array([began & LAST], np.uint64))
     yield encode_number(ProfileField.DURATION, np.array([duration], np.uint64))
     yield encode_number(ProfileField.DEFAULT_SAMPLE_TYPE, default)
+
+
+def _type_names(event: str, *, is_alone: bool) -> tuple[str, str]:
+    """The sample types of an event's count and period, as pprof's own profiles call them."""
+    if event.endswith("_space"):
+        return event.removesuffix("_space") + "_objects", event
+    if event == "delay":
+        return "contentions", event
+    if event == "samples":  # two types must not share a name
+        return event, "events"
+    return "samples" if is_alone else f"{event}_samples", event
 
 
 def _write_samples(
@@ -149,22 +162,43 @@ def _mappings(
     ids = np.zeros(len(regions), np.uint32)
     ids[used] = np.arange(1, len(used) + 1)
     mappings = [regions[number].mapping for number in used]
-    rows = [(m.start, min(m.end, LAST), m.offset & LAST) for m in mappings]
-    start, limit, offset = np.array([(0, 0, 0), *rows], np.uint64).T
-    # One region stands for all of a process's anonymous memory.
-    grows = np.array([False, *(m.file.kind is Kind.ANONYMOUS for m in mappings)])[ids[region]]
+    anchor = resolved.profile.system.kernel_anchor
+    stated = [_as_stated(mapping, anchor) for mapping in mappings]
+    start, limit, offset = np.array([(0, 0, 0), *(row[1:] for row in stated)], np.uint64).T
+    # One region stands for all of a process's anonymous memory, and one for all of the kernel.
+    kinds = (m.file.kind in (Kind.ANONYMOUS, Kind.KERNEL) for m in mappings)
+    grows = np.array([False, *kinds])[ids[region]]
     np.minimum.at(start, ids[region[grows]], address[grows])
-    np.maximum.at(limit, ids[region[grows]], address[grows] + np.uint64(1))
+    np.maximum.at(limit, ids[region[grows]], address[grows] + (address[grows] < LAST))
     build_ids = ((m.file.build_id or b"").hex() for m in mappings)
     encoded = text.paste(
         encode_number(MappingField.ID, ids[used]),
         encode_number(MappingField.START, start[1:]),
         encode_number(MappingField.LIMIT, limit[1:]),
         encode_number(MappingField.OFFSET, offset[1:]),
-        encode_number(MappingField.FILE, strings.indexes(m.file.path for m in mappings)),
+        encode_number(MappingField.FILE, strings.indexes(row[0] for row in stated)),
         encode_number(MappingField.BUILD_ID, strings.indexes(build_ids)),
     )
     return encoded, ids[region]
+
+
+def _as_stated(mapping: Mapping, anchor: tuple[str, int] | None) -> tuple[str, int, int, int]:
+    """The name, start, limit and offset by which pprof places its addresses rightly."""
+    path = mapping.file.path
+    if mapping.file.kind is Kind.KERNEL and anchor:  # as perf tells of KASLR
+        return path + anchor[0], anchor[1], LAST, anchor[1]
+    if _known_bias(mapping) is not None:  # the whole address space means link-time addresses
+        return path, 0, LAST, 0
+    if mapping.start == 0 and mapping.end >= LAST and mapping.file.kind is not Kind.KERNEL:
+        # These are file offsets or, without the file, addresses of a kind that nobody knows.
+        return path, 0, 1 if mapping.file.refusal else LAST >> 1, 0
+    return path, mapping.start, min(mapping.end, LAST), mapping.offset & LAST
+
+
+def _known_bias(mapping: Mapping) -> int | None:
+    """That of a file which has no offset to be placed by. Where it is missing, it is a guess."""
+    is_guess = mapping.file.refusal and mapping.start
+    return None if mapping.bias is None or is_guess else mapping.bias & LAST
 
 
 def _may_be_main(mapping: Mapping) -> bool:
@@ -215,7 +249,7 @@ class _SiteFunctions:
         """What each mapping now has, given each site's, from 1. pprof tries to name the rest."""
 
         def any_site(where: Mask) -> Indexes:
-            return np.bincount(mapping[where], minlength=count + 1)[1:].clip(max=1)
+            return np.bincount(mapping[where], minlength=count + 1)[1 : count + 1].clip(max=1)
 
         with_lines = MappingField.HAS_FILES, MappingField.HAS_LINES, MappingField.HAS_INLINES
         return text.paste(

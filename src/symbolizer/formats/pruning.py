@@ -1,0 +1,156 @@
+"""Takes a profiler's or an allocator's own frames out of named stacks, by pprof's rules."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from symbolizer.columns.arrays import Indexes, Mask
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import decode
+from symbolizer.errors import FormatError
+from symbolizer.model.locations import LocationColumns
+from symbolizer.model.names import Names
+from symbolizer.model.resolved import Resolved
+
+_PIECES = re.compile(r"\(anonymous namespace\)|operator(?:\(\)|[<>=-]+| )|[(<> ]|\w+|.")
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """A frame that matches goes, with all that it calls. Each pattern is RE2's, for whole names."""
+
+    drop: str
+    keep: str = ""
+    """The functions that stay although they match `drop`."""
+    modules: str = ""
+    """The paths of files whose frames all go, named or not."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """By raw name, what the profile itself calls a function."""
+
+    def check(self) -> None:
+        """Raises `FormatError` for a pattern that is none."""
+        _matcher(self.drop), _matcher(self.keep)
+
+    def __call__(self, resolved: Resolved) -> Resolved:
+        locations = resolved.locations
+        hidden = _hidden_frames(locations.names, self._dropped(locations.names))
+        is_hidden_module = _matcher(self.modules)
+        by_module = np.array([is_hidden_module(p.module or "") for p in locations.parts], bool)
+        is_gone = (hidden > 0) & (hidden == locations.names.chains.lengths)
+        is_gone |= by_module[locations.part]
+        matches = is_gone | (hidden > 0)
+        if not matches.any():
+            return resolved
+        profile, location = resolved.profile, resolved.site_location
+        stacks = _pruned(profile.stacks, matches[location], is_gone[location])
+        pruned = replace(resolved, profile=replace(profile, stacks=stacks))
+        return _without_inlined(pruned, hidden * ~is_gone)
+
+    def _dropped(self, names: Names) -> Mask:
+        drops, keeps = _matcher(self.drop), _matcher(self.keep)
+
+        def is_dropped(raw_name: str, function: str) -> bool:
+            forms = _short_forms(self.spellings.get(raw_name, function))
+            return any(map(drops, forms)) and not any(map(keeps, forms))
+
+        return np.fromiter(map(is_dropped, names.raw_names.decoded(), names.functions), bool)
+
+
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    """Unlike Python's own, RE2 takes linear time whatever pattern a profile holds."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        compiled = re2.compile(pattern, options)
+    except re2.error as error:
+        raise FormatError(decode(error.args[0])) from error
+    return lambda text: bool(text and compiled.fullmatch(text.encode("utf-8", "replace")))
+
+
+def _short_forms(function: str) -> set[str]:
+    """A name without its parameters, and also without its return type and template arguments."""
+    whole, bare, depth = list[str](), list[str](), 0
+    for piece in _PIECES.findall(function.removeprefix(".")):
+        if piece == "(" and not depth:
+            break
+        whole.append(piece)
+        if piece in ("<", ">"):
+            depth += 1 if piece == "<" else -1
+        elif not depth:
+            bare.append(piece)
+    if " " in bare and "<" in whole:  # only a template's name has its return type
+        del bare[: len(bare) - bare[::-1].index(" ")]
+    return {"".join(whole), "".join(bare)}
+
+
+def _hidden_frames(names: Names, is_dropped: Mask) -> Indexes:
+    """For each row, how many frames it has up to the outermost that is dropped."""
+    chains, counts = names.chains, np.zeros(len(names), np.int64)
+    places = np.flatnonzero(is_dropped[names.function][chains.items])
+    rows, starts = _rows_of(chains, places), chains.starts.view(np.int64)
+    np.maximum.at(counts, rows, places + 1 - starts[rows])
+    return counts
+
+
+def _pruned(stacks: Ragged, matches: Mask, is_gone: Mask) -> Ragged:
+    """Cut each stack at its outermost matching site, but for those that its root begins with."""
+    starts, is_match = stacks.starts.view(np.int64), matches[stacks.items]
+    places = np.flatnonzero(is_match[:-1] & ~is_match[1:])
+    rows = _rows_of(stacks, places)
+    has_caller = places + 1 < starts[rows + 1]
+    places, rows = places[has_caller], rows[has_caller]
+    counts = np.zeros(len(stacks), np.int64)
+    np.maximum.at(counts, rows, places + is_gone[stacks.items[places]] - starts[rows])
+    return _without_first(stacks, counts)
+
+
+def _without_inlined(resolved: Resolved, hidden: Indexes) -> Resolved:
+    """Each site whose location loses its first `hidden` frames gets a twin that lacks them.
+
+    The site itself stays whole, for the writer that gives a pprof profile back.
+    """
+    profile, locations = resolved.profile, resolved.locations
+    sites = np.flatnonzero(hidden[resolved.site_location])
+    if not len(sites):
+        return resolved
+    rows, twin_rows = np.unique_inverse(resolved.site_location[sites])
+    twins = np.arange(len(profile.sites), dtype=np.uint32)
+    origins = np.concatenate([twins, sites])
+    twins[sites] = np.arange(len(twins), len(origins))
+    stacks = replace(profile.stacks, items=twins[profile.stacks.items])
+    site_location = np.concatenate([resolved.site_location, twin_rows + len(locations)])
+    return replace(
+        resolved,
+        profile=replace(profile, stacks=stacks, sites=profile.sites.take(origins)),
+        site_location=site_location.astype(np.uint32),
+        site_region=resolved.site_region[origins],
+        site_offset=resolved.site_offset[origins],
+        locations=_with_shorter(locations, rows, hidden[rows]),
+    )
+
+
+def _with_shorter(locations: LocationColumns, rows: Indexes, counts: Indexes) -> LocationColumns:
+    """All locations, and then these rows again without their first frames."""
+    origins = np.concatenate([np.arange(len(locations)), rows])
+    names = locations.names.take(origins)
+    chains = _without_first(names.chains, np.append(np.zeros(len(locations), np.int64), counts))
+    return replace(
+        locations,
+        names=replace(names, chains=chains),
+        part=locations.part[origins],
+        status=locations.status[origins],
+    )
+
+
+def _without_first(rows: Ragged, counts: Indexes) -> Ragged:
+    halves = np.repeat(rows.starts, 2)[:-1]
+    halves[1::2] += counts.astype(np.uint64)
+    return Ragged(halves, rows.items).take(np.arange(1, 2 * len(rows), 2))
+
+
+def _rows_of(rows: Ragged, places: Indexes) -> Indexes:
+    return np.searchsorted(rows.starts.view(np.int64), places, "right") - 1

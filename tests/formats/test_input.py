@@ -4,11 +4,15 @@ import codecs
 import gzip
 import lzma
 import re
+import resource
+import tempfile
+import tracemalloc
 
 import pytest
 
 import symbolizer
-from symbolizer.compression import zstd
+from symbolizer import compression
+from symbolizer.compression import read_file, zstd
 from symbolizer.formats import UnknownFormat, signatures
 from tests.support.perf_data import PerfData
 from tests.support.pmclog import PmcLog
@@ -33,6 +37,30 @@ dd  7 [001]     1.000002:          5 cycles:u:
     .sample(1, 0x40ABCD, 0x400020)
     .sample(1, 0x400030, 0x400040)
     .text,
+    "folded": b"dd;main;f(int, char);/no/a b+0x11ac 1\ndd;main;0x7f0000001010 1\n",
+    "heap": b"""heap profile:      2:       96 [     2:       96] @ heap_v2/0
+     1:       32 [     1:       32] @ 0x40abcd 0x400020
+     1:       64 [     1:       64] @ 0x400030 0x400040
+
+MAPPED_LIBRARIES:
+00400000-0040b000 r-xp 00000000 fe:00 15     /no/a b
+""",
+    "jemalloc": b"""heap_v2/1
+  t*: 2: 96 [0: 0]
+  t0: 2: 96 [0: 0] worker
+@ 0x40abcd 0x400020
+  t*: 2: 96 [0: 0]
+  t0: 2: 96 [0: 0]
+
+MAPPED_LIBRARIES:
+00400000-0040b000 r-xp 00000000 fe:00 15     /no/a b
+""",
+    "contention": b"""--- contentionz 1 ---
+cycles/second = 2000000000
+  800        2 @ 0x40abcd 0x400020
+--- Memory map: ---
+  00400000-0040b000: /no/a b
+""",
 }
 SAVED = {
     "crlf": lambda text: text.replace(b"\n", b"\r\n"),
@@ -75,7 +103,13 @@ def test_text_as_people_save_it_reads_as_the_clean_one(name, how):
         (TEXTS["chains"].replace(b"\n", b"\r"), "end in CR alone"),
         (b"@ cycles [12 samples]\n\n100.0%  [12]  f @ /bin/sh\n", "pmcstat -G"),
         (b"# x\n#\n# Samples: 1K of event 'cycles'\n  9.00%  a  a  [.] main\n", "perf report"),
-        (b"app;main;hot 12\n", "not a recording"),
+        (b"main;hot 12 14\nmain;cold 3 0\n", "two counts"),
+        (b"nr_free_pages 12\nnr_dirty 3\n", "not a recording"),
+        (b"name;count\nmain;12\n", "not a recording"),
+        (
+            b"Failed to open /tmp/perf-7.map, continuing without symbols\n",
+            "messages, but no sample",
+        ),
         (b"7f0000001000 100 JS:*f (/x.js:1)\n", "not a recording"),
         (b"ffffffff81000000 T _text\n", "not a recording"),
         (b"55b6df6fe000-55b6df6ff000 r-xp 00001000 fe:00 1565011        /bin/app\n", "not a rec"),
@@ -120,3 +154,53 @@ def test_small_compressed_file_of_endless_records_is_refused(tmp_path, form):
     (tmp_path / "bomb").write_bytes(zstd().compress(content))
     with pytest.raises(symbolizer.Error, match="bomb: its records expand past the limit"):
         symbolizer.read_profile(tmp_path / "bomb")
+
+
+MESSAGES = [
+    b"Failed to open /tmp/perf-%d.map, continuing without symbols",
+    b"/opt/lib%d.so with build id 0a1b not found, continuing without symbols",
+    b"no symbols found in /usr/bin/tool%d, maybe install a debug package?",
+    b"BFD: DWARF error: could not find variable specification at offset %d",
+    b"addr2line: DWARF error: invalid or unhandled FORM value: %d",
+    b"addr2line /root/.debug/.build-id/0a/%d/elf: could not read first record",
+    b"Warning:\nProcessed %d events and lost 3 chunks!\n\nCheck IO/CPU overload!\n",
+    b"Warning:\n%d out of order events recorded.",
+    b"unwind: can't read reg %d",
+]
+
+
+@pytest.mark.parametrize(
+    ("message", "count"), [*((one, 5000) for one in MESSAGES), (b"unheard of, number %d", 1000)]
+)
+def test_any_number_of_perfs_messages_may_come_before_its_text(message, count):
+    messages = b"".join(message % number + b"\n" for number in range(count))
+    profile = read(messages + TEXTS["chains"])
+    assert content(profile)[:-1] == content(read(TEXTS["chains"]))[:-1]
+    assert "were not understood" in profile.warnings[0]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_full_temporary_folder_is_blamed_and_not_the_input(tmp_path, monkeypatch, pack):
+    data, limits = pack(TEXTS["chains"] * 100), resource.getrlimit(resource.RLIMIT_FSIZE)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(symbolizer.FileError, match=r"File too large.*set TMPDIR") as raised:
+            read(data)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert raised.value.path == str(tmp_path)
+
+
+@pytest.mark.parametrize("pack", [bytes, lambda data: zstd().compress(data)])
+def test_a_file_past_its_limit_is_refused_without_being_held(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(compression, "_MOST_UNMEASURED", 1 << 20)
+    (tmp_path / "big").write_bytes(pack(data := bytes(range(256)) * (1 << 18)))
+    tracemalloc.start()
+    try:
+        with pytest.raises(symbolizer.FileError, match="big: larger than the limit of 63 MiB"):
+            read_file(tmp_path / "big", 63 << 20)
+        assert tracemalloc.get_traced_memory()[1] < 32 << 20
+    finally:
+        tracemalloc.stop()
+    assert read_file(tmp_path / "big", 64 << 20) == data

@@ -10,9 +10,11 @@ from symbolizer.errors import FileError
 from symbolizer.files import StrPath
 
 LARGEST_MAPS_FILE = 1 << 28
-_LINE = re.compile(
-    rb"([0-9a-f]{1,16})-([0-9a-f]{1,16})\s+[r-][w-]([x-])[ps]\s+([0-9a-f]{1,16})\s+\w+:\w+\s+(\d{1,20})(?:\s+(.*))?",
-    re.IGNORECASE,
+MAPS_LINE = re.compile(
+    rb"""(?P<start>[0-9a-f]{1,16}) - (?P<end>[0-9a-f]{1,16}) \s+ [r-][w-](?P<executable>[x-])[ps]
+    \s+ (?P<offset>[0-9a-f]{1,16}) \s+ (?P<major>[0-9a-f]+):(?P<minor>[0-9a-f]+)
+    \s+ (?P<inode>\d{1,20}) (?:\s+(?P<path>.*))?""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -29,8 +31,8 @@ def executable_mappings(path: StrPath) -> list[MapsLine]:
     text = read_file(path, LARGEST_MAPS_FILE).removeprefix(BOM_UTF8)
     found = []
     for number, line in enumerate(map(bytes.strip, text.splitlines()), 1):
-        if match := _LINE.fullmatch(line):
-            start, end, executable, offset, inode, name = match.groups()
+        if match := MAPS_LINE.fullmatch(line):
+            start, end, executable, offset, _, _, inode, name = match.groups()
             if executable != b"-":
                 place = int(start, 16), int(end, 16), int(offset, 16)
                 found.append(MapsLine(*place, int(inode), os.fsdecode(name or b"//anon")))

@@ -1,6 +1,7 @@
 """Tells a format from the first bytes of a file, without loading its reader."""
 
 import re
+import struct
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 
 _LINES_TO_TRY, _LINE_START = 200, 256
@@ -17,6 +18,19 @@ _SCRIPT_LINE = rb"""(?ix)
     | (.{0,128}?[\w:\]]\ ?)? \ \ *+[0-9a-f]{3,}+ (?<=\ [\ 0-9a-f]{16}) (\s|$)
     | .{0,32}? \s?\d++\.\d{6,9}+:\s*$
 """
+_CHAIN_START = rb"\.\d{6,9}+: .{0,256}+\n\t *+[0-9a-f]++\s"
+# What perf, and the libraries that it reads files with, say on standard error.
+_PERF_MESSAGE = rb"""(?x)
+      Failed\ to\ (open|load)\ | no\ symbols\ found\ in\ | .*\ with\ build\ id\ \w+\ not\ found
+    | (\S*addr2line|BFD|unwind|libbpf|dso__load\w*|symsrc__init)[:\ ]
+    | Processed\ \d+\ (events|samples)\ and\ lost | \d+\ out\ of\ order\ events
+    | Kernel\ address\ maps\ | .*continuing\ without\ symbols
+"""
+_HEAP_HEADER = rb"""(?x) \s*+ (?P<totals> heap\ profile:[\s\d:\[\]]++@\s*+ | (?=heap_v2/) )
+    (?P<kind> heapprofile | heapz?_v2 | heap | growthz? | fragmentationz? )
+    (/(?P<interval>\d{1,18}))? \s*$"""
+_COUNT = rb"\d++(\.\d*+)?"
+_CPU_HEADERS = [struct.Struct(f"{order}5{word}") for word in "QI" for order in "<>"]
 _MISTAKES = (
     (rb"\Z", "the file is empty"),
     (rb"\x7fELF", "an ELF binary, not a recording"),
@@ -28,6 +42,10 @@ _MISTAKES = (
     (
         rb"(?s)#.*?\n# Samples: ",
         "the output of `perf report`, which has no samples; pass perf.data or `perf script` text",
+    ),
+    (
+        rb"([^;\n]*+;.*\s\d++[ \t]++\d++[ \t\r]*+\n){2}",
+        "folded stacks with two counts; pass the profiles themselves to `symbolizer diff`",
     ),
     (rb"[^\n\0]*\r[^\n\0]+\Z", "text whose lines end in CR alone; save it with LF or CRLF"),
 )
@@ -56,9 +74,58 @@ def is_pmcstat_text(head: bytes) -> bool:
 
 
 def is_perf_script(head: bytes) -> bool:
-    return b"\n# Samples: " not in head and any(
-        re.match(_SCRIPT_LINE, line) for line in _first_lines(head)
+    """Saved with `2>&1`, it may start with any number of messages, more than `head` holds."""
+    has_messages = any(re.match(_PERF_MESSAGE, line) for line in _first_lines(head))
+    return b"\n# Samples: " not in head and (has_messages or has_script_lines(head))
+
+
+def has_script_lines(head: bytes) -> bool:
+    lines = _first_lines(head)
+    return any(re.match(_SCRIPT_LINE, line) for line in lines) or bool(
+        lines and re.search(_CHAIN_START, head)
     )
+
+
+def is_gperftools_cpu(head: bytes) -> bool:
+    return gperftools_cpu_header(head) is not None
+
+
+def gperftools_cpu_header(head: bytes) -> struct.Struct | None:
+    """The layout of its five words: 0, 3, the version, the period in microseconds, and 0."""
+    for header in (header for header in _CPU_HEADERS if len(head) >= header.size):
+        *start, period, padding = header.unpack_from(head)
+        if start == [0, 3, 0] and period and not padding:
+            return header
+    return None
+
+
+def is_heap_profile(head: bytes) -> bool:
+    return heap_header(head) is not None
+
+
+def heap_header(head: bytes) -> re.Match[bytes] | None:
+    """gperftools' header has `totals`, and jemalloc's has not."""
+    return next(filter(None, (re.match(_HEAP_HEADER, line) for line in _first_lines(head))), None)
+
+
+def is_contention_profile(head: bytes) -> bool:
+    starts = (b"--- contention", b"--- mutex:")
+    return any(line.strip().startswith(starts) for line in _first_lines(head))
+
+
+def is_folded(head: bytes) -> bool:
+    """Whether most lines end in one count, and some have several frames or an offset."""
+    *whole, last = head.split(b"\n")
+    if not _first_lines(head):
+        return False
+    if not whole and last.count(b";") > _LINES_TO_TRY:  # a stack may be longer than the head
+        return True
+    lines = [line for line in [*whole, last] if line.strip() and not line.startswith(b"# ")]
+    words = [line.rsplit(None, 2) for line in lines[:_LINES_TO_TRY]]
+    stacks = [line[:-1] for line in words if len(line) > 1 and re.fullmatch(_COUNT, line[-1])]
+    has_frames = any(re.search(rb";\S|\S\+0x", b" ".join(stack)) for stack in stacks)
+    has_two_counts = len(stacks) > 1 and all(stack[-1].isdigit() for stack in stacks)
+    return has_frames and not has_two_counts and 2 * len(stacks) >= len(words)
 
 
 def is_pprof(head: bytes) -> bool:

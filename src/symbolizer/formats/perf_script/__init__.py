@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from symbolizer.columns.ids import present, renumber
 from symbolizer.errors import FormatError
+from symbolizer.formats import UnknownFormat, signatures
 from symbolizer.formats.input import Input
 from symbolizer.formats.perf_script.placing import place_printed
 from symbolizer.formats.perf_script.side_lines import SideLines
@@ -22,6 +23,8 @@ def read(source: Input) -> Profile:
     records.replay(scan.side_records(), timed=scan.has_times)
     scanned, tables = scan.recorder.finish(), scan.tables()
     if not len(scanned.samples) and (scan.is_cut or scan.skipped):
+        if not signatures.has_script_lines(source.head):
+            raise UnknownFormat("it has perf's messages, but no sample")
         raise FormatError("cut short or damaged before its first sample")
     samples = Samples.of_scan(scanned, timed=scan.has_times)
     samples = replace(samples, pid=records.processes_of(samples.pid))

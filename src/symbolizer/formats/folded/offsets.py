@@ -1,0 +1,114 @@
+"""Places the frames `BASE+0xOFFSET` whose base is a file. No two producers agree on their kind.
+
+An offset may be a link-time address or a file offset, and a caller's may be its return address or
+that less 1. Each way to read them is put to the file.
+"""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
+from symbolizer.columns.ids import groups
+from symbolizer.columns.strings import Strings
+from symbolizer.errors import FileError
+from symbolizer.formats.placing_files import in_code, refused, unreadable
+from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.model.object_file import FileFinder, ObjectFile
+from symbolizer.model.profile import Profile, Sites
+from symbolizer.model.status import Status
+from symbolizer.trust.calls import follows_call
+
+MOST_FILES = 1 << 16
+_SURELY_A_FILE = re.compile(r"\.{0,2}/.*|[^\s(]*\.so(\.\d+)*")
+_PERHAPS_A_FILE = re.compile(r"[\w./+-]+")
+_HEADERS_SIZE = 0x100
+"""No program has code this close to its start, whereas most offsets into a function are smaller."""
+
+
+class _Reading(NamedTuple):
+    bias: int
+    """An offset less its link-time address."""
+    step: int
+    """What a caller's offset lacks of its return address."""
+    follows_call: Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Offsets:
+    """The sites with an offset. Until their base proves to be a file, their text is their name."""
+
+    sites: Indexes
+    base: U32
+    bases: Strings
+
+    def __call__(self, profile: Profile, finder: FileFinder) -> Profile:
+        sites, pinned = profile.sites.take(np.arange(len(profile.sites))), list[Mapping]()
+        assert sites.pinned is not None and sites.name is not None
+        for base, among in groups(self.base):
+            rows = self.sites[among]
+            path = os.fsdecode(self.bases.join(np.array([base], np.uint32)).tobytes())
+            if placed := _place(path, sites.take(rows), finder):
+                mapping, sites.address[rows], is_return = placed
+                sites.flags[rows] *= is_return
+                sites.name[rows], sites.pinned[rows] = 0, len(pinned)
+                pinned.append(mapping)
+                if len(pinned) > MOST_FILES:
+                    raise FileError(profile.path, f"more files than the limit of {MOST_FILES:,}")
+        sites.flags[sites.name != 0] = 0
+        return replace(profile, sites=sites, pinned=pinned)
+
+
+def _place(path: str, sites: Sites, finder: FileFinder) -> tuple[Mapping, U64, Mask] | None:
+    """The mapping, the link-time addresses and which are return addresses; None for a function."""
+    is_sure = bool(_SURELY_A_FILE.fullmatch(path))
+    if not (is_sure or (_PERHAPS_A_FILE.fullmatch(path) and sites.address.min() >= _HEADERS_SIZE)):
+        return None
+    file = finder.find(recorded := RecordedFile(path))
+    if isinstance(file, RecordedFile):
+        recorded = file
+    else:
+        try:
+            if reading := _best_reading(file, sites):
+                links = (
+                    sites.address
+                    - np.uint64(reading.bias)
+                    + sites.is_return * np.uint64(reading.step)
+                )
+                is_entry = np.isin(links, _function_starts(file, recorded, finder))
+                return _whole(recorded), links, reading.follows_call | ~is_entry
+            why = "refused: the offsets in the text lie outside its code"
+            recorded = refused(recorded, Status.WRONG_BUILD, file, why)
+        except FileError as error:
+            recorded = unreadable(recorded, error)
+    return (_whole(recorded), sites.address, sites.is_return) if is_sure else None
+
+
+def _best_reading(file: ObjectFile, sites: Sites) -> _Reading | None:
+    """That under which most callers follow a call. Where they do not decide, the first."""
+    by_file_offset = (s.offset - s.address & LAST for s in file.code_segments if file.has_code)
+    by_image_start = (-segment.address & LAST for segment in file.segments[:1])
+    readings = []
+    for bias in dict.fromkeys([0, *by_file_offset, *by_image_start]):
+        links = sites.address - np.uint64(bias)
+        if 2 * in_code(file, links).sum() > len(links):
+            for step in (0, 1):
+                follows = follows_call(file, links + np.uint64(step))
+                hits = sites.is_return & (False if follows is None else follows)
+                readings.append(_Reading(bias, step, hits))
+    best = max(readings, key=lambda reading: int(reading.follows_call.sum()), default=None)
+    return readings[0] if best and 2 * best.follows_call.sum() <= sites.is_return.sum() else best
+
+
+def _function_starts(file: ObjectFile, recorded: RecordedFile, finder: FileFinder) -> U64:
+    """A tracer prints these for callers too."""
+    files = filter(None, (file, finder.debug_file(file, recorded)))
+    starts = (table.start for one in files for table in one.functions())
+    return np.concatenate([np.empty(0, np.uint64), *starts])
+
+
+def _whole(file: RecordedFile) -> Mapping:
+    return Mapping(0, 0, 0, LAST, file, bias=0)

@@ -147,3 +147,58 @@ def test_standard_output_appends_to_a_file(two_events, tmp_path):
     with (tmp_path / "all").open("ab") as output:
         start("convert", two_events, "--to", "folded", stdout=output).communicate()
     assert (tmp_path / "all").read_text() == "earlier 1\napp;f 3\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("report $1 >&-", "standard output: Bad file descriptor"),
+        ("--version >&-", "standard output: Bad file descriptor"),
+        ("report - <&-", "standard input: it is closed"),
+        ("filter <&-", "standard input: Bad file descriptor"),
+    ],
+)
+def test_a_closed_standard_stream_gets_one_line(two_events, line, message):
+    done = in_shell(line, two_events)
+    assert (done.returncode, done.stderr) == (1, f"symbolizer: {message}\n")
+
+
+@pytest.mark.parametrize("streams", ["<&- >&- 2>&-", "2>/dev/full"])
+def test_work_that_needs_no_standard_stream_is_done_without(two_events, tmp_path, streams):
+    """The second event brings a warning, which must not get into the output."""
+    done = in_shell(f"convert $1 --to folded -o $2 {streams}", two_events, tmp_path / "out")
+    assert (done.returncode, done.stdout, (tmp_path / "out").read_text()) == (0, "", "app;f 3\n")
+
+
+def in_shell(line, *arguments):
+    command = ["sh", "-c", f"{subprocess.list2cmdline(CLI)} {line}", "sh", *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+INTERRUPTED_IMPORT = """
+import signal, sys
+from symbolizer.cli import main
+
+def interrupt(): signal.raise_signal(signal.SIGINT)
+
+def turned_into_another_error():
+    try: interrupt()
+    except KeyboardInterrupt: raise ImportError("failed to import")
+
+class in_a_finalizer:
+    def __del__(self): interrupt()
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, what: event == "import" and what[0] == {!r} and {}())
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "how"),
+    [("click", "interrupt"), ("numpy", "turned_into_another_error"), ("numpy", "in_a_finalizer")],
+)
+def test_ctrl_c_during_start_up_ends_quietly(two_events, module, how):
+    command = [sys.executable, "-c", INTERRUPTED_IMPORT.format(module, how), "report", two_events]
+    done = subprocess.run(command, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")

@@ -1,0 +1,231 @@
+#include "core/scan/log_frames.h"
+
+#include "core/scan/backwards.h"
+
+enum { BPF_BUILD_ID_DIGITS = 40, SMALLEST_PAGE = 4096 };
+
+#define NO_TSAN_NAME "<null> <null>"
+
+/* A frame as it stands in the text. */
+typedef struct {
+    uint64_t address, run_time_address;
+    sym_cursor path, build_id, symbol;
+    sym_cursor gap; /* what its name is to replace; mostly empty */
+    uint32_t flags;
+} printed_frame;
+
+typedef struct {
+    sym_log_scan *scan;
+    const uint8_t *text;
+} log_context;
+
+static printed_frame frame_before(sym_cursor rest)
+{
+    sym_cursor nothing = sym_first_bytes(rest, 0);
+    return (printed_frame){.path = nothing, .build_id = nothing, .symbol = nothing, .gap = nothing};
+}
+
+static sym_error add_frame(log_context log, printed_frame printed)
+{
+    sym_log_frame frame = {
+        .address = printed.address,
+        .place = (uint64_t)(sym_bytes(&printed.gap, 0) - log.text),
+        .replaced = (uint32_t)sym_left(&printed.gap),
+        .page_offset = printed.run_time_address % SMALLEST_PAGE,
+        .flags = printed.flags,
+    };
+    SYM_TRY(sym_intern_text(&log.scan->words, printed.path, &frame.path));
+    SYM_TRY(sym_intern_text(&log.scan->words, printed.build_id, &frame.build_id));
+    SYM_TRY(sym_intern_text(&log.scan->words, printed.symbol, &frame.symbol));
+    return sym_vec_append(&log.scan->frames, &frame, 1, sizeof frame);
+}
+
+static bool contains(sym_cursor c, const char *text)
+{
+    return sym_find(c, text) < sym_left(&c);
+}
+
+static bool take_address(sym_cursor *c, uint64_t *address)
+{
+    return sym_take_hex_prefix(c) && sym_digits(c, 16, address);
+}
+
+static bool is_address(sym_cursor word, uint64_t *address)
+{
+    return take_address(&word, address) && !sym_left(&word);
+}
+
+static sym_cursor take_hex_digits(sym_cursor *c)
+{
+    sym_cursor start = *c;
+    uint64_t ignored;
+    sym_digits(c, 16, &ignored);
+    return sym_first_bytes(start, c->position - start.position);
+}
+
+/* Takes the last word off a text, and the spaces before it. */
+static sym_cursor take_last_word(sym_cursor *c)
+{
+    size_t place = sym_last_word_place(*c);
+    sym_cursor word = sym_after(*c, place);
+    *c = sym_trim_end(sym_first_bytes(*c, place));
+    return word;
+}
+
+/* Whether a word ends in `sign` and a number, as `#3` and `a.c:12` do. */
+static bool ends_in_number(sym_cursor word, uint8_t sign)
+{
+    uint64_t number;
+    return sym_is_number(sym_after(word, sym_last_place(word, sign) + 1), 10, &number);
+}
+
+/* bpftrace: `BUILD_ID 0xFILE_OFFSET`, or a run-time address alone. The first is no caller. */
+static sym_error bpftrace_line(log_context log, sym_cursor line)
+{
+    bool is_caller = log.scan->in_stack;
+    printed_frame frame = frame_before(sym_after(line, sym_left(&line)));
+    sym_skip_spaces(&line);
+    frame.build_id = take_hex_digits(&line);
+    log.scan->in_stack = sym_left(&frame.build_id) && !sym_left(&line);
+    if (sym_left(&frame.build_id) != BPF_BUILD_ID_DIGITS || !sym_skip_spaces(&line) ||
+        !take_address(&line, &frame.address))
+        return SYM_OK;
+    log.scan->in_stack = true;
+    frame.flags = SYM_LOG_FILE_OFFSET | (is_caller ? SYM_LOG_RETURN : 0);
+    return sym_left(&line) ? SYM_OK : add_frame(log, frame);
+}
+
+/* The path that ends a text. One with spaces starts with `/` or `./`, after any log prefix. */
+static sym_cursor last_path(sym_cursor text)
+{
+    sym_cursor last_word = sym_after(text, sym_last_word_place(text));
+    for (sym_cursor rest = text; sym_left(&rest) && sym_left(&last_word);) {
+        size_t place = sym_last_word_place(rest);
+        sym_cursor word = take_last_word(&rest);
+        if (contains(word, ":"))
+            break;
+        if (sym_starts_with(word, "/") || sym_starts_with(word, "./"))
+            return sym_after(text, place);
+    }
+    return last_word;
+}
+
+/* What glibc puts before `[0xADDRESS]`: `PATH(SYMBOL+0xOFFSET)`, or `PATH(+0xLINK_TIME_ADDRESS)`,
+ * or for a program at its link-time addresses `PATH()` or `PATH`. */
+static bool read_glibc_place(sym_cursor text, printed_frame *frame)
+{
+    frame->address = frame->run_time_address;
+    if (sym_last(sym_trim_end(text)) != ')') {
+        frame->path = last_path(text);
+        return contains(frame->path, "/");
+    }
+    text = sym_trim_end(text);
+    size_t open = sym_last_place(text, '(');
+    sym_cursor inside = sym_after(sym_first_bytes(text, sym_left(&text) - 1), open + 1);
+    frame->path = last_path(sym_first_bytes(text, open));
+    if (inside.failed || !sym_left(&frame->path))
+        return false;
+    if (!sym_left(&inside))
+        return true;
+    frame->symbol = sym_until(&inside, '+');
+    frame->flags |= sym_left(&frame->symbol) ? SYM_LOG_NAMED : 0;
+    return is_address(inside, &frame->address);
+}
+
+static sym_error glibc_line(log_context log, sym_cursor line)
+{
+    for (size_t at; (at = sym_find(line, "[0x")) < sym_left(&line);) {
+        sym_cursor before = sym_slice(&line, at);
+        uint64_t address;
+        sym_skip(&line, 1);
+        bool is_closed = take_address(&line, &address) && sym_take(&line, "]");
+        if (!is_closed || sym_starts_with(line, " in "))
+            continue;
+        printed_frame frame = frame_before(line);
+        frame.run_time_address = address;
+        frame.flags = SYM_LOG_RETURN;
+        if (read_glibc_place(before, &frame))
+            SYM_TRY(add_frame(log, frame));
+    }
+    return SYM_OK;
+}
+
+/* Decides by what comes before `(MODULE+0x` whether it is a frame, and where its name belongs. */
+static bool read_sanitizer_lead(sym_cursor lead, sym_cursor after, printed_frame *frame)
+{
+    sym_cursor words = sym_trim_end(lead), spaces = sym_after(lead, sym_left(&words));
+    if (sym_ends_with(words, NO_TSAN_NAME)) {
+        frame->gap = sym_after(words, sym_left(&words) - strlen(NO_TSAN_NAME));
+        frame->flags = SYM_LOG_BARE;
+        return true;
+    }
+    uint64_t pc;
+    sym_cursor last = take_last_word(&words);
+    if (ends_in_number(is_address(last, &pc) ? take_last_word(&words) : last, '#')) {
+        frame->gap = sym_first_bytes(spaces, sym_left(&spaces) > 1);
+        return true;
+    }
+    if (sym_starts_with(after, " in ") || contains(lead, " global "))
+        return false;
+    if (contains(lead, "SUMMARY: "))
+        return true;
+    if (!contains(lead, "#"))
+        return sym_starts_with(frame->path, "/");
+    frame->flags = SYM_LOG_NAMED;
+    return !ends_in_number(last, ':');
+}
+
+/* Sanitizers: `(MODULE+0xLINK_TIME_ADDRESS)`, perhaps with `(BuildId: HEX)` after it. They have
+ * already moved a return address back into its call. */
+static sym_error sanitizer_line(log_context log, sym_cursor line)
+{
+    size_t plus = sym_find(line, "+0x");
+    if (plus == sym_left(&line))
+        return SYM_OK;
+    sym_cursor before = sym_first_bytes(line, plus), after = sym_after(line, plus + 1);
+    uint64_t address;
+    if (!take_address(&after, &address) || !sym_take(&after, ")"))
+        return SYM_OK;
+    size_t open = sym_find(before, " (/") + 1; /* a path may have brackets of its own */
+    if (open > plus)
+        open = sym_last_place(before, '(');
+    sym_cursor rest = after, build_id = sym_first_bytes(after, 0);
+    sym_skip_spaces(&rest);
+    if (sym_starts_with(rest, "[0x"))
+        return SYM_OK; /* it is glibc's */
+    if (sym_take(&rest, "(BuildId: ")) {
+        build_id = take_hex_digits(&rest);
+        if (!sym_take(&rest, ")") || sym_left(&build_id) % 2)
+            return SYM_OK; /* without its id, another build might name it */
+        after = rest;
+    }
+    printed_frame frame = frame_before(after);
+    frame.address = address;
+    frame.path = sym_after(before, open + 1);
+    frame.build_id = build_id;
+    bool is_frame =
+        sym_left(&frame.path) && read_sanitizer_lead(sym_first_bytes(before, open), after, &frame);
+    return is_frame ? add_frame(log, frame) : SYM_OK;
+}
+
+sym_error sym_log_scan_lines(sym_log_scan *scan, const uint8_t *data, size_t size)
+{
+    sym_cursor c = sym_cursor_over(data, size, false);
+    log_context log = {scan, c.data};
+    sym_take(&c, "\xef\xbb\xbf"); /* a byte-order mark */
+    while (sym_left(&c)) {
+        sym_cursor line = sym_line(&c);
+        size_t found = scan->frames.length;
+        SYM_TRY(bpftrace_line(log, line));
+        SYM_TRY(glibc_line(log, line));
+        if (scan->frames.length == found)
+            SYM_TRY(sanitizer_line(log, line));
+    }
+    return SYM_OK;
+}
+
+void sym_log_scan_free(sym_log_scan *scan)
+{
+    sym_vec_free(&scan->frames);
+    sym_interner_free(&scan->words);
+}

@@ -1,0 +1,77 @@
+"""`symbolizer filter`."""
+
+import fcntl
+import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BufferedIOBase
+
+import click
+
+from symbolizer import compression
+from symbolizer.api.symbolizer import Symbolizer
+from symbolizer.cli.log_names import LogNamer
+from symbolizer.cli.options import with_symbolizer
+from symbolizer.cli.terminal import say, standard_output
+from symbolizer.errors import FormatError, blame
+from symbolizer.formats.text_input import LONGEST_LINE
+
+_BATCH_BYTES = 1 << 20
+
+
+@click.command("filter")
+@click.argument("log", default="-")
+@click.option(
+    "--lines/--no-lines", default=True, help="Add files, lines and inlined frames.  [default: on]"
+)
+@with_symbolizer
+def command(symbolizer: Symbolizer, log: str, lines: bool) -> None:
+    """Copy a log to standard output, and name the frames in it.
+
+    It knows the frames of sanitizers, of glibc's backtrace_symbols, and of bpftrace's build_id
+    stacks. Without LOG, each line of standard input is answered as it arrives.
+    """
+    namer = LogNamer(symbolizer, lines=lines)
+    with standard_output() as out:
+        for text, is_whole in _batches(_blocks(log)):
+            out.write(namer.named(text) if is_whole else text)
+            out.flush()
+    if line := namer.summary():
+        say(line)
+
+
+def _blocks(log: str) -> Iterator[bytes]:
+    """What has arrived of a log, decompressed. It waits only when nothing has."""
+    name, source = ("standard input", 0) if log == "-" else (log, log)
+    with blame(name), open(source, "rb", closefd=log != "-") as file:
+        if sys.platform == "linux":
+            with suppress(OSError):  # it is no pipe, or may not grow
+                fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _BATCH_BYTES)
+        head = file.peek(compression.MAGIC_SIZE)
+        if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+            raise FormatError("UTF-16 text; save it as UTF-8")
+        is_packed = compression.is_compressed(head)
+        content: BufferedIOBase = compression.decompressing(file, head) if is_packed else file
+        with compression.codec_errors():
+            while head and (block := content.read1(_BATCH_BYTES)):
+                yield block
+
+
+def _batches(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Runs of whole lines, marked True, and the pieces of any line that is too long to hold."""
+    pending, is_too_long = bytearray(), False
+    for block in blocks:
+        if is_too_long:
+            end = block.find(b"\n") + 1
+            yield block[: end or None], False
+            block, is_too_long = block[end:] if end else b"", not end
+        if end := block.rfind(b"\n") + 1:
+            yield bytes(pending) + block[:end], True
+            pending.clear()
+        pending += block[end:]
+        if len(pending) > LONGEST_LINE:
+            say(f"warning: a line longer than {LONGEST_LINE >> 20} MiB is copied unread")
+            yield bytes(pending), False
+            pending, is_too_long = bytearray(), True
+    yield bytes(pending), True

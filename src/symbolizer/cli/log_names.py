@@ -1,0 +1,161 @@
+"""Puts names to the frames of a log, for `symbolizer filter`."""
+
+import os
+from collections import Counter
+
+import numpy as np
+
+from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.summary import Coverage
+from symbolizer.api.symbolizer import Symbolizer
+from symbolizer.cli.terminal import say
+from symbolizer.columns import text
+from symbolizer.columns.arrays import LAST, U64, Indexes, Mask, Records
+from symbolizer.columns.ids import groups, present
+from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.errors import skipping
+from symbolizer.model.locations import LocationColumns
+from symbolizer.model.object_file import FunctionSymbols, ObjectFile
+from symbolizer.model.printable import printable
+from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.native.log_scan import LOG_BARE, LOG_FILE_OFFSET, LOG_NAMED, LOG_RETURN, LogScan
+from symbolizer.trust.calls import follows_call
+
+_PAGE_SIZE = 4096
+_SHORT_ID_SIZES = (8, 16)
+_MOST_LISTED = 3
+_IDENTITY = ("address", "path", "build_id", "symbol", "page_offset", "flags")
+
+
+class LogNamer:
+    """Each batch of lines is named afresh, as the files of a running log may be rebuilt."""
+
+    def __init__(self, symbolizer: Symbolizer, *, lines: bool) -> None:
+        self._symbolizer, self._lines, self._scan = symbolizer, lines, LogScan()
+        self._statuses, self._assumed = Counter[Status](), 0
+        self._doubted, self._lacking = set[str | None](), dict[str | None, None]()
+
+    def named(self, whole_lines: bytes) -> bytes:
+        records, words = self._scan.frames_in(whole_lines)
+        if not len(records):
+            return whole_lines
+        firsts, frame = distinct_rows(*(records[name] for name in _IDENTITY))
+        distinct, uses = records[firsts], np.bincount(frame)
+        in_bpftrace = distinct["flags"] & LOG_FILE_OFFSET != 0
+        kinds = [rows for _, rows in groups(in_bpftrace.view(np.uint8))]
+        names = Strings.concatenate([self._names(distinct[r], uses[r], words) for r in kinds])
+        return _spliced(whole_lines, records, names.take(np.argsort(np.concatenate(kinds))[frame]))
+
+    def summary(self) -> str | None:
+        line = Coverage(self._statuses, self._assumed, 0).line()
+        listed = ", ".join(map(str, list(self._lacking)[:_MOST_LISTED]))
+        more = " and others" * (len(self._lacking) > _MOST_LISTED)
+        return f"{line}; --search can give the files for {listed}{more}" if listed else line
+
+    def _names(self, frames: Records, uses: Indexes, words: Strings) -> Strings:
+        """What to add to each frame. They are all of bpftrace, or none is."""
+        are_offsets = bool(frames["flags"][0] & LOG_FILE_OFFSET)
+        paths = np.array([os.fsdecode(path) for path in _used(words, frames["path"])], object)
+        build_ids = np.array(_build_ids(words, frames["build_id"], padded=are_offsets), object)
+        addresses = frames["address"] - (frames["flags"] & LOG_RETURN != 0)
+        for path, rows in groups(frames["path"]):
+            if len(rows := rows[frames["flags"][rows] & LOG_RETURN != 0]) and not are_offsets:
+                addresses[rows] = self._glibc_addresses(paths[path], frames[rows], words)
+        found = self._symbolizer.lookup(
+            build_ids[frames["build_id"]],
+            addresses,
+            file_offsets=are_offsets,
+            lines=self._lines,
+            paths=paths[frames["path"]],
+        )
+        location, locations = found.columns()
+        descriptions, has_line = _described(locations)
+        is_named = (locations.status == STATUSES.index(Status.OK))[location]
+        had_name = frames["flags"] & LOG_NAMED != 0
+        gains = is_named & (has_line[location] | ~had_name)
+        self._count(locations, location, uses * (gains | ~had_name))
+        before = text.only(frames["flags"] & LOG_BARE == 0, text.repeated(b" in ", len(frames)))
+        return text.only(gains, text.paste(before, descriptions.take(location)))
+
+    def _glibc_addresses(self, path: str, frames: Records, words: Strings) -> U64:
+        """The link-time address to name for each frame; `LAST` where that is not known."""
+        addresses, is_call = frames["address"].copy(), None
+        by_symbol = frames["flags"] & LOG_NAMED != 0
+        addresses[by_symbol] = LAST
+        with skipping(path):
+            if file := self._file_at(path):
+                if by_symbol.any():
+                    addresses[by_symbol] = _after_symbols(file, frames[by_symbol], words)
+                # A signal's trampoline, and the frame that the signal stopped, follow no call.
+                is_call = follows_call(file, addresses)
+        return addresses - (addresses != LAST) * (True if is_call is None else is_call)
+
+    def _file_at(self, path: str) -> ObjectFile | None:
+        """The file that names this path's addresses, if it has a build-id to be asked for by."""
+        build_id = self._symbolizer.lookup([None], [0], paths=[path])[0].build_id
+        return self._symbolizer.module(path, build_id=build_id).binary.file if build_id else None
+
+    def _count(self, locations: LocationColumns, location: Indexes, uses: Indexes) -> None:
+        pairs = locations.part[location].astype(np.int64) * len(STATUSES)
+        counts = np.bincount(pairs + locations.status[location], uses).astype(np.int64)
+        for pair in np.flatnonzero(counts).tolist():
+            part, status = locations.parts[pair // len(STATUSES)], STATUSES[pair % len(STATUSES)]
+            self._statuses[status] += counts.item(pair)
+            if status is not Status.OK and len(self._lacking) <= _MOST_LISTED:
+                self._lacking[part.module] = None
+            if status is Status.OK and part.trust is Trust.ASSUMED:
+                self._assumed += counts.item(pair)
+                if part.module not in self._doubted:  # said now, as a log may never end
+                    self._doubted.add(part.module)
+                    say(f"warning: {part.module}: no build-id shows that it is the file that ran")
+
+
+def _used(words: Strings, ids: Indexes) -> list[bytes]:
+    """Each word at its place if it is among these, and else empty."""
+    listed = [b""] * len(words)
+    for number in present(ids.astype(np.uint32), len(words)).tolist():
+        listed[number] = words.blob[words.starts[number] :][: words.sizes[number]].tobytes()
+    return listed
+
+
+def _build_ids(words: Strings, ids: Indexes, *, padded: bool) -> list[bytes | None]:
+    """The kernel, which bpftrace has them from, pads a short id with zeros."""
+
+    def unpadded(build_id: bytes) -> bytes:
+        sizes = (size for size in _SHORT_ID_SIZES if padded and not any(build_id[size:]))
+        return build_id[: next(sizes, None)]
+
+    return [unpadded(bytes.fromhex(word.decode())) or None for word in _used(words, ids)]
+
+
+def _after_symbols(file: ObjectFile, frames: Records, words: Strings) -> U64:
+    """The link-time address of each `SYMBOL+OFFSET`, if the run-time address bears it out."""
+    symbols = FunctionSymbols.concatenate(file.functions())
+    numbers = Strings.concatenate([symbols.names, words]).numbers()
+    starts = np.zeros(len(numbers), np.uint64)
+    starts[numbers[: len(symbols.start)]] = symbols.start
+    start = starts[numbers[len(symbols.start) :][frames["symbol"]]]
+    addresses = start + frames["address"]
+    fits = (start > 0) & (addresses % np.uint64(_PAGE_SIZE) == frames["page_offset"])
+    return np.where(fits, addresses, np.uint64(LAST))
+
+
+def _described(locations: LocationColumns) -> tuple[Strings, Mask]:
+    """For each location, `inner a.h:3 inlined in outer a.c:9`, and whether it has a line."""
+    frames = Frames.of(locations)
+    labels, files = (Strings.of(map(printable, texts)) for texts in (frames.labels, frames.files))
+    has_line = frames.line > 0
+    source = text.paste(b" ", files.take(frames.file), b":", text.numbers(frames.line))
+    joint = text.only(frames.inlined, text.repeated(b" inlined in ", len(has_line)))
+    pieces = text.paste(labels.take(frames.label), text.only(has_line, source), joint)
+    return text.join_rows(frames.by_location, pieces), has_line[frames.by_location.starts[:-1]]
+
+
+def _spliced(whole_lines: bytes, frames: Records, names: Strings) -> bytes:
+    """The text with each frame's name in its place."""
+    resumes = frames["place"] + frames["replaced"] * (names.sizes > 0)
+    starts = np.append(np.uint64(0), resumes)
+    sizes = np.append(frames["place"], np.uint64(len(whole_lines))) - starts
+    kept = Strings(np.frombuffer(whole_lines, np.uint8), starts, sizes.astype(np.uint32))
+    pairs = text.paste(kept.take(np.arange(len(frames))), names)
+    return pairs.blob.tobytes() + whole_lines[starts.item(-1) :]

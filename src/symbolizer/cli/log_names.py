@@ -88,7 +88,8 @@ class LogNamer:
                     addresses[by_symbol] = _after_symbols(file, frames[by_symbol], words)
                 # A signal's trampoline, and the frame that the signal stopped, follow no call.
                 is_call = follows_call(file, addresses)
-        return addresses - (addresses != LAST) * (True if is_call is None else is_call)
+        addresses[(addresses != LAST) & (True if is_call is None else is_call)] -= np.uint64(1)
+        return addresses
 
     def _file_at(self, path: str) -> ObjectFile | None:
         """The file that names this path's addresses, if it has a build-id to be asked for by."""

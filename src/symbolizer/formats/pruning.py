@@ -60,7 +60,7 @@ class Pruning:
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
     """Unlike Python's own, RE2 takes linear time whatever pattern a profile holds."""
-    import re2
+    import re2  # type: ignore[import-untyped]
 
     options = re2.Options()
     options.log_errors = False

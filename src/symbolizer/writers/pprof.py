@@ -62,7 +62,7 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     """Yields the tables, and writes the samples to `stream` in their place."""
     profile, strings = resolved.profile, _StringTable()
     events = sampled_events(profile) or list(range(len(profile.events)))[:1]
-    names, units = [], []
+    names, units = list[str](), list[str]()
     for event in (profile.events[number] for number in events):
         names += _type_names(event.name, is_alone=len(events) == 1)
         units += ["count", event.unit]

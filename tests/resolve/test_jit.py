@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import symbolizer
+from tests.support.code_caches import move_maps_beside
 from tests.support.jitdump import JitDump
 from tests.support.perf_data import PerfData
 from tests.support.spinning import library, program, share
@@ -303,13 +304,6 @@ def test_public_jit_files(name, count):
         assert [location.raw_name] == (holders[-1:] or [None])
 
 
-def move_map_here(folder, data):
-    """Runtimes write their maps to /tmp. Move it only after it has been found there."""
-    for pid in set(run("perf", "script", "-i", data, "-F", "pid").split()):
-        if Path(f"/tmp/perf-{pid}.map").exists():
-            shutil.move(f"/tmp/perf-{pid}.map", folder)
-
-
 def test_real_jvm(tmp_path):
     (tmp_path / "Hot.java").write_text("""public class Hot {
         static long mix(long x) { for (int i = 0; i < 999; i++) x = x * 31 + (x >> 3); return x; }
@@ -322,7 +316,7 @@ def test_real_jvm(tmp_path):
     )
     data = record(tmp_path / "perf.data", need("java"), *flags, tmp_path / "Hot.java", options=())
     counts, by_perf = convert(data)[0], run("perf", "script", "-i", data, "-F", "ip,sym")
-    move_map_here(tmp_path, data)
+    move_maps_beside(data)
     assert counts["long Hot.mix(long)"] == by_perf.count("long Hot.mix(long)") > 100
     assert convert(data)[0] == counts
 
@@ -345,7 +339,7 @@ def test_real_node(tmp_path, flag):
         tmp_path, need("node"), flag, "--no-turbo-inlining", "main.js", options=MONOTONIC
     )
     counts = convert(data)[0]
-    move_map_here(tmp_path, data)
+    move_maps_beside(data)
     assert share(counts, *(name for name in counts if re.search(r"\*mix .*hot\.js", name))) > 0.4
     if flag == "--perf-prof":
         frames = [

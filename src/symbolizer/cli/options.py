@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from symbolizer.cli.terminal import progress_bars, say
+from symbolizer.files import is_regular
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
@@ -28,14 +30,26 @@ def _by_mapping(_context: object, _option: object, values: tuple[str, ...]) -> d
     return dict(pairs)
 
 
+def _with_bias(_context: object, _option: object, values: tuple[str, ...]) -> list[Any]:
+    parts = ((value, re.fullmatch(r"(?is)(.+)@(-?(0x)?[0-9a-f]{1,16})", value)) for value in values)
+    return [
+        (split[1], int(split[2], 16)) if split and not is_regular(value) else value
+        for value, split in parts
+    ]
+
+
 _SETTINGS = {
     "search": click.option(
         "--search",
         multiple=True,
         metavar="PATH",
-        help="A file, folder, archive or package to look in. Repeatable.",
+        help="A file, folder, archive, container image or package to look in. Repeatable.",
     ),
-    "sysroot": click.option("--sysroot", metavar="DIR", help="The recording machine's root."),
+    "sysroot": click.option(
+        "--sysroot",
+        metavar="PATH",
+        help="The recording machine's root: a folder, a container image or a package.",
+    ),
     "maps": click.option(
         "--map",
         "maps",
@@ -58,9 +72,17 @@ _SETTINGS = {
         "--translate",
         "translations",
         multiple=True,
-        metavar="[PID=]FILE",
+        metavar="[PID=]PATH",
         callback=_by_process,
-        help="Lines of START SIZE ORIGIN that map a code cache back.",
+        help="DynamoRIO's log or log folder, QEMU's perf map, or lines of START SIZE ORIGIN.",
+    ),
+    "origins": click.option(
+        "--origin",
+        "origins",
+        multiple=True,
+        metavar="FILE[@BIAS]",
+        callback=_with_bias,
+        help="A guest program or library that translated addresses lie in. Repeatable.",
     ),
     "debuginfod": click.option(
         "--debuginfod", is_flag=True, help="Download from the servers in DEBUGINFOD_URLS."

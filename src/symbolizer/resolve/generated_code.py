@@ -3,25 +3,29 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64
 from symbolizer.columns.numbering import Numbering
 from symbolizer.errors import FileError
-from symbolizer.model.changes import CodeSymbol, Exec, Fork
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import CodeSymbol, Mapping
 from symbolizer.model.names import NameList, NameTable
+from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
-from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Trust
-from symbolizer.native.timeline import NO_WRITES, WRITE, Timeline, Writes, writes_of
+from symbolizer.native.timeline import NO_WRITES, WRITE, Timeline, Writes
 from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.jit_search import JitFile, JitSearch
 from symbolizer.resolve.jit_table import JitTable
 from symbolizer.resolve.recorded_mappings import lifecycle_writes
-from symbolizer.resolve.steps import ProcessNotes
 from symbolizer.symbols.jit import JitCode, read_jit_file
-from symbolizer.symbols.translations import Translations, read_translations
+
+if TYPE_CHECKING:
+    from symbolizer.resolve.code_caches import CodeCaches
 
 _CLOCK_MONOTONIC = 1
 
@@ -29,12 +33,17 @@ _CLOCK_MONOTONIC = 1
 class GeneratedCode:
     def __init__(self, profile: Profile, cache: BinaryCache, *, lines: bool) -> None:
         self._profile, self._settings, self._lines = profile, cache.settings, lines
-        self._search = JitSearch(profile, cache.sources)
-        self.notes = ProcessNotes(tried=self._search.tried)
-        self._births: dict[int, int] = {}
-        for change in profile.changes:
-            if isinstance(change, Fork | Exec):
-                self._births[change.pid] = max(change.time, self._births.get(change.pid, 0))
+        self._search = JitSearch(profile, cache.sources, strict=cache.settings.strict)
+        self.notes = self._search.notes
+        self._has_jit_files = False
+        self.guest_mappings: list[Mapping] = []
+        """Those that `translations` leads to, besides the recording's own."""
+
+    @lazy_property
+    def _caches(self) -> "CodeCaches":
+        from symbolizer.resolve.code_caches import CodeCaches
+
+        return CodeCaches(self._profile, self._settings, self._search)
 
     def announced(self) -> tuple[Timeline, NameTable]:
         names = Numbering([""])
@@ -48,10 +57,7 @@ class GeneratedCode:
     def jit_files(self) -> tuple[Timeline, JitTable]:
         table, writes = JitTable(), []
         for pid, file, code in self._read_jit_files():
-            used = self._use("jit", pid, file)
-            if self._settings.strict and not file.is_vouched_for:
-                outcome = "only its name agrees, so --strict needs it given with --jit-map"
-                self.notes.tried[pid].append(Attempt(str(file.path), outcome))
+            if (used := self._search.take("jit", pid, file)) is None:
                 continue
             if code.warning:
                 self.notes.warnings.append(f"{file.path}: {code.warning}")
@@ -61,22 +67,23 @@ class GeneratedCode:
                     f"{file.path}: its clock is not the recording's, so code is matched by address "
                     "alone; record with `perf record -k mono`"
                 )
+            self._has_jit_files = True
+            code, times = self._caches.take_from(pid, file.path, code, times)
             own = table.add(code, times, None if file.is_vouched_for else Trust.ASSUMED, used)
             own["pid"] = pid
             if times is None:
-                own["time"] = self._births.get(pid, 0)
+                own["time"] = self._search.birth(pid)
             writes.append(own)
         return self._layer(writes), table
 
-    def translations(self) -> tuple[Timeline, Callable[[U32], U64]]:
-        writes, origins, base = [], [np.zeros(1, np.uint64)], 1
-        for pid, path, (first, last, origin) in self._read_translations():
-            self._use("translation", pid, JitFile(path, True))
-            birth, values = np.uint64(self._births.get(pid, 0)), base + np.arange(len(origin))
-            writes.append(writes_of(time=birth, pid=pid, first=first, last=last, value=values))
-            origins.append(origin)
-            base += len(origin)
-        return self._layer(writes), np.concatenate(origins).take
+    def translations(self, finder: FileFinder) -> tuple[Timeline, Callable[[U32], U64]]:
+        """To be asked after `jit_files`, as QEMU's are among those."""
+        settings, search = self._settings, self._search
+        is_given = settings.translations or settings.origins or settings.search
+        if not (is_given or self._has_jit_files or search.dynamorio_libraries):
+            return NO_WRITES, np.zeros(1, np.uint64).take
+        writes, origins, self.guest_mappings = self._caches.layer(finder)
+        return self._layer(writes), origins.take
 
     def _layer(self, writes: list[Writes]) -> Timeline:
         if not writes:
@@ -86,7 +93,8 @@ class GeneratedCode:
     def _read_jit_files(self) -> Iterator[tuple[int, JitFile, JitCode]]:
         """For each process, those that the user gave, or else those that are found."""
         given: dict[int, list[tuple[Path, JitCode]]] = defaultdict(list)
-        for pid, path in self._settings.jit_maps:
+        of_qemu = self._caches.given_as_jit if self._settings.translations else ()
+        for pid, path in (*self._settings.jit_maps, *of_qemu):
             code = read_jit_file(path, lines=self._lines)
             owners = [pid] if pid is not None else self._search.owners(path, code.pid, code.first)
             if len(owners) == 1:
@@ -105,28 +113,6 @@ class GeneratedCode:
                     self.notes.tried[pid].append(Attempt(error.path, error.cause))
                     self.notes.warnings.append(str(error))
 
-    def _read_translations(self) -> list[tuple[int, Path, Translations]]:
-        files: list[tuple[int, Path, Translations]] = []
-        for pid, path in self._settings.translations:
-            ranges = read_translations(path)
-            owners = [pid] if pid is not None else self._search.owners(path, None, ranges.first)
-            files += [(owner, path, ranges) for owner in owners]
-            if not owners:
-                self.notes.warnings.append(
-                    f"{path} fits no process; say whose it is, as in --translate PID=FILE"
-                )
-        for pid in [] if files or not self._settings.search else self._search.processes():
-            archived = self._search.archived("translation", pid)
-            files += [(pid, path, read_translations(path)) for path, _ in archived]
-        return files
-
-    def _use(self, role: str, pid: int, file: JitFile) -> UsedFile:
-        used = self.notes.used[pid]
-        number = sum(earlier.role == role for earlier in used)
-        sought_as = self._search.archived_as(role, pid, number, file.is_vouched_for)
-        used.append(UsedFile(role, file.path, sought_as))
-        return used[-1]
-
     def _recording_times(self, code: JitCode, pid: int) -> U64 | None:
         """A jitdump's times on the recording's clock, if the two can be shown to agree."""
         system, samples, times = self._profile.system, self._profile.samples, code.time
@@ -143,5 +129,5 @@ class GeneratedCode:
             times = zero + whole * multiplier + ((times - (whole << shift)) * multiplier >> shift)
         elif code.counts_cycles or system.clock_id != _CLOCK_MONOTONIC:
             return None
-        overlaps = times.min() <= samples.time.max() and times.max() >= self._births.get(pid, 0)
+        overlaps = times.min() <= samples.time.max() and times.max() >= self._search.birth(pid)
         return times if overlaps else None

@@ -11,14 +11,17 @@ import numpy as np
 
 from symbolizer.columns.arrays import U64
 from symbolizer.files import is_regular
-from symbolizer.model.changes import DELETED, Kind, Mapping
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import DELETED, Exec, Fork, Kind, Mapping
 from symbolizer.model.profile import Profile
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.resolve.steps import ProcessNotes
 from symbolizer.sources.search_order import SearchOrder
 
 _DUMP = re.compile(r"jit-(\d{1,10})\.dump")
 _PID_IN_NAME = re.compile(r"(?:perf|jit)-(\d{1,10})\.(?:map|dump)")
 _FEW_PROCESSES = 256
+_OPTIONS = {"jit": "--jit-map", "translation": "--translate"}
 
 
 class JitFile(NamedTuple):
@@ -28,15 +31,26 @@ class JitFile(NamedTuple):
 
 
 class JitSearch:
-    def __init__(self, profile: Profile, sources: SearchOrder) -> None:
-        self._profile, self._sources = profile, sources
+    def __init__(self, profile: Profile, sources: SearchOrder, *, strict: bool) -> None:
+        self._profile, self._sources, self._strict = profile, sources, strict
         self._fingerprint = profile.fingerprint
-        self.tried: dict[int, list[Attempt]] = defaultdict(list)
+        self.notes = ProcessNotes()
+        self.beside = [] if profile.path.name == "<stream>" else [profile.path.parent]
+        """The recording's folder, if it has one."""
+        self._births: dict[int, int] = {}
+        self._parents: dict[int, int] = {}
+        self._mappings: dict[int, list[Mapping]] = defaultdict(list)
         self._anonymous: dict[int, list[Mapping]] = defaultdict(list)
         self._dumps: dict[int, dict[str, int]] = defaultdict(dict)
         for change in profile.changes:
+            if isinstance(change, Fork | Exec) and change.time >= self.birth(change.pid):
+                self._births[change.pid] = change.time
+                self._parents[change.pid] = (
+                    change.parent if isinstance(change, Fork) else change.pid
+                )
             if not isinstance(change, Mapping):
                 continue
+            self._mappings[change.pid].append(change)
             if change.file.kind is Kind.ANONYMOUS:
                 self._anonymous[change.pid].append(change)
             elif ".dump" in change.file.path:
@@ -53,7 +67,56 @@ class JitSearch:
         few = self._sampled if len(self._sampled) <= _FEW_PROCESSES else ()
         return sorted({*self._anonymous, *self._dumps, *few})
 
-    def archived_as(self, role: str, pid: int, number: int, is_vouched_for: bool) -> str:
+    @lazy_property
+    def known_processes(self) -> set[int]:
+        return self._sampled | self._mappings.keys()
+
+    @lazy_property
+    def dynamorio_libraries(self) -> list[PurePosixPath]:
+        paths = {mapping.file.path for own in self._mappings.values() for mapping in own}
+        return [PurePosixPath(path) for path in sorted(paths) if "/libdynamorio.so" in path]
+
+    def birth(self, pid: int) -> int:
+        """The time of its last fork or exec."""
+        return self._births.get(pid, 0)
+
+    def mappings_of(self, pid: int) -> list[Mapping]:
+        """All that it ever had, after those of the processes that it was forked from."""
+        line = {pid: None}
+        while (pid := self._parents.get(pid, pid)) not in line:
+            line[pid] = None
+        return [mapping for one in reversed(line) for mapping in self._mappings.get(one, ())]
+
+    def process_of(self, tid: int) -> int:
+        return self._processes_by_thread.get(tid, tid)
+
+    @lazy_property
+    def _processes_by_thread(self) -> dict[int, int]:
+        tids, rows = np.unique(self._profile.samples.tid, return_index=True)
+        return dict(zip(tids.tolist(), self._profile.samples.pid[rows].tolist(), strict=True))
+
+    def on_machine(self, recorded: PurePosixPath) -> Path:
+        """Where a path of the recording machine lies here."""
+        return self._sources.root.at(str(recorded)).path
+
+    def use(self, role: str, pid: int, file: JitFile, content: bytes | None = None) -> UsedFile:
+        """Note a file, so that an archive holds it and `archived` finds it there."""
+        used = self.notes.used[pid]
+        number = sum(earlier.role == role for earlier in used)
+        sought_as = self._archived_as(role, pid, number, file.is_vouched_for)
+        used.append(UsedFile(role, file.path, sought_as, content))
+        return used[-1]
+
+    def take(self, role: str, pid: int, file: JitFile) -> UsedFile | None:
+        """As `use`, but None if `strict` withholds its names."""
+        used = self.use(role, pid, file)
+        if self._strict and not file.is_vouched_for:
+            outcome = f"only its name agrees, so --strict needs it given with {_OPTIONS[role]}"
+            self.notes.tried[pid].append(Attempt(str(file.path), outcome))
+            return None
+        return used
+
+    def _archived_as(self, role: str, pid: int, number: int, is_vouched_for: bool) -> str:
         return f"[{role}]/{self._fingerprint}/{pid}/{number}{'' if is_vouched_for else '-assumed'}"
 
     def archived(self, role: str, pid: int) -> Iterator[JitFile]:
@@ -61,7 +124,7 @@ class JitSearch:
             found = [
                 JitFile(path, vouched)
                 for vouched in (True, False)
-                for path in self._sources.by_path(self.archived_as(role, pid, number, vouched))
+                for path in self._sources.by_path(self._archived_as(role, pid, number, vouched))
                 if is_regular(path)
             ]
             if not found:
@@ -82,19 +145,17 @@ class JitSearch:
         return [JitFile(path, vouched) for path, vouched in found if path]
 
     def _first(self, pid: int, recorded_paths: Iterable[str]) -> Path | None:
-        recording = self._profile.path
         for recorded in recorded_paths:
             name = PurePosixPath(recorded).name
-            beside = [] if recording.name == "<stream>" else [recording.parent / name]
             sources = (
-                *beside,
+                *(folder / name for folder in self.beside),
                 *self._sources.by_path(recorded),
                 *self._sources.by_path(f"/tmp/{name}"),
             )
             for path in dict.fromkeys(sources):
                 if is_regular(path):
                     return path
-                self.tried[pid].append(Attempt(str(path), "No such file or directory"))
+                self.notes.tried[pid].append(Attempt(str(path), "No such file or directory"))
         return None
 
     def owners(self, path: Path, own_pid: int | None, starts: U64) -> list[int]:
@@ -103,11 +164,22 @@ class JitSearch:
             own_pid = int(named[1])
         if inside := [pid for pid, dumps in self._dumps.items() if own_pid in dumps.values()]:
             return inside
-        starts = np.sort(starts)
-        fitting = [pid for pid, mappings in self._anonymous.items() if _holds_any(mappings, starts)]
+        fitting = self.holders(starts)
         if own_pid is not None and own_pid in (fitting or self._sampled):
             return [own_pid]
         return fitting or (list(self._sampled) if len(self._sampled) == 1 else [])
+
+    def holders(self, addresses: U64) -> list[int]:
+        """The processes that mapped anonymous code at any of these run-time addresses."""
+        ascending = np.sort(addresses)
+        return [pid for pid, own in self._anonymous.items() if _holds_any(own, ascending)]
+
+    def may_hold(self, pid: int, addresses: U64) -> bool:
+        """Whether the recording has this process, and nothing against its having code there."""
+        anonymous = [m for m in self.mappings_of(pid) if m.file.kind is Kind.ANONYMOUS]
+        if anonymous and len(addresses):
+            return _holds_any(anonymous, np.sort(addresses))
+        return pid in self.known_processes
 
 
 def _holds_any(mappings: list[Mapping], ascending: U64) -> bool:

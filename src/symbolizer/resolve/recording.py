@@ -8,6 +8,7 @@ from symbolizer.model.changes import Kind
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.resolve.binary_cache import BinaryCache
+from symbolizer.resolve.file_finder import EarlyFinder
 from symbolizer.resolve.generated_code import GeneratedCode
 from symbolizer.resolve.layers import Layers
 from symbolizer.resolve.modules import Boot
@@ -20,20 +21,14 @@ from symbolizer.resolve.steps import resolve_in_layers
 
 def resolve(profile: Profile, cache: BinaryCache, *, lines: bool) -> Resolved:
     searches = Searches(cache.settings, cache.sources)
+    finder = EarlyFinder(cache, searches, profile.system)
     if profile.place_files:
-        from symbolizer.resolve.file_finder import EarlyFinder
-
-        placed = profile.place_files(profile, EarlyFinder(cache, searches, profile.system))
-        profile = replace(placed, place_files=None)
+        profile = replace(profile.place_files(profile, finder), place_files=None)
     generated, regions = GeneratedCode(profile, cache, lines=lines), Regions()
     pinned = np.array([regions.number(mapping) for mapping in profile.pinned], np.uint32)
-    layers = Layers(
-        *(mapping_timeline(profile.changes, regions), regions),
-        *generated.announced(),
-        *generated.jit_files(),
-        *generated.translations(),
-        pinned,
-    )
+    jit, translations = generated.jit_files(), generated.translations(finder)
+    mappings = mapping_timeline([*profile.changes, *generated.guest_mappings], regions)
+    layers = Layers(mappings, regions, *generated.announced(), *jit, *translations, pinned)
     opener = Opener(cache, searches, _boot(profile, regions), lines=lines)
     return resolve_in_layers(profile, layers, opener, generated.notes)
 

@@ -1,16 +1,30 @@
-"""Translation files: where a binary translator's code cache came from."""
+"""Where a binary translator's code cache came from, and the plain file that can say so."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import U64, last_addresses
+from symbolizer.columns.arrays import LAST, U32, U64, last_addresses
 from symbolizer.compression import read_file
 from symbolizer.errors import FileError, blame
 from symbolizer.files import StrPath
 from symbolizer.native.jit_scan import hex_lines
+from symbolizer.native.timeline import Level, writes_of
 
 LARGEST_TRANSLATION_FILE = 1 << 30
+NO_ORIGIN = np.uint64(LAST)
+"""The origin of a range that covers an earlier one, and is itself unknown."""
+
+
+class Shortfall(StrEnum):
+    """Why a translator's log leaves code unnamed. It is the outcome of an `Attempt` at that log."""
+
+    NO_GUEST = "its guest addresses lie in no program that --origin has placed"
+    REUSED = "it gives some sampled addresses to several pieces of code, and has no times"
+    SAMPLES_ONLY = "-prof_pcs does not say where a trace leaves its first basic block"
+    NO_TRACES = "it is empty, as DynamoRIO writes it only when the process exits normally"
 
 
 class Translations(NamedTuple):
@@ -20,6 +34,13 @@ class Translations(NamedTuple):
     last: U64
     origin: U64
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Translations"]) -> Self:
+        return cls._make(map(np.concatenate, zip(NO_TRANSLATIONS, *parts, strict=True)))
+
+
+NO_TRANSLATIONS = Translations._make(np.empty((3, 0), np.uint64))
+
 
 def read_translations(path: StrPath) -> Translations:
     """Any line that is not `START SIZE ORIGIN` is an error: a guess could give a wrong name."""
@@ -28,6 +49,25 @@ def read_translations(path: StrPath) -> Translations:
         parsed = hex_lines(text, 3)
     has_more = (parsed.rest.sizes > 0) & (parsed.rest.leading(b"#") == 0)
     if len(bad := np.concatenate([parsed.rejected, parsed.line[has_more]])):
-        raise FileError(path, f"line {bad.min()} is not `START SIZE ORIGIN` in hex, in UTF-8")
+        raise FileError(
+            path,
+            f"line {bad.min()} is not `START SIZE ORIGIN` in hex, in UTF-8, "
+            "and this is no log of DynamoRIO or QEMU",
+        )
     first, size, origin = parsed.numbers[:, parsed.numbers[1] > 0]
     return Translations(first, last_addresses(first, size), origin)
+
+
+def without_conflicts(first: U64, last: U64, value: U32) -> tuple[U64, U64, U32]:
+    """The same addresses as disjoint ranges, with 0 where several values, none 0, claim one."""
+    is_ascending = (first[1:] > first[:-1]).all()
+    order = slice(None) if is_ascending else np.argsort(first, kind="stable")
+    if (first[order][1:] > last[order][:-1]).all():
+        return first, last, value
+    rising = writes_of(time=value, pid=0, first=first, last=last, value=value)
+    falling = writes_of(time=~value, pid=0, first=first, last=last, value=value)
+    starts = np.unique_inverse(np.append(first, last + np.uint64(1))).values
+    ends = np.append(starts[1:] - np.uint64(1), np.uint64(LAST))
+    highest, lowest = (Level(writes).tree.lookup(starts) for writes in (rising, falling))
+    is_claimed = highest != 0
+    return starts[is_claimed], ends[is_claimed], (highest * (highest == lowest))[is_claimed]

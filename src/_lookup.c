@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 /* Building */
@@ -316,6 +318,41 @@ AVX2 static void work_vector(void *job, unsigned worker)
 static bool has_vector_path(void)
 {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+}
+#elif defined(__aarch64__)
+/* NEON has no mask of bits to count. A lane that compares true is -1, so lanes are added up. */
+SYM_INLINE unsigned rank_neon(const uint64_t *window, uint64_t key)
+{
+    uint64x2_t keys = vdupq_n_u64(key), rank = vdupq_n_u64(0);
+#pragma GCC unroll 4
+    for (int i = 0; i < SYM_WINDOW; i += 2)
+        rank = vsubq_u64(rank, vcleq_u64(vld1q_u64(window + i), keys));
+    return (unsigned)vaddvq_u64(rank);
+}
+
+SYM_INLINE unsigned rank_lows_neon(const uint8_t *lows, uint32_t count, uint8_t place)
+{
+    enum { LANES = 16 };
+    uint8x16_t lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, rank = vdupq_n_u8(0);
+#pragma GCC unroll 2
+    for (int i = 0; i < SYM_LOW_WINDOW; i += LANES) {
+        int8x16_t window = vreinterpretq_s8_u8(vld1q_u8(lows + i));
+        uint8x16_t below = vcltq_s8(window, vdupq_n_s8((int8_t)place));
+        uint8x16_t counts = vcltq_u8(vaddq_u8(lane, vdupq_n_u8(i)), vdupq_n_u8(count));
+        rank = vsubq_u8(rank, vandq_u8(below, counts));
+    }
+    return vaddvq_u8(rank);
+}
+
+static void work_vector(void *job, unsigned worker)
+{
+    (void)worker;
+    work(job, (rankers){rank_neon, rank_lows_neon});
+}
+
+static bool has_vector_path(void)
+{
+    return true; /* Linux's ABI for aarch64 requires NEON */
 }
 #else
 #define work_vector work_portable

@@ -1,5 +1,7 @@
 """The interval tree and the timeline, against brute-force models."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from symbolizer.columns.numbering import Numbering
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline
 from symbolizer.native.tree import IntervalTree, Route, flatten, follow_routes
 from symbolizer.resolve.live_layer import LiveLayer
+from tests.support.tools import PROGRAMS, ROOT, compile_c, need
 
 PATHS = [{"vector": vector, "threads": threads} for vector in (True, False) for threads in (1, 3)]
 addresses = st.one_of(
@@ -78,21 +81,58 @@ def test_large_batch_over_clustered_intervals_agrees_with_bisection(path, cluste
     assert (tree.lookup(probes, **path) == np.where(probes - firsts[row] < 4, row, NONE)).all()
 
 
-@pytest.mark.parametrize("first", [1, 0x401000, 2**63 - 999, LAST - 2**20])
-@pytest.mark.parametrize("span", [2**bits for bits in range(9, 21)])
-def test_dense_code_is_searched_by_single_bytes(first, span):
+DENSE_FIRSTS = [1, 0x401000, 2**63 - 999, LAST - 2**20]
+DENSE_SPANS = [2**bits for bits in range(9, 21)]
+
+
+def dense_starts(first, span):
     """A segment at every byte of one stretch, and a few more across the span."""
     random = np.random.default_rng(span)
     offsets = np.unique(np.r_[0:300, random.integers(0, span, 700)]).astype(np.uint64)
-    starts = np.append(np.uint64(0), offsets + np.uint64(first))
+    return np.append(np.uint64(0), offsets + np.uint64(first))
+
+
+def probes_around(starts):
+    return np.concatenate([starts - 1, starts, starts + 1, starts + 256, u64([LAST])])
+
+
+@pytest.mark.parametrize("first", DENSE_FIRSTS)
+@pytest.mark.parametrize("span", DENSE_SPANS)
+def test_dense_code_is_searched_by_single_bytes(first, span):
+    starts = dense_starts(first, span)
     tree = IntervalTree.of_segments(starts, np.arange(len(starts), dtype=np.uint32))
-    probes = np.concatenate([starts - 1, starts, starts + 1, starts + 256, u64([LAST])])
+    probes = probes_around(starts)
     expected = (np.searchsorted(starts, probes, side="right") - 1).tolist()
     assert tree.c.shift <= 8
     for path in PATHS:
         routed = np.zeros(len(probes), np.uint32)
         follow_routes({0: Route(0, tree)}, routed, probes, **path)
         assert tree.lookup(probes, **path).tolist() == routed.tolist() == expected
+
+
+@pytest.mark.toolchain
+def test_every_path_on_aarch64_agrees_with_bisection(tmp_path):
+    """Dense trees take NEON's search by bytes, and sparse ones its search by whole addresses."""
+    sources = ROOT / "src/_lookup.c", ROOT / "src/core/base/base.c"
+    flags = "-O2", "-Wall", "-Wextra", "-Werror", "-static", "-I", ROOT / "src", *sources
+    program = compile_c(
+        tmp_path / "lookup", PROGRAMS / "lookup.c", *flags, compiler="aarch64-linux-gnu-gcc"
+    )
+    random = np.random.default_rng(0)
+    trees = [dense_starts(first, span) for first in DENSE_FIRSTS for span in DENSE_SPANS]
+    for size in (0, 1, 7, 8, 9, 5000):
+        scattered = random.integers(0, LAST, size, np.uint64)
+        trees += [np.union1d(others, scattered) for others in (u64([0]), trees[0])]
+    asked, expected = [], []
+    for starts in trees:
+        probes = probes_around(starts)
+        buckets = IntervalTree.of_segments(starts, np.zeros(len(starts), np.uint32)).c.bucket_count
+        asked += [u64([len(starts), buckets, len(probes)]), starts, probes]
+        expected += [np.searchsorted(starts, probes, side="right") - 1] * 4
+    answer = subprocess.check_output(
+        [need("qemu-aarch64"), program], input=np.concatenate(asked).tobytes()
+    )
+    assert np.array_equal(np.frombuffer(answer, np.uint32), np.concatenate(expected))
 
 
 @given(

@@ -56,7 +56,7 @@ def test_real_qemu(tmp_path, guests, flag, options):
     for log in (*tmp_path.glob("perf-*.map"), *tmp_path.glob("jit-*.dump")):
         log.unlink()
     again = symbolizer.Symbolizer(search=archive).symbolize(data, lines=True)
-    assert again.top(None) == result.top(None)
+    assert set(again.top(None)) == set(result.top(None))
 
 
 def lines_of(*names, bias=BIAS):

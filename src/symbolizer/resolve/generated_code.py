@@ -119,8 +119,8 @@ class GeneratedCode:
         if (
             times is None
             or not len(times)
-            or not len(samples)
-            or (samples.clock != samples.time).any()
+            or not samples.time.any()
+            or ((samples.clock != samples.time) & (samples.time != 0)).any()  # off-cpu totals
         ):
             return None
         if code.counts_cycles and system.tsc and system.clock_id is None and system.tsc.shift < 64:

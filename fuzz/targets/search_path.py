@@ -1,7 +1,9 @@
-"""Tarballs, Debian packages, our archives and their manifests, as a search path."""
+"""Tarballs, packages, images, our archives and their manifests, as a search path."""
 
 import io
+import shutil
 import tarfile
+import zipfile
 
 from symbolizer import compression
 from symbolizer.model.changes import Mapping, RecordedFile
@@ -10,6 +12,7 @@ from symbolizer.settings import Settings
 from symbolizer.sources.protocol import MANIFEST_NAME
 from symbolizer.sources.search_order import SearchOrder
 from symbolizer.trust.policy import Evidence
+from tests.support import packages
 from tests.support.builds import debian_package
 from tests.support.tools import ROOT
 
@@ -31,19 +34,35 @@ def seeds(folder):
             tar.add(folder / "app", "é" * 60 + "/app")
             tar.add(folder / "link", "link")
         yield stream.getvalue()
+    app = "opt/app/app", (folder / "app").read_bytes()
+    links = ("lib", tarfile.SYMTYPE, "/opt"), ("lib/app/.wh..wh..opq", b""), ("opt/.wh.a", b"")
+    layers = [packages.tar_bytes(app), packages.tar_bytes(*links, app)]
+    yield packages.docker_archive(folder / "docker", *layers).read_bytes()
+    layout = packages.oci_layout(folder / "oci", {"amd64": layers})
+    files = [path for path in layout.rglob("*") if path.is_file()]
+    yield packages.tar_bytes(*((str(p.relative_to(layout)), p.read_bytes()) for p in files))
+    yield packages.conda_package(folder / "conda", app).read_bytes()
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        yield packages.zip_of(folder / "zip", dict([app]), method).read_bytes()
+    script = "ln opt/app/app opt/hard; ln -s opt lib"
+    rpm = packages.rpm_package(folder / "rpm", {APP.path: folder / "app"}, "w.ufdio", script)
+    yield from (rpm.read_bytes(), packages.large_rpm(app[1]))
 
 
 def parse(data, folder):
     (search := folder / "unpacked").mkdir(exist_ok=True)
     if data.startswith(b"{"):
         (search / MANIFEST_NAME).write_bytes(data)
-    elif data.startswith(b"!") and len(data) % 4:
+    elif data.startswith((b"!", b"\xed")) and sum(data) % 2:
         (search := folder / "packages").mkdir(exist_ok=True)
         (search / "input.deb").write_bytes(mended(data))
     else:
         (search := folder / "input.tar").write_bytes(mended(data))
-    places = SearchOrder(settings := Settings(search=(search,)))
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    places = SearchOrder(settings := Settings(search=(search,), cache_dir=folder / "cache"))
     try:
+        if data.startswith(b"PK"):
+            places.zip_member(search, 64)
         for recorded in (APP, RecordedFile("/x", build_id=bytes(20))):
             mapping = Mapping(0, 1, 0x1000, 0x2000, recorded, 0x1000)
             Searches(settings, places).choose(Evidence(recorded, [mapping]))

@@ -17,7 +17,7 @@ from symbolizer.settings import Settings
 from symbolizer.sources.debuginfod_cache import source_names
 from symbolizer.sources.proxies import proxy_for
 from symbolizer.sources.search_order import SearchOrder
-from tests.support.builds import functions, module_of, split, with_id
+from tests.support.builds import functions, module_of, split
 from tests.support.tools import PROGRAMS, build_id_of, lacking, need, run
 
 try:
@@ -35,11 +35,6 @@ def cache(tmp_path, monkeypatch):
         monkeypatch.delenv(variable)
     monkeypatch.setattr("symbolizer.sources.debuginfod._FIRST_PAUSE", 0)
     return tmp_path / "client"
-
-
-@pytest.fixture
-def profile(builds, tmp_path):
-    return with_id(builds["ran"], "/gone/app", tmp_path / "perf.data")
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 import symbolizer
 from symbolizer.native.dwarf import Dwarf
 from symbolizer.symbols import index, indexing
+from symbolizer.symbols.disk_cache import DiskCache
 from tests.support.debug_builds import (
     Reference,
     addresses_in,
@@ -141,6 +142,17 @@ def test_least_recently_used_index_goes_when_the_cache_is_full(reference, cache,
         os.utime(path, (time, time))
     chains_of(reference.binary, [0])
     assert [path.exists() for path in (foreign, older, newer)] == [True, False, True]
+
+
+def test_storing_lists_the_cache_only_once_it_is_full(cache, monkeypatch):
+    disk, listed, real = DiskCache(cache.parent, 100_000), [], os.scandir
+    disk.count(0)
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or real(path))
+    for number in range(105):
+        with disk.writing(cache / f"ab-{number:032}.index") as stream:
+            stream.write(bytes(1000))
+    assert listed.count(cache) == 1
+    assert 90 <= len(list(cache.iterdir())) <= 100
 
 
 def test_processes_that_start_together_build_the_index_once(cache):

@@ -6,34 +6,51 @@ import click
 
 from symbolizer.model.printable import printable
 from symbolizer.settings import Settings
-from symbolizer.symbols.index_cache import Entry, IndexCache
+from symbolizer.symbols.disk_cache import DiskCache, Entry, Shelf
 
 
 @click.group("cache")
 def command() -> None:
-    """Show or empty the cache of line indexes."""
+    """Show or empty the cache of line indexes and unpacked files."""
 
 
 @command.command()
 def info() -> None:
-    """Show where the indexes are, and how much room they take."""
-    cache = IndexCache.of(Settings())
-    entries = cache.entries()
-    click.echo(f"folder:  {printable(str(cache.folder))}")
-    click.echo(f"indexes: {_count(entries)}")
+    """Show where the cache is, and how much room it takes."""
+    cache = DiskCache.of(Settings())
+    entries = cache.entries(*Shelf)
+    click.echo(f"folder:  {printable(str(cache.folder / Shelf.INDEXES))}")
+    click.echo(f"indexes: {_count(entries, '.index')}")
     click.echo(f"size:    {_size(entries)} of at most {cache.limit >> 20} MiB")
+    if others := _of_search_paths(entries):
+        click.echo(f"of that: {_described(others)}, in {printable(str(cache.folder))}")
 
 
 @command.command()
 def clear() -> None:
-    """Remove every index. Each is built again when it is next needed."""
-    entries = IndexCache.of(Settings()).clear()
-    count = _count(entries)
-    click.echo(f"removed {count} {'index' if count == 1 else 'indexes'}, {_size(entries)}")
+    """Remove all that is not in use. Each entry is made again when it is next needed."""
+    entries = DiskCache.of(Settings()).clear()
+    others, count = _of_search_paths(entries), _count(entries, ".index")
+    indexes = list(set(entries) - set(others))
+    click.echo(f"removed {count} {'index' if count == 1 else 'indexes'}, {_size(indexes)}")
+    if others:
+        click.echo(f"removed {_described(others)}")
 
 
-def _count(entries: Sequence[Entry]) -> int:
-    return sum(entry.path.suffix == ".index" for entry in entries)
+def _of_search_paths(entries: Sequence[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.path.parent.name != Shelf.INDEXES]
+
+
+def _described(entries: Sequence[Entry]) -> str:
+    files, listings = _count(entries, ".file"), _count(entries, ".listing")
+    return (
+        f"{files} unpacked {'file' if files == 1 else 'files'} and "
+        f"{listings} {'listing' if listings == 1 else 'listings'}, {_size(entries)}"
+    )
+
+
+def _count(entries: Sequence[Entry], suffix: str) -> int:
+    return sum(entry.path.suffix == suffix for entry in entries)
 
 
 def _size(entries: Sequence[Entry]) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,15 @@ from symbolizer.files import open_regular
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.sources.manifest import LARGEST_MANIFEST, ArchivedFile, Manifest
-from symbolizer.sources.protocol import MANIFEST_NAME, ArchivedVerdict, Artifact, Source, Turn
+from symbolizer.sources.protocol import (
+    MANIFEST_NAME,
+    NO_CLUES,
+    ArchivedVerdict,
+    Artifact,
+    Clues,
+    Source,
+    Turn,
+)
 
 _log = logging.getLogger(__name__)
 _ROLES = {
@@ -24,14 +32,16 @@ _ROLES = {
 
 
 class Archive(Source):
-    """An unpacked archive. It hands out only files that have the manifest's checksum."""
+    """It hands out only files that have the manifest's checksum."""
 
     turn = Turn.ARCHIVES
 
-    def __init__(self, folder: Path, origin: Path) -> None:
-        """`origin` is what the user called it."""
-        self._folder, self._origin = folder, origin
-        with open_regular(folder / MANIFEST_NAME) as stream, blame(origin):
+    def __init__(self, file_at: Callable[[str], Path | None], origin: Path) -> None:
+        """`file_at` gives a member as a file, and `origin` is what the user called the archive."""
+        self._file_at, self._origin = file_at, origin
+        if (manifest_path := file_at(MANIFEST_NAME)) is None:
+            raise FileError(origin, "its manifest cannot be unpacked")
+        with open_regular(manifest_path) as stream, blame(origin):
             if len(text := stream.read(LARGEST_MANIFEST + 1)) > LARGEST_MANIFEST:
                 raise FormatError(f"its manifest is larger than {LARGEST_MANIFEST >> 20} MiB")
             manifest = Manifest.from_json(text)
@@ -44,7 +54,7 @@ class Archive(Source):
             self._by_key[file.sought_as].append(file)
             self._by_key[file.build_id].append(file)
 
-    def by_path(self, sought_as: str) -> Iterator[Candidate]:
+    def by_path(self, sought_as: str, clues: Clues = NO_CLUES) -> Iterator[Candidate]:
         paths = self._whole(self._by_key.get(sought_as, ()))
         return (Candidate(path, Origin.ROOTED) for path in paths)
 
@@ -61,14 +71,16 @@ class Archive(Source):
 
     def _whole(self, files: Iterable[ArchivedFile]) -> Iterator[Path]:
         for member, file in {file.member: file for file in files}.items():
+            path = self._file_at(member)
             if member not in self._is_whole:
-                self._is_whole[member] = self._check(file)
-            if self._is_whole[member]:
-                yield self._folder / member
+                self._is_whole[member] = self._check(file, path)
+            if path and self._is_whole[member]:
+                yield path
 
-    def _check(self, file: ArchivedFile) -> bool:
-        with suppress(FileError, OSError), open_regular(self._folder / file.member) as stream:
-            if hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256:
-                return True
+    def _check(self, file: ArchivedFile, path: Path | None) -> bool:
+        if path:
+            with suppress(FileError, OSError), open_regular(path) as stream:
+                if hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256:
+                    return True
         _log.warning("%s: its copy of %s is missing or damaged", self._origin, file.sought_as)
         return False

@@ -69,6 +69,7 @@ class DebugFiles:
         paths = chain(
             self._beside(binary, posixpath.basename(sought_as)),
             [Path(f"{binary.file.path}.dwp")],
+            self._sources.by_name(f"{binary.file.path.name}.dwp"),
             self._sources.by_path(posixpath.normpath(f"{_DEBUG_ROOT}/{sought_as}")),
         )
         return PossiblePaths(sought_as, list(dict.fromkeys(paths)))

@@ -2,45 +2,41 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any
 
-from symbolizer.elf import MAGIC, build_id_in_first_page, open_object
-from symbolizer.errors import FileError, skipping
+from symbolizer.errors import PassingErrors, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import Once
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.progress import Progress
+from symbolizer.sources.binary_keys import read_build_id, read_extents
+from symbolizer.sources.listing_cache import CachedListing, unsettled_seconds, version_of
 from symbolizer.sources.machine import inside
 from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id
-from symbolizer.sources.protocol import Artifact, Extent, Source
-from symbolizer.trust.geometry import code_extents
+from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Extent, Source
+from symbolizer.symbols.disk_cache import DiskCache, Shelf
 
-_HEAD_SIZE = 4096
 _NOT_FILES = ("/proc", "/sys", "/dev")
 
 
-class _Binary(NamedTuple):
-    path: str
-    build_id: bytes | None
-
-
 class Folder(Source):
-    """Listed, and its headers read, on first need and once. `root` may also be a single file."""
+    """Listed, and its headers read, on first need and once.
 
-    def __init__(self, root: Path, progress: Progress) -> None:
-        self.root, self._progress = root, progress
-        self._paths = Once(lambda: list(_walk(str(root))))
-        self._headers = Once(self._read_headers)
-        self._by_name = _index(lambda: ((p.rpartition("/")[2], p) for p in self._paths()))
-        self._by_id = _index(lambda: ((h.build_id, h.path) for h in self._headers()))
-        self._by_extent = _index(
-            lambda: ((e, h.path) for h in self._headers() for e in _code_extents(h.path))
-        )
+    `root` may also be a single file. With a `cache`, only the headers of changed files are read.
+    """
 
-    def by_path(self, recorded: str) -> Iterator[Candidate]:
+    def __init__(self, root: Path, progress: Progress, cache: DiskCache | None = None) -> None:
+        self.root, self._progress, self._cache = root, progress, cache
+        self.paths = Once(lambda: list(walk(str(root), _own_folders(cache))))
+        self._ids = Once(lambda: self._read_each("build-ids", self.paths(), read_build_id))
+        self._by_name = _index(lambda: ((p.rpartition("/")[2], p) for p in self.paths()))
+        self._by_id = _index(lambda: ((build_id, p) for p, build_id in self._ids().items()))
+        self._by_extent = _index(self._extents)
+
+    def by_path(self, recorded: str, clues: Clues = NO_CLUES) -> Iterator[Candidate]:
         if is_regular(rooted := inside(self.root, recorded)):
             yield Candidate(rooted, Origin.ROOTED)
         for path in self._by_name(PurePosixPath(recorded).name):
@@ -55,26 +51,39 @@ class Folder(Source):
             paths = [*self._by_name("kallsyms"), *self._by_name(build_id.hex())]
             yield from (path for path in paths if cached_kallsyms_id(path) == build_id)
         else:
-            yield from self._by_id(build_id)
+            yield from self._by_id(build_id.hex())
 
     def by_extent(self, extents: Collection[Extent] | None) -> Iterable[Path]:
         if extents is None:
-            return [Path(header.path) for header in self._headers()]
+            return [Path(path) for path in self._ids()]
         return [path for extent in extents for path in self._by_extent(extent)]
 
-    def packages(self) -> list[Path]:
-        return [Path(path) for path in self._paths() if path.lower().endswith((".deb", ".ddeb"))]
+    def _extents(self) -> Iterator[tuple[Hashable, str]]:
+        for path, extents in self._read_each("extents", list(self._ids()), read_extents).items():
+            yield from ((tuple(extent), path) for extent in extents)
 
-    def _read_headers(self) -> list[_Binary]:
-        paths, headers, task = self._paths(), [], f"Indexing {self.root.name}"
+    def _read_each(
+        self, what: str, paths: Sequence[str], read: Callable[[str], Any]
+    ) -> dict[str, Any]:
+        """What `read` makes of each file, unless that is None."""
+        listing = self._cache and CachedListing(self._cache, what, os.path.normpath(self.root))
+        earlier = (listing and listing.load()) or {}
+        rows, passing, task = {}, PassingErrors(), f"Indexing {self.root.name}"
         for done, path in enumerate(paths):
             if done % 256 == 0:
                 self._progress(task, done, len(paths))
-            with skipping(path):
-                if header := _header(path):
-                    headers.append(header)
+            try:
+                version = version_of(status := os.stat(path))  # noqa: PTH116 (twice as quick)
+                if (row := earlier.get(path)) is None or row[0] != version:
+                    row = [None if unsettled_seconds(status) else version, read(path)]
+                rows[path] = row
+            except OSError:
+                with skipping(path):
+                    raise
         self._progress(task, len(paths), len(paths))
-        return headers
+        if listing and rows != earlier and not passing:
+            listing.store(rows)
+        return {path: value for path, (_, value) in rows.items() if value is not None}
 
 
 def _index(pairs: Callable[[], Iterable[tuple[Hashable, str]]]) -> Callable[[Hashable], list[Path]]:
@@ -90,12 +99,21 @@ def _index(pairs: Callable[[], Iterable[tuple[Hashable, str]]]) -> Callable[[Has
     return lambda key: [Path(path) for path in table().get(key, ())]
 
 
-def _walk(root: str) -> Iterator[str]:
-    """The regular files, shallowest first. Links to folders are not followed: they can lead out."""
+def _own_folders(cache: DiskCache | None) -> set[str]:
+    """The cache may lie in a searched folder, and holds files of packages that have changed."""
+    return {os.path.realpath(cache.folder / shelf) for shelf in Shelf} if cache else set()
+
+
+def walk(root: str, left_out: Collection[str] = ()) -> Iterator[str]:
+    """The regular files, shallowest first. Links to folders are not followed: they can lead out.
+
+    `left_out` has the real paths of folders.
+    """
     if Path(root).is_file():
         yield root
-    folders = [root]
-    for folder in folders:
+        return
+    folders, unwanted = [(root, os.path.realpath(root).rstrip("/"))], {*left_out, *_NOT_FILES}
+    for folder, real in folders:
         entries = []
         with skipping(folder), os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
@@ -103,23 +121,5 @@ def _walk(root: str) -> Iterator[str]:
             with suppress(OSError):
                 if entry.is_file():
                     yield entry.path
-                elif entry.is_dir(follow_symlinks=False) and entry.path not in _NOT_FILES:
-                    folders.append(entry.path)
-
-
-def _header(path: str) -> _Binary | None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        head = os.read(descriptor, _HEAD_SIZE)
-    finally:
-        os.close(descriptor)
-    if not head.startswith(MAGIC):
-        return None
-    # Whoever takes a candidate checks its id properly.
-    return _Binary(path, build_id_in_first_page(head) or open_object(path).build_id)
-
-
-def _code_extents(path: str) -> set[tuple[int, int]]:
-    with suppress(FileError):
-        return code_extents(open_object(path).segments)
-    return set()
+                elif entry.is_dir(follow_symlinks=False) and f"{real}/{entry.name}" not in unwanted:
+                    folders.append((entry.path, f"{real}/{entry.name}"))

@@ -38,6 +38,18 @@ class Request:
     """A file with debug data is sought, and not the binary itself."""
 
 
+class Clues(NamedTuple):
+    """What is known of a file besides its path. It spares a source from unpacking others."""
+
+    os: str | None = None
+    machine: str | None = None
+    """As `uname -m` prints it."""
+    build_ids: Sequence[bytes] = ()
+
+
+NO_CLUES = Clues()
+
+
 class ArchivedVerdict(NamedTuple):
     """What became of a module where an archive of its recording was made."""
 
@@ -54,7 +66,7 @@ class Source:
 
     turn = Turn.FOLDERS
 
-    def by_path(self, recorded: str) -> Iterable[Candidate]:
+    def by_path(self, recorded: str, clues: Clues = NO_CLUES) -> Iterable[Candidate]:
         """For a path of the recording machine."""
         return ()
 
@@ -99,5 +111,4 @@ def installed_debug_path(build_id: bytes) -> str:
 
 
 MANIFEST_NAME = "symbolizer-manifest.json"
-
 """The file by which a folder is known as an unpacked archive."""

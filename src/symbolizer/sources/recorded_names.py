@@ -12,6 +12,7 @@ from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.model.resolved import Region
+from symbolizer.sources.protocol import Clues
 from symbolizer.sources.search_order import SearchOrder
 
 _LARGEST_MODULE_LIST = 64 << 20
@@ -51,14 +52,14 @@ def unused_maps(maps: Sequence[tuple[str, Path]], regions: Sequence[Region]) -> 
 def by_name(
     sources: SearchOrder, recorded: RecordedFile, system: System, *, archived: bool
 ) -> Iterator[Candidate]:
-    path = live_path(recorded)
+    path, clues = live_path(recorded), Clues(system.os, system.machine, recorded.possible_ids)
     if recorded.kind is Kind.KERNEL_MODULE:
         yield from _linux_module(sources, path, system, archived)
     elif system.os == "freebsd" and path and "/" not in path:
         for folder in ("/boot/kernel", "/boot/modules"):
-            yield from sources.candidates(f"{folder}/{path}", archived=archived)
+            yield from sources.candidates(f"{folder}/{path}", archived=archived, clues=clues)
     elif path:
-        yield from sources.candidates(path, archived=archived)
+        yield from sources.candidates(path, archived=archived, clues=clues)
 
 
 def _linux_module(

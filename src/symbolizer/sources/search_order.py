@@ -1,42 +1,59 @@
 """Every source of one Symbolizer, in the order in which they are asked."""
 
+import os
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from symbolizer.locks import Once
+from symbolizer.locks import ForkSafeLock, Once
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.provenance import Attempt, Candidate
 from symbolizer.settings import Settings
 from symbolizer.sources.machine import RootFolder
 from symbolizer.sources.perf_cache import PerfCache
-from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Request, Source, Turn
-from symbolizer.sources.scratch import Scratch
+from symbolizer.sources.protocol import (
+    NO_CLUES,
+    ArchivedVerdict,
+    Artifact,
+    Clues,
+    Extent,
+    Request,
+    Source,
+    Turn,
+)
 from symbolizer.sources.user_store import UserStore
+
+if TYPE_CHECKING:
+    from symbolizer.sources.packed.store import FileStore
+    from symbolizer.sources.packed.zip_file import StoredMember
 
 
 class SearchOrder:
     """Safe to share between threads. Each search path is opened and indexed at most once."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._scratch = settings, Scratch()
-        self.root = RootFolder(settings.sysroot)
-        self._standing: list[Source] = [
-            self.root,
-            PerfCache.of_user(),
-            *map(UserStore, settings.sources),
-        ]
+        self._settings = settings
+        self._standing: list[Source] = [PerfCache.of_user(), *map(UserStore, settings.sources)]
         if settings.debuginfod:
             from symbolizer.sources.debuginfod import Debuginfod
 
             self._standing.append(Debuginfod(settings.progress))
-        self._sources = Once(self._open)
+        self._store: FileStore | None = None
+        self._lock = ForkSafeLock()
+        self._root, self._sources = Once(self._open_root), Once(self._open)
 
-    def candidates(self, recorded: str, *, archived: bool = True) -> Iterator[Candidate]:
+    @property
+    def root(self) -> RootFolder:
+        return self._root()
+
+    def candidates(
+        self, recorded: str, *, archived: bool = True, clues: Clues = NO_CLUES
+    ) -> Iterator[Candidate]:
         """For a path of the recording machine. Only archives have those that start with `[`."""
         for source in self._asked(archived):
             if source.turn is Turn.ARCHIVES or not recorded.startswith("["):
-                yield from source.by_path(recorded)
+                yield from source.by_path(recorded, clues)
 
     def by_path(self, recorded: str) -> Iterator[Path]:
         """The distinct paths of `candidates`."""
@@ -66,6 +83,12 @@ class SearchOrder:
         files = (source.source_file(build_id, path) for source in self._standing)
         return next(filter(None, files), None)
 
+    def zip_member(self, path: Path, offset: int) -> "StoredMember | None":
+        """The binary that a zip file stores, uncompressed, at this file offset."""
+        from symbolizer.sources.packed.zip_file import stored_member
+
+        return stored_member(path, offset, self._file_store())
+
     def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:
         verdicts = filter(None, (source.verdict_on(recorded) for source in self._sources()))
         return max(verdicts, key=lambda verdict: verdict.binary is not None, default=None)
@@ -75,19 +98,38 @@ class SearchOrder:
 
     def close(self) -> None:
         """Let go of whatever was unpacked."""
-        self._sources = Once(self._open)
-        self._scratch.clear()
+        self._root, self._sources = Once(self._open_root), Once(self._open)
+        if self._store:
+            self._store.close()
         for source in self._standing:
             source.close()
 
     def _asked(self, archived: bool) -> Iterator[Source]:
         return (s for s in self._sources() if archived or s.turn is not Turn.ARCHIVES)
 
+    def _file_store(self) -> "FileStore":
+        from symbolizer.sources.packed.store import FileStore
+
+        with self._lock:
+            self._store = self._store or FileStore(self._settings)
+            return self._store
+
+    def _open_root(self) -> RootFolder:
+        if (sysroot := self._settings.sysroot) is None:
+            return RootFolder(None)
+        from symbolizer.sources.packed.formats import is_packed_folder
+
+        if os.path.isdir(sysroot) and not is_packed_folder(sysroot):  # noqa: PTH112 (never raises)
+            return RootFolder(sysroot)
+        from symbolizer.sources.packed.source import PackedRoot
+
+        return PackedRoot(sysroot, self._file_store())
+
     def _open(self) -> list[Source]:
         sources: list[Source] = []
         for path in self._settings.search:
             from symbolizer.sources.search_path import open_search_path
 
-            opened = open_search_path(path, self._scratch, self._settings.progress)
+            opened = open_search_path(path, self._file_store())
             sources += [opened, *opened.contents]
-        return sorted([*sources, *self._standing], key=lambda source: source.turn)
+        return sorted([*sources, self.root, *self._standing], key=lambda source: source.turn)

@@ -1,24 +1,20 @@
-"""Opens what the user gave to search: a file, a folder, a tarball, a package or an archive."""
+"""Opens what the user gave to search: a file, a folder, a package, an image or an archive."""
 
 import logging
 from collections.abc import Iterable, Sequence
-from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from symbolizer.errors import FileError, blame
 from symbolizer.model.provenance import Attempt
-from symbolizer.progress import Progress
 from symbolizer.sources.folder import Folder
-from symbolizer.sources.package_pool import PackagePool
+from symbolizer.sources.packed.formats import is_packed_folder, is_usable_as_it_is
+from symbolizer.sources.packed.package import Package
+from symbolizer.sources.packed.pool import PackagePool
+from symbolizer.sources.packed.source import PackageSource
+from symbolizer.sources.packed.store import FileStore
 from symbolizer.sources.protocol import MANIFEST_NAME, Source
-from symbolizer.sources.scratch import Scratch
 
 _log = logging.getLogger(__name__)
-
-# The modules that unpack a file, in the order in which they are asked. Each has
-# `recognizes(path) -> bool` and `unpack(path, folder, advance) -> warning or None`.
-_PACKED_FORMATS = ("debian", "tarball")
 
 
 class SearchPath(Source):
@@ -32,37 +28,37 @@ class SearchPath(Source):
         return [Attempt(str(self._path), self._problem or nothing)]
 
 
-def open_search_path(path: Path, scratch: Scratch, progress: Progress) -> SearchPath:
+def open_search_path(path: Path, store: FileStore) -> SearchPath:
     """One that is damaged gives a warning, and whatever of it is sound."""
-    root, problem = path, None
-    contents: list[Source] = []
     try:
         with blame(path):
-            if path.is_file():
-                root, problem = _unpacked(path, scratch, progress)
-            if (root / MANIFEST_NAME).is_file():
-                from symbolizer.sources.archive import Archive
-
-                contents = [Archive(root, path)]
-            else:
-                contents = [folder := Folder(root, progress)]
-                if path.is_dir():
-                    opened = partial(open_search_path, scratch=scratch, progress=progress)
-                    contents.append(PackagePool(folder, lambda one: opened(one).contents))
+            return _open_file(path, store) if path.is_file() else _open_folder(path, store)
     except FileError as error:
-        problem = f"not searched: {error.cause}"
-    if problem:
-        _log.warning("%s: %s", path, problem)
-    return SearchPath(path, contents, problem)
+        _log.warning("%s: not searched: %s", path, error.cause)
+        return SearchPath(path, [], f"not searched: {error.cause}")
 
 
-def _unpacked(path: Path, scratch: Scratch, progress: Progress) -> tuple[Path, str | None]:
-    formats = (import_module(f"{__package__}.{name}") for name in _PACKED_FORMATS)
-    if (packing := next((one for one in formats if one.recognizes(path)), None)) is None:
-        return path, None
-    folder, task = scratch.new_folder(path.name), f"Unpacking {path.name}"
-    size = path.stat().st_size
-    try:
-        return folder, packing.unpack(path, folder, lambda done: progress(task, done, size + 1))
-    finally:
-        progress(task, size, size)
+def _open_file(path: Path, store: FileStore) -> SearchPath:
+    itself = Folder(path, store.progress)  # a zip, too, may be the file that was mapped
+    if is_usable_as_it_is(path):
+        return SearchPath(path, [itself], None)
+    package = Package(path, store, is_given=True)
+    if (listing := package.listing()).at(MANIFEST_NAME):
+        from symbolizer.sources.archive import Archive
+
+        return SearchPath(path, [Archive(package.file_at, path)], listing.problem)
+    return SearchPath(path, [itself, PackageSource(package)], package.problem)
+
+
+def _open_folder(path: Path, store: FileStore) -> SearchPath:
+    if not path.is_dir():
+        raise FileError(path, "it is neither a regular file nor a folder")
+    if (path / MANIFEST_NAME).is_file():
+        from symbolizer.sources.archive import Archive
+
+        return SearchPath(path, [Archive(path.joinpath, path)], None)
+    folder = Folder(path, store.progress, store.cache)
+    if is_packed_folder(path):
+        package = Package(path, store, is_given=True)
+        return SearchPath(path, [folder, PackageSource(package)], package.problem)
+    return SearchPath(path, [folder, PackagePool(folder, store)], None)

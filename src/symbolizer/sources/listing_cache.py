@@ -1,0 +1,60 @@
+"""Keeps, between runs, what each package, image or folder holds. A fault here only costs speed."""
+
+import json
+import logging
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from symbolizer.errors import FileError
+from symbolizer.symbols.disk_cache import DiskCache, Shelf, mark_used
+
+VERSION = 1
+"""Goes up whenever the same files would get another listing."""
+_SECOND = 10**9
+
+_log = logging.getLogger(__name__)
+
+
+class CachedListing:
+    """A JSON value behind its checksum."""
+
+    def __init__(self, cache: DiskCache, *subject: str) -> None:
+        self.key = xxhash.xxh3_128_hexdigest(ascii((VERSION, subject)).encode())
+        self._cache, self.path = cache, Path(f"{cache.folder}/{Shelf.LISTINGS}/{self.key}.listing")
+
+    def load(self) -> Any:
+        """None unless it is there and whole."""
+        try:
+            checksum, _, text = self.path.read_bytes().partition(b"\n")
+        except OSError:
+            return None
+        if checksum != self._checksum(text):
+            return None
+        mark_used(self.path)
+        return json.loads(text)
+
+    def store(self, value: object) -> None:
+        text = json.dumps(value, separators=(",", ":")).encode()
+        try:
+            with self._cache.writing(self.path) as stream:
+                stream.writelines([self._checksum(text), b"\n", text])
+        except (OSError, FileError) as error:
+            _log.info("the listing is not kept: %s", error)
+
+    def _checksum(self, text: bytes) -> bytes:
+        return xxhash.xxh3_64_hexdigest(self.key.encode() + text).encode()
+
+
+def version_of(status: os.stat_result) -> str:
+    """Any write changes it, even one that puts the old size and modification time back."""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def unsettled_seconds(status: os.stat_result) -> float:
+    """For how long a write could still leave `version_of` as it is, since file times tick."""
+    tick = _SECOND // 50 if status.st_ctime_ns % _SECOND else 2 * _SECOND
+    return min(max(status.st_ctime_ns + tick - time.time_ns(), 0), tick) / _SECOND

@@ -1,0 +1,1 @@
+"""Packages, images and tarballs as sources. `formats` has the table of those that are read."""

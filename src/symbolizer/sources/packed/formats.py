@@ -1,0 +1,118 @@
+"""The packed formats. A new one is a module with a `Reader`, and a row here."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from importlib import import_module
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, NamedTuple
+
+from symbolizer.elf import MAGIC
+from symbolizer.errors import FormatError, skipping
+from symbolizer.files import is_regular, open_regular
+from symbolizer.sources.perf_cache import cached_kallsyms_id
+from symbolizer.sources.protocol import MANIFEST_NAME
+
+if TYPE_CHECKING:
+    from symbolizer.sources.packed.reader import Reader
+
+
+class PackedFormat(NamedTuple):
+    module: str
+    reader: str
+    suffixes: tuple[str, ...] = ()
+    """By which its files are known in a searched folder. Their content then decides."""
+    markers: tuple[str, ...] = ()
+    """The files by which a folder may be one."""
+    has_list: bool = False
+    """Its reader has `listed_paths`."""
+
+    def open(self, path: Path) -> "Reader":
+        module = import_module(f"{__package__}.{self.module}")
+        reader: Reader = getattr(module, self.reader)(path)
+        return reader
+
+
+_TARBALLS = (".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tgz", ".tbz2", ".txz", ".tzst")
+FORMATS = (
+    PackedFormat("debian", "DebianPackage", (".deb", ".ddeb", ".udeb"), has_list=True),
+    PackedFormat("rpm", "RpmPackage", (".rpm",), has_list=True),
+    PackedFormat("conda", "CondaPackage", (".conda",)),
+    PackedFormat("zip_file", "ZipArchive", (".zip", ".whl", ".egg", ".aar")),
+    PackedFormat("image", "ContainerImage", markers=("oci-layout", "manifest.json")),
+    PackedFormat("tarball", "Tarball", (*_TARBALLS, ".apk")),
+)
+"""In the order in which they are asked."""
+
+_FOREIGN_MAGICS = {
+    b"ADB": "an Alpine package of version 3",
+    b"hsqs": "a SquashFS image",
+    b"7z\xbc\xaf": "a 7-Zip archive",
+    b"Rar!": "a RAR archive",
+    b"\x04\x22\x4d\x18": "compressed with LZ4",
+}
+_FOREIGN_SUFFIXES = (".snap", ".squashfs", ".sif", ".7z", ".rar", ".tar.lz4")
+_SUFFIXES = (*(suffix for one in FORMATS for suffix in one.suffixes), *_FOREIGN_SUFFIXES)
+_MARKERS = tuple(f"/{marker}" for one in FORMATS for marker in one.markers)
+_USEFUL_NAME = re.compile(
+    rf"perf-\d+\.map|jit-\d+\.dump|.*\.(ko|debug)\.(gz|xz|zst)|modules\.dep|{MANIFEST_NAME}", re.S
+)
+
+
+def open_reader(path: Path) -> "Reader":
+    """Raises `FormatError` for a file that is of no format."""
+    head = b"" if (is_folder := path.is_dir()) else _head(path)
+    for one in (one for one in FORMATS if one.markers or not is_folder):
+        with ExitStack() as cleanup:
+            reader = cleanup.enter_context(closing(one.open(path)))
+            if reader.recognizes(head):
+                cleanup.pop_all()
+                return reader
+    for magic, what in _FOREIGN_MAGICS.items():
+        if head.startswith(magic):
+            raise FormatError(f"it is {what}, which cannot be opened; unpack it first")
+    if not is_folder and (named := format_by_name(path.name)):
+        return named.open(path)  # it is only named as one, and reading it will say what is wrong
+    raise FormatError("it is no binary, and no package, image or archive of a kind that is read")
+
+
+def format_by_name(name: str) -> PackedFormat | None:
+    return next((one for one in FORMATS if name.lower().endswith(one.suffixes)), None)
+
+
+def is_packed_folder(folder: Path) -> bool:
+    if any(is_regular(f"{folder}{marker}") for marker in _MARKERS):
+        with skipping(folder):
+            open_reader(folder).close()
+            return True
+    return False
+
+
+def packed_among(files: Iterable[str]) -> Iterator[Path]:
+    """Of a folder's files: those that are named as packages, and the folders that are images."""
+    named = [file for file in files if is_named_as_packed(file) or file.endswith(_MARKERS)]
+    marked = dict.fromkeys(Path(file).parent for file in named if file.endswith(_MARKERS))
+    folders = list(filter(is_packed_folder, marked))
+    yield from folders
+    inner = tuple(f"{folder}/" for folder in folders)
+    yield from (Path(f) for f in named if not (f.endswith(_MARKERS) or f.startswith(inner)))
+
+
+def is_named_as_packed(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def has_useful_name(path: str) -> bool:
+    """Whether a file that is no ELF file may help to give names."""
+    name = path.rpartition("/")[2]
+    may_be_kallsyms = "kallsyms" in path and cached_kallsyms_id(PurePosixPath(path))
+    return bool(_USEFUL_NAME.fullmatch(name) or may_be_kallsyms or name == "kallsyms")
+
+
+def is_usable_as_it_is(path: Path) -> bool:
+    return _head(path).startswith(MAGIC) or has_useful_name(str(path))
+
+
+def _head(path: Path) -> bytes:
+    with open_regular(path) as file:
+        return file.read(32)

@@ -56,7 +56,7 @@ def descriptors():
 
 
 def folded(result, tmp_path):
-    result.write(tmp_path / "out.folded", weight="period")
+    result.write(tmp_path / "out.folded")
     return parse_folded((tmp_path / "out.folded").read_text())
 
 
@@ -145,15 +145,17 @@ def growth(step, count=3000):
     sizes = []
     for number in range(count):
         step(number)
-        if number % 50 == 0:
+        if number % 100 == 0:
+            gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    return min(sizes[-8:]) - min(sizes[len(sizes) // 2 - 8 : len(sizes) // 2])
+    return min(sizes[-4:]) - min(sizes[len(sizes) // 2 - 4 : len(sizes) // 2])
 
 
 @pytest.mark.parametrize("is_timed", [False, True])
 def test_memory_follows_what_is_live(app, at, tmp_path, monkeypatch, is_timed):
     monkeypatch.setattr("symbolizer.resolve.live_layer.SPARE_WRITES", 64)
+    monkeypatch.setattr("symbolizer.resolve.live_modules.MOST_KEPT", 64)
     space = Symbolizer().address_space()
 
     def step(number):

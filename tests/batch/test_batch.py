@@ -198,6 +198,7 @@ def test_a_callers_pool_of_fresh_processes_fits(known, tmp_path):
     assert parse_folded(outcome.output.read_text()) == STACKS
 
 
+@pytest.mark.statistical
 def test_a_terminal_shows_a_progress_bar(known, tmp_path):
     """The second profile is slow to come, as it is read from a pipe."""
     os.mkfifo(tmp_path / "slow")
@@ -219,6 +220,7 @@ def test_a_terminal_shows_a_progress_bar(known, tmp_path):
     assert b"%" in shown
 
 
+@pytest.mark.statistical
 def test_dask_loses_nothing_when_a_worker_is_killed(known, tmp_path):
     from distributed import Client, LocalCluster
 

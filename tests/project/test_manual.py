@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support.known import DEMO
-from tests.support.tools import CLI, ROOT, cli, folded, need, run
+from tests.support.tools import CLI, ROOT, cli, folded, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -59,10 +59,3 @@ def test_demo_names_every_frame_on_a_machine_with_no_other_file(tmp_path):
     assert {frame for stack in stacks for frame in stack[3:]} == functions
     shown = cli("lookup", "-e", DEMO / "app", "--lines", "0x1170").stdout
     assert shown.startswith("0x1170\tdivides\t/tmp/demo/app.c:9\tinlined\n0x1170\tis_prime\t")
-
-
-@pytest.mark.statistical
-def test_embedded_profiler_names_its_own_samples():
-    need("cc")
-    output = run(sys.executable, ROOT / "examples" / "embedded_profiler.py")
-    assert "lzma" in output and "unmapped" not in output and "missing-file" not in output

@@ -10,7 +10,16 @@ import pytest
 
 import symbolizer
 from symbolizer.model.stack_copies import Cut
-from tests.support.tools import cli, compile_c, folded, need, record, run
+from tests.support.tools import (
+    PERF_RECORD,
+    cli,
+    compile_c,
+    folded,
+    need,
+    need_recording,
+    record,
+    run,
+)
 from tests.support.unwinding import (
     DWARF,
     LIBRARY_STACK,
@@ -117,7 +126,8 @@ def test_other_forms_of_recording_are_unwound(tmp_path, stacks_program, options)
 
 
 def test_piped_recording_is_unwound_from_standard_input(stacks_program, stacks_recording):
-    command = [need("perf"), "record", "-q", "-N", "-e", "cpu-clock:u", *DWARF, "-o", "-"]
+    need_recording()
+    command = [need("perf"), *PERF_RECORD, "-q", "-e", "cpu-clock:u", *DWARF, "-o", "-"]
     piped = subprocess.run([*command, stacks_program, str(ROUNDS)], capture_output=True).stdout
     text = cli("convert", "-", "--to", "folded", input=piped, text=False).stdout.decode()
     assert ";main;with_alloca;middle;spin " in text

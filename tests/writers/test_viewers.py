@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from symbolizer import Symbolizer
 from tests.support.browser import chromium
 from tests.support.known import HOSTILE_LINE, STACKS
+from tests.support.pprof import Pprof
 from tests.support.tools import lacking, need
 
 
@@ -72,3 +74,12 @@ def test_the_firefox_profiler_keeps_odd_names_whole(hostile):
     (((comm, _, _, stack), count),) = in_firefox_profiler(hostile).items()
     assert (comm, count) == (r"\x23a;b\x0a</title>\xff", 3)
     assert [function for function, _ in stack] == ["main", "[unknown]", HOSTILE_LINE]
+
+
+def test_the_firefox_profiler_is_not_misled_by_brackets(tmp_path):
+    profile = Pprof().mapping(1, 0, 0x1000, 0, "/nowhere/v (2)/app")
+    profile.function(1, "(anonymous namespace)::f()").location(1, 1, 0x10, (1, 0))
+    profile.sample([1], [1, 1], comm="{app}", pid=7)
+    frame = "{anonymous namespace}::f()", r"/nowhere/v \x282\x29/app"
+    result = Symbolizer().symbolize(profile.write(tmp_path / "p"))
+    assert in_firefox_profiler(result) == {(r"\x7bapp}", 7, 7, (frame,)): 1}

@@ -8,6 +8,14 @@ typedef struct {
     size_t pieces;
 } space_tree;
 
+/* From one inheriting write to an earlier one that answers for every address outside `first` to
+ * `last`, as the spaces in between wrote nothing else. Their lengths are those of a skew-binary
+ * list, so a chain of n forks takes O(log n) of them. */
+typedef struct {
+    uint64_t first, last;
+    uint32_t to, length; /* the length is 0 where there is no shortcut */
+} shortcut;
+
 struct sym_timeline {
     const sym_write *writes;
     uint32_t count, space_count;
@@ -16,6 +24,7 @@ struct sym_timeline {
     size_t *lists;        /* node n's entries are lists[n] to lists[n + 1] */
     uint32_t *entries;    /* indexes of writes */
     uint32_t *next_other; /* for each entry, its node's next write of another value */
+    shortcut *shortcuts;  /* for each write, or NULL if none inherits */
 };
 
 static int ascending(const void *left, const void *right)
@@ -92,6 +101,48 @@ static void link_runs(sym_timeline *t, size_t nodes)
     }
 }
 
+static void widen(shortcut *way, uint64_t first, uint64_t last)
+{
+    way->first = SYM_MIN(way->first, first);
+    way->last = SYM_MAX(way->last, last);
+}
+
+/* Takes in the next two shortcuts, if they are of one length. */
+static shortcut extended(const shortcut *all, shortcut way)
+{
+    shortcut next = all[way.to];
+    if (!next.length || all[next.to].length != next.length)
+        return way;
+    shortcut after = all[next.to];
+    widen(&way, next.first, next.last);
+    widen(&way, after.first, after.last);
+    return (shortcut){way.first, way.last, after.to, 1 + 2 * next.length};
+}
+
+static sym_error find_shortcuts(sym_timeline *t)
+{
+    /* For each space, the way to its latest inheriting write. */
+    shortcut *latest = SYM_ARRAY(shortcut, t->space_count);
+    t->shortcuts = SYM_ARRAY(shortcut, t->count);
+    for (uint32_t i = 0; latest && t->shortcuts && i < t->count; i++) {
+        const sym_write *write = &t->writes[i];
+        uint32_t parent = write->value & ~SYM_INHERIT;
+        if (!(write->value & SYM_INHERIT)) {
+            widen(&latest[write->space], write->first, write->last);
+            continue;
+        }
+        if (parent < t->space_count && latest[parent].length) {
+            const sym_write *earlier = &t->writes[latest[parent].to];
+            if (earlier->first <= write->first && earlier->last >= write->last)
+                t->shortcuts[i] = extended(t->shortcuts, latest[parent]);
+        }
+        latest[write->space] = (shortcut){UINT64_MAX, 0, i, 1};
+    }
+    sym_error error = latest && t->shortcuts ? SYM_OK : SYM_NO_MEMORY;
+    free(latest);
+    return error;
+}
+
 static sym_error build(sym_timeline *t)
 {
     size_t cuts = 2 * (size_t)t->count + t->space_count, nodes = 2 * cuts;
@@ -110,6 +161,9 @@ static sym_error build(sym_timeline *t)
         return SYM_NO_MEMORY;
     visit_nodes(t);
     link_runs(t, nodes);
+    for (uint32_t i = 0; i < t->count; i++)
+        if (t->writes[i].value & SYM_INHERIT)
+            return find_shortcuts(t);
     return SYM_OK;
 }
 
@@ -141,6 +195,7 @@ void sym_timeline_free(sym_timeline *t)
     free(t->lists);
     free(t->entries);
     free(t->next_other);
+    free(t->shortcuts);
     free(t);
 }
 
@@ -207,6 +262,11 @@ static uint32_t next_change(const sym_timeline *t, const space_tree *space, size
 static uint32_t follow_inheritance(const sym_timeline *t, uint32_t write, uint64_t address)
 {
     while (write != SYM_NONE && t->writes[write].value & SYM_INHERIT) {
+        const shortcut *way = &t->shortcuts[write];
+        if (way->length && (address < way->first || address > way->last)) {
+            write = way->to;
+            continue;
+        }
         uint32_t parent = t->writes[write].value & ~SYM_INHERIT;
         if (parent >= t->space_count)
             return SYM_NONE;

@@ -116,10 +116,9 @@ def only_sampled_stacks(resolved: Resolved) -> Resolved:
 
 def choice(kind: type[_Choice], name: str, what: str = "table") -> _Choice:
     """The member that a caller names in the argument `what`."""
-    try:
-        return kind(name)
-    except ValueError:
-        raise UsageError(f"{what} must be one of {', '.join(kind)}, not {name!r}") from None
+    if not isinstance(name, str) or name not in list(kind):
+        raise UsageError(f"{what} must be one of {', '.join(kind)}, not {name!r}")
+    return kind(name)
 
 
 def sampled_events(profile: Profile) -> list[int]:

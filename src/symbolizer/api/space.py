@@ -191,7 +191,8 @@ class AddressSpace:
         from symbolizer.api.result import Result
 
         profile = profile_of(stacks, times, weights, self._pid, self._comm)
-        return Result(self._space.resolve(profile, lines=flag(lines, "lines")))
+        resolved = self._space.resolve(profile, lines=flag(lines, "lines"))
+        return Result(resolved, fetch_source=self._cache.sources.source_file)
 
     def unwind(
         self,

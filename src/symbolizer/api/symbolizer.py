@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from symbolizer.api.result import Result
     from symbolizer.api.space import AddressSpace
     from symbolizer.model.profile import Profile
+    from symbolizer.model.resolved import Resolved
     from symbolizer.resolve.rows import Rows
     from symbolizer.sources.manifest import Manifest
 
@@ -69,7 +70,7 @@ class Symbolizer:
                 else Path(path_of(cache_dir, "cache_dir")).absolute(),
                 debuginfod=flag(debuginfod, "debuginfod"),
                 strict=flag(strict, "strict"),
-                maps=_by_mapping(maps or {}),
+                maps=_by_mapping({} if maps is None else maps),
                 kallsyms=None if kallsyms is None else _existing(kallsyms, "kallsyms"),
                 vmlinux=None if vmlinux is None else _existing(vmlinux, "vmlinux"),
                 jit_maps=_by_process(jit_maps, "jit_maps"),
@@ -162,19 +163,38 @@ class Symbolizer:
 
         return AddressSpace(self._cache, pid, comm)
 
-    def symbolize(self, profile: "Profile | StrPath", lines: bool = False) -> "Result":
-        """Name every frame of a recording, or of the one at a path."""
+    def symbolize(
+        self, profile: "Profile | StrPath | Iterable[Profile | StrPath]", lines: bool = False
+    ) -> "Result":
+        """Name every frame of a recording, or of the one at a path. Several are merged."""
         from symbolizer.api.result import Result
+        from symbolizer.model.profile import Profile
+
+        lines = flag(lines, "lines")
+        if isinstance(profile, Profile | str | bytes | os.PathLike) or hasattr(profile, "read"):
+            return Result(
+                self._resolve(profile, lines), fetch_source=self._cache.sources.source_file
+            )
+        from symbolizer.api.merge import merge
+
+        if not (profiles := paths_of(profile, "profile")):
+            raise UsageError("profile must be a recording or several, but there is none")
+        return merge(self.symbolize(one, lines) for one in profiles)
+
+    def _resolve(self, source: Any, lines: bool) -> "Resolved":
         from symbolizer.formats import read_profile
         from symbolizer.model.profile import Profile
         from symbolizer.resolve.recording import resolve
 
-        if not isinstance(profile, Profile):
-            profile = read_profile(profile)
+        if isinstance(source, Profile):
+            profile = source
+        else:
+            is_stream = hasattr(source, "read")
+            profile = read_profile(source if is_stream else path_of(source, "profile"))
         if profile.named:
-            return Result(profile.named(profile))
-        resolved = resolve(profile, self._cache, lines=flag(lines, "lines"))
-        return Result(profile.prune(resolved) if profile.prune else resolved)
+            return profile.named(profile)
+        resolved = resolve(profile, self._cache, lines=lines)
+        return profile.prune(resolved) if profile.prune else resolved
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
         """Write a `.tar.zst` with all that another machine needs to name this recording."""
@@ -182,7 +202,7 @@ class Symbolizer:
 
         # What `strict` withholds here is packed too: the reader of the archive decides anew.
         with self.from_settings(replace(self.settings, strict=False)) as lenient:
-            resolved = lenient.symbolize(profile, lines=True).resolved
+            resolved = lenient._resolve(profile, lines=True)
             return write_archive(resolved, path_of(output, "output"), self.settings.progress)
 
     def close(self) -> None:
@@ -203,6 +223,8 @@ def _existing(path: StrPath, what: str) -> Path:
 
 
 def _by_mapping(maps: Mapping[str | int, StrPath]) -> tuple[tuple[str, Path], ...]:
+    if isinstance(maps, list | tuple) and not maps:
+        return ()
     if not isinstance(maps, Mapping):
         raise WrongType("maps must be a dict from a mapping's name or start address to a path")
     return tuple(

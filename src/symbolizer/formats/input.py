@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from symbolizer import compression
-from symbolizer.errors import FileError, FormatError, blame, is_passing
+from symbolizer.errors import FileError, FormatError, WrongType, blame, is_passing
 from symbolizer.files import StrPath
 
 HEAD_SIZE = 1 << 16
@@ -48,6 +48,13 @@ class Input:
     def __post_init__(self) -> None:
         weakref.finalize(self, self._file.close)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The bytes go along, as the file may be gone, or on another machine."""
+        packer = compression.zstd().ZstdCompressor(1)
+        packed = b"".join([*map(packer.compress, self.chunks()), packer.flush()])
+        facts = self.head, self.size, self.stored_size, self.modified, self.warnings
+        return _unpickled, (packed, self.path, *facts)
+
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes; fewer at the end."""
         size = min(size, self.size - offset)
@@ -64,8 +71,22 @@ class Input:
             yield self.read(offset, min(CHUNK_SIZE, end - offset))
 
 
+def _unpickled(packed: bytes, path: Path, *facts: Any) -> Input:
+    with ExitStack() as owned:
+        spool, plain = _Spool(path, owned), compression.zstd().ZstdFile(io.BytesIO(packed))
+        while chunk := plain.read(CHUNK_SIZE):
+            spool.write(chunk)
+        head, size, stored_size, modified, warnings = facts
+        kept = io.FileIO(os.dup(spool.file.fileno()))
+        return Input(path, head, size, stored_size, modified, warnings, kept)
+
+
 def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> Input:
     """`vet` sees the first bytes, and may raise before the rest is decompressed."""
+    if isinstance(source, bytes):
+        source = os.fsdecode(source)
+    if not (isinstance(source, str | os.PathLike) or hasattr(source, "read")):
+        raise WrongType(f"source must be a path or a stream, not {type(source).__name__}")
     if source == "-":
         if sys.stdin is None:
             raise FileError("standard input", "it is closed")

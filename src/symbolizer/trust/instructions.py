@@ -83,7 +83,7 @@ def _worst_stretch(is_miss: Mask) -> int:
 def _outside_sleds(ascending: U64) -> U64:
     """Only a sled of nops has samples on byte after byte, and that tells nothing of a build."""
     run = np.cumsum(np.diff(ascending, prepend=np.uint64(0)) != 1)
-    return ascending[np.bincount(run)[run] <= _LONGEST_RUN]
+    return ascending.compress(np.bincount(run)[run] <= _LONGEST_RUN)
 
 
 def _spread(ascending: U64, most: int) -> U64:

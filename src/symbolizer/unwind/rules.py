@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U8
-from symbolizer.errors import FileError, blame
+from symbolizer.errors import FileError, PassingErrors, blame
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.native.unwinder import MISSING, CallFrames, Code, FileCode, FrameSection, RuleFormat
@@ -44,7 +44,10 @@ _loaded: WeakKeyDictionary[Binary, FrameSource] = WeakKeyDictionary()
 def frame_source(binary: Binary) -> FrameSource:
     """Kept, with the rows compiled so far, for as long as the binary is."""
     if (source := _loaded.get(binary)) is None:
-        source = _loaded[binary] = FrameSource(binary.file, binary.debug_file)
+        passing = PassingErrors()
+        source = FrameSource(binary.file, binary.debug_file)
+        if not passing:
+            _loaded[binary] = source
     return source
 
 

@@ -1,5 +1,6 @@
 """The text of `perf script -F +pid`."""
 
+import re
 from typing import IO
 
 import numpy as np
@@ -57,9 +58,19 @@ def _counts(profile: Profile) -> Indexes:
 
 
 def _comm(name: str) -> str:
-    """A line that starts with `#` is a comment, and viewers take an indented one for a frame."""
+    """To viewers, a line that starts with `#` is a comment, ` ` a frame, and `{` JSON."""
     name = printable(name or UNKNOWN)
-    return f"\\x{ord(name[0]):02x}{name[1:]}" if name[0] in "# " else name
+    return f"\\x{ord(name[0]):02x}{name[1:]}" if name[0] in "# {" else name
+
+
+def _function(name: str) -> str:
+    """The Firefox Profiler drops a frame that starts with `(`, as `(anonymous namespace)` does."""
+    return re.sub(r"^\(([^)]*)\)?", r"{\1}", printable(name))
+
+
+def _module(path: str | None) -> str:
+    """The Firefox Profiler takes the line's last parentheses for the module."""
+    return printable(path or UNKNOWN).replace("(", r"\x28").replace(")", r"\x29")
 
 
 def _ids_and_time(samples: Samples, time: Indexes) -> list[Strings | bytes]:
@@ -80,8 +91,8 @@ def _site_lines(resolved: Resolved) -> Strings:
     frames = Frames.of(resolved.locations)
     by_site = frames.by_location.take(resolved.site_location)
     frame = by_site.items
-    labels = Strings.of([*map(printable, frames.labels), UNKNOWN])
-    modules = Strings.of([*(printable(module or UNKNOWN) for module in frames.modules), "inlined"])
+    labels = Strings.of([*map(_function, frames.labels), UNKNOWN])
+    modules = Strings.of([*map(_module, frames.modules), "inlined"])
     offsets = np.repeat(resolved.site_offset, by_site.lengths)
     is_return = np.repeat(resolved.profile.sites.is_return, by_site.lengths)
     lines = text.paste(

@@ -1,6 +1,6 @@
 """A recording before naming, the same whatever format it came in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
@@ -10,7 +10,7 @@ import numpy as np
 from symbolizer.columns.arrays import I32, U8, U32, U64, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.model.changes import Change, Load, Mapping
-from symbolizer.model.names import NO_NAMES, Names
+from symbolizer.model.names import NO_NAMES, Names, NameTree
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.stack_copies import StackCopies
 from symbolizer.native.recorder import SITE_KERNEL, SITE_RETURN, TAG_SHIFT, Scanned
@@ -200,6 +200,8 @@ class Profile:
     """Those that it was merged or exported from."""
     pinned: Sequence[Mapping] = ()
     recorded_names: Names = NO_NAMES
+    embedded_symbols: Callable[[Mapping], Iterable[tuple[NameTree, int]]] | None = None
+    """The recording's own symbol tables for a mapping, best first, each with its bias."""
     stack_copies: StackCopies | None = None
     place_files: "Callable[[Profile, FileFinder], Profile] | None" = None
     """Gives the profile with no `Load` left among its changes."""
@@ -214,6 +216,8 @@ class Profile:
     lost: int = 0
     """How many samples the profiler had to drop."""
     warnings: Sequence[str] = ()
+    recorded_fingerprint: str | None = None
+    """Where the reader corrected times or tids, the `fingerprint` of those in the file."""
 
     def __len__(self) -> int:
         """The number of samples."""
@@ -226,6 +230,8 @@ class Profile:
     @property
     def fingerprint(self) -> str:
         """Tells recordings apart, so that an archive's JIT and kernel files serve no other."""
+        if self.recorded_fingerprint:
+            return self.recorded_fingerprint
         samples = self.samples
         sums = (int(column.sum(dtype=np.uint64)) for column in (samples.time, samples.tid))
         return "-".join(f"{number:x}" for number in (len(samples), *sums))

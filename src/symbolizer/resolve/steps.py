@@ -18,6 +18,7 @@ from symbolizer.model.locations import LocationList, Mark
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
+from symbolizer.resolve.embedded_symbols import use_embedded_symbols
 from symbolizer.resolve.engine import Named, name_all, target_in
 from symbolizer.resolve.layers import Layers, Placed
 from symbolizer.resolve.modules import UNMAPPED, OpenModule
@@ -171,6 +172,8 @@ class _Run:
         named = name_all(self.layers, placed, targets.__getitem__, lines=self.opener.lines)
         self._note_jit_files(named, site_module)
         self._keep_recorded_names(named, site_module)
+        if tables_of := self.profile.embedded_symbols:
+            use_embedded_symbols(tables_of, regions, site_region, placed.address, named, links)
         site_location, locations = LocationList(named.ids, named.table.parts).columns()
         modules = Numbering(region.module for region in regions)
         return Resolved(

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 KERNEL_PATH = "[kernel.kallsyms]"
 KERNEL_MODULE_NAME = re.compile(r"\[.*\]|.*\.ko(\.(gz|xz|zst))?")
 DELETED = " (deleted)"
+_ZIP_ENDS = (".apk", ".jar", ".zip")
 _ANONYMOUS = ("//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "/dev/ashmem", "[")
 
 
@@ -97,6 +98,12 @@ class Mapping:
     """Run-time minus link-time address, where that is known and `offset` is not."""
     has_lost_bias: bool = False
     """It stands for a file that only its own samples can place; see `Profile.recover_biases`."""
+
+    @property
+    def offset_in_zip(self) -> int:
+        """Tells apart the libraries that are mapped out of one zip file. Otherwise it is 0."""
+        is_zip = self.file.path.removesuffix(DELETED).lower().endswith(_ZIP_ENDS)
+        return self.offset if is_zip else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ class LiveModules:
 
     def __init__(self, cache: BinaryCache, boot: Boot) -> None:
         self.cache, self.boot = cache, boot
-        self._by_file: dict[tuple[RecordedFile, Path | None, bool], OpenModule] = {}
+        self._by_file: dict[tuple[RecordedFile, Path | None, int, bool], OpenModule] = {}
         self._by_region: dict[tuple[int, bool], tuple[Region, OpenModule, Target]] = {}
 
     def copy(self) -> "LiveModules":
@@ -74,7 +74,8 @@ class LiveModules:
     def module_in(self, mappings: Sequence[Mapping], *, lines: bool) -> OpenModule:
         """For mappings of one file. One that was taken serves any others that its code fits."""
         recorded, settings = mappings[0].file, self.cache.settings
-        key = recorded, mapped_by_hand(settings.maps, recorded, mappings), lines
+        by_hand = mapped_by_hand(settings.maps, recorded, mappings)
+        key = recorded, by_hand, mappings[0].offset_in_zip, lines
         module = self._by_file.get(key)
         if (
             module

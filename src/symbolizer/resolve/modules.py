@@ -68,7 +68,7 @@ def open_chosen(
     except FileError as error:
         tried = (*choice.tried, Attempt(error.path, error.cause))
         return OpenModule(ModuleRecord(recorded, Status.BAD_FILE, tried=tried))
-    used = (UsedFile("binary", file.path, recorded.path),)
+    used = (UsedFile("binary", choice.zip_path or file.path, recorded.path),)
     record = replace(record, unnamed=Status.NO_SYMBOLS, used=used)
     return OpenModule(
         record,

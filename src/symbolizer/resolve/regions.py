@@ -23,7 +23,7 @@ class Regions:
 
     def number(self, mapping: Mapping, marks: Mark = NO_MARKS) -> int:
         file = mapping.file
-        module = file, owner_of(mapping)
+        module = file, owner_of(mapping), mapping.offset_in_zip
         # Anonymous memory is announced again whenever it grows, and means the same each time.
         place = file.may_be_binary and (mapping.start, mapping.end, mapping.offset, mapping.bias)
         if (number := self._numbers.get(key := (module, place, marks))) is None:

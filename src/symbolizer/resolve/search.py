@@ -14,7 +14,7 @@ from symbolizer.locks import lazy_property
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Attempt, Candidate, Origin
+from symbolizer.model.provenance import Attempt, Candidate, Origin, Zipped
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.replay import Replay
 from symbolizer.settings import Settings
@@ -48,6 +48,8 @@ class Choice:
     """The attempt that best explains the status or the trust comes first."""
     moved_by: int = 0
     """How much further into the file that ran the code lay."""
+    zip_path: Path | None = None
+    """Set if `file` is a copy of a library in a zip file."""
 
 
 class Searches:
@@ -252,7 +254,7 @@ class _Search:
         verdicts, noted = [], _Attempts() if is_quiet else attempts
         for candidate in candidates:
             with noted.trying(candidate.path):
-                verdicts.append(policy.judge(self._open(candidate.path), candidate, evidence))
+                verdicts.append(self._judge(candidate, evidence))
         if not verdicts:
             return None
         best = max(verdicts, key=lambda verdict: verdict.rank)
@@ -262,6 +264,17 @@ class _Search:
                 attempts.refused.insert(0, Attempt(str(best.file.path), outcome))
                 return None
         return best
+
+    def _judge(self, candidate: Candidate, evidence: Evidence) -> Verdict:
+        offset = evidence.mappings[0].offset_in_zip if evidence.mappings else 0
+        if not (offset and (member := self._sources.zip_member(candidate.path, offset))):
+            return policy.judge(self._open(candidate.path), candidate, evidence)
+        library = self._open(member.path)
+        verdict = policy.judge(library, candidate, evidence.moved_back(member.offset))
+        return verdict._replace(
+            reason=f"{member.name} of {candidate.path}; {verdict.reason}",
+            zipped=Zipped(candidate.path, member.offset),
+        )
 
     def _open(self, path: Path) -> ObjectFile:
         if path not in self._opened:
@@ -286,4 +299,6 @@ class _Search:
 def _accepted(verdict: Verdict, attempts: _Attempts) -> Choice:
     outcome = "assumed" if verdict.trust is Trust.ASSUMED else "accepted"
     attempt = Attempt(str(verdict.file.path), f"{outcome}: {verdict.reason}")
-    return Choice(Status.OK, verdict.file, verdict.trust, [attempt, *attempts.listed()])
+    zip_path, offset = verdict.zipped or (None, 0)
+    tried = [attempt, *attempts.listed()]
+    return Choice(Status.OK, verdict.file, verdict.trust, tried, offset, zip_path)

@@ -11,11 +11,12 @@ import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Mask
 from symbolizer.elf import open_object
-from symbolizer.errors import FileError
+from symbolizer.errors import FileError, blame
+from symbolizer.files import FileStamp
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Candidate, Origin
+from symbolizer.model.provenance import Candidate, Origin, Zipped
 from symbolizer.model.status import Trust
 from symbolizer.trust.call_sites import FEWEST_HITS, FEWEST_MISSES, CallSites, Fit
 from symbolizer.trust.geometry import (
@@ -82,6 +83,10 @@ class Evidence:
             or len(self.sampled_addresses) >= FEWEST_STARTS
         )
 
+    def moved_back(self, distance: int) -> "Evidence":
+        """As it would be of a file whose code lies that much nearer to its start."""
+        return replace(self, mappings=[moved_back(mapping, distance) for mapping in self.mappings])
+
     def file_offsets(self) -> tuple[U64, U64]:
         """Those of the return addresses, and of the sampled ones."""
         shifts = np.array([m.offset - m.start & LAST for m in self.mappings], np.uint64)
@@ -109,6 +114,7 @@ class Verdict(NamedTuple):
     origin: Origin
     trust: Trust
     reason: str
+    zipped: Zipped | None = None
 
     @property
     def rank(self) -> tuple[bool, bool, Origin]:
@@ -156,7 +162,7 @@ def check_layout(file: ObjectFile, evidence: Evidence) -> tuple[int, Evidence]:
     if not evidence.maps_only_code or not file.has_code or lies_as_stated(file, evidence.mappings):
         return 0, evidence
     distance = moved_by(file, evidence.mappings)
-    evidence = replace(evidence, mappings=[moved_back(m, distance) for m in evidence.mappings])
+    evidence = evidence.moved_back(distance)
     if (instructions := evidence.instructions(file)).fit is Fit.NONE:
         raise Refusal(f"it has the recorded build-id but another layout: {instructions}")
     return distance, evidence
@@ -166,7 +172,7 @@ def judge(file: ObjectFile, candidate: Candidate, evidence: Evidence) -> Verdict
     """For a file that no build-id decides. Raises `Refusal`."""
     history = _history(candidate, evidence)
     origin = Origin.ORIGINAL if history.is_original else candidate.origin
-    _check_not_replaced(file, evidence.recorded)
+    _check_not_replaced(file, candidate.path, evidence.recorded)
     _check_processor(file, evidence.system)
     _check_geometry(file, origin, evidence)
     sites = evidence.call_sites(file)
@@ -229,10 +235,13 @@ def _stand_in(file: ObjectFile, at_path: Candidate, evidence: Evidence) -> str |
     return None
 
 
-def _check_not_replaced(file: ObjectFile, recorded: RecordedFile) -> None:
-    is_stale = recorded.stamp and file.stamp and file.stamp != recorded.stamp
-    if is_stale and file.path.absolute() == Path(recorded.path).absolute():
-        raise Refusal("it was replaced after it was mapped")
+def _check_not_replaced(file: ObjectFile, path: Path, recorded: RecordedFile) -> None:
+    """`path` is that of the file, or of the zip that it came out of."""
+    if recorded.stamp and path.absolute() == Path(recorded.path).absolute():
+        with blame(path):
+            stamp = file.stamp if file.path == path else FileStamp.of(path.stat())
+        if stamp and stamp != recorded.stamp:
+            raise Refusal("it was replaced after it was mapped")
 
 
 def _check_processor(file: ObjectFile, system: System) -> None:

@@ -129,3 +129,14 @@ def test_each_recording_has_its_own_clock_and_processes(known, result, tmp_path)
     assert len(merged.filter(time=(0, 0.15))) == 6
     processes = [(row.pid, row.comm, row.self) for row in merged.top(by="process")]
     assert processes == [(7, "app", 42), (9, "child", 14), (7, "other", 3)]
+
+
+def test_workers_name_many_recordings_as_one_process_does(known, result, tmp_path):
+    (cut := tmp_path / "cut.data").write_bytes(known.path.read_bytes()[:-9])
+    paths = [known.path] * 15 + [cut]
+    done = cli("report", *paths, *known.options, "--json", "--by", "thread")
+    expected = merge(map(Symbolizer(**known.settings).symbolize, paths)).top(by="thread")
+    rows = json.loads(done.stdout)["events"][0]["rows"]
+    assert [(row["tid"], row["self"]) for row in rows] == [(row.tid, row.self) for row in expected]
+    assert done.stderr.count(f"warning: {cut}: ") == 1
+    assert f"{known.app}: an ELF binary" in cli("report", known.app, *paths, status=1).stderr

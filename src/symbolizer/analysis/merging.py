@@ -46,6 +46,12 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
     return replace(whole, profile=replace(whole.profile, path=path))
 
 
+def for_merging(recording: Resolved) -> Resolved:
+    """Without what a merge leaves behind, so that there is less to hold and to send."""
+    profile = replace(recording.profile, changes=(), pinned=(), original=None)
+    return replace(recording, profile=profile.without_naming_data())
+
+
 def _rough_size(recording: Resolved) -> int:
     profile = recording.profile
     rows = len(profile.samples) + len(profile.sites)

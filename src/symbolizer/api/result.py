@@ -26,7 +26,6 @@ from symbolizer.api.sample_arguments import (
 )
 from symbolizer.errors import UsageError, WrongType
 from symbolizer.files import StrPath
-from symbolizer.model.names import NO_NAMES
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import format_for, format_named, report
@@ -64,9 +63,7 @@ class Result:
     def __reduce__(self) -> tuple[Any, ...]:
         """`fetch_source` belongs to a `Symbolizer` of this process, and stays behind."""
         resolved = only_sampled_stacks(self.resolved)
-        sites = replace(resolved.profile.sites, name=None)  # `locations` has those names now
-        profile = replace(resolved.profile, sites=sites, recorded_names=NO_NAMES, prune=None)
-        return Result, (replace(resolved, profile=profile),)
+        return Result, (replace(resolved, profile=resolved.profile.without_naming_data()),)
 
     def __len__(self) -> int:
         """The number of samples."""

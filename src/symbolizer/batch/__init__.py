@@ -13,7 +13,7 @@ from symbolizer.analysis.merging import merge_all
 from symbolizer.api.arguments import flag, integer, path_of, paths_of, text_of
 from symbolizer.api.sample_arguments import USUAL_WEIGHT, Span, filter_of, weight_of
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.batch.job import Job, Outputs, release
+from symbolizer.batch.job import Job, Merging, Outputs, release
 from symbolizer.batch.outcomes import Batch, Outcome, State
 from symbolizer.batch.plan import Task, plan, survey
 from symbolizer.batch.receipts import FOLDER
@@ -74,7 +74,7 @@ def symbolize_many(
         lines=flag(lines, "lines"),
         weight=weight_of(weight),
         filter=filter_of(event, pid, comm, time, function),
-        merges=merged is not None,
+        merging=Merging.STACKS if merged else None,
         outputs=None if output is None else _outputs(output, writer, settings, merged, force),
     )
     tasks = plan(given, job.outputs and job.outputs.folder, writer.suffix, merged)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import xxhash
 from symbolizer import __version__
 from symbolizer.analysis.function_names import NoSuchFunction, frames_called
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.merging import join
+from symbolizer.analysis.merging import for_merging, join
 from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
@@ -32,12 +33,20 @@ _symbolizers: dict[str, Symbolizer] = {}
 _lock = ForkSafeLock()
 
 
+class Merging(Enum):
+    """What a worker sends back of each profile."""
+
+    SAMPLES = auto()
+    STACKS = auto()
+    """The samples of each stack, added up."""
+
+
 class Done(NamedTuple):
     task: Task
     outcome: Outcome | None
     """None for a file that is no recording, and was not expected to be one."""
-    added_up: Resolved | None = None
-    """Its samples, for a merge."""
+    recording: Resolved | None = None
+    """For a merge."""
 
 
 class Outputs(NamedTuple):
@@ -59,13 +68,13 @@ class Job:
     lines: bool
     weight: Weight | None
     filter: Filter
-    merges: bool
+    merging: Merging | None
     outputs: Outputs | None
 
     def finished(self, task: Task) -> Outcome | None:
         """The outcome, if nothing has changed that could change the output."""
         # A server or a user's store may have gained files, and only asking it again tells.
-        if self.merges or not self.outputs or self.settings.debuginfod or self.settings.sources:
+        if self.merging or not self.outputs or self.settings.debuginfod or self.settings.sources:
             return None
         receipt = _receipt(self.outputs, task, self._recipe(self.outputs, task))
         if receipt and receipt.surroundings == digest(self.outputs.survey, stamp(receipt.watched)):
@@ -93,8 +102,13 @@ class Job:
             counts = len(result), result.named_share
             warnings = tuple(result.resolved.warnings)
             outcome = Outcome(task.path, State.MERGED, None, *counts, warnings=warnings)
-        added_up = join([result.resolved], keep_samples=False) if self.merges else None
-        return Done(task, outcome, added_up)
+        if self.merging is None:
+            return Done(task, outcome)
+        is_whole = self.merging is Merging.SAMPLES
+        named = result.resolved
+        return Done(
+            task, outcome, for_merging(named) if is_whole else join([named], keep_samples=False)
+        )
 
     def _filtered(self, resolved: Resolved) -> Resolved:
         """A function that only some of the profiles have is no fault of the others."""

@@ -33,7 +33,7 @@ def on_executor(job: Job, tasks: deque[Task], executor: Executor) -> Generator[D
     """A caller's executor cannot be restarted, so what it loses fails."""
     while tasks:
         lost: list[Task] = []
-        most = _MOST_AWAITING_MERGE if job.merges else _MOST_SUBMITTED
+        most = _MOST_AWAITING_MERGE if job.merging else _MOST_SUBMITTED
         yield from _until_broken(job, tasks, executor, most, lost)
         yield from (failure(task, "the executor broke down") for task in lost)
 
@@ -86,7 +86,7 @@ def _until_broken(
                 except BrokenExecutor:
                     lost.append(task)
             # A merge takes them in order, so that it comes out the same each time.
-            awaited = list(running)[:1] if job.merges else running
+            awaited = list(running)[:1] if job.merging else running
             for future in wait(awaited, return_when=FIRST_COMPLETED).done:
                 task = running.pop(future)
                 error = Error("it was cancelled") if future.cancelled() else future.exception()

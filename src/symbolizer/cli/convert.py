@@ -12,6 +12,7 @@ from symbolizer.cli.sample_options import (
     chosen_samples,
     fold_option,
     refuse_to_replace,
+    symbolize_all,
     with_filter,
 )
 from symbolizer.cli.terminal import standard_output
@@ -50,7 +51,7 @@ def command(
     if to_stdout and format_named(format_name).is_binary and sys.stdout.isatty():
         raise UsageError(f"{format_name} is a binary format; write it to a file with -o")
     refuse_to_replace(profiles, output, "-o")
-    result = chosen_samples(symbolizer, profiles, chosen, lines=lines, fold=fold)
+    result = chosen_samples(symbolize_all(symbolizer, profiles, lines=lines), chosen, fold=fold)
     if to_stdout:
         with standard_output() as out:
             result.write(out, format_name, weight=weight)

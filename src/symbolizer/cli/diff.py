@@ -50,7 +50,7 @@ def command(
         refuse_to_replace([before, after], flamegraph, "--flamegraph")
     filters = chosen, replace(chosen, event=after_event or chosen.event)
     old, new = (
-        chosen_samples(symbolizer, [path], own, lines=lines, fold=bool(own.functions))
+        chosen_samples(symbolizer.symbolize(path, lines=lines), own, fold=bool(own.functions))
         for path, own in zip((before, after), filters, strict=True)
     )
     events = (*old.events[:1], *new.events[:1]) if chosen.event or after_event else ()

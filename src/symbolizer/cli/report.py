@@ -6,7 +6,7 @@ from symbolizer.analysis.selection import Filter, Weight, weight_for
 from symbolizer.analysis.top import By, rank
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import lines_option, sum_up, with_symbolizer
-from symbolizer.cli.sample_options import chosen_samples, fold_option, with_filter
+from symbolizer.cli.sample_options import chosen_samples, fold_option, symbolize_all, with_filter
 from symbolizer.cli.terminal import show
 from symbolizer.errors import UsageError
 from symbolizer.writers import report
@@ -68,7 +68,7 @@ def command(
         raise UsageError("pass either --callers or --callees")
     grouping, count = By(by), row_count(top, as_json)
     lines = lines or grouping.needs_lines
-    result = chosen_samples(symbolizer, profiles, chosen, lines=lines, fold=fold)
+    result = chosen_samples(symbolize_all(symbolizer, profiles, lines=lines), chosen, fold=fold)
     resolved, name = result.resolved, callees if callers is None else callers
     if name is None:
         rankings = rank(resolved, count, grouping, weight)

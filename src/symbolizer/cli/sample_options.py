@@ -14,6 +14,11 @@ from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import Command, event_option
 from symbolizer.errors import UsageError
+from symbolizer.files import is_regular
+from symbolizer.threads import cores
+
+_WORTH_WORKERS = 16
+"""So many recordings repay the start of workers, each of which loads the binaries again."""
 
 
 def _span(_context: object, _option: object, value: str | None) -> list[float | None]:
@@ -71,11 +76,16 @@ def with_filter(command: Command) -> Command:
     return decorated
 
 
-def chosen_samples(
-    symbolizer: Symbolizer, paths: Sequence[str], chosen: Filter, *, lines: bool, fold: bool = False
-) -> Result:
-    """Those of one recording, or of several together."""
-    result = merge(symbolizer.symbolize(path, lines=lines) for path in paths)
+def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) -> Result:
+    """One recording, or several together. Workers cannot read this process's pipes."""
+    if len(paths) >= _WORTH_WORKERS and cores() > 1 and all(map(is_regular, paths)):
+        from symbolizer.batch.together import named_by_workers
+
+        return merge(named_by_workers(symbolizer.settings, paths, lines=lines))
+    return merge(symbolizer.symbolize(path, lines=lines) for path in paths)
+
+
+def chosen_samples(result: Result, chosen: Filter, *, fold: bool = False) -> Result:
     return (result.fold() if fold else result).filter(
         event=chosen.event,
         pid=chosen.pids,

@@ -227,6 +227,11 @@ class Profile:
     def all_recordings(self) -> Sequence[Recording]:
         return self.recordings or [Recording.of(self)]
 
+    def without_naming_data(self) -> "Profile":
+        """For a profile that has been named: `Resolved.locations` has its own names by then."""
+        sites = replace(self.sites, name=None)
+        return replace(self, sites=sites, recorded_names=NO_NAMES, prune=None)
+
     @property
     def fingerprint(self) -> str:
         """Tells recordings apart, so that an archive's JIT and kernel files serve no other."""

@@ -37,17 +37,19 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
         held.append(recording)
         waiting_bytes += _rough_size(recording)
         if count > 1 and waiting_bytes >= max(joined_bytes, _LEAST_BYTES_TO_JOIN):
-            held = [join(held, keep_samples=keep_samples)]
+            held = [_join(held, keep_samples=keep_samples)]
             joined_bytes, waiting_bytes = _rough_size(held[0]), 0
     if not held or (count == 1 and keep_samples):
         return held[0] if held else None
-    whole = join(held, keep_samples=keep_samples) if waiting_bytes else held[0]
+    whole = _join(held, keep_samples=keep_samples) if waiting_bytes else held[0]
     path = Path(f"<{count:,} recordings>") if count > 1 else whole.profile.path
     return replace(whole, profile=replace(whole.profile, path=path))
 
 
-def for_merging(recording: Resolved) -> Resolved:
+def for_merging(recording: Resolved, *, keep_samples: bool) -> Resolved:
     """Without what a merge leaves behind, so that there is less to hold and to send."""
+    if not keep_samples and _rough_size(recording) >= _LEAST_BYTES_TO_JOIN:
+        return _join([recording], keep_samples=False)
     profile = replace(recording.profile, changes=(), pinned=(), original=None)
     return replace(recording, profile=profile.without_naming_data())
 
@@ -58,7 +60,7 @@ def _rough_size(recording: Resolved) -> int:
     return profile.stacks.items.nbytes + 64 * rows + 1024 * len(recording.modules)
 
 
-def join(recordings: Sequence[Resolved], *, keep_samples: bool) -> Resolved:
+def _join(recordings: Sequence[Resolved], *, keep_samples: bool) -> Resolved:
     """With each location, site and stack once, and only those that samples have."""
     profiles = [recording.profile for recording in recordings]
     locations, site_location = _joined_locations(recordings)

@@ -12,7 +12,7 @@ import xxhash
 from symbolizer import __version__
 from symbolizer.analysis.function_names import NoSuchFunction, frames_called
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.merging import for_merging, join
+from symbolizer.analysis.merging import for_merging
 from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
@@ -104,11 +104,8 @@ class Job:
             outcome = Outcome(task.path, State.MERGED, None, *counts, warnings=warnings)
         if self.merging is None:
             return Done(task, outcome)
-        is_whole = self.merging is Merging.SAMPLES
-        named = result.resolved
-        return Done(
-            task, outcome, for_merging(named) if is_whole else join([named], keep_samples=False)
-        )
+        keep_samples = self.merging is Merging.SAMPLES
+        return Done(task, outcome, for_merging(result.resolved, keep_samples=keep_samples))
 
     def _filtered(self, resolved: Resolved) -> Resolved:
         """A function that only some of the profiles have is no fault of the others."""

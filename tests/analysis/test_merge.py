@@ -71,7 +71,7 @@ def test_different_events_are_never_summed(result, two_events, tmp_path):
     counts = Counter()
     for row in merge([result, *others]).top(None):
         counts[row.event] += row.self
-    assert counts == {"cpu-clock": 28, "cycles:u": 6, "misses:u": 10, "cpu-clock (bytes)": 1}
+    assert counts == {"cpu-clock": 28, "cycles:u": 6, "misses:u": 10, "cpu-clock (bytes)": 9}
 
 
 def test_added_up_runs_share_their_stacks_wherever_their_code_was_loaded(other_build, tmp_path):
@@ -98,8 +98,9 @@ def test_results_are_let_go_as_they_are_merged(known, monkeypatch):
 
 
 @pytest.mark.parametrize("keep_samples", [True, False])
-def test_a_merged_result_does_all_that_a_result_does(result, demo, keep_samples):
+def test_a_merged_result_does_all_that_a_result_does(result, demo, keep_samples, caplog):
     merged = merge([result, demo, result.filter(pid=1)], keep_samples=keep_samples)
+    assert "only some recordings have lines" in caplog.text
     merged = pickle.loads(pickle.dumps(merged))
     assert stacks_of(merged, event="cpu-clock:u") == stacks_of(demo)
     for known in FORMATS:

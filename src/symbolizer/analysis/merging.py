@@ -1,5 +1,6 @@
 """Several named recordings as one."""
 
+import logging
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 
 _FORMAT = "merged"
 _LEAST_BYTES_TO_JOIN = 8 << 20
+_log = logging.getLogger(__name__)
 
 
 def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved | None:
@@ -32,13 +34,16 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
     the time follows the size of the input, and the memory that of the result.
     """
     held: list[Resolved] = []
-    joined_bytes = waiting_bytes = count = 0
+    joined_bytes = waiting_bytes = count = with_lines = 0
     for count, recording in enumerate(recordings, 1):
+        with_lines += recording.has_lines
         held.append(recording)
         waiting_bytes += _rough_size(recording)
         if count > 1 and waiting_bytes >= max(joined_bytes, _LEAST_BYTES_TO_JOIN):
             held = [_join(held, keep_samples=keep_samples)]
             joined_bytes, waiting_bytes = _rough_size(held[0]), 0
+    if 0 < with_lines < count:
+        _log.warning("only some recordings have lines, so inlined functions differ; pass --lines")
     if not held or (count == 1 and keep_samples):
         return held[0] if held else None
     whole = _join(held, keep_samples=keep_samples) if waiting_bytes else held[0]
@@ -241,6 +246,8 @@ class _Events:
             namesakes[event.name] += 1
             if numbers[-1] == len(self.items):
                 self.items.append(event)
+            elif event.weighs_by_period:
+                self.items[numbers[-1]] = replace(self.items[numbers[-1]], weighs_by_period=True)
         return np.array(numbers, np.uint32)
 
 

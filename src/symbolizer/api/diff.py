@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from symbolizer.analysis.comparison import Comparison, DiffRow, Share
-from symbolizer.analysis.selection import Filter, choice, first_event, weight_for
+from symbolizer.analysis.selection import Filter, Weight, choice, first_event, weight_for
 from symbolizer.api.arguments import text_of
 from symbolizer.api.result import Result, result_of
 from symbolizer.api.sample_arguments import Output, count_of, opened_output, weight_of
@@ -106,9 +106,10 @@ def diff(
         _need_samples(first_event(Filter(name).apply(side.resolved)))
         for side, name in zip(sides, _events(*sides, event), strict=True)
     )
-    if old.lines != new.lines:
+    if old.has_lines != new.has_lines:
         _log.warning("only one side has lines, so inlined functions differ; pass --lines")
-    comparison = Comparison.of(old, new, weight_for(old, weight_of(weight)))
+    weights = {weight_for(side, weight_of(weight)) for side in (old, new)}
+    comparison = Comparison.of(old, new, weights.pop() if len(weights) == 1 else Weight.PERIOD)
     return Diff(comparison, choice(Share, sort, "sort"), count_of(count))
 
 

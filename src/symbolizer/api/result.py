@@ -156,7 +156,7 @@ class Result:
         return grouping
 
     def _need_lines(self, purpose: str) -> None:
-        if not (self.resolved.lines or self.resolved.locations.names.line.any()):
+        if not self.resolved.has_lines:
             raise UsageError(f"{purpose} needs symbolize(..., lines=True)")
 
     def annotate(

@@ -11,6 +11,7 @@ from symbolizer.settings import Settings
 from symbolizer.sources.perf_cache import PerfCache
 
 _LONGEST_STEM = 200
+_CACHE_SHELVES = "index", "listings", "unpacked", "spares", "leases"
 _READABLE_OUTPUTS = ".parquet", ".pb.gz", ".txt"
 _SUFFIXES = frozenset((".data", ".perf", ".perf_data", ".pmc", ".pmclog", ".pprof", ".pb"))
 
@@ -81,8 +82,9 @@ def _has_recording_suffix(path: Path) -> bool:
 
 
 def own_cache(settings: Settings) -> tuple[str, ...]:
-    """What the paths in our own cache start with."""
-    return f"{settings.cache_folder}/", f"{os.path.realpath(settings.cache_folder)}/"
+    """What the paths in our own cache start with. Its folder may hold a user's files too."""
+    roots = settings.cache_folder.absolute(), os.path.realpath(settings.cache_folder)
+    return tuple(f"{root}/{shelf}/" for root in roots for shelf in _CACHE_SHELVES)
 
 
 def survey(settings: Settings, folder: Path, merged: Path | None) -> str:
@@ -92,7 +94,7 @@ def survey(settings: Settings, folder: Path, merged: Path | None) -> str:
     roots += [path for path, _ in settings.origins]
     roots += [root / "usr/lib/debug" for root in (Path("/"), settings.sysroot) if root]
     roots.append(PerfCache.of_user().root / ".build-id")
-    own = {os.path.realpath(path) for path in (folder, merged, settings.cache_folder) if path}
+    own = {os.path.realpath(path) for path in (folder, merged, *own_cache(settings)) if path}
 
     def files(root: Path) -> Iterator[str]:
         if not os.path.isdir(root):  # noqa: PTH112 (pathlib raises where it may not look)

@@ -54,3 +54,8 @@ class Resolved:
     lines: bool
     warnings: Sequence[str] = ()
     """The profile's own, and those that naming added."""
+
+    @property
+    def has_lines(self) -> bool:
+        """They were asked for, or came with the recording's own names."""
+        return self.lines or bool(self.locations.names.line.any())

@@ -1,8 +1,11 @@
+import http.server
 import json
 import pickle
 import re
 import shutil
+import threading
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -95,6 +98,24 @@ def test_a_fetched_source_takes_the_place_of_a_changed_one(built, tmp_path):
     build_id = built.to_arrow()["build_id"][0].as_py()
     assert asked == [(bytes.fromhex(build_id), "/gone/build/src/app.c")]
     assert pickle.loads(pickle.dumps(result)).annotate("leaf").listings[0].source is None
+
+
+def test_source_comes_from_debuginfod_only_on_request(tmp_path, monkeypatch):
+    app = compile_c(tmp_path / "app", SOURCE, "-g", "-pie", f"-fdebug-prefix-map={tmp_path}=/gone")
+    served = tmp_path / "buildid" / build_id_of(app) / "source" / "gone"
+    served.mkdir(parents=True)
+    (tmp_path / "app.c").rename(served / "app.c")
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("DEBUGINFOD_URLS", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        results = [
+            Symbolizer(debuginfod=on).symbolize([recording(app)] * 2, True) for on in (False, True)
+        ]
+        texts = [result.annotate("leaf").listings[0].lines[0].text for result in results]
+        server.shutdown()
+    assert texts == [None, SOURCE.splitlines()[1]]
 
 
 def test_without_a_checksum_only_a_short_file_tells(tmp_path, monkeypatch):

@@ -280,6 +280,18 @@ def test_a_users_store_is_asked_again_even_if_it_cannot_be_pickled(known, tmp_pa
     assert "main;walk;leaf" in outcomes[1].output.read_text()
 
 
+def test_files_that_were_unpacked_into_the_cache_are_no_change(known, tmp_path, monkeypatch):
+    lacking = known.recording(tmp_path / "gone/app").write(tmp_path / "p")
+    (search := tmp_path / "search").mkdir()
+    run("tar", "czf", search / "app.tar.gz", "-C", known.folder, "app")
+    finder = Symbolizer(search=[search, search / "app.tar.gz"], cache_dir=search / "cache")
+    (first,) = in_threads(lacking, tmp_path / "out", symbolizer=finder)
+    assert "main;walk;leaf" in first.output.read_text()
+    shutil.rmtree(search / "cache" / "unpacked")
+    monkeypatch.setattr(Symbolizer, "symbolize", None)
+    assert in_threads(lacking, tmp_path / "out", symbolizer=finder)[0].state == "skipped"
+
+
 def test_origins_count_as_a_change_and_our_own_cache_does_not(known, tmp_path):
     cache, guest = tmp_path / "cache", shutil.copy(known.app, tmp_path / "guest")
 

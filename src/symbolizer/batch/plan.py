@@ -9,9 +9,9 @@ from symbolizer.batch.receipts import FOLDER, Receipt, digest, stamp
 from symbolizer.files import is_regular
 from symbolizer.settings import Settings
 from symbolizer.sources.perf_cache import PerfCache
+from symbolizer.symbols.disk_cache import Shelf
 
 _LONGEST_STEM = 200
-_CACHE_SHELVES = "index", "listings", "unpacked", "spares", "leases"
 _READABLE_OUTPUTS = ".parquet", ".pb.gz", ".txt"
 _SUFFIXES = frozenset((".data", ".perf", ".perf_data", ".pmc", ".pmclog", ".pprof", ".pb"))
 
@@ -84,7 +84,7 @@ def _has_recording_suffix(path: Path) -> bool:
 def own_cache(settings: Settings) -> tuple[str, ...]:
     """What the paths in our own cache start with. Its folder may hold a user's files too."""
     roots = settings.cache_folder.absolute(), os.path.realpath(settings.cache_folder)
-    return tuple(f"{root}/{shelf}/" for root in roots for shelf in _CACHE_SHELVES)
+    return tuple(f"{root}/{shelf}/" for root in roots for shelf in Shelf)
 
 
 def survey(settings: Settings, folder: Path, merged: Path | None) -> str:

@@ -3,7 +3,6 @@
 import click
 
 from symbolizer.analysis.selection import Filter, Weight
-from symbolizer.api.merge import merge
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import sum_up, with_symbolizer
 from symbolizer.cli.report import json_option, show_json
@@ -53,8 +52,7 @@ def command(
     weight: Weight | None,
 ) -> None:
     """Show a function's source with each line's share, and its hottest addresses."""
-    named = merge(symbolizer.symbolize(path, lines=True) for path in profiles)
-    result = chosen_samples(named, chosen)
+    result = chosen_samples(symbolizer.symbolize(profiles, lines=True), chosen)
     annotation = result.annotate(
         function, source_map=source_map, addresses=top or None, weight=weight
     )

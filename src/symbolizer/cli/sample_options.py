@@ -82,7 +82,7 @@ def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) 
         from symbolizer.batch.together import named_by_workers
 
         return merge(named_by_workers(symbolizer.settings, paths, lines=lines))
-    return merge(symbolizer.symbolize(path, lines=lines) for path in paths)
+    return symbolizer.symbolize(paths, lines=lines)
 
 
 def chosen_samples(result: Result, chosen: Filter, *, fold: bool = False) -> Result:

@@ -230,7 +230,9 @@ class Profile:
     def without_naming_data(self) -> "Profile":
         """For a profile that has been named: `Resolved.locations` has its own names by then."""
         sites = replace(self.sites, name=None)
-        return replace(self, sites=sites, recorded_names=NO_NAMES, prune=None)
+        return replace(
+            self, sites=sites, recorded_names=NO_NAMES, prune=None, embedded_symbols=None
+        )
 
     @property
     def fingerprint(self) -> str:

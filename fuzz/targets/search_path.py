@@ -4,11 +4,13 @@ import io
 import shutil
 import tarfile
 import zipfile
+from unittest import mock
 
 from symbolizer import compression
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.resolve.search import Searches
 from symbolizer.settings import Settings
+from symbolizer.sources.packed import package
 from symbolizer.sources.protocol import MANIFEST_NAME
 from symbolizer.sources.search_order import SearchOrder
 from symbolizer.trust.policy import Evidence
@@ -49,6 +51,8 @@ def seeds(folder):
     yield from (rpm.read_bytes(), packages.large_rpm(app[1]))
 
 
+# Each input has a new cache, so there is no need to wait for its file's time to tick.
+@mock.patch.object(package, "unsettled_seconds", lambda status: 0)
 def parse(data, folder):
     (search := folder / "unpacked").mkdir(exist_ok=True)
     if data.startswith(b"{"):

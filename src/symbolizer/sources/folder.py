@@ -109,7 +109,7 @@ def walk(root: str, left_out: Collection[str] = ()) -> Iterator[str]:
 
     `left_out` has the real paths of folders.
     """
-    if Path(root).is_file():
+    if is_regular(root):
         yield root
         return
     folders, unwanted = [(root, os.path.realpath(root).rstrip("/"))], {*left_out, *_NOT_FILES}

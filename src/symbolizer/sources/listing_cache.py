@@ -24,18 +24,23 @@ class CachedListing:
 
     def __init__(self, cache: DiskCache, *subject: str) -> None:
         self.key = xxhash.xxh3_128_hexdigest(ascii((VERSION, subject)).encode())
-        self._cache, self.path = cache, Path(f"{cache.folder}/{Shelf.LISTINGS}/{self.key}.listing")
+        self._cache, self._file = cache, f"{cache.folder}/{Shelf.LISTINGS}/{self.key}.listing"
+
+    @property
+    def path(self) -> Path:
+        return Path(self._file)
 
     def load(self) -> Any:
         """None unless it is there and whole."""
         try:
-            checksum, _, text = self.path.read_bytes().partition(b"\n")
+            with open(self._file, "rb", buffering=0) as file:  # noqa: PTH123 (a pool has thousands)
+                checksum, _, text = file.read().partition(b"\n")
         except OSError:
             return None
         if checksum != self._checksum(text):
             return None
-        mark_used(self.path)
-        return json.loads(text)
+        mark_used(self._file)
+        return json.loads(text.decode())
 
     def store(self, value: object) -> None:
         text = json.dumps(value, separators=(",", ":")).encode()

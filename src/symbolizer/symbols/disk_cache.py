@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 from symbolizer.errors import UsageError, blame
-from symbolizer.files import atomic_output
+from symbolizer.files import StrPath, atomic_output
 from symbolizer.locks import ForkSafeLock
 from symbolizer.settings import Settings
 from symbolizer.symbols.cache_leases import Lease, held_names
@@ -176,10 +176,10 @@ class DiskCache:
         return entry.size <= self.limit, entry.last_used + bonus
 
 
-def mark_used(path: Path) -> None:
+def mark_used(path: StrPath) -> None:
     """File systems seldom keep the time of access themselves, and listing a folder sets it."""
     with suppress(OSError):
-        status, now = path.stat(), time.time_ns()
+        status, now = os.stat(path), time.time_ns()  # noqa: PTH116
         os.utime(path, ns=(now, now if stat.S_ISDIR(status.st_mode) else status.st_mtime_ns))
 
 

@@ -35,7 +35,9 @@ class DebianPackage(Reader):
         file = self.open()
         with suppress(arpy.ArchiveFormatError, arpy.ArchiveAccessError, ValueError):
             for member in islice(arpy.Archive(fileobj=file), _MOST_AR_MEMBERS):
-                if (header := member.header).name.startswith(name):
+                if (header := member.header).size < 0:
+                    break
+                if header.name.startswith(name):
                     file.seek(header.file_offset)
                     return TarStream(decompressed(span(file.read, header.size)), self.spend)
         raise FormatError(f"the package is cut short or damaged: it has no {name.decode()}")

@@ -16,7 +16,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_jitdump_scan(data, size, 40, size && data[0] == 'J', &found, &others, &end, &damaged);
     const sym_jit_code *codes = found.data;
     for (size_t i = 0; i < found.length; i++)
-        if (codes[i].name_start + codes[i].name_size > size)
+        if (codes[i].name_start + codes[i].name_size > size ||
+            codes[i].rules_start + codes[i].rules_size > size ||
+            (codes[i].rules_size && codes[i].text_start + codes[i].size > size))
             abort();
     sym_vec_free(&found);
     sym_vec_free(&others);

@@ -4,12 +4,14 @@ import importlib
 
 import symbolizer
 from tests.support import perf_data as p
-from tests.support.perf_data import PerfData, StackCopyData, compressed
+from tests.support import simpleperf
+from tests.support.off_cpu import OffCpuData
+from tests.support.perf_data import LinkRegisterData, PerfData, StackCopyData, compressed
 
 KERNEL = 0xFFFF_FFFF_8100_0000
 
 # Loaded now, while atheris instruments imports.
-importlib.import_module("symbolizer.formats.perf")
+importlib.import_module("symbolizer.formats.perf.simpleperf")
 
 
 def recordings():
@@ -30,6 +32,15 @@ def recordings():
         copies = StackCopyData(machine).mmap(7, 0x1000, 0x1000, "//anon")
         registers = dict(zip(names, (0x1100, 64, 64), strict=True))
         yield copies.copy(7, registers, copies.pack("4Q", 80, 0x1200, 0, 0x1300), kernel=[KERNEL])
+        yield copies.copy(7, registers, bytes(8), flags=p.PRECISE)
+    yield LinkRegisterData().mmap(7, 0x1000, 0x1000, "//anon").linked(0x1200, 0x1100, 0x1300)
+    waits = OffCpuData(is_raw=True).mmap(7, 0x1000, 0x1000, "//anon")
+    yield waits.wait((8, 7), 9, [0x1100], time=5).wait((7, 7), 9, [0x1100, 0x1200])
+    for feature in (simpleperf.FILE, simpleperf.FILE2):
+        data = simpleperf.every_kind(feature).meta(event_type_info="cpu-clock,1,0", timestamp=1)
+        data.features[simpleperf.INIT_MAP] = data.records[0]
+        data.kallsyms(b"10 T _text\n20 t idle\n").chain(7, 1, 0x5010).add(1 << 20, b"unknown")
+        yield data.add(simpleperf.EVENT_ID, data.pack("3Q", 1, 0, 13))
 
 
 def seeds(folder):
@@ -40,5 +51,5 @@ def seeds(folder):
 def parse(data, folder):
     (folder / "perf.data").write_bytes(data)
     profile = symbolizer.read_profile(folder / "perf.data")
-    if profile.stack_copies:
+    if profile.stack_copies or profile.embedded_symbols:
         symbolizer.Symbolizer(sysroot=folder).symbolize(profile)

@@ -19,6 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < 2; i++) {
         attrs[i] = (sym_perf_attr){.sample_id_all = flags & 2, .sample_type = sym_u32(&c)};
         attrs[i].inherit = flags & 16;
+        attrs[i].may_be_off_cpu = flags & 32;
         attrs[i].read_format = sym_u8(&c);
         attrs[i].branch_sample_type = sym_u32(&c);
         attrs[i].user_registers = sym_u64(&c);
@@ -37,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_error error = sym_perf_scan_records(&first, &recorder, records, left, used);
     error |= sym_perf_scan_records(&second, NULL, records, left, used + 1);
     if (!error && (used[0] != used[1] || second.sample_count != recorder.samples.length ||
-                   second.captures.length != first.capture_count))
+                   second.captures.length != first.copy_count + first.link_count))
         abort();
     check_captures(&second, data, size);
     sym_perf_scan_free(&first);

@@ -11,10 +11,11 @@ static void unwind(sym_code *code, const sym_capture *captures, const sym_timeli
 {
     static const int32_t pids[CAPTURES];
     static const uint64_t clocks[CAPTURES];
-    uint32_t stacks[CAPTURES];
+    uint32_t stacks[CAPTURES], link_callers[CAPTURES];
     uint8_t cuts[CAPTURES];
     sym_unwinder unwinder = {.layers = {{&mappings, 1, NULL, 0}}, .sample_count = CAPTURES,
-                             .pids = pids, .clocks = clocks, .stacks = stacks, .cuts = cuts};
+                             .pids = pids, .clocks = clocks, .stacks = stacks, .cuts = cuts,
+                             .link_callers = link_callers};
     sym_code by_value[] = {{.kind = SYM_CODE_UNMAPPED}, {.kind = SYM_CODE_GENERATED}, *code};
     sym_recorder recorder = {0};
     for (size_t at = 0, done, stops = 0;; stops++) {
@@ -29,6 +30,7 @@ static void unwind(sym_code *code, const sym_capture *captures, const sym_timeli
         if (stops > 3) /* once for each code, and once for the text */
             abort();
     }
+    sym_unwinder_settle(&unwinder);
     sym_unwinder_free(&unwinder);
     sym_recorder_free(&recorder);
 }
@@ -47,26 +49,31 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (uint32_t i = 0; i < CAPTURES; i++) {
         captures[i] = (sym_capture){.known = UINT64_MAX << (flags >> 5), .stack = stack.data,
                                     .stack_size = stack.size, .stack_start = STACK_START,
-                                    .sample = i, .machine = machine};
+                                    .sample = i, .machine = machine, .is_precise = i % 4 > 1,
+                                    .is_for_chain = i % 16 == 1};
         for (int number = 0; number < SYM_REGISTERS; number++)
             captures[i].registers[number] = STACK_START + 8 * (number % 3);
         captures[i].registers[sym_roles_of(machine).pc] = code_at + 5 * i;
+        if (i % 4 == 3) /* where a `ret` would leave it */
+            captures[i].registers[sym_roles_of(machine).sp] += 8;
     }
 
     uint64_t starts[1 + SYM_WINDOW] = {0};
     memset(starts + 1, 0xff, SYM_WINDOW * sizeof *starts);
     uint32_t zeros[2] = {0};
     sym_tree symbols = {starts, zeros, zeros, .count = 1, .bucket_count = 1};
-    sym_piece piece = {0, code_at, code_at + CODE_SIZE - 1, stack.data, stack.size};
-    sym_code code = {SYM_CODE_FILE, NULL, &piece, 1, &symbols, false};
+    sym_piece piece = {0, code_at, code_at + CODE_SIZE - 1, NULL, stack.data, stack.size};
+    sym_code code = {SYM_CODE_FILE, &piece, 1, &symbols, false};
+    if (size % 8 == 7)
+        code = (sym_code){SYM_CODE_GENERATED, &piece, 1, NULL, true};
     sym_write writes[] = {{0, 0, STACK_START, 0, 1}, {0, code_at, piece.last, 0, 2}};
     sym_timeline *mappings;
-    if (sym_cfi_open(&section, 1, &code.cfi))
+    if (sym_cfi_open(&section, 1, &piece.cfi))
         return 0;
     if (!sym_timeline_build(writes, 2, 1, &mappings)) {
         unwind(&code, captures, mappings);
         sym_timeline_free(mappings);
     }
-    sym_cfi_free(code.cfi);
+    sym_cfi_free(piece.cfi);
     return 0;
 }

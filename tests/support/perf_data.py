@@ -11,6 +11,7 @@ KERNEL, USER = 1, 2
 CONTEXT_KERNEL, CONTEXT_USER, CONTEXT_USER_DEFERRED = (2**64 - n for n in (128, 512, 640))
 IP, TID, TIME, CALLCHAIN, PERIOD = 1, 2, 4, 32, 256
 REGS_USER, STACK_USER = 1 << 12, 1 << 13
+PRECISE = 1 << 14
 
 
 def padded(text):
@@ -100,7 +101,8 @@ class PerfData:
         data = b"".join(self.records)
         magic, attr = self.pack("Q", int.from_bytes(b"PERFILE2", "little")), self.attr() + bytes(16)
         bitmap = sum(1 << feature for feature in self.features)
-        head = magic + self.pack("12Q", 104, 144, 104, 144, 248, len(data), 0, 0, bitmap, 0, 0, 0)
+        words = [bitmap >> shift & 2**64 - 1 for shift in range(0, 256, 64)]
+        head = magic + self.pack("12Q", 104, 144, 104, 144, 248, len(data), 0, 0, *words)
         at, table, sections = 248 + len(data) + 16 * len(self.features), b"", b""
         for _, section in sorted(self.features.items()):
             table += self.pack("QQ", at + len(sections), len(section))
@@ -134,7 +136,9 @@ class StackCopyData(PerfData):
         self.attr_tail = self.pack("QI", 0xFF0FFF if machine == "x86_64" else 2**33 - 1, 8192)
         self.text_feature(6, machine)
 
-    def copy(self, pid, registers, stack, *, kernel=(), own=None, abi=2, spare=0, **options):
+    def copy(
+        self, pid, registers, stack, *, kernel=(), own=None, abi=2, spare=0, flags=0, **options
+    ):
         """`kernel` is the kernel's chain, and `spare` the room that the copy did not fill."""
         values = [registers.get(name, 0) for name in self.names] if abi else []
         size = len(stack) + spare
@@ -142,7 +146,19 @@ class StackCopyData(PerfData):
         tail += stack + bytes(spare) + self.pack("Q", len(stack)) if size else b""
         leaf = kernel[0] if kernel else own or registers.get("rip") or registers["pc"]
         chain, mode = ([CONTEXT_KERNEL, *kernel], KERNEL) if kernel else ([], USER)
-        return self.sample(pid, leaf, chain=chain, mode=mode, tail=tail, **options)
+        return self.sample(pid, leaf, chain=chain, mode=mode | flags, tail=tail, **options)
+
+
+class LinkRegisterData(PerfData):
+    """A recording of `-g` on aarch64."""
+
+    def __init__(self):
+        super().__init__(sample_type=IP | TID | TIME | PERIOD | CALLCHAIN | REGS_USER)
+        self.attr_tail = self.pack("Q", 1 << 30)
+        self.text_feature(6, "aarch64")
+
+    def linked(self, link_register, *addresses, **options):
+        return self.sample(7, *addresses, tail=self.pack("QQ", 2, link_register), **options)
 
 
 def compressed(data, *, kind=81, chunk=1000):

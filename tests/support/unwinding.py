@@ -1,11 +1,12 @@
 """The program whose stacks are known, and views of unwound recordings."""
 
 import struct
+from itertools import pairwise
 from typing import NamedTuple
 
 import symbolizer
 from symbolizer.model.stack_copies import Cut
-from tests.support.perf_data import StackCopyData
+from tests.support.perf_data import PRECISE, StackCopyData
 from tests.support.tools import PROGRAMS, run
 
 SOURCES = PROGRAMS / "unwind"
@@ -96,13 +97,18 @@ def read_captures(folder, machine):
         yield dict(zip(names, values, strict=False)), data[at - size : at]
 
 
-def captures_as_recording(folder, machine):
+def captures_as_recording(folder, machine, *, precise=False):
+    """With `precise`, each capture has the registers and stack of the next, as PEBS gives them."""
     data = StackCopyData(machine)
     for line in (folder / "maps").read_text().splitlines():
         span, rights, offset, _, _, *path = line.split()
         start, end = (int(number, 16) for number in span.split("-"))
         if "x" in rights and path != ["[vsyscall]"]:
             data.mmap(1, start, end - start, path[0] if path else "//anon", int(offset, 16))
-    for registers, stack in read_captures(folder, machine):
+    captures = read_captures(folder, machine)
+    if precise:
+        for (before, _), (registers, stack) in pairwise(captures):
+            data.copy(1, registers | {"rip": before["rip"]}, stack, flags=PRECISE)
+    for registers, stack in captures:
         data.copy(1, registers, stack)
     return data.write(folder / "perf.data")

@@ -56,6 +56,18 @@ def test_every_instruction_has_its_true_stack(tmp_path, compiler, flags):
     assert all(len(stack.functions) == 1 for stack in cut)
     assert {str(s.functions[0]) for s in cut} & OWN_FUNCTIONS == {"without_rules"}
     assert len(cut) < 0.01 * len(stacks)
+    assert_precise_samples_agree(stacks, tmp_path)
+
+
+def assert_precise_samples_agree(stacks, folder):
+    """With the registers from after its instruction, each has the same callers, or none."""
+    precise = unwound(captures_as_recording(folder, "x86_64", precise=True))
+    pairs = [(a, b) for a, b in zip(stacks, precise, strict=False) if a.cut is Cut.COMPLETE]
+    # A fault has no next step, and generated code has only its frame pointer.
+    pairs = [pair for pair in pairs if pair[0].functions[0] not in ("faults_at_entry", None)]
+    changed = [sample for true, sample in pairs if sample.functions != true.functions]
+    assert all(len(sample.functions) == 1 for sample in changed)
+    assert len(changed) < 0.003 * len(pairs)
 
 
 @pytest.fixture(scope="module")

@@ -41,7 +41,7 @@ sym_error sym_hex_lines(const uint8_t *text, size_t size, unsigned count, sym_ve
 
 /* Layouts follow the kernel's jitdump-specification.txt. */
 
-enum { JIT_CODE_LOAD, JIT_CODE_MOVE, JIT_CODE_DEBUG_INFO };
+enum { JIT_CODE_LOAD, JIT_CODE_MOVE, JIT_CODE_DEBUG_INFO, JIT_CODE_UNWINDING_INFO = 4 };
 enum { RECORD_HEADER_SIZE = 16, RECORD_ALIGNMENT = 8, SAME_FILE_AS_BEFORE = 0xff };
 
 static sym_error scan_code(sym_cursor *record, sym_jit_code code, sym_vec *codes)
@@ -56,8 +56,22 @@ static sym_error scan_code(sym_cursor *record, sym_jit_code code, sym_vec *codes
         code.name_start = record->position;
         size_t name_size = sym_until(record, 0).size;
         code.name_size = (uint32_t)SYM_MIN(name_size, LONGEST_NAME);
+        if (code.size <= sym_left(record))
+            code.text_start = record->size - code.size;
+        else
+            code.rules_size = 0;
     }
     return record->failed ? SYM_OK : sym_vec_append(codes, &code, 1, sizeof code);
+}
+
+/* The specification has .eh_frame_hdr first, but perf and the JITs have it last. Rules that the
+ * process has not mapped say only that the code keeps a frame pointer. */
+static sym_cursor read_rules(sym_cursor record)
+{
+    uint64_t size = sym_u64(&record), header_size = sym_u64(&record), mapped = sym_u64(&record);
+    sym_narrow(&record, size);
+    sym_narrow(&record, mapped ? size - header_size : 0);
+    return record;
 }
 
 static sym_error scan_lines(sym_cursor record, sym_vec *lines, size_t *damaged_lines)
@@ -88,6 +102,7 @@ sym_error sym_jitdump_scan(const uint8_t *data, size_t size, size_t start, bool 
                            sym_vec *codes, sym_vec *lines, size_t *end, size_t *damaged_lines)
 {
     sym_cursor c = sym_cursor_over(data, size, big_endian);
+    sym_cursor no_rules = sym_cursor_over(NULL, 0, big_endian), rules = no_rules;
     sym_seek(&c, start);
     for (;;) {
         *end = c.position;
@@ -95,10 +110,17 @@ sym_error sym_jitdump_scan(const uint8_t *data, size_t size, size_t start, bool 
         sym_jit_code code = {.time = sym_u64(&c), .is_move = kind == JIT_CODE_MOVE,
                              .lines_before = lines->length};
         sym_cursor body = sym_part(&c, (uint64_t)record_size - RECORD_HEADER_SIZE);
+        if (kind == JIT_CODE_LOAD) {
+            code.rules_start = rules.position;
+            code.rules_size = (uint32_t)sym_left(&rules);
+            rules = no_rules;
+        }
         if (kind == JIT_CODE_LOAD || kind == JIT_CODE_MOVE)
             SYM_TRY(scan_code(&body, code, codes));
         else if (kind == JIT_CODE_DEBUG_INFO)
             SYM_TRY(scan_lines(body, lines, damaged_lines));
+        else if (kind == JIT_CODE_UNWINDING_INFO)
+            rules = read_rules(body);
         if (body.failed)
             return SYM_OK;
     }

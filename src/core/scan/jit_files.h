@@ -25,6 +25,9 @@ typedef struct {
     uint32_t name_size;
     uint32_t is_move;
     uint64_t lines_before; /* how many source lines came before it in the file */
+    uint64_t text_start;   /* of its instructions, which are there if it has rules */
+    uint64_t rules_start;  /* of its .eh_frame */
+    uint32_t rules_size;
 } sym_jit_code;
 
 typedef struct {

@@ -5,29 +5,14 @@
 #include "core/scan/side_records.h"
 #include "core/unwind/capture.h"
 #include "_lookup.h"
-#include "core/scan/recorder.h"
+#include "core/scan/perf_chain.h"
 
 /* cffi: begin */
-typedef struct {
-    uint64_t sample_type, read_format, branch_sample_type, user_registers, period;
-    bool sample_id_all, inherit;
-} sym_perf_attr;
-
 /* A sample that waits for a deferred user chain, or such a chain's stack. */
 typedef struct {
     uint64_t cookie;
     uint32_t tid, row;
 } sym_perf_deferred;
-
-#define SYM_PERF_REMEMBERED 128
-
-/* The outermost return addresses of the last chain, from the root, and their sites. */
-typedef struct {
-    uint64_t addresses[SYM_PERF_REMEMBERED];
-    uint32_t numbers[SYM_PERF_REMEMBERED];
-    size_t count;
-    sym_site context; /* the pid and flags that they share */
-} sym_perf_callers;
 
 typedef struct {
     const sym_perf_attr *attrs;
@@ -35,21 +20,26 @@ typedef struct {
     const sym_tree *ids; /* an event id's attr, or SYM_NONE */
     bool big_endian;
     sym_machine machine;
-    uint64_t sample_count, capture_count, unreadable_samples, lost_records, lost_samples;
+    bool keeps_data_mappings;
+    uint64_t sample_count, unreadable_samples, lost_records, lost_samples;
+    uint64_t copy_count, link_count; /* of samples with a stack copy, or only a link register */
+    uint64_t unknown_records;
+    uint32_t first_unknown_type;
     uint64_t payload_left; /* of a record whose payload lies outside its own size */
     sym_vec packed;     /* uint8: the content of compressed records */
     sym_vec captures;   /* sym_capture, pointing into the data last scanned */
     sym_side_records side_records;  /* whole records that describe processes or the recording */
     sym_vec waiting;    /* sym_perf_deferred: rows of samples */
     sym_vec deferred;   /* sym_perf_deferred: rows of stacks */
+    bool cookies_are_times; /* no sample waits, and a chain is for the sample of its time */
     sym_interner counters;  /* an id, and a tid where each thread counts alone */
     sym_vec counter_values; /* uint64: what each last read */
     sym_perf_callers last_callers;
 } sym_perf_scan;
 
 /* Scans whole records from the start of `data`, and sets `used` to their size. It stops before a
- * record that is incomplete or invalid, and before an attr, which changes how samples are read.
- * Without a recorder, it finds only the samples' captures. */
+ * record that is incomplete or invalid, and before an attr or event ids, which change how samples
+ * are read. Without a recorder, it finds only the samples' captures. */
 sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, const uint8_t *data,
                                 size_t size, size_t *used);
 void sym_perf_scan_free(sym_perf_scan *scan);

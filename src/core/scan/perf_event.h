@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-enum { PERF_EVENT_HEADER_SIZE = 8, PERF_BRANCH_ENTRY_SIZE = 24 };
+enum { PERF_EVENT_HEADER_SIZE = 8, PERF_BRANCH_ENTRY_SIZE = 24, PERF_TRACING_DATA_SIZE = 16 };
 
 /* Types of record */
 enum {
@@ -28,6 +28,18 @@ enum {
     PERF_RECORD_HEADER_FEATURE = 80,
     PERF_RECORD_COMPRESSED = 81,
     PERF_RECORD_COMPRESSED2 = 83,
+    PERF_RECORD_SCHEDSTAT_DOMAIN = 86, /* the last */
+};
+
+/* Those of Android's simpleperf */
+enum {
+    SIMPLE_PERF_RECORD_TYPE_START = 32768,
+    SIMPLE_PERF_RECORD_KERNEL_SYMBOL = 32769,
+    SIMPLE_PERF_RECORD_SPLIT = 32772,
+    SIMPLE_PERF_RECORD_SPLIT_END = 32773,
+    SIMPLE_PERF_RECORD_EVENT_ID = 32774,
+    SIMPLE_PERF_RECORD_CALLCHAIN = 32775,
+    SIMPLE_PERF_RECORD_DEBUG = 32778,
 };
 
 /* A record's `misc` */
@@ -38,6 +50,7 @@ enum {
     PERF_RECORD_MISC_USER = 2,
     PERF_RECORD_MISC_HYPERVISOR = 3,
     PERF_RECORD_MISC_MMAP_DATA = 1 << 13,
+    PERF_RECORD_MISC_EXACT_IP = 1 << 14,
 };
 
 /* An attr's `sample_type` */
@@ -63,6 +76,7 @@ enum {
 enum {
     PERF_FORMAT_TOTAL_TIME_ENABLED = 1 << 0,
     PERF_FORMAT_TOTAL_TIME_RUNNING = 1 << 1,
+    PERF_FORMAT_TIMES = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
     PERF_FORMAT_ID = 1 << 2,
     PERF_FORMAT_GROUP = 1 << 3,
     PERF_FORMAT_LOST = 1 << 4,
@@ -77,7 +91,7 @@ enum {
 
 /* A sample's registers */
 enum { PERF_SAMPLE_REGS_ABI_NONE = 0, PERF_SAMPLE_REGS_ABI_64 = 2 };
-enum { PERF_REG_X86_R8 = 16, PERF_REG_X86_R15 = 23 };
+enum { PERF_REG_X86_R8 = 16, PERF_REG_X86_R15 = 23, PERF_REG_ARM64_LR = 30 };
 
 /* Markers in a call chain. Every value from PERF_CONTEXT_MAX upwards is one. */
 #define PERF_CONTEXT_KERNEL ((uint64_t)-128)

@@ -8,6 +8,7 @@
 /* A site's flags. From SYM_TAG_SHIFT upwards they hold a number that is the reader's own. */
 #define SYM_SITE_KERNEL 1
 #define SYM_SITE_RETURN 2 /* a return address: its call is at the address minus 1 */
+#define SYM_SITE_LINK 8   /* a return address that was in the link register */
 #define SYM_TAG_SHIFT 4
 
 #define SYM_KERNEL_PID -1

@@ -21,6 +21,8 @@ typedef struct {
     sym_machine machine;
     bool big_endian;
     bool is_all; /* no more of the stack could be read, so a larger copy would not help */
+    bool is_precise;   /* the other registers are from after the instruction at the pc */
+    bool is_for_chain; /* it has no stack, and is to give the caller that a call chain lacks */
 } sym_capture;
 /* cffi: end */
 

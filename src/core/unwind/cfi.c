@@ -164,7 +164,7 @@ sym_error sym_cfi_find(sym_cfi *cfi, uint64_t link_address, const sym_cfi_row **
     return SYM_OK;
 }
 
-uint64_t sym_cfi_gap_start(const sym_cfi *cfi, uint64_t link_address)
+uint64_t sym_cfi_range_start(const sym_cfi *cfi, uint64_t link_address)
 {
     uint64_t start = 0;
     for (size_t i = 0; i < cfi->count; i++) {

@@ -65,7 +65,7 @@ typedef struct {
  * compiled when one is first asked for, and live as long as `cfi`. Any thread may call. */
 sym_error sym_cfi_find(sym_cfi *cfi, uint64_t link_address, const sym_cfi_row **row);
 
-/* For an address that no function covers, the first address of the gap that it lies in. */
-uint64_t sym_cfi_gap_start(const sym_cfi *cfi, uint64_t link_address);
+/* The first address of the function, or of the gap between functions, that holds an address. */
+uint64_t sym_cfi_range_start(const sym_cfi *cfi, uint64_t link_address);
 
 #endif

@@ -1,345 +1,13 @@
-#include "core/unwind/prologue.h"
-#include "core/unwind/state.h"
-
-/* A walk may run this many bytes of expressions, and one more for each byte of its stack. A signal
- * frame, the dearest, runs about 100, and takes ten times that of the stack. */
-enum { FREE_EXPRESSION_BYTES = 1024 };
-/* How many frames in a row may take no stack, as a leaf on aarch64 does. */
-enum { MOST_STALLS = 3 };
-enum { AARCH64_LINK = 30 };
-
-/* Linux maps nothing below this by default, and nothing above this for a process unless asked. */
-#define LOWEST_CODE 0x10000
-#define HIGHEST_CODE 0xffffffffffff
-
-typedef enum {
-    FRAME_NONE,  /* the address is no code, and belongs in no stack */
-    FRAME_EXACT, /* execution stood, or will start, at the address itself */
-    FRAME_RETURN
-} frame_kind;
-
-/* What lies at one address: a FILE with no row is one that cannot be unwound there. */
-typedef struct {
-    sym_code_kind kind;
-    const sym_cfi_row *row;
-} place;
-
-/* Linux gives an aarch64 process one of a few widths of address, and signs in the bits above. */
-static uint64_t mask_for(uint64_t highest)
-{
-    static const uint8_t widths[] = {36, 39, 42, 47, 48, 52};
-    size_t i = 0;
-    while (i + 1 < sizeof widths && highest >> widths[i])
-        i++;
-    return ((uint64_t)1 << widths[i]) - 1;
-}
-
-static void end_walk(sym_walk *walk, sym_cut cut)
-{
-    walk->is_over = true;
-    walk->cut = cut;
-}
-
-static void start_walk(sym_walk *walk, const sym_capture *capture, uint64_t highest)
-{
-    sym_roles roles = sym_roles_of(capture->machine);
-    uint64_t pc = capture->registers[roles.pc], sp = capture->registers[roles.sp];
-    *walk = (sym_walk){
-        .pc = pc,
-        .stack = capture->stack,
-        .stack_start = capture->stack_start,
-        .stack_size = capture->stack_size,
-        .floor = sp,
-        .address_mask = mask_for(highest | pc | sp << 8 >> 8), /* the top byte may be a tag */
-        .expression_budget = FREE_EXPRESSION_BYTES + (int64_t)capture->stack_size,
-        .machine = capture->machine,
-        .big_endian = capture->big_endian,
-        .is_all = capture->is_all,
-    };
-    memcpy(walk->values, capture->registers, sizeof walk->values);
-    for (unsigned i = 0; i < SYM_REGISTERS; i++)
-        walk->states[i] = capture->known >> i & 1 ? SYM_CUT_NONE : SYM_CUT_UNSUPPORTED;
-    if (capture->machine == SYM_OTHER_MACHINE || walk->states[roles.pc] || walk->states[roles.sp])
-        end_walk(walk, SYM_CUT_UNSUPPORTED);
-}
-
-SYM_INLINE void set_register(sym_walk *walk, unsigned number, uint64_t value)
-{
-    walk->values[number] = value;
-    walk->states[number] = SYM_CUT_NONE;
-}
-
-SYM_INLINE void enter_caller(sym_walk *walk, uint64_t pc, bool is_return)
-{
-    walk->pc = pc;
-    walk->is_return = is_return;
-    set_register(walk, sym_roles_of(walk->machine).pc, pc);
-    if (!pc)
-        end_walk(walk, SYM_CUT_NONE);
-}
-
-/* Zero ends a chain of frame records. Outside one, the register may be in any use. */
-static bool ends_chain(const sym_walk *walk)
-{
-    return walk->came_by_frame_pointer && !walk->values[sym_roles_of(walk->machine).fp];
-}
-
-/* A frame record is the caller's frame pointer, and then the return address. */
-static sym_cut follow_frame_pointer(sym_walk *walk)
-{
-    sym_roles roles = sym_roles_of(walk->machine);
-    uint64_t record, next, pc;
-    sym_cut cut = sym_walk_register(walk, roles.fp, &record);
-    if (cut)
-        return cut;
-    if (record % 8 || record < walk->floor)
-        return SYM_CUT_NO_RULES;
-    if (sym_walk_load(walk, record, 8, &next) || sym_walk_load(walk, record + 8, 8, &pc))
-        return sym_not_copied(walk, record, SYM_CUT_NO_RULES);
-    if (!pc && !walk->came_by_frame_pointer)
-        return SYM_CUT_NO_RULES;
-    memset(walk->states, SYM_CUT_NO_RULES, SYM_CFI_COLUMNS);
-    set_register(walk, roles.fp, next);
-    walk->floor = record + 16;
-    walk->came_by_frame_pointer = true;
-    /* On aarch64 a record may lie anywhere in its frame, so it does not give the stack pointer. */
-    if (walk->machine == SYM_X86_64)
-        set_register(walk, roles.sp, walk->floor);
-    enter_caller(walk, walk->machine == SYM_AARCH64 ? pc & walk->address_mask : pc, true);
-    return SYM_CUT_NONE;
-}
-
-/* Without a stack pointer, a function that saves a frame record is found by its frame pointer. */
-static sym_cut cfa_by_frame_record(const sym_walk *walk, const sym_cfi_row *row, uint64_t *cfa)
-{
-    for (const sym_rule *fp = row->rules; fp + 1 < row->rules + row->rule_count; fp++) {
-        const sym_rule *link = fp + 1;
-        if (link->column == AARCH64_LINK && fp->column == AARCH64_LINK - 1 &&
-            link->kind == SYM_RULE_AT_OFFSET && fp->kind == SYM_RULE_AT_OFFSET &&
-            link->offset == fp->offset + 8) {
-            sym_cut cut = sym_walk_register(walk, fp->column, cfa);
-            *cfa -= fp->offset;
-            return cut;
-        }
-    }
-    return SYM_CUT_NO_RULES;
-}
-
-SYM_INLINE sym_cut find_cfa(sym_walk *walk, const sym_cfi_row *row, uint64_t *cfa)
-{
-    sym_cut cut = SYM_CUT_BAD_FRAME;
-    if (row->cfa.kind == SYM_RULE_REGISTER) {
-        cut = sym_walk_register(walk, row->cfa.operand, cfa);
-        *cfa += row->cfa.offset;
-    } else if (row->cfa.kind == SYM_RULE_EXPRESSION) {
-        cut = sym_walk_evaluate(walk, &row->cfa, NULL, cfa);
-    }
-    if (cut == SYM_CUT_NO_RULES && walk->machine == SYM_AARCH64)
-        return cfa_by_frame_record(walk, row, cfa);
-    return cut;
-}
-
-/* Gives the caller's register a value or an address, and returns its state. */
-static uint8_t apply_rule(sym_walk *walk, const sym_rule *rule, uint64_t cfa, uint64_t *value)
-{
-    sym_cut cut;
-    *value = cfa + rule->offset;
-    switch (rule->kind) {
-    case SYM_RULE_AT_OFFSET: return SYM_SAVED;
-    case SYM_RULE_OFFSET: return SYM_CUT_NONE;
-    case SYM_RULE_REGISTER: return sym_walk_register(walk, rule->operand, value);
-    case SYM_RULE_EXPRESSION: return sym_walk_evaluate(walk, rule, &cfa, value);
-    case SYM_RULE_AT_EXPRESSION:
-        cut = sym_walk_evaluate(walk, rule, &cfa, value);
-        return cut ? cut : SYM_SAVED;
-    default: return SYM_CUT_BAD_FRAME;
-    }
-}
-
-/* Turns the frame's registers into its caller's. Every rule speaks of the frame's own. */
-static void apply_rules(sym_walk *walk, const sym_cfi_row *row, uint64_t cfa)
-{
-    sym_roles roles = sym_roles_of(walk->machine);
-    uint64_t values[SYM_CFI_COLUMNS];
-    uint8_t states[SYM_CFI_COLUMNS];
-    for (unsigned i = 0; i < row->rule_count; i++)
-        states[i] = apply_rule(walk, &row->rules[i], cfa, &values[i]);
-    set_register(walk, roles.sp, cfa);
-    walk->states[roles.pc] = SYM_CUT_BAD_FRAME;
-    for (unsigned i = 0; i < row->rule_count; i++) {
-        unsigned column = row->rules[i].column;
-        /* An x86-64 epilogue does not say that it has popped a register. The slot is then beneath
-         * the copy, and the register has the caller's value again. */
-        if (states[i] == SYM_SAVED && values[i] < walk->stack_start && walk->depth == 1 &&
-            column != row->return_column)
-            continue;
-        walk->values[column] = values[i];
-        walk->states[column] = states[i];
-    }
-}
-
-/* The same, for a frame past its prologue whose rules read no register. */
-SYM_INLINE void apply_plain_rules(sym_walk *walk, const sym_cfi_row *row, uint64_t cfa)
-{
-    sym_roles roles = sym_roles_of(walk->machine);
-    set_register(walk, roles.sp, cfa);
-    walk->states[roles.pc] = SYM_CUT_BAD_FRAME;
-    for (const sym_rule *rule = row->rules, *end = rule + row->rule_count; rule < end; rule++) {
-        walk->values[rule->column] = cfa + rule->offset;
-        walk->states[rule->column] = SYM_SAVED;
-    }
-}
-
-SYM_INLINE sym_cut follow_row(sym_walk *walk, const sym_cfi_row *row)
-{
-    uint64_t cfa = 0, pc, sp;
-    if (walk->floor - walk->stack_start > walk->stack_size)
-        return sym_not_copied(walk, walk->floor, SYM_CUT_NO_COPY);
-    sym_cut cut = find_cfa(walk, row, &cfa);
-    if (cut)
-        return cut;
-    if (row->is_plain && walk->depth > 1)
-        apply_plain_rules(walk, row, cfa);
-    else
-        apply_rules(walk, row, cfa);
-    if ((cut = sym_walk_register(walk, row->return_column, &pc)) ||
-        (cut = sym_walk_register(walk, sym_roles_of(walk->machine).sp, &sp)))
-        return cut;
-    /* Only a signal handler on a stack of its own can have its caller beneath it. */
-    walk->stalls = sp == walk->floor ? walk->stalls + 1 : 0;
-    if (sp < walk->floor ? !row->is_signal || sp >= walk->stack_start
-                         : walk->stalls > MOST_STALLS || (walk->stalls && pc == walk->pc))
-        return SYM_CUT_BAD_FRAME;
-    /* A call overwrites the link register, so the caller's own return address is not in it. */
-    walk->states[row->return_column] = SYM_CUT_BAD_FRAME;
-    walk->floor = sp;
-    walk->came_by_frame_pointer = false;
-    enter_caller(walk, row->is_signed ? pc & walk->address_mask : pc, !row->is_signal);
-    return SYM_CUT_NONE;
-}
-
-/* Why a stack ends at an address where no code is known. */
-static sym_cut cut_outside_code(const sym_walk *walk, sym_code_kind kind)
-{
-    if (walk->came_by_frame_pointer)
-        return SYM_CUT_NO_RULES;
-    bool is_on_stack = walk->pc - walk->stack_start < walk->stack_size;
-    bool may_be_code = walk->pc >= LOWEST_CODE && walk->pc <= HIGHEST_CODE && !is_on_stack;
-    return kind == SYM_CODE_UNMAPPED && may_be_code ? SYM_CUT_UNMAPPED : SYM_CUT_BAD_FRAME;
-}
-
-SYM_INLINE frame_kind step(sym_walk *walk, place here)
-{
-    if ((here.kind == SYM_CODE_NONE || here.kind == SYM_CODE_UNMAPPED) && walk->depth) {
-        end_walk(walk, cut_outside_code(walk, here.kind));
-        return FRAME_NONE;
-    }
-    /* A handler returns to the start of the signal trampoline, which never called it. */
-    bool is_return = walk->is_return && !(here.row && here.row->is_signal);
-    sym_cut cut = SYM_CUT_NONE;
-    walk->depth++;
-    if (here.row ? here.row->is_outermost : here.kind != SYM_CODE_MISSING && ends_chain(walk))
-        end_walk(walk, SYM_CUT_NONE);
-    else if (walk->depth == SYM_MOST_UNWOUND)
-        cut = SYM_CUT_TOO_DEEP;
-    else if (here.row)
-        cut = follow_row(walk, here.row);
-    else if (here.kind == SYM_CODE_GENERATED)
-        cut = follow_frame_pointer(walk);
-    else if (here.kind == SYM_CODE_FILE)
-        cut = SYM_CUT_NO_RULES;
-    else
-        cut = here.kind == SYM_CODE_MISSING ? SYM_CUT_MISSING_FILE
-                                            : cut_outside_code(walk, here.kind);
-    if (cut)
-        end_walk(walk, cut);
-    return is_return ? FRAME_RETURN : FRAME_EXACT;
-}
-
-static const sym_cfi_row x86_64_entry = {
-    .cfa = {.kind = SYM_RULE_REGISTER, .operand = 7, .offset = 8},
-    .rule_count = 1,
-    .return_column = 16,
-    .rules = {{.kind = SYM_RULE_AT_OFFSET, .column = 16, .offset = -8}},
-};
-static const sym_cfi_row aarch64_entry = {
-    .cfa = {.kind = SYM_RULE_REGISTER, .operand = 31},
-    .return_column = AARCH64_LINK,
-    .is_signed = true,
-};
-
-static place place_without_rules(const sym_walk *walk, const sym_code *code, const sym_piece *piece,
-                                 uint64_t link_address)
-{
-    if (!code->has_text)
-        return (place){SYM_CODE_UNOPENED, NULL};
-    uint64_t gap = sym_cfi_gap_start(code->cfi, link_address);
-    uint64_t function = code->symbols->starts[sym_tree_segment(code->symbols, link_address)];
-    uint64_t start = SYM_MAX(piece->first, SYM_MAX(gap, function));
-    sym_cursor text = sym_cursor_over(piece->text, piece->text_size, false);
-    sym_seek(&text, start - piece->first);
-    text = sym_slice(&text, sym_left(&text));
-    sym_seek(&text, link_address + walk->is_return - start);
-    switch (sym_prologue_at(walk->machine, text, walk->is_return)) {
-    case SYM_PROLOGUE_DONE:
-        return (place){SYM_CODE_GENERATED, NULL};
-    case SYM_PROLOGUE_OUTSIDE:
-        return (place){SYM_CODE_FILE, walk->machine == SYM_X86_64 ? &x86_64_entry : &aarch64_entry};
-    default:
-        return (place){SYM_CODE_FILE, NULL};
-    }
-}
-
-static sym_error find_place(const sym_walk *walk, const sym_code *code, place *found)
-{
-    *found = (place){code->kind == SYM_CODE_FILE ? SYM_CODE_NONE : code->kind, NULL};
-    for (size_t i = 0; i < code->piece_count; i++) {
-        const sym_piece *piece = &code->pieces[i];
-        uint64_t link_address = walk->pc - walk->is_return - piece->bias;
-        if (link_address >= piece->first && link_address <= piece->last) {
-            found->kind = SYM_CODE_FILE;
-            SYM_TRY(sym_cfi_find(code->cfi, link_address, &found->row));
-            if (!found->row)
-                *found = place_without_rules(walk, code, piece, link_address);
-            break;
-        }
-    }
-    return SYM_OK;
-}
-
-/* A recording has few distinct addresses, and each is looked up once while its mapping lasts. */
-typedef struct {
-    place place;
-    uint64_t since, until;
-    uint64_t last_caller_pc; /* most frames have the caller that they last had, */
-    uint32_t last_caller;    /* whose site need then not be sought */
-} known_place;
-
-static sym_error learn_place(sym_unwinder *u, uint32_t sample, const sym_walk *walk,
-                             known_place *known)
-{
-    uint64_t address = walk->pc - walk->is_return;
-    known->since = u->clocks[sample];
-    known->until = UINT64_MAX;
-    for (size_t layer = 0; layer < SYM_MOST_LAYERS; layer++) {
-        uint64_t until;
-        sym_history_query(&u->layers[layer], &u->pids[sample], &address, &known->since, 1,
-                          &u->wanted_values[layer], &until);
-        known->until = SYM_MIN(known->until, until);
-    }
-    SYM_TRY(sym_intern(&u->value_sets, u->wanted_values, sizeof u->wanted_values, &u->wanted));
-    while (u->codes.length <= u->wanted)
-        SYM_TRY(SYM_PUSH(&u->codes, sym_code, .kind = SYM_CODE_UNOPENED));
-    return find_place(walk, &SYM_ITEMS(u->codes, sym_code)[u->wanted], &known->place);
-}
+#include "core/unwind/precise.h"
+#include "core/unwind/step.h"
 
 /* Records the walk's frame, and finds what lies there. `number` is the site of its callee, or
  * SYM_NONE, and becomes its own. */
 SYM_INLINE sym_error record_frame(sym_unwinder *u, sym_recorder *recorder, uint32_t sample,
-                                  const sym_walk *walk, uint32_t *number, place *here)
+                                  const sym_walk *walk, uint32_t *number, sym_place *here)
 {
     uint32_t callee = walk->is_return ? *number : SYM_NONE;
-    known_place *places = u->places.data;
+    sym_known_place *places = u->places.data;
     if (callee != SYM_NONE && places[callee].last_caller_pc == walk->pc) {
         *number = places[callee].last_caller;
         SYM_TRY(SYM_PUSH(&recorder->stack, uint32_t, *number));
@@ -348,28 +16,28 @@ SYM_INLINE sym_error record_frame(sym_unwinder *u, sym_recorder *recorder, uint3
         SYM_TRY(sym_record_frame(recorder, site));
         *number = SYM_ITEMS(recorder->stack, uint32_t)[recorder->stack.length - 1];
         while (u->places.length <= *number)
-            SYM_TRY(SYM_PUSH(&u->places, known_place, .place.kind = SYM_CODE_UNOPENED));
+            SYM_TRY(SYM_PUSH(&u->places, sym_known_place, .place.kind = SYM_CODE_UNOPENED));
         places = u->places.data;
         if (callee != SYM_NONE) {
             places[callee].last_caller_pc = walk->pc;
             places[callee].last_caller = *number;
         }
     }
-    known_place *known = &places[*number];
+    sym_known_place *known = &places[*number];
     uint64_t clock = u->clocks[sample];
     if (known->place.kind == SYM_CODE_UNOPENED || clock < known->since || clock > known->until)
-        SYM_TRY(learn_place(u, sample, walk, known));
+        SYM_TRY(sym_learn_place(u, sample, walk, known));
     *here = known->place;
     return SYM_OK;
 }
 
-/* Leaves the walk unfinished if it reaches unopened code. */
+/* Goes on from the callee with site `number`, if any. Leaves the walk unfinished if it reaches
+ * unopened code. */
 static sym_error record_frames(sym_unwinder *u, sym_recorder *recorder, uint32_t sample,
-                               sym_walk *walk)
+                               sym_walk *walk, uint32_t number)
 {
-    recorder->stack.length = 0;
-    for (uint32_t number = SYM_NONE; !walk->is_over;) {
-        place here;
+    while (!walk->is_over) {
+        sym_place here;
         SYM_TRY(record_frame(u, recorder, sample, walk, &number, &here));
         if (here.kind == SYM_CODE_UNOPENED)
             break;
@@ -385,21 +53,54 @@ static sym_error record_frames(sym_unwinder *u, sym_recorder *recorder, uint32_t
     return SYM_OK;
 }
 
+static sym_error record_precise_frames(sym_unwinder *u, sym_recorder *recorder, uint32_t sample,
+                                       sym_walk *walk)
+{
+    uint32_t number = SYM_NONE;
+    sym_place here;
+    sym_leaf leaf;
+    SYM_TRY(record_frame(u, recorder, sample, walk, &number, &here));
+    if (here.kind == SYM_CODE_UNOPENED)
+        return SYM_OK;
+    SYM_TRY(sym_leave_precise_leaf(u, sample, number, walk, &leaf));
+    if (!walk->depth)
+        return SYM_OK;
+    SYM_TRY(record_frames(u, recorder, sample, walk, number));
+    return walk->is_over ? sym_end_precise_stack(u, recorder, sample, walk, &leaf) : SYM_OK;
+}
+
+/* Leaves the walk unfinished if it reaches unopened code. */
+static sym_error unwind_capture(sym_unwinder *u, sym_recorder *recorder, const sym_capture *capture,
+                                sym_walk *walk)
+{
+    uint32_t sample = capture->sample;
+    recorder->stack.length = 0;
+    start_walk(walk, capture, u->highest);
+    if (capture->is_precise && capture->machine == SYM_X86_64 && !walk->is_over)
+        return record_precise_frames(u, recorder, sample, walk);
+    SYM_TRY(record_frames(u, recorder, sample, walk, SYM_NONE));
+    if (!walk->is_over)
+        return SYM_OK;
+    if (!capture->is_for_chain) {
+        u->cuts[sample] = (uint8_t)walk->cut;
+        return sym_record_stack(recorder, &u->stacks[sample]);
+    }
+    if (recorder->stack.length > 1)
+        u->link_callers[sample] = SYM_ITEMS(recorder->stack, uint32_t)[1];
+    return SYM_OK;
+}
+
 sym_error sym_unwind_captures(sym_unwinder *u, sym_recorder *recorder, const sym_capture *captures,
                               size_t count, size_t *done)
 {
     for (*done = 0; *done < count; ++*done) {
-        uint32_t sample = captures[*done].sample;
-        if (sample >= u->sample_count)
+        if (captures[*done].sample >= u->sample_count)
             return SYM_MALFORMED;
         sym_walk walk;
-        start_walk(&walk, &captures[*done], u->highest);
-        SYM_TRY(record_frames(u, recorder, sample, &walk));
+        SYM_TRY(unwind_capture(u, recorder, &captures[*done], &walk));
         if (!walk.is_over)
             break;
         u->last_pc = walk.pc;
-        u->cuts[sample] = (uint8_t)walk.cut;
-        SYM_TRY(sym_record_stack(recorder, &u->stacks[sample]));
     }
     return SYM_OK;
 }
@@ -409,4 +110,7 @@ void sym_unwinder_free(sym_unwinder *unwinder)
     sym_interner_free(&unwinder->value_sets);
     sym_vec_free(&unwinder->codes);
     sym_vec_free(&unwinder->places);
+    sym_interner_free(&unwinder->leaf_frames);
+    sym_vec_free(&unwinder->leaf_callers);
+    sym_vec_free(&unwinder->inferences);
 }

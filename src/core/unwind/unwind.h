@@ -30,25 +30,25 @@ typedef enum {
     SYM_CODE_NONE,      /* no code can lie there */
     SYM_CODE_UNMAPPED,  /* nothing is known to lie there, but mappings may be missing */
     SYM_CODE_MISSING,   /* a file that is not at hand */
-    SYM_CODE_GENERATED, /* no file, so only frame pointers lead through it */
+    SYM_CODE_GENERATED, /* no file; outside its pieces, only frame pointers lead through it */
     SYM_CODE_FILE
 } sym_code_kind;
 
 /* Link-time addresses `first` to `last` lie at run-time address link + bias. */
 typedef struct {
     uint64_t bias, first, last;
+    sym_cfi *cfi;
     const uint8_t *text; /* the instructions from `first` on, where the code `has_text` */
     size_t text_size;
 } sym_piece;
 
-/* What one mapping holds. Only a file has more than its kind. */
+/* What one mapping holds. The pieces of generated code ascend, and do not overlap. */
 typedef struct {
     sym_code_kind kind;
-    sym_cfi *cfi;
     const sym_piece *pieces;
     size_t piece_count;
-    const sym_tree *symbols; /* its segments say where functions start */
-    bool has_text;           /* needed only at an address that `cfi` does not cover */
+    const sym_tree *symbols; /* a file's: its segments say where functions start */
+    bool has_text;           /* needed only where there are no rules, and for precise samples */
 } sym_code;
 
 #define SYM_MOST_LAYERS 3
@@ -58,12 +58,13 @@ typedef struct {
     sym_history layers[SYM_MOST_LAYERS];
     uint64_t highest; /* the highest address that a process is known to have, or 0 */
 
-    /* These have a row for each sample. The last two are filled. */
+    /* These have a row for each sample. The last three are filled. */
     size_t sample_count;
     const int32_t *pids;
     const uint64_t *clocks;
     uint32_t *stacks;
     uint8_t *cuts;
+    uint32_t *link_callers; /* for a capture that `is_for_chain`, the site of a caller */
 
     /* The values that the layers hold at an address decide what code lies there. */
     sym_interner value_sets; /* of SYM_MOST_LAYERS uint32 each */
@@ -71,12 +72,19 @@ typedef struct {
     uint32_t wanted, wanted_values[SYM_MOST_LAYERS];
     uint64_t last_pc; /* the address at which the last stack ended */
     sym_vec places;   /* what is known of each of the recorder's sites */
+
+    /* What precise.c keeps between samples. */
+    sym_interner leaf_frames;
+    sym_vec leaf_callers, inferences;
 } sym_unwinder;
 
 /* Records the stack of each capture, and sets `done` to how many it finished. It stops early at
  * one that needs code to be opened, or to have its text: `wanted` is its place in `codes`. */
 sym_error sym_unwind_captures(sym_unwinder *unwinder, sym_recorder *recorder,
                               const sym_capture *captures, size_t count, size_t *done);
+/* After the last capture: takes back each caller of a precise sample that was inferred from
+ * samples which later ones contradict. Returns how many inferred callers are left. */
+size_t sym_unwinder_settle(sym_unwinder *unwinder);
 void sym_unwinder_free(sym_unwinder *unwinder);
 /* cffi: end */
 

@@ -1,8 +1,8 @@
-"""Joins the stack that a sample has to a user stack that came later."""
+"""Joins the stack that a sample has to a user stack, or a caller, that came later."""
 
 import numpy as np
 
-from symbolizer.columns.arrays import NONE, U32, Mask
+from symbolizer.columns.arrays import NONE, U32, U64, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import distinct_rows
 
@@ -33,6 +33,26 @@ def join_chains(
         np.where(is_joined, first + 1, nothing),
     )
     return Ragged.of_columns(*columns).compose(parts), places
+
+
+def insert_callers(
+    stacks: Ragged, rows: U32, callers: U32, in_user: Mask, addresses: U64
+) -> tuple[Ragged, U32]:
+    """Put each sample's caller, unless it is `NONE`, after the first user site of its stack.
+
+    Returns the stacks, and each sample's row there. A caller whose address is there already is not
+    repeated. `in_user` and `addresses` have a row for each site.
+    """
+    firsts, places = distinct_rows(rows, callers)
+    stacks, callers = stacks.take(rows[firsts]), callers[firsts]
+    starts, ends = stacks.starts[:-1].view(np.int64), stacks.starts[1:].view(np.int64)
+    user_frames = np.append(np.flatnonzero(in_user[stacks.items]), len(stacks.items))
+    gaps = user_frames[np.searchsorted(user_frames, starts)] + 1
+    is_added = (callers != NONE) & (gaps <= ends)
+    followed = np.flatnonzero(is_added & (gaps < ends))
+    is_added[followed] = addresses[stacks.items[gaps[followed]]] != addresses[callers[followed]]
+    items = np.insert(stacks.items, gaps[is_added], callers[is_added])
+    return Ragged.of_lengths(stacks.lengths + is_added, items), places
 
 
 def _first_and_rest(rows: Ragged) -> Ragged:

@@ -17,7 +17,7 @@ class Cut(IntEnum):
     SHORT_COPY = 1
     """The copy of the stack ran out. `--call-graph dwarf,65528` copies the most that perf can."""
     NO_COPY = 2
-    """No copy could hold the rest: it was on a page not in memory, or on another stack."""
+    """No copy could hold the rest: it was on a page not in memory, on another stack, or popped."""
     MISSING_FILE = 3
     """The last frame's file is missing, damaged or another build."""
     NO_RULES = 4
@@ -33,7 +33,10 @@ class Cut(IntEnum):
 
 
 class StackCopies(Protocol):
-    """They are too large to keep, so a reader gives the means to stream them."""
+    """They are too large to keep, so a reader gives the means to stream them.
+
+    The link registers that complete aarch64's call chains come the same way.
+    """
 
     def __len__(self) -> int:
         """How many samples have one."""

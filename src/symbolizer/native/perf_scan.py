@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import NONE
+from symbolizer.columns.arrays import NONE, Records
 from symbolizer.columns.splice import join_chains
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.native._core import ffi, lib
@@ -28,6 +28,7 @@ class SampleLayout(NamedTuple):
     period: int
     sample_id_all: bool
     inherit: bool
+    may_be_off_cpu: bool
 
 
 class PerfScan:
@@ -38,6 +39,9 @@ class PerfScan:
         self._data = memoryview(b"")
         self._c: Any = ffi.gc(ffi.new("sym_perf_scan *"), lib.sym_perf_scan_free)
         self._c.big_endian, self._c.machine = big_endian, captures_of or Machine.OTHER
+
+    def keep_data_mappings(self) -> None:
+        self._c.keeps_data_mappings = True
 
     def describe(self, layouts: Sequence[SampleLayout], ids: Mapping[int, int]) -> None:
         """Set the events' layouts, and which of them each event id has."""
@@ -78,8 +82,19 @@ class PerfScan:
         return int(self._c.sample_count)
 
     @property
-    def capture_count(self) -> int:
-        return int(self._c.capture_count)
+    def copy_count(self) -> int:
+        """How many samples have a copy of their stack."""
+        return int(self._c.copy_count)
+
+    @property
+    def link_count(self) -> int:
+        """How many have a call chain and register 30, which on aarch64 is the link register."""
+        return int(self._c.link_count)
+
+    @property
+    def unknown_records(self) -> tuple[int, int]:
+        """How many records have a type that we do not know, and the type of the first."""
+        return int(self._c.unknown_records), int(self._c.first_unknown_type)
 
     @property
     def side_record_count(self) -> int:
@@ -98,18 +113,31 @@ class PerfScan:
         return take_side_records(self._c.side_records)
 
     def finish(self) -> Scanned:
-        """Hand over the samples, each joined to its deferred user chain."""
+        """Hand over the samples, each joined to a user chain that had a record of its own."""
         scanned = self._recorder.finish()
         waiting, chains = adopt(self._c.waiting, _DEFERRED), adopt(self._c.deferred, _DEFERRED)
-        if not (len(waiting) and len(chains)):
-            return scanned
-        both = np.concatenate([chains, waiting])
-        firsts, ids = distinct_rows(both["cookie"], both["tid"])
-        partner = firsts[ids[len(chains) :]]
-        rows, partner = waiting["row"][partner < len(chains)], partner[partner < len(chains)]
-        own, user = scanned.samples["stack"].copy(), np.full(len(scanned.samples), NONE, np.uint32)
-        user[rows] = chains["row"][partner]
-        stacks, scanned.samples["stack"] = join_chains(
-            scanned.stacks, own, scanned.stacks, user, scanned.sites["pid"] >= 0
-        )
-        return scanned._replace(stacks=stacks)
+        if self._c.cookies_are_times:
+            samples = scanned.samples
+            waiting = np.empty(len(samples), _DEFERRED)
+            waiting["cookie"], waiting["tid"] = samples["time"], samples["tid"]
+            waiting["row"] = np.arange(len(samples))
+        return _joined(scanned, waiting, chains) if len(waiting) and len(chains) else scanned
+
+
+def _joined(scanned: Scanned, waiting: Records, chains: Records) -> Scanned:
+    """Each waiting sample takes the longest chain with its cookie, unless its own is as long."""
+    stacks, own = scanned.stacks, scanned.samples["stack"].copy()
+    in_user = scanned.sites["pid"] >= 0
+    lengths = stacks.keeping(in_user[stacks.items]).lengths
+    chains = chains[np.argsort(-lengths[chains["row"]], kind="stable")]
+    both = np.concatenate([chains, waiting])
+    firsts, ids = distinct_rows(both["cookie"], both["tid"])
+    partner = firsts[ids[len(chains) :]]
+    rows, found = (
+        waiting["row"][partner < len(chains)],
+        chains["row"][partner[partner < len(chains)]],
+    )
+    user = np.full(len(own), NONE, np.uint32)
+    user[rows] = np.where(lengths[found] > lengths[own[rows]], found, NONE)
+    stacks, scanned.samples["stack"] = join_chains(stacks, own, stacks, user, in_user)
+    return scanned._replace(stacks=stacks)

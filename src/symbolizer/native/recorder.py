@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import Records
+from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import distinct_rows
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, record_type
 
 KERNEL_PID: int = lib.SYM_KERNEL_PID
 SITE_KERNEL: int = lib.SYM_SITE_KERNEL
 SITE_RETURN: int = lib.SYM_SITE_RETURN
+SITE_LINK: int = lib.SYM_SITE_LINK
 TAG_SHIFT: int = lib.SYM_TAG_SHIFT
 MAX_DEPTH: int = lib.SYM_MAX_DEPTH
 
@@ -24,6 +27,13 @@ class Scanned(NamedTuple):
     samples: Records
     stacks: Ragged
     sites: Records
+
+    def with_distinct_sites(self) -> "Scanned":
+        """After a change to the sites: with equal ones merged, and only those that stacks hold."""
+        used, items = renumber(self.stacks.items, len(self.sites))
+        sites = self.sites[used]
+        firsts, numbers = distinct_rows(sites["address"], sites["pid"], sites["flags"])
+        return Scanned(self.samples, Ragged(self.stacks.starts, numbers[items]), sites[firsts])
 
 
 class Recorder:

@@ -58,7 +58,7 @@ class Code:
         self.fields: tuple[Any, ...] = (kind,)
 
     def add_text(self) -> None:
-        """C asks for this when a stack reaches an address without rules. Only files have any."""
+        """C asks for this when it needs a file's instructions."""
 
 
 NO_CODE = Code(lib.SYM_CODE_NONE)
@@ -80,8 +80,9 @@ class FileCode(Code):
         `text_of` gives the instructions between those two addresses.
         """
         self._lent: list[object] = [frames, symbols]
-        self._pieces, self._text_of = ffi.new("sym_piece[]", list(pieces)), text_of
-        self.fields = lib.SYM_CODE_FILE, frames.c, self._pieces, len(pieces), symbols.c, False
+        self._pieces = ffi.new("sym_piece[]", [(*piece, frames.c) for piece in pieces])
+        self._text_of = text_of
+        self.fields = lib.SYM_CODE_FILE, self._pieces, len(pieces), symbols.c, False
 
     def add_text(self) -> None:
         for piece in self._pieces:
@@ -90,10 +91,37 @@ class FileCode(Code):
         self.fields = *self.fields[:-1], True
 
 
+class GeneratedPiece(NamedTuple):
+    bias: int
+    first: int
+    """The link-time address of `text`."""
+    frames: CallFrames
+    text: U8
+
+
+class RuledCode(Code):
+    """Generated code with rules. Its pieces ascend, and do not overlap."""
+
+    def __init__(self, pieces: Sequence[GeneratedPiece]) -> None:
+        self._lent = pieces
+        rows = [
+            (bias, first, first + len(text) - 1, frames.c, pointer(text), len(text))
+            for bias, first, frames, text in pieces
+        ]
+        self.fields = (
+            lib.SYM_CODE_GENERATED,
+            ffi.new("sym_piece[]", rows),
+            len(rows),
+            ffi.NULL,
+            True,
+        )
+
+
 class Unwinder:
     """Unwinds captures into `recorder`.
 
-    It fills `stacks` and `cuts`, which have a row for each sample: `NONE` and 0 without a capture.
+    It fills `stacks` and `cuts`, which have a row for each sample: `NONE` and 0 without a copy of
+    the stack. `link_callers` has the site of each caller that a call chain lacks, or `NONE`.
     """
 
     def __init__(
@@ -110,11 +138,13 @@ class Unwinder:
         """
         self.recorder = Recorder()
         self.stacks, self.cuts = np.full(len(pids), NONE, np.uint32), np.zeros(len(pids), np.uint8)
+        self.link_callers = np.full(len(pids), NONE, np.uint32)
         self._layers, self._code_of = layers, code_of
         self._opened: dict[int, Code] = {}
         self._fields = (
             *([layer.fields for layer in layers], highest, len(pids)),
             *(pointer(pids), pointer(clocks), pointer(self.stacks), pointer(self.cuts)),
+            pointer(self.link_callers),
         )
         self._c: Any = ffi.gc(ffi.new("sym_unwinder *", self._fields), lib.sym_unwinder_free)
 
@@ -127,6 +157,10 @@ class Unwinder:
             check(error, "the recording")
             if (at := at + done[0]) < captures.length:
                 self._provide(self._c.wanted)
+
+    def settle(self) -> int:
+        """After the last capture. Returns how many samples have a caller that was inferred."""
+        return int(lib.sym_unwinder_settle(self._c))
 
     @property
     def last_address(self) -> int:

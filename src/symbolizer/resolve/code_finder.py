@@ -5,9 +5,11 @@ from collections.abc import Callable
 from symbolizer.model.locations import Mark
 from symbolizer.model.status import Status
 from symbolizer.native.unwinder import GENERATED, MISSING, NO_CODE, UNMAPPED_CODE, Code
+from symbolizer.resolve.jit_table import JitNames
 from symbolizer.resolve.layers import Layers
 from symbolizer.resolve.modules import OpenModule
 from symbolizer.unwind.driver import CodeFinder
+from symbolizer.unwind.generated import generated_code
 from symbolizer.unwind.rules import code_in
 
 
@@ -22,10 +24,16 @@ def code_finder(
             return GENERATED
         module, (_, mapping, marks) = module_of(region), layers.regions.items[region]
         if jit and (module.binary is None or Mark.MOVED_TEXT in marks):
-            return GENERATED
+            return _jit_code(layers.jit_names.entry_of(jit), jit)
         if module.binary is None:
             without_file = {Status.UNMAPPED: unmapped, Status.NO_JIT_MAP: GENERATED}
             return without_file.get(module.record.unnamed, MISSING)
         return code_in(module.binary, mapping, module.pieces(mapping))
 
     return CodeFinder((layers.mappings, layers.announced, layers.jit), code_of)
+
+
+def _jit_code(entry: JitNames, value: int) -> Code:
+    if entry.rules is None or entry.functions is None:
+        return GENERATED
+    return generated_code(entry.rules, entry.functions.item(value - entry.base))

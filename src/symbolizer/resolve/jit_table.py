@@ -14,6 +14,7 @@ from symbolizer.model.provenance import UsedFile
 from symbolizer.model.status import Trust
 from symbolizer.native.timeline import Level, Timeline, Writes, writes_of
 from symbolizer.symbols.jit import JitCode
+from symbolizer.symbols.jit_rules import JitRules
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,9 @@ class JitNames:
     trust: Trust | None
     used: UsedFile
     marks: Mark = NO_MARKS
+    rules: JitRules | None = None
+    functions: U32 | None = None
+    """With `rules`, for each row, the number that its function has there."""
 
 
 class JitTable:
@@ -39,7 +43,10 @@ class JitTable:
     def add(self, code: JitCode, times: U64 | None, trust: Trust | None, used: UsedFile) -> Writes:
         """The writes that put a file's code into the layer, at these times or else at time 0."""
         plain_rows = np.append(np.uint32(0), code.names.function + np.uint32(1))
-        entry = self._append(JitNames(0, code.names, plain_rows, trust, used))
+        entry = JitNames(0, code.names, plain_rows, trust, used)
+        if code.rules:
+            entry = replace(entry, rules=code.rules, functions=plain_rows - np.uint32(1))
+        entry = self._append(entry)
         writes = writes_of(
             time=0 if times is None else times,
             pid=0,
@@ -73,7 +80,9 @@ class JitTable:
             used = np.unique(np.concatenate([[0], rows, entry.plain_rows[rows]]))
             plain_rows = np.searchsorted(used, entry.plain_rows[used]).astype(np.uint32)
             names = Names.concatenate([entry.names.take(used)])
-            base = kept._append(replace(entry, names=names, plain_rows=plain_rows)).base
+            functions = None if entry.functions is None else entry.functions[used]
+            part = replace(entry, names=names, plain_rows=plain_rows, functions=functions)
+            base = kept._append(part).base
             new[named[positions]] = base + np.searchsorted(used, rows)
         return kept, new
 
@@ -98,7 +107,7 @@ class JitTable:
         is_renamed = history.query(None, firsts, first_named).steady_until != LAST
         if not is_renamed.any():
             return writes
-        marked = self._append(replace(entry, marks=Mark.AMBIGUOUS))
+        marked = self._append(replace(entry, marks=Mark.AMBIGUOUS, rules=None, functions=None))
         firsts, lasts = firsts[is_renamed], lasts[is_renamed]
         values = Timeline([Level(writes)]).values(None, firsts, None)
         values += np.uint32(marked.base - entry.base)

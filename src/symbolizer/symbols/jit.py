@@ -14,6 +14,7 @@ from symbolizer.files import StrPath
 from symbolizer.model.names import Names
 from symbolizer.native.jit_scan import JitRecords, hex_lines, jitdump_records
 from symbolizer.native.timeline import Timeline, writes_of
+from symbolizer.symbols.jit_rules import JitRules
 
 LARGEST_JIT_FILE = 2 << 30
 MOST_LINE_RANGES = 1 << 25
@@ -37,6 +38,8 @@ class JitCode:
     pid: int | None = None
     """The writer's pid, as seen inside its container."""
     warning: str | None = None
+    rules: JitRules | None = None
+    """Its functions are numbered as in `names`."""
 
 
 def read_jit_file(path: StrPath, *, lines: bool) -> JitCode:
@@ -86,6 +89,7 @@ def _jitdump(data: bytes, lines: bool) -> JitCode:
     moves = np.flatnonzero(code["is_move"])
     vacated = code["old_address"][moves]
     function = name_ids[load]
+    rules = JitRules.of_loads(blob, codes, load, first, function, big_endian=order == ">")
     # For each range: the record that it is of, and its first address, last address and row.
     ranges: list[tuple[Indexes, U64, U64, U32]] = [
         (
@@ -108,7 +112,9 @@ def _jitdump(data: bytes, lines: bool) -> JitCode:
     elif lines and records.damaged_lines:
         warning = f"the lines of {records.damaged_lines:,} functions are damaged, and were left out"
     time, cycles = code["time"][owner[ordered]], bool(flags & _COUNTS_CYCLES)
-    return JitCode(first[ordered], last[ordered], row[ordered], table, time, cycles, pid, warning)
+    return JitCode(
+        first[ordered], last[ordered], row[ordered], table, time, cycles, pid, warning, rules
+    )
 
 
 def _load_of_each(records: JitRecords) -> Indexes:

@@ -67,6 +67,19 @@ def test_samples_before_a_damaged_record_are_kept(junk):
     assert profile.warnings == ("a record is damaged; only the 2 samples before it were read",)
 
 
+def test_whole_file_is_not_said_to_be_cut_short():
+    data = recording()
+    data.features[2] = bytes(50)
+    data.records[-1] = data.records[-1][:6] + data.pack("H", 999) + data.records[-1][8:]
+    assert read(data).warnings == (
+        "its end is damaged, so build-ids may be missing",
+        "a record is damaged; only the 2 samples before it were read",
+    )
+    data.records.insert(0, bytes(8))
+    with pytest.raises(symbolizer.Error, match=": damaged before its first sample"):
+        read(data)
+
+
 def test_sample_whose_chain_overruns_it_is_left_out():
     data = recording()
     data.records[3] = data.records[3][:40] + data.pack("Q", 2**61 + 1) + data.records[3][48:]

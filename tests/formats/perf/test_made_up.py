@@ -196,11 +196,31 @@ def test_payload_outside_its_record_is_skipped(kind, layout):
     assert stacks_of(read(data.sample(7, 0x1100).as_pipe())) == [[0x1100]]
 
 
-def test_unknown_records_and_odd_sizes_are_stepped_over():
-    data = PerfData().add(60, b"odd").add(200, bytes(13)).sample(7, 0x1100)
+@pytest.mark.parametrize("kind", [60, 200, 1000, 40_000, 0x12345678])
+@pytest.mark.parametrize("form", [bytes, PerfData.as_pipe, compressed])
+def test_unknown_records_and_odd_sizes_are_stepped_over(kind, form):
+    data = PerfData().add(kind, b"odd", 5).add(kind, bytes(13)).sample(7, 0x1100).add(kind, b"")
     data.features |= {4: b"", 60: b"unknown"}
-    profile = read(data)
-    assert (stacks_of(profile), profile.warnings) == ([[0x1100]], ())
+    profile = read(form(data))
+    assert stacks_of(profile) == [[0x1100]]
+    warning = f"stepped over 3 records of unknown types, the first of type {kind}"
+    assert profile.warnings == (warning,)
+
+
+def test_precise_sample_has_no_frames_of_the_kernel_that_it_entered_later():
+    data, kernel = PerfData(), [p.CONTEXT_KERNEL, K, K + 9]
+    for user in ([p.CONTEXT_USER, 0x1108, 0x1200], [], [p.CONTEXT_USER_DEFERRED, 5]):
+        data.sample(7, 0x1100, mode=p.USER | p.PRECISE, chain=kernel + user)
+    profile = read(data.add_with_id(22, data.pack("4Q", 5, 2, 0x1108, 0x1300), p.USER, 7))
+    assert stacks_of(profile) == [[0x1100, 0x1200], [0x1100], [0x1100, 0x1300]]
+
+
+def test_folder_of_kcore_has_the_kallsyms_of_its_boot(tmp_path):
+    (tmp_path / "kcore_dir").mkdir()
+    (kallsyms := tmp_path / "kcore_dir" / "kallsyms").touch()
+    paths = tmp_path, small().write(tmp_path / "data"), small().write(tmp_path / "other.data")
+    found = [symbolizer.read_profile(path).system.kallsyms for path in paths]
+    assert found == [kallsyms, kallsyms, None]
 
 
 @pytest.mark.parametrize("form", [bytes, compressed])

@@ -1,12 +1,16 @@
-"""Linux perf.data, in file, pipe and directory mode."""
+"""perf.data, in file, pipe and directory mode, from Linux's perf or Android's simpleperf."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from symbolizer.errors import FormatError
+from symbolizer.files import is_regular
 from symbolizer.formats.input import Input, open_input
+from symbolizer.formats.perf import off_cpu
 from symbolizer.formats.perf.header import Header
 from symbolizer.formats.perf.process_records import ProcessRecords
-from symbolizer.formats.perf.second_pass import PerfCopies
+from symbolizer.formats.perf.second_pass import PerfCopies, capture_count
 from symbolizer.formats.perf.stream import scan_recording
 from symbolizer.model.profile import Profile, Samples, Sites
 from symbolizer.native.perf_scan import PerfScan
@@ -14,25 +18,26 @@ from symbolizer.native.perf_scan import PerfScan
 
 def read(source: Input) -> Profile:
     header = Header(source)
-    scan = PerfScan(big_endian=header.order == ">")
-    warnings = header.warnings
     thread_files = [open_input(part, len) for part in _thread_files(source.path, header)]
-    for _ in scan_recording(header, scan, source, thread_files):
-        pass
-    if not header.attrs:
-        raise FormatError("cut short or damaged: it describes no event")
-    processes = ProcessRecords(header)
-    processes.replay(list(scan.side_records()))
-    scanned = scan.finish()
-    if not len(scanned.samples) and header.is_cut:
-        raise FormatError("cut short before its first sample")
+    scan = _scan(header, source, thread_files)
+    records, scanned, embedded = list(scan.side_records()), scan.finish(), None
+    header.add_records(records)
+    if header.simpleperf_features or header.simpleperf_records:
+        from symbolizer.formats.perf import simpleperf
+
+        simpleperf.read_meta_info(header, source)
+        embedded = simpleperf.EmbeddedSymbols(header, source)
+        scanned = simpleperf.with_true_callers(scanned, header)
+    processes = ProcessRecords(header, embedded.dex_paths if embedded else ())
+    processes.replay(records)
+    if embedded:
+        processes.changes += embedded.perf_map_symbols(processes.changes)
+    wait_events = [n for n, attr in enumerate(header.attrs) if attr.layout.may_be_off_cpu]
+    if wait_events:
+        scanned = off_cpu.with_true_pids(scanned, wait_events, processes.changes)
     samples, comms = processes.threads.apply(Samples.of_scan(scanned, timed=header.is_timed))
-    if scan.unreadable:
-        warnings.append(f"{scan.unreadable:,} damaged samples were left out")
-    if scan.lost:
-        warnings.append(f"perf lost {scan.lost:,} samples; a larger --mmap-pages avoids that")
-    copies = PerfCopies(source, thread_files, header.machine, len(samples), scan.capture_count)
-    return Profile(
+    captures = capture_count(scan, header.machine)
+    profile = Profile(
         path=source.path,
         format="perf.data",
         events=header.events(),
@@ -41,11 +46,44 @@ def read(source: Input) -> Profile:
         sites=Sites.of_scan(scanned),
         comms=comms,
         changes=processes.changes,
-        system=header.system,
-        stack_copies=copies or None,
+        system=replace(header.system, kallsyms=_kcore_kallsyms(source.path)),
+        embedded_symbols=embedded,
+        stack_copies=PerfCopies(source, thread_files, header.machine, len(samples), captures)
+        or None,
         lost=scan.lost,
-        warnings=warnings,
+        warnings=[*header.warnings, *_scan_warnings(scan)],
     )
+    return off_cpu.without_dummy_times(profile, scanned) if wait_events else profile
+
+
+def _scan(header: Header, source: Input, thread_files: list[Input]) -> PerfScan:
+    scan = PerfScan(big_endian=header.order == ">")
+    if header.simpleperf_features:
+        scan.keep_data_mappings()
+    for _ in scan_recording(header, scan, source, thread_files):
+        pass
+    if not header.attrs:
+        raise FormatError("cut short or damaged: it describes no event")
+    if not scan.sample_count and header.early_end:
+        raise FormatError(f"{header.early_end} before its first sample")
+    return scan
+
+
+def _scan_warnings(scan: PerfScan) -> Iterator[str]:
+    unknown, first_type = scan.unknown_records
+    if unknown:
+        yield f"stepped over {unknown:,} records of unknown types, the first of type {first_type}"
+    if scan.unreadable:
+        yield f"{scan.unreadable:,} damaged samples were left out"
+    if scan.lost:
+        yield f"perf lost {scan.lost:,} samples; a larger --mmap-pages avoids that"
+
+
+def _kcore_kallsyms(path: Path) -> Path | None:
+    """`perf record --kcore` makes a folder, with the file `data` and copies from /proc."""
+    folder = path.parent if path.name == "data" and not path.is_dir() else path
+    copy = folder / "kcore_dir" / "kallsyms"
+    return copy if is_regular(copy) else None
 
 
 def _thread_files(path: Path, header: Header) -> list[Path]:

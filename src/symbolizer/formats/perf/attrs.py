@@ -8,8 +8,9 @@ from symbolizer.model.profile import Event
 from symbolizer.native.perf_scan import SampleLayout
 
 SAMPLE_TIME, SAMPLE_CALLCHAIN = 1 << 2, 1 << 5
-_INHERIT, _EXCLUDE_KERNEL, _FREQ, _SAMPLE_ID_ALL, _USE_CLOCKID = 1, 5, 10, 18, 25
+_INHERIT, _EXCLUDE_USER, _EXCLUDE_KERNEL, _FREQ, _SAMPLE_ID_ALL, _USE_CLOCKID = 1, 4, 5, 10, 18, 25
 _SOFTWARE, _TRACEPOINT = 1, 2
+_BPF_OUTPUT, _OFF_CPU_NAME = 10, "offcpu-time"
 _GENERIC_NAMES = {
     0: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles "
     "stalled-cycles-frontend stalled-cycles-backend ref-cycles",
@@ -23,6 +24,7 @@ class Attr:
     type: int
     config: int
     layout: SampleLayout
+    excludes_user: bool
     excludes_kernel: bool
     clock_id: int | None
     name: str | None = None
@@ -46,12 +48,20 @@ class Attr:
             period,
             flag(_SAMPLE_ID_ALL),
             flag(_INHERIT),
+            may_be_off_cpu=(kind, config) == (_SOFTWARE, _BPF_OUTPUT),
         )
         return cls(
-            kind, config, layout, flag(_EXCLUDE_KERNEL), clock if flag(_USE_CLOCKID) else None
+            kind,
+            config,
+            layout,
+            flag(_EXCLUDE_USER),
+            flag(_EXCLUDE_KERNEL),
+            clock if flag(_USE_CLOCKID) else None,
         )
 
     def event(self, tracepoints: dict[int, str]) -> Event:
+        if self.layout.may_be_off_cpu and self.name == _OFF_CPU_NAME:
+            return Event(self.name, "nanoseconds", has_chains=True, weighs_by_period=True)
         known = dict(enumerate(_GENERIC_NAMES.get(self.type, "").split()))
         name = self.name or (tracepoints if self.type == _TRACEPOINT else known).get(self.config)
         return Event(

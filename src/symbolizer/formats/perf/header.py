@@ -2,8 +2,10 @@
 
 import os
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from enum import IntEnum
 from typing import Any
 
 from symbolizer.columns.strings import decode
@@ -13,18 +15,35 @@ from symbolizer.formats.perf.attrs import SAMPLE_TIME, Attr
 from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.model.profile import Event, System, TscClock
 from symbolizer.native.captures import Machine
+from symbolizer.native.scan import SideRecord
 
 MOST_EVENTS, MOST_IDS = 1 << 14, 1 << 22
 MODE_MASK, MODE_KERNEL, MODE_USER = 7, 1, 2
-_LARGEST_FEATURE = 1 << 28
+LARGEST_FEATURE = 1 << 28
+ATTR_RECORD = 64
+"""The first type of record that perf itself writes."""
 _PIPE_HEADER_SIZE, _OLD_HEADER_SIZE = 16, 72
 _MISC_ID_SIZE = 1 << 15
 _BUILD_ID, _HOSTNAME, _RELEASE, _ARCH, _EVENT_DESC, _DIRECTORY = 2, 3, 4, 6, 12, 24
 _SYSTEM_TEXTS = {_HOSTNAME: "hostname", _RELEASE: "release", _ARCH: "machine"}
 _EVENT_TYPE_RECORD, _BUILD_ID_RECORD, _UPDATE_RECORD, _TIME_CONV_RECORD = 65, 67, 78, 79
-_FEATURE_RECORD, _UPDATE_NAME = 80, 2
-_MACHINE_BY_REGISTERS = {0xFF0FFF: Machine.X86_64, 0x1_FFFF_FFFF: Machine.AARCH64}
-_AARCH64_VG = 1 << 46
+_FEATURE_RECORD, _UPDATE_NAME, _FIRST_SIMPLEPERF_RECORD = 80, 2, 32768
+_AARCH64_LR, _AARCH64_VG = 1 << 30, 1 << 46
+_MACHINE_BY_REGISTERS = {
+    0xFF0FFF: Machine.X86_64,
+    0x1_FFFF_FFFF: Machine.AARCH64,
+    _AARCH64_LR: Machine.AARCH64,
+}
+
+
+class SimpleperfFeature(IntEnum):
+    FILE = 128
+    META_INFO = 129
+    FILE2 = 132
+    INIT_MAP = 134
+
+
+_USED_FEATURES = {_BUILD_ID, _EVENT_DESC, _DIRECTORY, *_SYSTEM_TEXTS, *SimpleperfFeature}
 
 
 def text_at(data: bytes, offset: int) -> bytes:
@@ -41,7 +60,12 @@ class Header:
         self.build_ids: dict[str, set[tuple[bytes, bool]]] = {}
         """By path: each id that it had, and whether that may be padded."""
         self.system = System()
-        self.is_directory = self.is_cut = False
+        self.is_directory = False
+        self.early_end: str | None = None
+        """`cut short` or `damaged`, if that is why some records were not read."""
+        self.simpleperf_features: dict[int, tuple[int, int]] = {}
+        """The offset and size of each."""
+        self.simpleperf_records: list[bytes] = []
         self.warnings: list[str] = []
         self.data_start = _PIPE_HEADER_SIZE
         self.data_end: int | None = None
@@ -75,11 +99,21 @@ class Header:
         return [attr.event(self._tracepoints) for attr in self.attrs]
 
     def add_attr(self, attr: bytes, ids: bytes) -> None:
-        if len(self.attrs) >= MOST_EVENTS or len(self.ids) + len(ids) // 8 > MOST_IDS:
-            raise FormatError(f"has more than {MOST_EVENTS:,} events or {MOST_IDS:,} counters")
+        self._check_room(1, len(ids) // 8)
         self.ids.update(dict.fromkeys(self.unpack(f"{len(ids) // 8}Q", ids), len(self.attrs)))
         self.attrs.append(Attr.parse(attr, self.order))
         self.system = replace(self.system, clock_id=self.attrs[0].clock_id)
+
+    def add_event_ids(self, record: bytes) -> None:
+        """simpleperf announces the counters that it opens when a processor comes online."""
+        numbers = self.unpack(f"{len(record) // 8 - 2}Q", record, 16)
+        self._check_room(0, len(numbers) // 2)
+        pairs = zip(numbers[1::2], numbers[::2], strict=False)
+        self.ids.update((event_id, attr) for event_id, attr in pairs if attr < len(self.attrs))
+
+    def _check_room(self, events: int, ids: int) -> None:
+        if len(self.attrs) + events > MOST_EVENTS or len(self.ids) + ids > MOST_IDS:
+            raise FormatError(f"has more than {MOST_EVENTS:,} events or {MOST_IDS:,} counters")
 
     def _read_file_header(self, source: Input, size: int) -> None:
         step, attrs_at, attrs_size, self.data_start, data_size = self.unpack("5Q", source.head, 16)
@@ -93,7 +127,7 @@ class Header:
                 raise FormatError("its header is damaged")
             self.add_attr(entry[:-16], source.read(ids_at, ids_size))
         if self.data_start + data_size > source.size:
-            self.is_cut = True
+            self.early_end = "cut short"
             self.warnings.append("cut short: later samples, and the table of build-ids, are gone")
         elif data_size == 0 and source.size > self.data_start:
             self.warnings.append("perf record did not finish, so there is no table of build-ids")
@@ -107,21 +141,33 @@ class Header:
         if self.order == ">" and not present >> _HOSTNAME & 1:
             # The bitmap is an array of longs, and nothing says how wide those were.
             present = sum(w << 32 * i for i, w in enumerate(self.unpack("8I", source.head, 72)))
-        damaged = False
+        is_past_end = is_damaged = False
         for slot, feature in enumerate(bit for bit in range(256) if present >> bit & 1):
-            if feature not in (_BUILD_ID, _EVENT_DESC, _DIRECTORY, *_SYSTEM_TEXTS):
+            if feature not in _USED_FEATURES:
+                continue
+            entry = source.read(table_at + 16 * slot, 16)
+            offset, size = self.unpack("QQ", entry) if len(entry) == 16 else (source.size, 1)
+            is_past_end |= offset + size > source.size
+            if feature >= min(SimpleperfFeature):
+                self.simpleperf_features[feature] = offset, size
                 continue
             try:
-                offset, size = self.unpack("QQ", source.read(table_at + 16 * slot, 16))
-                damaged |= offset + size > source.size
-                self._add_feature(feature, source.read(offset, min(size, _LARGEST_FEATURE)))
+                self._add_feature(feature, source.read(offset, min(size, LARGEST_FEATURE)))
             except struct.error:
-                damaged = True
-        if damaged:
-            self.warnings.append("its end is cut short or damaged, so build-ids may be missing")
+                is_damaged = True
+        if is_past_end or is_damaged:
+            cause = "cut short or damaged" if is_past_end else "damaged"
+            lost = "build-ids and symbols" if self.simpleperf_features else "build-ids"
+            self.warnings.append(f"its end is {cause}, so {lost} may be missing")
 
-    def add_record(self, kind: int, record: bytes) -> None:
-        """Take in a record that perf itself wrote. A damaged one loses only what it holds."""
+    def add_records(self, records: Iterable[SideRecord]) -> None:
+        """Take in those that perf itself wrote. They have no time."""
+        for record in records:
+            if not record.time and (kind := self.unpack("I", record.data)[0]) >= ATTR_RECORD:
+                self._add_record(kind, record.data)
+
+    def _add_record(self, kind: int, record: bytes) -> None:
+        """A damaged one loses only what it holds."""
         with suppress(struct.error):
             if kind == _BUILD_ID_RECORD:
                 self._add_build_ids(record)
@@ -131,6 +177,8 @@ class Header:
                 self._tracepoints[self.unpack("Q", record, 8)[0]] = decode(text_at(record, 16))
             elif kind == _TIME_CONV_RECORD:
                 self.system = replace(self.system, tsc=TscClock(*self.unpack("3Q", record, 8)))
+            elif kind >= _FIRST_SIMPLEPERF_RECORD:
+                self.simpleperf_records.append(record)
             elif kind == _UPDATE_RECORD:
                 what, event_id = self.unpack("QQ", record, 8)
                 if what == _UPDATE_NAME and event_id in self.ids:

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from symbolizer.columns.strings import decode
@@ -23,15 +23,18 @@ from symbolizer.model.changes import (
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.native.scan import SideRecord
 
-_MMAP, _COMM, _FORK, _MMAP2, _KSYMBOL, _FIRST_HEADER_RECORD = 1, 3, 7, 10, 17, 64
-_MISC_EXEC = _MISC_INVENTED_FORK = 1 << 13
+_MMAP, _COMM, _FORK, _MMAP2, _KSYMBOL = 1, 3, 7, 10, 17
+_MISC_EXEC = _MISC_INVENTED_FORK = _MISC_DATA = 1 << 13
 _MISC_BUILD_ID = 1 << 14
 _KSYMBOL_UNREGISTER = 1
+_PROT_JIT_SYMFILE = 0x4000
 _EVERYTHING = 1 << 64
 
 
 class ProcessRecords:
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: Header, bytecode_paths: Container[str]) -> None:
+        """A data mapping counts only if its file has bytecode, as stacks on Android show that."""
+        self._bytecode_paths = bytecode_paths
         self.changes: list[Change] = []
         self.threads = ThreadNames()
         self.threads.rename(0, 0, "swapper")
@@ -41,10 +44,6 @@ class ProcessRecords:
 
     def replay(self, records: Sequence[SideRecord]) -> None:
         header = self._header
-        kinds = [header.unpack("IH", record.data) for record in records]
-        for (kind, _), record in zip(kinds, records, strict=True):
-            if kind >= _FIRST_HEADER_RECORD:
-                header.add_record(kind, record.data)
         handlers: dict[int, Callable[[int, int, bytes], None]] = {
             _MMAP: self._mmap,
             _MMAP2: self._mmap2,
@@ -53,7 +52,8 @@ class ProcessRecords:
             _KSYMBOL: self._ksymbol,
         }
         is_timed, damaged = header.is_timed, 0
-        for (kind, misc), record in zip(kinds, records, strict=True):
+        for record in records:
+            kind, misc = header.unpack("IH", record.data)
             try:
                 if kind in handlers:
                     time = record.time if is_timed else record.samples_before
@@ -67,24 +67,30 @@ class ProcessRecords:
         self.changes.insert(0, Mapping(0, KERNEL_PID, 0, _EVERYTHING, kernel))
 
     def _mmap(self, time: int, misc: int, data: bytes) -> None:
-        self._map(time, misc, data, text_at(data, 40), b"")
+        self._map(time, misc, data, text_at(data, 40), b"", None)
 
     def _mmap2(self, time: int, misc: int, data: bytes) -> None:
         # RHEL 7.0 has no prot and flags, so the name starts where prot would be.
         # A prot has 16 bits at most, even where `perf inject` puts a file's mode there.
-        has_prot = self._header.unpack("I", data, 64)[0] < 1 << 16
-        self._map(time, misc, data, text_at(data, 72 if has_prot else 64), data[40:64])
+        (prot,) = self._header.unpack("I", data, 64)
+        name = text_at(data, 72 if prot < 1 << 16 else 64)
+        # simpleperf maps a file for each method that ART compiles, linked where it lies.
+        self._map(time, misc, data, name, data[40:64], 0 if prot == _PROT_JIT_SYMFILE else None)
 
-    def _map(self, time: int, misc: int, data: bytes, name: bytes, identity: bytes) -> None:
+    def _map(
+        self, time: int, misc: int, data: bytes, name: bytes, identity: bytes, bias: int | None
+    ) -> None:
         pid, start, size, offset = self._header.unpack("i4xQQQ", data, 8)
         if misc & MODE_MASK > MODE_USER:
+            return
+        if misc & _MISC_DATA and os.fsdecode(name) not in self._bytecode_paths:
             return
         in_kernel = misc & MODE_MASK == MODE_KERNEL or pid == KERNEL_PID
         key = name, in_kernel, identity, bool(misc & _MISC_BUILD_ID)
         file = self._files.get(key) or self._files.setdefault(key, self._file(*key))
         end = min(start + size, _EVERYTHING)
         if not in_kernel:
-            self.changes.append(Mapping(time, pid, start, end, file, offset))
+            self.changes.append(Mapping(time, pid, start, end, file, offset, bias))
         elif file.kind == Kind.KERNEL:
             self._kernel = file
             if anchor := kernel_anchor(decode(name), offset):

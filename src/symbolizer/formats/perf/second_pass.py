@@ -1,4 +1,4 @@
-"""The stack copies of `--call-graph dwarf`, read in a second pass once the mappings are known."""
+"""Stack copies and link registers, read in a second pass once the mappings are known."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,5 +29,10 @@ class PerfCopies:
             if scan.sample_count > self.sample_count:
                 break
             yield scan.captures
-        if (scan.sample_count, scan.capture_count) != (self.sample_count, self.capture_count):
+        counts = scan.sample_count, capture_count(scan, self.machine)
+        if counts != (self.sample_count, self.capture_count):
             raise FormatError("the file changed while it was in use")
+
+
+def capture_count(scan: PerfScan, machine: Machine) -> int:
+    return scan.copy_count + (scan.link_count if machine is Machine.AARCH64 else 0)

@@ -6,7 +6,7 @@ from typing import Any
 from symbolizer import compression
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input, most_expanded, most_records
-from symbolizer.formats.perf.header import MOST_IDS, Header
+from symbolizer.formats.perf.header import ATTR_RECORD, MOST_IDS, Header, SimpleperfFeature
 from symbolizer.locks import lazy_property
 from symbolizer.native.perf_scan import PerfScan
 from symbolizer.native.scan import MOST_SAMPLES, MOST_SIDE_RECORDS
@@ -15,7 +15,8 @@ _WINDOW = 1 << 19
 """Small enough to stay in the processor's cache; a record has at most 64 KiB."""
 _COPY_ALLOWANCE = 10
 """The 64 KiB stack copies of a tight loop compress 3,500 times, and cost us no memory."""
-_ATTR = 64
+_EVENT_IDS_RECORD, _FIRST_UNLIKELY_TYPE = 32774, 1 << 16
+_DESCRIPTIONS = (ATTR_RECORD, _EVENT_IDS_RECORD)
 _PERF_MESSAGE = b"[ perf record"
 
 
@@ -23,6 +24,11 @@ def scan_recording(
     header: Header, scan: PerfScan, source: Input, thread_files: Sequence[Input]
 ) -> Iterator[None]:
     """Scan every record, and pause after each run of them. Warnings go to the header."""
+    if first_records := header.simpleperf_features.get(SimpleperfFeature.INIT_MAP):
+        offset, size = first_records
+        if offset + size <= source.size:
+            warnings = yield from _Stream(header, scan).scan(source, offset, offset + size)
+            header.warnings += [f"its first mappings: {warning}" for warning in warnings]
     header.warnings += yield from _Stream(header, scan).scan(
         source, header.data_start, header.data_end
     )
@@ -46,6 +52,7 @@ class _Stream:
     def scan(self, source: Input, start: int, end: int | None) -> Generator[None, None, list[str]]:
         """Scan the records of a byte range, and return what is wrong with their end."""
         before = self._scan.sample_count + self._scan.side_record_count
+        is_all_there = end is not None
         end, self._scan.payload_left = source.size if end is None else end, 0
         try:
             # What is left of one window is read again with the next, which spares copying both.
@@ -56,10 +63,16 @@ class _Stream:
                 yield from self._unpack(self._scan.take_packed())
         except _EndOfRecordsError as stop:
             return [warning for warning in stop.args if warning]
-        if (start < end or self._scan.payload_left or self._unfinished) and not self._header.is_cut:
-            self._header.is_cut = True
-            return ["cut short: its last record is incomplete"]
-        return []
+        is_overrun = start < end or self._scan.payload_left > 0
+        if not (is_overrun or self._unfinished) or self._header.early_end:
+            return []
+        rest = (self._unfinished or source.read(start, min(4, end - start))).ljust(4, b"\0")
+        if (is_overrun and is_all_there) or self._header.unpack("I", rest)[
+            0
+        ] >= _FIRST_UNLIKELY_TYPE:
+            return [self._damage("a record")]
+        self._header.early_end = "cut short"
+        return ["cut short: its last record is incomplete"]
 
     def _describe(self) -> None:
         # perf lists all events before the first sample, so this runs once or twice.
@@ -67,14 +80,14 @@ class _Stream:
         if self._ids_described > 4 * MOST_IDS:
             raise FormatError("damaged: it keeps adding events between its samples")
         self._scan.describe([attr.layout for attr in self._header.attrs], self._header.ids)
-        self._described = len(self._header.attrs)
+        self._is_described = True
 
     def _feed(self, chunk: bytes, *, is_whole: bool = False) -> Generator[None, None, int]:
         """Scan a run of records, or with `is_whole` all, and return how many bytes they took."""
         data, header = memoryview(chunk), self._header
         while data:
             kind, size = header.unpack("I2xH", bytes(data[:8]).ljust(8, b"\0"))
-            if kind != _ATTR and self._described != len(header.attrs):
+            if kind not in _DESCRIPTIONS and not self._is_described:
                 self._describe()
             if used := self._scan.scan(data):
                 data = data[used:]
@@ -88,20 +101,38 @@ class _Stream:
                 yield
                 if not is_whole:
                     break
-            elif len(data) >= 8 and (size < (16 if kind == _ATTR else 8) or not 0 < kind < 256):
-                # With `2>&1`, perf's closing message ends up in a piped recording.
-                is_message = _PERF_MESSAGE in bytes(data[:32])
-                raise _EndOfRecordsError("" if is_message else self._damage("a record"))
-            elif len(data) < max(size, 8):
+            elif self._is_incomplete(data, kind, size):
                 break
             else:
-                record, data = bytes(data[:size]), data[size:]
-                ids_at = 8 + (header.unpack("I", record, 12)[0] or 64)
-                header.add_attr(record[8:ids_at], record[ids_at:])
+                self._add_description(kind, bytes(data[:size]))
+                data = data[size:]
         return len(chunk) - len(data)
 
+    def _is_incomplete(self, data: memoryview, kind: int, size: int) -> bool:
+        """For a record at which the C scan stopped. Raises unless it is that, or a description."""
+        if len(data) < 8:
+            return True
+        # With `2>&1`, perf's closing message ends up in a piped recording.
+        if kind >= _FIRST_UNLIKELY_TYPE and _PERF_MESSAGE in bytes(data[:32]):
+            raise _EndOfRecordsError("")
+        if kind and size >= (16 if kind in _DESCRIPTIONS else 8):
+            # A record of an unlikely type is believed only if the type of the next one is known.
+            if len(data) < size + (4 if kind >= _FIRST_UNLIKELY_TYPE else 0):
+                return True
+            if kind in _DESCRIPTIONS:
+                return False
+        raise _EndOfRecordsError(self._damage("a record"))
+
+    def _add_description(self, kind: int, record: bytes) -> None:
+        self._is_described = False
+        if kind == _EVENT_IDS_RECORD:
+            self._header.add_event_ids(record)
+        else:
+            ids_at = 8 + (self._header.unpack("I", record, 12)[0] or 64)
+            self._header.add_attr(record[8:ids_at], record[ids_at:])
+
     def _damage(self, what: str) -> str:
-        self._header.is_cut = True
+        self._header.early_end = self._header.early_end or "damaged"
         return (
             f"{what} is damaged; only the {self._scan.sample_count:,} samples before it were read"
         )

@@ -1,0 +1,161 @@
+"""What Android's simpleperf adds to perf.data, after its `record_file_format.h` and `record.h`."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST
+from symbolizer.columns.strings import decode
+from symbolizer.errors import FormatError
+from symbolizer.formats.input import Input
+from symbolizer.formats.perf.header import LARGEST_FEATURE, Header, SimpleperfFeature
+from symbolizer.formats.perf.symbol_tables import (
+    FileType,
+    SymbolTables,
+    read_packed_tables,
+    read_protobuf_tables,
+)
+from symbolizer.model.changes import KERNEL_PATH, Change, CodeSymbol, Exec, Fork, Kind, Mapping
+from symbolizer.model.names import NameTree
+from symbolizer.native.recorder import SITE_RETURN, Scanned
+from symbolizer.symbols.kallsyms import Kallsyms
+
+_KERNEL_SYMBOL, _SPLIT, _SPLIT_END = 32769, 32772, 32773
+_HEADER_SIZE, _KALLSYMS_AT = 8, 12
+_LARGEST_META_INFO = 1 << 20
+_EVENT_TYPE = re.compile(rb"^(.+),(\d{1,10}),(\d{1,20})$", re.MULTILINE)
+_PERF_MAP = re.compile(r"perf-([0-9]{1,9})\.map")
+_X86 = ("x86_64", "x86", "i386", "i686")
+
+
+def read_meta_info(header: Header, source: Input) -> None:
+    """Give the header the events' names, and the time of the recording."""
+    offset, size = header.simpleperf_features.get(SimpleperfFeature.META_INFO, (0, 0))
+    words = source.read(offset, min(size, _LARGEST_META_INFO)).split(b"\0")[:-1]
+    info = dict(zip(words[::2], words[1::2], strict=False))
+    listed = _EVENT_TYPE.findall(info.get(b"event_type_info", b""))
+    names = {(int(kind), int(config)): decode(name) for name, kind, config in listed}
+    for attr in header.attrs:
+        if name := names.get((attr.type, attr.config)):
+            level = ":u" if attr.excludes_kernel else ":k"
+            attr.name = name + (level if attr.excludes_kernel != attr.excludes_user else "")
+    if re.fullmatch(rb"\d{1,10}", seconds := info.get(b"timestamp", b"")):
+        header.system = replace(header.system, recorded_at=float(seconds))
+
+
+def with_true_callers(scanned: Scanned, header: Header) -> Scanned:
+    """Since about when it began to write meta info, simpleperf moves callers into their calls.
+
+    On x86 it takes 1 from a return address, which is put back. Elsewhere the amount depends on
+    the unwinder and the instruction set, so a caller stays the address of its call.
+    """
+    if SimpleperfFeature.META_INFO not in header.simpleperf_features:
+        return scanned
+    sites = scanned.sites
+    if header.system.machine in _X86:
+        sites["address"] += (sites["flags"] & SITE_RETURN) != 0
+    else:
+        sites["flags"] &= ~np.uint32(SITE_RETURN)
+    return scanned.with_distinct_sites()
+
+
+class EmbeddedSymbols:
+    """For `Profile.embedded_symbols`. Warnings go to the header."""
+
+    def __init__(self, header: Header, source: Input) -> None:
+        self._tables = _read_tables(header, source)
+        self._kallsyms = _read_kallsyms(header)
+        self._tree = cache(self._tables.tree)
+        paths, types = self._tables.files.paths, self._tables.files.types.tolist()
+        spans = zip(paths.starts.tolist(), paths.sizes.tolist(), strict=True)
+        listed = (os.fsdecode(paths.blob[at : at + size].tobytes()) for at, size in spans)
+        self._rows = {path: row for row, path in enumerate(listed)}
+        self.dex_paths = {path for path, row in self._rows.items() if types[row] == FileType.DEX}
+
+    def __call__(self, mapping: Mapping) -> Iterator[tuple[NameTree, int]]:
+        """The tables that may name a mapping, best first, each with its bias."""
+        file = mapping.file
+        if file.kind is not Kind.KERNEL and (row := self._rows.get(file.path)) is not None:
+            yield self._tree(row), self._bias(row, mapping) & LAST
+        if file.kind in (Kind.KERNEL, Kind.KERNEL_MODULE):
+            if (row := self._rows.get(KERNEL_PATH)) is not None:
+                yield self._tree(row), 0
+            if self._kallsyms:
+                yield self._kallsyms.source(None), 0
+
+    def perf_map_symbols(self, changes: Sequence[Change]) -> list[CodeSymbol]:
+        """Those from a JIT's perf map, for which the recording need have no mapping."""
+        ordered = sorted((c for c in changes if isinstance(c, Fork | Exec)), key=lambda c: c.time)
+        births, symbols = {change.pid: change.time for change in ordered}, []
+        for path, row in self._rows.items():
+            if named := _PERF_MAP.fullmatch(path):
+                pid, (addresses, sizes, names) = int(named[1]), self._tables.symbols_of(row)
+                rows = zip(addresses.tolist(), sizes.tolist(), names.decoded(), strict=True)
+                symbols += [
+                    CodeSymbol(births.get(pid, 0), pid, at, min(at + size, LAST), name)
+                    for at, size, name in rows
+                ]
+        return symbols
+
+    def _bias(self, row: int, mapping: Mapping) -> int:
+        files = self._tables.files
+        lowest_address, offset = files.lowest_addresses.item(row), files.lowest_offsets.item(row)
+        if mapping.bias is not None:
+            return mapping.bias
+        if files.types[row] == FileType.DEX:
+            return mapping.start - mapping.offset
+        if files.types[row] not in (FileType.ELF, FileType.KERNEL_MODULE):
+            return 0
+        # Old versions give no offset, and take a mapping to start at the lowest address.
+        lowest = mapping.start if offset == LAST else mapping.start - mapping.offset + offset
+        return int(lowest - lowest_address)
+
+
+def _read_tables(header: Header, source: Input) -> SymbolTables:
+    features = header.simpleperf_features
+    is_packed = SimpleperfFeature.FILE in features
+    offset, size = features.get(
+        SimpleperfFeature.FILE if is_packed else SimpleperfFeature.FILE2, (0, 0)
+    )
+    try:
+        if size > LARGEST_FEATURE:
+            raise FormatError(f"they take more than {LARGEST_FEATURE >> 20} MiB")
+        read = read_packed_tables if is_packed else read_protobuf_tables
+        tables = read(source.read(offset, size))
+    except FormatError as error:
+        header.warnings.append(f"its symbols were left out: {error}")
+        return read_packed_tables(b"")
+    if tables.is_damaged and offset + size <= source.size:
+        header.warnings.append("some of its symbols are damaged, and were left out")
+    return tables
+
+
+def _read_kallsyms(header: Header) -> Kallsyms | None:
+    for record in _joined(header, header.simpleperf_records):
+        if len(record) < _KALLSYMS_AT or header.unpack("I", record)[0] != _KERNEL_SYMBOL:
+            continue
+        (size,) = header.unpack("I", record, _HEADER_SIZE)
+        try:
+            if _KALLSYMS_AT + size > len(record):
+                raise FormatError("its record is damaged")
+            return Kallsyms(record[_KALLSYMS_AT : _KALLSYMS_AT + size]) if size else None
+        except FormatError as error:
+            header.warnings.append(f"its copy of kallsyms was left out: {error}")
+            break
+    return None
+
+
+def _joined(header: Header, records: Sequence[bytes]) -> Iterator[bytes]:
+    """A record of more than 64 KiB is split over several."""
+    parts: list[bytes] = []
+    for record in records:
+        (kind,) = header.unpack("I", record)
+        if kind == _SPLIT:
+            parts.append(record[_HEADER_SIZE:])
+        else:
+            yield b"".join(parts) if kind == _SPLIT_END else record
+            parts.clear()

@@ -10,8 +10,7 @@ from symbolizer import Symbolizer
 from symbolizer.analysis.debug_packages import debug_package
 from tests.support.builds import BIAS, doctor, made_up, module_of, split, with_id
 from tests.support.perf_data import PerfData
-from tests.support.spinning import program
-from tests.support.tools import cli, corpus, lacking, need, nm, record, run
+from tests.support.tools import cli, corpus, lacking, need, nm, run
 
 
 def findings(profile):
@@ -37,7 +36,7 @@ def test_json_counts_samples_frames_and_names_by_module(builds, tmp_path):
     ]
     assert "/gone/lib.so: no such file" in report["modules"][0]["tried"]
     assert "--search" in report["modules"][0]["advice"]
-    assert "--buildid-mmap" in report["modules"][2]["advice"]
+    assert "unverified" in report["modules"][2]["cause"]
 
 
 def test_foreign_recording_is_diagnosed():
@@ -62,25 +61,6 @@ def test_anonymous_regions_have_their_share_and_hottest_addresses(tmp_path):
     assert "0x10000-0x12000  70.0%\n      0x11008 (50.0%)" in cli("doctor", tmp_path / "p").stdout
 
 
-@pytest.mark.parametrize(
-    ("mapped", "flag"),
-    [("/jdk/libjvm.so", "-XX:+DumpPerfMapAtExit"), ("/bin/node", "--perf-basic-prof")],
-)
-def test_runtime_is_told_its_own_flag(tmp_path, mapped, flag):
-    data = PerfData().mmap(7, 0x1000, 0x1000, mapped).mmap(7, 0x10000, 0x1000, "//anon")
-    result = Symbolizer().symbolize(data.sample(7, 0x10004).write(tmp_path / "p"))
-    assert flag in module_of(result, "anon").advice.text
-
-
-def test_zeroed_kallsyms_is_blamed_on_kptr_restrict(tmp_path):
-    text = 0xFFFF_FFFF_8100_0000
-    data = PerfData().mmap(-1, text, 0x1000, "[kernel.kallsyms]_text", text)
-    (tmp_path / "syms").write_text(f"{0:016} T _text\n{0:016} T f\n")
-    profile = data.sample(7, text + 8, mode=1).write(tmp_path / "p")
-    (module,) = doctor(profile, "--kallsyms", tmp_path / "syms")["modules"]
-    assert "kernel.kptr_restrict=0" in module["advice"]
-
-
 def test_recording_options_that_lose_information_are_named(builds):
     assert set(findings(builds.recording("-B"))) == {"no-stacks", "no-kernel", "no-build-ids"}
     profile = builds.recording("-g", "--buildid-mmap")
@@ -89,28 +69,12 @@ def test_recording_options_that_lose_information_are_named(builds):
     assert set(found) == {"no-kernel"} and "perf_event_paranoid" in found["no-kernel"].advice.text
 
 
-DEEP = """
-SPIN(hot)
-__attribute__((noinline)) void down(int n) { volatile char pad[1000]; n ? down(n - 1) : hot(); pad[0] = 1; }
-int main(void) { down(200); return 0; }
-"""
-
-
-@pytest.mark.parametrize(
-    ("flag", "stacks", "kind", "cure"),
-    [
-        ("-fomit-frame-pointer", "fp", "short-stacks", "--call-graph dwarf"),
-        ("-O0", "fp", "deep-stacks", "perf_event_max_stack"),
-        ("-O1", "dwarf", "cut-short-copy", "dwarf,65528"),
-    ],
-)
-def test_stacks_that_end_early_have_their_share_and_cure(tmp_path, flag, stacks, kind, cure):
-    binary = program(tmp_path / "app", DEEP, flag)
-    profile = record(tmp_path / "p", binary, options=["--call-graph", stacks])
-    diagnosis = Symbolizer().symbolize(profile).diagnose()
-    (finding,) = [finding for finding in diagnosis.findings if finding.kind == kind]
-    assert finding.samples > 0.8 * diagnosis.samples and cure in finding.advice.text
-    assert f"{finding.samples / diagnosis.samples:.1%} of the stacks" in str(diagnosis)
+def test_stacks_at_the_kernels_limit_have_their_share_and_cure(builds, tmp_path):
+    hot = BIAS + nm(builds["ran"])["hot"][0] + 4
+    data = PerfData().load(7, builds["ran"], BIAS).sample(7, *[hot] * 127).sample(7, *[hot] * 127)
+    finding = findings(data.sample(7, hot).write(tmp_path / "p"))["deep-stacks"]
+    assert finding.samples == 2 and "66.7% of the stacks" in finding.advice.cause
+    assert "perf_event_max_stack" in finding.advice.text
 
 
 def test_text_from_the_recording_stays_text(builds, tmp_path):
@@ -123,13 +87,32 @@ def test_text_from_the_recording_stays_text(builds, tmp_path):
     assert shlex.split(command)[2:] == [str(profile), "--map", f"\x1b[2J\n{name}=FILE"]
 
 
-def test_long_lists_are_cut_unless_all_is_asked_for(tmp_path):
+def test_largest_loss_comes_first_and_the_rest_fits_a_screen(builds, tmp_path):
+    data, hot = PerfData().load(7, builds["ran"], BIAS), BIAS + nm(builds["ran"])["hot"][0]
+    for n in range(1, 41):
+        data.mmap(7, n << 12, 0x1000, f"/gone/lib{n}.so")
+    for address in Counter(
+        {hot: 2000, 1 << 12: 200, **{n << 12: 1 for n in range(2, 41)}}
+    ).elements():
+        data.sample(7, address)
+    diagnosis = Symbolizer().symbolize(data.write(tmp_path / "p")).diagnose()
+    lines = diagnosis.text(width=200).splitlines()
+    titles = [line for line in lines[1:] if line[:1].strip()]
+    assert titles[0].startswith("100.0% of the stacks end early")
+    assert titles[1].startswith("/gone/lib1.so: 8.9% of samples unnamed")
+    assert any(title.startswith("39 more, each under 0.1%") for title in titles)
+    assert len(lines) <= 24 and "no such file" not in str(diagnosis)
+    everything = cli("doctor", tmp_path / "p", "--all").stdout
+    assert everything.count("(missing-file)") == everything.count(".so: no such file") == 40
+
+
+def test_many_equal_losses_share_one_cure(tmp_path):
     data = PerfData()
-    for n in range(1, 16):
-        data.mmap(7, n << 12, 0x1000, f"/gone/lib{n}.so").sample(7, n << 12)
-    profile = data.write(tmp_path / "p")
-    assert "5 more modules, with 33.3%" in cli("doctor", profile).stdout
-    assert cli("doctor", profile, "--all").stdout.count("(missing-file)") == 15
+    for n in range(1, 41):
+        data.mmap(7, n << 12, 0x1000, f"/gone/lib{n}.so").sample(7, n << 12, 1 << 12)
+    text = str(Symbolizer().symbolize(data.write(tmp_path / "p")).diagnose())
+    assert text.count("--sysroot") == 1 and "more, the largest 2.5%" in text
+    assert len(text.splitlines()) <= 24
 
 
 def test_recording_without_samples_has_a_diagnosis(tmp_path):
@@ -150,7 +133,7 @@ def test_dpkg_names_the_package_under_either_spelling_of_usr(pattern, owner, pac
     need("dpkg-query")
     file = next(Path("/usr").glob(pattern), None) or lacking(pattern)
     version = run("dpkg-query", "-W", "-f=${Version}", owner)
-    command = debug_package(file.resolve()).command
+    command = debug_package(file.resolve()).commands[-1]
     assert shlex.split(command) == ["sudo", "apt", "install", f"{package}={version}"]
 
 

@@ -1,23 +1,35 @@
 """What is unnamed in a recording, why, and how to mend it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from symbolizer.analysis import diagnosis_text
+from symbolizer.analysis import attempts, diagnosis_text
 from symbolizer.analysis.advice import Adviser
 from symbolizer.analysis.anonymous_code import anonymous_regions
+from symbolizer.analysis.commands import Commands
 from symbolizer.analysis.findings import Advice, Finding, ModuleDiagnosis
-from symbolizer.analysis.stack_findings import findings
+from symbolizer.analysis.recording_findings import option_findings, python_findings
+from symbolizer.analysis.runtimes import Processes
+from symbolizer.analysis.stack_findings import StackFindings
 from symbolizer.analysis.summary import site_frames, site_samples
-from symbolizer.columns.arrays import U64, Indexes
+from symbolizer.columns.arrays import LAST, U64, Indexes, Mask
 from symbolizer.columns.ids import groups
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import STATUSES, Status
+from symbolizer.native.translator_scan import guest_addresses
+from symbolizer.settings import Settings
+from symbolizer.trust.call_sites import FEWEST_HITS
+from symbolizer.trust.instructions import FEWEST_STARTS
 
 _OK = STATUSES.index(Status.OK)
+_GUEST_NAMES = Advice(
+    "The recording has only QEMU's guest addresses for names here.",
+    "Name the perf.data that it was made from, and pass the guest program:",
+    ["symbolizer report PERF_DATA --origin FILE"],
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +56,7 @@ class Diagnosis:
         }
 
     def text(self, *, width: int = 100, everything: bool = False) -> str:
-        """Without `everything`, long lists show only their first entries."""
+        """Without `everything`, only the largest losses, and none of the places tried."""
         return diagnosis_text.as_text(self._blocks(everything), width)
 
     def __repr__(self) -> str:
@@ -84,29 +96,54 @@ def _module_json(module: ModuleDiagnosis) -> dict[str, Any]:
     }
 
 
-def diagnose(resolved: Resolved) -> Diagnosis:
-    own, frames = site_samples(resolved), site_frames(resolved)
-    status = resolved.locations.status[resolved.site_location]
+def diagnose(resolved: Resolved, settings: Settings | None = None) -> Diagnosis:
+    """With the `settings` that it was named with, each command repeats those."""
+    profile, processes = resolved.profile, Processes(resolved)
+    commands = Commands(profile, settings or Settings())
+    adviser = Adviser(resolved, commands, processes)
+    findings = list(StackFindings(resolved, commands, processes))
+    is_whole = profile.samples.cut is None and all(f.kind != "short-stacks" for f in findings)
+    is_whole &= any(event.has_chains for event in profile.events)
+    findings += python_findings(resolved, commands, processes, has_whole_chains=is_whole)
+    findings += option_findings(resolved, commands, adviser)
+    modules = list(_modules(resolved, adviser, processes))
+    return Diagnosis(str(profile.path), len(profile), modules, findings, list(resolved.warnings))
+
+
+def _modules(
+    resolved: Resolved, adviser: Adviser, processes: Processes
+) -> Iterator[ModuleDiagnosis]:
+    own, frames, all_sites = site_samples(resolved), site_frames(resolved), resolved.profile.sites
+    status, is_guest = resolved.locations.status[resolved.site_location], _guest_names(resolved)
+    status[is_guest] = STATUSES.index(Status.NO_JIT_MAP)
     records, site_record = _merged(resolved)
     counted = [
         (_count(records[number], own[sites], frames[sites], status[sites]), records[number], sites)
         for number, sites in groups(site_record)
     ]
-    counted.sort(key=lambda entry: _urgency(entry[0]))
-    adviser, modules = Adviser(resolved.profile), []
-    for module, record, sites in counted:
+    is_return = all_sites.is_return
+    for module, record, sites in sorted(counted, key=lambda entry: _urgency(entry[0])):
         if not module.frames:  # as after a filter
             continue
-        module = replace(module, advice=adviser.advise(record, module.unnamed))
+        if is_guest[sites].any():
+            yield replace(module, unnamed=Status.NO_JIT_MAP, advice=_GUEST_NAMES)
+            continue
+        callers = int(is_return[sites].sum())
+        may_prove = callers >= FEWEST_HITS or len(sites) - callers >= FEWEST_STARTS
+        module = replace(module, advice=adviser.advise(record, module.unnamed, may_prove=may_prove))
         if module.unnamed is Status.NO_JIT_MAP:
             hot = sites[(status[sites] != _OK) & (own[sites] > 0)]
-            mappings, addresses = adviser.anonymous_mappings(record), resolved.profile.sites.address
-            module = replace(module, regions=anonymous_regions(mappings, addresses[hot], own[hot]))
-        modules.append(module)
-    profile = resolved.profile
-    return Diagnosis(
-        str(profile.path), len(profile), modules, list(findings(resolved)), list(resolved.warnings)
-    )
+            mappings = (m for m in processes.mappings(record.pid) if m.file == record.recorded)
+            regions = anonymous_regions(mappings, all_sites.address[hot], own[hot])
+            module = replace(module, regions=regions)
+        yield module
+
+
+def _guest_names(resolved: Resolved) -> Mask:
+    """The sites called `guest-0x...`, as in text that perf printed or a recording it injected."""
+    names = resolved.locations.names
+    is_guest: Mask = np.append(guest_addresses(names.raw_names) != LAST, False)[names.holders()]
+    return is_guest[resolved.site_location]
 
 
 def _merged(resolved: Resolved) -> tuple[list[ModuleRecord], Indexes]:
@@ -129,7 +166,7 @@ def _count(record: ModuleRecord, own: U64, frames: U64, status: Indexes) -> Modu
     recorded = record.recorded
     return ModuleDiagnosis(
         path=recorded.path,
-        build_id=_recorded_id(recorded.possible_ids),
+        build_id=recorded.likely_id.hex() if recorded.likely_id else None,
         samples=int(own.sum()),
         unnamed_samples=int(own[status != _OK].sum()),
         frames=int(by_status.sum()),
@@ -138,16 +175,10 @@ def _count(record: ModuleRecord, own: U64, frames: U64, status: Indexes) -> Modu
         unnamed=record.unnamed if by_status[_OK] < by_status.sum() else None,
         trust=record.trust,
         file=None if record.file is None else str(record.file),
-        tried=tuple(dict.fromkeys(record.tried)),
+        tried=attempts.tried(record),
         advice=Advice(),
         pid=record.pid,
     )
-
-
-def _recorded_id(possible_ids: Sequence[bytes]) -> str | None:
-    """Without the zeros that old perf pads an id of 8 or 16 bytes with."""
-    usual = [one for one in possible_ids if len(one) in (8, 16)]
-    return (usual[-1] if usual else possible_ids[0]).hex() if possible_ids else None
 
 
 def _urgency(module: ModuleDiagnosis) -> tuple[int, ...]:

@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 from symbolizer.analysis.findings import Advice, AnonymousRegion, Finding, ModuleDiagnosis
 from symbolizer.model.printable import printable
+from symbolizer.model.status import Status
 
-_MODULES_SHOWN = 10
-_ROWS_SHOWN = 6
-_HOTTEST_SHOWN = 3
+_SCREEN_LINES, _SCREEN_WIDTH = 24, 100
+_LEAST_SHARE = 0.001
+_LARGE_SHARE, _MOST_LARGE = 0.1, 3
+"""So many losses of this share are explained even if that takes more than a screen."""
+_FEWEST_TITLES = 2
+_REGIONS_SHOWN, _HOTTEST_SHOWN = 2, 3
 
 
 class Line(NamedTuple):
@@ -24,6 +28,17 @@ class Block(NamedTuple):
     lines: Sequence[Line] = ()
 
 
+class _Entry(NamedTuple):
+    """A module or a finding."""
+
+    loss: float
+    """The share of the samples, frames or stacks that it costs."""
+    doubt: float
+    """The share of the frames that it leaves unverified."""
+    block: Block
+    cure: str
+
+
 def blocks(
     recording: str,
     samples: int,
@@ -32,6 +47,80 @@ def blocks(
     *,
     everything: bool,
 ) -> list[Block]:
+    """The largest loss first. Without `everything`, what fits on a screen."""
+    frames = sum(module.frames for module in modules)
+    troubled = [module for module in modules if module.advice.cause]
+    if not everything and any(finding.kind == "short-stacks" for finding in findings):
+        # Those stacks end in junk, which is no loss of its own.
+        troubled = [m for m in troubled if m.unnamed is not Status.UNMAPPED or m.unnamed_samples]
+    entries = [_module(module, samples, frames, everything) for module in troubled]
+    entries += [_finding(finding, samples) for finding in findings if finding.is_loss]
+    entries.sort(
+        key=lambda entry: (entry.loss * (entry.loss >= _LEAST_SHARE), entry.doubt, entry.loss),
+        reverse=True,
+    )
+    title, notes = _title(recording, samples, modules), [f for f in findings if not f.is_loss]
+    if everything:
+        named = (
+            [_fully_named(sound, samples)]
+            if (sound := [m for m in modules if not m.advice.cause])
+            else []
+        )
+        return [
+            title,
+            *(entry.block for entry in entries),
+            *(_finding(f, samples).block for f in notes),
+            *named,
+        ]
+    return _on_one_screen(title, entries, [finding.advice for finding in notes])
+
+
+def _on_one_screen(title: Block, entries: Sequence[_Entry], notes: Sequence[Advice]) -> list[Block]:
+    """Entries in full while there is room, then by their titles, and the rest as one line."""
+    notable = [entry for entry in entries if max(entry.loss, entry.doubt) >= _LEAST_SHARE]
+    closing = [Block(""), *map(_note, notes)]
+    shown: list[Block] = [title]
+    cures, has_room = set[str](), True
+    for number, entry in enumerate(notable):
+        is_large = entry.loss >= _LARGE_SHARE and len(cures) < _MOST_LARGE
+        titles = [Block(one.block.title) for one in notable[number + 1 :][:_FEWEST_TITLES]]
+        if entry.cure not in cures:
+            block = _without_repeats(entry.block, shown)
+            has_room = has_room and _fits([*shown, block, *titles, *closing])
+            if has_room or is_large or not number:
+                shown.append(block)
+                cures.add(entry.cure)
+                continue
+        brief = Block(entry.block.title + ("; as above" if entry.cure in cures else ""))
+        if not (is_large or _fits([*shown, brief, *closing])):
+            break
+        shown.append(brief)
+    if rest := entries[len(shown) - 1 :]:
+        largest = _percent(max(max(entry.loss, entry.doubt) for entry in rest))
+        size = "each under 0.1%" if len(shown) > len(notable) else f"the largest {largest}"
+        shown.append(Block(f"{len(rest):,} more, {size}; --all shows them, and the places tried"))
+    said = {line.text for block in shown for line in block.lines}
+    return [*shown, *(_note(advice) for advice in notes if said.isdisjoint(advice.commands))]
+
+
+def _without_repeats(block: Block, earlier: Sequence[Block]) -> Block:
+    """A command that only prepares for the last one is given once."""
+    said = {
+        line
+        for one in earlier
+        for line in one.lines
+        if line.is_verbatim and "symbolizer" not in line.text
+    }
+    return Block(
+        block.title, [*(line for line in block.lines[:-1] if line not in said), *block.lines[-1:]]
+    )
+
+
+def _fits(blocks: Sequence[Block]) -> bool:
+    return as_text(blocks, _SCREEN_WIDTH).count("\n") < _SCREEN_LINES
+
+
+def _title(recording: str, samples: int, modules: Sequence[ModuleDiagnosis]) -> Block:
     frames, named = sum(m.frames for m in modules), sum(m.named for m in modules)
     named_samples = sum(m.samples - m.unnamed_samples for m in modules)
     title = f"{recording}: {_counted(samples, 'sample')}"
@@ -40,82 +129,77 @@ def blocks(
     elif frames:
         title += f"; {_share(named_samples, samples)} of them"
         title += f" and {_share(named, frames)} of all frames have a name"
-    troubled = [module for module in modules if module.advice.cause]
-    sound = [module for module in modules if not module.advice.cause]
-    most_modules, most_rows = (None, None) if everything else (_MODULES_SHOWN, _ROWS_SHOWN)
-    said: set[str] = set()
-    result = [
-        Block(title),
-        *(_module(m, samples, most_rows, said) for m in troubled[:most_modules]),
-    ]
-    if rest := troubled[len(result) - 1 :]:
-        share = _share(sum(module.unnamed_samples for module in rest), samples)
-        more = _counted(len(rest), "more module")
-        result.append(Block(f"{more}, with {share} of samples unnamed; --all shows them"))
-    if sound:
-        rows = [f"{_share(m.samples, samples):>6}  {m.trust or '-':<10}  {_name(m)}" for m in sound]
-        result.append(
-            Block("Fully named (share of samples, trust, module)", _rows(rows, most_rows))
-        )
-    return result + [Block(f.advice.cause, _cure(f.advice, set())) for f in findings]
+    return Block(title)
 
 
-def _module(module: ModuleDiagnosis, samples: int, most_rows: int | None, said: set[str]) -> Block:
-    if module.unnamed_samples:
+def _module(module: ModuleDiagnosis, samples: int, frames: int, everything: bool) -> _Entry:
+    unnamed = module.frames - module.named
+    of_samples, of_frames = module.unnamed_samples / max(samples, 1), unnamed / frames
+    doubt = module.named / frames if module.trust == "assumed" else 0
+    if not unnamed or max(of_samples, of_frames) < _LEAST_SHARE <= doubt:
+        state = f"{_share(module.named, frames)} of frames named, but unverified"
+    elif of_samples >= of_frames:
         state = f"{_share(module.unnamed_samples, samples)} of samples unnamed"
-    elif module.named < module.frames:
-        state = f"{_counted(module.frames - module.named, 'caller frame')} unnamed"
     else:
-        state = f"{_counted(module.named, 'frame')} named, but unverified"
-    lines = [Line(module.advice.cause)]
-    if module.build_id and not module.file:
-        lines.append(Line(f"The recorded build-id is {module.build_id}."))
-    if module.file and module.file != module.path:
+        state = f"{_share(unnamed, frames)} of frames unnamed"
+    cause = module.advice.cause
+    if module.build_id and not module.file and (everything or module.build_id[:8] not in cause):
+        cause += f" Build-id: {module.build_id}."
+    lines = [Line(cause)]
+    if everything and module.file and module.file != module.path:
         lines += [Line("File:"), Line(module.file, True)]
-    if module.regions:
+    # Only who writes a translation file needs the addresses.
+    if module.regions and (everything or "START SIZE ORIGIN" in module.advice.cure):
         lines.append(Line("Regions, with their share of samples and their hottest addresses:"))
-        rows = [row for region in module.regions for row in _region(region, samples)]
-        lines += _rows(rows, most_rows, lines_each=2)
-    if module.tried:
-        rows = [f"{place}: {outcome}" for place, outcome in module.tried]
-        lines += [Line("Tried:"), *_rows(rows, most_rows)]
+        for region in module.regions[: None if everything else _REGIONS_SHOWN]:
+            lines += _region(region, samples)
+    if everything and module.tried:
+        lines += [Line("Tried:"), *(Line(f"{place}: {why}", True) for place, why in module.tried)]
     verdict = filter(None, [module.unnamed, module.trust and f"trust: {module.trust}"])
-    return Block(
-        f"{_name(module)}: {state} ({', '.join(verdict)})", lines + _cure(module.advice, said)
-    )
+    title = f"{_name(module)}: {state} ({', '.join(verdict)})"
+    block = Block(title, lines + _cure(module.advice))
+    cure = f"{module.unnamed} {module.advice.cure or module.advice.cause}"
+    return _Entry(max(of_samples, of_frames), doubt, block, cure)
 
 
-def _region(region: AnonymousRegion, samples: int) -> tuple[str, str]:
+def _finding(finding: Finding, samples: int) -> _Entry:
+    block = Block(finding.advice.cause, _cure(finding.advice))
+    return _Entry(finding.samples / max(samples, 1), 0, block, finding.kind)
+
+
+def _note(advice: Advice) -> Block:
+    return Block(f"{advice.cause} Try `{advice.commands[0]}`" if advice.commands else advice.cause)
+
+
+def _fully_named(modules: Sequence[ModuleDiagnosis], samples: int) -> Block:
+    rows = (f"{_share(m.samples, samples):>6}  {m.trust or '-':<12}  {_name(m)}" for m in modules)
+    return Block("Fully named (share of samples, trust, module)", [Line(row, True) for row in rows])
+
+
+def _region(region: AnonymousRegion, samples: int) -> list[Line]:
     hottest = ", ".join(
         f"{at:#x} ({_share(n, samples)})" for at, n in region.hottest[:_HOTTEST_SHOWN]
     )
-    return f"{region.start:#x}-{region.end:#x} {_share(region.samples, samples):>6}", f"  {hottest}"
+    extent = f"{region.start:#x}-{region.end:#x} {_share(region.samples, samples):>6}"
+    return [Line(extent, True), Line(f"  {hottest}", True)]
 
 
-def _cure(advice: Advice, said: set[str]) -> list[Line]:
-    """A cure that is in `said` is not spelled out again."""
-    cure, commands = advice.cure, advice.commands
-    if cure in said:
-        commands = [command for command in commands if command not in said]
-        cure = f"The cure is as above{', or:' if commands else '.'}"
-    said.update(filter(None, [advice.cure, *commands]))
-    return [Line(cure), *(Line(command, True) for command in commands)] if cure else []
-
-
-def _rows(rows: Sequence[str], most: int | None, lines_each: int = 1) -> list[Line]:
-    lines = [Line(row, True) for row in rows[: most and most * lines_each]]
-    more = (len(rows) - len(lines)) // lines_each
-    return [*lines, Line(f"and {more:,} more; --all shows them", True)] if more else lines
+def _cure(advice: Advice) -> list[Line]:
+    commands = (Line(command, True) for command in advice.commands)
+    return [Line(advice.cure), *commands] if advice.cure else []
 
 
 def _name(module: ModuleDiagnosis) -> str:
-    return module.path.strip() + ("" if module.pid is None else f" of process {module.pid}")
+    return module.path.strip() + (f" of process {module.pid}" if module.pid else "")
 
 
 def _share(part: int, whole: int) -> str:
+    return _percent(part / max(whole, 1))
+
+
+def _percent(share: float) -> str:
     """Never rounded to none or to all."""
-    share = part / max(whole, 1)
-    return "<0.1%" if 0 < share < 0.001 else f"{min(share, 0.999) if part < whole else share:.1%}"
+    return "<0.1%" if 0 < share < 0.001 else f"{min(share, 0.999) if share < 1 else share:.1%}"
 
 
 def _counted(count: int, noun: str) -> str:
@@ -123,16 +207,20 @@ def _counted(count: int, noun: str) -> str:
 
 
 def as_text(blocks: Sequence[Block], width: int) -> str:
+    """Blocks that are only a title follow each other without a blank line."""
+
     def wrapped(text: str, first: str) -> str:
         options = {"break_long_words": False, "break_on_hyphens": False}
         wrapper = textwrap.TextWrapper(max(width, 40), first, "  ", **options)  # type: ignore[arg-type]
         return wrapper.fill(printable(text))
 
-    paragraphs = []
-    for title, lines in blocks:
-        body = (f"    {printable(t)}" if verbatim else wrapped(t, "  ") for t, verbatim in lines)
-        paragraphs.append("\n".join([wrapped(title, ""), *body]))
-    return "\n\n".join(paragraphs)
+    rows: list[str] = []
+    for number, (title, lines) in enumerate(blocks):
+        if number == 1 or (number and (lines or blocks[number - 1].lines)):
+            rows.append("")
+        rows.append(wrapped(title, ""))
+        rows += (f"    {printable(t)}" if verbatim else wrapped(t, "  ") for t, verbatim in lines)
+    return "\n".join(rows)
 
 
 def as_html(blocks: Sequence[Block]) -> str:

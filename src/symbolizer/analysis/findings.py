@@ -65,3 +65,5 @@ class Finding:
     samples: int
     """How many it concerns."""
     advice: Advice
+    is_loss: bool = True
+    """False for what the recording was never meant to have."""

@@ -5,8 +5,8 @@ import shutil
 
 import click
 
+from symbolizer.analysis.diagnosis import diagnose
 from symbolizer.analysis.selection import Filter
-from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import event_option, lines_option, with_symbolizer
 from symbolizer.cli.terminal import show
@@ -29,7 +29,7 @@ def command(
 ) -> None:
     """Say what is unnamed, why, and how to mend it."""
     resolved = symbolizer.symbolize(profile, lines=lines).resolved
-    diagnosis = Result(Filter(event).apply(resolved)).diagnose()
+    diagnosis = diagnose(Filter(event).apply(resolved), symbolizer.settings)
     if as_json:
         text = json.dumps(diagnosis.to_dict())
     else:

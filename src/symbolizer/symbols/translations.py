@@ -24,7 +24,7 @@ class Shortfall(StrEnum):
     NO_GUEST = "its guest addresses lie in no program that --origin has placed"
     REUSED = "it gives some sampled addresses to several pieces of code, and has no times"
     SAMPLES_ONLY = "-prof_pcs does not say where a trace leaves its first basic block"
-    NO_TRACES = "it is empty, as DynamoRIO writes it only when the process exits normally"
+    NO_TRACES = "it is empty; DynamoRIO writes it only when the process exits normally"
 
 
 class Translations(NamedTuple):

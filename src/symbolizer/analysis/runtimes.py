@@ -1,0 +1,171 @@
+"""The runtimes that generate code: which one a process has, and how to make it write its names."""
+
+import re
+import shlex
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from mmap import ACCESS_READ, mmap
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from symbolizer.errors import FileError
+from symbolizer.files import open_regular
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import DELETED, Exec, Fork, Mapping
+from symbolizer.model.provenance import UsedFile
+from symbolizer.model.resolved import Resolved
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    file_name: str
+    """A pattern for a file that it maps."""
+    program: str
+    writes_map: str
+    """A command line, in which `{}` stands for the program."""
+    since: str = ""
+    """The first version that can."""
+    flag_text: bytes = b""
+    """What its file holds if it can."""
+    too_old: str = "(?!)"
+    """A pattern for a path that shows an earlier version."""
+    writes_dump: str = ""
+    keeps_frames: str = ""
+    """What makes its generated code keep frame pointers, if it does not by itself."""
+
+
+DYNAMORIO = Runtime("DynamoRIO", r"libdynamorio\.so.*", "drrun", "")
+QEMU = Runtime(
+    *("QEMU", r"qemu-.*", "QEMU", "{} -perfmap"),
+    since="QEMU 8.0",
+    flag_text=b"perfmap",
+    writes_dump="{} -jitdump",
+)
+PYTHON = Runtime(
+    *("Python", r"(lib)?python[23][\d.]*[dt]*(\.?so.*)?", "python", "{} -X perf"),
+    since="Python 3.12",
+    too_old=r"python(2|3\.(\d|1[01]))(?!\d)[^/]*$",
+    writes_dump="{} -X perf_jit",
+)
+PYTHON_DUMP_OPTIONS = "-k mono --call-graph dwarf,32768"
+_KEEP_FRAMES = "-XX:+PreserveFramePointer"
+_RUNTIMES = (
+    DYNAMORIO,
+    QEMU,
+    Runtime(
+        *("the JVM", r"libjvm\.so", "java"),
+        f"{{}} -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit {_KEEP_FRAMES}",
+        since="JDK 16",
+        flag_text=b"DumpPerfMapAtExit",
+        too_old=r"(java-|jdk-?|jre-?)(1\.)?([6-9]|1[0-5])(?!\d)",
+        keeps_frames=f"{{}} {_KEEP_FRAMES}",
+    ),
+    Runtime(
+        *("Node", r"node(js)?|libnode\.so.*", "node", "{} --perf-basic-prof"),
+        writes_dump="{} --perf-prof",
+    ),
+    Runtime(
+        *("V8", r"chrom(e|ium)|electron", "chromium"),
+        "{} --no-sandbox --js-flags=--perf-basic-prof",
+    ),
+    Runtime(".NET", r"libcoreclr\.so", "dotnet", "DOTNET_PerfMapEnabled=1 {}"),
+    Runtime("Erlang", r"beam\.smp", "erl", "{} +JPperf true"),
+    Runtime("Julia", r"libjulia.*", "julia", "ENABLE_JITPROFILING=1 {}"),
+    Runtime(
+        *("Ruby", r"(lib)?ruby[\d.-]*(so.*)?", "ruby", "{} --yjit-perf"),
+        since="Ruby 3.3",
+        flag_text=b"yjit-perf",
+        too_old=r"ruby[^/\d]*(2\.\d|3\.[0-2])(?!\d)[^/]*$",
+    ),
+    Runtime("PHP", r"opcache\.so", "php", "{} -d opcache.jit_debug=0x10"),
+    Runtime("Mono", r"mono(-sgen)?", "mono", "{} --jitmap"),
+    Runtime("Wasmtime", r"wasmtime", "wasmtime", "{} --profile=perfmap"),
+    PYTHON,
+)
+
+
+class Running(NamedTuple):
+    """A runtime as one process had it."""
+
+    runtime: Runtime
+    paths: list[str]
+    """Those of its files, as recorded."""
+    program: str
+    """Quoted for a shell."""
+    lacks_flag: bool
+
+    @property
+    def has_python_jitdump(self) -> bool:
+        """It came with 3.13."""
+        is_new = not self.lacks_flag and not any("python3.12" in path for path in self.paths)
+        return self.runtime is PYTHON and is_new
+
+    def command(self, template: str) -> str:
+        return template.format(self.program)
+
+
+def is_jitdump(used: UsedFile) -> bool:
+    return ".dump" in used.path.name
+
+
+class Processes:
+    def __init__(self, resolved: Resolved) -> None:
+        self._profile = resolved.profile
+        self._files = {record.recorded: record.file for record in resolved.modules}
+        self._holds: dict[tuple[Path, bytes], bool] = {}
+
+    @lazy_property
+    def _mappings(self) -> dict[int | None, list[Mapping]]:
+        mappings: dict[int | None, list[Mapping]] = defaultdict(list)
+        for change in (*self._profile.changes, *self._profile.pinned):
+            if isinstance(change, Mapping):
+                mappings[change.pid].append(change)
+        return mappings
+
+    @lazy_property
+    def _parents(self) -> dict[int | None, int]:
+        """Of the processes that were forked, and ran no other program."""
+        changes = self._profile.changes
+        execed = {change.pid for change in changes if isinstance(change, Exec)}
+        return {c.pid: c.parent for c in changes if isinstance(c, Fork) and c.pid not in execed}
+
+    def mappings(self, pid: int | None) -> list[Mapping]:
+        return self._mappings.get(pid, [])
+
+    def is_parent_or_child(self, pid: int | None) -> bool:
+        return pid in self._parents or pid in self._parents.values()
+
+    def runtime(self, pid: int | None) -> Running | None:
+        mappings = *self.mappings(pid), *self.mappings(self._parents.get(pid, -1))
+        names = {m.file: PurePosixPath(m.file.path.removesuffix(DELETED)).name for m in mappings}
+        for runtime in _RUNTIMES:
+            if not (
+                own := [f for f, name in names.items() if re.fullmatch(runtime.file_name, name)]
+            ):
+                continue
+            paths = [file.path.removesuffix(DELETED) for file in own]
+            programs = (
+                file.path.removesuffix(DELETED)
+                for file, name in names.items()
+                if name == runtime.program or (file in own and runtime in (QEMU, PYTHON))
+            )
+            program = next((path for path in programs if ".so" not in path), runtime.program)
+            lacks_flag = any(re.search(runtime.too_old, path) for path in paths)
+            if runtime.flag_text:
+                # The library is mapped after the program, and is the runtime if there is one.
+                file = self._files.get(own[-1]) or Path(paths[-1])
+                lacks_flag = not self._has_text(file, runtime.flag_text, default=not lacks_flag)
+            return Running(runtime, paths, shlex.quote(program), lacks_flag)
+        return None
+
+    def _has_text(self, file: Path, text: bytes, *, default: bool) -> bool:
+        if (file, text) not in self._holds:
+            with (
+                suppress(FileError, OSError, ValueError),
+                open_regular(file) as stream,
+                mmap(stream.fileno(), 0, access=ACCESS_READ) as content,
+            ):
+                self._holds[file, text] = content.find(text) >= 0
+        return self._holds.get((file, text), default)

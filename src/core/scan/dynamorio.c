@@ -84,7 +84,7 @@ static sym_error add_translation(sym_vec *translations, const sym_instruction *c
     if (!own.origin || own.last < own.first)
         return SYM_OK;
     if (translations->length) {
-        sym_translation *last = &SYM_ITEMS(*translations, sym_translation)[translations->length - 1];
+        sym_translation *last = (sym_translation *)translations->data + translations->length - 1;
         if (last->origin == own.origin && last->last < own.first && last->last + 1 == own.first) {
             last->last = own.last;
             return SYM_OK;

@@ -18,7 +18,7 @@ typedef struct {
 sym_error sym_trace_dump_scan(const uint8_t *text, size_t size, sym_vec *translations,
                               sym_trace_counts *counts);
 
-/* `address` lies `offset` bytes into the trace or basic block whose code starts as that at `tag`. */
+/* `address` lies `offset` bytes into the trace or basic block that was made from `tag` on. */
 typedef struct {
     uint64_t address, offset, tag;
     uint8_t is_trace;

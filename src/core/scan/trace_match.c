@@ -121,9 +121,10 @@ static void describe_original(sym_instruction *original)
 {
     int32_t operand;
     kind own = original->kind = decode(original, &operand);
-    uint64_t address = own == CALL ? end_of(original) : own == RELATIVE ? original->relative_target : 0;
+    uint64_t target = own == RELATIVE ? original->relative_target : 0;
+    uint64_t effect = key_of_effect(own, own == CALL ? end_of(original) : target);
     original->keys[BY_BYTES] = is_rewritten(original) ? 0 : key_of_bytes(original);
-    original->keys[BY_EFFECT] = is_rewritten(original) && own != JUMP ? key_of_effect(own, address) : 0;
+    original->keys[BY_EFFECT] = is_rewritten(original) && own != JUMP ? effect : 0;
 }
 
 static void describe_copy(sym_instruction *copy, uint64_t body_end)

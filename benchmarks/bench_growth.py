@@ -89,6 +89,18 @@ def test_processes(grows):
     )
 
 
+def test_fork_chain(grows):
+    def chain(count):
+        data = PerfData().mmap(1, CODE, 0x10000, "/gone/sh")
+        for pid in range(2, count + 2):
+            data.fork(pid, pid - 1)
+            for step in range(5):
+                data.sample(pid, CODE + (pid * 5 + step) % 0x10000)
+        return report(kept(f"forks-{count}.data", data.write))
+
+    grows("`report`, a chain of 10,000 forks", chain(10_000), chain(1000))
+
+
 def test_jit_symbols(grows):
     def job(count):
         starts = (CODE + 64 * np.random.default_rng(1).permutation(count)).tolist()

@@ -14,6 +14,7 @@ SYMBOLIZER = (sys.executable, "-m", "symbolizer")
 LIBJVM = next(
     Path("/usr/lib/jvm").glob("java-17-openjdk-*/lib/server/libjvm.so"), Path("/libjvm.so")
 )
+_AS_INSTALLED = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 def kept(name, make):
@@ -50,7 +51,7 @@ class Process:
                 stdin=stdin,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                env=os.environ | {"SYMBOLIZER_CACHE_DIR": cache} | self.env,
+                env=os.environ | _AS_INSTALLED | {"SYMBOLIZER_CACHE_DIR": cache} | self.env,
             )
             assert done.returncode == 0, done.stderr.decode()[-2000:]
             self.peak_mib = max(self.peak_mib, int(peak.read_text()) / 1024)

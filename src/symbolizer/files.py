@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
@@ -22,6 +22,19 @@ def is_regular(path: StrPath) -> bool:
 def open_regular(path: StrPath) -> BufferedReader:
     """Open a path that a recording names. A device or pipe could block, so it is refused."""
     return open(_open_regular(path), "rb")
+
+
+def read_small(path: StrPath, limit: int) -> bytes:
+    """All of a regular file; nothing if it is larger than `limit`, or cannot be read."""
+    with suppress(OSError, ValueError):
+        status = os.stat(path)  # noqa: PTH116
+        if stat.S_ISREG(status.st_mode) and status.st_size <= limit:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                return os.read(descriptor, status.st_size)
+            finally:
+                os.close(descriptor)
+    return b""
 
 
 def _open_regular(path: StrPath) -> int:

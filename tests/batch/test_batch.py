@@ -306,3 +306,26 @@ def test_origins_count_as_a_change_and_our_own_cache_does_not(known, tmp_path):
     assert surveyed(origins=[(guest, 0x1000)]) != before[1]
     guest.write_bytes(b"rebuilt")
     assert surveyed(origins=guest) != before[1]
+
+
+def test_a_workers_warning_of_a_damaged_package_is_in_the_outcome(known, tmp_path):
+    source, package = shutil.copy(known.path, tmp_path / "p"), tmp_path / "cut.deb"
+    package.write_bytes(b"!<arch>\ncut short")
+    (tmp_path / "pool").mkdir()
+    shutil.move(package, tmp_path / "pool")
+    source.write_bytes(
+        bytes(known.recording().mmap(7, 1 << 40, 4096, "/gone/a").sample(7, 1 << 40))
+    )
+    done = cli(
+        "batch", source, "--to", "folded", "-o", tmp_path / "out", "--search", tmp_path / "pool"
+    )
+    assert done.stderr.count("cut.deb") == 1
+
+
+def test_a_changed_image_as_sysroot_is_noticed(tmp_path):
+    image = tmp_path / "root.tar"
+    image.write_bytes(bytes(1024))
+    settings = Symbolizer(sysroot=image).settings
+    before = survey(settings, tmp_path / "out", None)
+    image.write_bytes(bytes(2048))
+    assert survey(settings, tmp_path / "out", None) != before

@@ -78,23 +78,37 @@ def test_jitdump_on_another_clock_is_matched_by_address_with_a_warning(tmp_path,
     assert share(counts, "second") > 0.9 and "-k mono" in messages and "reused" in messages
 
 
+def inject(folder, jit):
+    data, injected = run_jit(folder, jit, "dump", options=MONOTONIC), folder / "injected.data"
+    ids = "--buildid-dir", folder / "ids"
+    run("perf", *ids, "inject", "--jit", "-i", data, "-o", injected, cwd=folder)
+    return injected
+
+
 def test_injected_recording_is_named_with_or_without_the_dump(tmp_path, jit):
-    data, injected = run_jit(tmp_path, jit, "dump", options=MONOTONIC), tmp_path / "injected.data"
-    run(
-        "perf",
-        "--buildid-dir",
-        tmp_path / "ids",
-        "inject",
-        "--jit",
-        "-i",
-        data,
-        "-o",
-        injected,
-        cwd=tmp_path,
-    )
+    injected = inject(tmp_path, jit)
     assert_first_then_second(convert(injected)[0])
     next(tmp_path.glob("jit-*.dump")).unlink()
     assert_first_then_second(convert(injected)[0])
+
+
+def test_injected_files_give_the_same_by_the_short_way_and_only_with_their_ids(tmp_path, jit):
+    injected, columns = inject(tmp_path, jit), ["function", "module", "status", "trust"]
+    next(tmp_path.glob("jit-*.dump")).unlink()
+
+    def names(lines, **options):
+        result = symbolizer.Symbolizer(**options).symbolize(injected, lines=lines)
+        table = result.to_pandas()[columns].astype(str)
+        return table[table["module"].str.contains("jitted-")].to_dict("list")
+
+    expected = names(lines=True)
+    assert set(expected["function"]) == {"first", "second"} and names(lines=False) == expected
+    first, second = sorted(tmp_path.glob("jitted-*.so"))
+    (moved := tmp_path / "moved").mkdir()
+    first, second = (Path(shutil.move(one, moved)) for one in (first, second))
+    assert names(lines=False, search=moved) == expected
+    second.rename(tmp_path / first.name)
+    assert set(names(lines=False)["status"]) == {"wrong-build", "missing-file"}
 
 
 def in_container(folder, jit, how):

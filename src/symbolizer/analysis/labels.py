@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,7 +18,7 @@ UNKNOWN = "[unknown]"
 
 
 def base_name(module: str) -> str:
-    return PurePosixPath(module.removesuffix(DELETED)).name or module
+    return module.removesuffix(DELETED).rstrip("/").rpartition("/")[2] or module
 
 
 def placeholder(module: str | None) -> str:

@@ -1,6 +1,10 @@
 """One profile of a batch, as a worker does it."""
 
+import logging
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -94,7 +98,10 @@ class Job:
 
     def _convert(self, task: Task) -> Done:
         recipe = self._recipe(self.outputs, task) if self.outputs else ""
-        resolved = self._symbolizer().symbolize(task.source, lines=self.lines).resolved
+        with _logged_warnings() as logged:
+            resolved = self._symbolizer().symbolize(task.source, lines=self.lines).resolved
+        further = [text for text in logged if not text.endswith(tuple(resolved.warnings))]
+        resolved = replace(resolved, warnings=[*resolved.warnings, *further])
         result = Result(self._filtered(resolved))
         if self.outputs:
             outcome = self._write(self.outputs, task, recipe, result)
@@ -172,6 +179,24 @@ class Job:
                     del _symbolizers[next(iter(_symbolizers))]
                 _symbolizers[self.run] = Symbolizer.from_settings(self.settings)
             return _symbolizers[self.run]
+
+
+@contextmanager
+def _logged_warnings() -> Iterator[list[str]]:
+    """What this thread logs, as of a damaged package. No one sees a worker's own log."""
+    messages: list[str] = []
+    log, thread = logging.getLogger("symbolizer"), threading.get_ident()
+
+    class Gatherer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.thread == thread:
+                messages.append(record.getMessage())
+
+    log.addHandler(gatherer := Gatherer(logging.WARNING))
+    try:
+        yield messages
+    finally:
+        log.removeHandler(gatherer)
 
 
 def failure(task: Task, cause: str) -> Done:

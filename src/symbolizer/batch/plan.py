@@ -8,6 +8,7 @@ from typing import NamedTuple
 from symbolizer.batch.receipts import FOLDER, Receipt, digest, stamp
 from symbolizer.files import is_regular
 from symbolizer.settings import Settings
+from symbolizer.sources.packed.formats import is_packed_folder
 from symbolizer.sources.perf_cache import PerfCache
 from symbolizer.symbols.disk_cache import Shelf
 
@@ -93,6 +94,8 @@ def survey(settings: Settings, folder: Path, merged: Path | None) -> str:
     roots += [path for _, path in (*settings.maps, *settings.jit_maps, *settings.translations)]
     roots += [path for path, _ in settings.origins]
     roots += [root / "usr/lib/debug" for root in (Path("/"), settings.sysroot) if root]
+    if (sysroot := settings.sysroot) and (is_regular(sysroot) or is_packed_folder(sysroot)):
+        roots.append(sysroot)
     roots.append(PerfCache.of_user().root / ".build-id")
     own = {os.path.realpath(path) for path in (folder, merged, *own_cache(settings)) if path}
 

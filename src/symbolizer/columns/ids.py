@@ -27,8 +27,10 @@ def groups(keys: Indexes) -> list[tuple[int, Indexes]]:
     if not len(keys):
         return []
     order = np.argsort(keys, kind="stable")
-    parts = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
-    return [(int(keys[part[0]]), part) for part in parts]
+    ordered = keys[order]
+    starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()]
+    spans = zip(ordered[starts].tolist(), starts, [*starts[1:], len(keys)], strict=True)
+    return [(int(key), order[start:end]) for key, start, end in spans]
 
 
 def add_up(keys: Indexes, weights: U64, key_count: int) -> U64:

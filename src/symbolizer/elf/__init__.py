@@ -2,11 +2,19 @@
 
 from symbolizer.elf.file import ElfFile
 from symbolizer.elf.headers import MAGIC
+from symbolizer.elf.jitted import jitted_function
 from symbolizer.elf.notes import build_id_in_first_page, build_id_in_notes
 from symbolizer.files import StrPath
 from symbolizer.model.object_file import ObjectFile
 
-__all__ = ["MAGIC", "build_id_in_first_page", "build_id_in_notes", "object_of_bytes", "open_object"]
+__all__ = [
+    "MAGIC",
+    "build_id_in_first_page",
+    "build_id_in_notes",
+    "jitted_function",
+    "object_of_bytes",
+    "open_object",
+]
 
 
 def open_object(path: StrPath) -> ObjectFile:

@@ -9,7 +9,7 @@ from symbolizer.model.object_file import Processor
 
 __all__ = ["P_FLAGS", "SHN_INDICES", "SH_FLAGS"]
 
-ET_REL, ET_EXEC = 1, 2
+ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 PROCESSORS = {
     3: Processor.X86,
     8: Processor.MIPS,

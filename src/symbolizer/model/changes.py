@@ -71,6 +71,8 @@ class RecordedFile(NamedTuple):
     @property
     def likely_id(self) -> bytes | None:
         """Without the zeros that old perf pads an id of 8 or 16 bytes with."""
+        if not self.padded_id:
+            return self.build_id
         usual = [one for one in self.possible_ids if len(one) in (8, 16)]
         return usual[-1] if usual else self.build_id
 

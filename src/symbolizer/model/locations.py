@@ -4,14 +4,14 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes
 from symbolizer.columns.ids import present, renumber
-from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable, SparseNames
+from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable, OneName, SparseNames
 from symbolizer.model.status import STATUSES, Status, Trust
 
 T = TypeVar("T")
@@ -118,10 +118,7 @@ class LocationTable(Sequence[Location]):
     def columns(self, rows: U32) -> LocationColumns:
         """These rows, which ascend."""
         own = self.by_part(rows)
-        taken = (
-            part.table.take(rows) for part, rows in zip(self.parts, own, strict=True) if len(rows)
-        )
-        names = Names.concatenate(list(taken))
+        names = Names.concatenate(list(_taken([part.table for part in self.parts], own)))
         part_ids = np.repeat(np.arange(len(self.parts), dtype=np.uint32), list(map(len, own)))
         status = np.array([STATUSES.index(p.unnamed) for p in self.parts], np.uint8)[part_ids]
         status[names.holders() < len(names.raw_names)] = STATUSES.index(Status.OK)
@@ -197,6 +194,16 @@ class LocationList:
     def __iter__(self) -> Iterator[Location]:
         ids, columns = self.columns()
         return iter(_pick([columns[row] for row in range(len(columns))], ids))
+
+
+def _taken(tables: Sequence[NameTable], rows: Sequence[U32]) -> Iterator[Names]:
+    """These rows of each table, in turn."""
+    used = [(table, own) for table, own in zip(tables, rows, strict=True) if len(own)]
+    for is_one_name, run in groupby(used, lambda pair: isinstance(pair[0], OneName)):
+        if is_one_name:
+            yield OneName.take_all(*zip(*run, strict=True))
+        else:
+            yield from (table.take(own) for table, own in run)
 
 
 def _pick(values: Sequence[T], indexes: Indexes) -> list[T]:

@@ -9,7 +9,7 @@ import numpy as np
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.columns.strings import Strings, decode, distinct_rows
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
@@ -169,6 +169,37 @@ class NameTree:
 
 
 NO_SYMBOLS = NameTree()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class OneName:
+    """A `NameTable` of one function, in row 1. Many of these become columns together."""
+
+    raw_name: bytes
+    address: int
+
+    def __len__(self) -> int:
+        return 2
+
+    def frames(self, row: int) -> tuple[Frame, ...]:
+        return self._columns([self]).frames(row)
+
+    def start(self, row: int) -> int | None:
+        return self.address if row else None
+
+    def take(self, rows: U32) -> Names:
+        return self._columns([self]).take(rows)
+
+    @classmethod
+    def take_all(cls, tables: Sequence["OneName"], rows: Sequence[U32]) -> Names:
+        """Some rows of each table, end to end."""
+        numbers = np.repeat(np.arange(1, len(tables) + 1), list(map(len, rows)))
+        return cls._columns(tables).take(numbers * np.concatenate(rows))
+
+    @staticmethod
+    def _columns(tables: Sequence["OneName"]) -> Names:
+        addresses = np.array([table.address for table in tables], np.uint64)
+        return Names.of_functions(Strings.of(decode(table.raw_name) for table in tables), addresses)
 
 
 class NameList:

@@ -104,6 +104,16 @@ class FileLink(NamedTuple):
     check: bytes
 
 
+class JittedFunction(NamedTuple):
+    """All that a file of one function says of its name and place."""
+
+    build_id: bytes
+    raw_name: bytes
+    offset: int
+    address: int
+    size: int
+
+
 class DebugLinks(NamedTuple):
     debug_file: FileLink | None
     supplement: FileLink | None

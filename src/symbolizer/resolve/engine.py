@@ -33,7 +33,7 @@ _JIT_MODULE = "//anon"
 def target_in(region: Region, module: OpenModule, *, strict: bool) -> Target:
     is_moved = Mark.MOVED_TEXT in region.marks
     pieces = () if strict and is_moved else module.pieces(region.mapping)
-    is_binary = module.binary is not None and not is_moved
+    is_binary = module.is_at_hand and not is_moved
     return Target(module.part(region.marks), module.source, pieces, is_binary)
 
 

@@ -103,6 +103,9 @@ class LiveOpener(NamedTuple):
     lines: bool
     warnings: Sequence[str] = ()
 
+    def open_unjudged(self, recorded: RecordedFile) -> None:
+        return None
+
     def open(self, evidence: Evidence) -> OpenModule:
         return self.modules.module_in(evidence.mappings, lines=self.lines)
 

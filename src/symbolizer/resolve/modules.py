@@ -26,6 +26,11 @@ class OpenModule:
     pieces: Callable[[Mapping], Sequence[Piece]] = lambda mapping: ()
     binary: Binary | None = None
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether a binary gives its names."""
+        return self.binary is not None or any(used.role == "binary" for used in self.record.used)
+
     def part(self, marks: Mark = NO_MARKS) -> Part:
         record = self.record
         path = None if record.recorded == NOWHERE.file else record.recorded.path

@@ -8,6 +8,7 @@ from symbolizer.model.provenance import Attempt
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.binary_cache import BinaryCache
+from symbolizer.resolve.jitted_files import open_jitted
 from symbolizer.resolve.modules import UNMAPPED, Boot, OpenModule, open_chosen
 from symbolizer.resolve.regions import NOWHERE, owner_of
 from symbolizer.resolve.search import Choice, Searches
@@ -29,6 +30,9 @@ class Opener:
     @property
     def warnings(self) -> list[str]:
         return self._kernel.warnings if self._kernel else []
+
+    def open_unjudged(self, recorded: RecordedFile) -> OpenModule | None:
+        return None if self.lines else open_jitted(self._cache, recorded)
 
     def open(self, evidence: Evidence) -> OpenModule:
         """Never raises for a file that is missing or bad."""

@@ -13,7 +13,7 @@ import numpy as np
 from symbolizer.columns.arrays import U32
 from symbolizer.columns.ids import groups, renumber
 from symbolizer.columns.numbering import Numbering
-from symbolizer.model.changes import Kind
+from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.locations import LocationList, Mark
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, UsedFile
@@ -41,6 +41,8 @@ class ModuleOpener(Protocol):
     @property
     def warnings(self) -> Sequence[str]: ...
     def open(self, evidence: Evidence) -> OpenModule: ...
+    def open_unjudged(self, recorded: RecordedFile) -> OpenModule | None:
+        """The module, if nothing that was sampled in it could speak against its file."""
 
 
 @dataclass
@@ -127,8 +129,14 @@ class _Run:
         is_return = sites.is_return & ~self.placed.translated
         is_sampled = was_running(self.profile) & ~self.placed.translated
         reliable = cache(partial(reliable_callers, self.profile, site_module))
+        files = {region.module: region.mapping.file for region in self.regions}
         for done, (number, rows) in enumerate(by_module):
             progress("Reading symbols", done, len(by_module))
+            if number not in self.unwound_with and (
+                module := self.opener.open_unjudged(files[number])
+            ):
+                self.modules[number] = module
+                continue
             regions, mapping_ids = np.unique_inverse(self.placed.region[rows])
             mappings = [self.regions[region].mapping for region in regions.tolist()]
             returns = rows[is_return[rows]]

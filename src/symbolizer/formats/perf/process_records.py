@@ -106,18 +106,15 @@ class ProcessRecords:
         file = RecordedFile.of_kernel_path(path) if in_kernel else RecordedFile.of_user_path(path)
         if has_id and len(identity) == 24 and any(build_id := identity[4 : 4 + identity[0]]):
             return file._replace(build_id=build_id)
-        if identity and not has_id and file.kind == Kind.FILE:
-            # The generation is left out: perf writes 0 for what it reads from /proc.
-            file = file._replace(inode=self._header.unpack("IIQ", identity))
-        return self._with_table_id(file)
+        has_inode = identity and not has_id and file.kind is Kind.FILE
+        # The generation is left out: perf writes 0 for what it reads from /proc.
+        return self._with_table_id(file, self._header.unpack("IIQ", identity) if has_inode else ())
 
-    def _with_table_id(self, file: RecordedFile) -> RecordedFile:
-        ids = self._header.build_ids.get(file.path, set())
+    def _with_table_id(self, file: RecordedFile, inode: tuple[int, ...] = ()) -> RecordedFile:
+        ids = self._header.build_ids.get(file.path, ())
         # perf fills its table by path, at the end. With two ids, either may be this file's.
-        if len(ids) != 1:
-            return file
-        build_id, padded = next(iter(ids))
-        return file._replace(build_id=build_id, padded_id=padded)
+        build_id, is_padded = next(iter(ids)) if len(ids) == 1 else (None, False)
+        return RecordedFile(file.path, file.kind, build_id, is_padded, inode)
 
     def _comm(self, time: int, misc: int, data: bytes) -> None:
         pid, tid = self._header.unpack("ii", data, 8)

@@ -1,0 +1,17 @@
+"""The short reader of the files that `perf inject --jit` writes."""
+
+from symbolizer.elf import jitted_function
+from tests.support.tools import compile_c, run
+
+
+def seeds(folder):
+    flags = "-shared", "-nostdlib", "-fno-asynchronous-unwind-tables", "-Wl,--build-id,-N"
+    library = compile_c(folder / "lib.so", "void only(void) {}", *flags)
+    run("strip", "--keep-symbol=only", library)
+    data = library.read_bytes()
+    assert jitted_function(data).raw_name == b"only"
+    yield data
+
+
+def parse(data, folder):
+    jitted_function(data)

@@ -5,12 +5,14 @@ import lzma
 import shutil
 import struct
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import symbolizer
 from symbolizer.compression import zstd
+from symbolizer.sources.archive_writer import write_archive
 from tests.support.perf_data import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, PerfData, padded
 from tests.support.spinning import library, program
 from tests.support.tools import build_id_of, cli, compile_c, corpus, folded, leaves, nm, record, run
@@ -254,3 +256,149 @@ def test_vdso_is_named_only_when_it_is_the_recorded_one(tmp_path):
     data.write_bytes(data.read_bytes().replace(build_id, b"\1" * 20))
     counts = leaves(folded(data))
     assert counts["[vdso]"] > 5 and not counts["__vdso_time"]
+
+
+def symbolize(folder, data, **settings):
+    return symbolizer.Symbolizer(**settings).symbolize(data.write(folder / "perf.data"))
+
+
+FOLLOWING = f"{TEXT + 0x200:x} t do_idle\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"[ 12.3] eth0: link up {FOLLOWING}",
+        FOLLOWING.replace("do_", "do_[ 12.3] eth0: link up\n"),
+        FOLLOWING.replace("do_", "do_\n"),
+        FOLLOWING.replace("ffff", "ff?f", 1),
+        FOLLOWING.replace(" t ", " "),
+        FOLLOWING.replace(" do_idle", ""),
+        FOLLOWING.replace("\n", ""),
+    ],
+    ids=["message before", "message amid", "broken", "address", "no type", "no name", "joined"],
+)
+def test_bad_line_of_a_kallsyms_gives_its_code_to_no_other_function(tmp_path, kallsyms, line):
+    late = f"{TEXT + 0x240:x} t late\n{TEXT + 0x260:x} t later\n"
+    kallsyms.write_text(KALLSYMS.replace(FOLLOWING, line + late))
+    data = kernel_data(TEXT + 0x210, TEXT + 0x270, MODULE + 0x20, slide=0)
+    assert named(tmp_path, data, kallsyms=kallsyms) == ["no-symbols", "later", "nf_hook"]
+    (warning,) = symbolize(tmp_path, data, kallsyms=kallsyms).resolved.warnings
+    assert warning.startswith(f"{kallsyms}: line ")
+
+
+def test_kallsyms_that_is_cut_at_any_byte_gives_no_wrong_name(tmp_path, kallsyms):
+    lines = sorted(KALLSYMS.splitlines(keepends=True))
+    lines.insert(-1, f"{MODULE + 0x40:x} t nf_last\t[nf_tables]\n")
+    right = ["schedule", "do_idle", "nf_hook", "nf_last"]
+    data = kernel_data(TEXT + 0x110, TEXT + 0x210, MODULE + 0x20, MODULE + 0x50, slide=0)
+    path, text = data.write(tmp_path / "perf.data"), "".join(lines)
+    for size in range(text.index("schedule"), len(text)):
+        if "]" in text[size - 2 : size]:  # nothing shows that a whole line of a module is missing
+            continue
+        kallsyms.write_text(text[:size])
+        for name, expected in zip(named(tmp_path, path, kallsyms=kallsyms), right, strict=True):
+            assert name in (expected, "no-symbols"), text[:size]
+    assert named(tmp_path, path, kallsyms=kallsyms)[:2] == right[:2]
+    kallsyms.write_text(text[: text.index("_idle")])
+    assert "cut short" in symbolize(tmp_path, data, kallsyms=kallsyms).resolved.warnings[0]
+
+
+def test_bad_line_among_a_modules_unsorted_ones_costs_that_module_alone(tmp_path, kallsyms):
+    lost = (
+        f"{MODULE + 0x80:x} t nf_late\t[nf_tables]\n?\n{MODULE + 0x90:x} t nf_last\t[nf_tables]\n"
+    )
+    kallsyms.write_text(KALLSYMS.replace("[nf_tables]\n", "[nf_tables]\n" + lost))
+    data = kernel_data(TEXT + 0x210, MODULE + 0x20, MODULE + 0x9000, slide=0)
+    assert named(tmp_path, data, kallsyms=kallsyms) == ["do_idle", "no-symbols", "other"]
+
+
+@pytest.mark.parametrize(
+    ("aliases", "expected"),
+    [
+        (("t __do_sys_getpid", "T __ia32_sys_getpid", "T __x64_sys_getpid"), "__x64_sys_getpid"),
+        (("T __ia32_sys_read",), "__ia32_sys_read"),
+        (("T __softirqentry_text_start", "t __do_softirq"), "__do_softirq"),
+        (("T __kprobes_text_end", "T __noinstr_text_start", "t __check_eq"), "__check_eq"),
+        (
+            ("T __x86_indirect_thunk_array", "T __x86_indirect_thunk_rax"),
+            "__x86_indirect_thunk_rax",
+        ),
+        (("T __blk_mq_start",), "__blk_mq_start"),
+    ],
+)
+def test_of_a_kernels_aliases_the_one_that_describes_the_code(
+    tmp_path, kallsyms, aliases, expected
+):
+    kallsyms.write_text(KALLSYMS + "".join(f"{TEXT + 0x240:x} {one}\n" for one in aliases))
+    assert named(tmp_path, kernel_data(TEXT + SLIDE + 0x244), kallsyms=kallsyms) == [expected]
+
+
+def test_last_function_of_a_module_does_not_reach_over_unlisted_code(tmp_path, kallsyms):
+    far_data = f"{MODULE + 0x8000:x} d table\t[nf_tables]\n"
+    exits = "".join(f"{MODULE + 0x9100:x} t {name}\t[other]\n" for name in ("cleanup_module", "x"))
+    kallsyms.write_text(KALLSYMS + far_data + exits)
+    data = kernel_data(MODULE + 0x1020, MODULE + 0x4000, MODULE + 0x90FF, MODULE + 0x9180, slide=0)
+    assert named(tmp_path, data, kallsyms=kallsyms) == [
+        "nf_hook",
+        "no-symbols",
+        "other",
+        "no-symbols",
+    ]
+
+
+def test_recordings_own_kallsyms_is_proven_and_archived(tmp_path, kallsyms):
+    data = kernel_data(TEXT + 0x200, MODULE + 0x20, slide=0).write(tmp_path / "perf.data")
+    profile = symbolizer.read_profile(data)
+    own = replace(profile, system=replace(profile.system, kallsyms=kallsyms))
+    result = symbolizer.Symbolizer(strict=True).symbolize(own)
+    assert {row.function for row in result.top()} == {"do_idle", "nf_hook"}
+    write_archive(result.resolved, tmp_path / "symbols.tar.zst")
+    kallsyms.write_text(KALLSYMS.replace("ffff8100", "ffff8200"))
+    assert "another boot" in symbolizer.Symbolizer().symbolize(own).resolved.warnings[0]
+    archive = tmp_path / "symbols.tar.zst"
+    assert named(tmp_path, data, search=archive, strict=True) == ["do_idle", "nf_hook"]
+
+
+ARM_MODULE = 0xFFFF_8000_7A00_0000
+SCRIPT = "SECTIONS { .plt 0 : { BYTE(0) } .init.plt 0 : { BYTE(0) } .text.ftrace_trampoline 0 : { BYTE(0) } }"
+
+
+def lld_module(folder, release):
+    """Function i takes 16 bytes, and calls `outside{i % 10}` by its first instruction."""
+    body = ".type f{0}, @function; f{0}: bl outside{1}; adrp x0, data; nop; ret; .size f{0}, 16\n"
+    functions = "".join(body.format(i, i % 10) for i in range(20))
+    (folder / "m.s").write_text(
+        f'{functions}.section .modinfo, "a"; .asciz "vermagic={release} SMP"'
+    )
+    (folder / "module.lds").write_text(SCRIPT)
+    run("aarch64-linux-gnu-gcc", "-g", "-c", "m.s", cwd=folder)
+    run("ld.lld", "-r", "--build-id=sha1", "-T", "module.lds", "m.o", "-o", "m.ko", cwd=folder)
+    build_id = bytes.fromhex(build_id_of(folder / "m.ko"))
+    data = kernel_data(slide=0).text_feature(6, "aarch64")
+    return data.mmap(-1, ARM_MODULE, 0x1000, folder / "m.ko", build_id=build_id)
+
+
+@pytest.mark.parametrize(("release", "stubs"), [("6.12.9", 12), ("6.1.0-50", 13), ("5.4.0", 12)])
+def test_stubs_that_arm64_adds_move_the_code_of_a_module_from_lld(tmp_path, release, stubs):
+    """Ten targets and a spare, and one or two for ftrace; each takes 12 bytes."""
+    data, text = lld_module(tmp_path, release), ARM_MODULE + 12 * stubs
+    for address in (text - 4, text, text + 44, text + 48):
+        data.sample(0, address, mode=KERNEL)
+    assert named(tmp_path, data, strict=True) == ["no-symbols", "f0", "f2", "f3"]
+
+
+def test_module_that_the_kernel_placed_otherwise_goes_by_kallsyms_or_is_refused(tmp_path, kallsyms):
+    data, text = lld_module(tmp_path, "6.12.9"), ARM_MODULE + 12 * 12 + 20
+    for i in range(20):
+        data.sample(0, text + 16 * i, text + 16 * i + 4, TEXT + 0x210, mode=KERNEL)
+    assert set(named(tmp_path, data)) == {"no-kernel-symbols"}
+    names = [f"f{i}" for i in range(20)]
+    for gap, has_lines in ((0, True), (4, False)):  # with a gap, no one bias fits
+        starts = [text + 16 * i - gap * (i == 0) for i in range(20)]
+        listed = (f"{at:x} t {name}\t[m]\n" for at, name in zip(starts, names, strict=True))
+        kallsyms.write_text(KALLSYMS + "".join(listed))
+        assert named(tmp_path, data, kallsyms=kallsyms, lines=True) == names
+        space = symbolizer.Symbolizer(kallsyms=kallsyms)
+        found = space.symbolize(tmp_path / "perf.data", lines=True).resolved.locations
+        assert (found[len(found) - 1].frames[0].line == 20) == has_lines

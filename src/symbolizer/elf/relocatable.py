@@ -1,8 +1,9 @@
 """Kernel modules that are relocatable objects: their sections have no addresses until loaded."""
 
 from symbolizer.elf import constants as c
+from symbolizer.elf.arm64_modules import as_loaded
 from symbolizer.elf.headers import ElfHeaders, Layout, SectionHeader
-from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.object_file import ObjectFile, Processor
 
 _FREEBSD_TYPES = (
     c.SHT_PROGBITS,
@@ -17,8 +18,9 @@ _ELSEWHERE = 1 << 30
 def layout_by(system: str, file: ElfHeaders) -> Layout:
     """The sections from address 0, as that system's loader puts them. One block has the code."""
     is_in_block = _in_freebsd_block if system == "freebsd" else _in_linux_text
+    is_resized = system == "linux" and file.processor is Processor.AARCH64
     ends, addresses = {True: 0, False: _ELSEWHERE}, []
-    for section in file.sections:
+    for section in as_loaded(file) if is_resized else file.sections:
         address = 0
         if section.is_loaded:
             block, align = is_in_block(section), max(section.align, 1)

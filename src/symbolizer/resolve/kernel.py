@@ -1,28 +1,32 @@
-"""Opens a profile's Linux kernel, its modules and its vdso."""
+"""Opens a profile's Linux kernel and its modules."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from symbolizer.columns.arrays import LAST
 from symbolizer.compression import read_file
 from symbolizer.elf import open_object
-from symbolizer.errors import FileError, blame
+from symbolizer.errors import FileError, blame, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
-from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.modules import Boot, OpenModule, open_chosen
+from symbolizer.resolve.running_symbols import RunningSymbols
 from symbolizer.resolve.search import Choice, Searches
+from symbolizer.resolve.vdso import open_vdso
 from symbolizer.sources import running_kernel
-from symbolizer.symbols.kallsyms import LARGEST_KALLSYMS, PAGE_SIZE, Kallsyms
-from symbolizer.trust.geometry import Piece, pieces_of
+from symbolizer.symbols.kallsyms import KERNEL_ITSELF, LARGEST_KALLSYMS, PAGE_SIZE, Kallsyms
+from symbolizer.trust.call_sites import Fit
+from symbolizer.trust.geometry import Piece
 from symbolizer.trust.policy import Evidence
 
 _VMLINUX_PATHS = (
@@ -37,9 +41,15 @@ _WITHHELD = "not verified by a build-id, so --strict withholds it"
 
 class _KallsymsOrigin(StrEnum):
     GIVEN = "given"
+    RECORDED = "recorded"
+    """Part of the recording, or read in the running system whose addresses are being named."""
     BY_BUILD_ID = "by-build-id"
     """Of the recorded build, but perhaps of another boot."""
     SAME_HOST = "same-host"
+
+
+_OF_RECORDED_BOOT = _KallsymsOrigin.GIVEN, _KallsymsOrigin.RECORDED
+"""These are believed where the recording does not say where the kernel lay."""
 
 
 @dataclass(frozen=True)
@@ -48,30 +58,46 @@ class _PlacedKallsyms:
     shift: int
     origin: _KallsymsOrigin
     used: UsedFile
+    source: Callable[[Set[str] | None], NameSource]
+    """As `Kallsyms.source`."""
 
     @property
     def trust(self) -> Trust:
-        return Trust.BUILD_ID if self.origin is _KallsymsOrigin.BY_BUILD_ID else Trust.ASSUMED
+        is_proven = self.origin in (_KallsymsOrigin.RECORDED, _KallsymsOrigin.BY_BUILD_ID)
+        return Trust.BUILD_ID if is_proven else Trust.ASSUMED
 
     @property
     def is_of_recorded_boot(self) -> bool:
-        return self.origin is _KallsymsOrigin.GIVEN and self.shift == 0
+        return self.origin in _OF_RECORDED_BOOT and self.shift == 0
+
+    def shift_of_module(self, name: str, mappings: Sequence[Mapping]) -> int | None:
+        """A list from another boot serves only if it has the module where the recording does."""
+        if (span := self.table.span_of(name)) is None:
+            return None
+        reach = mappings[0].end - mappings[0].start if self.is_of_recorded_boot else PAGE_SIZE
+        for shift in (0, self.shift):
+            if all(0 <= span[0] + shift - mapping.start < reach for mapping in mappings):
+                return shift
+        return None
 
 
 class Kernel:
     def __init__(self, cache: BinaryCache, searches: Searches, boot: Boot, *, lines: bool) -> None:
         self._cache, self._searches, self._lines = cache, searches, lines
-        self._system, self._recorded, self._fingerprint = boot
+        self._boot, self._system, self._recorded = boot, boot.system, boot.kernel
         self._settings = cache.settings
         self._tried: list[Attempt] = []
         self.warnings: list[str] = []
 
     def open(self, evidence: Evidence) -> OpenModule:
         if evidence.recorded.kind is Kind.VDSO:
-            return self._open_vdso(evidence)
+            return open_vdso(
+                self._cache, self._boot, evidence, self._archived_as("vdso"), lines=self._lines
+            )
         if evidence.recorded.kind is Kind.KERNEL_MODULE:
             return self._open_module(evidence)
-        if (self._settings.vmlinux or not self._settings.kallsyms) and (
+        has_kallsyms = self._settings.kallsyms or self._system.is_running
+        if (self._settings.vmlinux or not has_kallsyms) and (
             image := self._open_vmlinux(evidence.recorded)
         ):
             return image
@@ -80,12 +106,11 @@ class Kernel:
                 ModuleRecord(evidence.recorded, Status.NO_KERNEL_SYMBOLS, tried=self._tried)
             )
         # Modules and BPF programs lie elsewhere in each boot.
-        return self._from_symbols(
-            evidence.recorded, symbols, None if symbols.is_of_recorded_boot else "", symbols.shift
-        )
+        modules = None if symbols.is_of_recorded_boot else {KERNEL_ITSELF}
+        return self._from_symbols(evidence.recorded, symbols, modules, symbols.shift)
 
     def _from_symbols(
-        self, recorded: RecordedFile, symbols: _PlacedKallsyms, module: str | None, shift: int
+        self, recorded: RecordedFile, symbols: _PlacedKallsyms, modules: Set[str] | None, shift: int
     ) -> OpenModule:
         used = symbols.used
         record = ModuleRecord(
@@ -94,35 +119,44 @@ class Kernel:
         if self._settings.strict and symbols.trust is Trust.ASSUMED:
             tried = [*self._tried, Attempt(str(used.path), _WITHHELD)]
             return OpenModule(replace(record, unnamed=Status.NO_KERNEL_SYMBOLS, tried=tried))
-        return OpenModule(record, symbols.table.source(module), _shifted(shift))
+        return OpenModule(record, symbols.source(modules), _shifted(shift))
 
     def _archived_as(self, what: str) -> str:
-        return f"{KERNEL_PATH}/{self._fingerprint}/{what}"
+        return f"{KERNEL_PATH}/{self._boot.fingerprint}/{what}"
 
     @lazy_property
     def _symbols(self) -> _PlacedKallsyms | None:
         for path, origin in self._kallsyms_candidates():
             try:
-                text = read_file(path, LARGEST_KALLSYMS)
-                with blame(path):
-                    table = self._cache.kallsyms(text)
-                anchor = self._system.kernel_anchor
-                shift = self._shift(
-                    path,
-                    table.address_of(anchor[0]) if anchor else None,
-                    origin is _KallsymsOrigin.GIVEN,
-                )
-                if shift and origin is _KallsymsOrigin.SAME_HOST:
-                    raise FileError(path, "no build-id was recorded, and the kernel lay elsewhere")
-                used = UsedFile("kallsyms", path, self._archived_as(origin), text)
-                return _PlacedKallsyms(table, shift, origin, used)
+                return self._place(path, origin)
             except FileError as error:
                 self._refuse(error)
         return None
 
+    def _place(self, path: Path, origin: _KallsymsOrigin) -> _PlacedKallsyms:
+        source: Callable[[Set[str] | None], NameSource]
+        if self._system.is_running and path == running_kernel.KALLSYMS:
+            running = RunningSymbols.of(self._cache)
+            table, source = running.table(), running.source
+        else:
+            text = read_file(path, LARGEST_KALLSYMS)
+            with blame(path):
+                table = self._cache.kallsyms(text)
+            source = table.source
+        shift = self._shift(path, table.address_of, origin in _OF_RECORDED_BOOT)
+        if shift and origin is _KallsymsOrigin.SAME_HOST:
+            raise FileError(path, "no build-id was recorded, and the kernel lay elsewhere")
+        if shift and origin is _KallsymsOrigin.RECORDED:
+            raise FileError(path, "it is from another boot than the recording")
+        if table.damage:
+            self.warnings.append(f"{path}: {table.damage}, so the code around it stays unnamed")
+        used = UsedFile("kallsyms", path, self._archived_as(origin), table.text)
+        return _PlacedKallsyms(table, shift, origin, used, source)
+
     def _refuse(self, error: FileError) -> None:
         self._tried.append(Attempt(error.path, error.cause))
-        if Path(error.path) in (self._settings.kallsyms, self._settings.vmlinux):
+        expected = self._settings.kallsyms, self._settings.vmlinux, self._system.kallsyms
+        if Path(error.path) in expected:
             self.warnings.append(f"{error.path} was not used: {error.cause}")
 
     def _kallsyms_candidates(self) -> Iterator[tuple[Path, _KallsymsOrigin]]:
@@ -130,6 +164,11 @@ class Kernel:
         if self._settings.kallsyms:
             yield self._settings.kallsyms, _KallsymsOrigin.GIVEN
             return
+        if self._system.is_running:
+            yield running_kernel.KALLSYMS, _KallsymsOrigin.RECORDED
+            return
+        if self._system.kallsyms:
+            yield self._system.kallsyms, _KallsymsOrigin.RECORDED
         for origin in _KallsymsOrigin:
             yield from (
                 (path, origin) for path in _existing(sources.by_path(self._archived_as(origin)))
@@ -149,13 +188,14 @@ class Kernel:
                 Attempt(str(running_kernel.KALLSYMS), "not shown to be the recorded kernel")
             )
 
-    def _shift(self, path: Path, anchor_address: int | None, is_given: bool) -> int:
+    def _shift(self, path: Path, address_of: Callable[[str], int | None], is_given: bool) -> int:
         """How far KASLR moved the recorded kernel from where a file has it."""
-        if self._system.kernel_anchor is None or anchor_address is None:
+        anchor = self._system.kernel_anchor
+        if anchor is None or (anchor_address := address_of(anchor[0])) is None:
             if is_given:
                 return 0
             raise FileError(path, _NO_ANCHOR)
-        name, recorded_address = self._system.kernel_anchor
+        name, recorded_address = anchor
         if (shift := recorded_address - anchor_address) % PAGE_SIZE:
             raise FileError(
                 path, f"another build: its {name} is not where the recorded one's can be"
@@ -172,8 +212,7 @@ class Kernel:
                     raise FileError(path, "it is stripped")
                 if not recorded.build_id and self._settings.strict:
                     raise FileError(path, _WITHHELD)
-                anchor = self._system.kernel_anchor
-                shift = self._shift(path, file.address_of(anchor[0]) if anchor else None, is_given)
+                shift = self._shift(path, file.address_of, is_given)
             except FileError as error:
                 self._refuse(error)
                 continue
@@ -203,65 +242,53 @@ class Kernel:
                 yield from ((path, False) for path in _existing(paths))
 
     def _open_module(self, evidence: Evidence) -> OpenModule:
-        recorded, mapping = evidence.recorded, evidence.mappings[0]
+        recorded, start = evidence.recorded, evidence.mappings[0].start
         name = PurePosixPath(recorded.path).name.strip("[]").partition(".ko")[0].replace("-", "_")
+        symbols = self._symbols
+        shift = symbols.shift_of_module(name, evidence.mappings) if symbols else None
         listed = None
-        if (symbols := self._symbols) and (start := symbols.table.start_of(name)) is not None:
-            # A list from another boot serves only if it has the module where the recording does.
-            reach = mapping.end - mapping.start if symbols.is_of_recorded_boot else PAGE_SIZE
-            for shift in (0, symbols.shift):
-                if not listed and all(
-                    0 <= start + shift - m.start < reach for m in evidence.mappings
-                ):
-                    listed = self._from_symbols(recorded, symbols, name, shift)
-        if listed and not self._lines:
-            return listed
+        if symbols and shift is not None:
+            listed = self._from_symbols(recorded, symbols, {name}, shift)
+            if not self._lines:
+                return listed
         placed = [replace(mapping, bias=mapping.start) for mapping in evidence.mappings]
-        choice = self._searches.choose(replace(evidence, mappings=placed))
+        evidence = replace(evidence, mappings=placed)
+        choice = self._searches.choose(evidence)
         module = open_chosen(self._cache, recorded, choice, lines=self._lines)
-        if module.binary and not (listed and module.record.trust is Trust.ASSUMED):
-            record = replace(
-                module.record, used=[*module.record.used, *(listed.record.used if listed else ())]
-            )
-            return replace(module, record=record, pieces=lambda mapping: [Piece(mapping.start)])
         if module.record.unnamed is Status.MISSING_FILE:
             tried = [*self._tried, *module.record.tried]
             module = OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
-        return listed or module
+        if module.binary is None or (listed and module.record.trust is Trust.ASSUMED):
+            return listed or module
+        # Where its sections lay was worked out, and a kernel's options and processor may change it.
+        if listed and symbols and shift is not None:
+            bias = _common_bias(module.binary.symbols, symbols.table.source({name}))
+            if bias is None:
+                return listed
+            record = replace(module.record, used=[*module.record.used, *listed.record.used])
+            return replace(module, record=record, pieces=_shifted(bias + shift))
+        with skipping(module.binary.file.path):
+            if (sites := evidence.call_sites(module.binary.file)).fit is Fit.NONE:
+                outcome = f"refused: the kernel placed its code otherwise, as only {sites}"
+                tried = [Attempt(str(module.binary.file.path), outcome), *self._tried]
+                return OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
+        return replace(module, pieces=_shifted(start))
 
-    def _open_vdso(self, evidence: Evidence) -> OpenModule:
-        recorded, archived_as = evidence.recorded, self._archived_as("vdso")
-        for file, content in self._vdso_candidates(recorded):
-            # perf records one id for "[vdso]", though 32-bit processes have another image.
-            fits = all(
-                pieces_of(file, m) and (m.start >> 32 > 0) == (file.word_size == 8)
-                for m in evidence.mappings
-            )
-            if fits and (file.build_id in recorded.possible_ids or not recorded.build_id):
-                trust = Trust.BUILD_ID if recorded.build_id else Trust.ASSUMED
-                if trust is Trust.ASSUMED and self._settings.strict:
-                    break
-                module = open_chosen(
-                    self._cache, recorded, Choice(Status.OK, file, trust), lines=self._lines
-                )
-                used = [UsedFile("vdso", file.path, archived_as, content)]
-                return replace(module, record=replace(module.record, used=used))
-        tried = [Attempt("the running kernel's vdso", "not shown to be the recorded one")]
-        return OpenModule(ModuleRecord(recorded, Status.MISSING_FILE, tried=tried))
 
-    def _vdso_candidates(self, recorded: RecordedFile) -> Iterator[tuple[ObjectFile, bytes | None]]:
-        sources = self._cache.sources
-        if (recorded.build_id or running_kernel.kernel_trust(self._recorded, self._system)) and (
-            own := running_kernel.own_vdso()
-        ):
-            yield own
-        by_id = (sources.by_build_id(build_id, "vdso") for build_id in recorded.possible_ids)
-        for paths in (sources.by_path(self._archived_as("vdso")), *by_id):
-            for path in _existing(paths):
-                with suppress(FileError):
-                    file = open_object(path)
-                    _ = file.build_id, file.has_code, file.code_segments
-                    yield file, None
+def _common_bias(in_file: NameTree, listed: NameTree) -> int | None:
+    """The one bias that puts a file's functions where a kallsyms lists them, if there is one."""
+    link_addresses, addresses = _starts_by_name(in_file), _starts_by_name(listed)
+    biases = {addresses[name] - link_addresses[name] for name in addresses.keys() & link_addresses}
+    return biases.pop() if len(biases) == 1 else None
+
+
+def _starts_by_name(symbols: NameTree) -> dict[str, int]:
+    """Of the functions that have a name to themselves."""
+    table = symbols.table.take(np.arange(1, len(symbols.table), dtype=np.uint32))
+    names = table.raw_names.take(table.holders())
+    numbers = names.numbers()
+    alone = np.flatnonzero(np.bincount(numbers)[numbers] == 1)
+    return dict(zip(names.take(alone).decoded(), table.all_starts[alone].tolist(), strict=True))
 
 
 def _shifted(shift: int) -> Callable[[Mapping], list[Piece]]:

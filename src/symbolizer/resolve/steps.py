@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from symbolizer.columns.arrays import U32
-from symbolizer.columns.ids import groups, renumber
+from symbolizer.columns.ids import groups, present, renumber
 from symbolizer.columns.numbering import Numbering
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.locations import LocationList, Mark
@@ -20,10 +20,11 @@ from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 from symbolizer.resolve.embedded_symbols import use_embedded_symbols
 from symbolizer.resolve.engine import Named, name_all, target_in
+from symbolizer.resolve.exact_frames import SitesInModule, with_exact_frames
 from symbolizer.resolve.layers import Layers, Placed
 from symbolizer.resolve.modules import UNMAPPED, OpenModule
 from symbolizer.resolve.placement import place_sites
-from symbolizer.resolve.routing import link_addresses
+from symbolizer.resolve.routing import Target, link_addresses
 from symbolizer.settings import Settings
 from symbolizer.sources.recorded_names import unused_maps
 from symbolizer.trust.callers import reliable_callers, was_running
@@ -63,6 +64,7 @@ def resolve_in_layers(
     run.recover_biases()
     run.open_modules()
     run.take_back_misled_frames()
+    run.place_exact_frames()
     return run.name()
 
 
@@ -131,6 +133,8 @@ class _Run:
         reliable = cache(partial(reliable_callers, self.profile, site_module))
         files = {region.module: region.mapping.file for region in self.regions}
         for done, (number, rows) in enumerate(by_module):
+            if number in self.modules:
+                continue
             progress("Reading symbols", done, len(by_module))
             if number not in self.unwound_with and (
                 module := self.opener.open_unjudged(files[number])
@@ -167,15 +171,32 @@ class _Run:
             self.profile, left = cut_after(self.profile, np.isin(self._site_modules(), misleading))
             self.placed = self.placed.take(left)
 
+    def place_exact_frames(self) -> None:
+        """Only the names of their callees show that some callers' addresses follow no call."""
+        placed = self.placed
+        if not self.profile.sites.is_return.any():
+            return
+        links = link_addresses(self._targets(), placed.region.copy(), placed.address)
+        modules = [
+            SitesInModule(self.modules[number], rows, links[rows])
+            for number, rows in groups(np.where(placed.translated, 0, self._site_modules()))
+        ]
+        if (exact := with_exact_frames(self.profile, modules)) is None:
+            return
+        self.profile, self.placed = exact.profile, placed.take(exact.origins)
+        made = np.arange(len(exact.origins))[-len(exact.times) :]
+        sites = self.profile.sites.take(made)
+        anew = self.layers.place(sites.pid, sites.address, exact.times, sites.pinned)
+        for column, values in zip(self.placed, anew, strict=True):
+            column[made] = values
+        if any(self.regions[n].module not in self.modules for n in set(anew.region.tolist())):
+            self.open_modules()
+
     def name(self) -> Resolved:
         placed, site_module = self.placed, self._site_modules()
         numbers, site_region = renumber(np.append(placed.region, np.uint32(0)), len(self.regions))
         regions, site_region = [self.regions[n] for n in numbers.tolist()], site_region[:-1]
-        strict = self.opener.settings.strict
-        targets = {
-            number: target_in(region, self.modules[region.module], strict=strict)
-            for number, region in zip(numbers.tolist(), regions, strict=True)
-        }
+        targets = self._targets()
         links = link_addresses(targets, placed.region.copy(), placed.address)
         named = name_all(self.layers, placed, targets.__getitem__, lines=self.opener.lines)
         self._note_jit_files(named, site_module)
@@ -197,6 +218,14 @@ class _Run:
             self.opener.lines,
             self._warnings(regions),
         )
+
+    def _targets(self) -> dict[int, Target]:
+        """For each region that holds a site."""
+        strict, regions = self.opener.settings.strict, self.regions
+        return {
+            number: target_in(regions[number], self.modules[regions[number].module], strict=strict)
+            for number in [0, *present(self.placed.region, len(regions)).tolist()]
+        }
 
     def _site_modules(self) -> U32:
         numbers, places = renumber(self.placed.region, len(self.regions))

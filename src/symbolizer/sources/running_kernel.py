@@ -3,23 +3,48 @@
 import os
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from symbolizer.elf import build_id_in_notes, object_of_bytes
-from symbolizer.errors import FileError
+from symbolizer.errors import skipping
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.model.status import Trust
 
 KALLSYMS = Path("/proc/kallsyms")
+MODULES = Path("/proc/modules")
+MODULE_FOLDERS = Path("/sys/module")
+_NOTES = Path("/sys/kernel/notes")
+
+
+class LoadedModule(NamedTuple):
+    name: str
+    size: str
+    address: str
+    inode: int | None
+    """That of its folder in sysfs, which is new each time that it is loaded."""
+
+
+def loaded_modules() -> frozenset[LoadedModule]:
+    """Not those that are being loaded, whose symbols include code that is about to be freed."""
+    inodes, lines = {}, []
+    with skipping(MODULES):
+        lines = list(map(str.split, MODULES.read_text("latin-1").splitlines()))
+    with skipping(MODULE_FOLDERS), os.scandir(MODULE_FOLDERS) as folders:
+        inodes = {folder.name: folder.inode() for folder in folders}
+    return frozenset(
+        LoadedModule(name, size, address, inodes.get(name))
+        for name, size, _, _, state, address, *_ in lines
+        if state == "Live"
+    )
 
 
 def kernel_build_id() -> bytes | None:
-    with suppress(OSError):
+    with skipping(_NOTES):
         order = "<" if sys.byteorder == "little" else ">"
-        return build_id_in_notes(Path("/sys/kernel/notes").read_bytes(), order, 4)
+        return build_id_in_notes(_NOTES.read_bytes(), order, 4)
     return None
 
 
@@ -29,6 +54,8 @@ def kernel_trust(kernel: RecordedFile, system: System) -> Trust | None:
     Pipe and `-z` recordings have no build-ids. For those, the host's name, release and machine
     must all agree, and the caller checks that the kernel lies at the recorded address.
     """
+    if system.is_running:
+        return Trust.BUILD_ID
     if kernel.build_id:
         return Trust.BUILD_ID if kernel_build_id() in kernel.possible_ids else None
     host = os.uname()
@@ -38,7 +65,7 @@ def kernel_trust(kernel: RecordedFile, system: System) -> Trust | None:
 
 def own_vdso() -> tuple[ObjectFile, bytes] | None:
     """The vdso that this process has, and its bytes."""
-    with suppress(OSError, FileError):
+    with skipping("[vdso]"):
         maps = Path("/proc/self/maps").read_bytes()
         if found := re.search(rb"^(\w+)-(\w+) .* \[vdso\]$", maps, re.MULTILINE):
             start, end = int(found[1], 16), int(found[2], 16)

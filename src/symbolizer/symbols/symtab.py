@@ -3,11 +3,14 @@
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U64, Indexes, Mask, last_addresses
+from symbolizer.columns.strings import Strings
 from symbolizer.errors import blame
 from symbolizer.model.names import NO_SYMBOLS, NameTree
 from symbolizer.model.object_file import Binding, FunctionSymbols, ObjectFile
 
 _ONE = np.uint64(1)
+_32_BIT_SYSTEM_CALL = b"__ia32_"
+"""Linux on x86-64 gives a call without arguments such a name beside `__x64_sys_NAME`."""
 
 
 def symbol_source(file: ObjectFile, debug: ObjectFile | None = None, shift: int = 0) -> NameTree:
@@ -54,7 +57,8 @@ def _best_aliases(symbols: FunctionSymbols, last: U64, keep: Mask) -> Indexes:
     rivals = rows[tied]
     names, binding = symbols.names.take(rivals), symbols.binding[rivals]
     demerit = (
-        (binding == Binding.WEAK).astype(np.uint64) << 61
+        starting_with(names, _32_BIT_SYSTEM_CALL).astype(np.uint64) << 62
+        | (binding == Binding.WEAK).astype(np.uint64) << 61
         | (binding == Binding.LOCAL).astype(np.uint64) << 60
         | names.leading(b"_").astype(np.uint64) << 32
         | ~names.sizes
@@ -63,3 +67,18 @@ def _best_aliases(symbols: FunctionSymbols, last: U64, keep: Mask) -> Indexes:
     is_first = np.ones(len(rows), bool)
     is_first[1:] = ~repeats | (np.diff(last[rows]) != 0)
     return rows[is_first]
+
+
+def starting_with(names: Strings, prefix: bytes) -> Mask:
+    return _equal(Strings(names.blob, names.starts, np.minimum(names.sizes, len(prefix))), prefix)
+
+
+def ending_with(names: Strings, suffix: bytes) -> Mask:
+    sizes = np.minimum(names.sizes, len(suffix))
+    return _equal(Strings(names.blob, names.starts + (names.sizes - sizes), sizes), suffix)
+
+
+def _equal(names: Strings, wanted: bytes) -> Mask:
+    is_equal = np.zeros(len(names), bool)
+    is_equal[names.equal_to(wanted)] = True
+    return is_equal

@@ -43,12 +43,10 @@ class CodeCaches:
         self._writes: list[Writes] = []
         self._origins, self._count = [np.zeros(1, np.uint64)], 1
 
-    def take_from(
+    def add_qemu(
         self, pid: int, path: Path, code: JitCode, times: U64 | None
     ) -> tuple[JitCode, U64 | None]:
-        """Takes the guest addresses out of a JIT file, and returns what is left, with its times."""
-        if not qemu.wrote(code):
-            return code, times
+        """Takes the guest addresses out of its JIT file, and returns what is left, with its times."""
         threaded_since = None if times is not None else self._threaded_since(pid, code)
         found = qemu.split(code, times, self._search.birth(pid), threaded_since)
         ranges, named = found.translations, found.named

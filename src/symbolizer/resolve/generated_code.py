@@ -22,6 +22,7 @@ from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.jit_search import JitFile, JitSearch
 from symbolizer.resolve.jit_table import JitTable
 from symbolizer.resolve.recorded_mappings import lifecycle_writes
+from symbolizer.symbols import qemu
 from symbolizer.symbols.jit import JitCode, read_jit_file
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class GeneratedCode:
         self._profile, self._settings, self._lines = profile, cache.settings, lines
         self._search = JitSearch(profile, cache.sources, strict=cache.settings.strict)
         self.notes = self._search.notes
-        self._has_jit_files = False
+        self._has_qemu = False
         self.guest_mappings: list[Mapping] = []
         """Those that `translations` leads to, besides the recording's own."""
 
@@ -67,8 +68,9 @@ class GeneratedCode:
                     f"{file.path}: its clock is not the recording's, so code is matched by address "
                     "alone; record with `perf record -k mono`"
                 )
-            self._has_jit_files = True
-            code, times = self._caches.take_from(pid, file.path, code, times)
+            if qemu.wrote(code):
+                self._has_qemu = True
+                code, times = self._caches.add_qemu(pid, file.path, code, times)
             own = table.add(code, times, None if file.is_vouched_for else Trust.ASSUMED, used)
             own["pid"] = pid
             if times is None:
@@ -79,8 +81,12 @@ class GeneratedCode:
     def translations(self, finder: FileFinder) -> tuple[Timeline, Callable[[U32], U64]]:
         """To be asked after `jit_files`, as QEMU's are among those."""
         settings, search = self._settings, self._search
-        is_given = settings.translations or settings.origins or settings.search
-        if not (is_given or self._has_jit_files or search.dynamorio_libraries):
+        is_given = settings.translations or settings.origins
+        archived = (
+            file for pid in search.processes() for file in search.archived("translation", pid)
+        )
+        is_archived = settings.search and any(archived)
+        if not (is_given or is_archived or self._has_qemu or search.dynamorio_libraries):
             return NO_WRITES, np.zeros(1, np.uint64).take
         writes, origins, self.guest_mappings = self._caches.layer(finder)
         return self._layer(writes), origins.take

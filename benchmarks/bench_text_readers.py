@@ -3,15 +3,20 @@
 The stacks are drawn at random from the functions of libjvm, so nearly all of them are distinct.
 """
 
+import os
 import time
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import symbolizer
 from benchmarks.bench_growth import grows
-from benchmarks.harness import LIBJVM, SYMBOLIZER, Process, kept
+from benchmarks.harness import LIBJVM, kept
+from symbolizer.cli.filter import copy_named
+from symbolizer.cli.log_names import LogNamer
+from symbolizer.native.log_scan import LogScan
 from tests.support.gperftools import cpu_profile
 from tests.support.tools import build_id_of, debian_debug_file, nm
 
@@ -96,19 +101,32 @@ def test_growth_of_reading(grows, what):
     grows(f"read {what}, 300,000 stacks", *reads)
 
 
-def filtering(path, tmp_path):
-    """The whole command, with the index of libjvm's lines in its cache."""
-    command = Process((*SYMBOLIZER, "filter", "--search", LIBJVM), path, tmp_path / "index")
-    command()
-    return command
+def filtering(path):
+    """All of the command's work, once libjvm's lines are loaded."""
+    finder = symbolizer.Symbolizer(search=LIBJVM)
+
+    def work():
+        with Path(os.devnull).open("wb") as out:
+            copy_named(str(path), LogNamer(finder, lines=True), out)
+
+    work()
+    return work
 
 
 @pytest.mark.parametrize("what", LOGS)
-def test_filter(compare, tmp_path, what):
-    path = written(what, 600_000)
-    at_rate(compare, f"`filter`, {what}", path, filtering(path, tmp_path))
+def test_scan_of_a_log(compare, what):
+    path = written(what, 200_000)
+    at_rate(
+        compare, f"find the frames of {what}", path, partial(LogScan().frames_in, path.read_bytes())
+    )
 
 
-def test_growth_of_filter(grows, tmp_path):
-    paths = (written("sanitizer reports", count) for count in (600_000, 60_000))
-    grows("`filter`, 3.6 million frames", *(filtering(path, tmp_path) for path in paths))
+@pytest.mark.parametrize("what", LOGS)
+def test_filter(compare, what):
+    path = written(what, 200_000)
+    at_rate(compare, f"`filter` {what}", path, filtering(path))
+
+
+def test_growth_of_filter(grows):
+    paths = (written("sanitizer reports", count) for count in (200_000, 20_000))
+    grows("`filter`, 1.2 million frames", *map(filtering, paths))

@@ -15,6 +15,6 @@ def seeds(folder):
 
 def parse(data, folder):
     with redirect_stderr(io.StringIO()):
-        named = LogNamer(symbolizer_in(folder), lines=True).named(data)
-    assert named.count(b"\n") == data.count(b"\n")
+        LogNamer(symbolizer_in(folder), lines=True).write(data, named := io.BytesIO())
+    assert named.getvalue().count(b"\n") == data.count(b"\n")
     symbolizer_in(folder).symbolize(read(data)).write(io.BytesIO(), "pprof")

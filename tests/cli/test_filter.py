@@ -1,6 +1,7 @@
 """`symbolizer filter`, on what real sanitizers and glibc print."""
 
 import gzip
+import io
 import os
 import re
 import subprocess
@@ -19,10 +20,15 @@ AT = {
 }
 
 
+def answer(namer, text):
+    namer.write(text.encode(), out := io.BytesIO())
+    return out.getvalue().decode()
+
+
 def named(text, *, lines=True, **settings):
     """The text with names, and the summary."""
     namer = LogNamer(Symbolizer(**settings), lines=lines)
-    return namer.named(text.encode()).decode(), namer.summary()
+    return answer(namer, text), namer.summary()
 
 
 def output_of(app, *arguments):
@@ -104,7 +110,7 @@ def test_bpftrace_has_padded_ids_and_file_offsets_of_which_the_first_is_exact(ap
     trap, end = (f"{build_id_of(app):0<40} {offset + step:#x}" for step in (0, nm(app)["trap"][1]))
     namer = LogNamer(Symbolizer(search=app), lines=False)
     lines = ["@[", trap, end, "7f0012345678", end, "]: 3", "", trap]
-    answers = [namer.named(f"{line}\n".encode()).decode() for line in lines]
+    answers = [answer(namer, f"{line}\n") for line in lines]
     assert answers == [f"{line}{' in trap' * (' 0x' in line)}\n" for line in lines]
     assert namer.summary() is None
 

@@ -25,18 +25,26 @@ static printed_frame frame_before(sym_cursor rest)
     return (printed_frame){.path = nothing, .build_id = nothing, .symbol = nothing, .gap = nothing};
 }
 
+/* `id` comes with the previous frame's word, which most frames repeat. */
+static sym_error intern_word(sym_log_scan *scan, sym_cursor word, uint32_t *id)
+{
+    bool is_repeated = scan->frames.length && sym_is_interned_as(&scan->words, word, *id);
+    return is_repeated ? SYM_OK : sym_intern_text(&scan->words, word, id);
+}
+
 static sym_error add_frame(log_context log, printed_frame printed)
 {
-    sym_log_frame frame = {
-        .address = printed.address,
-        .place = (uint64_t)(sym_bytes(&printed.gap, 0) - log.text),
-        .replaced = (uint32_t)sym_left(&printed.gap),
-        .page_offset = printed.run_time_address % SMALLEST_PAGE,
-        .flags = printed.flags,
-    };
-    SYM_TRY(sym_intern_text(&log.scan->words, printed.path, &frame.path));
-    SYM_TRY(sym_intern_text(&log.scan->words, printed.build_id, &frame.build_id));
-    SYM_TRY(sym_intern_text(&log.scan->words, printed.symbol, &frame.symbol));
+    sym_log_frame frame = {0};
+    if (log.scan->frames.length)
+        frame = SYM_ITEMS(log.scan->frames, sym_log_frame)[log.scan->frames.length - 1];
+    frame.address = printed.address;
+    frame.place = (uint64_t)(sym_bytes(&printed.gap, 0) - log.text);
+    frame.replaced = (uint32_t)sym_left(&printed.gap);
+    frame.page_offset = printed.run_time_address % SMALLEST_PAGE;
+    frame.flags = printed.flags;
+    SYM_TRY(intern_word(log.scan, printed.path, &frame.path));
+    SYM_TRY(intern_word(log.scan, printed.build_id, &frame.build_id));
+    SYM_TRY(intern_word(log.scan, printed.symbol, &frame.symbol));
     return sym_vec_append(&log.scan->frames, &frame, 1, sizeof frame);
 }
 
@@ -98,6 +106,8 @@ static sym_error bpftrace_line(log_context log, sym_cursor line)
 /* The path that ends a text. One with spaces starts with `/` or `./`, after any log prefix. */
 static sym_cursor last_path(sym_cursor text)
 {
+    if (!contains(text, " ") && !contains(text, "\t"))
+        return text;
     sym_cursor last_word = sym_after(text, sym_last_word_place(text));
     for (sym_cursor rest = text; sym_left(&rest) && sym_left(&last_word);) {
         size_t place = sym_last_word_place(rest);
@@ -217,6 +227,8 @@ sym_error sym_log_scan_lines(sym_log_scan *scan, const uint8_t *data, size_t siz
         sym_cursor line = sym_line(&c);
         size_t found = scan->frames.length;
         SYM_TRY(bpftrace_line(log, line));
+        if (scan->in_stack)
+            continue;
         SYM_TRY(glibc_line(log, line));
         if (scan->frames.length == found)
             SYM_TRY(sanitizer_line(log, line));

@@ -6,6 +6,7 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedIOBase
+from typing import IO
 
 import click
 
@@ -17,7 +18,7 @@ from symbolizer.cli.terminal import say, standard_output
 from symbolizer.errors import FormatError, blame
 from symbolizer.formats.text_input import LONGEST_LINE
 
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES, _PIPE_BYTES = 8 << 20, 1 << 20
 
 
 @click.command("filter")
@@ -34,11 +35,18 @@ def command(symbolizer: Symbolizer, log: str, lines: bool) -> None:
     """
     namer = LogNamer(symbolizer, lines=lines)
     with standard_output() as out:
-        for text, is_whole in _batches(_blocks(log)):
-            out.write(namer.named(text) if is_whole else text)
-            out.flush()
+        copy_named(log, namer, out)
     if line := namer.summary():
         say(line)
+
+
+def copy_named(log: str, namer: LogNamer, out: IO[bytes]) -> None:
+    for text, is_whole in _batches(_blocks(log)):
+        if is_whole:
+            namer.write(text, out)
+        else:
+            out.write(text)
+        out.flush()
 
 
 def _blocks(log: str) -> Iterator[bytes]:
@@ -47,7 +55,7 @@ def _blocks(log: str) -> Iterator[bytes]:
     with blame(name), open(source, "rb", closefd=log != "-") as file:
         if sys.platform == "linux":
             with suppress(OSError):  # it is no pipe, or may not grow
-                fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _BATCH_BYTES)
+                fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         head = file.peek(compression.MAGIC_SIZE)
         if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
             raise FormatError("UTF-16 text; save it as UTF-8")
@@ -67,7 +75,7 @@ def _batches(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
             yield block[: end or None], False
             block, is_too_long = block[end:] if end else b"", not end
         if end := block.rfind(b"\n") + 1:
-            yield bytes(pending) + block[:end], True
+            yield b"".join((pending, memoryview(block)[:end])), True
             pending.clear()
         pending += block[end:]
         if len(pending) > LONGEST_LINE:

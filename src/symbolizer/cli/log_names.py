@@ -2,19 +2,23 @@
 
 import os
 from collections import Counter
+from functools import lru_cache
+from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.summary import Coverage
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.terminal import say
 from symbolizer.columns import text
-from symbolizer.columns.arrays import LAST, U64, Indexes, Mask, Records
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask, Records
 from symbolizer.columns.ids import groups, present
+from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import skipping
+from symbolizer.model.demangle import demangle
 from symbolizer.model.locations import LocationColumns
+from symbolizer.model.names import Names
 from symbolizer.model.object_file import FunctionSymbols, ObjectFile
 from symbolizer.model.printable import printable
 from symbolizer.model.status import STATUSES, Status, Trust
@@ -23,7 +27,8 @@ from symbolizer.trust.calls import follows_call
 
 _PAGE_SIZE = 4096
 _SHORT_ID_SIZES = (8, 16)
-_MOST_LISTED = 3
+_MOST_LISTED, _MOST_REMEMBERED = 3, 1 << 16
+_JOINT = b" inlined in "
 _IDENTITY = ("address", "path", "build_id", "symbol", "page_offset", "flags")
 
 
@@ -35,16 +40,18 @@ class LogNamer:
         self._statuses, self._assumed = Counter[Status](), 0
         self._doubted, self._lacking = set[str | None](), dict[str | None, None]()
 
-    def named(self, whole_lines: bytes) -> bytes:
+    def write(self, whole_lines: bytes, out: IO[bytes]) -> None:
+        """Copy the next lines of the log, with names."""
         records, words = self._scan.frames_in(whole_lines)
         if not len(records):
-            return whole_lines
+            out.write(whole_lines)
+            return
         firsts, frame = distinct_rows(*(records[name] for name in _IDENTITY))
         distinct, uses = records[firsts], np.bincount(frame)
         in_bpftrace = distinct["flags"] & LOG_FILE_OFFSET != 0
         kinds = [rows for _, rows in groups(in_bpftrace.view(np.uint8))]
         names = Strings.concatenate([self._names(distinct[r], uses[r], words) for r in kinds])
-        return _spliced(whole_lines, records, names.take(np.argsort(np.concatenate(kinds))[frame]))
+        _splice(whole_lines, records, names.take(np.argsort(np.concatenate(kinds))), frame, out)
 
     def summary(self) -> str | None:
         line = Coverage(self._statuses, self._assumed, 0).line()
@@ -69,7 +76,7 @@ class LogNamer:
             paths=paths[frames["path"]],
         )
         location, locations = found.columns()
-        descriptions, has_line = _described(locations)
+        descriptions, has_line = _described(locations.names)
         is_named = (locations.status == STATUSES.index(Status.OK))[location]
         had_name = frames["flags"] & LOG_NAMED != 0
         gains = is_named & (has_line[location] | ~had_name)
@@ -141,22 +148,32 @@ def _after_symbols(file: ObjectFile, frames: Records, words: Strings) -> U64:
     return np.where(fits, addresses, np.uint64(LAST))
 
 
-def _described(locations: LocationColumns) -> tuple[Strings, Mask]:
-    """For each location, `inner a.h:3 inlined in outer a.c:9`, and whether it has a line."""
-    frames = Frames.of(locations)
-    labels, files = (Strings.of(map(printable, texts)) for texts in (frames.labels, frames.files))
-    has_line = frames.line > 0
-    source = text.paste(b" ", files.take(frames.file), b":", text.numbers(frames.line))
-    joint = text.only(frames.inlined, text.repeated(b" inlined in ", len(has_line)))
-    pieces = text.paste(labels.take(frames.label), text.only(has_line, source), joint)
-    return text.join_rows(frames.by_location, pieces), has_line[frames.by_location.starts[:-1]]
+def _described(names: Names) -> tuple[Strings, Mask]:
+    """For each row, `inner a.h:3 inlined in outer a.c:9`, and whether it has a line."""
+    functions = Strings.of_bytes(list(map(_shown_function, names.raw_names.decoded())))
+    files = Strings.of(map(printable, names.files.decoded()))
+    source = text.paste(b" ", files.take(names.file), b":", text.numbers(names.line))
+    frames = text.paste(_JOINT, functions.take(names.function), text.only(names.line > 0, source))
+    joined = text.join_rows(names.chains, frames)
+    first_joint = (joined.sizes > 0) * np.uint32(len(_JOINT))
+    innermost = np.append(names.line[names.chains.items], 0)[names.chains.starts[:-1]]
+    descriptions = Strings(joined.blob, joined.starts + first_joint, joined.sizes - first_joint)
+    return descriptions, (innermost > 0) & (joined.sizes > 0)
 
 
-def _spliced(whole_lines: bytes, frames: Records, names: Strings) -> bytes:
-    """The text with each frame's name in its place."""
-    resumes = frames["place"] + frames["replaced"] * (names.sizes > 0)
-    starts = np.append(np.uint64(0), resumes)
-    sizes = np.append(frames["place"], np.uint64(len(whole_lines))) - starts
-    kept = Strings(np.frombuffer(whole_lines, np.uint8), starts, sizes.astype(np.uint32))
-    pairs = text.paste(kept.take(np.arange(len(frames))), names)
-    return pairs.blob.tobytes() + whole_lines[starts.item(-1) :]
+@lru_cache(_MOST_REMEMBERED)
+def _shown_function(raw_name: str) -> bytes:
+    return printable(demangle(raw_name) or "??").encode()
+
+
+def _splice(
+    whole_lines: bytes, frames: Records, names: Strings, picks: U32, out: IO[bytes]
+) -> None:
+    """Write the text with name `picks[i]` in the place of frame i."""
+    resumes = frames["place"] + frames["replaced"] * (names.sizes[picks] > 0)
+    starts = np.append(np.uint64(0), resumes[:-1])
+    sizes = (frames["place"] - starts).astype(np.uint32)
+    before = Strings(np.frombuffer(whole_lines, np.uint8), starts, sizes)
+    each_name = Ragged.of_columns(np.arange(len(names)))
+    text.write_records(out, before, each_name, picks, names, text.repeated(b"", len(picks)))
+    out.write(whole_lines[resumes.item(-1) :])

@@ -129,6 +129,10 @@ def test_a_frame_that_has_a_name_only_gains_its_line(frame):
     assert named(with_name, lines=False) == (with_name, None)
 
 
+def test_a_carriage_return_alone_ends_a_line_too(frame):
+    assert named(f"9%\r{frame}\r{frame}")[0].count(" in racer ") == 2
+
+
 def test_a_name_cannot_break_its_line_or_steer_the_terminal(known):
     address = known.addresses["odd"] & 0xFFFFFF
     text, _ = named(f"#0 0x1  ({known.app}+{address:#x})", lines=False)

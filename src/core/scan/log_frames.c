@@ -218,6 +218,16 @@ static sym_error sanitizer_line(log_context log, sym_cursor line)
     return is_frame ? add_frame(log, frame) : SYM_OK;
 }
 
+static sym_error scan_line(log_context log, sym_cursor line)
+{
+    size_t found = log.scan->frames.length;
+    SYM_TRY(bpftrace_line(log, line));
+    if (log.scan->in_stack)
+        return SYM_OK;
+    SYM_TRY(glibc_line(log, line));
+    return log.scan->frames.length > found ? SYM_OK : sanitizer_line(log, line);
+}
+
 sym_error sym_log_scan_lines(sym_log_scan *scan, const uint8_t *data, size_t size)
 {
     sym_cursor c = sym_cursor_over(data, size, false);
@@ -225,13 +235,9 @@ sym_error sym_log_scan_lines(sym_log_scan *scan, const uint8_t *data, size_t siz
     sym_take(&c, "\xef\xbb\xbf"); /* a byte-order mark */
     while (sym_left(&c)) {
         sym_cursor line = sym_line(&c);
-        size_t found = scan->frames.length;
-        SYM_TRY(bpftrace_line(log, line));
-        if (scan->in_stack)
-            continue;
-        SYM_TRY(glibc_line(log, line));
-        if (scan->frames.length == found)
-            SYM_TRY(sanitizer_line(log, line));
+        while (contains(line, "\r")) /* as a progress bar leaves it */
+            SYM_TRY(scan_line(log, sym_trim_end(sym_until(&line, '\r'))));
+        SYM_TRY(scan_line(log, line));
     }
     return SYM_OK;
 }

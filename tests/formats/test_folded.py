@@ -38,7 +38,7 @@ def test_our_own_output_reads_back(result):
     [
         *("f(int, char) const", "work (app/main.py:12)", "java/io/File.read_[j]", "thread 7"),
         *("main+0x1a", "run+0x1a2b", "operator++0x2000", "libc.so.6`read+0x10", "größe"),
-        "JS:* add (/srv/a.js:1)+0x200",
+        *("JS:* add (/srv/a.js:1)+0x200", "/bin/app`main+0x10"),
     ],
 )
 def test_names_are_kept(name):
@@ -109,6 +109,13 @@ def test_the_file_tells_which_kind_of_address_the_offsets_are(app, kind, less):
     line = ";".join(f"{app}+{after[name][kind] - less:#x}" for name in wanted) + " 1"
     profile = read(line.encode())
     assert [found.function for found in location_stacks(profile)[0]][::-1] == wanted
+
+
+def test_offsets_that_fit_as_either_kind_bring_a_warning(app):
+    result = Symbolizer().symbolize(read(f"main;{app}+{nm(app)['f1'][0]:#x} 1".encode()))
+    assert result.top()[0].function == "f1"
+    is_by_lld = "LLD" in run("readelf", "-p", ".comment", app)
+    assert sum("also fit as file offsets" in line for line in result.resolved.warnings) == is_by_lld
 
 
 def test_a_base_name_is_a_file_if_one_is_found_and_callers_may_be_function_starts(app):

@@ -4,6 +4,7 @@ An offset may be a link-time address or a file offset, and a caller's may be its
 that less 1. Each way to read them is put to the file.
 """
 
+import logging
 import os
 import re
 from dataclasses import dataclass, replace
@@ -23,10 +24,12 @@ from symbolizer.model.status import Status
 from symbolizer.trust.calls import follows_call
 
 MOST_FILES = 1 << 16
-_SURELY_A_FILE = re.compile(r"\.{0,2}/.*|[^\s(]*\.so(\.\d+)*")
+_SURELY_A_FILE = re.compile(r"\.{0,2}/[^`!:]*|[^\s(]*\.so(\.\d+)*")
 _PERHAPS_A_FILE = re.compile(r"[\w./+-]+")
 _HEADERS_SIZE = 0x100
 """No program has code this close to its start, whereas most offsets into a function are smaller."""
+_GUESSED = "its offsets also fit as file offsets; they are taken as link-time addresses"
+_log = logging.getLogger(__name__)
 
 
 class _Reading(NamedTuple):
@@ -35,6 +38,7 @@ class _Reading(NamedTuple):
     step: int
     """What a caller's offset lacks of its return address."""
     follows_call: Mask
+    is_guess: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +52,11 @@ class Offsets:
     def __call__(self, profile: Profile, finder: FileFinder) -> Profile:
         sites, pinned = profile.sites.take(np.arange(len(profile.sites))), list[Mapping]()
         assert sites.pinned is not None and sites.name is not None
+        guessed = list[str]()
         for base, among in groups(self.base):
             rows = self.sites[among]
             path = os.fsdecode(self.bases.join(np.array([base], np.uint32)).tobytes())
-            if placed := _place(path, sites.take(rows), finder):
+            if placed := _place(path, sites.take(rows), finder, guessed):
                 mapping, sites.address[rows], is_return = placed
                 sites.flags[rows] *= is_return
                 sites.name[rows], sites.pinned[rows] = 0, len(pinned)
@@ -59,10 +64,14 @@ class Offsets:
                 if len(pinned) > MOST_FILES:
                     raise FileError(profile.path, f"more files than the limit of {MOST_FILES:,}")
         sites.flags[sites.name != 0] = 0
-        return replace(profile, sites=sites, pinned=pinned)
+        for warning in (warnings := [f"{path}: {_GUESSED}" for path in guessed]):
+            _log.warning("%s", warning)
+        return replace(profile, sites=sites, pinned=pinned, warnings=(*profile.warnings, *warnings))
 
 
-def _place(path: str, sites: Sites, finder: FileFinder) -> tuple[Mapping, U64, Mask] | None:
+def _place(
+    path: str, sites: Sites, finder: FileFinder, guessed: list[str]
+) -> tuple[Mapping, U64, Mask] | None:
     """The mapping, the link-time addresses and which are return addresses; None for a function."""
     is_sure = bool(_SURELY_A_FILE.fullmatch(path))
     if not (is_sure or (_PERHAPS_A_FILE.fullmatch(path) and sites.address.min() >= _HEADERS_SIZE)):
@@ -73,11 +82,9 @@ def _place(path: str, sites: Sites, finder: FileFinder) -> tuple[Mapping, U64, M
     else:
         try:
             if reading := _best_reading(file, sites):
-                links = (
-                    sites.address
-                    - np.uint64(reading.bias)
-                    + sites.is_return * np.uint64(reading.step)
-                )
+                guessed += [path] * reading.is_guess
+                links = sites.address - np.uint64(reading.bias)
+                links[sites.is_return] += np.uint64(reading.step)
                 is_entry = np.isin(links, _function_starts(file, recorded, finder))
                 return _whole(recorded), links, reading.follows_call | ~is_entry
             why = "refused: the offsets in the text lie outside its code"
@@ -88,19 +95,26 @@ def _place(path: str, sites: Sites, finder: FileFinder) -> tuple[Mapping, U64, M
 
 
 def _best_reading(file: ObjectFile, sites: Sites) -> _Reading | None:
-    """That under which most callers follow a call. Where they do not decide, the first."""
+    """That under which most callers follow a call. Failing that, the first that fits best."""
     by_file_offset = (s.offset - s.address & LAST for s in file.code_segments if file.has_code)
     by_image_start = (-segment.address & LAST for segment in file.segments[:1])
-    readings = []
-    for bias in dict.fromkeys([0, *by_file_offset, *by_image_start]):
-        links = sites.address - np.uint64(bias)
-        if 2 * in_code(file, links).sum() > len(links):
-            for step in (0, 1):
-                follows = follows_call(file, links + np.uint64(step))
-                hits = sites.is_return & (False if follows is None else follows)
-                readings.append(_Reading(bias, step, hits))
-    best = max(readings, key=lambda reading: int(reading.follows_call.sum()), default=None)
-    return readings[0] if best and 2 * best.follows_call.sum() <= sites.is_return.sum() else best
+    fits = {
+        bias: int(in_code(file, sites.address - np.uint64(bias)).sum())
+        for bias in (0, *by_file_offset, *by_image_start)
+    }
+    biases = sorted((b for b in fits if 2 * fits[b] > len(sites)), key=lambda bias: -fits[bias])
+    if not biases:
+        return None
+    readings = [_read(file, sites, bias, step) for bias in biases for step in (0, 1)]
+    best = max(readings, key=lambda reading: int(reading.follows_call.sum()))
+    if 2 * best.follows_call.sum() > sites.is_return.sum():
+        return best
+    return readings[0]._replace(is_guess=len(biases) > 1 and fits[biases[1]] == fits[biases[0]])
+
+
+def _read(file: ObjectFile, sites: Sites, bias: int, step: int) -> _Reading:
+    follows = follows_call(file, sites.address - np.uint64(bias) + np.uint64(step))
+    return _Reading(bias, step, sites.is_return & (False if follows is None else follows))
 
 
 def _function_starts(file: ObjectFile, recorded: RecordedFile, finder: FileFinder) -> U64:

@@ -1,4 +1,4 @@
-"""What is unnamed in a recording, why, and how to mend it."""
+"""What is unnamed in a recording, why, and how to fix it."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace

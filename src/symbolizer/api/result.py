@@ -219,7 +219,7 @@ class Result:
         return to_pandas(self.to_arrow(table))
 
     def diagnose(self) -> "Diagnosis":
-        """What is unnamed, why, and how to mend it."""
+        """What is unnamed, why, and how to fix it."""
         from symbolizer.analysis.diagnosis import diagnose
 
         return diagnose(self.resolved)

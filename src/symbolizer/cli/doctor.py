@@ -27,7 +27,7 @@ def command(
     event: str | None,
     lines: bool,
 ) -> None:
-    """Say what is unnamed, why, and how to mend it."""
+    """Say what is unnamed, why, and how to fix it."""
     resolved = symbolizer.symbolize(profile, lines=lines).resolved
     diagnosis = diagnose(Filter(event).apply(resolved), symbolizer.settings)
     if as_json:

@@ -1,1 +1,1 @@
-"""Where files come from, and whether to trust them."""
+"""Where files come from: a module for each kind of place, behind `protocol.Source`."""

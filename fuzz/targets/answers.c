@@ -3,12 +3,17 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    size_t words = size / 4, bad;
+    size_t words = size / 4;
     uint32_t *table = SYM_ARRAY(uint32_t, words), *rows = SYM_ARRAY(uint32_t, size + 1);
     uint64_t *starts = SYM_ARRAY(uint64_t, words);
-    sym_vec addresses = {0}, items = {0};
+    sym_vec addresses = {0}, others = {0}, items = {0};
     sym_answers answers = {0};
-    sym_parse_addresses(data, size, size & 1, &addresses, &bad);
+    sym_parse_addresses(data, size, size & 1, &addresses, &others);
+    for (size_t i = 0; i < others.length; i++) {
+        sym_other_question other = SYM_ITEMS(others, sym_other_question)[i];
+        if (other.index > addresses.length || other.start + other.size > size)
+            abort();
+    }
     if (table && starts && rows && words) {
         for (size_t i = 0; i < words; i++)
             table[i] = data[4 * i] == '!' ? UINT32_MAX - data[4 * i + 1] : data[4 * i] % 16;
@@ -28,6 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     free(starts);
     free(rows);
     sym_vec_free(&addresses);
+    sym_vec_free(&others);
     sym_vec_free(&items);
     sym_vec_free(&answers.text);
     return 0;

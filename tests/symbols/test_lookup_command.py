@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.debug_builds import FREESTANDING, SOURCES, addresses_in, build, marked_line
-from tests.support.tools import CLI, cli, nm, run
+from tests.support.tools import CLI, cli, compile_c, nm, run
 
 
 def as_lines(addresses):
@@ -79,6 +79,57 @@ def test_options_of_addr2line_print_as_it_does(with_addr2line, options):
     assert (done.stdout, done.stderr) == (expected, "")
 
 
+@pytest.fixture(scope="module")
+def hex_named(tmp_path_factory):
+    """`add` is also a number, and `twin` is the name of two functions."""
+    folder = tmp_path_factory.mktemp("hex_named")
+    twin = "static int twin(int x) {\n return x * 3;\n}\n"
+    (folder / "other.c").write_text(twin + "int other(int x) { return twin(x + 1) + 2; }")
+    source = twin + (
+        "static int add(int x) {\n return twin(x) + 1;\n}\n"
+        'int alias(int) __attribute__((alias("add")));\n'
+        'int in_cxx(int) __asm__("_ZN2ns1fEi");\nint in_cxx(int x) {\n return x;\n}\n'
+        "int main(int count) {\n return add(count);\n}\n"
+    )
+    return compile_c(folder / "app", source, folder / "other.c", "-O0", "-gdwarf-4")
+
+
+@pytest.mark.parametrize("as_arguments", [False, True])
+def test_function_and_offset_are_read_as_addr2line_does(hex_named, as_arguments):
+    words = ["add+0xb", "add+11", "add+013", "add + 0xb", "add", "alias+0", "main"]
+    words += [f"main+0xb/{nm(hex_named)['main'][1]:#x}"]
+    words += ["_ZN2ns1fEi+7", "ns::f(int)+7", "no_such"]
+    arguments = "-aCp", "-e", hex_named, *(words if as_arguments else ())
+    text = "\n".join(words) + "\n"
+    done = cli("lookup", *arguments, input=text)
+    assert done.stdout == run("addr2line", *arguments, input=text)
+    assert f"{nm(hex_named)['add'][0] + 11:x}: " in done.stdout.splitlines()[0]
+    assert "'no_such' is not a 64-bit address in hex, nor a function" in done.stderr
+
+
+def test_name_of_two_functions_is_warned_of_and_a_wrong_size_refused(hex_named):
+    _, size = nm(hex_named)["twin"]
+    done = cli("lookup", "-e", hex_named, "twin+1")
+    assert done.stdout.endswith("\ttwin\n") and "2 functions are named 'twin'" in done.stderr
+    refused = cli("lookup", "-e", hex_named, f"twin+1/{size + 1:#x}", status=2)
+    assert "nor a function of that size" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    "options", [("-j", ".text"), ("--demangle=auto",), ("--demangle=none",)], ids=str
+)
+def test_section_and_demangling_style_are_as_in_addr2line(hex_named, options):
+    address = nm(hex_named)["_ZN2ns1fEi"][0]
+    offset = address - nm(hex_named)["_start"][0]
+    arguments = "-af", *options, "-e", hex_named, hex(address), hex(offset)
+    expected = run("addr2line", *arguments)
+    assert cli("lookup", *arguments).stdout == expected and "app.c" in expected
+
+
+def test_section_that_is_missing_is_named(hex_named):
+    assert "no section .nope" in cli("lookup", "-j.nope", "-e", hex_named, "0", status=1).stderr
+
+
 def test_addresses_of_a_32_bit_file_have_eight_digits(tmp_path):
     binary = build(tmp_path, "-m32", "-gdwarf-4", *FREESTANDING)
     arguments = "-af", "-e", binary, hex(nm(binary)["checksum"][0])
@@ -109,7 +160,7 @@ def test_input_as_editors_save_it_gives_the_same_answers(reference):
     )
 
 
-@pytest.mark.parametrize("word", ["main", "12g", "0x", "1" * 17, "-5"])
+@pytest.mark.parametrize("word", ["no_such+4", "12g", "0x", "1" * 17, "-5"])
 def test_word_that_is_no_address_is_refused(reference, word):
     message = f"'{word}' is not a 64-bit address in hex"
     assert message in cli("lookup", "-e", reference.binary, "--", word, status=2).stderr

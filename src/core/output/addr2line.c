@@ -9,25 +9,39 @@ static bool is_white_space(uint8_t byte)
     return byte == ' ' || (byte >= '\t' && byte <= '\r');
 }
 
-sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool lenient, sym_vec *addresses,
-                              size_t *bad)
+/* Whether a number that was just read is the whole address, unlike the `add` of `add + 4`. A line
+ * may go on with a remark, as in a disassembly. */
+static bool ends_address(sym_cursor rest, bool by_line)
+{
+    uint8_t next = sym_peek(rest, 0);
+    if (!sym_left(&rest) || next == '\n')
+        return true;
+    if (!by_line)
+        return is_white_space(next);
+    sym_skip_spaces(&rest);
+    return is_white_space(next) ? sym_peek(rest, 0) != '+' : next && strchr(",:;)]", next);
+}
+
+sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool by_line, sym_vec *addresses,
+                              sym_vec *others)
 {
     sym_cursor c = sym_cursor_over(text, size, false);
     while (sym_left(&c)) {
-        while (is_white_space(sym_peek(c, 0)) && !(lenient && sym_peek(c, 0) == '\n'))
+        while (is_white_space(sym_peek(c, 0)) && !(by_line && sym_peek(c, 0) == '\n'))
             sym_skip(&c, 1);
-        if (!lenient && !sym_left(&c))
+        if (!by_line && !sym_left(&c))
             break;
         uint64_t address;
-        *bad = c.position;
+        size_t start = c.position;
         sym_take_hex_prefix(&c);
-        bool is_number = sym_take_hex(&c, &address);
-        if (lenient)
-            while (sym_left(&c) && sym_u8(&c) != '\n')
-                continue;
-        else if (!is_number || (sym_left(&c) && !is_white_space(sym_peek(c, 0))))
-            return SYM_MALFORMED;
-        SYM_TRY(SYM_PUSH(addresses, uint64_t, address));
+        bool is_address = sym_take_hex(&c, &address) && ends_address(c, by_line);
+        while (sym_left(&c) && !(by_line ? sym_peek(c, 0) == '\n' : is_white_space(sym_peek(c, 0))))
+            sym_skip(&c, 1);
+        if (!is_address)
+            SYM_TRY(SYM_PUSH(others, sym_other_question, addresses->length, start,
+                             c.position - start));
+        SYM_TRY(SYM_PUSH(addresses, uint64_t, is_address ? address : 0));
+        sym_take(&c, "\n");
     }
     return SYM_OK;
 }

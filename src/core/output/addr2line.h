@@ -5,11 +5,15 @@
 #include "core/dwarf/inlines.h"
 
 /* cffi: begin */
-/* Appends a uint64 for each hex number of the text. `lenient` reads as addr2line does: one address
- * from each line, which is 0 if it has none. Otherwise white space parts the numbers, and anything
- * else gives SYM_MALFORMED, with `*bad` at the start of the word. */
-sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool lenient, sym_vec *addresses,
-                              size_t *bad);
+/* What was asked in place of an address: the `size` bytes at `start` of the text. */
+typedef struct {
+    uint64_t index, start, size;
+} sym_other_question;
+
+/* Appends a uint64 for each word of the text or, `by_line`, for the first word of each line, as
+ * addr2line reads. Where that is no hex number it is 0, and the word or line goes to `others`. */
+sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool by_line, sym_vec *addresses,
+                              sym_vec *others);
 
 typedef struct {
     const sym_frame *frames;

@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64
+from symbolizer.cli.lookup_questions import Questions
+from symbolizer.columns.arrays import U32
 from symbolizer.columns.ids import present, renumber
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
@@ -50,9 +51,10 @@ class Printer:
         self._whole: tuple[NameTable, Formatter] | None = None
         self.asked = self.unnamed = 0
 
-    def answer(self, addresses: U64) -> None:
-        style, binary = self._style, self._binary
+    def answer(self, questions: Questions) -> None:
+        style, binary, addresses = self._style, self._binary, questions.link_addresses
         rows, table = binary.source(lines=style.lines).lookup(addresses, 0)
+        rows[questions.unplaced] = 0
         discriminators = None if style.columns else binary.discriminators.lookup(addresses)
         if self._whole and self._whole[0] is table:
             formatter = self._whole[1]
@@ -62,7 +64,7 @@ class Printer:
         else:  # not worth demangling every symbol
             used, rows = renumber(np.append(rows, np.uint32(0)), len(table))
             formatter, rows = self._formatter(table, used), rows[:-1]
-        self.unnamed += formatter.write(addresses, rows, discriminators, self._out.write)
+        self.unnamed += formatter.write(questions.shown, rows, discriminators, self._out.write)
         self._out.flush()
         self.asked += len(rows)
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Records
 from symbolizer.columns.strings import Strings, decode
-from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import adopt, check, pointer
+from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.inlines import lend_frames
 from symbolizer.native.loops import lend_strings
 from symbolizer.threads import cores, in_order
@@ -19,7 +18,7 @@ from symbolizer.threads import cores, in_order
 _ADDRESSES_PER_WRITE = 2048
 _MOST_BYTES_PER_WRITE = 1 << 23
 _MOST_THREADS = 4
-_LONGEST_QUOTE = 40
+_OTHER_QUESTION = record_type("sym_other_question")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,16 +35,15 @@ class Style:
     address_digits: int = 16
 
 
-def parse_addresses(text: bytes, *, lenient: bool) -> U64:
-    """Hex numbers parted by white space; if `lenient`, one from each line, or 0 for want of one."""
-    vec, bad = ffi.new("sym_vec *"), ffi.new("size_t *")
-    error = lib.sym_parse_addresses(pointer(text), len(text), lenient, vec, bad)
-    addresses = adopt(vec, np.uint64)
-    if error == lib.SYM_MALFORMED:
-        word = text[bad[0] : bad[0] + _LONGEST_QUOTE].split()[0]
-        raise FormatError(f"'{decode(word)}' is not a 64-bit address in hex")
+def parse_addresses(text: bytes, *, by_line: bool) -> tuple[U64, Iterator[tuple[int, str]]]:
+    """An address for each word or line; and the place and text of those that are no hex number."""
+    vec, other_vec = ffi.new("sym_vec *"), ffi.new("sym_vec *")
+    error = lib.sym_parse_addresses(pointer(text), len(text), by_line, vec, other_vec)
+    addresses, others = adopt(vec, np.uint64), adopt(other_vec, _OTHER_QUESTION)
     check(error, "the addresses")
-    return addresses
+    return addresses, (
+        (at, decode(text[start : start + size])) for at, start, size in others.tolist()
+    )
 
 
 class Formatter:

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard src/_*.[ch] src/core/*/*.[ch]) native_build.py setup.py pyproject.toml
 
-.PHONY: demo test sanitized lint bench fuzz wheel clean
+.PHONY: demo test sanitized lint bench fuzz machines wheel clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/symbolizer report examples/demo/perf.data --search examples/demo --by line -n 12
@@ -28,6 +28,9 @@ bench: $(VENV)/.has-bench
 
 fuzz: $(VENV)/.has-fuzz
 	$(BIN)/python -m fuzz.run $(ARGS)
+
+machines: $(VENV)/.has-test
+	$(BIN)/python -m machines.run $(ARGS)
 
 # One wheel serves every supported Python. It needs only libc, so auditwheel has nothing to patch.
 wheel: | $(BIN)/python

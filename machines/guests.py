@@ -27,6 +27,8 @@ class Machine:
     chain_flag: str = "-fno-omit-frame-pointer"
     module_linker: str | None = None
     """For our own module. Debian's are linked by GNU ld."""
+    runs_symbolizer: bool = False
+    """It gets a copy of the package, for the lookup core's tests and `guest/running_kernel.py`."""
     kept: tuple[str, ...] = ("chains",)
     """The recordings that become fixtures."""
 
@@ -46,6 +48,7 @@ MACHINES = (
             "ttyAMA0",
         ),
         module_linker="ld.lld",
+        runs_symbolizer=True,
         kept=("chains", "copies"),
     ),
     Machine(
@@ -58,40 +61,39 @@ class Guest:
     """A machine's folder. What was downloaded stays there for the next run."""
 
     def __init__(self, machine: Machine, folder: Path) -> None:
-        self.machine, self._apt, self._folder = machine, folder / "apt", folder / machine.name
-        self._packages = Packages(self._apt, machine.architecture)
-        self.release = self._packages.newest(rf"linux-image-([\d.]+[-+]\w+-{machine.flavour})-dbg")[
+        self.machine, self._apt, self.folder = machine, folder / "apt", folder / machine.name
+        self.packages = Packages(self._apt, machine.architecture)
+        self.release = self.packages.newest(rf"linux-image-([\d.]+[-+]\w+-{machine.flavour})-dbg")[
             1
         ]
-        self.root, self.debug = self._folder / "root", self._folder / "debug"
-        self.output = self._folder / "output"
+        self.root, self.debug = self.folder / "root", self.folder / "debug"
+        self.output = self.folder / "output"
         self.workload = self.root / "workload"
         self.module = self.root / "lib/modules" / self.release / "spin.ko"
         self.vmlinux = self.debug / "usr/lib/debug/boot" / f"vmlinux-{self.release}"
 
-    def record(self) -> None:
-        """Fills `output` with what `guest/init` writes."""
-        if not (self._folder / "unpacked").exists():
+    def build(self) -> None:
+        """Fills `root` with Debian's programs and kernel, and our workload and module."""
+        if not (self.folder / "unpacked").exists():
             self._unpack()
-            (self._folder / "unpacked").touch()
+            (self.folder / "unpacked").touch()
         self._build_workload()
         self._build_module()
-        self._boot()
 
     def _unpack(self) -> None:
-        packages, image = self._packages, f"linux-image-{self.release}"
+        packages, image = self.packages, f"linux-image-{self.release}"
         programs = packages.dependencies("busybox-static", "kmod", "linux-perf", "xfsprogs")
         packages.unpack([*programs, image], self.root)
         shutil.rmtree(self.root / "usr/share")
         packages.unpack([f"{image}-dbg"], self.debug)
         needed = packages.dependencies(f"linux-headers-{self.release}")
         headers = [name for name in needed if name.startswith("linux-headers")]
-        packages.unpack(headers, self._folder / "headers")
-        host = Packages(self._apt, _run("dpkg", "--print-architecture").strip())
-        host.unpack([name for name in needed if "kbuild" in name], self._folder / "headers")
+        packages.unpack(headers, self.folder / "headers")
+        host = Packages(self._apt, run("dpkg", "--print-architecture").strip())
+        host.unpack([name for name in needed if "kbuild" in name], self.folder / "headers")
 
     def _build_workload(self) -> None:
-        _run(
+        run(
             *(self.machine.tool("gcc"), "-O1", "-g1", self.machine.chain_flag, "-nostdlib"),
             *("-static", "-fno-pie", "-fasynchronous-unwind-tables", "-Wall"),
             "-Wl,--build-id,--eh-frame-hdr,-z,max-page-size=4096",
@@ -100,29 +102,31 @@ class Guest:
         )
 
     def _build_module(self) -> None:
-        headers, build = self._folder / "headers/usr/src", self._folder / "module"
+        headers, build = self.folder / "headers/usr/src", self.folder / "module"
         shutil.rmtree(build, ignore_errors=True)
         build.mkdir()
         shutil.copy(SOURCES / "spin.c", build)
         flags = f"-g1 -ffile-prefix-map={build}=. -ffile-prefix-map={headers}=."
         (build / "Kbuild").write_text("obj-m := spin.o\n")
         (common,) = headers.glob("*-common")
-        _run(
+        run(
             *("make", "-C", headers / f"linux-headers-{self.release}", "-f", common / "Makefile"),
             *(f"M={build}", f"ARCH={self.machine.linux_architecture}", "modules"),
             *(f"CROSS_COMPILE={self.machine.tool('')}", "CONFIG_DEBUG_INFO_BTF_MODULES="),
             *(f"LD={self.machine.module_linker or self.machine.tool('ld')}", f"KCFLAGS={flags}"),
         )
         shutil.copy(build / "spin.ko", self.module)
-        _run("depmod", "--basedir", self.root, self.release)
+        run("depmod", "--basedir", self.root, self.release)
 
-    def _boot(self) -> None:
-        initramfs, disk, log = (self._folder / name for name in ("initramfs", "disk", "console"))
-        shutil.copy(SOURCES / "init", self.root)
-        _run("sh", "-c", 'find . | cpio --quiet -o -H newc -O "$0"', initramfs, cwd=self.root)
+    def boot(self) -> None:
+        """Fills `output` with what `guest/init` writes."""
+        initramfs, disk, log = (self.folder / name for name in ("initramfs", "disk", "console"))
+        for script in ("init", "running_kernel.py"):
+            shutil.copy(SOURCES / script, self.root)
+        run("sh", "-c", 'find . | cpio --quiet -o -H newc -O "$0"', initramfs, cwd=self.root)
         with disk.open("wb") as stream:
             stream.truncate(_DISK_SIZE)
-        _run(
+        run(
             *(f"qemu-system-{self.machine.name}", *self.machine.qemu, "-m", "3072", "-no-reboot"),
             *("-nic", "none", "-display", "none", "-serial", f"file:{log}"),
             *("-kernel", self.root / "boot" / f"vmlinuz-{self.release}", "-initrd", initramfs),
@@ -137,5 +141,5 @@ class Guest:
             written.extractall(self.output, filter="data")
 
 
-def _run(*command: str | Path, cwd: Path | None = None, timeout: int | None = None) -> str:
+def run(*command: str | Path, cwd: Path | None = None, timeout: int | None = None) -> str:
     return subprocess.check_output(command, cwd=cwd, timeout=timeout, text=True)

@@ -95,10 +95,15 @@ def test_a_name_may_be_mangled_or_lack_its_parameters(tmp_path, name, samples):
 
 
 @pytest.mark.parametrize(
-    ("name", "nearest"), [("erase", "ns::Tree::erase()"), ("Tree::earse", "ns::Tree::erase()")]
+    ("name", "nearest"),
+    [
+        ("sor", "void ns::sort<int>(int)"),
+        ("Tree::earse", "ns::Tree::erase()"),
+        ("Map::erse", "Map::erase()"),
+    ],
 )
 def test_a_name_that_fits_nothing_gets_the_nearest_ones(tmp_path, name, nearest):
-    result = named(tmp_path / "p", *((1, [n]) for n in CPP + OTHERS))
+    result = named(tmp_path / "p", *((1, [n]) for n in (*CPP, *OTHERS, "Map::erase()")))
     for ask in result.callers, result.callees, lambda name: result.filter(function=name):
         with pytest.raises(UsageError, match=re.escape(f"the nearest are {nearest!r}")):
             ask(name)

@@ -74,6 +74,18 @@ def test_different_events_are_never_summed(result, two_events, tmp_path):
     assert counts == {"cpu-clock": 28, "cycles:u": 6, "misses:u": 10, "cpu-clock (bytes)": 9}
 
 
+@pytest.mark.parametrize("least_bytes", [0, 1 << 30])
+def test_text_without_periods_adds_only_its_samples(
+    result, tmp_path, caplog, monkeypatch, least_bytes
+):
+    monkeypatch.setattr(merging, "_LEAST_BYTES_TO_JOIN", least_bytes)
+    (tmp_path / "p").write_text("app 7 1.000000: cpu-clock: \n\t1234 leaf (/nowhere/app)\n\n")
+    merged = merge([result, result, Symbolizer().symbolize(tmp_path / "p"), result, result])
+    assert (merged.events, len(merged)) == (["cpu-clock"], 4 * 28 + 1)
+    assert stacks_of(merged, weight="period") == stacks_of(merged)
+    assert caplog.text.count("lack its periods") == 1
+
+
 def test_added_up_runs_share_their_stacks_wherever_their_code_was_loaded(other_build, tmp_path):
     runs = [run_of(other_build, tmp_path, bias=pid << 28, pid=pid) for pid in range(1, 5)]
     merged = merge(runs, keep_samples=False)

@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -43,6 +44,7 @@ def original(request, result, demo):
 
 def test_a_result_comes_back_whole_without_any_binary(original, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_GROUP_FRAMES", 1000)
+    monkeypatch.setattr("symbolizer.formats.parquet.export._ROWS_AT_ONCE", 100)
     original.write(tmp_path / "out.parquet")
     again = Symbolizer(sysroot=tmp_path).symbolize(tmp_path / "out.parquet")
     for name in TABLES:
@@ -139,6 +141,17 @@ def test_a_changed_file_is_refused_with_the_cause(tmp_path, change, cause):
     pq.write_table(change(pq.read_table(FROZEN)), tmp_path / "p")
     with pytest.raises(Error, match=f"p: .*{cause}"):
         read_profile(tmp_path / "p")
+
+
+def test_a_small_file_of_very_many_frames_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("symbolizer.formats.input._FREE_EXPANSION", 0)
+    monkeypatch.setattr("symbolizer.formats.input._MOST_EXPANSION", 5)
+    assert len(read_profile(FROZEN)) == 28
+    deep = pa.ListArray.from_arrays(np.arange(29) * 10_000, np.zeros(280_000, np.uint32))
+    pq.write_table(with_column(pq.read_table(FROZEN), "frames", deep), tmp_path / "p")
+    for read in read_profile, lambda path: read_table(path, "stacks"):
+        with pytest.raises(Error, match="expand past the limit"):
+            read(tmp_path / "p")
 
 
 def test_the_trend_example_follows_a_function_through_time(known, tmp_path):

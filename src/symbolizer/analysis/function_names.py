@@ -112,7 +112,8 @@ def _is_short_for(name: str, label: str) -> bool:
 
 def own_name(label: str) -> str:
     """Its last word, without class, namespace or parameters: as a definition spells it."""
-    words = re.findall(r"\w+", _without_last(_without_parameters(label), "<", ">"))
+    stem = _without_parameters(label.removesuffix("@plt"))
+    words = re.findall(r"\w+", _without_last(stem, "<", ">"))
     return str(words[-1]) if words else label
 
 
@@ -133,12 +134,15 @@ def _without_last(text: str, opening: str, closing: str) -> str:
 
 
 def _nearest(name: str, labels: Sequence[str]) -> list[str]:
-    from difflib import get_close_matches
+    from difflib import SequenceMatcher, get_close_matches
 
     holding = sorted((label for label in labels if name.lower() in label.lower()), key=len)
     by_own_name: dict[str, list[str]] = {}
     for label in sorted(labels, key=len):
         by_own_name.setdefault(own_name(label).lower(), []).append(label)
-    spelled_alike = get_close_matches(own_name(name).lower(), by_own_name, _SUGGESTIONS, 0.5)
-    alike = (label for own in spelled_alike for label in by_own_name[own])
+    spelled_alike = get_close_matches(own_name(name).lower(), by_own_name, _SUGGESTIONS)
+    alike = sorted(
+        (label for own in spelled_alike for label in by_own_name[own]),
+        key=lambda label: -SequenceMatcher(None, _without_parameters(label), name).ratio(),
+    )
     return list(dict.fromkeys([*holding, *alike]))[:_SUGGESTIONS]

@@ -1,7 +1,6 @@
 """Several named recordings as one."""
 
 import logging
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbolizer.analysis.kinds import is_jit
+from symbolizer.analysis.merged_events import MergedEvents
 from symbolizer.analysis.module_names import common_names, module_key
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, renumber
@@ -19,7 +19,7 @@ from symbolizer.columns.strings import distinct_rows, first_sights
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.locations import LocationColumns, Mark
 from symbolizer.model.names import NO_NAMES, Names
-from symbolizer.model.profile import Event, Profile, Recording, Samples, Sites, System
+from symbolizer.model.profile import Profile, Recording, Samples, Sites, System
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 
 _FORMAT = "merged"
@@ -34,19 +34,20 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
     the time follows the size of the input, and the memory that of the result.
     """
     held: list[Resolved] = []
+    events = MergedEvents()
     joined_bytes = waiting_bytes = count = with_lines = 0
     for count, recording in enumerate(recordings, 1):
         with_lines += recording.has_lines
         held.append(recording)
         waiting_bytes += _rough_size(recording)
         if count > 1 and waiting_bytes >= max(joined_bytes, _LEAST_BYTES_TO_JOIN):
-            held = [_join(held, keep_samples=keep_samples)]
+            held = [_join(held, events, keep_samples=keep_samples)]
             joined_bytes, waiting_bytes = _rough_size(held[0]), 0
     if 0 < with_lines < count:
         _log.warning("only some recordings have lines, so inlined functions differ; pass --lines")
     if not held or (count == 1 and keep_samples):
         return held[0] if held else None
-    whole = _join(held, keep_samples=keep_samples) if waiting_bytes else held[0]
+    whole = _join(held, events, keep_samples=keep_samples) if waiting_bytes else held[0]
     path = Path(f"<{count:,} recordings>") if count > 1 else whole.profile.path
     return replace(whole, profile=replace(whole.profile, path=path))
 
@@ -54,7 +55,7 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
 def for_merging(recording: Resolved, *, keep_samples: bool) -> Resolved:
     """Without what a merge leaves behind, so that there is less to hold and to send."""
     if not keep_samples and _rough_size(recording) >= _LEAST_BYTES_TO_JOIN:
-        return _join([recording], keep_samples=False)
+        return _join([recording], MergedEvents(), keep_samples=False)
     profile = replace(recording.profile, changes=(), pinned=(), original=None)
     return replace(recording, profile=profile.without_naming_data())
 
@@ -65,7 +66,7 @@ def _rough_size(recording: Resolved) -> int:
     return profile.stacks.items.nbytes + 64 * rows + 1024 * len(recording.modules)
 
 
-def _join(recordings: Sequence[Resolved], *, keep_samples: bool) -> Resolved:
+def _join(recordings: Sequence[Resolved], events: MergedEvents, *, keep_samples: bool) -> Resolved:
     """With each location, site and stack once, and only those that samples have."""
     profiles = [recording.profile for recording in recordings]
     locations, site_location = _joined_locations(recordings)
@@ -84,7 +85,7 @@ def _join(recordings: Sequence[Resolved], *, keep_samples: bool) -> Resolved:
     used_sites, items = renumber(stacks.items, len(firsts))
     kept = firsts[used_sites]
 
-    events, comms = _Events(), Numbering[str]()
+    comms = Numbering[str]()
     samples = _joined_samples(profiles, events, comms, sample_stack)
     origins = Numbering[Recording]()
     if keep_samples:
@@ -93,7 +94,7 @@ def _join(recordings: Sequence[Resolved], *, keep_samples: bool) -> Resolved:
     profile = Profile(
         path=profiles[0].path,
         format=_FORMAT,
-        events=events.items,
+        events=list(events.items),
         samples=samples if keep_samples else _added_up(samples),
         stacks=replace(stacks, items=items),
         sites=sites.take(kept),
@@ -228,31 +229,8 @@ def _joined_stacks(profiles: Sequence[Profile], site_ids: U32) -> tuple[Ragged, 
     return stacks.take(firsts[used]), sample_stack
 
 
-class _Events:
-    """Events are one if they have the same name and unit."""
-
-    def __init__(self) -> None:
-        self.items: list[Event] = []
-        self._keys = Numbering[tuple[str, int]]()
-        self._units: dict[str, str] = {}
-
-    def numbers(self, events: Sequence[Event]) -> U32:
-        numbers, namesakes = [], Counter[str]()
-        for event in events:
-            if self._units.setdefault(event.name, event.unit) != event.unit:
-                event = replace(event, name=f"{event.name} ({event.unit})")
-            # Two events of one recording stay apart, whatever they are called.
-            numbers.append(self._keys.number((event.name, namesakes[event.name])))
-            namesakes[event.name] += 1
-            if numbers[-1] == len(self.items):
-                self.items.append(event)
-            elif event.weighs_by_period:
-                self.items[numbers[-1]] = replace(self.items[numbers[-1]], weighs_by_period=True)
-        return np.array(numbers, np.uint32)
-
-
 def _joined_samples(
-    profiles: Sequence[Profile], events: _Events, comms: Numbering[str], stack: U32
+    profiles: Sequence[Profile], events: MergedEvents, comms: Numbering[str], stack: U32
 ) -> Samples:
     tables = [profile.samples for profile in profiles]
     time, pid, tid, cpu, period = (
@@ -267,7 +245,7 @@ def _joined_samples(
     if any(table.cut is not None for table in tables):
         cuts = [np.zeros(len(t), np.uint8) if t.cut is None else t.cut for t in tables]
         samples = replace(samples, cut=np.concatenate(cuts))
-    return samples
+    return replace(samples, period=np.where(events.lack_periods[event], samples.counts, period))
 
 
 def _added_up(samples: Samples) -> Samples:

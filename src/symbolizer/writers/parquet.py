@@ -51,8 +51,11 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
 
 def read(path: StrPath, table: ResultTable) -> pa.Table:
     """One table of a file that `write` made."""
-    with open_regular(path) as stream, blame(path), opened_export(stream) as export:
-        export.check_expansion(os.fstat(stream.fileno()).st_size)
+    with (
+        open_regular(path) as stream,
+        blame(path),
+        opened_export(stream, os.fstat(stream.fileno()).st_size) as export,
+    ):
         if table is ResultTable.STACKS:
             return stacks_table(*export.stacks())
         found = export.samples() if table is ResultTable.SAMPLES else export.frames()

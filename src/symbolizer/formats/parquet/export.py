@@ -25,30 +25,31 @@ try:
 except ImportError as error:
     raise Error(MISSING_PACKAGE.format("pyarrow")) from error
 
+_ROWS_PER_BYTE, _ROWS_AT_ONCE = 16, 1 << 14
+_TOO_LARGE = "its rows expand past the limit"
+
 
 @contextmanager
-def opened_export(stream: IO[bytes]) -> Iterator["Export"]:
+def opened_export(stream: IO[bytes], stored_size: int) -> Iterator["Export"]:
     """Whatever is wrong with the file raises `FormatError`, within the block too."""
     try:
-        yield Export(pq.ParquetFile(stream))
+        yield Export(pq.ParquetFile(stream), stored_size)
     except (pa.ArrowException, KeyError, UnicodeError) as error:
         raise FormatError(f"not a whole Parquet export ({error})") from error
 
 
 class Export:
-    def __init__(self, file: pq.ParquetFile) -> None:
-        self._file = file
+    def __init__(self, file: pq.ParquetFile, stored_size: int) -> None:
+        self._file, self._most_expanded = file, most_expanded(stored_size)
         self.metadata: dict[bytes, bytes] = file.schema_arrow.metadata or {}
         if (version := self.metadata.get(VERSION_KEY)) != b"%d" % VERSION:
             kind = UnknownFormat if version is None else FormatError
             raise kind("not a table that this version of symbolizer wrote")
-
-    def check_expansion(self, stored_size: int) -> None:
-        about = self._file.metadata
-        groups = [about.row_group(number) for number in range(about.num_row_groups)]
+        # Only the groups are asked: pyarrow aborts when asked about a column that is damaged.
+        groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         rows, size = sum(g.num_rows for g in groups), sum(g.total_byte_size for g in groups)
-        if rows > 16 * most_records(stored_size) or size > most_expanded(stored_size):
-            raise FormatError("its rows expand past the limit")
+        if size > self._most_expanded or rows > _ROWS_PER_BYTE * most_records(stored_size):
+            raise FormatError(_TOO_LARGE)
 
     def samples(self) -> pa.Table:
         names = self._file.schema_arrow.names
@@ -63,20 +64,17 @@ class Export:
 
     def stacks(self) -> tuple[U32, Ragged]:
         """Each distinct stack's id, ascending, and its frames."""
-        ids, stacks = np.empty(0, np.uint32), []
-        for group in range(self._file.num_row_groups):
-            own, firsts = np.unique(_numbers(self._read("stack", group)), return_index=True)
+        ids, stacks, frame_count = np.empty(0, np.uint32), [], 0
+        for rows in self._file.iter_batches(_ROWS_AT_ONCE, columns=["stack", STACK]):
+            lists = rows[STACK].cast(pa.list_(pa.uint32()))
+            if (frame_count := frame_count + len(lists.values)) > self._most_expanded:
+                raise FormatError(_TOO_LARGE)
+            own, firsts = np.unique(_numbers(rows["stack"]), return_index=True)
             is_new = ~np.isin(own, ids)
-            lists = self._read(STACK, group).cast(pa.list_(pa.uint32())).take(firsts[is_new])
-            ids = np.append(ids, own[is_new])
-            stacks.append(
-                Ragged.of_lengths(*map(_numbers, (lists.value_lengths(), lists.flatten())))
-            )
+            ids, new = np.append(ids, own[is_new]), lists.take(firsts[is_new])
+            stacks.append(Ragged.of_lengths(_numbers(new.value_lengths()), _numbers(new.flatten())))
         order = np.argsort(ids)
         return ids[order], Ragged.concatenate(stacks).take(order)
-
-    def _read(self, name: str, group: int) -> pa.Array:
-        return self._file.read_row_group(group, [name])[name].combine_chunks()
 
 
 def _numbers(column: pa.Array) -> U32:

@@ -24,8 +24,7 @@ _NEVER = -1
 
 
 def read_export(source: Input) -> Profile:
-    with opened_export(io.BytesIO(b"".join(source.chunks()))) as export:
-        export.check_expansion(source.stored_size)
+    with opened_export(io.BytesIO(b"".join(source.chunks())), source.stored_size) as export:
         table = Columns(export.samples(), _REQUIRED)
         stored = frames.StoredFrames(Columns(export.frames(), frames.REQUIRED))
         stack_ids, stacks = export.stacks()

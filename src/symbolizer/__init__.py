@@ -1,10 +1,8 @@
 """Offline symbolizer: from raw sample addresses to functions, lines and inlined frames."""
 
-import logging
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
-from symbolizer.errors import Error, FileError, UsageError
+TYPE_CHECKING = False  # importing `typing` would delay the command's handling of Ctrl-C
 
 if TYPE_CHECKING:
     from symbolizer.analysis.comparison import DiffRow
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
     from symbolizer.api.symbolizer import Symbolizer
     from symbolizer.batch import symbolize_many
     from symbolizer.batch.outcomes import Batch, Outcome
+    from symbolizer.errors import Error, FileError, UsageError
     from symbolizer.formats import read_profile
     from symbolizer.model.locations import Location, Mark
     from symbolizer.model.names import Frame
@@ -74,6 +73,8 @@ _HOMES = {
     "Diagnosis": "analysis.diagnosis",
     "Diff": "api.diff",
     "DiffRow": "analysis.comparison",
+    "Error": "errors",
+    "FileError": "errors",
     "Frame": "model.names",
     "Location": "model.locations",
     "Locations": "api.lookup_result",
@@ -90,6 +91,7 @@ _HOMES = {
     "Top": "api.result",
     "Trust": "model.status",
     "Unwound": "model.stack_copies",
+    "UsageError": "errors",
     "diff": "api.diff",
     "merge": "api.merge",
     "read_profile": "formats",
@@ -97,11 +99,9 @@ _HOMES = {
     "symbolize_many": "batch",
 }
 
-logging.getLogger(__name__).addHandler(logging.NullHandler())
-
 if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

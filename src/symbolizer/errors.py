@@ -6,6 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+_log = logging.getLogger("symbolizer")
+_log.addHandler(logging.NullHandler())
+
 
 class Error(Exception):
     """Base of every error that symbolizer raises."""
@@ -74,7 +77,7 @@ def note_passing(subject: object, error: BaseException) -> None:
     global _passing_count
     _passing_count += 1
     cause = getattr(error, "strerror", None) or repr(error)
-    logging.getLogger("symbolizer").warning("%s: %s; it will be tried again", subject, cause)
+    _log.warning("%s: %s; it will be tried again", subject, cause)
 
 
 class PassingErrors:

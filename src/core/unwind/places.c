@@ -3,13 +3,13 @@
 #include "core/unwind/prologue.h"
 
 static const sym_cfi_row x86_64_entry = {
-    .cfa = {.kind = SYM_RULE_REGISTER, .operand = 7, .offset = 8},
+    .cfa = {.kind = SYM_RULE_REGISTER, .operand = DW_X86_64_RSP, .offset = 8},
     .rule_count = 1,
-    .return_column = 16,
-    .rules = {{.kind = SYM_RULE_AT_OFFSET, .column = 16, .offset = -8}},
+    .return_column = DW_X86_64_RIP,
+    .rules = {{.kind = SYM_RULE_AT_OFFSET, .column = DW_X86_64_RIP, .offset = -8}},
 };
 static const sym_cfi_row aarch64_entry = {
-    .cfa = {.kind = SYM_RULE_REGISTER, .operand = 31},
+    .cfa = {.kind = SYM_RULE_REGISTER, .operand = DW_AARCH64_SP},
     .return_column = DW_AARCH64_LR,
     .is_signed = true,
 };

@@ -1,8 +1,6 @@
 """The table of commands. Each is a module with a `command`, imported when it is called."""
 
-from importlib.util import find_spec
-
-_ALL = (
+COMMANDS = (
     "report",
     "convert",
     "diff",
@@ -14,4 +12,3 @@ _ALL = (
     "batch",
     "cache",
 )
-COMMANDS = tuple(name for name in _ALL if find_spec(f"{__package__}.{name}"))

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import resource
 import shutil
 import signal
 import tempfile
@@ -188,3 +189,12 @@ def test_unknown_build_ids_have_each_package_read_once(builds, tmp_path, passes)
             assert not any(any(sources.by_build_id(bytes([n]) * 20, artifact)) for n in range(50))
         found = sources.by_build_id(bytes.fromhex(build_id_of(builds["ran"])), "executable")
         assert [path.name for path in found] == ["ran"] and passes() == expected
+
+
+def test_lack_of_room_is_blamed_on_the_cache_and_not_remembered(profile, package, cache):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    warning = cli("report", profile, "--search", package, preexec_fn=limit_files).stderr
+    assert f"File too large in {cache}; set SYMBOLIZER_CACHE_DIR" in warning
+    assert "hot" in names(profile, search=package)

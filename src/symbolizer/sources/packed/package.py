@@ -1,5 +1,6 @@
 """A packed file or folder. It is read when the cache cannot answer for it, and by one process."""
 
+import errno
 import logging
 import os
 import time
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from symbolizer.sources.packed.unpacking import Unpacking
 
 LONGEST_WAIT_SECONDS = 600
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _log = logging.getLogger(__name__)
 
@@ -143,9 +145,17 @@ class Package:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        self._store.hold_spares(self._cached.key)  # or whoever we wait for may leave with them
-        with self._store.cache.turn_to_make(self._cached.path, LONGEST_WAIT_SECONDS):
-            yield
+        """To unpack into the cache. A lack of room there is not the package's fault."""
+        cache = self._store.cache
+        try:
+            self._store.hold_spares(self._cached.key)  # or whoever we wait for may leave with them
+            with cache.turn_to_make(self._cached.path, LONGEST_WAIT_SECONDS):
+                yield
+        except OSError as error:
+            if error.errno not in _OUT_OF_ROOM:
+                raise
+            advice = "set SYMBOLIZER_CACHE_DIR to a folder with room"
+            raise FileError(self.path, f"{error.strerror} in {cache.folder}; {advice}") from error
 
     @contextmanager
     def _reading(self) -> Iterator["Reader"]:

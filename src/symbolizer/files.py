@@ -37,6 +37,12 @@ def read_small(path: StrPath, limit: int) -> bytes:
     return b""
 
 
+def remove_tree(folder: StrPath, *, ignore_errors: bool = True) -> None:
+    from shutil import rmtree  # with it come all the codecs
+
+    rmtree(folder, ignore_errors=ignore_errors)
+
+
 def _open_regular(path: StrPath) -> int:
     with blame(path):
         if "\0" in os.fspath(path) or not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116

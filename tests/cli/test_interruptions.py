@@ -196,7 +196,13 @@ main()
 
 @pytest.mark.parametrize(
     ("module", "how"),
-    [("typing", "interrupt"), ("logging", "interrupt"), ("click", "interrupt"), ("numpy", "turned_into_another_error"), ("numpy", "in_a_finalizer")],
+    [
+        ("typing", "interrupt"),
+        ("logging", "interrupt"),
+        ("click", "interrupt"),
+        ("numpy", "turned_into_another_error"),
+        ("numpy", "in_a_finalizer"),
+    ],
 )
 def test_ctrl_c_during_start_up_ends_quietly(two_events, module, how):
     command = [sys.executable, "-c", INTERRUPTED_IMPORT.format(module, how), "report", two_events]

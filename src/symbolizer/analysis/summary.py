@@ -1,7 +1,6 @@
 """How much of a recording has names, in one line."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,9 +9,10 @@ from symbolizer.columns.ids import add_up
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.readonly import readonly_value
 
 
-@dataclass(frozen=True)
+@readonly_value
 class Coverage:
     frames: Counter[Status]
     assumed: int

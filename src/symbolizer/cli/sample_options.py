@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from symbolizer.analysis.selection import Filter, Weight
-from symbolizer.api.merge import merge
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import Command, event_option
@@ -78,7 +77,10 @@ def with_filter(command: Command) -> Command:
 
 def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) -> Result:
     """One recording, or several together. Workers cannot read this process's pipes."""
+    if len(paths) == 1:
+        return symbolizer.symbolize(paths[0], lines=lines)
     if len(paths) >= _WORTH_WORKERS and cores() > 1 and all(map(is_regular, paths)):
+        from symbolizer.api.merge import merge
         from symbolizer.batch.together import named_by_workers
 
         return merge(named_by_workers(symbolizer.settings, paths, lines=lines))

@@ -1,7 +1,6 @@
 """Lists of lists of numbers, such as stacks of sites, as two flat arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.strings import Strings, first_sights
 from symbolizer.native import loops
+from symbolizer.readonly import readonly
 
 
 class Tally(NamedTuple):
@@ -18,7 +18,7 @@ class Tally(NamedTuple):
     holding: U64
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@readonly
 class Ragged:
     """Row i is `items[starts[i]:starts[i + 1]]`."""
 

@@ -4,7 +4,6 @@ import os
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +12,7 @@ import numpy as np
 from symbolizer.columns.arrays import U8
 from symbolizer.errors import FileError, blame
 from symbolizer.files import Descriptor, FileStamp
+from symbolizer.readonly import readonly
 
 _CHANGED = "the file changed while it was in use"
 
@@ -79,7 +79,7 @@ class OnDisk:
         return FileStamp.of(os.fstat(descriptor.number)) == self.stamp
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@readonly
 class InMemory:
     data: bytes
 

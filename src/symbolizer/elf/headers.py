@@ -5,7 +5,6 @@ Every run needs them, and importing pyelftools takes longer than most lookups.
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +18,7 @@ from symbolizer.elf.notes import build_id_in_notes
 from symbolizer.errors import FileError, FormatError
 from symbolizer.locks import lazy_property
 from symbolizer.model.object_file import Linking, Processor, Segment
+from symbolizer.readonly import readonly
 
 MAGIC = b"\x7fELF"
 LARGEST_SECTION = 2 << 30
@@ -65,7 +65,7 @@ class Layout(NamedTuple):
     code_size: int
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class ElfHeaders:
     """Headers are parsed when first asked for. Whatever is wrong raises a `FileError`."""
 

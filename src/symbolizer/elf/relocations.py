@@ -1,7 +1,6 @@
 """Tables of relocations, as columns, and their effect on the bytes that they are for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from symbolizer.elf.headers import ElfHeaders, SectionHeader
 from symbolizer.elf.symbol_tables import symbols_of
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import Processor
+from symbolizer.readonly import readonly
 
 # The names under which pyelftools lists each processor's relocations, and its recipes for them.
 _NAMES_IN_PYELFTOOLS = {
@@ -27,7 +27,7 @@ _NAMES_IN_PYELFTOOLS = {
 _WITHOUT_EFFECT_ON_LINES = ("NONE", "TLS", "DTP")
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Relocations:
     offset: U64
     type: U32

@@ -1,7 +1,5 @@
 """Symbol tables, as columns, and the functions in them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from symbolizer.columns.arrays import U8, U32, U64, Indexes, Mask, records
@@ -11,9 +9,10 @@ from symbolizer.elf import irregular
 from symbolizer.elf.headers import ElfHeaders, SectionHeader
 from symbolizer.errors import FileError, blame
 from symbolizer.model.object_file import FunctionSymbols, Linking, Processor
+from symbolizer.readonly import readonly
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class SymbolTable:
     value: U64
     size: U64

@@ -4,17 +4,16 @@ import io
 import os
 import stat
 import sys
-import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from symbolizer import compression
 from symbolizer.errors import FileError, FormatError, WrongType, blame, is_passing
 from symbolizer.files import StrPath
+from symbolizer.readonly import readonly
 
 HEAD_SIZE = 1 << 16
 CHUNK_SIZE = 1 << 20
@@ -32,7 +31,7 @@ def most_records(compressed_size: int) -> int:
     return _FREE_RECORDS + compressed_size
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Input:
     """Holds one descriptor for as long as it is referenced. Any thread may read."""
 
@@ -124,10 +123,12 @@ class _Spool:
     """A temporary copy of a recording. A failure to write it is the fault of its folder."""
 
     def __init__(self, recording: Path, owner: ExitStack) -> None:
+        from tempfile import TemporaryFile
+
         self._recording = recording
         with self._blaming_folder():
             # Unbuffered, or closing it would fail once more.
-            self.file: IO[bytes] = owner.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+            self.file: IO[bytes] = owner.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
 
     def write(self, data: bytes) -> None:
         with self._blaming_folder():
@@ -139,6 +140,8 @@ class _Spool:
         try:
             yield
         except OSError as error:
+            import tempfile
+
             if is_passing(error):
                 raise
             cause = f"{error.strerror}, for a temporary copy of {self._recording}"

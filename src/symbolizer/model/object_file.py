@@ -12,6 +12,7 @@ from symbolizer.columns.arrays import LAST, U8, U64, Indexes
 from symbolizer.columns.strings import Strings
 from symbolizer.files import Descriptor, FileStamp
 from symbolizer.model.changes import RecordedFile
+from symbolizer.readonly import readonly
 
 
 class Processor(Enum):
@@ -66,7 +67,7 @@ class Section(Protocol):
     def is_code(self) -> bool: ...
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class FunctionSymbols:
     """Symbols that may name code, at link-time addresses."""
 

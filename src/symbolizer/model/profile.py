@@ -14,6 +14,7 @@ from symbolizer.model.names import NO_NAMES, Names, NameTree
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.stack_copies import StackCopies
 from symbolizer.native.recorder import SITE_KERNEL, SITE_RETURN, TAG_SHIFT, Scanned
+from symbolizer.readonly import readonly
 
 if TYPE_CHECKING:
     from symbolizer.model.resolved import Resolved
@@ -82,7 +83,7 @@ class Recording(NamedTuple):
         return round((self.recorded_at or 0) * 1e6) if is_known else None
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Samples:
     """A row for each sample. An unknown time is 0, and an unknown pid, tid or cpu is -1."""
 
@@ -131,7 +132,7 @@ class Samples:
         return _take(self, rows)
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Sites:
     """A row for each distinct address in the stacks."""
 

@@ -11,9 +11,10 @@ from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.status import Status, Trust
+from symbolizer.readonly import readonly_value
 
 
-@dataclass(frozen=True)
+@readonly_value
 class ModuleRecord:
     """What was found for one recorded file, or for the anonymous code of one process."""
 

@@ -46,7 +46,7 @@ class CodeCaches:
     def add_qemu(
         self, pid: int, path: Path, code: JitCode, times: U64 | None
     ) -> tuple[JitCode, U64 | None]:
-        """Takes the guest addresses out of its JIT file, and returns what is left, with its times."""
+        """Takes the guest addresses out of its JIT file, and returns the rest, with its times."""
         threaded_since = None if times is not None else self._threaded_since(pid, code)
         found = qemu.split(code, times, self._search.birth(pid), threaded_since)
         ranges, named = found.translations, found.named

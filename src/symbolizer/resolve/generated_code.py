@@ -22,7 +22,6 @@ from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.jit_search import JitFile, JitSearch
 from symbolizer.resolve.jit_table import JitTable
 from symbolizer.resolve.recorded_mappings import lifecycle_writes
-from symbolizer.symbols import qemu
 from symbolizer.symbols.jit import JitCode, read_jit_file
 
 if TYPE_CHECKING:
@@ -68,6 +67,8 @@ class GeneratedCode:
                     f"{file.path}: its clock is not the recording's, so code is matched by address "
                     "alone; record with `perf record -k mono`"
                 )
+            from symbolizer.symbols import qemu
+
             if qemu.wrote(code):
                 self._has_qemu = True
                 code, times = self._caches.add_qemu(pid, file.path, code, times)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from symbolizer.model.names import Names
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.status import Trust
 from symbolizer.native.timeline import Level, Timeline, Writes, writes_of
+from symbolizer.readonly import readonly
 from symbolizer.symbols.jit import JitCode
 from symbolizer.symbols.jit_rules import JitRules
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class JitNames:
     """From one file. Value `base + row` in the layer stands for that row of `names`."""
 

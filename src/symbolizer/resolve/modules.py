@@ -1,7 +1,7 @@
 """A recorded file with its names loaded, or with the reason why it has none."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from symbolizer.errors import FileError
@@ -12,6 +12,7 @@ from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
+from symbolizer.readonly import readonly
 from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.resolve.regions import NOWHERE
 from symbolizer.resolve.search import Choice
@@ -19,7 +20,7 @@ from symbolizer.symbols.binary import Binary
 from symbolizer.trust.geometry import Piece, moved_back, pieces_of
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class OpenModule:
     record: ModuleRecord
     source: NameSource = NO_SYMBOLS

@@ -16,6 +16,7 @@ from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Zipped
 from symbolizer.model.status import Status, Trust
+from symbolizer.readonly import readonly_value
 from symbolizer.resolve.replay import Replay
 from symbolizer.settings import Settings
 from symbolizer.sources.protocol import Artifact, Extent, Request
@@ -38,7 +39,7 @@ _ARTIFACTS: tuple[Artifact, ...] = ("executable", "debuginfo")
 _NO_FILE = (Status.MISSING_FILE, Status.WRONG_BUILD, Status.BAD_FILE)
 
 
-@dataclass(frozen=True)
+@readonly_value
 class Choice:
     status: Status
     """`OK`, or why no names may come from `file`, which `strict` can withhold."""

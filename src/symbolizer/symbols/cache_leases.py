@@ -6,10 +6,11 @@ Making, extending and surveying leases all need `DiskCache.guarded`.
 
 import os
 import re
-import shutil
 import threading
 from contextlib import suppress
 from pathlib import Path
+
+from symbolizer.files import remove_tree
 
 _NAME = re.compile("[0-9a-f]{32}")
 _own: set[str] = set()
@@ -36,7 +37,7 @@ class Lease:
         self.held.add(name)
 
     def end(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        remove_tree(self.folder)
         _own.discard(self.folder.name)
         if self._lock.acquired:
             self._lock.release()
@@ -52,7 +53,7 @@ def held_names(parent: Path) -> set[str]:
             with suppress(OSError):
                 names.update((folder / "held").read_text(errors="replace").split())
         else:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
     return names
 
 

@@ -2,20 +2,19 @@
 
 import os
 import re
-import shutil
 import stat
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 from symbolizer.errors import UsageError, blame
-from symbolizer.files import StrPath, atomic_output
+from symbolizer.files import StrPath, atomic_output, remove_tree
 from symbolizer.locks import ForkSafeLock
+from symbolizer.readonly import readonly_value
 from symbolizer.settings import Settings
 from symbolizer.symbols.cache_leases import Lease, held_names
 
@@ -54,7 +53,7 @@ class Entry(NamedTuple):
     path: Path
 
 
-@dataclass(frozen=True)
+@readonly_value
 class DiskCache:
     folder: Path
     limit: int
@@ -122,7 +121,7 @@ class DiskCache:
             held = held_names(self._leases)
             for spares in self._listed(Shelf.SPARES):
                 if spares.name not in held:
-                    shutil.rmtree(spares.path, ignore_errors=True)
+                    remove_tree(spares.path)
         self.count(0)
 
     def entries(self, *shelves: Shelf) -> list[Entry]:
@@ -185,7 +184,7 @@ def mark_used(path: StrPath) -> None:
 
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        remove_tree(path, ignore_errors=False)
     else:
         path.unlink(missing_ok=True)
 

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from symbolizer.model.names import Names, NameTree
 from symbolizer.model.object_file import Linking, ObjectFile
 from symbolizer.native.inlines import DecodedUnits, Spans
 from symbolizer.native.pclntab import GoTable
+from symbolizer.readonly import readonly
 
 _VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
 _TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
@@ -25,7 +25,7 @@ _TEXT, _MODULE_WORDS = 22, 48
 _FUNC_DATA = {18: 38, 20: 40}
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class GoProgram:
     file: ObjectFile
     table: GoTable

@@ -1,7 +1,7 @@
 """The names that JITs give their code: perf maps and jitdumps. Addresses are run-time ones."""
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from symbolizer.files import StrPath
 from symbolizer.model.names import Names
 from symbolizer.native.jit_scan import JitRecords, hex_lines, jitdump_records
 from symbolizer.native.timeline import Timeline, writes_of
+from symbolizer.readonly import readonly
 from symbolizer.symbols.jit_rules import JitRules
 
 LARGEST_JIT_FILE = 2 << 30
@@ -23,7 +24,7 @@ _HEADER_SIZE, _COUNTS_CYCLES = 40, 1
 _ELF_HEADER_SIZE = 0x40
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class JitCode:
     """Ranges of code in the order written. A later one covers an earlier; row 0 removes code."""
 

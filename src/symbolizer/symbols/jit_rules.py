@@ -1,12 +1,12 @@
 """The unwind rules of a jitdump, by the function that they are for."""
 
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from symbolizer.columns.arrays import U8, U32, U64, Indexes, Records
 from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.readonly import readonly
 
 
 class RuledLoads(NamedTuple):
@@ -17,7 +17,7 @@ class RuledLoads(NamedTuple):
     """Their places in `JitRules.texts` and `JitRules.frames`."""
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class JitRules:
     """CPython loads one trampoline for every function, so equal bodies of code are kept once."""
 

@@ -1,14 +1,14 @@
 """What this host's file system says of the file at a recorded path."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from symbolizer.model.changes import DELETED, RecordedFile
 from symbolizer.model.profile import System
+from symbolizer.readonly import readonly_value
 
 
-@dataclass(frozen=True)
+@readonly_value
 class PathHistory:
     is_original: bool = False
     """It has the recorded inode, and was not written since."""

@@ -3,7 +3,7 @@
 import filecmp
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Candidate, Origin, Zipped
 from symbolizer.model.status import Trust
+from symbolizer.readonly import readonly
 from symbolizer.trust.call_sites import FEWEST_HITS, FEWEST_MISSES, CallSites, Fit
 from symbolizer.trust.geometry import (
     has_extent,
@@ -46,7 +47,7 @@ class Refusal(Exception):
     """Why a readable file is not the one that ran."""
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Evidence:
     """All that a profile knows of one file."""
 

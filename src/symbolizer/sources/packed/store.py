@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from shutil import rmtree
 from typing import NamedTuple
 
 import xxhash
 
 from symbolizer.errors import FileError, is_passing
+from symbolizer.files import remove_tree
 from symbolizer.locks import ForkSafeLock, lazy_property
 from symbolizer.settings import Settings
 from symbolizer.sources.packed.listing import ListedFile
@@ -75,7 +75,7 @@ class FileStore:
         try:
             yield folder
         finally:
-            rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
 
     def add_spares(self, key: str, workspace: Path, files: Iterable[ListedFile]) -> None:
         (spares := self.hold_spares(key)).mkdir(parents=True, exist_ok=True)
@@ -123,7 +123,7 @@ def _end(cache: DiskCache, lease: Lease, owner: int, is_temporary: bool) -> None
         return
     lease.end()
     if is_temporary:
-        rmtree(cache.folder, ignore_errors=True)
+        remove_tree(cache.folder)
     elif cache.folder.exists():
         with suppress(OSError, FileError):
             cache.tidy()

@@ -30,10 +30,12 @@ sym_error sym_ragged_compose(const sym_ragged *outer, const sym_ragged *inner, b
 }
 
 static sym_error tally(const sym_ragged *outer, const sym_ragged *inner, const uint64_t *weights,
-                       size_t item_count, size_t *last_row, uint64_t *leading, uint64_t *holding)
+                       size_t item_count, size_t *restrict last_row, uint64_t *restrict leading,
+                       uint64_t *restrict holding)
 {
     for (size_t row = 0; row < outer->rows; row++) {
-        uint64_t weight = weights[row], lead = weight;
+        uint64_t weight = weights[row];
+        bool is_first = true;
         for (uint64_t i = outer->starts[row], end = outer->starts[row + 1]; weight && i < end; i++) {
             uint32_t link = outer->items[i];
             if (link >= inner->rows)
@@ -42,8 +44,9 @@ static sym_error tally(const sym_ragged *outer, const sym_ragged *inner, const u
                 uint32_t item = inner->items[j];
                 if (item >= item_count)
                     return SYM_MALFORMED;
-                leading[item] += lead;
-                lead = 0;
+                if (is_first)
+                    leading[item] += weight;
+                is_first = false;
                 holding[item] += weight & -(uint64_t)(last_row[item] != row + 1);
                 last_row[item] = row + 1;
             }
@@ -101,4 +104,27 @@ void sym_mark(const uint32_t *ids, size_t count, bool *seen, size_t limit)
     for (size_t i = 0; i < count; i++)
         if (ids[i] < limit)
             seen[ids[i]] = true;
+}
+
+sym_error sym_gather(const uint32_t *table, size_t limit, const uint32_t *ids, size_t count,
+                     uint32_t *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (ids[i] >= limit)
+            return SYM_MALFORMED;
+        out[i] = table[ids[i]];
+    }
+    return SYM_OK;
+}
+
+sym_error sym_find_marked(const bool *is_marked, size_t limit, const uint32_t *ids, size_t count,
+                          sym_vec *positions)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (ids[i] >= limit)
+            return SYM_MALFORMED;
+        if (is_marked[ids[i]])
+            SYM_TRY(SYM_PUSH(positions, uint64_t, i));
+    }
+    return SYM_OK;
 }

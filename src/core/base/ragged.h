@@ -35,6 +35,14 @@ sym_error sym_ragged_spread(const sym_ragged *ragged, const uint64_t *row_lows,
 
 /* Sets seen[id] for each id below `limit`. */
 void sym_mark(const uint32_t *ids, size_t count, bool *seen, size_t limit);
+
+/* Sets out[i] to table[ids[i]]. `out` may be `ids`. */
+sym_error sym_gather(const uint32_t *table, size_t limit, const uint32_t *ids, size_t count,
+                     uint32_t *out);
+
+/* Appends to `positions` (uint64) each i for which is_marked[ids[i]] is set. */
+sym_error sym_find_marked(const bool *is_marked, size_t limit, const uint32_t *ids, size_t count,
+                          sym_vec *positions);
 /* cffi: end */
 
 #endif

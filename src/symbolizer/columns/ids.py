@@ -1,25 +1,53 @@
 """Columns of small numbers that stand for rows of another table."""
 
-import numpy as np
+from typing import TypeVar
 
-from symbolizer.columns.arrays import U32, U64, Indexes
+import numpy as np
+from numpy.typing import NDArray
+
+from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.native import loops
+
+_Number = TypeVar("_Number", np.uint32, np.uint64, np.int64)
+_WORTH_C = 4096
 
 
 def present(ids: U32, limit: int) -> U32:
     """The distinct ids below `limit`, ascending, without sorting `ids`."""
     if len(ids) < 8 or len(ids) * 64 < limit:
-        ordered = np.sort(ids[ids < limit])
-        return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+        return ascending(ids[ids < limit])
     return np.flatnonzero(loops.mark(ids, limit)).astype(np.uint32)
 
 
-def renumber(ids: U32, limit: int) -> tuple[U32, U32]:
+def renumber(ids: U32, limit: int, *, in_place: bool = False) -> tuple[U32, U32]:
     """The distinct ids, all below `limit`, and each id's position among them."""
     used = present(ids, limit)
     positions = np.empty(limit, np.uint32)
     positions[used] = np.arange(len(used), dtype=np.uint32)
-    return used, positions[ids]
+    if len(ids) < _WORTH_C:
+        return used, positions[ids]
+    ids = np.ascontiguousarray(ids)
+    return used, loops.gather(positions, ids, ids if in_place else np.empty_like(ids))
+
+
+def find_marked(is_marked: Mask, ids: U32) -> Indexes:
+    """The positions of the ids that `is_marked`, which has a place for each, marks."""
+    return loops.find_marked(np.ascontiguousarray(is_marked), np.ascontiguousarray(ids))
+
+
+def ascending(values: NDArray[_Number]) -> NDArray[_Number]:
+    """The distinct values. `np.unique` hashes them, which is slower, and imports `numpy.ma`."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
+def is_among(values: U64, known: U64) -> Mask:
+    """As `np.isin`, without the costs of `np.unique`."""
+    if not len(known):
+        return np.zeros(len(values), bool)
+    known = np.sort(known)
+    found: Mask = known.take(np.searchsorted(known, values), mode="clip") == values
+    return found
 
 
 def groups(keys: Indexes) -> list[tuple[int, Indexes]]:

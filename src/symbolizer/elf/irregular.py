@@ -14,7 +14,7 @@ from symbolizer.errors import FileError
 
 _MOST_READS = 1 << 18
 """pyelftools reads field by field, so this bounds the time that a damaged file can take."""
-_MOST_NOTES = 64
+_MOST_NOTES, _MOST_BYTES = 64, 1 << 16
 
 
 class DynamicSymbols(NamedTuple):
@@ -24,23 +24,29 @@ class DynamicSymbols(NamedTuple):
 
 def interpreter_of(file: ElfHeaders) -> str | None:
     """The path of a program's run-time linker."""
-    with _segments(file, c.PT_INTERP) as found:
-        return str(found[0].get_interp_name()) if found else None
+    path = next(_contents(file, c.PT_INTERP), None)
+    return None if path is None else os.fsdecode(path.partition(b"\0")[0])
 
 
-def _note_owners(file: ElfHeaders) -> set[str]:
-    """The names of the notes in its segments, as far as they can be read."""
-    owners = set()
-    with suppress(FileError), _segments(file, c.PT_NOTE) as found:
-        for segment in found:
-            for note in islice(segment.iter_notes(), _MOST_NOTES):
-                owners.add(note["n_name"])
-    return owners
+def _contents(file: ElfHeaders, kind: int) -> Iterator[bytes]:
+    """The start of each of the first segments of a type."""
+    for header in [header for header in file.program_headers if header.type == kind][:8]:
+        yield file.read(header.offset, min(header.file_size, _MOST_BYTES), "a segment").tobytes()
+
+
+def _has_note(file: ElfHeaders, owner: str) -> bool:
+    """Only a file that has the name at all is worth importing pyelftools for."""
+    with suppress(FileError):
+        if any(owner.encode() in notes for notes in _contents(file, c.PT_NOTE)):
+            with _segments(file, c.PT_NOTE) as found:
+                notes = (note for one in found for note in islice(one.iter_notes(), _MOST_NOTES))
+                return any(note["n_name"] == owner for note in notes)
+    return False
 
 
 def system_of(file: ElfHeaders) -> str | None:
     """`linux` or `freebsd`, by a file's notes or its run-time linker."""
-    if "FreeBSD" in _note_owners(file):
+    if _has_note(file, "FreeBSD"):
         return "freebsd"
     with suppress(FileError):
         linker = PurePosixPath(interpreter_of(file) or "").name

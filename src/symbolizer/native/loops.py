@@ -34,6 +34,21 @@ def mark(ids: U32, limit: int) -> Mask:
     return seen
 
 
+def gather(table: U32, ids: U32, out: U32) -> U32:
+    """`out[:] = table[ids]`, which numpy would do through a copy of `ids` in 64 bits."""
+    check(lib.sym_gather(pointer(table), len(table), pointer(ids), len(out), pointer(out)), _STACK)
+    return out
+
+
+def find_marked(is_marked: Mask, ids: U32) -> Indexes:
+    """As `np.flatnonzero(is_marked[ids])`, in a third of the time."""
+    found = ffi.new("sym_vec *")
+    error = lib.sym_find_marked(pointer(is_marked), len(is_marked), pointer(ids), len(ids), found)
+    positions = adopt(found[0], np.int64)
+    check(error, _STACK)
+    return positions
+
+
 def measure_strings(blob: U8, starts: U64, *, longest: int, most_bytes: int) -> U32:
     """The size of the NUL-terminated string at each start; 0 for one that does not end in time."""
     sizes = np.empty(len(starts), np.uint32)

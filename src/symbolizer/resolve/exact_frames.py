@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
-from symbolizer.columns.ids import renumber
+from symbolizer.columns.ids import find_marked, renumber
 from symbolizer.errors import skipping
 from symbolizer.model.changes import Kind
 from symbolizer.model.names import NO_SYMBOLS, NameTable
@@ -73,13 +73,14 @@ def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> Exa
     is_exact &= is_return
     if not (is_entry.any() or is_exact.any()):
         return None
-    stopped = _callers_of(profile, is_entry)
-    signalled = _callers_of(profile, is_trampoline)
+    places = find_marked(is_entry | is_trampoline | is_exact, items)
+    stopped = _callers_of(profile, places[is_entry[items[places]]])
+    signalled = _callers_of(profile, places[is_trampoline[items[places]]])
     # A frame-pointer chain lacks the frame that a signal stopped, and goes on with its caller.
     is_no_caller = _follow_no_call(modules, items[signalled], len(is_return))
     frames = np.concatenate(
         [
-            np.flatnonzero(is_exact[items]),
+            places[is_exact[items[places]]],
             stopped[~is_entry[items[stopped]]],
             signalled[is_no_caller[items[signalled]]],
         ]
@@ -130,11 +131,9 @@ def _returns_from_signal(file: ObjectFile, link_address: int) -> bool:
     return file.has_code and file.bytes_at(link_address, 16).tobytes().startswith(forms)
 
 
-def _callers_of(profile: Profile, is_callee: Mask) -> Indexes:
-    """The places in `stacks.items` that follow such a site in the same stack."""
-    if not is_callee.any():
-        return np.empty(0, np.intp)
-    following = np.flatnonzero(is_callee[profile.stacks.items]) + 1
+def _callers_of(profile: Profile, callees: Indexes) -> Indexes:
+    """The places in `stacks.items` that follow these in the same stack."""
+    following = callees + 1
     starts = profile.stacks.starts.view(np.int64)
     return following[starts.take(np.searchsorted(starts, following), mode="clip") > following]
 
@@ -157,7 +156,7 @@ def _made_exact(profile: Profile, frames: Indexes) -> ExactFrames:
     copied, copies = renumber(stacks.items[frames], site_count)
     items = stacks.items.copy()
     items[frames] = copies + np.uint32(site_count)
-    used, items = renumber(items, site_count + len(copied))
+    used, items = renumber(items, site_count + len(copied), in_place=True)
     origins = np.append(np.arange(site_count, dtype=np.uint32), copied)[used]
     sites = profile.sites.take(origins)
     sites.flags[-len(copied) :] &= ~np.uint8(SITE_RETURN)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes
-from symbolizer.columns.ids import groups
+from symbolizer.columns.ids import ascending, groups
 from symbolizer.model.locations import NO_MARKS, Mark
 from symbolizer.model.names import Names
 from symbolizer.model.provenance import UsedFile
@@ -78,7 +78,7 @@ class JitTable:
         kept, new, named = JitTable(), np.zeros_like(values), np.flatnonzero(values)
         for entry, positions in self.by_entry(values[named]):
             rows = values[named[positions]] - np.uint32(entry.base)
-            used = np.unique(np.concatenate([[0], rows, entry.plain_rows[rows]]))
+            used = ascending(np.concatenate([[0], rows, entry.plain_rows[rows]]))
             plain_rows = np.searchsorted(used, entry.plain_rows[used]).astype(np.uint32)
             names = Names.concatenate([entry.names.take(used)])
             functions = None if entry.functions is None else entry.functions[used]
@@ -102,7 +102,7 @@ class JitTable:
         functions["time"] = np.arange(1, len(writes) + 1)
         functions["value"] = entry.plain_rows[writes["value"] - np.uint32(entry.base)]
         history = Timeline([Level(functions)])
-        firsts = np.unique(np.append(writes["first"], writes["last"] + np.uint64(1)))
+        firsts = ascending(np.append(writes["first"], writes["last"] + np.uint64(1)))
         lasts = np.append(firsts[1:] - np.uint64(1), np.uint64(LAST))
         first_named = history.query(None, firsts, np.zeros_like(firsts)).steady_until + np.uint64(1)
         is_renamed = history.query(None, firsts, first_named).steady_until != LAST

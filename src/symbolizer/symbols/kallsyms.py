@@ -6,6 +6,7 @@ from collections.abc import Set
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, Indexes, Mask
+from symbolizer.columns.ids import is_among
 from symbolizer.errors import FormatError
 from symbolizer.model.names import NameTree
 from symbolizer.model.object_file import Binding, FunctionSymbols
@@ -79,7 +80,7 @@ class Kallsyms:
         before = places[places > 0] - 1
         # The kernel's own lines are in order of address, and a module's in any order.
         beside = self._module[np.append(before, places[places < len(lines)])]
-        self._binding[np.isin(self._address, self._address[before])] = _NOT_CODE
+        self._binding[is_among(self._address, self._address[before])] = _NOT_CODE
         self._binding[np.isin(self._module, beside[beside != 0])] = _NOT_CODE
         if len(bad_lines):
             more = f" (and {len(bad_lines) - 1:,} more)" if len(bad_lines) > 1 else ""
@@ -113,7 +114,7 @@ class Kallsyms:
         reach = (start | np.uint64(PAGE_SIZE - 1)) + is_same_module * np.uint64(PAGE_SIZE)
         reach[is_same_module & (is_before_code | (module == 0))] = LAST
         # It runs only as its module goes, and on arm64 is followed by stubs that are not listed.
-        exits = np.isin(start, self._address[self._names.equal_to(b"cleanup_module")])
+        exits = is_among(start, self._address[self._names.equal_to(b"cleanup_module")])
         reach[exits & ~(is_same_module & is_before_code)] = 0
         sizes, names = np.zeros(len(rows), np.uint64), self._names.take(rows)
         return source_of(FunctionSymbols(start, sizes, reach, self._binding[rows], names), edges)
@@ -122,7 +123,7 @@ class Kallsyms:
         names, start = self._names.take(rows), self._address[rows]
         is_label = starting_with(names, b"_")
         is_label &= np.any([ending_with(names, end) for end in _SECTION_LABELS], axis=0)
-        is_label[is_label] = np.isin(start[is_label], start[~is_label])
+        is_label[is_label] = is_among(start[is_label], start[~is_label])
         return is_label
 
     def _code(self, modules: Set[str] | None) -> Indexes:

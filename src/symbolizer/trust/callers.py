@@ -7,6 +7,7 @@ callers. A small integer is a valid address in a program that is not position-in
 import numpy as np
 
 from symbolizer.columns.arrays import U32, Mask
+from symbolizer.columns.ids import is_among
 from symbolizer.model.profile import Profile
 
 _FRAMES_AT_ONCE = 1 << 22
@@ -28,7 +29,7 @@ def reliable_callers(profile: Profile, site_module: U32) -> Mask:
     keeps_chains = 2 * np.bincount(site_module, has_caller) > np.bincount(site_module)
     # Go's preemption, and an interrupt in the kernel, make any running instruction a "caller".
     address = profile.sites.address
-    has_run = np.isin(address, address[~profile.sites.is_return])
+    has_run = is_among(address, address[~profile.sites.is_return])
     reliable: Mask = has_caller & keeps_chains[site_module] & ~has_run
     return reliable
 

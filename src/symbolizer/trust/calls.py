@@ -37,11 +37,12 @@ def may_be_pointer(file: ObjectFile, link_addresses: U64) -> Mask:
     before = _bytes_before(file, link_addresses)
     if file.processor is Processor.AARCH64:
         word = before[:, -4:].copy().view("<u4")[:, 0]
-        starts = np.isin(word, (_A64_RET, _A64_NOP)) | (word >> 26 == _A64_B)
+        starts = (word == _A64_RET) | (word == _A64_NOP) | (word >> 26 == _A64_B)
     else:
         after_jump = (before[:, -5] == 0xE9) | (before[:, -2] == 0xEB)
-        after_padding = np.isin(before[:, -1], (0x00, 0x90, 0xCC))
-        starts = (before[:, -1] == 0xC3) | (link_addresses & 15 == 0) & (after_jump | after_padding)
+        last = before[:, -1]
+        after_padding = (last == 0x00) | (last == 0x90) | (last == 0xCC)
+        starts = (last == 0xC3) | (link_addresses & 15 == 0) & (after_jump | after_padding)
     # Some linkers put constants in the code segment.
     code = [(s.address, s.size) for s in file.sections if s.is_code]
     pointers: Mask = starts | ~_within(code or _code_spans(file), link_addresses)

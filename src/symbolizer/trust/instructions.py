@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U8, U64, Mask
-from symbolizer.columns.ids import groups
+from symbolizer.columns.ids import ascending, groups
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import Linking, ObjectFile
 from symbolizer.symbols.golang import GoProgram
@@ -118,4 +118,4 @@ def _function_starts(file: ObjectFile) -> U64:
     with suppress(FileError):
         if not file.has_symbol_table and (go := GoProgram.of(file)):
             starts.append(go.functions.firsts)
-    return np.unique(np.concatenate(starts))
+    return ascending(np.concatenate(starts))

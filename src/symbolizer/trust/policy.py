@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Mask
+from symbolizer.columns.ids import ascending
 from symbolizer.elf import open_object
 from symbolizer.errors import FileError, blame
 from symbolizer.files import FileStamp
@@ -98,7 +99,7 @@ class Evidence:
 
     def instructions(self, file: ObjectFile, most: int = MOST_ADDRESSES) -> Instructions:
         sampled = self.sampled_addresses, self.sampled_mappings
-        link_addresses = np.unique(
+        link_addresses = ascending(
             link_addresses_in(file, self.mappings, *sampled, are_returns=False)
         )
         return Instructions.of(file, link_addresses[link_addresses != 0], most)

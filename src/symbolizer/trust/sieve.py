@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from symbolizer.columns.arrays import U8, U64, Mask
+from symbolizer.columns.ids import ascending
 from symbolizer.elf import open_object
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
@@ -52,7 +53,7 @@ class Sieve:
         return [self._paths[row] for row in np.flatnonzero(passes).tolist()]
 
     def _columns(self, offsets: U64) -> U64:
-        columns: U64 = np.unique(offsets) - np.uint64(self._start)
+        columns: U64 = ascending(offsets) - np.uint64(self._start)
         return columns[columns < self._size]
 
     @lazy_property

@@ -4,15 +4,15 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from symbolizer import compression
+from symbolizer.columns.arrays import Buffer
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input, most_expanded, most_records
 from symbolizer.formats.perf.header import ATTR_RECORD, MOST_IDS, Header, SimpleperfFeature
+from symbolizer.formats.perf.windows import WINDOW, windows
 from symbolizer.locks import lazy_property
 from symbolizer.native.perf_scan import PerfScan
 from symbolizer.native.scan import MOST_SAMPLES, MOST_SIDE_RECORDS
 
-_WINDOW = 1 << 19
-"""Small enough to stay in the processor's cache; a record has at most 64 KiB."""
 _COPY_ALLOWANCE = 10
 """The 64 KiB stack copies of a tight loop compress 3,500 times, and cost us no memory."""
 _EVENT_IDS_RECORD, _FIRST_UNLIKELY_TYPE = 32774, 1 << 16
@@ -56,11 +56,12 @@ class _Stream:
         end, self._scan.payload_left = source.size if end is None else end, 0
         try:
             # What is left of one window is read again with the next, which spares copying both.
-            while used := (yield from self._feed(source.read(start, min(_WINDOW, end - start)))):
-                start += used
-                records = self._scan.sample_count + self._scan.side_record_count
-                source.check_expansion(records - before - self._unpacked_records)
-                yield from self._unpack(self._scan.take_packed())
+            with windows(source, start, end) as window_at:
+                while used := (yield from self._feed(window_at(start))):
+                    start += used
+                    records = self._scan.sample_count + self._scan.side_record_count
+                    source.check_expansion(records - before - self._unpacked_records)
+                    yield from self._unpack(self._scan.take_packed())
         except _EndOfRecordsError as stop:
             return [warning for warning in stop.args if warning]
         is_overrun = start < end or self._scan.payload_left > 0
@@ -82,7 +83,7 @@ class _Stream:
         self._scan.describe([attr.layout for attr in self._header.attrs], self._header.ids)
         self._is_described = True
 
-    def _feed(self, chunk: bytes, *, is_whole: bool = False) -> Generator[None, None, int]:
+    def _feed(self, chunk: Buffer, *, is_whole: bool = False) -> Generator[None, None, int]:
         """Scan a run of records, or with `is_whole` all, and return how many bytes they took."""
         data, header = memoryview(chunk), self._header
         while data:
@@ -150,7 +151,7 @@ class _Stream:
         outer_payload, scan.payload_left = scan.payload_left, self._inner_payload
         while packed or not self._decompressor.needs_input:
             try:
-                chunk = self._decompressor.decompress(packed, _WINDOW)
+                chunk = self._decompressor.decompress(packed, WINDOW)
             except compression.zstd().ZstdError as error:
                 raise _EndOfRecordsError(self._damage("the compressed data")) from error
             packed = b""

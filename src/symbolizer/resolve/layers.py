@@ -31,6 +31,10 @@ class Placed(NamedTuple):
     def take(self, rows: Indexes) -> "Placed":
         return Placed._make(column[rows] for column in self)
 
+    def put(self, rows: Indexes, other: "Placed") -> None:
+        for number, column in enumerate(self):
+            np.put(column, rows, other[number])
+
 
 class Layers(NamedTuple):
     """A layer that has nothing is `NO_WRITES`."""

@@ -187,8 +187,7 @@ class _Run:
         made = np.arange(len(exact.origins))[-len(exact.times) :]
         sites = self.profile.sites.take(made)
         anew = self.layers.place(sites.pid, sites.address, exact.times, sites.pinned)
-        for column, values in zip(self.placed, anew, strict=True):
-            column[made] = values
+        self.placed.put(made, anew)
         if any(self.regions[n].module not in self.modules for n in set(anew.region.tolist())):
             self.open_modules()
 

@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from symbolizer import compression
-from symbolizer.columns.arrays import Buffer
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input, most_expanded, most_records
 from symbolizer.formats.perf.header import ATTR_RECORD, MOST_IDS, Header, SimpleperfFeature
@@ -83,7 +82,9 @@ class _Stream:
         self._scan.describe([attr.layout for attr in self._header.attrs], self._header.ids)
         self._is_described = True
 
-    def _feed(self, chunk: Buffer, *, is_whole: bool = False) -> Generator[None, None, int]:
+    def _feed(
+        self, chunk: bytes | memoryview, *, is_whole: bool = False
+    ) -> Generator[None, None, int]:
         """Scan a run of records, or with `is_whole` all, and return how many bytes they took."""
         data, header = memoryview(chunk), self._header
         while data:

@@ -290,3 +290,13 @@ def test_symbolizer_pickles_as_its_settings(app, at):
     s.module(app).lookup([at["work"]], lines=True)
     assert pickle.loads(data := pickle.dumps(s)).settings == s.settings
     assert len(data) < 1000
+
+
+def test_a_mapping_with_only_a_build_id_goes_by_the_file_that_is_found(tmp_path):
+    app = compile_c(
+        tmp_path / "app", SOURCE, "-DNAME=work", "-no-pie", "-Wl,--build-id=0x0123456789abcdef"
+    )
+    space = Symbolizer(tmp_path).address_space()
+    space.add_mapping(0x401000, 0x402000, None, 0x1000, "0123456789abcdef")
+    (found,) = space.lookup([nm(app)["work"][0]])
+    assert (found.function, found.module) == ("work", str(app))

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,14 @@ def split_off_debug_file(program):
 def test_every_kind_of_frame_is_unwound(stacks_program, stacks_recording):
     assert "DW_CFA_def_cfa_expression (DW_OP_breg6" in run("readelf", "-wf", stacks_program)
     assert_true_stacks(unwound(stacks_recording))
+
+
+def test_a_pickled_profile_takes_its_stack_copies_along(stacks_recording, tmp_path):
+    copy = shutil.copy(stacks_recording, tmp_path / "copy")
+    pickled = pickle.dumps(symbolizer.read_profile(copy))
+    copy.unlink()
+    assert_true_stacks(unwound(pickle.loads(pickled)))
+    assert len(pickled) < stacks_recording.stat().st_size / 4
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ _PPROF_KEYS = {field << 3 | 2 for field in (1, 2, 3, 4, 5, 6, 11, 13)} | {
     field << 3 for field in (7, 8, 9, 10, 12, 13, 14, 15)
 }
 _SAMPLE_TYPE, _SAMPLE, _STRING = (field << 3 | 2 for field in (1, 2, 6))
+_ENOUGH_FIELD_BYTES = 1024
 _WIRE_SIZES = {0: None, 1: 8, 2: None, 5: 4}
 
 
@@ -131,7 +132,7 @@ def is_folded(head: bytes) -> bool:
 def is_pprof(head: bytes) -> bool:
     """Whether `head` is a run of protobuf fields, some of which only a pprof profile has."""
     at, keys = 0, set[int]()
-    while at < len(head):
+    while at < len(head) and not (at > _ENOUGH_FIELD_BYTES and _has_pprof_fields(keys)):
         key, at = _varint(head, at)
         size, after = _varint(head, at)
         if key < 8 or key & 7 not in _WIRE_SIZES or (key >> 3 <= 15 and key not in _PPROF_KEYS):

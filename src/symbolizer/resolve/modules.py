@@ -35,6 +35,8 @@ class OpenModule:
     def part(self, marks: Mark = NO_MARKS) -> Part:
         record = self.record
         path = None if record.recorded == NOWHERE.file else record.recorded.path
+        if path == "" and self.binary:  # known only by its build-id
+            path = str(self.binary.file.path)
         trust = Trust.ASSUMED if record.trust and Mark.MOVED_TEXT in marks else record.trust
         return Part(path, record.unnamed, NO_NAMES, trust, marks, self._build_id)
 

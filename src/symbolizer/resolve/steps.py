@@ -18,6 +18,7 @@ from symbolizer.model.locations import LocationList, Mark
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
+from symbolizer.model.status import Status
 from symbolizer.resolve.embedded_symbols import use_embedded_symbols
 from symbolizer.resolve.engine import Named, name_all, target_in
 from symbolizer.resolve.exact_frames import SitesInModule, with_exact_frames
@@ -124,7 +125,7 @@ class _Run:
         self.profile = replace(self.profile, recover_biases=None)
 
     def open_modules(self) -> None:
-        """Each is judged by all that was sampled in it."""
+        """Each is judged by all that was sampled in it, unless the recording names all of that."""
         sites, site_module = self.profile.sites, self._site_modules()
         by_module, progress = groups(site_module), self.opener.settings.progress
         # The origin of translated code is the start of a block, which follows no call.
@@ -136,6 +137,9 @@ class _Run:
             if number in self.modules:
                 continue
             progress("Reading symbols", done, len(by_module))
+            if sites.name is not None and sites.name[rows].all() and not self.opener.lines:
+                self.modules[number] = OpenModule(ModuleRecord(files[number], Status.NO_SYMBOLS))
+                continue
             if number not in self.unwound_with and (
                 module := self.opener.open_unjudged(files[number])
             ):

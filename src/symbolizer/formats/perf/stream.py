@@ -82,11 +82,9 @@ class _Stream:
         self._scan.describe([attr.layout for attr in self._header.attrs], self._header.ids)
         self._is_described = True
 
-    def _feed(
-        self, chunk: bytes | memoryview, *, is_whole: bool = False
-    ) -> Generator[None, None, int]:
+    def _feed(self, data: memoryview, *, is_whole: bool = False) -> Generator[None, None, int]:
         """Scan a run of records, or with `is_whole` all, and return how many bytes they took."""
-        data, header = memoryview(chunk), self._header
+        total, header = len(data), self._header
         while data:
             kind, size = header.unpack("I2xH", bytes(data[:8]).ljust(8, b"\0"))
             if kind not in _DESCRIPTIONS and not self._is_described:
@@ -108,7 +106,7 @@ class _Stream:
             else:
                 self._add_description(kind, bytes(data[:size]))
                 data = data[size:]
-        return len(chunk) - len(data)
+        return total - len(data)
 
     def _is_incomplete(self, data: memoryview, kind: int, size: int) -> bool:
         """For a record at which the C scan stopped. Raises unless it is that, or a description."""
@@ -160,7 +158,8 @@ class _Stream:
                 packed = self._decompressor.unused_data
                 del self._decompressor
             records, data = scan.sample_count + scan.side_record_count, self._unfinished + chunk
-            self._unfinished = data[(yield from self._feed(data, is_whole=True)) :]
+            used = yield from self._feed(memoryview(data), is_whole=True)
+            self._unfinished = data[used:]
             if scan.take_packed():
                 raise _EndOfRecordsError(self._damage("a compressed record"))
             self._unpacked_size += len(chunk)

@@ -1,5 +1,10 @@
 /* DWARF, from its sections to the text of answers. The input is a flag for the byte order, the
- * 16-bit sizes of the sections of a file, its supplement and a split file, and those sections. */
+ * 16-bit sizes of the sections of a file, its supplement and a split file, and those sections.
+ * With the flag's second bit, the sections are paged from a file. */
+#define _GNU_SOURCE
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "core/output/addr2line.h"
 #include "core/base/cursor.h"
 #include "core/dwarf/dwarf.h"
@@ -27,15 +32,19 @@ static void answer(const sym_inlines *chains)
 static void join(sym_decoded *codes, size_t count)
 {
     uint64_t starts[PIECES + 1] = {[PIECES] = UINT64_MAX};
-    uint32_t owners[PIECES] = {0};
+    uint32_t owners[PIECES] = {0}, backwards[PIECES];
     for (size_t i = 1; i < PIECES; i++) {
         starts[i] = 0x1000 + (i - 1) * PIECE_SIZE;
         owners[i] = i % count;
+        backwards[i - 1] = PIECES - i;
     }
     sym_strings names = {(const uint8_t *)"main", 4, (uint64_t[]){0}, (uint32_t[]){4}, 1};
     sym_symbols symbols = {&SYMBOLS, names};
     sym_inlines chains = {0};
-    if (!sym_inlines_add(&chains, &symbols, codes, starts, owners, PIECES))
+    sym_pieces pieces = {starts, owners, PIECES};
+    backwards[PIECES - 1] = 0;
+    if (!sym_inlines_add(&chains, &symbols, codes, &pieces, backwards, PIECES) &&
+        !sym_inlines_finish(&chains, &pieces))
         answer(&chains);
     sym_inlines_free(&chains);
 }
@@ -47,7 +56,7 @@ static void decode(sym_dwarf *dwarf, size_t count, const sym_dwarf_sections *spl
     uint8_t errors[PIECES];
     for (size_t i = 0; i < count; i++) {
         units[i] = i;
-        if (sym_dwarf_unit(dwarf, i).dwo_name.size)
+        if (sym_dwarf_skeleton(dwarf, i).dwo_name.size)
             sym_dwarf_attach(dwarf, i, split);
     }
     if (!sym_dwarf_decode(dwarf, units, count, 1, codes, errors))
@@ -56,32 +65,57 @@ static void decode(sym_dwarf *dwarf, size_t count, const sym_dwarf_sections *spl
         sym_decoded_free(&codes[i]);
 }
 
+/* A copy, so that an overrun is noticed. */
+static sym_debug_section copied(sym_cursor part)
+{
+    uint8_t *copy = part.size ? malloc(part.size) : NULL;
+    if (!copy)
+        return (sym_debug_section){0};
+    return (sym_debug_section){memcpy(copy, part.data, part.size), part.size, NULL};
+}
+
+static sym_debug_section paged(int descriptor, size_t offset, size_t size)
+{
+    sym_paged *pages = size ? sym_paged_open(descriptor, offset, size) : NULL;
+    return pages ? (sym_debug_section){sym_paged_data(pages), size, pages} : (sym_debug_section){0};
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     sym_cursor c = sym_cursor_over(data, size, false);
-    bool big_endian = sym_u8(&c) & 1;
+    uint8_t flags = sym_u8(&c);
+    int descriptor = flags & 2 ? memfd_create("input", 0) : -1;
+    if (descriptor >= 0 && write(descriptor, data, size) < 0)
+        abort();
     sym_cursor sizes = sym_slice(&c, 2 * SECTIONS * FILES);
     union {
         sym_dwarf_sections named;
-        sym_section listed[SECTIONS];
+        sym_debug_section listed[SECTIONS];
     } files[FILES];
-    for (size_t i = 0; i < FILES * SECTIONS; i++) { /* copies, so that an overrun is noticed */
-        size_t wanted = sym_u16(&sizes);
+    for (size_t i = 0; i < FILES * SECTIONS; i++) { /* a paged one may reach past the file's end */
+        size_t wanted = sym_u16(&sizes), offset = c.position;
         sym_cursor part = sym_slice(&c, SYM_MIN(wanted, sym_left(&c)));
-        uint8_t *copy = part.size ? malloc(part.size) : NULL;
         files[i / SECTIONS].listed[i % SECTIONS] =
-            (sym_section){copy ? memcpy(copy, part.data, part.size) : NULL, copy ? part.size : 0};
-        files[i / SECTIONS].named.big_endian = big_endian;
+            descriptor >= 0 ? paged(descriptor, offset, wanted) : copied(part);
+        files[i / SECTIONS].named.big_endian = flags & 1;
     }
     sym_dwarf *dwarf = NULL;
     sym_dwarf_survey survey = {0};
     const sym_dwarf_sections *supplement = files[1].named.str.size ? &files[1].named : NULL;
     if (!sym_dwarf_open(&files[0].named, supplement, &CODE, size % 2 * 16, &dwarf, &survey) &&
-        survey.units)
-        decode(dwarf, SYM_MIN(survey.units, PIECES), &files[2].named);
+        survey.units.length)
+        decode(dwarf, SYM_MIN(survey.units.length, PIECES), &files[2].named);
+    sym_vec_free(&survey.units);
     sym_vec_free(&survey.claims);
     sym_dwarf_close(dwarf);
-    for (size_t i = 0; i < FILES * SECTIONS; i++)
-        free((void *)files[i / SECTIONS].listed[i % SECTIONS].data);
+    for (size_t i = 0; i < FILES * SECTIONS; i++) {
+        sym_debug_section section = files[i / SECTIONS].listed[i % SECTIONS];
+        if (section.paged)
+            sym_paged_close(section.paged);
+        else
+            free((void *)section.data);
+    }
+    if (descriptor >= 0)
+        close(descriptor);
     return 0;
 }

@@ -7,6 +7,7 @@ from tests.support.debug_builds import FREESTANDING, build, copy
 from tests.support.tools import run
 
 ORDER = "info abbrev str line_str str_offsets addr line ranges rnglists aranges"
+PAGED = 2
 
 
 def packed(binary, supplement=None, split=None):
@@ -40,4 +41,5 @@ def seeds(folder):
         yield packed(binary, split=folder / "shapes.dwo")
     binary = build(folder)
     run("dwz", "-m", folder / "shared", binary, copy(binary, folder / "sibling"))
-    yield packed(binary, supplement=folder / "shared")
+    yield (seed := packed(binary, supplement=folder / "shared"))
+    yield bytes([PAGED]) + seed[1:]

@@ -112,6 +112,12 @@ class Descriptor:
     def __init__(self, path: StrPath) -> None:
         self.number = _open_regular(path)
 
+    @classmethod
+    def duplicate(cls, number: int) -> "Descriptor":
+        descriptor = cls.__new__(cls)
+        descriptor.number = os.dup(number)
+        return descriptor
+
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         if self.number >= 0:
             close(self.number)

@@ -23,6 +23,24 @@ def in_order(
         yield waiting.popleft().result()
 
 
+def one_behind(use: Callable[[_T], None], items: Iterator[_T], *, threaded: bool) -> None:
+    """Use each item on another thread, while this one makes the next."""
+    if not threaded:
+        for item in items:
+            use(item)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        waiting: deque[Any] = deque()
+        for item in items:
+            waiting.append(pool.submit(use, item))
+            if len(waiting) > 2:
+                waiting.popleft().result()
+        for future in waiting:
+            future.result()
+
+
 def cores() -> int:
     """How many threads one call may use."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -1,13 +1,16 @@
 """A zlib section that is expanded in pieces, beside zlib's own answer."""
 
+import io
 import random
 import zlib
+from functools import cache
 
 import deflate
 import numpy as np
 import pytest
 
 from symbolizer.elf import constants, inflate
+from symbolizer.elf.headers import Packed
 from symbolizer.errors import FormatError
 
 SIZE = 6 << 20
@@ -20,6 +23,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(inflate, "cores", lambda: 2)
 
 
+@cache
 def words(size, seed=1):
     """Bytes whose vocabulary drifts, so that a wrong window is soon forgotten."""
     draw, text = random.Random(seed), bytearray()
@@ -49,17 +53,29 @@ CONTENTS = {
 }
 
 
-def expanded(stream, size):
+def packed(stream, size):
     data = np.frombuffer(stream, np.uint8)
-    packed = inflate.Packed(lambda start, end: data[start:end], len(data), size)
-    return inflate.expand(constants.ELFCOMPRESS_ZLIB, packed).tobytes()
+    return Packed(constants.ELFCOMPRESS_ZLIB, lambda start, end: data[start:end], len(data), size)
+
+
+def expanded(stream, size):
+    return inflate.expand(packed(stream, size)).tobytes()
+
+
+def expanded_into_file(stream, size):
+    inflate.expand_into(file := io.BytesIO(), packed(stream, size))
+    return file.getvalue()
+
+
+BOTH_WAYS = pytest.mark.parametrize("expand", [expanded, expanded_into_file])
 
 
 @pytest.mark.parametrize("compress", [zlib.compress, deflate.zlib_compress], ids=["zlib", "other"])
 @pytest.mark.parametrize("kind", CONTENTS)
 def test_pieces_join_to_the_original(kind, compress):
     content = CONTENTS[kind](SIZE)
-    is_same = expanded(compress(content), len(content)) == content
+    stream = compress(content)
+    is_same = expanded(stream, len(content)) == expanded_into_file(stream, len(content)) == content
     assert is_same
 
 
@@ -79,14 +95,22 @@ def test_only_pieces_with_a_wrong_guess_are_decoded_again(monkeypatch, kind, gue
 
 
 @pytest.mark.parametrize("share", [0.001, 0.1, 0.5, 0.9, 1])
-def test_damage_anywhere_is_refused(share):
+@BOTH_WAYS
+def test_damage_anywhere_is_refused(share, expand):
     stream = bytearray(zlib.compress(words(SIZE)))
     stream[round(share * (len(stream) - 1))] ^= 0x10
     with pytest.raises(FormatError, match=r"damaged|cut short"):
-        expanded(stream, SIZE)
+        expand(stream, SIZE)
 
 
 @pytest.mark.parametrize("stated", [SIZE // 2 + 99_999, SIZE - 1, SIZE + 1])
-def test_wrong_stated_size_is_refused(stated):
+@BOTH_WAYS
+def test_wrong_stated_size_is_refused(stated, expand):
     with pytest.raises(FormatError, match=r"damaged|cut short"):
-        expanded(zlib.compress(words(SIZE)), stated)
+        expand(zlib.compress(words(SIZE)), stated)
+
+
+@BOTH_WAYS
+def test_stream_that_is_cut_short_is_refused(expand):
+    with pytest.raises(FormatError, match=r"damaged|cut short"):
+        expand(zlib.compress(words(9999))[:-9], 9999)

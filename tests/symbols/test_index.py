@@ -10,7 +10,7 @@ import pytest
 
 import symbolizer
 from symbolizer.native.dwarf import Dwarf
-from symbolizer.symbols import index, indexing
+from symbolizer.symbols import index, index_plan, indexing
 from symbolizer.symbols.disk_cache import DiskCache
 from tests.support.debug_builds import (
     Reference,
@@ -22,7 +22,7 @@ from tests.support.debug_builds import (
     split_off,
 )
 from tests.support.oracles import our_chains
-from tests.support.tools import cli, debian_debug_file, nm
+from tests.support.tools import cli, debian_debug_file, nm, run
 
 LIBC = "/lib/x86_64-linux-gnu/libc.so.6"
 
@@ -167,7 +167,7 @@ def test_processes_that_start_together_build_the_index_once(cache):
 @pytest.fixture
 def decoded(monkeypatch):
     """The units that each call decodes, with the two-unit program counting as a large one."""
-    monkeypatch.setattr(indexing, "ALWAYS_WHOLE_BYTES", 0)
+    monkeypatch.setattr(index_plan, "ALWAYS_WHOLE_BYTES", 0)
     calls, decode = [], Dwarf.decode
     monkeypatch.setattr(
         Dwarf,
@@ -187,6 +187,34 @@ def test_first_batch_decodes_only_its_units_and_the_next_all(reference, decoded)
     for _ in ("built", "from the index"):
         assert chains_of(reference.binary, reference.addresses) == reference.chains
         assert decoded == [[0], [0, 1]]
+
+
+@pytest.mark.parametrize(("flags", "partial_builds"), [((), 4), (("-gz",), 1)], ids=str)
+def test_partial_index_grows_until_a_whole_one_is_cheaper(tmp_path, decoded, flags, partial_builds):
+    sources = [tmp_path / f"{number}.c" for number in range(40)]
+    for source in sources:
+        source.write_text("\n" * int(source.stem) + f"void f{source.stem}(void) {{}}")
+    run("gcc", "-g", "-shared", "-nostdlib", *flags, *sources, "-o", binary := tmp_path / "lib.so")
+    starts = {name: address for name, (address, _) in nm(binary).items()}
+    for last in range(9):
+        for number in (last, 0):
+            expected = f"f{number}", str(sources[number]), number + 1
+            assert chains_of(binary, [starts[f"f{number}"]]) == [[expected]]
+    assert decoded == [list(range(size)) for size in (*range(1, partial_builds + 1), 40)]
+
+
+def test_units_that_are_joined_in_batches_give_the_same_answers(reference, monkeypatch):
+    monkeypatch.setattr(indexing, "_BYTES_PER_BATCH", 1)
+    assert chains_of(reference.binary, reference.addresses) == reference.chains
+
+
+@pytest.mark.parametrize("demangled_from", [0, 1 << 30], ids=["ahead", "on use"])
+def test_indexed_names_are_demangled(reference, monkeypatch, demangled_from):
+    monkeypatch.setattr(indexing, "DEMANGLED_FROM", demangled_from)
+    address, _ = nm(reference.binary)["_ZN8geometry3BoxIiE4growEi"]
+    for _ in ("built", "from the index"):
+        found = symbolizer.Symbolizer().module(reference.binary).lookup([address], lines=True)
+        assert found[0].frames[-1].function == "geometry::Box<int>::grow(int)"
 
 
 def test_earlier_answers_stay_right_while_threads_extend_the_index(reference, decoded):

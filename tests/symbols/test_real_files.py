@@ -21,8 +21,9 @@ def assert_agreement(binary, count=20_000, debug_file=None):
     assert with_lines > count / 2
     assert len(differing) <= with_lines / 1000, differing[:3]
     assert misnamed(debug_file or binary, ours, theirs) == set()
-    ids = module.lookup(addresses, lines=True).ids
-    assert len(set(ids.tolist())) == len(set(map(tuple, ours)))
+    found = module.lookup(addresses, lines=True)
+    distinct = {(location.start, *chain) for location, chain in zip(found, ours, strict=True)}
+    assert len(set(found.ids.tolist())) == len(distinct)
 
 
 @pytest.mark.parametrize("binary", [LIBC, LIBJVM], ids=["libc", "libjvm"])

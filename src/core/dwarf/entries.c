@@ -1,139 +1,5 @@
-/* Abbreviation tables, and the attribute values that they lay out. */
+/* Entries, and the values of their attributes. */
 #include "core/dwarf/unit.h"
-
-enum { MOST_ATTRIBUTES = 256 };
-
-static dw_slot slot_of(uint64_t attribute)
-{
-    switch (attribute) {
-    case DW_AT_name: return SLOT_NAME;
-    case DW_AT_stmt_list: return SLOT_STMT_LIST;
-    case DW_AT_low_pc: return SLOT_LOW_PC;
-    case DW_AT_high_pc: return SLOT_HIGH_PC;
-    case DW_AT_language: return SLOT_LANGUAGE;
-    case DW_AT_comp_dir: return SLOT_COMP_DIR;
-    case DW_AT_abstract_origin: case DW_AT_specification: return SLOT_ORIGIN;
-    case DW_AT_ranges: return SLOT_RANGES;
-    case DW_AT_call_file: return SLOT_CALL_FILE;
-    case DW_AT_call_line: return SLOT_CALL_LINE;
-    case DW_AT_linkage_name: case DW_AT_MIPS_linkage_name: return SLOT_LINKAGE_NAME;
-    case DW_AT_str_offsets_base: return SLOT_STR_OFFSETS_BASE;
-    case DW_AT_addr_base: case DW_AT_GNU_addr_base: return SLOT_ADDR_BASE;
-    case DW_AT_rnglists_base: return SLOT_RNGLISTS_BASE;
-    case DW_AT_dwo_name: case DW_AT_GNU_dwo_name: return SLOT_DWO_NAME;
-    case DW_AT_GNU_dwo_id: return SLOT_DWO_ID;
-    case DW_AT_GNU_ranges_base: return SLOT_GNU_RANGES_BASE;
-    default: return SLOT_IGNORED;
-    }
-}
-
-static uint8_t size_of(uint64_t form, dw_encoding encoding)
-{
-    switch (form) {
-    case DW_FORM_flag_present: case DW_FORM_implicit_const:
-        return 0;
-    case DW_FORM_data1: case DW_FORM_ref1: case DW_FORM_flag: case DW_FORM_strx1:
-    case DW_FORM_addrx1:
-        return 1;
-    case DW_FORM_data2: case DW_FORM_ref2: case DW_FORM_strx2: case DW_FORM_addrx2:
-        return 2;
-    case DW_FORM_strx3: case DW_FORM_addrx3:
-        return 3;
-    case DW_FORM_data4: case DW_FORM_ref4: case DW_FORM_ref_sup4: case DW_FORM_strx4:
-    case DW_FORM_addrx4:
-        return 4;
-    case DW_FORM_data8: case DW_FORM_ref8: case DW_FORM_ref_sup8: case DW_FORM_ref_sig8:
-        return 8;
-    case DW_FORM_data16:
-        return 16;
-    case DW_FORM_addr:
-        return encoding.address_size;
-    case DW_FORM_ref_addr:
-        return encoding.version == 2 ? encoding.address_size : encoding.offset_size;
-    case DW_FORM_strp: case DW_FORM_line_strp: case DW_FORM_strp_sup: case DW_FORM_sec_offset:
-    case DW_FORM_GNU_ref_alt: case DW_FORM_GNU_strp_alt:
-        return encoding.offset_size;
-    default:
-        return VARIABLE_SIZE;
-    }
-}
-
-static sym_error read_abbreviation(dw_unit *unit, sym_cursor *c, uint64_t code)
-{
-    dw_file *file = unit->file;
-    uint64_t tag = sym_uleb(c);
-    dw_abbreviation made = {.code = code, .tag = (uint16_t)SYM_MIN(tag, UINT16_MAX),
-                            .first_attribute = (uint32_t)file->attributes.length,
-                            .has_children = sym_u8(c), .is_fixed = true};
-    for (;;) {
-        uint64_t name = sym_uleb(c), form = sym_uleb(c);
-        if (!name && !form)
-            return sym_vec_append(&file->abbreviations, &made, 1, sizeof made);
-        if (++made.attribute_count > MOST_ATTRIBUTES || file->attributes.length > SYM_MOST_STEPS)
-            return SYM_TOO_LARGE;
-        dw_attribute attribute = {.form = (uint16_t)SYM_MIN(form, UINT16_MAX),
-                                  .slot = slot_of(name), .size = size_of(form, unit->encoding)};
-        if (form == DW_FORM_implicit_const)
-            attribute.constant = (uint32_t)sym_sleb(c);
-        made.slots |= 1u << attribute.slot;
-        made.is_fixed &= attribute.size != VARIABLE_SIZE;
-        made.fixed_size += attribute.size;
-        SYM_TRY(sym_vec_append(&file->attributes, &attribute, 1, sizeof attribute));
-    }
-}
-
-static int by_code(const void *left, const void *right)
-{
-    const dw_abbreviation *a = left, *b = right;
-    return (a->code > b->code) - (a->code < b->code);
-}
-
-static sym_error read_table(dw_unit *unit, uint64_t offset, dw_abbreviation_table *table)
-{
-    dw_file *file = unit->file;
-    sym_cursor c = dw_cursor(file, file->sections.abbrev, offset);
-    size_t first = file->abbreviations.length, start = c.position;
-    sym_error error = SYM_OK;
-    bool ascends = true;
-    for (uint64_t code, last = 0; !error && sym_left(&c) && (code = sym_uleb(&c)); last = code) {
-        ascends &= code > last;
-        error = file->abbreviations.length > SYM_MOST_STEPS ? SYM_TOO_LARGE
-                                                            : read_abbreviation(unit, &c, code);
-    }
-    sym_error spent = dw_spend(&file->dwarf->bytes_left, c.position - start);
-    SYM_TRY(error ? error : c.failed ? SYM_MALFORMED : spent);
-    table->first = (uint32_t)first;
-    table->count = (uint32_t)(file->abbreviations.length - first);
-    if (!ascends)
-        qsort(SYM_ITEMS(file->abbreviations, dw_abbreviation) + first, table->count,
-              sizeof(dw_abbreviation), by_code);
-    return SYM_OK;
-}
-
-sym_error dw_load_table(dw_unit *unit, uint64_t offset)
-{
-    dw_file *file = unit->file;
-    dw_encoding e = unit->encoding;
-    uint64_t key[] = {offset, (uint64_t)e.version << 16 | e.address_size << 8 | e.offset_size};
-    uint32_t id;
-    SYM_TRY(dw_spend(&file->dwarf->bytes_left, sizeof key));
-    SYM_TRY(sym_intern(&file->table_keys, key, sizeof key, &id));
-    if (id == file->tables.length) {
-        SYM_TRY(SYM_PUSH(&file->tables, dw_abbreviation_table, 0, 0));
-        SYM_TRY(read_table(unit, offset, &SYM_ITEMS(file->tables, dw_abbreviation_table)[id]));
-    }
-    unit->table = SYM_ITEMS(file->tables, dw_abbreviation_table)[id];
-    return SYM_OK;
-}
-
-const dw_abbreviation *dw_search_table(const dw_unit *unit, uint64_t code)
-{
-    if (!unit->table.count)
-        return NULL;
-    return bsearch(&(dw_abbreviation){.code = code},
-                   SYM_ITEMS(unit->file->abbreviations, dw_abbreviation) + unit->table.first,
-                   unit->table.count, sizeof(dw_abbreviation), by_code);
-}
 
 SYM_INLINE uint64_t read_fixed(sym_cursor *c, uint8_t size)
 {
@@ -172,22 +38,21 @@ dw_value dw_read_value(sym_cursor *c, uint64_t form, dw_encoding encoding)
     case DW_FORM_block2: sym_skip(c, sym_u16(c)); break;
     case DW_FORM_block4: sym_skip(c, sym_u32(c)); break;
     default:
-        if (size_of(form, encoding) == VARIABLE_SIZE)
+        if (dw_size_of(form, encoding) == VARIABLE_SIZE)
             sym_fail(c);
         else
-            value.number = read_fixed(c, size_of(form, encoding));
+            value.number = read_fixed(c, dw_size_of(form, encoding));
     }
     return value;
 }
 
-void dw_read_attributes(const dw_unit *unit, sym_cursor *c, const dw_abbreviation *abbreviation,
-                        dw_entry *entry)
+void dw_read_attributes(const dw_unit *unit, const dw_table *table,
+                        const dw_abbreviation *abbreviation, sym_cursor *c, dw_entry *entry)
 {
     entry->slots = abbreviation->slots;
     entry->tag = abbreviation->tag;
     for (size_t i = 0; i < abbreviation->attribute_count; i++) {
-        dw_attribute a =
-            SYM_ITEMS(unit->file->attributes, dw_attribute)[abbreviation->first_attribute + i];
+        dw_attribute a = SYM_ITEMS(table->attributes, dw_attribute)[abbreviation->first_attribute + i];
         if (a.size == VARIABLE_SIZE)
             entry->values[a.slot] = dw_read_value(c, a.form, unit->encoding);
         else if (a.slot == SLOT_IGNORED)
@@ -197,49 +62,82 @@ void dw_read_attributes(const dw_unit *unit, sym_cursor *c, const dw_abbreviatio
     }
 }
 
-sym_error dw_read_entry(const dw_unit *unit, uint64_t offset, dw_entry *entry)
+static sym_error read_entry(const dw_unit *unit, const dw_table *table, uint64_t offset,
+                            dw_entry *entry)
 {
-    sym_cursor c = dw_unit_cursor(unit, offset);
-    const dw_abbreviation *abbreviation = dw_abbreviation_of(unit, sym_uleb(&c));
-    if (!abbreviation || offset < unit->root)
-        return SYM_MALFORMED;
-    dw_read_attributes(unit, &c, abbreviation, entry);
-    if (c.position - offset > FREE_READ_SIZE)
-        SYM_TRY(dw_spend(&unit->file->dwarf->bytes_left, c.position - offset));
+    sym_debug_section info = dw_unit_section(unit);
+    sym_cursor c = dw_cursor(unit->file, info, offset, FREE_READ_SIZE);
+    do {
+        if (c.size - c.position > FREE_READ_SIZE)
+            SYM_TRY(dw_spend(&unit->file->dwarf->bytes_left, c.size - c.position));
+        const dw_abbreviation *abbreviation = dw_abbreviation_of(table, sym_uleb(&c));
+        if (!abbreviation || offset < unit->root)
+            return SYM_MALFORMED;
+        dw_read_attributes(unit, table, abbreviation, &c, entry);
+    } while (dw_retry(unit->file, info, offset, &c));
     return c.failed ? SYM_MALFORMED : SYM_OK;
 }
 
-sym_error dw_string(const dw_unit *unit, dw_value value, sym_section source, sym_section *string)
+sym_error dw_read_entry(const dw_unit *unit, uint64_t offset, dw_entry *entry)
+{
+    const dw_table *table;
+    SYM_TRY(dw_table_of(unit, &table));
+    return read_entry(unit, table, offset, entry);
+}
+
+sym_error dw_read_root(const dw_unit *unit, dw_entry *root)
+{
+    if (dw_listed_table_of(unit)->is_shared)
+        return dw_read_entry(unit, unit->root, root);
+    sym_cursor c = dw_cursor(unit->file, dw_unit_section(unit), unit->root, FREE_READ_SIZE);
+    dw_table table = {0};
+    sym_error error = dw_pick_abbreviation(unit, sym_uleb(&c), &table);
+    if (!error)
+        error = read_entry(unit, &table, unit->root, root);
+    dw_table_free(&table);
+    return error;
+}
+
+static sym_error string_at(const dw_file *file, sym_debug_section source, uint64_t offset,
+                           sym_section *string)
+{
+    bool has_room = offset < source.size && source.size - offset > SYM_LONGEST_NAME;
+    if (has_room)
+        source.size = offset + SYM_LONGEST_NAME + 1;
+    sym_cursor c = dw_cursor(file, source, offset, FREE_READ_SIZE), text;
+    do {
+        text = sym_until(&c, 0);
+    } while (dw_retry(file, source, offset, &c));
+    *string = (sym_section){text.data, text.size};
+    /* Templates can breed names past the limit. Those are left out, and cost the unit nothing. */
+    if (text.failed && !has_room)
+        return SYM_MALFORMED;
+    uint64_t size = c.position - offset;
+    return size > FREE_READ_SIZE ? dw_spend(&file->dwarf->bytes_left, size) : SYM_OK;
+}
+
+sym_error dw_string(const dw_unit *unit, dw_value value, const sym_debug_section *source,
+                    sym_section *string)
 {
     const dw_file *file = unit->file;
     *string = (sym_section){0};
     switch (value.form) {
+    case 0: return SYM_OK;
     case DW_FORM_string: break;
-    case DW_FORM_strp: source = file->sections.str; break;
-    case DW_FORM_line_strp: source = file->sections.line_str; break;
+    case DW_FORM_strp: source = &file->sections.str; break;
+    case DW_FORM_line_strp: source = &file->sections.line_str; break;
     case DW_FORM_strp_sup: case DW_FORM_GNU_strp_alt:
         if (!file->supplement)
             return SYM_OK;
-        source = file->supplement->sections.str;
+        source = &file->supplement->sections.str;
         break;
     case DW_FORM_strx: case DW_FORM_strx1: case DW_FORM_strx2: case DW_FORM_strx3:
-    case DW_FORM_strx4: case DW_FORM_GNU_str_index: {
-        sym_cursor offsets = dw_cursor(file, file->sections.str_offsets, unit->str_offsets_base);
-        sym_skip_array(&offsets, value.number, unit->encoding.offset_size);
-        value.number = sym_uint(&offsets, unit->encoding.offset_size);
-        if (offsets.failed)
-            return SYM_MALFORMED;
-        source = file->sections.str;
+    case DW_FORM_strx4: case DW_FORM_GNU_str_index:
+        SYM_TRY(dw_element(file, file->sections.str_offsets, unit->str_offsets_base, value.number,
+                           unit->encoding.offset_size, &value.number));
+        source = &file->sections.str;
         break;
-    }
     default: return SYM_MALFORMED;
     }
-    sym_cursor c = dw_cursor(file, source, value.number);
-    sym_cursor room = sym_slice(&c, SYM_MIN(sym_left(&c), SYM_LONGEST_NAME + 1));
-    sym_cursor text = sym_until(&room, 0);
-    if (room.position > FREE_READ_SIZE)
-        SYM_TRY(dw_spend(&file->dwarf->bytes_left, room.position));
-    *string = (sym_section){text.data, text.size};
-    /* Templates can breed names past the limit. Those are left out, and cost the unit nothing. */
-    return text.failed && room.size <= SYM_LONGEST_NAME ? SYM_MALFORMED : SYM_OK;
+    return string_at(file, *source, value.number, string);
 }

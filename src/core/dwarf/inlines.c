@@ -2,6 +2,16 @@
 
 #include "core/base/words.h"
 
+enum { MOST_SEGMENTS = 2 * SYM_MOST_STEPS, MOST_TEXT_BYTES = INT32_MAX };
+
+typedef struct {
+    uint32_t first, end;
+} segment_range;
+
+typedef struct {
+    segment_range rows, discriminators;
+} added_piece;
+
 /* A unit's memo has two words for each string: its number as a name and as a file, or 0. Two for
  * each scope follow: the value of the symbol around it plus one, and the caller's row under it. */
 typedef struct {
@@ -9,6 +19,7 @@ typedef struct {
     sym_decoded *code;
     uint32_t value, symbol; /* the symbol table's value here, and the name that it gives; or 0 */
     uint32_t symbol_count;
+    added_piece *piece;
 } joiner;
 
 typedef struct {
@@ -123,11 +134,14 @@ static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t 
     return row_of(j, scope_id, line.value, line.line, row);
 }
 
-static sym_error add_segment(sym_segments *segments, uint64_t start, uint32_t value)
+/* Adds to the last of the segments, which are the `range`, unless that changes nothing. */
+static sym_error add_segment(sym_segments *segments, segment_range *range, uint64_t start,
+                             uint32_t value)
 {
-    size_t count = segments->values.length;
-    if (count && SYM_ITEMS(segments->values, uint32_t)[count - 1] == value)
+    if (range->end > range->first && SYM_ITEMS(segments->values, uint32_t)[range->end - 1] == value)
         return SYM_OK;
+    if (++range->end > MOST_SEGMENTS)
+        return SYM_TOO_LARGE;
     SYM_TRY(SYM_PUSH(&segments->starts, uint64_t, start));
     return SYM_PUSH(&segments->values, uint32_t, value);
 }
@@ -143,12 +157,13 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
         sym_step line = sym_steps_advance(&code->line_steps, &lines, at, &next);
         uint32_t row;
         SYM_TRY(chain_of(j, scope.value, line, &row));
-        SYM_TRY(add_segment(&j->chains->rows, at, row));
+        SYM_TRY(add_segment(&j->chains->rows, &j->piece->rows, at, row));
     }
     for (uint64_t at = address, next; next = end, at < end; at = next) {
         uint32_t value =
             sym_steps_advance(&code->discriminator_steps, &discriminators, at, &next).value;
-        SYM_TRY(add_segment(&j->chains->discriminators, at, value == SYM_NONE ? 0 : value));
+        SYM_TRY(add_segment(&j->chains->discriminators, &j->piece->discriminators, at,
+                            value == SYM_NONE ? 0 : value));
     }
     return SYM_OK;
 }
@@ -164,13 +179,17 @@ static sym_error name_of_symbol(sym_inlines *chains, const sym_symbols *symbols,
 }
 
 static sym_error add_piece(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *code,
-                           uint64_t address, uint64_t end)
+                           uint64_t address, uint64_t end, added_piece *piece)
 {
     size_t words = 2 * (code->strings.ends.length + code->scopes.length);
     if (!code->memo && !(code->memo = SYM_ARRAY(uint32_t, words)))
         return SYM_NO_MEMORY;
     const sym_tree *tree = symbols->tree;
-    joiner j = {.chains = chains, .code = code, .symbol_count = (uint32_t)symbols->names.count};
+    joiner j = {.chains = chains, .code = code, .symbol_count = (uint32_t)symbols->names.count,
+                .piece = piece};
+    piece->rows.first = piece->rows.end = (uint32_t)chains->rows.values.length;
+    piece->discriminators.first = piece->discriminators.end =
+        (uint32_t)chains->discriminators.values.length;
     for (uint32_t segment = sym_tree_segment(tree, address); address < end; segment++) {
         uint64_t next = SYM_MIN(end, tree->starts[segment + 1]);
         SYM_TRY(name_of_symbol(chains, symbols, tree->values[segment], &j.symbol));
@@ -178,26 +197,86 @@ static sym_error add_piece(sym_inlines *chains, const sym_symbols *symbols, sym_
         SYM_TRY(add_within_symbol(&j, address, next));
         address = next;
     }
-    return SYM_OK;
+    size_t text_size = chains->names.bytes.length + chains->files.bytes.length;
+    return text_size > MOST_TEXT_BYTES ? SYM_TOO_LARGE : SYM_OK;
 }
 
-sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *codes,
-                         const uint64_t *starts, const uint32_t *owners, size_t count)
+/* Makes the empty name, file and chain, and a place for each piece. */
+static sym_error begin(sym_inlines *chains, const sym_pieces *pieces)
 {
+    if (chains->pieces.length)
+        return SYM_OK;
     uint32_t zero;
     SYM_TRY(sym_intern(&chains->names, "", 0, &zero));
     SYM_TRY(sym_intern(&chains->files, "", 0, &zero));
     SYM_TRY(begin_outermost(chains, 0, 0));
     SYM_TRY(add_frame(chains, &(sym_frame){0}, &zero));
+    while (chains->pieces.length < pieces->count)
+        SYM_TRY(SYM_PUSH(&chains->pieces, added_piece, {0, 0}, {0, 0}));
+    return SYM_OK;
+}
+
+sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *codes,
+                          const sym_pieces *pieces, const uint32_t *chosen, size_t count)
+{
+    SYM_TRY(begin(chains, pieces));
     for (size_t i = 0; i < count; i++) {
-        if (owners[i] != SYM_NONE) {
-            SYM_TRY(add_piece(chains, symbols, &codes[owners[i]], starts[i], starts[i + 1]));
-        } else {
-            SYM_TRY(add_segment(&chains->rows, starts[i], SYM_NONE));
-            SYM_TRY(add_segment(&chains->discriminators, starts[i], 0));
-        }
+        size_t at = chosen[i];
+        SYM_TRY(add_piece(chains, symbols, &codes[pieces->owners[at]], pieces->starts[at],
+                          pieces->starts[at + 1], &SYM_ITEMS(chains->pieces, added_piece)[at]));
     }
     return SYM_OK;
+}
+
+/* Appends one piece's segments or, if it has none, one that is `missing`. There is room. */
+static void copy_segments(const sym_segments *from, segment_range range, sym_step missing,
+                          sym_segments *to)
+{
+    const uint64_t *starts = &missing.start;
+    const uint32_t *values = &missing.value;
+    size_t count = 1;
+    if (range.end > range.first) {
+        starts = SYM_ITEMS(from->starts, uint64_t) + range.first;
+        values = SYM_ITEMS(from->values, uint32_t) + range.first;
+        count = range.end - range.first;
+    }
+    size_t at = to->values.length;
+    size_t repeated = at && SYM_ITEMS(to->values, uint32_t)[at - 1] == values[0];
+    count -= repeated;
+    memcpy(SYM_ITEMS(to->starts, uint64_t) + at, starts + repeated, count * sizeof *starts);
+    memcpy(SYM_ITEMS(to->values, uint32_t) + at, values + repeated, count * sizeof *values);
+    to->starts.length = to->values.length = at + count;
+}
+
+static bool make_room(sym_segments *segments, size_t count)
+{
+    return sym_vec_grow(&segments->starts, count, sizeof(uint64_t)) &&
+           sym_vec_grow(&segments->values, count, sizeof(uint32_t));
+}
+
+static void free_segments(sym_segments *segments)
+{
+    sym_vec_free(&segments->starts);
+    sym_vec_free(&segments->values);
+}
+
+sym_error sym_inlines_finish(sym_inlines *chains, const sym_pieces *pieces)
+{
+    SYM_TRY(begin(chains, pieces));
+    sym_segments rows = chains->rows, discriminators = chains->discriminators;
+    chains->rows = chains->discriminators = (sym_segments){0};
+    bool has_room = make_room(&chains->rows, rows.values.length + pieces->count) &&
+                    make_room(&chains->discriminators, discriminators.values.length + pieces->count);
+    for (size_t i = 0; has_room && i < pieces->count; i++) {
+        added_piece piece = SYM_ITEMS(chains->pieces, added_piece)[i];
+        uint64_t start = pieces->starts[i];
+        copy_segments(&rows, piece.rows, (sym_step){start, SYM_NONE, 0}, &chains->rows);
+        copy_segments(&discriminators, piece.discriminators, (sym_step){start, 0, 0},
+                      &chains->discriminators);
+    }
+    free_segments(&rows);
+    free_segments(&discriminators);
+    return has_room ? SYM_OK : SYM_NO_MEMORY;
 }
 
 void sym_inlines_free(sym_inlines *chains)
@@ -210,10 +289,9 @@ void sym_inlines_free(sym_inlines *chains)
     sym_interner_free(&chains->recurring);
     sym_interner_free(&chains->names);
     sym_interner_free(&chains->files);
-    sym_vec_free(&chains->rows.starts);
-    sym_vec_free(&chains->rows.values);
-    sym_vec_free(&chains->discriminators.starts);
-    sym_vec_free(&chains->discriminators.values);
+    sym_vec_free(&chains->pieces);
+    free_segments(&chains->rows);
+    free_segments(&chains->discriminators);
 }
 
 sym_error sym_inlines_expand(const sym_frame *frames, size_t frame_count, const uint32_t *rows,

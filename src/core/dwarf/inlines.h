@@ -35,7 +35,8 @@ typedef struct {
 typedef struct {
     sym_vec frames; /* sym_frame */
     sym_interner names, files;
-    sym_segments rows, discriminators;
+    sym_segments rows, discriminators; /* in the order of adding, until they are sorted */
+    sym_vec pieces;                    /* where each piece's segments lie among those */
     sym_vec symbol_rows; /* sym_symbol_rows */
     sym_vec runs; /* for each function, the rows that its first stretch added */
     sym_interner recent, recurring;
@@ -43,11 +44,20 @@ typedef struct {
     uint32_t outermost, symbol; /* the function at hand, and its value in `sym_symbols` or 0 */
 } sym_inlines;
 
-/* Adds `count` pieces of the address space, which must follow those added before and begin at 0.
- * Piece i starts at starts[i], ends before starts[i + 1], and is described by codes[owners[i]].
- * Owner SYM_NONE leaves a piece for later, and gives the row SYM_NONE. */
+/* The address space, cut up. Piece i starts at starts[i], ends before starts[i + 1], and is
+ * described by unit owners[i]. The first starts at 0. */
+typedef struct {
+    const uint64_t *starts;
+    const uint32_t *owners;
+    size_t count;
+} sym_pieces;
+
+/* Adds the chosen pieces, in any order. Only their owners need be decoded in `codes`. */
 sym_error sym_inlines_add(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *codes,
-                         const uint64_t *starts, const uint32_t *owners, size_t count);
+                          const sym_pieces *pieces, const uint32_t *chosen, size_t count);
+
+/* Ends the adding, and sorts the segments. A piece that was not added gets the row SYM_NONE. */
+sym_error sym_inlines_finish(sym_inlines *chains, const sym_pieces *pieces);
 
 void sym_inlines_free(sym_inlines *chains);
 

@@ -77,16 +77,25 @@ static sym_error read_paths(dw_lines *lines, sym_cursor *c, sym_vec *table)
     return SYM_OK;
 }
 
-/* Leaves `c` at the program, and confined to it. */
+static sym_error find_program(dw_lines *lines, sym_cursor *c)
+{
+    const dw_file *file = lines->unit->file;
+    *c = dw_cursor(file, file->sections.line, lines->unit->line_offset, LONGEST_INITIAL_LENGTH);
+    uint64_t length = dw_initial_length(c, &lines->encoding.offset_size);
+    if (c->failed || length > file->sections.line.size - c->position)
+        return SYM_MALFORMED;
+    SYM_TRY(dw_spend(&file->dwarf->bytes_left, length));
+    *c = dw_cursor(file, file->sections.line, c->position, length);
+    return SYM_OK;
+}
+
+/* Leaves `c` at the opcodes. */
 static sym_error read_header(dw_lines *lines, sym_cursor *c, parameters *p)
 {
     dw_encoding *encoding = &lines->encoding;
-    uint64_t length = dw_initial_length(c, &encoding->offset_size);
-    sym_narrow(c, length);
     uint16_t version = sym_u16(c);
     if (version < 2 || version > 5)
         return SYM_MALFORMED;
-    SYM_TRY(dw_spend(&lines->unit->file->dwarf->bytes_left, length));
     encoding->version = (uint8_t)version;
     if (version >= 5)
         sym_skip(c, 2); /* the sizes of an address and of a segment selector */
@@ -204,8 +213,10 @@ sym_error dw_read_lines(dw_lines *lines, const dw_unit *unit)
     lines->sequences.length = lines->spans.length = 0;
     if (!unit->has_lines)
         return SYM_OK;
-    sym_cursor c = dw_cursor(unit->file, unit->file->sections.line, unit->line_offset);
+    sym_cursor c;
     parameters p;
+    SYM_TRY(dw_string(unit, unit->comp_dir, &unit->file->sections.info, &lines->comp_dir));
+    SYM_TRY(find_program(lines, &c));
     SYM_TRY(read_header(lines, &c, &p));
     return run_program(lines, c, p);
 }
@@ -227,10 +238,10 @@ static sym_error name_of(const dw_lines *lines, const sym_vec *table, uint64_t i
 {
     const dw_unit *unit = lines->unit;
     *name = (sym_section){0};
-    if (index >= table->length || !SYM_ITEMS(*table, path_entry)[index].name.form)
+    if (index >= table->length)
         return SYM_OK;
     return dw_string(unit, SYM_ITEMS(*table, path_entry)[index].name,
-                     unit->file->sections.line, name);
+                     &unit->file->sections.line, name);
 }
 
 sym_error dw_file_path(dw_lines *lines, uint64_t file, sym_decoded *code, uint32_t *string)
@@ -246,7 +257,7 @@ sym_error dw_file_path(dw_lines *lines, uint64_t file, sym_decoded *code, uint32
         lines->path.length = 0;
         /* In DWARF 5, directory 0 is the compilation directory itself. */
         if (lines->encoding.version < 5 || entry->directory)
-            SYM_TRY(join_path(&lines->path, lines->unit->comp_dir));
+            SYM_TRY(join_path(&lines->path, lines->comp_dir));
         SYM_TRY(join_path(&lines->path, directory));
         SYM_TRY(join_path(&lines->path, name));
         SYM_TRY(dw_spend(&lines->unit->file->dwarf->text_left, lines->path.length));

@@ -58,7 +58,7 @@ static sym_error read_declaration(dw_unit *unit, uint64_t offset, bool stops_at_
         found->tag = entry.tag;
         found->unit = unit;
         found->offset = offset;
-        sym_section info = unit->file->sections.info;
+        const sym_debug_section *info = &unit->file->sections.info;
         if (stops_at_linkage_name && HAS_SLOT(&entry, SLOT_LINKAGE_NAME)) {
             SYM_TRY(dw_string(unit, entry.values[SLOT_LINKAGE_NAME], info, &found->linkage_name));
             if (found->linkage_name.size)

@@ -8,6 +8,7 @@ typedef struct {
     sym_vec *spans;
     uint64_t value;
     sym_cursor list;
+    bool has_bad_index;
 } range_reader;
 
 static bool is_address(dw_value value)
@@ -22,13 +23,12 @@ sym_error dw_address(const dw_unit *unit, dw_value value, uint64_t *address)
     *address = value.number;
     if (value.form == DW_FORM_addr)
         return SYM_OK;
-    sym_cursor c = dw_cursor(unit->file, unit->file->sections.addr, unit->addr_base);
-    sym_skip_array(&c, value.number, unit->encoding.address_size);
-    *address = sym_uint(&c, unit->encoding.address_size);
+    SYM_TRY(dw_element(unit->file, unit->file->sections.addr, unit->addr_base, value.number,
+                       unit->encoding.address_size, address));
     /* An addend must not lead from where the linker pointed discarded code into live code. */
     if (value.addend && dw_is_code(unit->file->dwarf, *address))
         *address += value.addend;
-    return c.failed || !is_address(value) ? SYM_MALFORMED : SYM_OK;
+    return is_address(value) ? SYM_OK : SYM_MALFORMED;
 }
 
 /* Linkers point discarded code at 0, 1, -1 or -2, or at its offset in a section. None is code. */
@@ -62,8 +62,10 @@ static uint64_t list_address(range_reader *r, bool is_indexed)
     uint64_t address;
     if (!is_indexed)
         return sym_uint(&r->list, r->unit->encoding.address_size);
-    if (dw_address(r->unit, (dw_value){sym_uleb(&r->list), DW_FORM_addrx, 0}, &address))
+    if (dw_address(r->unit, (dw_value){sym_uleb(&r->list), DW_FORM_addrx, 0}, &address)) {
+        r->has_bad_index = !r->list.failed;
         sym_fail(&r->list);
+    }
     return address;
 }
 
@@ -101,32 +103,45 @@ static sym_error read_debug_rnglists(range_reader *r)
     }
 }
 
-static sym_cursor find_list(const dw_unit *unit, dw_value value)
+static sym_error find_list(const dw_unit *unit, dw_value value, uint64_t *offset)
 {
-    const dw_file *file = unit->file;
-    if (unit->encoding.version < 5)
-        return dw_cursor(file, file->sections.ranges, unit->ranges_base + value.number);
-    if (value.form != DW_FORM_rnglistx)
-        return dw_cursor(file, file->sections.rnglists, value.number);
-    sym_cursor c = dw_cursor(file, file->sections.rnglists, unit->rnglists_base);
-    sym_skip_array(&c, value.number, unit->encoding.offset_size);
-    sym_seek(&c, unit->rnglists_base + sym_uint(&c, unit->encoding.offset_size));
-    return c;
+    *offset = value.number;
+    if (unit->encoding.version < 5) {
+        *offset += unit->ranges_base;
+    } else if (value.form == DW_FORM_rnglistx) {
+        SYM_TRY(dw_element(unit->file, unit->file->sections.rnglists, unit->rnglists_base,
+                           value.number, unit->encoding.offset_size, offset));
+        *offset += unit->rnglists_base;
+    }
+    return SYM_OK;
+}
+
+static sym_error read_list(range_reader *r, dw_value value)
+{
+    const dw_file *file = r->unit->file;
+    bool is_old = r->unit->encoding.version < 5;
+    sym_debug_section section = is_old ? file->sections.ranges : file->sections.rnglists;
+    size_t span_count = r->spans->length;
+    uint64_t offset;
+    SYM_TRY(find_list(r->unit, value, &offset));
+    r->list = dw_cursor(file, section, offset, FREE_READ_SIZE);
+    if (r->list.failed)
+        return SYM_MALFORMED;
+    sym_error error;
+    do {
+        r->spans->length = span_count;
+        error = is_old ? read_debug_ranges(r) : read_debug_rnglists(r);
+        if (r->list.position - offset >= FREE_LIST_SIZE)
+            SYM_TRY(dw_spend(&file->dwarf->bytes_left, r->list.position - offset));
+    } while (!error && !r->has_bad_index && dw_retry(file, section, offset, &r->list));
+    return !error && r->list.failed ? SYM_MALFORMED : error;
 }
 
 sym_error dw_ranges(const dw_unit *unit, const dw_entry *entry, uint64_t value, sym_vec *spans)
 {
     range_reader r = {.unit = unit, .spans = spans, .value = value};
-    if (HAS_SLOT(entry, SLOT_RANGES)) {
-        r.list = find_list(unit, entry->values[SLOT_RANGES]);
-        size_t start = r.list.position;
-        sym_error error =
-            unit->encoding.version < 5 ? read_debug_ranges(&r) : read_debug_rnglists(&r);
-        sym_error spent = r.list.position - start < FREE_LIST_SIZE
-                              ? SYM_OK
-                              : dw_spend(&unit->file->dwarf->bytes_left, r.list.position - start);
-        return error ? error : r.list.failed ? SYM_MALFORMED : spent;
-    }
+    if (HAS_SLOT(entry, SLOT_RANGES))
+        return read_list(&r, entry->values[SLOT_RANGES]);
     if (!HAS_SLOT(entry, SLOT_LOW_PC) || !HAS_SLOT(entry, SLOT_HIGH_PC))
         return SYM_OK;
     uint64_t first, end;

@@ -64,14 +64,14 @@ static sym_error add_scope(walker *w, uint64_t offset, const dw_entry *entry, bo
     return sym_vec_append(&code->scopes, &scope, 1, sizeof scope);
 }
 
-SYM_INLINE void skip_attributes(const dw_unit *unit, sym_cursor *c, const dw_abbreviation *a)
+SYM_INLINE void skip_attributes(const dw_unit *unit, const dw_table *table,
+                                const dw_abbreviation *a, sym_cursor *c)
 {
     if (a->is_fixed) {
         sym_skip(c, a->fixed_size);
         return;
     }
-    const dw_attribute *attribute =
-        SYM_ITEMS(unit->file->attributes, dw_attribute) + a->first_attribute;
+    const dw_attribute *attribute = SYM_ITEMS(table->attributes, dw_attribute) + a->first_attribute;
     size_t pending = 0;
     for (const dw_attribute *end = attribute + a->attribute_count; attribute < end; attribute++) {
         if (attribute->size != VARIABLE_SIZE) {
@@ -102,7 +102,9 @@ static sym_error walk(walker *w)
     const dw_unit *unit = w->unit;
     level levels[DEEPEST_ENTRY], *top = levels;
     *top = (level){.scope = SYM_NONE, .container = SYM_NONE};
-    sym_cursor c = dw_unit_cursor(unit, unit->root);
+    const dw_table *table;
+    SYM_TRY(dw_table_of(unit, &table));
+    sym_cursor c = dw_cursor(unit->file, dw_unit_section(unit), unit->root, UINT64_MAX);
     while (sym_left(&c)) {
         uint64_t offset = c.position, number = sym_uleb(&c);
         if (!number) {
@@ -112,7 +114,7 @@ static sym_error walk(walker *w)
             }
             continue;
         }
-        const dw_abbreviation *a = dw_abbreviation_of(unit, number);
+        const dw_abbreviation *a = dw_abbreviation_of(table, number);
         if (!a)
             return SYM_MALFORMED;
         level inner = {top->scope, top->container, top->inline_depth, false, false};
@@ -126,13 +128,13 @@ static sym_error walk(walker *w)
         if (is_scope) {
             dw_entry entry;
             sym_cursor copy = c;
-            dw_read_attributes(unit, &copy, a, &entry);
+            dw_read_attributes(unit, table, a, &copy, &entry);
             c = copy;
             if (c.failed)
                 return SYM_MALFORMED;
             SYM_TRY(add_scope(w, offset, &entry, a->has_children, &inner));
         } else {
-            skip_attributes(unit, &c, a);
+            skip_attributes(unit, table, a, &c);
         }
         if (!a->has_children)
             continue;

@@ -31,8 +31,16 @@ typedef struct {
 } dw_abbreviation;
 
 typedef struct {
-    uint32_t first, count;
-} dw_abbreviation_table;
+    sym_vec abbreviations; /* dw_abbreviation, ascending */
+    sym_vec attributes;    /* dw_attribute */
+} dw_table;
+
+/* A table of abbreviations in `.debug_abbrev`, which several units may share. */
+typedef struct {
+    uint64_t offset;
+    bool is_shared;
+    dw_table *parsed; /* set by whichever thread needs it first */
+} dw_listed_table;
 
 /* For DW_FORM_string, the number is where the string lies in the cursor that it was read from. */
 typedef struct {
@@ -55,7 +63,8 @@ typedef struct dw_file {
     sym_dwarf *dwarf;
     sym_dwarf_sections sections;
     struct dw_file *supplement;
-    sym_vec units, abbreviations, attributes, tables;
+    sym_vec units;  /* dw_unit */
+    sym_vec tables; /* dw_listed_table */
     sym_interner table_keys;
 } dw_file;
 
@@ -69,13 +78,13 @@ typedef struct dw_unit {
     dw_file *file;
     uint64_t offset, root, end;
     dw_encoding encoding;
-    dw_abbreviation_table table;
+    uint32_t table; /* among the file's */
     bool has_lines, is_c;
     uint64_t low_pc, line_offset, str_offsets_base, addr_base, rnglists_base, ranges_base;
     uint64_t gnu_ranges_base, dwo_id;
-    sym_section comp_dir, dwo_name;
+    dw_value comp_dir, dwo_name; /* with the form 0 if there is none */
     struct dw_unit *split;
-    sym_vec *containers; /* dw_container, ascending; set once, by whichever thread needs it first */
+    sym_vec *containers; /* dw_container, ascending; set by whichever thread needs it first */
 } dw_unit;
 
 struct sym_dwarf {
@@ -83,7 +92,8 @@ struct sym_dwarf {
     const sym_tree *code;
     uint64_t shift;
     /* Units may share tables, lists and strings, so a small file could ask for endless work. */
-    int64_t bytes_left, steps_left, text_left;
+    int64_t bytes_left;
+    int64_t steps_left, text_left; /* for the units that are being decoded together */
 };
 
 /* A read up to this long costs no more than its caller's own work, and is not counted. */
@@ -95,18 +105,53 @@ SYM_INLINE sym_error dw_spend(int64_t *left, uint64_t amount)
     return __atomic_sub_fetch(left, (int64_t)amount, __ATOMIC_RELAXED) < 0 ? SYM_TOO_LARGE : SYM_OK;
 }
 
-SYM_INLINE sym_cursor dw_cursor(const dw_file *file, sym_section section, uint64_t offset)
+/* The most that is read at once, as a unit or a line program is. */
+#define LONGEST_READ ((uint64_t)2 << 30)
+
+/* A cursor at `offset` that ends `size` bytes on, or with the section. */
+SYM_INLINE sym_cursor dw_cursor(const dw_file *file, sym_debug_section section, uint64_t offset,
+                                uint64_t size)
 {
     sym_cursor c = sym_cursor_over(section.data, section.size, file->sections.big_endian);
     sym_seek(&c, offset);
+    sym_narrow(&c, size = SYM_MIN(size, sym_left(&c)));
+    if (size > LONGEST_READ ||
+        (section.paged && size && !sym_paged_load(section.paged, c.data + offset, size)))
+        sym_fail(&c);
     return c;
 }
 
-/* A cursor at an offset in `.debug_info` that cannot leave the unit. */
-SYM_INLINE sym_cursor dw_unit_cursor(const dw_unit *unit, uint64_t offset)
+/* Entries, lists and tables do not state their sizes, so each is first read with a short cursor.
+ * If that failed and there is more, this sets `c` back to `offset` with a further end. */
+SYM_INLINE bool dw_retry(const dw_file *file, sym_debug_section section, uint64_t offset,
+                         sym_cursor *c)
 {
-    return dw_cursor(unit->file, (sym_section){unit->file->sections.info.data, unit->end}, offset);
+    if (!c->failed || c->size >= section.size)
+        return false;
+    *c = dw_cursor(file, section, offset, 4 * (c->size - offset));
+    return !c->failed;
 }
+
+/* `.debug_info` up to the unit's end. */
+SYM_INLINE sym_debug_section dw_unit_section(const dw_unit *unit)
+{
+    sym_debug_section info = unit->file->sections.info;
+    info.size = unit->end;
+    return info;
+}
+
+/* Reads element `index` of an array of numbers of this width, which starts at `base`. */
+SYM_INLINE sym_error dw_element(const dw_file *file, sym_debug_section section, uint64_t base,
+                                uint64_t index, unsigned width, uint64_t *element)
+{
+    if (base > section.size || index > section.size)
+        return SYM_MALFORMED;
+    sym_cursor c = dw_cursor(file, section, base + index * width, width);
+    *element = sym_uint(&c, width);
+    return c.failed ? SYM_MALFORMED : SYM_OK;
+}
+
+#define LONGEST_INITIAL_LENGTH 12
 
 /* Reads the length that starts a unit or table, and learns its offset size. */
 SYM_INLINE uint64_t dw_initial_length(sym_cursor *c, uint8_t *offset_size)
@@ -121,23 +166,43 @@ SYM_INLINE bool dw_is_code(const sym_dwarf *dwarf, uint64_t address)
     return dwarf->code->values[sym_tree_segment(dwarf->code, address)];
 }
 
-/* core/dwarf/entries.c */
-sym_error dw_load_table(dw_unit *unit, uint64_t offset);
-const dw_abbreviation *dw_search_table(const dw_unit *unit, uint64_t code);
-dw_value dw_read_value(sym_cursor *c, uint64_t form, dw_encoding encoding);
-void dw_read_attributes(const dw_unit *unit, sym_cursor *c, const dw_abbreviation *abbreviation,
-                        dw_entry *entry);
-sym_error dw_read_entry(const dw_unit *unit, uint64_t offset, dw_entry *entry);
-/* Empty if it is in a supplement that is missing. `source` is what the value was read from. */
-sym_error dw_string(const dw_unit *unit, dw_value value, sym_section source, sym_section *string);
+/* core/dwarf/abbreviations.c */
+uint8_t dw_size_of(uint64_t form, dw_encoding encoding);
+/* Notes that the unit's table is at `offset`, and reads none of it. */
+sym_error dw_list_table(dw_unit *unit, uint64_t offset);
+/* A table that is damaged is empty. */
+sym_error dw_table_of(const dw_unit *unit, const dw_table **table);
+/* Fills an empty table with just one of the unit's abbreviations. */
+sym_error dw_pick_abbreviation(const dw_unit *unit, uint64_t code, dw_table *table);
+const dw_abbreviation *dw_search_table(const dw_table *table, uint64_t code);
+void dw_table_free(dw_table *table);
+/* It will be parsed again if it is needed. No other thread may be reading. */
+void dw_forget_table(dw_listed_table *listed);
 
-SYM_INLINE const dw_abbreviation *dw_abbreviation_of(const dw_unit *unit, uint64_t code)
+SYM_INLINE dw_listed_table *dw_listed_table_of(const dw_unit *unit)
 {
-    const dw_abbreviation *all = unit->file->abbreviations.data;
-    if (code - 1 < unit->table.count && all[unit->table.first + code - 1].code == code)
-        return &all[unit->table.first + code - 1];
-    return dw_search_table(unit, code);
+    return &SYM_ITEMS(unit->file->tables, dw_listed_table)[unit->table];
 }
+
+SYM_INLINE const dw_abbreviation *dw_abbreviation_of(const dw_table *table, uint64_t code)
+{
+    const dw_abbreviation *all = table->abbreviations.data;
+    if (code - 1 < table->abbreviations.length && all[code - 1].code == code)
+        return &all[code - 1];
+    return dw_search_table(table, code);
+}
+
+/* core/dwarf/entries.c */
+dw_value dw_read_value(sym_cursor *c, uint64_t form, dw_encoding encoding);
+void dw_read_attributes(const dw_unit *unit, const dw_table *table,
+                        const dw_abbreviation *abbreviation, sym_cursor *c, dw_entry *entry);
+sym_error dw_read_entry(const dw_unit *unit, uint64_t offset, dw_entry *entry);
+/* Reads the unit's first entry, without parsing a table for its sake alone. */
+sym_error dw_read_root(const dw_unit *unit, dw_entry *root);
+/* Empty for the form 0, or if it is in a supplement that is missing. `source` is what the value was
+ * read from. */
+sym_error dw_string(const dw_unit *unit, dw_value value, const sym_debug_section *source,
+                    sym_section *string);
 
 /* core/dwarf/ranges.c */
 sym_error dw_address(const dw_unit *unit, dw_value value, uint64_t *address);
@@ -148,6 +213,7 @@ sym_error dw_ranges(const dw_unit *unit, const dw_entry *entry, uint64_t value, 
 typedef struct {
     const dw_unit *unit;
     dw_encoding encoding;
+    sym_section comp_dir;
     sym_vec directories, files, rows, sequences, path;
     sym_vec spans; /* sym_span, one for each live sequence */
 } dw_lines;

@@ -5,6 +5,8 @@ enum {
     MOST_UNITS = 1 << 22,
     /* How many bytes may be read, in all, for each byte of the sections. */
     BYTES_PER_BYTE = 32, SPARE_BYTES = 1 << 24,
+    /* How much of a paged section may stay loaded between units. Strings are used again. */
+    KEPT_BYTES = 1 << 20, KEPT_STRING_BYTES = 1 << 27,
 };
 
 static bool is_c(uint64_t language)
@@ -13,8 +15,9 @@ static bool is_c(uint64_t language)
            language == DW_LANG_C11 || language == DW_LANG_C17;
 }
 
-static sym_error read_header(dw_unit *unit, sym_cursor c)
+static sym_error read_header(dw_unit *unit, uint64_t start)
 {
+    sym_cursor c = dw_cursor(unit->file, dw_unit_section(unit), start, FREE_READ_SIZE);
     dw_encoding *encoding = &unit->encoding;
     uint16_t version = sym_u16(&c);
     uint64_t table;
@@ -34,7 +37,7 @@ static sym_error read_header(dw_unit *unit, sym_cursor c)
         return SYM_MALFORMED;
     encoding->version = (uint8_t)version;
     unit->root = c.position;
-    return dw_load_table(unit, table);
+    return dw_list_table(unit, table);
 }
 
 /* A split unit takes its addresses from its skeleton, and has one table in each other section. */
@@ -57,7 +60,7 @@ static void take_number(const dw_entry *root, dw_slot slot, uint64_t *number)
 
 static sym_error read_root(dw_unit *unit, const dw_unit *skeleton, dw_entry *root)
 {
-    SYM_TRY(dw_read_entry(unit, unit->root, root));
+    SYM_TRY(dw_read_root(unit, root));
     take_number(root, SLOT_DWO_ID, &unit->dwo_id);
     unit->is_c = HAS_SLOT(root, SLOT_LANGUAGE) && is_c(root->values[SLOT_LANGUAGE].number);
     if (skeleton) {
@@ -70,11 +73,10 @@ static sym_error read_root(dw_unit *unit, const dw_unit *skeleton, dw_entry *roo
     take_number(root, SLOT_ADDR_BASE, &unit->addr_base);
     take_number(root, SLOT_RNGLISTS_BASE, &unit->rnglists_base);
     take_number(root, SLOT_GNU_RANGES_BASE, &unit->gnu_ranges_base);
-    sym_section info = unit->file->sections.info;
     if (HAS_SLOT(root, SLOT_COMP_DIR))
-        SYM_TRY(dw_string(unit, root->values[SLOT_COMP_DIR], info, &unit->comp_dir));
+        unit->comp_dir = root->values[SLOT_COMP_DIR];
     if (HAS_SLOT(root, SLOT_DWO_NAME))
-        SYM_TRY(dw_string(unit, root->values[SLOT_DWO_NAME], info, &unit->dwo_name));
+        unit->dwo_name = root->values[SLOT_DWO_NAME];
     if (HAS_SLOT(root, SLOT_LOW_PC))
         SYM_TRY(dw_address(unit, root->values[SLOT_LOW_PC], &unit->low_pc));
     return SYM_OK;
@@ -106,7 +108,7 @@ static sym_error add_unit_ranges(const dw_unit *unit, const dw_entry *root, size
 static uint64_t next_listed_unit(const dw_file *file, uint64_t offset)
 {
     uint64_t next = file->sections.info.size;
-    sym_cursor c = dw_cursor(file, file->sections.aranges, 0);
+    sym_cursor c = dw_cursor(file, file->sections.aranges, 0, UINT64_MAX);
     if (dw_spend(&file->dwarf->bytes_left, c.size))
         return next;
     while (sym_left(&c)) {
@@ -120,21 +122,41 @@ static uint64_t next_listed_unit(const dw_file *file, uint64_t offset)
     return next;
 }
 
-static sym_error add_unit(dw_unit *unit, const dw_unit *skeleton, sym_vec *claims)
+static sym_error survey_unit(const dw_unit *unit, const dw_entry *root, sym_dwarf_survey *survey)
 {
-    dw_file *file = unit->file;
-    dw_entry root;
-    SYM_TRY(read_root(unit, skeleton, &root));
-    size_t claim_count = claims ? claims->length : 0;
-    sym_error error = claims ? add_unit_ranges(unit, &root, file->units.length, claims) : SYM_OK;
+    sym_section dwo_name;
+    SYM_TRY(dw_string(unit, unit->dwo_name, &unit->file->sections.info, &dwo_name));
+    size_t claim_count = survey->claims.length;
+    sym_error error = add_unit_ranges(unit, root, survey->units.length, &survey->claims);
     if (error) {
-        claims->length = claim_count;
+        survey->claims.length = claim_count;
         return error;
     }
-    return sym_vec_append(&file->units, unit, 1, sizeof *unit);
+    return SYM_PUSH(&survey->units, sym_unit_facts, unit->end - unit->offset, dwo_name.size != 0);
 }
 
-static sym_error scan_units(dw_file *file, const dw_unit *skeleton, sym_vec *claims,
+static sym_error add_unit(dw_unit *unit, const dw_unit *skeleton, sym_dwarf_survey *survey)
+{
+    dw_entry root;
+    SYM_TRY(read_root(unit, skeleton, &root));
+    if (survey)
+        SYM_TRY(survey_unit(unit, &root, survey));
+    return sym_vec_append(&unit->file->units, unit, 1, sizeof *unit);
+}
+
+static void trim_sections(const dw_file *file)
+{
+    const sym_dwarf_sections *s = &file->sections;
+    sym_paged *used_once[] = {s->info.paged, s->abbrev.paged, s->str_offsets.paged, s->addr.paged,
+                              s->line.paged, s->ranges.paged, s->rnglists.paged};
+    for (size_t i = 0; i < sizeof used_once / sizeof *used_once; i++)
+        if (used_once[i])
+            sym_paged_trim(used_once[i], KEPT_BYTES);
+    if (s->str.paged)
+        sym_paged_trim(s->str.paged, KEPT_STRING_BYTES);
+}
+
+static sym_error scan_units(dw_file *file, const dw_unit *skeleton, sym_dwarf_survey *survey,
                             size_t *damaged)
 {
     const sym_dwarf_sections *s = &file->sections;
@@ -145,19 +167,21 @@ static sym_error scan_units(dw_file *file, const dw_unit *skeleton, sym_vec *cla
     for (uint64_t offset = 0, count = 0; offset < s->info.size; count++) {
         if (count > MOST_UNITS)
             return SYM_TOO_LARGE;
+        trim_sections(file);
         dw_unit unit = {.file = file, .offset = offset};
-        sym_cursor c = dw_cursor(file, s->info, offset);
+        sym_cursor c = dw_cursor(file, s->info, offset, LONGEST_INITIAL_LENGTH);
+        if (c.failed) /* the file cannot be read, which the owner of its pages will tell */
+            break;
         uint64_t length = dw_initial_length(&c, &unit.encoding.offset_size), start = c.position;
-        sym_skip(&c, length);
-        offset = unit.end = c.position;
+        bool fits = !c.failed && length <= s->info.size - start;
+        offset = unit.end = fits ? start + length : s->info.size;
         if (!length) /* padding */
             continue;
-        sym_error error =
-            c.failed ? SYM_MALFORMED : read_header(&unit, dw_unit_cursor(&unit, start));
-        if (!unit.root && (c.failed || s->aranges.size))
+        sym_error error = fits ? read_header(&unit, start) : SYM_MALFORMED;
+        if (!unit.root && (!fits || s->aranges.size))
             offset = SYM_MIN(offset, next_listed_unit(file, unit.offset));
         if (!error)
-            error = add_unit(&unit, skeleton, claims);
+            error = add_unit(&unit, skeleton, survey);
         if (error == SYM_NO_MEMORY)
             return error;
         *damaged += error != SYM_OK;
@@ -180,18 +204,23 @@ static void detach_split(dw_unit *unit)
     unit->split = NULL;
 }
 
+static void forget_containers(dw_unit *unit)
+{
+    if (unit->containers)
+        sym_vec_free(unit->containers);
+    free(unit->containers);
+    unit->containers = NULL;
+}
+
 static void close_file(dw_file *file)
 {
     for (size_t i = 0; i < file->units.length; i++) {
-        dw_unit *unit = &SYM_ITEMS(file->units, dw_unit)[i];
-        if (unit->containers)
-            sym_vec_free(unit->containers);
-        free(unit->containers);
-        detach_split(unit);
+        forget_containers(&SYM_ITEMS(file->units, dw_unit)[i]);
+        detach_split(&SYM_ITEMS(file->units, dw_unit)[i]);
     }
+    for (size_t i = 0; i < file->tables.length; i++)
+        dw_forget_table(&SYM_ITEMS(file->tables, dw_listed_table)[i]);
     sym_vec_free(&file->units);
-    sym_vec_free(&file->abbreviations);
-    sym_vec_free(&file->attributes);
     sym_vec_free(&file->tables);
     sym_interner_free(&file->table_keys);
 }
@@ -204,16 +233,13 @@ sym_error sym_dwarf_open(const sym_dwarf_sections *sections, const sym_dwarf_sec
     if (!dwarf)
         return SYM_NO_MEMORY;
     *dwarf = (sym_dwarf){.main = {.dwarf = dwarf, .sections = *sections}, .code = code,
-                         .shift = shift, .bytes_left = SPARE_BYTES, .steps_left = SYM_MOST_STEPS,
-                         .text_left = INT32_MAX};
+                         .shift = shift, .bytes_left = SPARE_BYTES};
     if (supplement) {
         dwarf->supplement = (dw_file){.dwarf = dwarf, .sections = *supplement};
         dwarf->main.supplement = &dwarf->supplement;
         SYM_TRY(scan_units(&dwarf->supplement, NULL, NULL, &survey->damaged));
     }
-    SYM_TRY(scan_units(&dwarf->main, NULL, &survey->claims, &survey->damaged));
-    survey->units = dwarf->main.units.length;
-    return SYM_OK;
+    return scan_units(&dwarf->main, NULL, survey, &survey->damaged);
 }
 
 void sym_dwarf_close(sym_dwarf *dwarf)
@@ -225,10 +251,13 @@ void sym_dwarf_close(sym_dwarf *dwarf)
     free(dwarf);
 }
 
-sym_unit_facts sym_dwarf_unit(const sym_dwarf *dwarf, size_t number)
+sym_skeleton sym_dwarf_skeleton(const sym_dwarf *dwarf, size_t number)
 {
     const dw_unit *unit = &SYM_ITEMS(dwarf->main.units, dw_unit)[number];
-    return (sym_unit_facts){unit->end - unit->offset, unit->dwo_id, unit->dwo_name, unit->comp_dir};
+    sym_skeleton skeleton = {.dwo_id = unit->dwo_id};
+    dw_string(unit, unit->dwo_name, &dwarf->main.sections.info, &skeleton.dwo_name);
+    dw_string(unit, unit->comp_dir, &dwarf->main.sections.info, &skeleton.comp_dir);
+    return skeleton;
 }
 
 sym_error sym_dwarf_attach(sym_dwarf *dwarf, size_t number, const sym_dwarf_sections *split)
@@ -294,6 +323,16 @@ sym_error sym_dwarf_decode(sym_dwarf *dwarf, const uint32_t *units, size_t count
                            sym_decoded *codes, uint8_t *errors)
 {
     batch job = {.dwarf = dwarf, .units = units, .count = count, .codes = codes, .errors = errors};
+    dwarf->steps_left = SYM_MOST_STEPS;
+    dwarf->text_left = INT32_MAX;
     sym_parallel(threads, decode_units, &job);
+    for (size_t i = 0; i < count; i++) {
+        dw_unit *unit = &SYM_ITEMS(dwarf->main.units, dw_unit)[units[i]];
+        forget_containers(unit);
+        if (!dw_listed_table_of(unit)->is_shared)
+            dw_forget_table(dw_listed_table_of(unit));
+    }
+    trim_sections(&dwarf->main);
+    trim_sections(&dwarf->supplement);
     return count && memchr(errors, SYM_NO_MEMORY, count) ? SYM_NO_MEMORY : SYM_OK;
 }

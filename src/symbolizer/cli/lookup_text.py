@@ -17,7 +17,7 @@ from symbolizer.model.names import NameTable
 from symbolizer.model.printable import printable
 from symbolizer.native.addr2line import Formatter, Style
 from symbolizer.symbols.binary import Binary
-from symbolizer.symbols.frame_table import FrameTable
+from symbolizer.symbols.frame_table import FrameTable, demangled
 
 LONGEST_LINE = 1 << 26
 _BATCH_BYTES = 1 << 22
@@ -58,23 +58,34 @@ class Printer:
         discriminators = None if style.columns else binary.discriminators.lookup(addresses)
         if self._whole and self._whole[0] is table:
             formatter = self._whole[1]
-        elif isinstance(table, FrameTable) or self.asked + len(rows) > _FEW_ADDRESSES:
-            formatter = self._formatter(table, None)
+        elif self.asked + len(rows) > _FEW_ADDRESSES:
+            formatter = self._formatter(_as_frames(table))
             self._whole = table, formatter
-        else:  # not worth demangling every symbol
-            used, rows = renumber(np.append(rows, np.uint32(0)), len(table))
-            formatter, rows = self._formatter(table, used), rows[:-1]
+        else:  # not worth demangling every name
+            part, rows = _only(table, rows)
+            formatter = self._formatter(part)
         self.unnamed += formatter.write(questions.shown, rows, discriminators, self._out.write)
         self._out.flush()
         self.asked += len(rows)
 
-    def _formatter(self, table: NameTable, used: U32 | None) -> Formatter:
-        """For the rows `used`, by default all."""
-        if not isinstance(table, FrameTable):
-            rows = np.arange(len(table), dtype=np.uint32) if used is None else used
-            table = FrameTable.of_functions(table.take(rows))
-        names = table.functions if self._demangle else table.raw_names
+    def _formatter(self, table: FrameTable) -> Formatter:
+        names = table.raw_names
+        if self._demangle:
+            names = table.functions if table.is_demangled else demangled(names)
         return Formatter(table.rows, _printable(names), _printable(table.files), self._style)
+
+
+def _as_frames(table: NameTable) -> FrameTable:
+    if isinstance(table, FrameTable):
+        return table
+    return FrameTable.of_functions(table.take(np.arange(len(table), dtype=np.uint32)))
+
+
+def _only(table: NameTable, rows: U32) -> tuple[FrameTable, U32]:
+    if isinstance(table, FrameTable):
+        return table.only(rows)
+    used, rows = renumber(np.append(rows, np.uint32(0)), len(table))
+    return FrameTable.of_functions(table.take(used)), rows[:-1]
 
 
 def _printable(strings: Strings) -> Strings:

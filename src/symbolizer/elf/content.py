@@ -66,6 +66,12 @@ class OnDisk:
                 raise FileError(self._paths[-1], _CHANGED)
         return data
 
+    def check(self, descriptor: Descriptor) -> None:
+        """Raises `FileError` if the file that was opened has been written to."""
+        with blame(self._paths[-1]):
+            if not self._is_in(descriptor):
+                raise FileError(self._paths[-1], _CHANGED)
+
     def _open(self) -> Descriptor:
         first, newest = self._paths[0], self._paths[-1]
         with suppress(FileError):

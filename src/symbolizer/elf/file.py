@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from symbolizer.errors import blame
 from symbolizer.files import Descriptor, FileStamp, StrPath, open_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.object_file import DebugLinks, FunctionSymbols, Linking, ObjectFile
+
+if TYPE_CHECKING:
+    from symbolizer.native.paged import SectionBytes
 
 LARGEST_COMPRESSED_FILE = 1 << 30
 LARGEST_MINI_DEBUG_INFO = 256 << 20
@@ -121,8 +124,12 @@ class ElfFile(ElfHeaders):
     def debug_links(self) -> DebugLinks:
         return links.links_of(self)
 
-    def dwarf_sections(self, *, split: bool = False) -> Mapping[str, U8]:
+    def dwarf_sections(self, *, split: bool = False) -> Mapping[str, "SectionBytes"]:
         return debug_sections.read_split(self) if split else debug_sections.read(self)
+
+    @property
+    def has_compressed_dwarf(self) -> bool:
+        return any(map(self.packed, debug_sections.named(self, "info")))
 
     def unsized_eh_frame(self) -> int | None:
         return eh_frame_address(self)

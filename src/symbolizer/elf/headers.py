@@ -4,7 +4,7 @@ Every run needs them, and importing pyelftools takes longer than most lookups.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -56,6 +56,15 @@ class SectionHeader(NamedTuple):
     @property
     def is_loaded(self) -> bool:
         return bool(self.flags & c.SH_FLAGS.SHF_ALLOC)
+
+
+class Packed(NamedTuple):
+    """A compressed stream, of which `read` gives the bytes from one offset to another."""
+
+    codec: int | bytes
+    read: Callable[[int, int], U8]
+    size: int
+    expanded_size: int
 
 
 class Layout(NamedTuple):
@@ -178,30 +187,24 @@ class ElfHeaders:
         if section.type == c.SHT_NOBITS:
             return np.empty(0, np.uint8)
         what = f"section {section.name}"
-        if (packing := self._packing(section)) is None:
+        if (packed := self.packed(section)) is None:
             return self.read(section.offset, section.size, what)
-        from symbolizer.elf.inflate import Packed, expand
-
-        header_size, codec, size = packing
-        first = section.offset + header_size
-
-        def read(start: int, end: int) -> U8:
-            return self.read(first + start, end - start, what)
+        from symbolizer.elf.inflate import expand
 
         try:
-            if size > LARGEST_SECTION:
+            if packed.expanded_size > LARGEST_SECTION:
                 raise FormatError("larger than the limit of 2 GiB")
-            return expand(codec, Packed(read, section.size - header_size, size))
+            return expand(packed)
         except FormatError as error:
             raise FileError(self.path, f"{what}: {error}") from error
 
     def expanded_size(self, section: SectionHeader) -> int:
         """The size of a section's content, decompressed."""
-        packing = self._packing(section)
-        return packing[2] if packing else section.size
+        packed = self.packed(section)
+        return packed.expanded_size if packed else section.size
 
-    def _packing(self, section: SectionHeader) -> tuple[int, int | bytes, int] | None:
-        """A compressed section's header size, codec and full size."""
+    def packed(self, section: SectionHeader) -> Packed | None:
+        """A section's stream, if it is compressed."""
         if section.flags & c.SH_FLAGS.SHF_COMPRESSED:
             header = struct.Struct(self.order + ("I4xQ8x" if self.word_size == 8 else "II4x"))
         elif section.name.startswith(".zdebug") and section.size >= 12:
@@ -210,9 +213,15 @@ class ElfHeaders:
             return None
         if section.size < header.size:
             raise FileError(self.path, f"section {section.name} is cut short")
-        head = self.read(section.offset, header.size, f"section {section.name}")
-        codec, size = header.unpack(head.data)
-        return (header.size, codec, size) if isinstance(codec, int) or codec == b"ZLIB" else None
+        what, first = f"section {section.name}", section.offset + header.size
+        codec, size = header.unpack(self.read(section.offset, header.size, what).data)
+        if isinstance(codec, bytes) and codec != b"ZLIB":
+            return None
+
+        def read(start: int, end: int) -> U8:
+            return self.read(first + start, end - start, what)
+
+        return Packed(codec, read, section.size - header.size, size)
 
     def chunks(self) -> Iterator[U8]:
         """All of the file, a piece at a time."""

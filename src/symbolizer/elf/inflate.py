@@ -8,17 +8,17 @@ guess. The stream's checksum has the last word.
 
 import io
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from symbolizer import compression
-from symbolizer.columns.arrays import U8, Buffer
+from symbolizer.columns.arrays import U8
 from symbolizer.elf import constants as c
+from symbolizer.elf.headers import Packed
 from symbolizer.errors import FormatError
 from symbolizer.threads import cores, in_order
 
@@ -26,23 +26,21 @@ PIECE_SIZE = 24 << 20
 """About how much one thread expands at a time."""
 WARM_UP_SIZE = 1 << 18
 """The least of the stream that is decoded for a guess."""
+_LARGEST_PIECE = 8 * PIECE_SIZE
+_STREAMED_SIZE = 1 << 20
 _WINDOW = 1 << 15
 _SEARCH_STEP, _MOST_SEARCHED = 1 << 16, 1 << 21
 _TRIAL_SIZE, _MOST_TRIALS = 1 << 10, 256
+_DAMAGED, _CUT_SHORT = "the compressed data is damaged", "the compressed data is cut short"
 _EMPTY_LAST_BLOCK = b"\x03\x00"
 _ZLIB_HEADER_SIZE = 2
 _SHARES = np.array([0, 64, 32, 16, 8, 4, 2, 1], np.uint16)
 """What part of all bit strings, in 128ths, a code of each length takes."""
 _SHARES_OF_FOUR = reduce(np.add.outer, [_SHARES] * 4).ravel()
+_ZLIB = c.ELFCOMPRESS_ZLIB, b"ZLIB"
 
-
-@dataclass(frozen=True)
-class Packed:
-    """A compressed stream, of which `read` gives the bytes from one offset to another."""
-
-    read: Callable[[int, int], U8]
-    size: int
-    expanded_size: int
+_Put = Callable[[int, bytes | memoryview], None]
+"""Takes the expanded bytes that start at an offset."""
 
 
 class _Cut(NamedTuple):
@@ -52,36 +50,89 @@ class _Cut(NamedTuple):
     window: bytes
 
 
-def expand(codec: int | bytes, packed: Packed) -> U8:
-    size = packed.expanded_size
-    data: Buffer
-    if codec in (c.ELFCOMPRESS_ZLIB, b"ZLIB"):
-        data = _expand_zlib(packed)
-    elif codec == c.ELFCOMPRESS_ZSTD:
-        with compression.codec_errors():
-            data = compression.zstd().open(io.BytesIO(packed.read(0, packed.size).data)).read(size)
-    else:
-        raise FormatError(f"unknown compression type {codec!r}")
-    if len(data) != size:
-        raise FormatError("the compressed data is cut short")
-    return np.frombuffer(data, np.uint8)
+class _Reader(io.RawIOBase):
+    def __init__(self, packed: Packed) -> None:
+        self._packed, self._at = packed, 0
+
+    def read(self, size: int = -1) -> bytes:
+        start, self._at = self._at, min(self._at + size, self._packed.size)
+        return self._packed.read(start, self._at).tobytes()
 
 
-def _expand_zlib(packed: Packed) -> Buffer:
+def expand(packed: Packed) -> U8:
     import deflate
 
-    pieces = min(packed.expanded_size // PIECE_SIZE, packed.size // (8 * WARM_UP_SIZE))
-    with suppress(deflate.DeflateError):
-        if pieces > 2 and cores() > 1 and (data := _in_pieces(packed, pieces)) is not None:
-            return data.data
-    try:
-        return deflate.zlib_decompress(packed.read(0, packed.size).data, packed.expanded_size)
-    except (deflate.DeflateError, ValueError) as error:
-        raise FormatError("the compressed data is damaged") from error
+    out = np.empty(packed.expanded_size, np.uint8)
+
+    def put(at: int, piece: bytes | memoryview) -> None:
+        out[at : at + len(piece)] = np.frombuffer(piece, np.uint8)
+
+    if packed.codec not in _ZLIB:
+        _as_stream(packed, put)
+    elif cores() == 1 or not _in_pieces(packed, put):
+        try:
+            whole = deflate.zlib_decompress(packed.read(0, packed.size).data, len(out))
+        except (deflate.DeflateError, ValueError) as error:
+            raise FormatError(_DAMAGED) from error
+        if len(whole) != len(out):
+            raise FormatError(_CUT_SHORT)
+        return np.frombuffer(whole, np.uint8)
+    return out
 
 
-def _in_pieces(packed: Packed, count: int) -> U8 | None:
-    """None, or a `DeflateError`, if the stream is damaged or a cut was at no block's start."""
+def expand_into(stream: BinaryIO, packed: Packed) -> None:
+    """As `expand`, with only a few pieces in memory at a time."""
+
+    def put(at: int, piece: bytes | memoryview) -> None:
+        stream.seek(at)
+        stream.write(piece)
+
+    if packed.codec not in _ZLIB or not _in_pieces(packed, put):
+        _as_stream(packed, put)
+    stream.flush()
+
+
+def _as_stream(packed: Packed, put: _Put) -> None:
+    if packed.codec not in (*_ZLIB, c.ELFCOMPRESS_ZSTD):
+        raise FormatError(f"unknown compression type {packed.codec!r}")
+    filled = 0
+    for piece in _zlib_stream(packed) if packed.codec in _ZLIB else _zstd_stream(packed):
+        if filled + len(piece) > packed.expanded_size:
+            raise FormatError(_DAMAGED)
+        put(filled, piece)
+        filled += len(piece)
+    if filled < packed.expanded_size:
+        raise FormatError(_CUT_SHORT)
+
+
+def _zstd_stream(packed: Packed) -> Iterator[bytes]:
+    left = packed.expanded_size
+    with compression.codec_errors(), compression.zstd().open(_Reader(packed)) as stream:
+        while piece := stream.read(min(left, _STREAMED_SIZE)):
+            yield piece
+            left -= len(piece)
+
+
+def _zlib_stream(packed: Packed) -> Iterator[bytes]:
+    import zlib
+
+    reader, state = _Reader(packed), zlib.decompressobj()
+    while not state.eof:
+        data = state.unconsumed_tail or reader.read(_STREAMED_SIZE // 16)
+        try:
+            piece = state.decompress(data, _STREAMED_SIZE)
+        except zlib.error as error:
+            raise FormatError(_DAMAGED) from error
+        if not data and not piece:
+            raise FormatError(_CUT_SHORT)
+        yield piece
+
+
+def _in_pieces(packed: Packed, put: _Put) -> bool:
+    """False if the stream is short or damaged, or was not cut at the starts of enough blocks."""
+    count = min(packed.expanded_size // PIECE_SIZE, packed.size // (8 * WARM_UP_SIZE))
+    if count <= 2:
+        return False
     from concurrent.futures import ThreadPoolExecutor
 
     import deflate
@@ -89,26 +140,31 @@ def _in_pieces(packed: Packed, count: int) -> U8 | None:
     def attempt(cut: _Cut, end: int) -> memoryview | None:
         usual = packed.expanded_size * (end - cut.offset) // packed.size
         with suppress(deflate.DeflateError):
-            return _decode(packed, cut, end, most=min(2 * usual, packed.expanded_size))
+            return _decode(packed, cut, end, most=min(2 * usual, _LARGEST_PIECE))
         return None
 
     step = packed.size // count
-    out, filled, checksum = np.empty(packed.expanded_size, np.uint8), 0, 1
+    window, filled, checksum = b"", 0, 1
     with ThreadPoolExecutor(cores()) as pool:
         guesses = pool.map(lambda n: _guess(packed, n * step, (n + 1) * step), range(1, count))
         cuts = [_Cut(_ZLIB_HEADER_SIZE, b""), *filter(None, guesses)]
         spans = list(zip(cuts, [*(cut.offset for cut in cuts[1:]), packed.size], strict=True))
+        if any(end - cut.offset > _LARGEST_PIECE for cut, end in spans):
+            return False
         attempts = in_order(pool, attempt, spans, cores() + 2)
         for (cut, end), piece in zip(spans, attempts, strict=True):
-            window = out[:filled][-_WINDOW:].tobytes()
             if piece is None or window != cut.window:
-                piece = _decode(packed, _Cut(cut.offset, window), end, len(out) - filled)
-            if len(piece) > len(out) - filled:
-                return None
-            out[filled : filled + len(piece)] = piece
+                try:
+                    piece = _decode(packed, _Cut(cut.offset, window), end, _LARGEST_PIECE)
+                except deflate.DeflateError:
+                    return False
+            if filled + len(piece) > packed.expanded_size:
+                return False
+            put(filled, piece)
+            window = (window + piece[-_WINDOW:])[-_WINDOW:]
             filled, checksum = filled + len(piece), deflate.adler32(piece, checksum)
     stated = int.from_bytes(packed.read(packed.size - 4, packed.size).data, "big")
-    return out if (filled, checksum) == (len(out), stated) else None
+    return (filled, checksum) == (packed.expanded_size, stated)
 
 
 def _decode(packed: Packed, cut: _Cut, end: int, most: int) -> memoryview:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from symbolizer.columns.strings import Strings
 from symbolizer.files import Descriptor, FileStamp
 from symbolizer.model.changes import RecordedFile
 from symbolizer.readonly import readonly
+
+if TYPE_CHECKING:
+    from symbolizer.native.paged import SectionBytes
 
 
 class Processor(Enum):
@@ -228,8 +231,14 @@ class ObjectFile(Protocol):
     def has_dwarf(self) -> bool: ...
     @property
     def debug_links(self) -> DebugLinks: ...
-    def dwarf_sections(self, *, split: bool = False) -> Mapping[str, U8]:
-        """Ready to decode, by what follows `.debug_`. With `split`, those that end in `.dwo`."""
+    def dwarf_sections(self, *, split: bool = False) -> Mapping[str, "SectionBytes"]:
+        """Ready to decode, by what follows `.debug_`. With `split`, those that end in `.dwo`.
+
+        A large one is paged, unless the file is unlinked.
+        """
+
+    @property
+    def has_compressed_dwarf(self) -> bool: ...
 
     def unsized_eh_frame(self) -> int | None:
         """The link-time address of `.eh_frame`, for a file that has no section for it."""

@@ -1,6 +1,6 @@
 """Decoded units, and the chains of frames that they make together with a symbol table."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +17,6 @@ FRAME = record_type("sym_frame")
 """A name, a file, a line, and the caller's row, which is earlier, or 0."""
 
 _SPAN = record_type("sym_span")
-_PIECES_PER_CALL = 1024
 _SUBJECT = "the table of lines"
 
 
@@ -37,7 +36,7 @@ class Spans(NamedTuple):
 
 class Joined(NamedTuple):
     rows: IntervalTree
-    """Each address's row in `frames`, or `NONE` where its piece has no owner."""
+    """Each address's row in `frames`, or `NONE` where its piece was not added."""
     discriminators: IntervalTree
     frames: Records
     raw_names: Strings
@@ -61,33 +60,51 @@ class DecodedUnits:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for number in range(len(self.c)):
+        self.free(range(len(self.c)))
+
+    def free(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
             lib.sym_decoded_free(self.c + number)
 
 
-def join(
-    units: DecodedUnits,
-    starts: U64,
-    owners: U32,
-    symbols: IntervalTree,
-    names: Strings,
-    on_names: Callable[[Strings], None],
-) -> Joined:
-    """From `starts[i]` on, unit `owners[i]` holds. Value v of `symbols` is named `names[v-1]`.
+class Joiner:
+    """From `starts[i]` on, piece i has unit `owners[i]`. Value v of `symbols` is `names[v-1]`.
 
-    `on_names` is given all of the answer's `raw_names` in order, a part at a time, as they arise.
+    Use it from one thread at a time, in a `with` block.
     """
-    lent_symbols = ffi.new("sym_symbols *", (symbols.c, lend_strings(names)))
-    edges = np.append(starts, np.uint64(LAST))
-    chains = ffi.new("sym_inlines *")
-    try:
-        for at in range(0, len(owners), _PIECES_PER_CALL):
-            part = owners[at : at + _PIECES_PER_CALL]
-            pieces = pointer(edges[at:]), pointer(part), len(part)
-            known = chains.names.ends.length, chains.names.bytes.length
-            check(lib.sym_inlines_add(chains, lent_symbols, units.c, *pieces), _SUBJECT)
-            if chains.names.ends.length > known[0]:
-                on_names(_copy_after(chains.names, *known))
+
+    def __init__(self, starts: U64, owners: U32, symbols: IntervalTree, names: Strings) -> None:
+        edges = np.append(starts, np.uint64(LAST))
+        self._lent = edges, owners, symbols, names
+        self._pieces = ffi.new("sym_pieces *", (pointer(edges), pointer(owners), len(owners)))
+        self._symbols = ffi.new("sym_symbols *", (symbols.c, lend_strings(names)))
+        self._chains = ffi.new("sym_inlines *")
+        self._names_told = 0, 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        lib.sym_inlines_free(self._chains)
+
+    def add(self, units: DecodedUnits, pieces: U32) -> None:
+        """Add pieces whose units are decoded."""
+        error = lib.sym_inlines_add(
+            self._chains, self._symbols, units.c, self._pieces, pointer(pieces), len(pieces)
+        )
+        check(error, _SUBJECT)
+
+    def new_names(self) -> Strings:
+        """What `Joined.raw_names` has gained since the last call."""
+        names, (count, size) = self._chains.names, self._names_told
+        self._names_told = names.ends.length, names.bytes.length
+        ends = np.frombuffer(ffi.buffer(names.ends.data, 8 * names.ends.length), np.uint64)
+        blob = ffi.buffer(names.bytes.data, names.bytes.length)[size:]
+        return Strings.packed_in(blob, np.diff(ends[count:], prepend=np.uint64(size)))
+
+    def finish(self) -> Joined:
+        chains = self._chains
+        check(lib.sym_inlines_finish(chains, self._pieces), _SUBJECT)
         return Joined(
             _tree(chains.rows),
             _tree(chains.discriminators),
@@ -96,20 +113,11 @@ def join(
             Strings.packed_in(*adopt_strings(chains.files)),
             adopt(chains.symbol_rows, record_type("sym_symbol_rows")),
         )
-    finally:
-        lib.sym_inlines_free(chains)
 
 
 def _tree(segments: Any) -> IntervalTree:
     starts, values = adopt(segments.starts, np.uint64), adopt(segments.values, np.uint32)
     return IntervalTree.of_segments(starts, values)
-
-
-def _copy_after(interner: Any, count: int, size: int) -> Strings:
-    """The strings after the first `count`, which take `size` bytes."""
-    ends = np.frombuffer(ffi.buffer(interner.ends.data, 8 * interner.ends.length), np.uint64)
-    blob = ffi.buffer(interner.bytes.data, interner.bytes.length)[size:]
-    return Strings.packed_in(blob, np.diff(ends[count:], prepend=np.uint64(size)))
 
 
 def expand(frames: Records, rows: U32) -> Ragged:

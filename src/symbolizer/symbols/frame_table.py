@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Records
-from symbolizer.columns.ids import renumber
+from symbolizer.columns.ids import present, renumber
 from symbolizer.columns.strings import Strings
 from symbolizer.model.demangle import demangle
 from symbolizer.model.names import Frame, Names
@@ -34,7 +34,10 @@ _NO_STARTS = FunctionStarts()
 
 
 class FrameTable:
-    """A `NameTable` whose arrays hold no pointers, and may lie in a mapped file."""
+    """A `NameTable` whose arrays hold no pointers, and may lie in a mapped file.
+
+    `functions` is `raw_names` demangled, or empty if that was not worth doing ahead.
+    """
 
     def __init__(
         self,
@@ -57,7 +60,21 @@ class FrameTable:
         rows = np.zeros(len(names), FRAME)
         rows["name"][1:] = names.holders()[1:] + 1
         raw_names = Strings.concatenate([unknown, names.raw_names])
-        return cls(rows, raw_names, demangled(raw_names), unknown)
+        return cls(rows, raw_names, Strings.of([]), unknown)
+
+    @property
+    def is_demangled(self) -> bool:
+        return len(self.functions) == len(self.raw_names)
+
+    def only(self, rows: U32) -> tuple[Self, U32]:
+        """A table of just these rows and their callers, and where the rows are in it."""
+        used = present(np.append(expand(self.rows, rows).items, np.uint32(0)), len(self))
+        frames = self.rows[used]
+        frames["caller"] = np.searchsorted(used, frames["caller"])
+        names, frames["name"] = renumber(frames["name"].copy(), len(self.raw_names))
+        files, frames["file"] = renumber(frames["file"].copy(), len(self.files))
+        strings = self.raw_names.take(names), Strings.of([]), self.files.take(files)
+        return type(self)(frames, *strings), np.searchsorted(used, rows).astype(np.uint32)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -77,9 +94,11 @@ class FrameTable:
         chain = []
         while row:
             name, file, line, caller = self.rows.item(row)
-            chain.append(
-                Frame(self._function[name], self._file[file], line or None, self._raw_name[name])
+            raw_name = self._raw_name[name]
+            function = (
+                self._function[name] if self.is_demangled else raw_name and demangle(raw_name)
             )
+            chain.append(Frame(function, self._file[file], line or None, raw_name))
             row = caller if caller < row else 0
         return tuple(chain)
 

@@ -25,7 +25,7 @@ from symbolizer.native.tree import IntervalTree
 from symbolizer.symbols.frame_table import FrameTable, FunctionStarts
 from symbolizer.symbols.split import SplitFileState
 
-VERSION = 3
+VERSION = 4
 """Goes up whenever the layout changes, or the same debug data would give other answers."""
 _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")
@@ -48,6 +48,8 @@ class Index:
     problems: Sequence[Attempt] = ()
     damaged_stamp: str | None = None
     """If debug data was damaged, what tells that state of it from a mended one."""
+    work: float = 0
+    """What it and the partial indexes before it have cost, as `index_plan` counts."""
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
@@ -77,6 +79,7 @@ def write_index(index: Index, key: str, stream: BinaryIO) -> None:
         "split_states": index.split_states,
         "problems": index.problems,
         "damaged_stamp": index.damaged_stamp,
+        "work": index.work,
     }
     text = json.dumps(description).encode()
     parts: list[bytes | memoryview] = [text]
@@ -134,4 +137,5 @@ def _view(data: memoryview, at: int, key: str) -> Index:
         [SplitFileState(*fields) for fields in description["split_states"]],
         [Attempt(*fields) for fields in description["problems"]],
         description["damaged_stamp"],
+        float(description["work"]),
     )

@@ -3,10 +3,10 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xxhash
@@ -21,20 +21,21 @@ from symbolizer.model.names import Names, NameTree
 from symbolizer.model.object_file import Linking, ObjectFile
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
-from symbolizer.native.inlines import DecodedUnits, Joined, Spans, join
+from symbolizer.native.inlines import DecodedUnits, Joined, Joiner, Spans
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.progress import Progress
 from symbolizer.symbols.frame_table import FrameTable, FunctionStarts, demangled
 from symbolizer.symbols.index import VERSION, Index
+from symbolizer.symbols.index_plan import Earlier, Plan, plan_index
 from symbolizer.symbols.split import SplitFiles
+from symbolizer.threads import one_behind
 
 if TYPE_CHECKING:
     from symbolizer.symbols.golang import GoProgram
 
-ALWAYS_WHOLE_BYTES = 16 << 20
-"""With less DWARF than this, or a batch that touches this share of it, all units are decoded."""
-WHOLE_FROM_SHARE = 1 / 2
-_BYTES_PER_CALL = 32 << 20
+DEMANGLED_FROM = 4096
+"""An index that is built for this many addresses keeps its names demangled too."""
+_BYTES_PER_BATCH = 16 << 20
 _SPLIT_UNIT_BYTES = 256 << 10
 """A guess at the size of a `.dwo` file, which is not known until it is read."""
 _HASHED_WHOLE_BYTES = 4 << 20
@@ -84,6 +85,13 @@ class IndexInputs:
         return repr([file.stamp for file in self.files])
 
 
+class _Batch(NamedTuple):
+    """Units that are decoded together, and the pieces of the plan that they own."""
+
+    units: U32
+    pieces: U32
+
+
 @dataclass(eq=False)
 class Indexer:
     """One build. Damage in one source leaves the others, and is noted in the index."""
@@ -93,29 +101,27 @@ class Indexer:
     progress: Progress
     _damage: list[Attempt] = field(default_factory=list)
 
-    def build(self, link_addresses: U64 | None) -> Index:
-        """An index that answers at least for these addresses, or with None for all."""
+    def build(self, link_addresses: U64, earlier: Earlier | None) -> Index:
+        """An index that answers at least for these addresses, and those of the earlier one."""
         try:
             self._report(0)
             with blame(self.inputs.file.path):
-                return self._build(link_addresses)
+                return self._build(link_addresses, earlier)
         finally:
             self._report(1)
 
-    def _build(self, link_addresses: U64 | None) -> Index:
-        given = self.inputs
-        with ExitStack() as keeping_units:
-            with self._open_dwarf() as dwarf:
-                # Two more units follow DWARF's: Go's, and one that stays empty.
-                go_unit = len(dwarf.units)
-                decoded = keeping_units.enter_context(DecodedUnits(go_unit + 2))
-                owners = _owners(dwarf.claims, given.go.functions if given.go else None, go_unit)
-                starts, known = self._wanted(dwarf, owners, link_addresses)
-                self._decode(dwarf, present(known, go_unit), decoded)
-            with self._noting_damage():
-                if given.go and (known == go_unit).any():
-                    given.go.decode(decoded, go_unit)
-            joined, functions = self._join(decoded, starts, known)
+    def _build(self, link_addresses: U64, earlier: Earlier | None) -> Index:
+        given, demangles = self.inputs, len(link_addresses) >= DEMANGLED_FROM
+        with self._open_dwarf() as dwarf:
+            plan = plan_index(
+                link_addresses,
+                earlier,
+                owners=_owners(dwarf, given.go.functions if given.go else None),
+                unit_sizes=_sizes(dwarf),
+                symbols=given.symbols.tree,
+                is_compressed=any(file.has_compressed_dwarf for file in given.files),
+            )
+            joined, functions = self._join(dwarf, plan, demangles=demangles)
         self._report(0.9)
         rows, symbols = joined.symbol_rows["row"].copy(), joined.symbol_rows["symbol"]
         starts_by_row = FunctionStarts(rows, given.symbol_table.all_starts[symbols])
@@ -123,10 +129,11 @@ class Indexer:
             joined.rows,
             joined.discriminators,
             FrameTable(joined.frames, joined.raw_names, functions, joined.files, starts_by_row),
-            not (known == NONE).any(),
+            not (plan.owners == NONE).any(),
             self.split_files.split_states,
             [*self._damage, *dict.fromkeys(self.split_files.problems)],
             given.stamp if self._damage else None,
+            plan.work,
         )
 
     @contextmanager
@@ -144,49 +151,40 @@ class Indexer:
             outcome = f"damaged or oversized DWARF units have no lines: {dwarf.damaged}"
             self._damage.append(Attempt(os.fspath(given.dwarf.path), outcome))
 
-    def _wanted(
-        self, dwarf: Dwarf, owners: IntervalTree, link_addresses: U64 | None
-    ) -> tuple[U64, U32]:
-        """Pieces of the address space, each with its owner, or `NONE` if it is left for later."""
-        sizes, symbols = _sizes(dwarf), self.inputs.symbols.tree
-        starts = owners.starts[: len(owners.values)]
-        total = sizes[present(owners.values, len(sizes))].sum()
-        if link_addresses is None or total < ALWAYS_WHOLE_BYTES:
-            return starts, owners.values
-        touched = present(owners.lookup(link_addresses), len(sizes))
-        if sizes[touched].sum() >= total * WHOLE_FROM_SHARE:
-            return starts, owners.values
-        starts = np.sort(
-            np.concatenate([starts, symbols.starts[: len(symbols.values)]]), kind="stable"
-        )
-        starts = starts[np.append(True, starts[1:] != starts[:-1])]
-        known = np.full(len(starts), NONE, np.uint32)
-        asked = np.searchsorted(starts, link_addresses, side="right") - 1
-        known[asked] = owners.lookup(starts[asked])
-        return starts, known
+    def _join(self, dwarf: Dwarf, plan: Plan, *, demangles: bool) -> tuple[Joined, Strings]:
+        """Each batch of units is joined, and freed, while the next one is being decoded."""
+        given, functions = self.inputs, []
+        batches = _batches(dwarf, plan)
+        with (
+            DecodedUnits(len(dwarf.units) + 2) as decoded,
+            Joiner(
+                plan.starts, plan.owners, given.symbols.tree, given.symbol_table.raw_names
+            ) as joiner,
+        ):
+
+            def join(batch: _Batch) -> None:
+                joiner.add(decoded, batch.pieces)
+                decoded.free(batch.units.tolist())
+                if demangles:
+                    functions.append(demangled(joiner.new_names()))
+
+            def decode(number: int) -> _Batch:
+                self._report(0.4 + 0.5 * number / len(batches))
+                self._decode(dwarf, batches[number].units, decoded)
+                return batches[number]
+
+            one_behind(join, map(decode, range(len(batches))), threaded=len(batches) > 1)
+            return joiner.finish(), Strings.concatenate(functions)
 
     def _decode(self, dwarf: Dwarf, units: U32, decoded: DecodedUnits) -> None:
-        calls = np.cumsum(_sizes(dwarf)[units]) // _BYTES_PER_CALL
-        batches = np.split(units, np.flatnonzero(np.diff(calls)) + 1)
-        for done, batch in enumerate(batches):
-            self._report(0.4 + 0.3 * done / len(batches))
-            for number in batch.tolist():
-                if dwarf.units[number].dwo_name:
-                    self.split_files.attach(dwarf, number)
-            dwarf.decode(batch, decoded)
-        self._report(0.7)
-
-    def _join(self, decoded: DecodedUnits, starts: U64, owners: U32) -> tuple[Joined, Strings]:
-        """With the demangled names, which another thread makes while C goes on."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        given, parts = self.inputs, []
-        with ThreadPoolExecutor(1) as pool:
-            joined = join(
-                *(decoded, starts, owners, given.symbols.tree, given.symbol_table.raw_names),
-                lambda names: parts.append(pool.submit(demangled, names)),
-            )
-            return joined, Strings.concatenate([part.result() for part in parts])
+        go_unit = len(dwarf.units)
+        in_dwarf = units[units < go_unit]
+        for number in in_dwarf[dwarf.units["is_skeleton"][in_dwarf] != 0].tolist():
+            self.split_files.attach(dwarf, number)
+        dwarf.decode(in_dwarf, decoded)
+        if self.inputs.go and go_unit in units:
+            with self._noting_damage():
+                self.inputs.go.decode(decoded, go_unit)
 
     @contextmanager
     def _noting_damage(self) -> Iterator[None]:
@@ -201,9 +199,13 @@ class Indexer:
         self.progress(f"Indexing {self.inputs.file.path.name}", round(100 * share), 100)
 
 
-def _owners(claims: Spans, go_functions: Spans | None, go_unit: int) -> IntervalTree:
-    """The unit that describes each address. Of units with one inline function, the first wins."""
-    firsts, lasts, numbers = (column[::-1].copy() for column in claims)
+def _owners(dwarf: Dwarf, go_functions: Spans | None) -> IntervalTree:
+    """The unit that describes each address. Of units with one inline function, the first wins.
+
+    Two more units follow DWARF's: Go's, and one that stays empty.
+    """
+    go_unit = len(dwarf.units)
+    firsts, lasts, numbers = (column[::-1].copy() for column in dwarf.claims)
     if go_functions and len(go_functions.firsts):
         firsts = np.append(go_functions.firsts[0], firsts)
         lasts = np.append(go_functions.lasts[-1], lasts)
@@ -212,7 +214,17 @@ def _owners(claims: Spans, go_functions: Spans | None, go_unit: int) -> Interval
 
 
 def _sizes(dwarf: Dwarf) -> Indexes:
-    return np.array([_SPLIT_UNIT_BYTES if u.dwo_name else u.size for u in dwarf.units], int)
+    sizes = dwarf.units["size"].astype(np.int64)
+    return np.where(dwarf.units["is_skeleton"], _SPLIT_UNIT_BYTES, sizes)
+
+
+def _batches(dwarf: Dwarf, plan: Plan) -> list[_Batch]:
+    sizes = np.append(_sizes(dwarf), [0, 0])
+    units, pieces = present(plan.owners, len(sizes)), np.flatnonzero(plan.owners != NONE)
+    pieces = pieces[np.argsort(plan.owners[pieces], kind="stable")]
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes[units]) // _BYTES_PER_BATCH)) + 1
+    piece_cuts = np.searchsorted(plan.owners[pieces], units[cuts])
+    return list(map(_Batch, np.split(units, cuts), np.split(pieces.astype(np.uint32), piece_cuts)))
 
 
 def _code_of(file: ObjectFile) -> IntervalTree:

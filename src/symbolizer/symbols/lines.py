@@ -13,6 +13,7 @@ from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.settings import Settings
 from symbolizer.symbols.index import Index
 from symbolizer.symbols.index_cache import IndexCache
+from symbolizer.symbols.index_plan import Earlier
 from symbolizer.symbols.indexing import Indexer, IndexInputs
 from symbolizer.symbols.split import SplitFiles
 
@@ -28,16 +29,14 @@ class KnownLines(NamedTuple):
     split_files: Sequence[UsedFile] = ()
     problems: Sequence[Attempt] = ()
     size: int = 0
+    work: float = 0
 
     def cover(self, link_addresses: U64) -> bool:
         return self.is_complete or not (self.source.tree.lookup(link_addresses) == NONE).any()
 
 
 class LineSource:
-    """The first batch decodes only the units that it touches, and indexes only its functions. If
-    another needs more, the sections must be read again, which costs as much as decoding them: so
-    that one indexes all.
-    """
+    """Indexes as much as `index_plan` says, and again whenever a batch needs more."""
 
     def __init__(
         self, inputs: IndexInputs, split_files: Callable[[], SplitFiles], settings: Settings
@@ -76,7 +75,8 @@ class LineSource:
     def _build(self, link_addresses: U64) -> KnownLines:
         split_files, passing = self._split_files(), PassingErrors()
         indexer = Indexer(self._inputs, split_files, self._progress)
-        index = indexer.build(None if self.known else link_addresses)
+        earlier = Earlier(self.known.source.tree, self.known.work) if self.known else None
+        index = indexer.build(link_addresses, earlier)
         if passing:
             return KnownLines(NameTree(index.tree, index.table), index.is_complete)
         self._cache.store(self._inputs.key, index)
@@ -96,7 +96,13 @@ class LineSource:
             log.warning("%s: %s%s", *news[0], more)
         source = NameTree(index.tree, index.table)
         self.known = KnownLines(
-            source, index.is_complete, index.discriminators, used, index.problems, index.size
+            source,
+            index.is_complete,
+            index.discriminators,
+            used,
+            index.problems,
+            index.size,
+            index.work,
         )
         return self.known
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from symbolizer.errors import FormatError
 from symbolizer.model.object_file import Linking, ObjectFile
 
@@ -29,7 +31,7 @@ class SourceChecksums:
     def of(cls, file: ObjectFile) -> "SourceChecksums":
         names = "line", "line_str", "str"
         if file.linking is Linking.UNLINKED:  # its offsets of strings need relocating
-            found = file.dwarf_sections()
+            found = {n: s for n, s in file.dwarf_sections().items() if isinstance(s, np.ndarray)}
         else:
             found = {name: file.section_bytes(f".debug_{name}") for name in names}
         sections = {name: found[name].tobytes() if name in found else b"" for name in names}

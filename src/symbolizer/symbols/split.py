@@ -58,7 +58,7 @@ class SplitFiles:
 
     def attach(self, dwarf: Dwarf, number: int) -> None:
         """Give a skeleton unit its other half, or note why not."""
-        _, dwo_id, dwo_name, comp_dir = dwarf.units[number]
+        dwo_id, dwo_name, comp_dir = dwarf.skeleton(number)
         for place, package in self._packages:
             if (part := package.part(dwo_id)) and dwarf.attach(number, part):
                 self._seen["", ""][1].add(place)

@@ -35,7 +35,7 @@ def test_module(compare, functions):
         lambda: module.lookup(addresses).ids,
         "`numpy.searchsorted`",
         lambda: np.searchsorted(functions[0], addresses),
-        reach=15, rounds=50, peer_rounds=10, per=COUNT,
+        reach=30, rounds=50, peer_rounds=10, per=COUNT,
     )  # fmt: skip
 
 

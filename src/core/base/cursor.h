@@ -140,6 +140,8 @@ SYM_INLINE uint64_t sym_leb(sym_cursor *c, bool is_signed)
 
 SYM_INLINE uint64_t sym_uleb(sym_cursor *c)
 {
+    if (__builtin_expect(sym_left(c) && c->data[c->position] < 0x80, 1))
+        return c->data[c->position++];
     return sym_leb(c, false);
 }
 

@@ -69,7 +69,7 @@ enum {
 /* Line programs: standard and extended opcodes, and the columns of the tables of paths */
 enum {
     DW_LNS_extended_op = 0x00, DW_LNS_copy, DW_LNS_advance_pc, DW_LNS_advance_line, DW_LNS_set_file,
-    DW_LNS_const_add_pc = 0x08, DW_LNS_fixed_advance_pc,
+    DW_LNS_set_column, DW_LNS_negate_stmt, DW_LNS_const_add_pc = 0x08, DW_LNS_fixed_advance_pc,
 };
 enum {
     DW_LNE_end_sequence = 0x01, DW_LNE_set_address, DW_LNE_define_file, DW_LNE_set_discriminator,

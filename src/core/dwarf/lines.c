@@ -142,10 +142,22 @@ static sym_error end_sequence(dw_lines *lines, size_t first_row, uint64_t end, b
     return SYM_PUSH(&lines->sequences, sequence, first_row, lines->rows.length);
 }
 
-SYM_INLINE uint64_t address_advance(const parameters *p, uint8_t special_opcode)
+/* What a special opcode adds. A table of them spares a division for each row. */
+typedef struct {
+    uint16_t address;
+    int16_t line;
+} advance;
+
+static void list_advances(const parameters *p, advance by_opcode[LAST_SPECIAL_OPCODE + 1])
 {
-    uint8_t special = special_opcode - p->opcode_base;
-    return (uint64_t)(special / p->line_range) * p->instruction_size;
+    unsigned steps = 0, lines = 0;
+    for (unsigned opcode = p->opcode_base; opcode <= LAST_SPECIAL_OPCODE; opcode++) {
+        by_opcode[opcode] = (advance){steps * p->instruction_size, p->line_base + (int)lines};
+        if (++lines == p->line_range) {
+            steps++;
+            lines = 0;
+        }
+    }
 }
 
 static sym_error run_program(dw_lines *lines, sym_cursor c, parameters p)
@@ -154,12 +166,13 @@ static sym_error run_program(dw_lines *lines, sym_cursor c, parameters p)
     row state = initial;
     size_t first_row = 0;
     bool is_live = true, is_last;
+    advance advances[LAST_SPECIAL_OPCODE + 1];
+    list_advances(&p, advances);
     while (sym_left(&c)) {
         uint8_t opcode = sym_u8(&c);
         if (opcode >= p.opcode_base) {
-            uint8_t special = opcode - p.opcode_base;
-            state.address += address_advance(&p, opcode);
-            state.line += (uint32_t)(p.line_base + special % p.line_range);
+            state.address += advances[opcode].address;
+            state.line += (uint32_t)advances[opcode].line;
             SYM_TRY(add_row(lines, first_row, &state));
             continue;
         }
@@ -193,9 +206,9 @@ static sym_error run_program(dw_lines *lines, sym_cursor c, parameters p)
         case DW_LNS_advance_line: state.line += (uint32_t)sym_sleb(&c); break;
         case DW_LNS_set_file: state.file = (uint32_t)sym_uleb(&c); break;
         case DW_LNS_fixed_advance_pc: state.address += sym_u16(&c); break;
-        case DW_LNS_const_add_pc:
-            state.address += address_advance(&p, LAST_SPECIAL_OPCODE);
-            break;
+        case DW_LNS_const_add_pc: state.address += advances[LAST_SPECIAL_OPCODE].address; break;
+        case DW_LNS_set_column: sym_uleb(&c); break;
+        case DW_LNS_negate_stmt: break;
         default:
             sym_seek(&p.operand_counts, opcode - 1);
             for (unsigned count = sym_u8(&p.operand_counts); count; count--)

@@ -172,8 +172,12 @@ def _decode(packed: Packed, cut: _Cut, end: int, most: int) -> memoryview:
     import deflate
 
     size = len(cut.window)
-    stored = struct.pack("<BHH", 0, size, size ^ 0xFFFF), cut.window
-    stream = b"".join([*stored, packed.read(cut.offset, end).data, _EMPTY_LAST_BLOCK])
+    head = struct.pack("<BHH", 0, size, size ^ 0xFFFF) + cut.window if size else b""
+    tail = _EMPTY_LAST_BLOCK if end < packed.size else b""
+    # Reading a little more, and writing over that, spares a copy of the piece.
+    around = packed.read(cut.offset - len(head), end + len(tail))
+    stream = np.require(around, requirements=["OWNDATA", "WRITEABLE"]).data
+    stream[: len(head)], stream[len(stream) - len(tail) :] = head, tail
     return memoryview(deflate.deflate_decompress(stream, size + max(most, 1)))[size:]
 
 

@@ -90,7 +90,7 @@ def address_of(file: ElfHeaders, name: str) -> int | None:
 
 def _functions(symbols: SymbolTable, lists_locals: bool) -> FunctionSymbols:
     file = symbols.file
-    is_function = np.isin(symbols.type, (c.STT_FUNC, c.STT_GNU_IFUNC))
+    is_function = (symbols.type == c.STT_FUNC) | (symbols.type == c.STT_GNU_IFUNC)
     in_code = (section_column(file, "flags", symbols.section) & c.SH_FLAGS.SHF_EXECINSTR) != 0
     is_label = in_code & (symbols.type == c.STT_NOTYPE)
     rows = np.flatnonzero((is_function | is_label) & (symbols.section != c.SHN_INDICES.SHN_UNDEF))

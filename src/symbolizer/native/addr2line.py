@@ -15,7 +15,7 @@ from symbolizer.native.inlines import lend_frames
 from symbolizer.native.loops import lend_strings
 from symbolizer.threads import cores, in_order
 
-_ADDRESSES_PER_WRITE = 2048
+_ADDRESSES_PER_WRITE = 8192
 _MOST_BYTES_PER_WRITE = 1 << 23
 _MOST_THREADS = 4
 _OTHER_QUESTION = record_type("sym_other_question")
@@ -88,7 +88,7 @@ class Formatter:
 
 def _ahead(work: Callable[[int, int], Any], shares: Sequence[tuple[int, int]]) -> Iterator[Any]:
     """The results in order, with a few being worked out on threads while one is in use."""
-    threads = min(cores(), _MOST_THREADS, len(shares) // 8)
+    threads = min(cores(), _MOST_THREADS, len(shares) // 2)
     if threads < 2:
         yield from starmap(work, shares)
         return

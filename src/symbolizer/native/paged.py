@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 from symbolizer.columns.arrays import U8
 from symbolizer.errors import FileError, blame
 from symbolizer.files import Descriptor, StrPath
 from symbolizer.native._core import ffi, lib
+from symbolizer.readonly import readonly
 
 
-@dataclass(frozen=True)
+@readonly
 class PagedFile:
     """`check` raises `FileError` if it has changed."""
 
@@ -20,7 +21,7 @@ class PagedFile:
     check: Callable[[], None] = lambda: None
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class PagedBytes:
     """Slices share their pages. Give them to one decoder at a time."""
 

@@ -8,7 +8,6 @@ import mmap
 import os
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,6 +21,7 @@ from symbolizer.files import open_regular
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.inlines import FRAME
 from symbolizer.native.tree import IntervalTree
+from symbolizer.readonly import readonly
 from symbolizer.symbols.frame_table import FrameTable, FunctionStarts
 from symbolizer.symbols.split import SplitFileState
 
@@ -37,7 +37,7 @@ _DTYPES: tuple[DTypeLike, ...] = (
 _WORTH_MAPPING = 1 << 20
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Index:
     tree: IntervalTree
     """Each link-time address's row in `table`, or `NONE` where it was left for later."""

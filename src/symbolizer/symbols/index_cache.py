@@ -2,11 +2,11 @@
 
 import logging
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from symbolizer.errors import FileError
+from symbolizer.readonly import readonly
 from symbolizer.settings import Settings
 from symbolizer.symbols.disk_cache import DiskCache, Shelf, mark_used
 from symbolizer.symbols.index import Index, read_index, write_index
@@ -14,7 +14,7 @@ from symbolizer.symbols.index import Index, read_index, write_index
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@readonly
 class IndexCache:
     _cache: DiskCache
 

@@ -61,4 +61,6 @@ def plan_index(
     work = (earlier.work if earlier else 0) + size_of(units) / total
     if work >= _MOST_WORK_ON_PARTS:
         return whole
-    return Plan(starts, units, work + (_WORK_TO_EXPAND_AGAIN if is_compressed else _WORK_TO_REOPEN))
+    is_edge = np.append(True, is_wanted[1:] | is_wanted[:-1])
+    work += _WORK_TO_EXPAND_AGAIN if is_compressed else _WORK_TO_REOPEN
+    return Plan(starts[is_edge], units[is_edge], work)

@@ -24,6 +24,7 @@ from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
 from symbolizer.native.inlines import DecodedUnits, Joined, Joiner, Spans
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.progress import Progress
+from symbolizer.readonly import readonly
 from symbolizer.symbols.frame_table import FrameTable, FunctionStarts, demangled
 from symbolizer.symbols.index import VERSION, Index
 from symbolizer.symbols.index_plan import Earlier, Plan, plan_index
@@ -41,7 +42,7 @@ _SPLIT_UNIT_BYTES = 256 << 10
 _HASHED_WHOLE_BYTES = 4 << 20
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class IndexInputs:
     """All that goes into one binary's index, but for its split files."""
 

@@ -170,8 +170,9 @@ sym_error dw_table_of(const dw_unit *unit, const dw_table **table)
     sym_error error = read_table(unit, 0, mine);
     if (error)
         dw_table_free(mine);
-    if (error == SYM_NO_MEMORY || !__atomic_compare_exchange_n(parsed, &none, mine, false,
-                                                               __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+    if (error == SYM_NO_MEMORY ||
+        !__atomic_compare_exchange_n(parsed, &none, mine, false, __ATOMIC_RELEASE,
+                                     __ATOMIC_RELAXED)) {
         dw_table_free(mine);
         free(mine);
     }

@@ -51,8 +51,9 @@ void dw_read_attributes(const dw_unit *unit, const dw_table *table,
 {
     entry->slots = abbreviation->slots;
     entry->tag = abbreviation->tag;
+    const dw_attribute *attributes = table->attributes.data;
     for (size_t i = 0; i < abbreviation->attribute_count; i++) {
-        dw_attribute a = SYM_ITEMS(table->attributes, dw_attribute)[abbreviation->first_attribute + i];
+        dw_attribute a = attributes[abbreviation->first_attribute + i];
         if (a.size == VARIABLE_SIZE)
             entry->values[a.slot] = dw_read_value(c, a.form, unit->encoding);
         else if (a.slot == SLOT_IGNORED)

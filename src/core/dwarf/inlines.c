@@ -76,7 +76,8 @@ static sym_error add_frame(sym_inlines *chains, const sym_frame *frame, uint32_t
     if (next > SYM_MOST_STEPS)
         return SYM_TOO_LARGE;
     size_t count = chains->symbol_rows.length;
-    if (!count || SYM_ITEMS(chains->symbol_rows, sym_symbol_rows)[count - 1].symbol != chains->symbol)
+    const sym_symbol_rows *symbol_rows = chains->symbol_rows.data;
+    if (!count || symbol_rows[count - 1].symbol != chains->symbol)
         SYM_TRY(SYM_PUSH(&chains->symbol_rows, sym_symbol_rows, next, chains->symbol));
     return sym_vec_append(&chains->frames, frame, 1, sizeof *frame);
 }
@@ -265,8 +266,9 @@ sym_error sym_inlines_finish(sym_inlines *chains, const sym_pieces *pieces)
     SYM_TRY(begin(chains, pieces));
     sym_segments rows = chains->rows, discriminators = chains->discriminators;
     chains->rows = chains->discriminators = (sym_segments){0};
-    bool has_room = make_room(&chains->rows, rows.values.length + pieces->count) &&
-                    make_room(&chains->discriminators, discriminators.values.length + pieces->count);
+    bool has_room =
+        make_room(&chains->rows, rows.values.length + pieces->count) &&
+        make_room(&chains->discriminators, discriminators.values.length + pieces->count);
     for (size_t i = 0; has_room && i < pieces->count; i++) {
         added_piece piece = SYM_ITEMS(chains->pieces, added_piece)[i];
         uint64_t start = pieces->starts[i];

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,11 +29,12 @@ from tests.support.packages import docker_archive, tar_bytes
 from tests.support.perf_data import KERNEL, PerfData
 from tests.support.spinning import program
 from tests.support.tools import (
+    ROOT,
     build_id_of,
     compile_c,
     corpus,
-    lacking,
     need,
+    need_python,
     nm,
     record,
     run,
@@ -384,22 +384,11 @@ def test_real_dynamorio_is_recorded_again_as_told(tmp_path, source):
     assert "hot" in functions_of(again)[:2]
 
 
-def python_with_trampolines():
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    found = [*sorted(pyenv.glob("versions/3.1[3-9]*/bin/python"))]
-    return (
-        sys.executable
-        if sys.version_info >= (3, 13)
-        else found[-1]
-        if found
-        else lacking("Python 3.13")
-    )
-
-
-def test_python_is_told_to_name_its_functions(tmp_path):
+@pytest.mark.parametrize("version", ["3.12", "3.13"])
+def test_python_is_told_to_name_its_functions(tmp_path, version):
     rest = "-Sc", "def leaf():\n    for i in range(3_000_000): i + i\nleaf()"
-    report = diagnosis(record(tmp_path / "p", python_with_trampolines(), *rest))
-    command = entry(report, "python-frames")["commands"][-1]
+    report = diagnosis(record(tmp_path / "p", need_python(version), *rest))
+    (command,) = entry(report, "python-frames")["commands"]
     again = recorded(command, tmp_path / "again", *rest)
     assert any(name.startswith("py::leaf") for name in functions_of(again))
     assert "-X perf" not in str(diagnosis(again))
@@ -429,6 +418,11 @@ def test_stacks_become_whole_by_recording_as_told(tmp_path, flag, options, depth
         data = recorded(command, tmp_path / kind, app, depth)
     rows = {row.function: row for row in symbolizer.Symbolizer().symbolize(data).top(None)}
     assert rows["main"].total >= 0.9 * rows["hot"].total
+
+
+def test_s390x_is_told_of_its_back_chain_as_it_follows_no_frame_pointers():
+    advice = entry(diagnosis(ROOT / "tests/recordings/s390x/chains.data"), "short-stacks")["advice"]
+    assert "-mbackchain" in advice and "-fno-omit" not in advice
 
 
 def test_stacks_cut_at_a_missing_file_become_whole_with_it(builds):

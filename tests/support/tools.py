@@ -106,6 +106,14 @@ def _can_record(event):
     return subprocess.run(probe, capture_output=True).returncode == 0
 
 
+def need_python(version):
+    """This interpreter if it has that version, or else one of pyenv's, or one on PATH."""
+    if sys.version.startswith(f"{version}."):
+        return sys.executable
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    return next(pyenv.glob(f"versions/{version}.*/bin/python"), None) or need(f"python{version}")
+
+
 def need_recording(event="cpu-clock:u"):
     """For a test that is about to run perf, and so becomes statistical."""
     if not _can_record(event):

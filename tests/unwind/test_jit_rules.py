@@ -1,10 +1,7 @@
 """The unwind rules in a jitdump."""
 
 import re
-import shutil
 import struct
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -15,7 +12,7 @@ from symbolizer.model.stack_copies import Cut
 from symbolizer.resolve.live_layer import SPARE_WRITES
 from tests.support.jitdump import JitDump, eh_frame
 from tests.support.perf_data import PRECISE, StackCopyData
-from tests.support.tools import record, run
+from tests.support.tools import need_python, record, run
 from tests.support.unwinding import unwound
 
 JIT, ROOT, SP = 0x6000_0000, 0x7000_0000, 0x7FFF_0000
@@ -123,20 +120,12 @@ open("pid", "w").write(str(os.getpid()))
 """
 
 
-def python_with_jitdumps():
-    for python in filter(None, (sys.executable, shutil.which("python3.13"))):
-        probe = "import sys; sys.exit(sys.version_info < (3, 13))"
-        if subprocess.run([python, "-c", probe], capture_output=True).returncode == 0:
-            return python
-    return pytest.skip("needs CPython 3.13 or later")
-
-
 def python_frames(names):
     return tuple(re.findall(r"py::(outer|middle|leaf)", " ".join(map(str, names))))
 
 
 def test_cpython_keeps_the_callers_that_perf_inject_does(tmp_path):
-    command = python_with_jitdumps(), "-S", "-X", "perf_jit", "-c", WORK
+    command = need_python("3.13"), "-S", "-X", "perf_jit", "-c", WORK
     options = ("-k", "mono", "--call-graph", "dwarf,16384", "-F", "500")
     path = record(tmp_path / "perf.data", *command, options=options, cwd=tmp_path)
     pid = (tmp_path / "pid").read_text()

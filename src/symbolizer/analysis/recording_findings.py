@@ -76,11 +76,13 @@ def python_findings(
             is_loss=False,
         )
         return
-    cure = "Have Python name them:"
-    again = [commands.record(running.command(PYTHON.writes_map), "--call-graph fp")]
-    if not has_whole_chains:
-        cure = "Have Python name them, which needs a build of it with frame pointers:"
-        if running.has_python_jitdump:
-            cure = f"{cure[:-1]} or else a jitdump:"
-            again.append(commands.record(running.command(PYTHON.writes_dump), PYTHON_DUMP_OPTIONS))
-    yield Finding("python-frames", count, Advice(cause, cure, again))
+    if has_whole_chains:
+        cure, flag, options = "Have Python name them:", PYTHON.writes_map, "--call-graph fp"
+    elif running.has_python_jitdump:
+        cure = "Have Python name them in a jitdump, which needs no frame pointers:"
+        flag, options = PYTHON.writes_dump, PYTHON_DUMP_OPTIONS
+    else:
+        cure = "Have Python name the innermost; its callers need a build with frame pointers:"
+        flag, options = PYTHON.writes_map, "--call-graph dwarf"
+    again = commands.record(running.command(flag), options)
+    yield Finding("python-frames", count, Advice(cause, cure, [again]))

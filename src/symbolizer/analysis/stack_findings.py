@@ -159,7 +159,10 @@ class StackFindings:
             yield Finding("deep-stacks", deep, advice)
 
     def _unwind(self, cause: str) -> Advice:
-        if (machine := self._profile.system.machine) and Machine.named(machine) is Machine.OTHER:
+        machine = self._profile.system.machine
+        if machine == "s390x":
+            return Advice(cause, "Build with -mbackchain, and record on Linux 6.7 or later.")
+        if machine and Machine.named(machine) is Machine.OTHER:
             return Advice(cause, "Build with -fno-omit-frame-pointer.")
         cure = "Build with -fno-omit-frame-pointer, or have the stacks unwound from copies:"
         return Advice(cause, cure, [self._commands.record(options="--call-graph dwarf")])

@@ -1,7 +1,7 @@
-"""ELF headers, symbol tables and PLT stubs, through the public API."""
+"""ELF headers, symbol tables, PLT stubs and the layout of modules, through the public API."""
 
 import symbolizer
-from tests.support.tools import compile_c
+from tests.support.tools import ROOT, compile_c
 
 SOURCE = 'int other(int); int f(int x) { return other(x) + 1; } asm(".text; bare: nop");'
 MACHINES = "x86_64", "i386", "aarch64", "armv7", "riscv64", "powerpc64"
@@ -14,6 +14,7 @@ def seeds(folder):
             folder / "lib.so", SOURCE, *flags, "-Wl,--build-id", compiler="clang-19"
         ).read_bytes()
     yield compile_c(folder / "module.o", SOURCE, "-c").read_bytes()
+    yield from (module.read_bytes() for module in ROOT.glob("tests/recordings/*/spin.ko"))
 
 
 def parse(data, folder):

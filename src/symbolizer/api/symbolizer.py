@@ -27,6 +27,7 @@ from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.settings import Settings
 from symbolizer.sources.protocol import Request
 from symbolizer.symbols.binary import Binary
+from symbolizer.threads import cores
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from symbolizer.model.resolved import Resolved
     from symbolizer.resolve.rows import Rows
     from symbolizer.sources.manifest import Manifest
+
+_WORTH_PRELOADING = 1 << 25
 
 ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | None, StrPath]]
 
@@ -182,19 +185,25 @@ class Symbolizer:
         return merge(self.symbolize(one, lines) for one in profiles)
 
     def _resolve(self, source: Any, lines: bool) -> "Resolved":
-        from symbolizer.formats import read_profile
         from symbolizer.model.profile import Profile
         from symbolizer.resolve.recording import resolve
 
-        if isinstance(source, Profile):
-            profile = source
-        else:
-            is_stream = hasattr(source, "read")
-            profile = read_profile(source if is_stream else path_of(source, "profile"))
+        profile = source if isinstance(source, Profile) else self._read(source)
         if profile.named:
             return profile.named(profile)
         resolved = resolve(profile, self._cache, lines=lines)
         return profile.prune(resolved) if profile.prune else resolved
+
+    def _read(self, source: Any) -> "Profile":
+        from symbolizer.formats import listed_builds, open_recording, read_recording
+
+        opened = open_recording(source if hasattr(source, "read") else path_of(source, "profile"))
+        if opened.size < _WORTH_PRELOADING or cores() == 1:
+            return read_recording(opened)
+        from symbolizer.resolve.preloading import preloading
+
+        with preloading(self._cache, listed_builds(opened)):
+            return read_recording(opened)
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
         """Write a `.tar.zst` with all that another machine needs to name this recording."""

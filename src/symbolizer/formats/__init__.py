@@ -1,15 +1,19 @@
-"""A module for each input format. Each has `read(Input) -> Profile`."""
+"""A module for each input format. Each has `read(Input) -> Profile`, and may have
+`listed_builds(Input)`.
+"""
 
 import logging
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
+from types import ModuleType
 from typing import IO, NamedTuple
 
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import StrPath
 from symbolizer.formats import signatures
-from symbolizer.formats.input import open_input
+from symbolizer.formats.input import Input, open_input
+from symbolizer.model.changes import RecordedFile
 from symbolizer.model.profile import Profile
 
 _log = logging.getLogger(__name__)
@@ -41,17 +45,34 @@ _FORMATS = (
 
 def read_profile(source: StrPath | IO[bytes]) -> Profile:
     """Read a recording in any format, told by its content, from a path, a stream or `-`."""
-    opened = open_input(source, _format_of)
+    return read_recording(open_recording(source))
+
+
+def open_recording(source: StrPath | IO[bytes]) -> Input:
+    return open_input(source, _format_of)
+
+
+def listed_builds(opened: Input) -> list[RecordedFile]:
+    """The files whose build-ids can be had without reading the samples."""
+    lister = getattr(_reader_of(opened), "listed_builds", None)
     with blame(opened.path):
-        profile: Profile = import_module(f"{__name__}.{_format_of(opened.head).module}").read(
-            opened
-        )
+        return lister(opened) if lister else []
+
+
+def read_recording(opened: Input) -> Profile:
+    with blame(opened.path):
+        profile: Profile = _reader_of(opened).read(opened)
     profile = replace(profile, warnings=(*opened.warnings, *profile.warnings))
     if profile.system.recorded_at is None:
         profile = replace(profile, system=replace(profile.system, recorded_at=opened.modified))
     for warning in profile.warnings:
         _log.warning("%s: %s", profile.path, warning)
     return profile
+
+
+def _reader_of(opened: Input) -> ModuleType:
+    with blame(opened.path):
+        return import_module(f"{__name__}.{_format_of(opened.head).module}")
 
 
 def _format_of(head: bytes) -> _InputFormat:

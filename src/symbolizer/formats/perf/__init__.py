@@ -12,6 +12,7 @@ from symbolizer.formats.perf.header import Header
 from symbolizer.formats.perf.process_records import ProcessRecords
 from symbolizer.formats.perf.second_pass import PerfCopies, capture_count
 from symbolizer.formats.perf.stream import scan_recording
+from symbolizer.model.changes import KERNEL_PATH, Kind, RecordedFile
 from symbolizer.model.profile import Profile, Samples, Sites
 from symbolizer.native.perf_scan import PerfScan
 
@@ -54,6 +55,15 @@ def read(source: Input) -> Profile:
         warnings=[*header.warnings, *_scan_warnings(scan)],
     )
     return off_cpu.without_dummy_times(profile, scanned) if wait_events else profile
+
+
+def listed_builds(source: Input) -> list[RecordedFile]:
+    return [
+        RecordedFile(path, Kind.KERNEL if path == KERNEL_PATH else Kind.FILE, *build_id)
+        for path, ids in Header(source).build_ids.items()
+        for build_id in ids
+        if path == KERNEL_PATH or path.startswith("/")
+    ]
 
 
 def _scan(header: Header, source: Input, thread_files: list[Input]) -> PerfScan:

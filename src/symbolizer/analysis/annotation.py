@@ -33,7 +33,7 @@ class SourceLine:
 
 
 @dataclass(frozen=True)
-class Listing:
+class SourceListing:
     """The lines that one function has in one source file."""
 
     function: str
@@ -81,7 +81,7 @@ class Annotator:
         self.whole = int(self._weights.sum())
         self.warnings: list[str] = []
 
-    def listings(self, finder: SourceFinder) -> list[Listing]:
+    def listings(self, finder: SourceFinder) -> list[SourceListing]:
         """The heaviest first."""
         frames = self._frames
         place = frames.label, frames.module, frames.file
@@ -103,7 +103,7 @@ class Annotator:
                 for line in sorted({*texts, *sampled})
             ]
             module, sums = frames.modules[frames.module[first]], self._sums(place_sums, number)
-            listings.append(Listing(function, module, file or None, source, *sums, listed))
+            listings.append(SourceListing(function, module, file or None, source, *sums, listed))
         return sorted(listings, key=lambda listing: -listing.total)
 
     def hottest_addresses(self, count: int | None) -> list[HotAddress]:

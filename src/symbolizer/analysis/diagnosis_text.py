@@ -28,7 +28,7 @@ class Block(NamedTuple):
     lines: Sequence[Line] = ()
 
 
-class _Entry(NamedTuple):
+class _Loss(NamedTuple):
     """A module or a finding."""
 
     loss: float
@@ -75,7 +75,7 @@ def blocks(
     return _on_one_screen(title, entries, [finding.advice for finding in notes])
 
 
-def _on_one_screen(title: Block, entries: Sequence[_Entry], notes: Sequence[Advice]) -> list[Block]:
+def _on_one_screen(title: Block, entries: Sequence[_Loss], notes: Sequence[Advice]) -> list[Block]:
     """Entries in full while there is room, then by their titles, and the rest as one line."""
     notable = [entry for entry in entries if max(entry.loss, entry.doubt) >= _LEAST_SHARE]
     closing = [Block(""), *map(_note, notes)]
@@ -132,7 +132,7 @@ def _title(recording: str, samples: int, modules: Sequence[ModuleDiagnosis]) -> 
     return Block(title)
 
 
-def _module(module: ModuleDiagnosis, samples: int, frames: int, everything: bool) -> _Entry:
+def _module(module: ModuleDiagnosis, samples: int, frames: int, everything: bool) -> _Loss:
     unnamed = module.frames - module.named
     of_samples, of_frames = module.unnamed_samples / max(samples, 1), unnamed / frames
     doubt = module.named / frames if module.trust == "assumed" else 0
@@ -159,12 +159,12 @@ def _module(module: ModuleDiagnosis, samples: int, frames: int, everything: bool
     title = f"{_name(module)}: {state} ({', '.join(verdict)})"
     block = Block(title, lines + _cure(module.advice))
     cure = f"{module.unnamed} {module.advice.cure or module.advice.cause}"
-    return _Entry(max(of_samples, of_frames), doubt, block, cure)
+    return _Loss(max(of_samples, of_frames), doubt, block, cure)
 
 
-def _finding(finding: Finding, samples: int) -> _Entry:
+def _finding(finding: Finding, samples: int) -> _Loss:
     block = Block(finding.advice.cause, _cure(finding.advice))
-    return _Entry(finding.samples / max(samples, 1), 0, block, finding.kind)
+    return _Loss(finding.samples / max(samples, 1), 0, block, finding.kind)
 
 
 def _note(advice: Advice) -> Block:

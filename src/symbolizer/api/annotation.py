@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from symbolizer.analysis.annotation import HotAddress, Listing, SourceLine
+from symbolizer.analysis.annotation import HotAddress, SourceLine, SourceListing
 from symbolizer.model.printable import printable
 from symbolizer.writers import report
 from symbolizer.writers.layout import Table, html_notes, short_module, short_paths
@@ -19,7 +19,7 @@ class Annotation:
     total: int
     """The weight of all the event's samples, in `unit`. Every percentage is of that."""
     unit: str
-    listings: Sequence[Listing]
+    listings: Sequence[SourceListing]
     """One for each function that the name fits and each of its files, the heaviest first."""
     addresses: Sequence[HotAddress]
     warnings: Sequence[str]

@@ -80,7 +80,7 @@ def _segments(file: ElfHeaders, kind: int) -> Iterator[list[Any]]:
     from elftools.elf.elffile import ELFFile
 
     try:
-        parsed = ELFFile(cast(IO[bytes], _Stream(file)))
+        parsed = ELFFile(cast(IO[bytes], _ContentStream(file)))
         yield [parsed.get_segment(number) for number in numbers]
     except (FileError, MemoryError):
         raise
@@ -88,7 +88,7 @@ def _segments(file: ElfHeaders, kind: int) -> Iterator[list[Any]]:
         raise FileError(file.path, f"a segment is damaged ({error})") from error
 
 
-class _Stream:
+class _ContentStream:
     """A file's content as pyelftools reads it."""
 
     _BLOCK = 1 << 16

@@ -32,8 +32,8 @@ class Placed(NamedTuple):
         return Placed._make(column[rows] for column in self)
 
     def put(self, rows: Indexes, other: "Placed") -> None:
-        for number, column in enumerate(self):
-            np.put(column, rows, other[number])
+        for name in self._fields:
+            getattr(self, name)[rows] = getattr(other, name)
 
 
 class Layers(NamedTuple):

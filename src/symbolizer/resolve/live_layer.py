@@ -19,14 +19,14 @@ _ADDRESSES_WORTH_A_WRITE = 8
 _WRITES_WORTH_A_SLOW_LOOKUP = 16
 
 
-class Table(Protocol):
+class ValueTable(Protocol):
     """What the values of a layer stand for."""
 
     def copy(self) -> Self: ...
     def keeping(self, values: U32, /) -> tuple[Self, U32]: ...
 
 
-T = TypeVar("T", bound=Table)
+T = TypeVar("T", bound=ValueTable)
 
 
 class CurrentRanges:

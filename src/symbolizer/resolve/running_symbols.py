@@ -23,14 +23,14 @@ from symbolizer.symbols.kallsyms import KERNEL_ITSELF, LARGEST_KALLSYMS, Kallsym
 _by_cache: "weakref.WeakKeyDictionary[BinaryCache, RunningSymbols]" = weakref.WeakKeyDictionary()
 
 
-class _Reading(NamedTuple):
+class _Snapshot(NamedTuple):
     table: Kallsyms
     modules: frozenset[running_kernel.LoadedModule]
     """Those that were loaded throughout."""
     own_code: tuple[int, int]
 
     @classmethod
-    def now(cls) -> "_Reading":
+    def now(cls) -> "_Snapshot":
         before = running_kernel.loaded_modules()
         text = read_file(running_kernel.KALLSYMS, LARGEST_KALLSYMS)
         modules = before & running_kernel.loaded_modules()
@@ -43,7 +43,7 @@ class RunningSymbols:
     """Any thread may call."""
 
     def __init__(self) -> None:
-        self._reading: _Reading | None = None
+        self._reading: _Snapshot | None = None
         self._refusal: tuple[str, str] | None = None
         self._lock = ForkSafeLock()
 
@@ -72,22 +72,22 @@ class RunningSymbols:
             addresses, 0
         )
 
-    def _latest(self) -> _Reading:
+    def _latest(self) -> _Snapshot:
         with self._lock:
             if self._refusal:
                 raise FileError(*self._refusal)
             passing = PassingErrors()
             try:
-                self._reading = self._reading or _Reading.now()
+                self._reading = self._reading or _Snapshot.now()
             except FileError as error:
                 self._refusal = None if passing else (error.path, error.cause)
                 raise
             return self._reading
 
-    def _up_to_date(self) -> _Reading:
+    def _up_to_date(self) -> _Snapshot:
         with self._lock:
             if self._reading is None or self._reading.modules != running_kernel.loaded_modules():
-                self._reading = _Reading.now()
+                self._reading = _Snapshot.now()
             return self._reading
 
 

@@ -54,7 +54,7 @@ class SourceChecksums:
                     yield from _paths_in(unit, base_name)
 
 
-class _Entry(NamedTuple):
+class _FileEntry(NamedTuple):
     """A folder or a file of a line table."""
 
     path: bytes
@@ -112,7 +112,7 @@ class _Cursor:
         """The kind and the form of each field."""
         return [(self.uleb(), self.uleb()) for _ in range(self.number(1))]
 
-    def entries(self, entry_format: list[tuple[int, int]]) -> Iterator[_Entry]:
+    def entries(self, entry_format: list[tuple[int, int]]) -> Iterator[_FileEntry]:
         count = self.uleb()
         for _ in range(count if entry_format else 0):
             texts, numbers = {}, {}
@@ -124,7 +124,7 @@ class _Cursor:
                 else:
                     texts[kind] = self._text(form)
             folder = numbers.get(_DW_LNCT_directory_index, 0)
-            yield _Entry(texts.get(_DW_LNCT_path, b""), folder, texts.get(_DW_LNCT_MD5, b""))
+            yield _FileEntry(texts.get(_DW_LNCT_path, b""), folder, texts.get(_DW_LNCT_MD5, b""))
 
     def _text(self, form: int) -> bytes:
         if form == _DW_FORM_data16:

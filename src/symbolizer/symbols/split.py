@@ -82,13 +82,13 @@ class SplitFiles:
         return self._finder.objects(self._binary, dwo_name, comp_dir)
 
     @lazy_property
-    def _packages(self) -> list[tuple[int, "Package"]]:
+    def _packages(self) -> list[tuple[int, "DwarfPackage"]]:
         stamps = _existing(self._candidates("", ""))
         self._seen["", ""] = stamps, set()
         packages = []
         for place, path in enumerate(stamps):
             try:
-                packages.append((place, Package(open_object(path))))
+                packages.append((place, DwarfPackage(open_object(path))))
             except FileError as error:
                 self.problems.append(Attempt(error.path, error.cause))
         return packages
@@ -105,7 +105,7 @@ def _existing(candidates: PossiblePaths) -> dict[Path, str]:
     return stamps
 
 
-class Package:
+class DwarfPackage:
     """A `.dwp` file, whose index gives each unit's slice of each section."""
 
     def __init__(self, file: ObjectFile) -> None:

@@ -22,7 +22,7 @@ _CLEAR_LEAD, _FEWEST_TO_CONTRADICT, _LONGEST_INSTRUCTION = 4, 8, 15
 _MOST_VOTES, _MOST_BIASES_TRIED, _MOST_ADDRESSES_TRIED = 1 << 24, 1024, 2048
 
 
-class Fit(NamedTuple):
+class BiasScore(NamedTuple):
     in_code: int
     """How many of the addresses lie in the file's code."""
     in_data: int
@@ -77,7 +77,7 @@ class GuestLayout:
         self._sizes = np.where(sizes[places], sizes[places], np.uint64(LAST))
         self._entries = np.concatenate([self._starts, self._code[:, 0], [np.uint64(file.entry)]])
 
-    def fit(self, ran: GuestAddresses, bias: int) -> Fit:
+    def fit(self, ran: GuestAddresses, bias: int) -> BiasScore:
         addresses, shift = ran.ascending, np.uint64(bias & LAST)
         low, high = np.searchsorted(addresses, self._image + shift).tolist()
         in_code = int(np.diff(np.searchsorted(addresses, self._code + shift)).sum())
@@ -87,7 +87,7 @@ class GuestLayout:
         is_inside = tried - self._starts[functions] < self._sizes[functions]
         starts = self._starts[np.unique_inverse(functions[is_inside]).values] + shift
         entered, begun = _count_in(ran.jumped_to, starts), _count_in(addresses, starts)
-        return Fit(in_code, max(high - low - in_code, 0), len(starts), begun, entered)
+        return BiasScore(in_code, max(high - low - in_code, 0), len(starts), begun, entered)
 
     def bias(self, ran: GuestAddresses) -> int:
         """Raises `Refusal` if none fits, or several do."""

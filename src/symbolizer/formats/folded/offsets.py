@@ -32,7 +32,7 @@ _GUESSED = "its offsets also fit as file offsets; they are taken as link-time ad
 _log = logging.getLogger(__name__)
 
 
-class _Reading(NamedTuple):
+class _OffsetRule(NamedTuple):
     bias: int
     """An offset less its link-time address."""
     step: int
@@ -94,7 +94,7 @@ def _place(
     return (_whole(recorded), sites.address, sites.is_return) if is_sure else None
 
 
-def _best_reading(file: ObjectFile, sites: Sites) -> _Reading | None:
+def _best_reading(file: ObjectFile, sites: Sites) -> _OffsetRule | None:
     """That under which most callers follow a call. Failing that, the first that fits best."""
     by_file_offset = (s.offset - s.address & LAST for s in file.code_segments if file.has_code)
     by_image_start = (-segment.address & LAST for segment in file.segments[:1])
@@ -112,9 +112,9 @@ def _best_reading(file: ObjectFile, sites: Sites) -> _Reading | None:
     return readings[0]._replace(is_guess=len(biases) > 1 and fits[biases[1]] == fits[biases[0]])
 
 
-def _read(file: ObjectFile, sites: Sites, bias: int, step: int) -> _Reading:
+def _read(file: ObjectFile, sites: Sites, bias: int, step: int) -> _OffsetRule:
     follows = follows_call(file, sites.address - np.uint64(bias) + np.uint64(step))
-    return _Reading(bias, step, sites.is_return & (False if follows is None else follows))
+    return _OffsetRule(bias, step, sites.is_return & (False if follows is None else follows))
 
 
 def _function_starts(file: ObjectFile, recorded: RecordedFile, finder: FileFinder) -> U64:

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
 
 
 def read(source: "Input") -> "Profile":
-    from symbolizer.formats.parquet.reader import read_export  # it needs pyarrow; `fields` does not
+    from symbolizer.formats.parquet.to_profile import (
+        read_export,  # it needs pyarrow; `fields` does not
+    )
 
     return read_export(source)

@@ -13,7 +13,7 @@ from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
 from symbolizer.formats.perf.header import LARGEST_FEATURE, Header, SimpleperfFeature
-from symbolizer.formats.perf.symbol_tables import (
+from symbolizer.formats.perf.simpleperf_symbols import (
     FileType,
     SymbolTables,
     read_packed_tables,

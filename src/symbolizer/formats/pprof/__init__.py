@@ -16,8 +16,8 @@ from symbolizer.formats.pprof.fields import (
     SampleField,
 )
 from symbolizer.formats.pprof.mappings import Mappings
+from symbolizer.formats.pprof.references import Ids, StringTable
 from symbolizer.formats.pprof.samples import SampleTypes, read_samples
-from symbolizer.formats.pprof.tables import Ids, StringTable
 from symbolizer.formats.pruning import Pruning
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Profile, System

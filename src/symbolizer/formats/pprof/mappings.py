@@ -8,7 +8,7 @@ from symbolizer.columns.arrays import LAST, NONE
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
 from symbolizer.formats.pprof.fields import LocationField, MappingField
-from symbolizer.formats.pprof.tables import Ids, StringTable
+from symbolizer.formats.pprof.references import Ids, StringTable
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Sites

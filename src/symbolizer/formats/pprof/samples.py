@@ -9,7 +9,7 @@ from symbolizer.columns.arrays import I32, U32
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
 from symbolizer.formats.pprof.fields import LabelField, SampleField, TypeField
-from symbolizer.formats.pprof.tables import StringTable
+from symbolizer.formats.pprof.references import StringTable
 from symbolizer.model.profile import Event, Samples
 from symbolizer.native import protobuf
 

@@ -9,7 +9,7 @@ from typing import Any
 from symbolizer.errors import FormatError
 from symbolizer.locks import lazy_property
 from symbolizer.sources.packed.image_files import FilesInFolder, FilesInTarball, ImageFiles
-from symbolizer.sources.packed.reader import Layers, Member, Reader
+from symbolizer.sources.packed.reader import LayerStack, Member, Reader
 from symbolizer.sources.packed.streams import CHUNK, decompressed, span
 from symbolizer.sources.packed.tarball import TarStream
 
@@ -28,7 +28,7 @@ class ContainerImage(Reader):
     def recognizes(self, head: bytes) -> bool:
         return self._is_oci() or bool(self._docker_manifest())
 
-    def file_systems(self) -> Sequence[Layers]:
+    def file_systems(self) -> Sequence[LayerStack]:
         try:
             # Docker writes both, and only its OCI index has every platform.
             images = (self._is_oci() and list(self._oci_images())) or list(self._docker_images())
@@ -78,14 +78,14 @@ class ContainerImage(Reader):
     def _docker_manifest(self) -> list[Any]:
         if not isinstance(images := self._files.document("manifest.json"), list):
             return []
-        return [image for image in images if isinstance(image, dict) and "Layers" in image]
+        return [image for image in images if isinstance(image, dict) and "LayerStack" in image]
 
-    def _docker_images(self) -> Iterator[Layers]:
+    def _docker_images(self) -> Iterator[LayerStack]:
         for image in self._docker_manifest()[:MOST_MANIFESTS]:
-            parts = [str(layer) for layer in image["Layers"] or ()]
-            yield Layers(parts, self._platform(image.get("Config") or ""))
+            parts = [str(layer) for layer in image["LayerStack"] or ()]
+            yield LayerStack(parts, self._platform(image.get("Config") or ""))
 
-    def _oci_images(self) -> Iterator[Layers]:
+    def _oci_images(self) -> Iterator[LayerStack]:
         """An index may name platforms that were not saved, and attestations, which are no tars."""
         names = ["index.json"]
         for name in names:
@@ -97,7 +97,7 @@ class ContainerImage(Reader):
             layers = document.get("layers")
             if layers and all("tar" in layer.get("mediaType", "tar") for layer in layers):
                 config = _blob(document["config"]) if "config" in document else ""
-                yield Layers(list(map(_blob, layers)), self._platform(config))
+                yield LayerStack(list(map(_blob, layers)), self._platform(config))
 
     def _platform(self, config_name: str) -> str | None:
         config = self._files.document(config_name) or {}

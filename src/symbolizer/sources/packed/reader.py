@@ -38,7 +38,7 @@ class Member(NamedTuple):
     """Of a link."""
 
 
-class Layers(NamedTuple):
+class LayerStack(NamedTuple):
     """The parts that make up one file system, the lowest first."""
 
     parts: Sequence[str] = ("",)
@@ -70,8 +70,8 @@ class Reader:
     def members(self, part: str) -> Iterator[Member]:
         raise NotImplementedError
 
-    def file_systems(self) -> Sequence[Layers]:
-        return [Layers()]
+    def file_systems(self) -> Sequence[LayerStack]:
+        return [LayerStack()]
 
     def in_reading_order(self, parts: Iterable[str]) -> Iterable[str]:
         return parts

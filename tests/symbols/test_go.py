@@ -1,13 +1,14 @@
 """Stripped Go programs, against the DWARF and symbols that they had before."""
 
 import os
+import re
 
 import pytest
 
 import symbolizer
 from tests.support.debug_builds import SOURCES, addresses_in, chains_of, overwrite, section_place
 from tests.support.oracles import llvm_chains, places
-from tests.support.tools import run
+from tests.support.tools import nm_listing, run
 
 # SYMBOLIZER_TEST_GO lists further `go` programs, parted as PATH is.
 TOOLCHAINS = ["go", *filter(None, os.environ.get("SYMBOLIZER_TEST_GO", "").split(os.pathsep))]
@@ -68,6 +69,18 @@ def test_program_linked_with_s_and_w_is_named(go, tmp_path):
     ((frame, *_),) = chains_of(stripped, [address])
     assert frame[:2] == ("main.trunk", str(SOURCES / "gopher.go"))
     assert frame[2] in range(declared + 1, declared + 4)
+
+
+@pytest.mark.parametrize("linker_flags", ["", "-buildid="])
+def test_stripped_plugin_keeps_names_and_lines(go, linker_flags, tmp_path):
+    flags = "-buildmode=plugin", f"-ldflags=-compressdwarf=false {linker_flags}"
+    whole, stripped = go_build(go, tmp_path / "whole", *flags, CGO_ENABLED="1"), tmp_path / "so"
+    run("strip", whole, "-o", stripped)
+    start = int(re.search(r"\.trunk [tT] (\w+)", nm_listing(whole))[1], 16)
+    addresses = list(range(start, start + 64))
+    ours = chains_of(stripped, addresses)
+    assert list(map(places, ours)) == list(map(places, llvm_chains(whole, addresses)))
+    assert max(map(len, ours)) == 3 and all(chain[-1][0].endswith(".trunk") for chain in ours)
 
 
 def test_damaged_table_leaves_the_symbols(tmp_path, caplog):

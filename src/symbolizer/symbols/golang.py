@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -18,7 +19,8 @@ from symbolizer.readonly import readonly
 
 _VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
 _TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
-_MOST_MAGICS = 4096
+_GO_SECTIONS = (".go.buildinfo", ".note.go.buildid", ".note.go.abihash")
+_MOST_MAGICS, _MOST_TABLES = 4096, 16
 _HEADER_SIZE = 72
 # Places among the words of the runtime's `moduledata`.
 _TEXT, _MODULE_WORDS = 22, 48
@@ -47,9 +49,9 @@ class GoProgram:
             raise FileError(file.path, "Go's table of functions is damaged, or older than Go 1.16")
         text = func_data = 0
         if version >= 18:
-            header = records(data[8:_HEADER_SIZE], _word(file)).tolist()
+            header = _header_words(file, data)
             text = header[2]
-            if module := _module_data(file, address, names_address=address + header[3]):
+            if module := _module_data(file, address, data):
                 text, func_data = module[_TEXT], module[_FUNC_DATA[version]]
             if not header[2]:
                 # As from Go 1.26, where the data lies in the table and its field moves about.
@@ -107,20 +109,34 @@ def _find_table(file: ObjectFile) -> tuple[int, U8] | None:
     if section := next(filter(None, map(file.section, _TABLE_SECTIONS)), None):
         return section.address, file.bytes_at(section.address, section.size, relocated=True)
     # External linkers merge the table's section into another, and llvm-strip garbles its name.
-    for address, data in _data_segments(file) if _is_go(file) else ():
+    for address, data in _data_segments(file) if _may_be_go(file) else ():
         magics = np.isin(records(data, f"{file.order}u4"), list(_VERSIONS))
-        for at in 4 * np.flatnonzero(magics)[:_MOST_MAGICS]:
-            if _version(file, data[at:]):
-                return address + int(at), data[at:]
+        starts = (int(at) for at in 4 * np.flatnonzero(magics)[:_MOST_MAGICS])
+        for at in islice((at for at in starts if _version(file, data[at:])), _MOST_TABLES):
+            # One that no module points to is that of another program, which this one carries.
+            if _module_data(file, address + at, data[at:]):
+                return address + at, data[at:]
     return None
 
 
-def _is_go(file: ObjectFile) -> bool:
-    return file.section(".go.buildinfo") is not None or file.has_note_of("Go")
+def _may_be_go(file: ObjectFile) -> bool:
+    """Quick to tell, as it is asked of every file."""
+    names = {section.name for section in file.sections}
+    if not names or not names.isdisjoint(_GO_SECTIONS) or file.has_note_of("Go"):
+        return True
+    # A plugin of Go 1.19, linked with `-buildid=`, has no mark but what every cgo library has.
+    return ".tbss" in names and b"\0_cgo_topofstack\0" in file.section_bytes(".dynstr").tobytes()
 
 
-def _module_data(file: ObjectFile, table_address: int, names_address: int) -> list[int]:
+def _header_words(file: ObjectFile, table: U8) -> list[int]:
+    return list(records(table[8:_HEADER_SIZE], _word(file)).tolist())
+
+
+def _module_data(file: ObjectFile, table_address: int, table: U8) -> list[int]:
     """The words of `moduledata`, which starts with the addresses of the table and of its names."""
+    names_address = (
+        table_address + _header_words(file, table)[2 if _version(file, table) == 16 else 3]
+    )
     for _, data in _data_segments(file):
         words = records(data, _word(file))
         for at in np.flatnonzero((words[:-1] == table_address) & (words[1:] == names_address))[:1]:

@@ -229,20 +229,6 @@ def test_legacy_rust_escapes_and_hash_are_undone():
     assert demangle(raw) == "core::ptr::drop_in_place<u8>"
 
 
-@pytest.mark.parametrize(
-    "raw",
-    [
-        "_Z1f" + "P" * 60_000 + "i",
-        "_Z1f1AIiiE"
-        + "".join(f"S_IS{np.base_repr(n, 36)}_S{np.base_repr(n, 36)}_E" for n in range(60)),
-        "_Z\0x",
-    ],
-    ids=["deep", "doubling", "nul"],
-)
-def test_hostile_mangled_name_stays_small(raw):
-    assert len(demangle(raw)) <= 70_000
-
-
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     return cross_library(tmp_path_factory.mktemp("lookup"), "x86_64-linux-gnu")

@@ -11,7 +11,7 @@ from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, decode, distinct_rows
 from symbolizer.locks import lazy_property
-from symbolizer.model.demangle import demangle
+from symbolizer.model.demangle import demangle, demangle_table
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.readonly import readonly
 
@@ -96,7 +96,7 @@ class Names:
     @lazy_property
     def functions(self) -> list[str]:
         """`raw_names`, demangled."""
-        return list(map(demangle, self.raw_names.decoded()))
+        return demangle_table(self.raw_names.decoded())
 
     def frames(self, row: int) -> tuple[Frame, ...]:
         return tuple(map(self._frame, self.chains[row].tolist()))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from symbolizer.locks import lazy_property
-from symbolizer.model.demangle import demangle
+from symbolizer.model.demangle import demangle_table
 from symbolizer.model.names import Names
 from symbolizer.model.object_file import FunctionSymbols
 from symbolizer.symbols.binary import Binary
@@ -46,7 +46,8 @@ class FunctionsByName:
     @lazy_property
     def _by_demangled_name(self) -> _Places:
         """Without spaces, which part one question from the next."""
-        return self._places(demangle(name).replace(" ", "") for name, _, _ in self._symbols)
+        names = demangle_table([name for name, _, _ in self._symbols])
+        return self._places(name.replace(" ", "") for name in names)
 
     def _places(self, names: Iterable[str]) -> _Places:
         places: _Places = {}

@@ -9,7 +9,7 @@ import numpy as np
 from symbolizer.columns.arrays import LAST, U32, U64, Records
 from symbolizer.columns.ids import present, renumber
 from symbolizer.columns.strings import Strings
-from symbolizer.model.demangle import demangle
+from symbolizer.model.demangle import demangle, demangle_table
 from symbolizer.model.names import Frame, Names
 from symbolizer.native.inlines import FRAME, expand
 
@@ -17,7 +17,7 @@ _MOST_RECENT = 4096
 
 
 def demangled(raw_names: Strings) -> Strings:
-    return Strings.of(map(demangle, raw_names.decoded()))
+    return Strings.of(demangle_table(raw_names.decoded()))
 
 
 class FunctionStarts(NamedTuple):

@@ -25,7 +25,7 @@ from symbolizer.readonly import readonly
 from symbolizer.symbols.frame_table import FrameTable, FunctionStarts
 from symbolizer.symbols.split import SplitFileState
 
-VERSION = 4
+VERSION = 5
 """Goes up whenever the layout changes, or the same debug data would give other answers."""
 _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")

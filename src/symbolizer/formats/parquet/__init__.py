@@ -8,8 +8,7 @@ if TYPE_CHECKING:
 
 
 def read(source: "Input") -> "Profile":
-    from symbolizer.formats.parquet.to_profile import (
-        read_export,  # it needs pyarrow; `fields` does not
-    )
+    # It needs pyarrow, and `fields` does not.
+    from symbolizer.formats.parquet.to_profile import read_export
 
     return read_export(source)

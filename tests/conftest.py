@@ -15,6 +15,16 @@ def pytest_configure(config):
     reruns.pytest_configure(config)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A logged path may hold bytes that are no UTF-8, which xdist cannot send."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     """Tests neither read nor fill the user's caches, and reach no debuginfod server."""

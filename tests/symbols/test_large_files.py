@@ -5,6 +5,7 @@ import shutil
 import struct
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -95,6 +96,16 @@ def test_paged_package_gives_the_same_answers(tmp_path, monkeypatch):
         path.unlink()
     monkeypatch.setattr(debug_sections, "PAGED_FROM", 1)
     assert chains_of(built.binary, built.addresses) == built.chains
+
+
+def test_lack_of_address_space_is_not_remembered(reference, app, paged, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "symbolizer.native.paged.lib", SimpleNamespace(sym_paged_open=lambda *_: None)
+        )
+        assert chains_of(app, addresses_in(app, "hidden")[:1]) == [[("hidden", None, None)]]
+    assert "does not fit in memory" in caplog.text
+    assert chains_of(app, reference.addresses) == reference.chains
 
 
 def cut_short(path):

@@ -1,5 +1,6 @@
 """Bytes of a file that C reads a page at a time, as it needs them."""
 
+import errno
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,7 +33,8 @@ class PagedBytes:
     @classmethod
     def of(cls, file: PagedFile, offset: int, size: int) -> Self:
         if not (handle := lib.sym_paged_open(file.descriptor.number, offset, size)):
-            raise FileError(file.path, "its debug information does not fit in the address space")
+            with blame(file.path):
+                raise OSError(errno.ENOMEM, "its debug information does not fit in memory")
         return cls(file, ffi.gc(handle, lib.sym_paged_close), range(size))
 
     def __len__(self) -> int:

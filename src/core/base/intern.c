@@ -65,6 +65,16 @@ sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uin
     return SYM_OK;
 }
 
+void sym_interner_clear(sym_interner *interner)
+{
+    enum { MOST_SLOTS_WORTH_KEEPING = 512 };
+    interner->bytes.length = interner->ends.length = 0;
+    if (interner->slot_count > MOST_SLOTS_WORTH_KEEPING)
+        sym_interner_free(interner);
+    else if (interner->slots)
+        memset(interner->slots, 0, interner->slot_count * sizeof *interner->slots);
+}
+
 void sym_interner_free(sym_interner *interner)
 {
     sym_vec_free(&interner->bytes);

@@ -18,6 +18,9 @@ void sym_interner_free(sym_interner *interner);
 
 sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uint32_t *id);
 
+/* Forgets the strings. A small interner keeps its memory for the next ones. */
+void sym_interner_clear(sym_interner *interner);
+
 /* 2^64 divided by the golden ratio, as in Fibonacci hashing. */
 #define SYM_HASH_MULTIPLIER 0x9e3779b97f4a7c15u
 

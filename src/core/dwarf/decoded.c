@@ -24,11 +24,24 @@ size_t sym_steps_passed(const sym_vec *steps, uint64_t address)
     return low;
 }
 
+static void sort_by_insertion(sym_span *spans, size_t count)
+{
+    for (size_t i = 1; i < count; i++) {
+        sym_span span = spans[i];
+        size_t at = i;
+        for (; at && spans[at - 1].first > span.first; at--)
+            spans[at] = spans[at - 1];
+        spans[at] = span;
+    }
+}
+
 /* A merge sort, several times as quick as qsort on the nearly sorted ranges of a unit. */
 static void sort_by_first(sym_span *spans, size_t count, sym_span *scratch)
 {
-    if (count < 2)
+    if (count <= 32) {
+        sort_by_insertion(spans, count);
         return;
+    }
     size_t half = count / 2;
     sort_by_first(spans, half, scratch);
     sort_by_first(spans + half, count - half, scratch);

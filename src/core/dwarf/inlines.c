@@ -49,7 +49,7 @@ static sym_error begin_outermost(sym_inlines *chains, uint32_t outermost, uint32
     run *mine = &SYM_ITEMS(chains->runs, run)[outermost];
     if (mine->state == UNSEEN) {
         *mine = (run){(uint32_t)chains->frames.length, 0, SEEN_ONCE};
-        sym_interner_free(&chains->recent);
+        sym_interner_clear(&chains->recent);
         return SYM_OK;
     }
     mine->state = RECURRING;

@@ -90,6 +90,7 @@ typedef struct dw_unit {
 struct sym_dwarf {
     dw_file main, supplement;
     const sym_tree *code;
+    uint64_t text_start, text_size; /* the longest stretch of it, which spares most searches */
     uint64_t shift;
     /* Units may share tables, lists and strings, so a small file could ask for endless work. */
     int64_t bytes_left;
@@ -163,7 +164,8 @@ SYM_INLINE uint64_t dw_initial_length(sym_cursor *c, uint8_t *offset_size)
 
 SYM_INLINE bool dw_is_code(const sym_dwarf *dwarf, uint64_t address)
 {
-    return dwarf->code->values[sym_tree_segment(dwarf->code, address)];
+    return address - dwarf->text_start < dwarf->text_size ||
+           dwarf->code->values[sym_tree_segment(dwarf->code, address)];
 }
 
 /* core/dwarf/abbreviations.c */

@@ -225,6 +225,18 @@ static void close_file(dw_file *file)
     sym_interner_free(&file->table_keys);
 }
 
+static void find_longest_code(sym_dwarf *dwarf)
+{
+    const sym_tree *code = dwarf->code;
+    for (size_t i = 0; i < code->count; i++) {
+        uint64_t size = code->starts[i + 1] - code->starts[i];
+        if (code->values[i] && size > dwarf->text_size) {
+            dwarf->text_start = code->starts[i];
+            dwarf->text_size = size;
+        }
+    }
+}
+
 sym_error sym_dwarf_open(const sym_dwarf_sections *sections, const sym_dwarf_sections *supplement,
                          const sym_tree *code, uint64_t shift, sym_dwarf **opened,
                          sym_dwarf_survey *survey)
@@ -234,6 +246,7 @@ sym_error sym_dwarf_open(const sym_dwarf_sections *sections, const sym_dwarf_sec
         return SYM_NO_MEMORY;
     *dwarf = (sym_dwarf){.main = {.dwarf = dwarf, .sections = *sections}, .code = code,
                          .shift = shift, .bytes_left = SPARE_BYTES};
+    find_longest_code(dwarf);
     if (supplement) {
         dwarf->supplement = (dw_file){.dwarf = dwarf, .sections = *supplement};
         dwarf->main.supplement = &dwarf->supplement;

@@ -73,7 +73,10 @@ class Strings:
     def decoded(self) -> list[str]:
         """Every string, as text."""
         joined, ends = self.join().tobytes(), np.cumsum(self.sizes, dtype=np.int64).tolist()
-        return list(map(decode, map(joined.__getitem__, map(slice, [0, *ends], ends))))
+        places = map(slice, [0, *ends], ends)
+        if joined.isascii():
+            return list(map(joined.decode().__getitem__, places))
+        return list(map(decode, map(joined.__getitem__, places)))
 
     def take(self, indexes: Indexes) -> "Strings":
         return Strings(self.blob, self.starts[indexes], self.sizes[indexes])

@@ -37,13 +37,13 @@ def demangle(raw: str) -> str:
         return raw
 
 
-def demangle_table(raw_names: Sequence[str]) -> list[str]:
+def demangle_table(raw_names: Sequence[str], *, remember: bool = True) -> list[str]:
     """Like `demangle`, but once the names have cost far more than real ones do, the rest stay."""
     names, size = list(raw_names), sum(map(len, raw_names))
     bytes_left = _TABLE_BYTES + _TABLE_GROWTH * size
     seconds_left = _TABLE_SECONDS + _TABLE_SECONDS_PER_BYTE * size
     # A table that does not fit among the remembered names would only push them out.
-    longest_remembered = _LONGEST_REMEMBERED if len(names) <= _MOST_REMEMBERED else 0
+    longest_remembered = _LONGEST_REMEMBERED if remember and len(names) <= _MOST_REMEMBERED else 0
     for number, raw in enumerate(raw_names):
         if not raw.startswith(_STARTS):
             continue

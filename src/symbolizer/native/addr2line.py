@@ -54,16 +54,16 @@ class Formatter:
         fields = dict(zip(("frames", "frame_count"), lend_frames(frames), strict=True))
         fields |= {"names": lend_strings(names), "files": lend_strings(files)}
         self._style = ffi.new("sym_answer_style *", fields | asdict(style))
+        self._spare_buffers: list[Any] = []
 
     def write(
         self, addresses: U64, rows: U32, discriminators: U32 | None, out: Callable[[Any], object]
     ) -> int:
         """Pass the text to `out` in pieces, and count the addresses that have no name."""
-        spare: list[Any] = []
 
         def format_from(at: int, end: int) -> Any:
             try:
-                answers = spare.pop()
+                answers = self._spare_buffers.pop()
             except IndexError:
                 answers = ffi.gc(ffi.new("sym_answers *"), lambda it: lib.sym_free(it.text.data))
             error = lib.sym_format_answers(
@@ -81,7 +81,7 @@ class Formatter:
             while answers:
                 out(ffi.buffer(answers.text.data, answers.text.length))
                 at, unnamed = at + answers.count, unnamed + answers.unnamed
-                spare.append(answers)
+                self._spare_buffers.append(answers)
                 answers = format_from(at, end) if at < end else None
         return unnamed
 

@@ -71,8 +71,11 @@ def read_whole(stream: IO[bytes], limit: int) -> bytes:
 def read_file(path: StrPath, limit: int) -> bytes:
     """The content of a regular file, which may be compressed."""
     with open_regular(path) as stream, blame(path):
-        _check_size(os.fstat(stream.fileno()).st_size, limit)
-        return read_whole(stream, limit)
+        _check_size(size := os.fstat(stream.fileno()).st_size, limit)
+        if not size or is_compressed(stream.read(MAGIC_SIZE)):  # those of /proc have no size
+            return read_whole(stream, limit)
+        stream.seek(0)
+        return stream.read(size)
 
 
 def _chunks(stream: IO[bytes], limit: int) -> Iterator[bytes]:

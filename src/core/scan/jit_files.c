@@ -4,12 +4,11 @@
 
 enum { LONGEST_NAME = 1 << 16 };
 
+/* Steps past a number and the spaces after it. */
 static bool read_hex_word(sym_cursor *c, uint64_t *value)
 {
-    sym_cursor word = sym_word(c);
-    sym_skip_spaces(c);
-    sym_take_hex_prefix(&word);
-    return sym_take_hex(&word, value) && !sym_left(&word);
+    sym_take_hex_prefix(c);
+    return sym_take_hex(c, value) && (sym_skip_spaces(c) || !sym_left(c));
 }
 
 sym_error sym_hex_lines(const uint8_t *text, size_t size, unsigned count, sym_vec *lines,

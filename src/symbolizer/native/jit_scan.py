@@ -26,7 +26,9 @@ class HexLines(NamedTuple):
 
 def hex_lines(text: bytes, count: int) -> HexLines:
     """The lines that start with `count` hex numbers. Blank lines and `#` comments are skipped."""
-    text = text.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    text = text.removeprefix(BOM_UTF8)
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines, others = ffi.new("sym_vec *"), ffi.new("sym_vec *")
     error = lib.sym_hex_lines(pointer(text), len(text), count, lines, others)
     rows, rejected = adopt(lines, _HEX_LINE), adopt(others, np.uint32)

@@ -18,7 +18,7 @@ from symbolizer.threads import cores
 if TYPE_CHECKING:
     from symbolizer.native.paged import PagedBytes, SectionBytes
 
-PAGED_FROM = 4 << 20
+PAGED_FROM = 8 << 20
 """A section this large is read only where the decoder goes."""
 SPILLED_FROM = 512 << 20
 """A compressed section this large is expanded into a temporary file, and paged from there."""

@@ -78,11 +78,11 @@ class ContainerImage(Reader):
     def _docker_manifest(self) -> list[Any]:
         if not isinstance(images := self._files.document("manifest.json"), list):
             return []
-        return [image for image in images if isinstance(image, dict) and "LayerStack" in image]
+        return [image for image in images if isinstance(image, dict) and "Layers" in image]
 
     def _docker_images(self) -> Iterator[LayerStack]:
         for image in self._docker_manifest()[:MOST_MANIFESTS]:
-            parts = [str(layer) for layer in image["LayerStack"] or ()]
+            parts = [str(layer) for layer in image["Layers"] or ()]
             yield LayerStack(parts, self._platform(image.get("Config") or ""))
 
     def _oci_images(self) -> Iterator[LayerStack]:

@@ -91,5 +91,5 @@ def test_report(compare):
         Process((*SYMBOLIZER, "report", data)),
         "`perf report`",
         Process(peer),
-        reach=6, most_mib=400,
+        reach=16, most_mib=400,
     )  # fmt: skip

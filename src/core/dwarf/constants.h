@@ -41,6 +41,7 @@ enum {
 
 /* Forms of an attribute's value */
 enum {
+    DW_NO_FORM, /* ours: the entry lacks the attribute */
     DW_FORM_addr = 0x01,
     DW_FORM_block2 = 0x03, DW_FORM_block4, DW_FORM_data2, DW_FORM_data4, DW_FORM_data8,
     DW_FORM_string = 0x08, DW_FORM_block, DW_FORM_block1, DW_FORM_data1, DW_FORM_flag,

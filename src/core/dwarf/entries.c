@@ -123,7 +123,7 @@ sym_error dw_string(const dw_unit *unit, dw_value value, const sym_debug_section
     const dw_file *file = unit->file;
     *string = (sym_section){0};
     switch (value.form) {
-    case 0: return SYM_OK;
+    case DW_NO_FORM: return SYM_OK;
     case DW_FORM_string: break;
     case DW_FORM_strp: source = &file->sections.str; break;
     case DW_FORM_line_strp: source = &file->sections.line_str; break;

@@ -83,7 +83,7 @@ def profile(s, sampler, jobs):
 
 
 with symbolizer.Symbolizer() as s, tempfile.TemporaryDirectory() as folder:
-    jobs = {"deflate": zlib.compress, "xz": lzma.compress}
+    jobs = {"deflate": zlib.compress, "xz": lambda text: lzma.compress(text, preset=0)}
     result = symbolizer.merge(profile(s, build_sampler(folder), jobs))
 print(result.top(5, by="process"), result.top(5, by="module"), sep="\n")
 result.write(sys.argv[1] if sys.argv[1:] else "workers.pb.gz", format="pprof")

@@ -98,6 +98,8 @@ def process_id(value: Any, what: str = "pid") -> int:
 
 def flag(value: Any, what: str) -> bool:
     """Python would take the text "false" for true."""
+    if type(value) is bool:
+        return value
     is_denial = isinstance(value, str) and value.lower() in ("false", "no", "off", "0")
     if is_denial or np.ndim(value):
         raise WrongType(f"{what} must be True or False, not {_kind(value)}")

@@ -50,11 +50,11 @@ class Module:
             with suppress(FileError):
                 self.binary = self._load()
         column = as_uint64(addresses)
-        step_back = return_addresses is not False and flag(return_addresses, "return_addresses")
+        step_back = flag(return_addresses, "return_addresses")
         shift = (bias if type(bias) is int else bias_of(bias)) + step_back & LAST
-        source = self.binary.source(lines=lines is not False and flag(lines, "lines"))
+        source = self.binary.source(lines=flag(lines, "lines"))
         borrowed = () if type(addresses) is list else (column,)
-        if file_offsets is not False and flag(file_offsets, "file_offsets"):
+        if flag(file_offsets, "file_offsets"):
             answer = self._by_file_offset(source, column - np.uint64(shift))
             return Locations(*answer, step_back=step_back)
         ids, table = source.lookup(column, shift)

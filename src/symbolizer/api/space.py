@@ -157,8 +157,8 @@ class AddressSpace:
         With `return_addresses`, each is named by its call: at the address minus 1.
         """
         given = as_uint64(addresses)
-        lines = lines is not False and flag(lines, "lines")
-        step_back = return_addresses is not False and flag(return_addresses, "return_addresses")
+        lines = flag(lines, "lines")
+        step_back = flag(return_addresses, "return_addresses")
         if len(given) == 1:
             return self._lookup_one(given.item(), times, lines, step_back)
         when = times_for(len(given), times)

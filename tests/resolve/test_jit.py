@@ -78,11 +78,14 @@ def test_jitdump_on_another_clock_is_matched_by_address_with_a_warning(tmp_path,
     assert share(counts, "second") > 0.9 and "-k mono" in messages and "reused" in messages
 
 
-def inject(folder, jit):
-    data, injected = run_jit(folder, jit, "dump", options=MONOTONIC), folder / "injected.data"
-    ids = "--buildid-dir", folder / "ids"
-    run("perf", *ids, "inject", "--jit", "-i", data, "-o", injected, cwd=folder)
+def with_jit_injected(data):
+    ids, injected = ("--buildid-dir", data.with_name("ids")), data.with_name("injected.data")
+    run("perf", *ids, "inject", "--jit", "-i", data, "-o", injected, cwd=data.parent)
     return injected
+
+
+def inject(folder, jit):
+    return with_jit_injected(run_jit(folder, jit, "dump", options=MONOTONIC))
 
 
 def test_injected_recording_is_named_with_or_without_the_dump(tmp_path, jit):
@@ -101,7 +104,8 @@ def test_injected_files_give_the_same_by_the_short_way_and_only_with_their_ids(t
         table = result.to_pandas()[columns].astype(str)
         return table[table["module"].str.contains("jitted-")].to_dict("list")
 
-    expected = names(lines=True)
+    expected = names(lines=True, maps={"/any/map/rules/out/the/short/way": jit})
+    assert names(lines=True) == expected
     assert set(expected["function"]) == {"first", "second"} and names(lines=False) == expected
     first, second = sorted(tmp_path.glob("jitted-*.so"))
     (moved := tmp_path / "moved").mkdir()
@@ -363,6 +367,10 @@ def test_real_node(tmp_path, flag):
             ("hot.js", 2)
         }
         assert {frame.line for frame in frames} <= {None, 1, 2, 3, 4}
+        injected = with_jit_injected(data)
+        next(tmp_path.glob("jit-*.dump")).unlink()
+        jitted = [one for one in locations(injected, lines=True) if "jitted-" in (one.module or "")]
+        assert any(one.frames[0].line for one in jitted if "*mix" in (one.function or ""))
 
 
 def test_code_cache_is_named_as_the_code_that_it_was_made_from(tmp_path):

@@ -13,7 +13,7 @@ from symbolizer.model.object_file import JittedFunction
 _HEAD = b"\x7fELF\2\1"
 """64 bits, little-endian."""
 _FILE_HEADER = struct.Struct("<16xH22xQ10xHH")
-_SECTION = struct.Struct("<4xI8xQQQI20x")
+_SECTION = struct.Struct("<4xIQQQQI20x")
 _SYMBOLS = struct.Struct("<24xIBxHQQ")
 """The null symbol, and one more."""
 
@@ -33,16 +33,19 @@ def _parse(data: bytes) -> JittedFunction | None:
     by_type = {section[0]: section for section in sections}
 
     def content(section: tuple[int, ...]) -> bytes:
-        _, _, offset, size, _ = section
+        *_, offset, size, _ = section
         return data[offset : offset + size]
 
     symbols = by_type[c.SHT_SYMTAB]
     name_at, info, home, address, size = _SYMBOLS.unpack(content(symbols))
-    _, home_address, offset, home_size, _ = sections[home]
+    *_, home_address, offset, home_size, _ = sections[home]
     name, end, _ = content(sections[symbols[-1]])[name_at:].partition(b"\0")
     name = name.partition(b"@")[0]
     build_id = build_id_in_notes(content(by_type[c.SHT_NOTE]), "<", 4)
     is_plain = info & 15 == c.STT_FUNC and (address, size) == (home_address, home_size)
     if not (is_plain and size and name and end and build_id) or (address + size) >> 64:
         return None
-    return JittedFunction(build_id, name, offset, address, size)
+    has_debug_data = any(
+        kind == c.SHT_PROGBITS and not flags & c.SH_FLAGS.SHF_ALLOC for kind, flags, *_ in sections
+    )
+    return JittedFunction(build_id, name, offset, address, size, has_debug_data)

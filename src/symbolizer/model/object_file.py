@@ -116,6 +116,7 @@ class JittedFunction(NamedTuple):
     offset: int
     address: int
     size: int
+    has_debug_data: bool
 
 
 class DebugLinks(NamedTuple):

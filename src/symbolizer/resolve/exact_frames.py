@@ -25,6 +25,7 @@ from symbolizer.native.recorder import SITE_RETURN
 from symbolizer.resolve.modules import OpenModule
 from symbolizer.trust.calls import follows_call
 
+_IN_KERNEL = Kind.KERNEL, Kind.KERNEL_MODULE
 _INTERRUPT_ENTRY = re.compile(
     # x86-64 since Linux 5.8, and before
     r"asm_(sysvec_\w+|exc_\w+|(common|spurious)_interrupt|fred_entrypoint_kernel)|end_repeat_nmi"
@@ -66,7 +67,7 @@ class ExactFrames(NamedTuple):
 def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> ExactFrames | None:
     """None if there are no such frames. One address may be a real caller in other stacks."""
     is_return, items = profile.sites.is_return, profile.stacks.items
-    modules = [one for one in modules if one.module.source is not NO_SYMBOLS]
+    modules = [one for one in modules if _can_tell(one.module)]
     is_entry, is_trampoline, is_exact = np.zeros((3, len(is_return)), bool)
     for one in modules:
         is_entry[one.sites], is_trampoline[one.sites], is_exact[one.sites] = _roles(one, profile)
@@ -89,6 +90,12 @@ def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> Exa
     return _made_exact(profile, frames) if len(frames) else None
 
 
+def _can_tell(module: OpenModule) -> bool:
+    """Generated code has names, but none that mark an entry or a trampoline."""
+    is_known = module.binary is not None or module.record.recorded.kind in _IN_KERNEL
+    return is_known and module.source is not NO_SYMBOLS
+
+
 def _roles(found: SitesInModule, profile: Profile) -> tuple[Mask, Mask, Mask]:
     """Which sites are in code that interrupts enter by, which a trampoline, and which exact."""
     module, _, link = found
@@ -97,7 +104,7 @@ def _roles(found: SitesInModule, profile: Profile) -> tuple[Mask, Mask, Mask]:
     rows, next_rows = np.split(both, 2)
     is_entry, is_trampoline, is_after_padding = np.zeros((3, len(link)), bool)
     edges = np.flatnonzero((rows != next_rows) & profile.sites.is_return[found.sites])
-    if module.record.recorded.kind in (Kind.KERNEL, Kind.KERNEL_MODULE):
+    if module.record.recorded.kind in _IN_KERNEL:
         if _release_of(profile) >= _FIRST_RELEASE:
             is_entry = _named(table, rows, _INTERRUPT_ENTRY)
         is_after_padding[edges] = _named(table, rows[edges], _PADDING)

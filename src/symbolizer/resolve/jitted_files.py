@@ -24,7 +24,7 @@ _LARGEST = 1 << 20
 _ALL_IN_ROW_1 = IntervalTree.of_segments(np.zeros(1, np.uint64), np.ones(1, np.uint32))
 
 
-def open_jitted(cache: BinaryCache, recorded: RecordedFile) -> OpenModule | None:
+def open_jitted(cache: BinaryCache, recorded: RecordedFile, *, lines: bool) -> OpenModule | None:
     """Without lines or unwind rules. None leaves the file to the whole search."""
     settings = cache.settings
     if not recorded.build_id or settings.maps or not _NAME.search(recorded.path):
@@ -33,13 +33,14 @@ def open_jitted(cache: BinaryCache, recorded: RecordedFile) -> OpenModule | None
     for path in cache.sources.by_path(recorded.path) if is_elsewhere else [recorded.path]:
         function = jitted_function(read_small(path, _LARGEST))
         if function and function.build_id == recorded.build_id:
-            return _module(recorded, Path(path), function)
+            needs_dwarf = lines and function.has_debug_data
+            return None if needs_dwarf else _module(recorded, Path(path), function)
     return None
 
 
 def _module(recorded: RecordedFile, path: Path, function: JittedFunction) -> OpenModule:
     """Its pieces are just the function, so every address in them has the one name."""
-    _, raw_name, offset, address, size = function
+    _, raw_name, offset, address, size, _ = function
 
     def pieces(mapping: Mapping) -> list[Piece]:
         bias = mapping.start - mapping.offset + offset - address

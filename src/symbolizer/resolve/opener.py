@@ -32,7 +32,7 @@ class Opener:
         return self._kernel.warnings if self._kernel else []
 
     def open_unjudged(self, recorded: RecordedFile) -> OpenModule | None:
-        return None if self.lines else open_jitted(self._cache, recorded)
+        return open_jitted(self._cache, recorded, lines=self.lines)
 
     def open(self, evidence: Evidence) -> OpenModule:
         """Never raises for a file that is missing or bad."""

@@ -8,6 +8,9 @@
 
 int shared;
 
+/* ThreadSanitizer can miss two writes at one instant. A relaxed flag orders them, and they still race. */
+static int has_written;
+
 static inline __attribute__((always_inline)) int peek(volatile int *cell)
 {
     return cell[1]; /* peek */
@@ -18,7 +21,10 @@ static __attribute__((noinline)) int reader(int *cell)
     return peek(cell) + 1; /* reader */
 }
 
-static void *racer(void *unused) { shared++; return unused; /* racer */ }
+static void *racer(void *unused) { shared++; /* racer */
+    __atomic_store_n(&has_written, 1, __ATOMIC_RELAXED);
+    return unused;
+}
 
 static void tracer(int signal)
 {
@@ -45,6 +51,8 @@ int main(int count, char **arguments)
     }
     pthread_t thread;
     pthread_create(&thread, NULL, racer, arguments);
+    while (!__atomic_load_n(&has_written, __ATOMIC_RELAXED))
+        usleep(100);
     shared++;
     pthread_join(thread, NULL);
     int *volatile cell = malloc(16);

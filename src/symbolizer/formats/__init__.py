@@ -29,17 +29,18 @@ class _InputFormat(NamedTuple):
     recognizes: Callable[[bytes], bool]
 
 
+# Text formats come late, as it takes longest to rule them out.
 _FORMATS = (
     _InputFormat("perf", "perf.data", signatures.is_perf_data),
     _InputFormat("parquet", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
     _InputFormat("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
+    _InputFormat("pprof", "pprof", signatures.is_pprof),
     _InputFormat("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),
     _InputFormat("gperftools.cpu", "gperftools' CPU profiles", signatures.is_gperftools_cpu),
     _InputFormat("gperftools.heap", "its and jemalloc's heap profiles", signatures.is_heap_profile),
     _InputFormat("gperftools.contention", "contention profiles", signatures.is_contention_profile),
     _InputFormat("folded", "folded stacks", signatures.is_folded),
     _InputFormat("perf_script", "`perf script` text", signatures.is_perf_script),
-    _InputFormat("pprof", "pprof", signatures.is_pprof),
 )
 
 

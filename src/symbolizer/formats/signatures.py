@@ -54,6 +54,7 @@ _PPROF_KEYS = {field << 3 | 2 for field in (1, 2, 3, 4, 5, 6, 11, 13)} | {
     field << 3 for field in (7, 8, 9, 10, 12, 13, 14, 15)
 }
 _SAMPLE_TYPE, _SAMPLE, _STRING = (field << 3 | 2 for field in (1, 2, 6))
+_NOT_TEXT = rb"[\0\x08\x10\x12]"
 _ENOUGH_FIELD_BYTES = 1024
 _WIRE_SIZES = {0: None, 1: 8, 2: None, 5: 4}
 
@@ -131,6 +132,8 @@ def is_folded(head: bytes) -> bool:
 
 def is_pprof(head: bytes) -> bool:
     """Whether `head` is a run of protobuf fields, some of which only a pprof profile has."""
+    if not re.search(_NOT_TEXT, head):  # a short text can be such a run by chance
+        return False
     at, keys = 0, set[int]()
     while at < len(head) and not (at > _ENOUGH_FIELD_BYTES and _has_pprof_fields(keys)):
         key, at = _varint(head, at)

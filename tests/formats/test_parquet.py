@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -104,6 +105,13 @@ def test_tables_and_json_say_where_and_when_each_sample_was_recorded(result, dem
     )
     report = json.loads(cli("report", DEMO / "perf.data", "--json").stdout)
     assert (report["host"], datetime.fromisoformat(report["recorded_at"])) == (host, when)
+
+
+def test_a_time_is_rounded_to_the_nearest_microsecond(tmp_path):
+    (path := tmp_path / "stacks.folded").write_text("main;work 1\n")
+    os.utime(path, ns=(0, 1_798_512_361_130_101_442))
+    (when,) = Symbolizer().symbolize(path).to_pandas()["recorded_at"]
+    assert when == datetime(2026, 12, 29, 2, 46, 1, 130101, UTC)
 
 
 def test_a_time_that_no_calendar_has_is_unknown(tmp_path):

@@ -79,8 +79,11 @@ class Recording(NamedTuple):
     @property
     def microseconds(self) -> int | None:
         """Since 1970. None for a time that is unknown, or that a damaged file claims."""
-        is_known = self.recorded_at is not None and 0 <= self.recorded_at < _YEAR_2262
-        return round((self.recorded_at or 0) * 1e6) if is_known else None
+        if self.recorded_at is None or not 0 <= self.recorded_at < _YEAR_2262:
+            return None
+        # Scaling the whole time would round it twice.
+        seconds, fraction = divmod(self.recorded_at, 1)
+        return int(seconds) * 1_000_000 + round(fraction * 1e6)
 
 
 @readonly

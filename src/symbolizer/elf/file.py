@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -143,7 +144,12 @@ class ElfFile(ElfHeaders):
             return self.of_bytes(name, compression.read_whole(packed, LARGEST_MINI_DEBUG_INFO))
 
 
+_in_use = WeakValueDictionary[tuple[Path, OnDisk], ElfFile]()
+
+
 @lru_cache(32)
 def _recently_opened(path: Path, content: OnDisk, head: bytes) -> ElfFile:
-    """The profiles of a batch ask for the same few files."""
-    return ElfFile.parse(path, content, head)
+    """The profiles of a batch ask for the same few files, and rows for all that are loaded."""
+    if (file := _in_use.get((path, content))) is None:
+        file = _in_use[path, content] = ElfFile.parse(path, content, head)
+    return file

@@ -65,6 +65,13 @@ sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uin
     return SYM_OK;
 }
 
+void sym_intern_prefetch(const sym_interner *interner, const void *bytes, size_t size)
+{
+    enum { MOST_SLOTS_IN_CACHE = 1 << 17 };
+    if (interner->slot_count > MOST_SLOTS_IN_CACHE)
+        __builtin_prefetch(&interner->slots[hash_bytes(bytes, size) & (interner->slot_count - 1)]);
+}
+
 void sym_interner_clear(sym_interner *interner)
 {
     enum { MOST_SLOTS_WORTH_KEEPING = 512 };

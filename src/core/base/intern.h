@@ -18,6 +18,9 @@ void sym_interner_free(sym_interner *interner);
 
 sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uint32_t *id);
 
+/* Starts to load the slot of a string that will be interned soon. */
+void sym_intern_prefetch(const sym_interner *interner, const void *bytes, size_t size);
+
 /* Forgets the strings. A small interner keeps its memory for the next ones. */
 void sym_interner_clear(sym_interner *interner);
 

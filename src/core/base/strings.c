@@ -51,9 +51,13 @@ sym_error sym_strings_join(const sym_strings *strings, const uint32_t *ids, size
 
 sym_error sym_strings_number(const sym_strings *strings, uint32_t *ids)
 {
+    enum { AHEAD = 16 };
     sym_interner seen = {0};
     sym_error error = SYM_OK;
     for (size_t i = 0; !error && i < strings->count; i++) {
+        sym_cursor later = sym_string_at(strings, SYM_MIN(i + AHEAD, strings->count - 1));
+        size_t size = sym_left(&later);
+        sym_intern_prefetch(&seen, sym_bytes(&later, size), size);
         sym_cursor string = sym_string_at(strings, i);
         error = string.failed ? SYM_MALFORMED : sym_intern_text(&seen, string, &ids[i]);
     }

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import lzma
 import re
 import resource
@@ -130,6 +131,11 @@ def test_pprof_is_recognized_with_newer_fields_and_wherever_its_head_ends(unknow
     start = b"\x48\1" + unknown + b"\x0a\4\x08\1\x10\2"
     data = start + b"\x12\2\x10\1" + unknown + b"\x32\0\x32\3cpu"
     assert all(signatures.is_pprof(data[:size]) for size in range(len(start), len(data) + 1))
+
+
+def test_text_that_is_also_a_run_of_protobuf_fields_is_read_as_text():
+    """`h`, `x`, `8` and the line end are keys of pprof's fields."""
+    assert symbolizer.read_profile(io.BytesIO(b"h;x 81\n")).format == "folded"
 
 
 def test_source_code_is_taken_for_no_format():

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.bench_growth import grows
 from benchmarks.harness import kept
-from symbolizer.symbols import dynamorio, qemu
-from symbolizer.symbols.jit import read_jit_file
+from symbolizer.runtimes import dynamorio, qemu
+from symbolizer.runtimes.jit import read_jit_file
 from tests.support.code_caches import TRACES, pc_samples, trace
 
 __all__ = ["grows"]

@@ -8,8 +8,8 @@ import symbolizer
 from benchmarks.bench_growth import grows
 from benchmarks.bench_text_readers import at_rate
 from benchmarks.harness import kept
-from symbolizer.symbols.jit import read_jit_file
-from symbolizer.symbols.kallsyms import Kallsyms
+from symbolizer.runtimes.jit import read_jit_file
+from symbolizer.runtimes.kallsyms import Kallsyms
 from tests.support.jitdump import JitDump, eh_frame
 from tests.support.known import KERNEL_TEXT
 from tests.support.off_cpu import OffCpuData

@@ -1,6 +1,6 @@
 """Binaries, for the search for their call frame sections, stubs and trampolines."""
 
-from symbolizer.elf.file import ElfFile
+from symbolizer.objects.elf.file import ElfFile
 from symbolizer.unwind.rules import FrameSource
 from tests.support.tools import run
 

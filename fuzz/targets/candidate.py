@@ -4,10 +4,10 @@ import numpy as np
 
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.profile import System
-from symbolizer.resolve.search import Searches
+from symbolizer.modules.policy import Evidence
+from symbolizer.modules.search import Searches
 from symbolizer.settings import Settings
 from symbolizer.sources.search_order import SearchOrder
-from symbolizer.trust.policy import Evidence
 from tests.support.tools import PROGRAMS, compile_c
 
 START = 0x5000_0000

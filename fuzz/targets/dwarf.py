@@ -2,7 +2,7 @@
 
 import struct
 
-from symbolizer.elf.file import ElfFile
+from symbolizer.objects.elf.file import ElfFile
 from tests.support.debug_builds import FREESTANDING, build, copy
 from tests.support.tools import run
 

@@ -9,7 +9,7 @@ from tests.support.jitdump import JitDump, eh_frame
 CODE = 0x10000
 
 # Loaded now, while atheris instruments imports.
-importlib.import_module("symbolizer.resolve.code_finder")
+importlib.import_module("symbolizer.engine.code_finder")
 
 
 def seeds(folder):

@@ -1,6 +1,6 @@
 """The short reader of the files that `perf inject --jit` writes."""
 
-from symbolizer.elf import jitted_function
+from symbolizer.objects.elf import jitted_function
 from tests.support.tools import compile_c, run
 
 

@@ -8,12 +8,12 @@ from unittest import mock
 
 from symbolizer import compression
 from symbolizer.model.changes import Mapping, RecordedFile
-from symbolizer.resolve.search import Searches
+from symbolizer.modules.policy import Evidence
+from symbolizer.modules.search import Searches
 from symbolizer.settings import Settings
 from symbolizer.sources.packed import package
 from symbolizer.sources.protocol import MANIFEST_NAME
 from symbolizer.sources.search_order import SearchOrder
-from symbolizer.trust.policy import Evidence
 from tests.support import packages
 from tests.support.builds import debian_package
 from tests.support.tools import ROOT

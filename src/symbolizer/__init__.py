@@ -6,7 +6,6 @@ TYPE_CHECKING = False  # importing `typing` would delay the command's handling o
 
 if TYPE_CHECKING:
     from symbolizer.analysis.comparison import DiffRow
-    from symbolizer.analysis.diagnosis import Diagnosis
     from symbolizer.analysis.top import Row
     from symbolizer.api.annotation import Annotation
     from symbolizer.api.diff import Diff, diff
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from symbolizer.api.symbolizer import Symbolizer
     from symbolizer.batch import symbolize_many
     from symbolizer.batch.outcomes import Batch, Outcome
+    from symbolizer.doctor.diagnosis import Diagnosis
     from symbolizer.errors import Error, FileError, UsageError
     from symbolizer.formats import read_profile
     from symbolizer.model.locations import Location, Mark
@@ -70,7 +70,7 @@ _HOMES = {
     "Annotation": "api.annotation",
     "Batch": "batch",
     "Cut": "model.stack_copies",
-    "Diagnosis": "analysis.diagnosis",
+    "Diagnosis": "doctor.diagnosis",
     "Diff": "api.diff",
     "DiffRow": "analysis.comparison",
     "Error": "errors",

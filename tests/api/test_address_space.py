@@ -141,7 +141,7 @@ def test_translated_address_is_named_as_its_origin_and_marked(space, lib, hot):
 
 
 def test_covered_changes_without_times_are_let_go(lib, hot, monkeypatch):
-    monkeypatch.setattr("symbolizer.resolve.live_layer.SPARE_WRITES", 50)
+    monkeypatch.setattr("symbolizer.engine.live_layer.SPARE_WRITES", 50)
     space = symbolizer.Symbolizer().address_space()
     space.add_module(lib, BIAS)
     draw, truth, sizes = random.Random(1), [None] * 64, []
@@ -163,7 +163,7 @@ def test_covered_changes_without_times_are_let_go(lib, hot, monkeypatch):
 
 
 def test_changes_with_times_are_all_kept(monkeypatch):
-    monkeypatch.setattr("symbolizer.resolve.live_layer.SPARE_WRITES", 5)
+    monkeypatch.setattr("symbolizer.engine.live_layer.SPARE_WRITES", 5)
     space = symbolizer.Symbolizer().address_space()
     for time in range(100):
         space.add_jit_symbol(JIT, 8, f"f{time}", time=time)

@@ -16,7 +16,7 @@ import pytest
 
 import symbolizer
 from symbolizer import Cut, Symbolizer
-from symbolizer.symbols.binary import Binary
+from symbolizer.objects.binary import Binary
 from tests.support.tools import compile_c, nm, parse_folded
 
 BIAS, JIT, TEXT = 0x5555_0000_0000, 0x7000_0000, 0xFFFF_FFFF_8100_0000
@@ -113,7 +113,7 @@ def test_copy_shares_the_past_and_not_the_future(app, at):
 
 
 def test_forgetting_keeps_every_later_answer(tmp_path, monkeypatch):
-    monkeypatch.setattr("symbolizer.resolve.live_layer.SPARE_WRITES", 8)
+    monkeypatch.setattr("symbolizer.engine.live_layer.SPARE_WRITES", 8)
     draw, space, log = random.Random(2), Symbolizer().address_space(), []
     horizon = 0
     for now in range(10, 4000, 10):
@@ -154,8 +154,8 @@ def growth(step, count=3000):
 
 @pytest.mark.parametrize("is_timed", [False, True])
 def test_memory_follows_what_is_live(app, at, tmp_path, monkeypatch, is_timed):
-    monkeypatch.setattr("symbolizer.resolve.live_layer.SPARE_WRITES", 64)
-    monkeypatch.setattr("symbolizer.resolve.live_modules.MOST_KEPT", 64)
+    monkeypatch.setattr("symbolizer.engine.live_layer.SPARE_WRITES", 64)
+    monkeypatch.setattr("symbolizer.modules.live_modules.MOST_KEPT", 64)
     space = Symbolizer().address_space()
 
     def step(number):
@@ -211,7 +211,7 @@ def test_names_survive_the_process_and_its_deleted_binary(app, at, tmp_path, whe
 
 
 def test_descriptors_are_bounded_and_go_first_where_a_path_remains(app, at, tmp_path, monkeypatch):
-    monkeypatch.setattr("symbolizer.resolve.live_files.MOST_HELD", 4)
+    monkeypatch.setattr("symbolizer.modules.live_files.MOST_HELD", 4)
     s, before, seen = Symbolizer(), descriptors(), []
     for number in range(7):
         with running(binary := Path(shutil.copy(app, tmp_path / str(number)))) as (maps, bias):

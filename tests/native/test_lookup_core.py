@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from symbolizer.columns.arrays import LAST, NONE
 from symbolizer.columns.numbering import Numbering
+from symbolizer.engine.live_layer import LiveLayer
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline
 from symbolizer.native.tree import IntervalTree, Route, flatten, follow_routes
-from symbolizer.resolve.live_layer import LiveLayer
 from tests.support.tools import PROGRAMS, ROOT, compile_c, need
 
 PATHS = [{"vector": vector, "threads": threads} for vector in (True, False) for threads in (1, 3)]

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from symbolizer.elf.file import ElfFile
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.timeline import Timeline, writes_of
 from symbolizer.native.tree import EMPTY_TREE
 from symbolizer.native.unwinder import MISSING, FileCode
+from symbolizer.objects.elf.file import ElfFile
 from symbolizer.unwind.driver import CodeFinder, unwind_capture
 from symbolizer.unwind.rules import FrameSource
 from tests.support.tools import need, run

@@ -1,6 +1,7 @@
 """What each frame is called in reports, stacks and tables."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,6 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.changes import DELETED, Kind, RecordedFile
 from symbolizer.model.locations import LocationColumns
-from symbolizer.readonly import readonly
 
 UNKNOWN = "[unknown]"
 
@@ -39,7 +39,7 @@ class Grouping(NamedTuple):
     """For each location, the groups of its frames, innermost first."""
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class Frames:
     """A row for each frame of each location. A location without any gets one, unnamed."""
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeVar
 
@@ -14,7 +14,6 @@ from symbolizer.columns.ids import groups, present, renumber
 from symbolizer.errors import FileError, UsageError
 from symbolizer.model.profile import Event, Profile, Samples
 from symbolizer.model.resolved import Resolved
-from symbolizer.readonly import readonly_value
 
 MOST_EVENTS = 1 << 12
 _log = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ def weight_for(resolved: Resolved, chosen: Weight | None) -> Weight:
     return Weight.PERIOD if events and events[0].weighs_by_period else Weight.SAMPLES
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class Filter:
     """What samples must match. Whatever is left out matches all."""
 

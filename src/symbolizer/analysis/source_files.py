@@ -10,11 +10,11 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
 
 from symbolizer.columns.strings import decode
-from symbolizer.elf import open_object
 from symbolizer.errors import FileError, blame, skipping
 from symbolizer.files import is_regular, open_regular
 from symbolizer.model.resolved import ModuleRecord
-from symbolizer.symbols.source_checksums import SourceChecksums
+from symbolizer.objects.elf import open_object
+from symbolizer.objects.source_checksums import SourceChecksums
 
 FetchSource: TypeAlias = Callable[[bytes, str], Path | None]
 """Gives a source file, by its binary's build-id and its recorded path."""

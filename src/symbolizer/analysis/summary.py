@@ -1,6 +1,7 @@
 """How much of a recording has names, in one line."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,10 +10,9 @@ from symbolizer.columns.ids import add_up
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
-from symbolizer.readonly import readonly_value
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class Coverage:
     frames: Counter[Status]
     assumed: int

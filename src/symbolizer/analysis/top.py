@@ -14,7 +14,6 @@ from symbolizer.columns.ids import add_up
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
-from symbolizer.readonly import readonly_value
 
 NO_STACK = "[no stack]"
 
@@ -72,7 +71,7 @@ class Row:
     total_percent: float = 0.0
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class Ranking:
     """One event's heaviest groups."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from symbolizer.api.lookup_result import Locations
 from symbolizer.api.row_columns import addresses_with_nulls, factors_of, module_keys
 from symbolizer.columns.arrays import U32
-from symbolizer.resolve.rows import Rows
+from symbolizer.engine.rows import Rows
 
 
 def lookup_rows(

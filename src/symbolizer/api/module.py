@@ -13,10 +13,10 @@ from symbolizer.errors import FileError, UsageError
 from symbolizer.model.locations import Part
 from symbolizer.model.names import NO_NAMES, NameSource
 from symbolizer.model.status import Status, Trust
-from symbolizer.symbols.binary import Binary
+from symbolizer.objects.binary import Binary
 
 if TYPE_CHECKING:
-    from symbolizer.resolve.engine import Answer
+    from symbolizer.engine.engine import Answer
 
 
 class Module:
@@ -65,7 +65,7 @@ class Module:
         )
 
     def _by_file_offset(self, source: NameSource, offsets: U64) -> "Answer":
-        from symbolizer.resolve.rows import name_rows, offset_target
+        from symbolizer.engine.rows import name_rows, offset_target
 
         target = offset_target(self._parts[0]._replace(table=NO_NAMES), source, self.binary.file)
         return name_rows({0: target}, lambda: np.zeros(len(offsets), np.uint32), offsets)

@@ -12,10 +12,10 @@ from symbolizer.api.arguments import Integers, as_uint64, times_for, unsigned_co
 from symbolizer.columns.arrays import LAST, U64
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import distinct_rows
+from symbolizer.engine.layers import is_in_kernel
 from symbolizer.errors import UsageError, WrongType
 from symbolizer.model.profile import Event, Profile, Samples, Sites
 from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL, SITE_RETURN
-from symbolizer.resolve.layers import is_in_kernel
 
 Stacks: TypeAlias = Iterable[Integers] | tuple[Integers, Integers]
 

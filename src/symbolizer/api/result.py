@@ -35,9 +35,9 @@ if TYPE_CHECKING:
     import pandas
     import pyarrow
 
-    from symbolizer.analysis.diagnosis import Diagnosis
     from symbolizer.analysis.source_files import FetchSource
     from symbolizer.api.annotation import Annotation
+    from symbolizer.doctor.diagnosis import Diagnosis
 
 
 class Top(list[Row]):
@@ -220,7 +220,7 @@ class Result:
 
     def diagnose(self) -> "Diagnosis":
         """What is unnamed, why, and how to fix it."""
-        from symbolizer.analysis.diagnosis import diagnose
+        from symbolizer.doctor.diagnosis import diagnose
 
         return diagnose(self.resolved)
 

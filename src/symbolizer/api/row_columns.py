@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from symbolizer.api.arguments import as_uint64, build_id_of, path_of
 from symbolizer.columns.arrays import U64, Indexes, Mask
 from symbolizer.columns.strings import distinct_rows
+from symbolizer.engine.rows import ModuleKey
 from symbolizer.errors import UsageError, WrongType
-from symbolizer.resolve.rows import ModuleKey
 
 _HEX_ID = re.compile(r"(0x)?([0-9a-f]{2}-?){4,64}", re.IGNORECASE)
 _BYTES_PATH = re.compile(rb"[ -~]*/[ -~]*")

@@ -24,19 +24,19 @@ from symbolizer.api.arguments import (
 )
 from symbolizer.api.lookup_result import Locations
 from symbolizer.columns.arrays import LAST
-from symbolizer.elf import open_object
+from symbolizer.engine.live_space import LiveSpace
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
 from symbolizer.formats.proc_maps import executable_mappings
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile, kernel_anchor
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import UsedFile
-from symbolizer.resolve.binary_cache import BinaryCache
-from symbolizer.resolve.live_files import file_at, saved_file
-from symbolizer.resolve.live_space import LiveSpace
-from symbolizer.resolve.modules import Boot
+from symbolizer.modules.binary_cache import BinaryCache
+from symbolizer.modules.live_files import file_at, saved_file
+from symbolizer.modules.modules import Boot
+from symbolizer.objects.elf import open_object
+from symbolizer.runtimes.jit import read_jit_file
 from symbolizer.sources import running_kernel
-from symbolizer.symbols.jit import read_jit_file
 
 if TYPE_CHECKING:
     from symbolizer.api.own_samples import Stacks

@@ -17,24 +17,24 @@ from symbolizer.api.arguments import (
 )
 from symbolizer.api.lookup_result import Locations
 from symbolizer.api.module import Module
-from symbolizer.elf import open_object
 from symbolizer.errors import FileError, UsageError, WrongType
 from symbolizer.files import StrPath
 from symbolizer.locks import lazy_property
 from symbolizer.model.status import Trust
+from symbolizer.modules.binary_cache import BinaryCache
+from symbolizer.objects.binary import Binary
+from symbolizer.objects.elf import open_object
 from symbolizer.progress import Progress, silent
-from symbolizer.resolve.binary_cache import BinaryCache
 from symbolizer.settings import Settings
 from symbolizer.sources.protocol import Request
-from symbolizer.symbols.binary import Binary
 from symbolizer.threads import cores
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
     from symbolizer.api.space import AddressSpace
+    from symbolizer.engine.rows import Rows
     from symbolizer.model.profile import Profile
     from symbolizer.model.resolved import Resolved
-    from symbolizer.resolve.rows import Rows
     from symbolizer.sources.manifest import Manifest
 
 _WORTH_PRELOADING = 1 << 25
@@ -89,7 +89,7 @@ class Symbolizer:
 
     @lazy_property
     def _rows(self) -> "Rows":
-        from symbolizer.resolve.rows import Rows
+        from symbolizer.engine.rows import Rows
 
         return Rows(self._cache)
 
@@ -123,7 +123,7 @@ class Symbolizer:
         return Module(name, load)
 
     def _module_of_build(self, build_id: bytes | None, path: str) -> Module:
-        from symbolizer.resolve.rows import ModuleKey
+        from symbolizer.engine.rows import ModuleKey
 
         if build_id is None:
             raise UsageError("build_id is empty")
@@ -185,8 +185,8 @@ class Symbolizer:
         return merge(self.symbolize(one, lines) for one in profiles)
 
     def _resolve(self, source: Any, lines: bool) -> "Resolved":
+        from symbolizer.engine.recording import resolve
         from symbolizer.model.profile import Profile
-        from symbolizer.resolve.recording import resolve
 
         profile = source if isinstance(source, Profile) else self._read(source)
         if profile.named:
@@ -200,7 +200,7 @@ class Symbolizer:
         opened = open_recording(source if hasattr(source, "read") else path_of(source, "profile"))
         if opened.size < _WORTH_PRELOADING or cores() == 1:
             return read_recording(opened)
-        from symbolizer.resolve.preloading import preloading
+        from symbolizer.modules.preloading import preloading
 
         with preloading(self._cache, listed_builds(opened)):
             return read_recording(opened)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from symbolizer.batch.receipts import FOLDER, Receipt, digest, stamp
+from symbolizer.cache.folder import Shelf
 from symbolizer.files import is_regular
 from symbolizer.settings import Settings
 from symbolizer.sources.packed.formats import is_packed_folder
 from symbolizer.sources.perf_cache import PerfCache
-from symbolizer.symbols.disk_cache import Shelf
 
 _LONGEST_STEM = 200
 _READABLE_OUTPUTS = ".parquet", ".pb.gz", ".txt"

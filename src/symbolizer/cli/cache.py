@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import click
 
+from symbolizer.cache.folder import DiskCache, Entry, Shelf
 from symbolizer.model.printable import printable
 from symbolizer.settings import Settings
-from symbolizer.symbols.disk_cache import DiskCache, Entry, Shelf
 
 
 @click.group("cache")

@@ -5,11 +5,11 @@ import shutil
 
 import click
 
-from symbolizer.analysis.diagnosis import diagnose
 from symbolizer.analysis.selection import Filter
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import event_option, lines_option, with_symbolizer
 from symbolizer.cli.terminal import show
+from symbolizer.doctor.diagnosis import diagnose
 
 
 @click.command("doctor")

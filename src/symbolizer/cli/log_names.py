@@ -22,8 +22,8 @@ from symbolizer.model.names import Names
 from symbolizer.model.object_file import FunctionSymbols, ObjectFile
 from symbolizer.model.printable import printable
 from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.modules.calls import follows_call
 from symbolizer.native.log_scan import LOG_BARE, LOG_FILE_OFFSET, LOG_NAMED, LOG_RETURN, LogScan
-from symbolizer.trust.calls import follows_call
 
 _PAGE_SIZE = 4096
 _SHORT_ID_SIZES = (8, 16)

@@ -10,8 +10,8 @@ from symbolizer.columns.arrays import LAST, U64, Indexes
 from symbolizer.errors import FileError, FormatError
 from symbolizer.model.object_file import Section
 from symbolizer.native.addr2line import parse_addresses
-from symbolizer.symbols.binary import Binary
-from symbolizer.symbols.by_name import FunctionsByName
+from symbolizer.objects.binary import Binary
+from symbolizer.objects.by_name import FunctionsByName
 
 # The numbers are as in C. The kernel prints the function's size after the offset.
 _NUMBER = r"0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|[1-9][0-9]{0,19}"

@@ -16,8 +16,8 @@ from symbolizer.errors import FormatError
 from symbolizer.model.names import NameTable
 from symbolizer.model.printable import printable
 from symbolizer.native.addr2line import Formatter, Style
-from symbolizer.symbols.binary import Binary
-from symbolizer.symbols.frame_table import FrameTable, demangled
+from symbolizer.objects.binary import Binary
+from symbolizer.objects.frame_table import FrameTable, demangled
 
 LONGEST_LINE = 1 << 26
 _BATCH_BYTES = 1 << 22

@@ -1,6 +1,7 @@
 """Lists of lists of numbers, such as stacks of sites, as two flat arrays."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.strings import Strings, first_sights
 from symbolizer.native import loops
-from symbolizer.readonly import readonly
 
 
 class Tally(NamedTuple):
@@ -18,7 +18,7 @@ class Tally(NamedTuple):
     holding: U64
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class Ragged:
     """Row i is `items[starts[i]:starts[i + 1]]`."""
 

@@ -1,6 +1,7 @@
 """A column of byte strings that are decoded only when someone asks."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any, Self
 
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 
 from symbolizer.columns.arrays import U8, U32, U64, Buffer, Indexes
 from symbolizer.native import loops
-from symbolizer.readonly import readonly
 
 LONGEST_NAME = 1 << 16
 MOST_NAME_BYTES = 1 << 31
@@ -18,7 +18,7 @@ decode: Callable[[bytes], str] = methodcaller("decode", "utf-8", "backslashrepla
 """Bytes from a profile or binary as text."""
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class Strings:
     """String i is the `sizes[i]` bytes at `blob[starts[i]]`. Strings may share bytes."""
 

@@ -7,13 +7,13 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from symbolizer import compression
 from symbolizer.errors import FileError, FormatError, WrongType, blame, is_passing
 from symbolizer.files import StrPath
-from symbolizer.readonly import readonly
 
 HEAD_SIZE = 1 << 16
 CHUNK_SIZE = 1 << 20
@@ -31,7 +31,7 @@ def most_records(compressed_size: int) -> int:
     return _FREE_RECORDS + compressed_size
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class Input:
     """Holds one descriptor for as long as it is referenced. Any thread may read."""
 

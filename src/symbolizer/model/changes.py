@@ -1,12 +1,12 @@
 """What happened to the address spaces of a recording. Addresses are run-time ones."""
 
 import re
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from symbolizer.files import FileStamp
 from symbolizer.model.status import Status
-from symbolizer.readonly import readonly_value
 
 if TYPE_CHECKING:
     from symbolizer.model.object_file import OpenedFile
@@ -85,7 +85,7 @@ class RecordedFile(NamedTuple):
         return tuple(recorded[:size] for size in range(len(recorded), max(shortest, 1) - 1, -1))
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class Mapping:
     """Code appears at `start` up to `end`, over whatever was there."""
 
@@ -108,7 +108,7 @@ class Mapping:
         return self.offset if is_zip else 0
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class Unmap:
     time: int
     pid: int
@@ -116,7 +116,7 @@ class Unmap:
     end: int
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class Fork:
     """Process `pid` begins, with what `parent` has mapped."""
 
@@ -125,7 +125,7 @@ class Fork:
     parent: int
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class Exec:
     """All of a process's mappings go."""
 
@@ -133,7 +133,7 @@ class Exec:
     pid: int
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class CodeSymbol:
     """The recording itself names generated code, as it does BPF programs. No name removes it."""
 

@@ -13,7 +13,6 @@ from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes
 from symbolizer.columns.ids import present, renumber
 from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable, OneName, SparseNames
 from symbolizer.model.status import STATUSES, Status, Trust
-from symbolizer.readonly import readonly
 
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class Part(NamedTuple):
     build_id: str | None = None
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class LocationColumns:
     """Some rows of a table of locations, as columns."""
 

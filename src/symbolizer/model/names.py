@@ -13,7 +13,6 @@ from symbolizer.columns.strings import Strings, decode, distinct_rows
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle, demangle_table
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
-from symbolizer.readonly import readonly
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +47,7 @@ class NameSource(Protocol):
         """The row for each link-time address `address - bias`, and the table of those rows."""
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class Names:
     """A `NameTable` as columns. An empty string or line 0 means unknown."""
 
@@ -150,7 +149,7 @@ def _chain(columns: Sequence[tuple[U32, int]]) -> Indexes:
 NO_NAMES = Names.of_functions(Strings.of([]))
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class NameTree:
     """A `NameSource` that is one finished tree, so that C can reach it straight from a mapping."""
 
@@ -172,7 +171,7 @@ class NameTree:
 NO_SYMBOLS = NameTree()
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class OneName:
     """A `NameTable` of one function, in row 1. Many of these become columns together."""
 
@@ -226,7 +225,7 @@ class NameList:
         return names.take(np.arange(1, len(rows) + 1) * (rows != 0))
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class SparseNames:
     """A `NameTable` with only some rows of another, row 0 among them. The rest are empty."""
 

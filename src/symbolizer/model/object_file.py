@@ -12,7 +12,6 @@ from symbolizer.columns.arrays import LAST, U8, U64, Indexes
 from symbolizer.columns.strings import Strings
 from symbolizer.files import Descriptor, FileStamp
 from symbolizer.model.changes import RecordedFile
-from symbolizer.readonly import readonly
 
 if TYPE_CHECKING:
     from symbolizer.native.paged import SectionBytes
@@ -70,7 +69,7 @@ class Section(Protocol):
     def is_code(self) -> bool: ...
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class FunctionSymbols:
     """Symbols that may name code, at link-time addresses."""
 

@@ -14,7 +14,6 @@ from symbolizer.model.names import NO_NAMES, Names, NameTree
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.stack_copies import StackCopies
 from symbolizer.native.recorder import SITE_KERNEL, SITE_RETURN, TAG_SHIFT, Scanned
-from symbolizer.readonly import readonly
 
 if TYPE_CHECKING:
     from symbolizer.model.resolved import Resolved
@@ -86,7 +85,7 @@ class Recording(NamedTuple):
         return int(seconds) * 1_000_000 + round(fraction * 1e6)
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class Samples:
     """A row for each sample. An unknown time is 0, and an unknown pid, tid or cpu is -1."""
 
@@ -135,7 +134,7 @@ class Samples:
         return _take(self, rows)
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class Sites:
     """A row for each distinct address in the stacks."""
 

@@ -11,10 +11,9 @@ from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.status import Status, Trust
-from symbolizer.readonly import readonly_value
 
 
-@readonly_value
+@dataclass(frozen=True, slots=True)
 class ModuleRecord:
     """What was found for one recorded file, or for the anonymous code of one process."""
 

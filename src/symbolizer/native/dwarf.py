@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +14,13 @@ from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.inlines import DecodedUnits, Spans, section
 from symbolizer.native.paged import PagedBytes, SectionBytes
 from symbolizer.native.tree import IntervalTree
-from symbolizer.readonly import readonly
 from symbolizer.threads import cores
 
 _SUBJECT = "the debug information"
 _UNIT = record_type("sym_unit_facts")
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class DwarfSections:
     contents: Mapping[str, SectionBytes]
     """Uncompressed, by what follows `.debug_` in their names."""

@@ -3,17 +3,16 @@
 import errno
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 from symbolizer.columns.arrays import U8
 from symbolizer.errors import FileError, blame
 from symbolizer.files import Descriptor, StrPath
 from symbolizer.native._core import ffi, lib
-from symbolizer.readonly import readonly
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class PagedFile:
     """`check` raises `FileError` if it has changed."""
 
@@ -22,7 +21,7 @@ class PagedFile:
     check: Callable[[], None] = lambda: None
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class PagedBytes:
     """Slices share their pages. Give them to one decoder at a time."""
 

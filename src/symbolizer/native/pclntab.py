@@ -1,17 +1,17 @@
 """The decoder of Go's `pclntab`."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from symbolizer.columns.arrays import U8
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import check
 from symbolizer.native.inlines import DecodedUnits, Spans, section
-from symbolizer.readonly import readonly
 
 _SUBJECT = "Go's table of functions"
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class GoTable:
     data: U8
     big_endian: bool

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import IO, cast
 
 from symbolizer import compression
-from symbolizer.elf import object_of_bytes, open_object
 from symbolizer.errors import FileError, blame
 from symbolizer.files import StrPath, atomic_output, open_regular
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status
+from symbolizer.objects.elf import object_of_bytes, open_object
 from symbolizer.progress import Progress, silent
 from symbolizer.sources.manifest import ArchivedFile, ArchivedModule, Manifest
 from symbolizer.sources.protocol import MANIFEST_NAME

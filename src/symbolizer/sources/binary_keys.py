@@ -3,10 +3,10 @@
 import os
 from contextlib import suppress
 
-from symbolizer.elf import MAGIC, build_id_in_first_page, object_of_bytes, open_object
 from symbolizer.errors import FileError
+from symbolizer.modules.geometry import code_extents
+from symbolizer.objects.elf import MAGIC, build_id_in_first_page, object_of_bytes, open_object
 from symbolizer.sources.protocol import Extent
-from symbolizer.trust.geometry import code_extents
 
 _HEAD_SIZE = 4096
 

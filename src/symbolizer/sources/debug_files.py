@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from symbolizer.elf import open_object
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import FileLink, ObjectFile
 from symbolizer.model.provenance import Attempt
+from symbolizer.objects.elf import open_object
+from symbolizer.objects.finder import DebugSearch, KnownFile, PossiblePaths
 from symbolizer.sources.protocol import Request, installed_debug_path
 from symbolizer.sources.search_order import SearchOrder
-from symbolizer.symbols.finder import DebugSearch, KnownFile, PossiblePaths
 
 log = logging.getLogger(__name__)
 

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from symbolizer.elf import open_object
 from symbolizer.errors import Error, FileError
 from symbolizer.files import atomic_output
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.provenance import Attempt
+from symbolizer.objects.elf import open_object
 from symbolizer.progress import Progress
 from symbolizer.sources import debuginfod_cache
 from symbolizer.sources.protocol import Artifact, Source, Turn

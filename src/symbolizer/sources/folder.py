@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from symbolizer.cache.folder import DiskCache, Shelf
 from symbolizer.errors import PassingErrors, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import Once
@@ -17,7 +18,6 @@ from symbolizer.sources.listing_cache import CachedListing, unsettled_seconds, v
 from symbolizer.sources.machine import inside
 from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id
 from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Extent, Source
-from symbolizer.symbols.disk_cache import DiskCache, Shelf
 
 _NOT_FILES = ("/proc", "/sys", "/dev")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import xxhash
 
+from symbolizer.cache.folder import DiskCache, Shelf, mark_used
 from symbolizer.errors import FileError
-from symbolizer.symbols.disk_cache import DiskCache, Shelf, mark_used
 
 VERSION = 1
 """Goes up whenever the same files would get another listing."""

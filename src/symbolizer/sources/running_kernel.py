@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from symbolizer.elf import build_id_in_notes, object_of_bytes
 from symbolizer.errors import skipping
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.model.status import Trust
+from symbolizer.objects.elf import build_id_in_notes, object_of_bytes
 
 KALLSYMS = Path("/proc/kallsyms")
 MODULES = Path("/proc/modules")

@@ -14,7 +14,7 @@ from symbolizer.native.unwinder import (
     RuledCode,
     RuleFormat,
 )
-from symbolizer.symbols.jit_rules import JitRules
+from symbolizer.runtimes.jit_rules import JitRules
 
 _LINK_ADDRESS = 0x1000
 """Rules give addresses relative to themselves, so any serves but 0, which marks dropped code."""

@@ -10,9 +10,9 @@ from symbolizer.columns.arrays import LAST, U8
 from symbolizer.errors import FileError, PassingErrors, blame
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import ObjectFile
+from symbolizer.modules.geometry import Piece
 from symbolizer.native.unwinder import MISSING, CallFrames, Code, FileCode, FrameSection, RuleFormat
-from symbolizer.symbols.binary import Binary
-from symbolizer.trust.geometry import Piece
+from symbolizer.objects.binary import Binary
 from symbolizer.unwind.implied_rules import signal_trampolines, stubs_and_entry
 
 _LARGEST_TEXT = 128 << 20

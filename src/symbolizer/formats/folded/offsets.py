@@ -21,7 +21,7 @@ from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FileFinder, ObjectFile
 from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.status import Status
-from symbolizer.trust.calls import follows_call
+from symbolizer.modules.calls import follows_call
 
 MOST_FILES = 1 << 16
 _SURELY_A_FILE = re.compile(r"\.{0,2}/[^`!:]*|[^\s(]*\.so(\.\d+)*")

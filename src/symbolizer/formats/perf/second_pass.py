@@ -1,6 +1,7 @@
 """Stack copies and link registers, read in a second pass once the mappings are known."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
@@ -8,10 +9,9 @@ from symbolizer.formats.perf.header import Header
 from symbolizer.formats.perf.stream import scan_recording
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.perf_scan import PerfScan
-from symbolizer.readonly import readonly
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class PerfCopies:
     source: Input
     thread_files: Sequence[Input]

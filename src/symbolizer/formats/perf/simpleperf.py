@@ -22,7 +22,7 @@ from symbolizer.formats.perf.simpleperf_symbols import (
 from symbolizer.model.changes import KERNEL_PATH, Change, CodeSymbol, Exec, Fork, Kind, Mapping
 from symbolizer.model.names import NameTree
 from symbolizer.native.recorder import SITE_RETURN, Scanned
-from symbolizer.symbols.kallsyms import Kallsyms
+from symbolizer.runtimes.kallsyms import Kallsyms
 
 _KERNEL_SYMBOL, _SPLIT, _SPLIT_END = 32769, 32772, 32773
 _HEADER_SIZE, _KALLSYMS_AT = 8, 12

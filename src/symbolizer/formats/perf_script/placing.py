@@ -19,8 +19,8 @@ from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FileFinder, Linking, ObjectFile
 from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.status import Status
-from symbolizer.trust.calls import follows_call
-from symbolizer.trust.geometry import pieces_of
+from symbolizer.modules.calls import follows_call
+from symbolizer.modules.geometry import pieces_of
 
 _NOWHERE, _SEVERAL = -1, -2
 _RANDOM_ABOVE = 1 << 32

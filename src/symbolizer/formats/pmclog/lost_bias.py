@@ -17,7 +17,7 @@ from symbolizer.formats.pmclog.loads import Launch, MapIn
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import Linking, ObjectFile, Processor
 from symbolizer.model.profile import RecoveredBiases, Sites
-from symbolizer.trust.calls import follows_call
+from symbolizer.modules.calls import follows_call
 
 MOST_PAGES = 1 << 18
 _PIVOTS, _MOST_SITES, _LEAST_SHARE = 8, 96, 0.8

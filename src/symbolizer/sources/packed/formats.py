@@ -7,9 +7,9 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
-from symbolizer.elf import MAGIC
 from symbolizer.errors import FormatError, skipping
 from symbolizer.files import is_regular, open_regular
+from symbolizer.objects.elf import MAGIC
 from symbolizer.sources.perf_cache import cached_kallsyms_id
 from symbolizer.sources.protocol import MANIFEST_NAME
 

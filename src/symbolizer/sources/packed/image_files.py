@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from symbolizer import compression
-from symbolizer.elf import MAGIC
 from symbolizer.errors import FormatError
 from symbolizer.files import is_regular, open_regular
+from symbolizer.objects.elf import MAGIC
 from symbolizer.sources.machine import resolved
 from symbolizer.sources.packed.reader import MemberKind, Reader
 from symbolizer.sources.packed.streams import decompressed

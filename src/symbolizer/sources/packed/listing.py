@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from symbolizer.locks import lazy_property
-from symbolizer.readonly import readonly
 from symbolizer.sources.machine import resolved
 from symbolizer.sources.protocol import NO_CLUES, Clues
 
@@ -36,7 +36,7 @@ class ListedFile(NamedTuple):
     extents: Sequence[Sequence[int]]
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class FileSystem:
     """Its paths have no leading slash."""
 
@@ -57,7 +57,7 @@ class FileSystem:
         return dict(paths)
 
 
-@readonly
+@dataclass(frozen=True, eq=False)
 class Listing:
     file_systems: Sequence[FileSystem] = ()
     problem: str | None = None

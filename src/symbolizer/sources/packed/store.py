@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 import xxhash
 
+from symbolizer.cache.folder import DiskCache, Shelf, mark_used
+from symbolizer.cache.leases import Lease
 from symbolizer.errors import FileError, is_passing
 from symbolizer.files import remove_tree
 from symbolizer.locks import ForkSafeLock, lazy_property
 from symbolizer.settings import Settings
 from symbolizer.sources.packed.listing import ListedFile
-from symbolizer.symbols.cache_leases import Lease
-from symbolizer.symbols.disk_cache import DiskCache, Shelf, mark_used
 
 _UNTOUCHED_NS = 946_684_800 * 10**9
 """The modification time of each unpacked file. One that has another has been written to."""

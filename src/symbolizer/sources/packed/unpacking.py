@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from symbolizer import compression
-from symbolizer.elf import MAGIC
 from symbolizer.errors import FormatError
+from symbolizer.objects.elf import MAGIC
 from symbolizer.sources.binary_keys import read_build_id, read_extents
 from symbolizer.sources.packed.formats import has_useful_name, is_named_as_packed
 from symbolizer.sources.packed.listing import FileSystem, ListedFile, Listing

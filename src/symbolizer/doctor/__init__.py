@@ -1,0 +1,1 @@
+"""Why names are missing, and what cures that."""

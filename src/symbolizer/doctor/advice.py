@@ -1,0 +1,284 @@
+"""Why a module's frames are unnamed or unverified, and the next step."""
+
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from symbolizer.doctor import attempts
+from symbolizer.doctor.commands import Commands, shown
+from symbolizer.doctor.debug_packages import ANY_SERVER, DebugPackages
+from symbolizer.doctor.findings import Advice
+from symbolizer.doctor.jit_advice import JitAdviser
+from symbolizer.doctor.runtimes import Processes
+from symbolizer.errors import FileError
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import DELETED, Kind, Mapping
+from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.resolved import ModuleRecord, Resolved
+from symbolizer.model.status import Status, Trust
+from symbolizer.objects.elf import open_object
+
+_SEARCH = "--search", "FILE_FOLDER_OR_PACKAGE"
+_SYSTEM_FOLDERS = "/usr/", "/lib", "/bin/", "/sbin/"
+_FIRST_KERNEL_WITH_MAPPED_IDS = 5, 12
+_KERNEL_KINDS = Kind.KERNEL, Kind.KERNEL_MODULE
+
+
+class Adviser:
+    def __init__(self, resolved: Resolved, commands: Commands, processes: Processes) -> None:
+        self._resolved, self._profile, self._commands = resolved, resolved.profile, commands
+        self._jit = JitAdviser(commands, processes)
+        self._packages = DebugPackages(commands.settings)
+
+    def advise(self, record: ModuleRecord, unnamed: Status | None, *, may_prove: bool) -> Advice:
+        """`unnamed` is the status of its unnamed frames, if it has any.
+
+        `may_prove` says that enough of it was sampled to tell its file by its code.
+        """
+        is_assumed = record.trust is Trust.ASSUMED
+        if unnamed is None and not is_assumed:
+            return Advice()
+        if self._is_second_hand(record):
+            return self._see_original(record, unnamed)
+        if unnamed is None:
+            return self._assumed(record)
+        if unnamed is Status.UNMAPPED:
+            return self._unmapped(record)
+        if is_assumed and unnamed not in (Status.NO_SYMBOLS, Status.NO_JIT_MAP):
+            return self._withheld()
+        if unnamed is Status.NO_JIT_MAP:
+            advice = self._jit.advise(record)
+        elif unnamed is Status.NO_KERNEL_SYMBOLS:
+            advice = self._no_kernel_symbols(record)
+        elif unnamed is Status.NO_SYMBOLS:
+            advice = self._no_symbols(record)
+        else:
+            advice = self._no_file(record, unnamed, may_prove)
+        if not is_assumed or advice.cure:
+            return advice
+        doubt = self._assumed(record)
+        return replace(doubt, cause=f"{advice.cause} {doubt.cause}")
+
+    def would_record_id(self, record: ModuleRecord) -> bool:
+        """Whether `perf record --buildid-mmap` would give it the build-id that it lacks."""
+        recorded = record.recorded
+        if recorded.kind is not Kind.FILE or recorded.build_id or not self._can_record_ids:
+            return False
+        if not any(recorded.inode) and record.file and record.trust is None:  # as a guest program
+            return False
+        return (file := _opened(record)) is None or file.build_id is not None
+
+    @lazy_property
+    def _can_record_ids(self) -> bool:
+        """With `--buildid-mmap`, a mapping has an id in the place of its inode."""
+        version = re.match(r"(\d+)\.(\d+)", self._profile.system.release or "")
+        if version and tuple(map(int, version.groups())) < _FIRST_KERNEL_WITH_MAPPED_IDS:
+            return False
+        files = (change.file for change in self._profile.changes if isinstance(change, Mapping))
+        was_done = any(f.kind is Kind.FILE and f.build_id and not f.inode for f in files)
+        return self._profile.format == "perf.data" and self._commands.is_perf and not was_done
+
+    def _is_second_hand(self, record: ModuleRecord) -> bool:
+        """An export keeps no files, and a merged result no processes."""
+        is_merged_jit = self._profile.format == "merged" and record.recorded.kind is Kind.ANONYMOUS
+        is_exported = any(attempt.place == "Parquet" for attempt in record.tried)
+        return is_exported or (is_merged_jit and record.unnamed is Status.NO_JIT_MAP)
+
+    def _see_original(self, record: ModuleRecord, unnamed: Status | None) -> Advice:
+        what = "unverified" if unnamed is None else "unnamed"
+        kind = "merged" if self._profile.format == "merged" else "exported"
+        cause = f"It was already {what} in the profile that this one was {kind} from."
+        if not self._commands.has_file:
+            return Advice(cause)
+        return Advice(cause, "Ask about that one:", [self._commands.doctor_of_original()])
+
+    def _unmapped(self, record: ModuleRecord) -> Advice:
+        if record.tried:
+            cause = f"Its addresses cannot be placed: {record.tried[0].outcome.partition(';')[0]}."
+            if self._profile.format != "perf-script":
+                return Advice(cause)
+            cure = "Name the perf.data itself, or print it with its mappings:"
+            return Advice(cause, cure, ["perf script --show-mmap-events ..."])
+        if self._profile.format == "folded":
+            return Advice("The text has neither a name nor a file for these frames.")
+        cause = (
+            "Nothing was mapped at these addresses. A caller's is mostly junk from code without "
+            "frame pointers; a sample's own means that a mapping is lacking."
+        )
+        if self._commands.has_file:
+            return Advice(cause)
+        return Advice(cause, "Add each with AddressSpace.add_mapping or add_proc_maps.")
+
+    def _withheld(self) -> Advice:
+        cause = "Nothing verifies its file, so --strict withholds it."
+        cure = "If you know it to be right, leave out --strict"
+        if not self._commands.has_file:
+            return Advice(cause, f"{cure}.")
+        return Advice(cause, f"{cure}:", [self._commands.report(without=["--strict"])])
+
+    def _assumed(self, record: ModuleRecord) -> Advice:
+        if record.recorded.kind is Kind.ANONYMOUS and record.pid is not None:
+            return self._jit.assumed(record)
+        cause = "No build-id shows that this is the file that ran, so its names are unverified."
+        if self.would_record_id(record):
+            again = self._commands.record(options="--buildid-mmap")
+            return Advice(cause, "Next time, record with build-ids:", [again])
+        file = _opened(record) if record.recorded.kind is Kind.FILE else None
+        if file is None or file.build_id:
+            return Advice(cause)
+        cause = "The file has no build-id, so its names are unverified."
+        if self._commands.is_perf and not any(event.has_chains for event in self._profile.events):
+            cure = "Link it with -Wl,--build-id, or record call stacks to check it by:"
+            return Advice(cause, cure, [self._commands.record(options="-g")])
+        can_use_id = self._profile.format in ("perf.data", "pprof", "address-space")
+        return Advice(cause, "Link it with -Wl,--build-id." if can_use_id else "")
+
+    def _no_file(self, record: ModuleRecord, unnamed: Status, may_prove: bool) -> Advice:
+        recorded, commands = record.recorded, self._commands
+        if unnamed is Status.MISSING_FILE and recorded.path.startswith("["):
+            return self._no_kernel_image(record)
+        cause = _why_no_file(record, unnamed)
+        if file := attempts.unproven_file(record):
+            insist = "--map", f"{self._map_key(record)}={shown(file)}"
+            cure = "Pass the build that ran or, if you know this file to be it, say so"
+            if _base_name(record) and "fits as well" not in cause and not recorded.build_id:
+                return commands.advice(cause, cure, _SEARCH, insist)
+            return commands.advice(cause, "If you know this file to be right, say so", insist)
+        by_hand = "--map", f"{self._map_key(record)}=FILE"
+        if not _base_name(record) and not recorded.build_id:
+            if may_prove and not commands.settings.search:
+                cure = "Pass a folder that holds the binary, or name the file for this mapping"
+                return commands.advice(cause, cure, ("--search", "FOLDER"), by_hand)
+            return commands.advice(cause, "Name the file for this mapping", by_hand)
+        if given := self._given_maps(record):
+            again = commands.report(*by_hand, without=given)
+            return Advice(cause, "Give --map the build that ran:", [again] * commands.has_file)
+        cure, choices = "Pass the build that ran", [_SEARCH]
+        if recorded.path.startswith("/") and not commands.settings.sysroot:
+            cure += ", or the root or image of its machine or container"
+            choices.append(("--sysroot", "ROOT"))
+        if not recorded.build_id:
+            cure += ", or name the file if it is now called otherwise"
+            return commands.advice(cause, cure, *choices, by_hand)
+        advice = commands.advice(cause, cure, *choices)
+        is_packaged = (
+            recorded.path.startswith(_SYSTEM_FOLDERS) and self._profile.system.os == "linux"
+        )
+        return self._or_download(advice, record, ANY_SERVER) if is_packaged else advice
+
+    def _no_kernel_image(self, record: ModuleRecord) -> Advice:
+        cause = "The kernel supplies this code, and no copy of the recorded kernel's was found."
+        is_identified = record.recorded.build_id or self._profile.system.release
+        if not (record.recorded.kind is Kind.VDSO and is_identified and self._commands.has_file):
+            return Advice(cause)
+        return self._commands.advice(
+            cause,
+            "Make an archive on the recording machine, and pass it here",
+            ("--search", "a.tar.zst"),
+            first=[self._commands.archive("a.tar.zst")],
+        )
+
+    def _or_download(self, advice: Advice, record: ModuleRecord, server: str) -> Advice:
+        """Adds debuginfod, unless it was asked already."""
+        commands = self._commands
+        was_asked = any("://" in attempt.place for attempt in record.tried)
+        has_servers = bool(os.environ.get("DEBUGINFOD_URLS", "").strip())
+        if was_asked or (commands.settings.debuginfod and has_servers) or not commands.has_file:
+            return advice
+        command = commands.report("--debuginfod", without=["--debuginfod"])
+        command = command if has_servers else f"DEBUGINFOD_URLS={server} {command}"
+        cure = f"{advice.cure[:-1]}, or ask a debuginfod server:"
+        return Advice(advice.cause, cure, [*advice.commands, command])
+
+    @lazy_property
+    def _paths_by_name(self) -> Counter[str]:
+        distinct = {record.recorded.path: record for record in self._resolved.modules}
+        return Counter(map(_base_name, distinct.values()))
+
+    def _map_key(self, record: ModuleRecord) -> str:
+        """The shortest thing that `--map` knows this module by, and no other."""
+        name, path = _base_name(record), record.recorded.path.removesuffix(DELETED)
+        if name and "=" not in path:
+            return name if self._paths_by_name[name] == 1 else path
+        mappings = (region.mapping for region in self._resolved.regions)
+        return next((hex(m.start) for m in mappings if m.file == record.recorded), "START")
+
+    def _given_maps(self, record: ModuleRecord) -> list[str]:
+        places = {attempt.place for attempt in record.tried}
+        maps = self._commands.settings.maps
+        return [f"{name}={shown(path)}" for name, path in maps if str(path) in places]
+
+    def _no_symbols(self, record: ModuleRecord) -> Advice:
+        commands, kind = self._commands, record.recorded.kind
+        if kind is Kind.VDSO:
+            return Advice("The vdso has names only for its entry points.")
+        if kind in _KERNEL_KINDS:
+            cause = (
+                "The kernel's symbols do not cover these addresses, which may be generated code."
+            )
+            if any(used.role == "kallsyms" for used in record.used):
+                return Advice(cause)
+            cure = "A copy of /proc/kallsyms from the recorded boot names the most"
+            return commands.advice(cause, cure, ("--kallsyms", "FILE"))
+        file = _opened(record)
+        if file is None or file.has_symbol_table or any(u.role == "debug" for u in record.used):
+            return Advice("Its symbols do not cover these addresses, as with stubs and padding.")
+        cause = f"It is stripped, and no debug file was found.{attempts.mishap(record.tried)}"
+        if package := self._packages.of(file, record.recorded.path.removesuffix(DELETED)):
+            advice = Advice(cause, f"{package.cure}:", package.commands)
+            if package.download and commands.has_file:
+                named = f"{commands.report('--search')} {package.download}"
+                advice = replace(advice, commands=[*advice.commands, named])
+            return self._or_download(advice, record, package.server) if package.server else advice
+        if not file.build_id:
+            by_hand = "--map", f"{self._map_key(record)}=FILE"
+            cause += " It has no build-id to find one by."
+            return commands.advice(cause, "Name an unstripped copy of the same build", by_hand)
+        cure = "Pass its debug file, its debug package or an unstripped copy of the same build"
+        advice = commands.advice(cause, cure, _SEARCH)
+        is_packaged = record.recorded.path.startswith(_SYSTEM_FOLDERS)
+        return self._or_download(advice, record, ANY_SERVER) if is_packaged else advice
+
+    def _no_kernel_symbols(self, record: ModuleRecord) -> Advice:
+        system = self._profile.system
+        when = "on the recording machine" if system.kernel_anchor else "in the recorded boot"
+        release = f" ({system.release})" if system.release else ""
+        return self._commands.advice(
+            f"No kallsyms or vmlinux of the recorded kernel{release} was found."
+            f"{attempts.mishap(record.tried)}",
+            f"Save kallsyms {when}, as root or with kernel.kptr_restrict=0, "
+            "or pass that kernel's vmlinux",
+            ("--kallsyms", "kallsyms"),
+            ("--vmlinux", "FILE"),
+            first=["sudo cat /proc/kallsyms > kallsyms"],
+        )
+
+
+def _why_no_file(record: ModuleRecord, unnamed: Status) -> str:
+    if refusals := attempts.refusals(record):
+        return f"{shown(refusals[0].place)} was refused: {refusals[0].outcome}."
+    if unnamed is not Status.MISSING_FILE:
+        return f"No file that was found can be used.{attempts.mishap(record.tried)}"
+    if not _base_name(record):
+        cause = "The file was deleted, and its name is lost."
+    elif record.recorded.path.endswith(DELETED):
+        cause = "The file was deleted while it ran, and no copy was found."
+    else:
+        cause = "It is not here, and no copy was found."
+    return cause + attempts.mishap(record.tried)
+
+
+def _base_name(record: ModuleRecord) -> str:
+    return PurePosixPath(record.recorded.path.removesuffix(DELETED.strip())).name.strip()
+
+
+def _opened(record: ModuleRecord) -> ObjectFile | None:
+    if record.file:
+        with suppress(FileError):
+            file = open_object(record.file)
+            _ = file.build_id, file.has_symbol_table  # now, so that they cannot fail later
+            return file
+    return None

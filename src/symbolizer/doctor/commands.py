@@ -1,0 +1,104 @@
+"""The commands that advice prints: to name a profile again, and to record it again."""
+
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from symbolizer.doctor.findings import Advice
+from symbolizer.model.profile import Profile
+from symbolizer.settings import Settings
+
+_MOST_RECORDINGS_SHOWN = 3
+_KERNEL_FILES = "--kallsyms", "--vmlinux"
+_REPLACES = {"--sysroot": ("--sysroot",), **dict.fromkeys(_KERNEL_FILES, _KERNEL_FILES)}
+_IN_PYTHON = {
+    "--search": "Symbolizer(search=...)",
+    "--sysroot": "Symbolizer(sysroot=...)",
+    "--map": "Symbolizer(maps=...)",
+    "--kallsyms": "Symbolizer(kallsyms=...)",
+    "--vmlinux": "Symbolizer(vmlinux=...)",
+    "--debuginfod": "Symbolizer(debuginfod=True)",
+    "--jit-map": "AddressSpace.add_jit_map",
+    "--translate": "AddressSpace.add_translation",
+}
+
+
+class Commands:
+    """`settings` are those that the profile was named with, which each command repeats."""
+
+    def __init__(self, profile: Profile, settings: Settings) -> None:
+        self.settings, self._profile = settings, profile
+        self._paths = list(dict.fromkeys(one.path for one in profile.all_recordings))
+        self.has_file = "<samples>" not in self._paths
+        """False for the samples of an `AddressSpace`."""
+        self.is_simpleperf = profile.embedded_symbols is not None
+        self.is_perf = profile.format in ("perf.data", "perf-script") and not self.is_simpleperf
+
+    def advice(
+        self, cause: str, cure: str, *choices: Sequence[str], first: Sequence[str] = ()
+    ) -> Advice:
+        """Each choice is options to name it with. `first` are commands that come before those."""
+        commands = [*first, *(self.report(*options) for options in choices if self.has_file)]
+        if choices and not self.has_file:
+            calls = dict.fromkeys(_IN_PYTHON[options[0]] for options in choices)
+            cure += f", with {' or '.join(calls)}"
+        return Advice(cause, f"{cure}{':' if commands else '.'}", commands)
+
+    def report(self, *options: str, without: Collection[str] = ()) -> str:
+        """With these options, and those given before unless they are in `without` or replaced."""
+        replaced = {*without, *(old for new in options for old in _REPLACES.get(new, ()))}
+        kept = (words for words in self._given() if replaced.isdisjoint(words))
+        given = [word for words in kept for word in words]
+        return shlex.join(["symbolizer", "report", *self._recordings(), *given, *options])
+
+    def doctor_of_original(self) -> str:
+        paths = self._recordings()
+        is_one = len(paths) == 1 and self._paths != [str(self._profile.path)]
+        return shlex.join(["symbolizer", "doctor", paths[0] if is_one else "PROFILE"])
+
+    def archive(self, output: str) -> str:
+        """For the recording machine, where the profile's folder may be another."""
+        name = Path(self._recordings()[0]).name
+        return shlex.join(["symbolizer", "archive", f"./{name}", "-o", output])
+
+    def record(self, program: str = "", options: str = "") -> str:
+        """`program` may start with variables to set. Only a recording of perf is made with it."""
+        if not self.is_perf:
+            return f"{program} ..."
+        if "--call-graph" not in options and any(e.has_chains for e in self._profile.events):
+            stacks = "-g" if self._profile.samples.cut is None else "--call-graph dwarf"
+            options = f"{options} {stacks}"
+        is_variable = "=" in program.partition(" ")[0]
+        words = "perf record", options.strip(), "env" if is_variable else "", program, "..."
+        return " ".join(filter(None, words))
+
+    def _recordings(self) -> list[str]:
+        paths = self._paths
+        if len(paths) > _MOST_RECORDINGS_SHOWN or any(path.startswith("<") for path in paths):
+            return ["PROFILE"]
+        return [f"./{path}" if path.startswith("-") else path for path in paths]
+
+    def _given(self) -> Iterator[tuple[str, ...]]:
+        settings = self.settings
+        yield from (("--search", shown(path)) for path in settings.search)
+        for option in ("sysroot", "kallsyms", "vmlinux"):
+            if path := getattr(settings, option):
+                yield f"--{option}", shown(path)
+        yield from (("--map", f"{name}={shown(path)}") for name, path in settings.maps)
+        for option, files in (
+            ("--jit-map", settings.jit_maps),
+            ("--translate", settings.translations),
+        ):
+            for pid, path in files:
+                yield option, shown(path) if pid is None else f"{pid}={shown(path)}"
+        for path, bias in settings.origins:
+            yield "--origin", shown(path) if bias is None else f"{shown(path)}@{bias:#x}"
+        yield from ((f"--{flag}",) for flag in ("debuginfod", "strict") if getattr(settings, flag))
+
+
+def shown(path: Path | str) -> str:
+    """From the working folder, if it lies there."""
+    try:
+        return str(Path(path).relative_to(Path.cwd()))
+    except (ValueError, OSError):
+        return str(path)

@@ -1,0 +1,185 @@
+"""What is unnamed in a recording, why, and how to fix it."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symbolizer.analysis.summary import site_frames, site_samples
+from symbolizer.columns.arrays import LAST, U64, Indexes, Mask
+from symbolizer.columns.ids import groups
+from symbolizer.doctor import attempts, diagnosis_text
+from symbolizer.doctor.advice import Adviser
+from symbolizer.doctor.anonymous_code import anonymous_regions
+from symbolizer.doctor.commands import Commands
+from symbolizer.doctor.findings import Advice, Finding, ModuleDiagnosis
+from symbolizer.doctor.recording_findings import option_findings, python_findings
+from symbolizer.doctor.runtimes import Processes
+from symbolizer.doctor.stack_findings import StackFindings
+from symbolizer.model.resolved import ModuleRecord, Resolved
+from symbolizer.model.status import STATUSES, Status
+from symbolizer.modules.call_sites import FEWEST_HITS
+from symbolizer.modules.instructions import FEWEST_STARTS
+from symbolizer.native.translator_scan import guest_addresses
+from symbolizer.settings import Settings
+
+_OK = STATUSES.index(Status.OK)
+_GUEST_NAMES = Advice(
+    "The recording has only QEMU's guest addresses for names here.",
+    "Name the perf.data that it was made from, and pass the guest program:",
+    ["symbolizer report PERF_DATA --origin FILE"],
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """What `Result.diagnose` returns. It prints as `symbolizer doctor` does."""
+
+    recording: str
+    samples: int
+    modules: Sequence[ModuleDiagnosis]
+    """Those with the most unnamed samples first."""
+    findings: Sequence[Finding]
+    warnings: Sequence[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `symbolizer doctor --json` prints."""
+        return {
+            "samples": self.samples,
+            "modules": [_module_json(module) for module in self.modules],
+            "findings": [
+                {"kind": finding.kind, "samples": finding.samples, **_advice_json(finding.advice)}
+                for finding in self.findings
+            ],
+            "warnings": list(self.warnings),
+        }
+
+    def text(self, *, width: int = 100, everything: bool = False) -> str:
+        """Without `everything`, only the largest losses, and none of the places tried."""
+        return diagnosis_text.as_text(self._blocks(everything), width)
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return diagnosis_text.as_html(self._blocks(False))
+
+    def _blocks(self, everything: bool) -> list[diagnosis_text.Block]:
+        return diagnosis_text.blocks(
+            self.recording, self.samples, self.modules, self.findings, everything=everything
+        )
+
+
+def _advice_json(advice: Advice) -> dict[str, Any]:
+    return {"cause": advice.cause, "advice": advice.text, "commands": list(advice.commands)}
+
+
+def _module_json(module: ModuleDiagnosis) -> dict[str, Any]:
+    keys = "path", "build_id", "samples", "unnamed_samples", "frames", "named", "file", "pid"
+    return {
+        **{key: getattr(module, key) for key in keys},
+        "status": module.status.value,
+        "unnamed": module.unnamed.value if module.unnamed else None,
+        "trust": module.trust.value if module.trust else None,
+        "tried": [f"{place}: {outcome}" for place, outcome in module.tried],
+        **_advice_json(module.advice),
+        "regions": [
+            {
+                "start": hex(region.start),
+                "end": hex(region.end),
+                "samples": region.samples,
+                "hottest": [{"address": hex(at), "samples": n} for at, n in region.hottest],
+            }
+            for region in module.regions
+        ],
+    }
+
+
+def diagnose(resolved: Resolved, settings: Settings | None = None) -> Diagnosis:
+    """With the `settings` that it was named with, each command repeats those."""
+    profile, processes = resolved.profile, Processes(resolved)
+    commands = Commands(profile, settings or Settings())
+    adviser = Adviser(resolved, commands, processes)
+    findings = list(StackFindings(resolved, commands, processes))
+    is_whole = profile.samples.cut is None and all(f.kind != "short-stacks" for f in findings)
+    is_whole &= any(event.has_chains for event in profile.events)
+    findings += python_findings(resolved, commands, processes, has_whole_chains=is_whole)
+    findings += option_findings(resolved, commands, adviser)
+    modules = list(_modules(resolved, adviser, processes))
+    return Diagnosis(str(profile.path), len(profile), modules, findings, list(resolved.warnings))
+
+
+def _modules(
+    resolved: Resolved, adviser: Adviser, processes: Processes
+) -> Iterator[ModuleDiagnosis]:
+    own, frames, all_sites = site_samples(resolved), site_frames(resolved), resolved.profile.sites
+    status, is_guest = resolved.locations.status[resolved.site_location], _guest_names(resolved)
+    status[is_guest] = STATUSES.index(Status.NO_JIT_MAP)
+    records, site_record = _merged(resolved)
+    counted = [
+        (_count(records[number], own[sites], frames[sites], status[sites]), records[number], sites)
+        for number, sites in groups(site_record)
+    ]
+    is_return = all_sites.is_return
+    for module, record, sites in sorted(counted, key=lambda entry: _urgency(entry[0])):
+        if not module.frames:  # as after a filter
+            continue
+        if is_guest[sites].any():
+            yield replace(module, unnamed=Status.NO_JIT_MAP, advice=_GUEST_NAMES)
+            continue
+        callers = int(is_return[sites].sum())
+        may_prove = callers >= FEWEST_HITS or len(sites) - callers >= FEWEST_STARTS
+        module = replace(module, advice=adviser.advise(record, module.unnamed, may_prove=may_prove))
+        if module.unnamed is Status.NO_JIT_MAP:
+            hot = sites[(status[sites] != _OK) & (own[sites] > 0)]
+            mappings = (m for m in processes.mappings(record.pid) if m.file == record.recorded)
+            regions = anonymous_regions(mappings, all_sites.address[hot], own[hot])
+            module = replace(module, regions=regions)
+        yield module
+
+
+def _guest_names(resolved: Resolved) -> Mask:
+    """The sites called `guest-0x...`, as in text that perf printed or a recording it injected."""
+    names = resolved.locations.names
+    is_guest: Mask = np.append(guest_addresses(names.raw_names) != LAST, False)[names.holders()]
+    return is_guest[resolved.site_location]
+
+
+def _merged(resolved: Resolved) -> tuple[list[ModuleRecord], Indexes]:
+    """The records, with those that differ only by inode made one, and each site's."""
+    numbers: dict[Hashable, int] = {}
+    records: list[ModuleRecord] = []
+    renumbered = []
+    for record in resolved.modules:
+        key = record.recorded._replace(inode=()), record.pid, record.unnamed, record.trust
+        renumbered.append(numbers.setdefault((*key, record.file), len(numbers)))
+        if renumbered[-1] == len(records):
+            records.append(record)
+    region_record = np.array([renumbered[region.module] for region in resolved.regions])
+    return records, region_record[resolved.site_region]
+
+
+def _count(record: ModuleRecord, own: U64, frames: U64, status: Indexes) -> ModuleDiagnosis:
+    by_status = np.zeros(len(STATUSES), np.uint64)
+    np.add.at(by_status, status, frames)
+    recorded = record.recorded
+    return ModuleDiagnosis(
+        path=recorded.path,
+        build_id=recorded.likely_id.hex() if recorded.likely_id else None,
+        samples=int(own.sum()),
+        unnamed_samples=int(own[status != _OK].sum()),
+        frames=int(by_status.sum()),
+        named=int(by_status[_OK]),
+        status=STATUSES[by_status.argmax()],
+        unnamed=record.unnamed if by_status[_OK] < by_status.sum() else None,
+        trust=record.trust,
+        file=None if record.file is None else str(record.file),
+        tried=attempts.tried(record),
+        advice=Advice(),
+        pid=record.pid,
+    )
+
+
+def _urgency(module: ModuleDiagnosis) -> tuple[int, ...]:
+    return -module.unnamed_samples, module.named - module.frames, -module.samples, -module.frames

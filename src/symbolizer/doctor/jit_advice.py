@@ -1,0 +1,134 @@
+"""Why generated code is unnamed, and the next step."""
+
+from symbolizer.doctor import attempts
+from symbolizer.doctor.commands import Commands, shown
+from symbolizer.doctor.findings import Advice
+from symbolizer.doctor.runtimes import DYNAMORIO, PYTHON, QEMU, Processes, Running, is_jitdump
+from symbolizer.model.resolved import ModuleRecord
+from symbolizer.runtimes.dynamorio import DUMP_OPTIONS
+from symbolizer.runtimes.translations import Shortfall
+
+_BY_TIME = "-k mono"
+
+
+class JitAdviser:
+    def __init__(self, commands: Commands, processes: Processes) -> None:
+        self._commands, self._processes = commands, processes
+
+    def advise(self, record: ModuleRecord) -> Advice:
+        running = self._processes.runtime(record.pid)
+        if withheld := [one for one in record.tried if "--strict needs" in one.outcome]:
+            option = withheld[0].outcome.split()[-1]
+            files = (word for one in withheld for word in (option, _for(record, shown(one.place))))
+            cause = "Its map was found by name alone, so --strict withholds it."
+            return self._commands.advice(cause, "If it is the right one, say so", [*files])
+        if running and running.runtime is DYNAMORIO:
+            return self._dynamorio(record, running)
+        if shortfall := next((s for _, s in record.tried if isinstance(s, Shortfall)), None):
+            return self._qemu(record, running, shortfall)
+        if any(used.role in ("jit", "translation") for used in record.used):
+            return self._not_covered(record, running)
+        return self._no_map(record, running)
+
+    def assumed(self, record: ModuleRecord) -> Advice:
+        return self._commands.advice(
+            "Its JIT map was found by name alone, and may be left from another process.",
+            "If it is the right one, say so",
+            ["--jit-map", _for(record, shown(record.file or "FILE"))],
+        )
+
+    def _no_map(self, record: ModuleRecord, running: Running | None) -> Advice:
+        commands, given = self._commands, ["--jit-map", _for(record, "FILE")]
+        cause = f"This is generated code with no usable JIT map.{attempts.mishap(record.tried)}"
+        paths = (mapping.file.path for mapping in self._processes.mappings(record.pid))
+        if dump := next((path for path in paths if "/jit-" in path and ".dump" in path), None):
+            return commands.advice(cause, f"The process wrote {dump}; pass that file", given)
+        if running is None or running.runtime is PYTHON:
+            # Python's own trampolines exist only under -X perf, so it is no cure for these.
+            cure = "Have what generated it write a perf map or a jitdump, and pass that"
+            if running and not running.lacks_flag:
+                cure += "; under -X perf, Python wrote one to /tmp"
+            if running:
+                return commands.advice(cause, cure, given)
+            cure += "; or, for a code cache, lines of START SIZE ORIGIN"
+            return commands.advice(cause, cure, given, ["--translate", _for(record, "FILE")])
+        runtime = running.runtime
+        if running.lacks_flag:
+            return commands.advice(
+                f"{cause} This version of {runtime.name} has no flag to write one.",
+                f"Record with {runtime.since} or later, or pass a map that another tool made",
+                given,
+            )
+        return commands.advice(
+            cause,
+            f"Record again with {runtime.name} writing its map, or pass the map that you have",
+            given,
+            first=[commands.record(running.command(runtime.writes_map))],
+        )
+
+    def _not_covered(self, record: ModuleRecord, running: Running | None) -> Advice:
+        if running and running.runtime is QEMU:
+            return Advice("QEMU's log leaves out the slow paths and exits of its blocks.")
+        cause = "Its map does not cover these addresses: their code was freed or never logged."
+        has_dump = any(map(is_jitdump, record.used))
+        if running is None or has_dump or running.runtime is PYTHON:
+            return Advice(cause)
+        return self._with_dump(cause, running)
+
+    def _with_dump(self, cause: str, running: Running | None) -> Advice:
+        if not (running and running.runtime.writes_dump and self._commands.is_perf):
+            return Advice(cause)
+        again = self._commands.record(running.command(running.runtime.writes_dump), _BY_TIME)
+        return Advice(cause, "Record a jitdump, which logs code as it comes and goes:", [again])
+
+    def _qemu(self, record: ModuleRecord, running: Running | None, shortfall: Shortfall) -> Advice:
+        if shortfall is Shortfall.REUSED:
+            cause = (
+                "QEMU used these addresses for several pieces of code, and its log has no times."
+            )
+            return self._with_dump(cause, running)
+        cause = "QEMU's log gives only guest addresses, and the recording does not map the guest."
+        if refusals := attempts.refusals(record):
+            path, reason = shown(refusals[0].place), refusals[0].outcome
+            return Advice(
+                f"{cause} {path} is unused: {reason}.",
+                "Pass the build that ran, or give its load bias, which QEMU's `-d page` shows:",
+                [
+                    self._commands.report("--origin", "FILE", without=[path]),
+                    self._commands.report("--origin", f"{path}@BIAS", without=[path]),
+                ],
+            )
+        has_some = any(used.role == "binary" for used in record.used)
+        cure = "Pass its other libraries too" if has_some else "Pass the guest and its libraries"
+        return self._commands.advice(cause, f"{cure}, each with --origin", ["--origin", "FILE"])
+
+    def _dynamorio(self, record: ModuleRecord, running: Running) -> Advice:
+        logs = [used.path.name for used in record.used if used.role == "translation"]
+        shortfall = next((s for _, s in record.tried if isinstance(s, Shortfall)), None)
+        forks = self._processes.is_parent_or_child(record.pid)
+        options = f"{'-thread_private ' if forks else ''}{DUMP_OPTIONS}"
+        drrun = f"{running.program} -logdir logs {options} --"
+        again = [f"mkdir -p logs && {self._commands.record(drrun)}"]
+        cause = "DynamoRIO ran this code from its cache"
+        if not logs:
+            return self._commands.advice(
+                f"{cause}, and no log of this run was found.{attempts.mishap(record.tried)}",
+                "Record again with its traces dumped, or pass the logs that you have",
+                ["--translate", "FOLDER"],
+                first=again,
+            )
+        if shortfall in (Shortfall.SAMPLES_ONLY, Shortfall.NO_TRACES):
+            cause += f". Its log does not help, as {shortfall}."
+            return Advice(cause, "Record again with its traces dumped:", again)
+        if forks and not any(name.startswith("traces.") for name in logs):
+            cause += ", and dumps no shared traces of a forked child."
+            return Advice(cause, "Record again with a dump for each thread:", again)
+        if shortfall:
+            return Advice(f"{cause}. Its log does not help, as {shortfall}.")
+        return Advice(
+            f"{cause}, outside its traces: basic blocks and branch lookups are not dumped."
+        )
+
+
+def _for(record: ModuleRecord, path: str) -> str:
+    return path if record.pid is None else f"{record.pid}={path}"

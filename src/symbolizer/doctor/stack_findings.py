@@ -1,0 +1,205 @@
+"""Findings about stacks that end early."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from symbolizer.analysis.kinds import is_jit
+from symbolizer.analysis.labels import placeholder
+from symbolizer.columns.arrays import U32, Indexes, Mask
+from symbolizer.columns.ragged import Ragged
+from symbolizer.doctor.commands import Commands
+from symbolizer.doctor.findings import Advice, Finding
+from symbolizer.doctor.runtimes import PYTHON, PYTHON_DUMP_OPTIONS, Processes, is_jitdump
+from symbolizer.errors import Error
+from symbolizer.files import is_regular
+from symbolizer.formats import read_profile
+from symbolizer.model.locations import Mark
+from symbolizer.model.resolved import Resolved
+from symbolizer.model.stack_copies import Cut
+from symbolizer.model.status import STATUSES, Status
+from symbolizer.native.captures import Machine
+
+NOTABLE_SHARE = 0.05
+_PERF_MAX_STACK = 127
+_FIRST_FUNCTION = re.compile(
+    r"_*(main|start|libc_start_(call_)?main\w*|start_thread|thread_start|(GI_+)?clone3?|dl_start\w*"
+    r"|start_context|runtime\.(goexit|main|mstart|rt0_go|mcall|systemstack)[.\w]*)"
+)
+_LARGEST_COPY = 65528
+_ROOM_FOR_REGISTERS = 4096
+"""perf shortens the largest copy by what else a sample holds."""
+_COPIES_MEASURED = 64
+_CAUSES = {
+    Cut.SHORT_COPY: "the copy of the stack ran out",
+    Cut.NO_COPY: "the kernel could not copy the rest of the stack, as during exec and exit, or in "
+    "a signal handler on a stack of its own",
+    Cut.MISSING_FILE: "a file is missing, damaged or another build",
+    Cut.NO_RULES: "the code has neither unwind tables nor frame pointers",
+    Cut.BAD_FRAME: "the unwind rules lead to no caller, as in assembly and switched stacks",
+    Cut.UNSUPPORTED: "only x86-64 and aarch64 processes can be unwound",
+    Cut.TOO_DEEP: "they are deeper than the limit",
+}
+
+
+class StackFindings:
+    def __init__(self, resolved: Resolved, commands: Commands, processes: Processes) -> None:
+        self._resolved, self._profile = resolved, resolved.profile
+        self._commands, self._processes = commands, processes
+
+    def __iter__(self) -> Iterator[Finding]:
+        if self._profile.samples.cut is not None:
+            yield from self._cut_stacks()
+        elif self._commands.is_perf and any(event.has_chains for event in self._profile.events):
+            yield from self._short_chains()
+
+    def _cut_stacks(self) -> Iterator[Finding]:
+        samples, stacks = self._profile.samples, self._profile.stacks
+        for cut, why in _CAUSES.items():
+            if len(rows := np.flatnonzero(samples.cut == cut)):
+                count, ends = (
+                    int(samples.counts[rows].sum()),
+                    _outermost(stacks, samples.stack[rows]),
+                )
+                cause = f"{of_stacks(count, len(self._profile))} are cut: {why}."
+                if cut in (Cut.MISSING_FILE, Cut.NO_RULES, Cut.BAD_FRAME):
+                    cause += self._places(ends)
+                kind = f"cut-{cut.name.lower().replace('_', '-')}"
+                yield Finding(kind, count, self._advice_on_cut(cut, cause, ends))
+
+    def _advice_on_cut(self, cut: Cut, cause: str, last_sites: U32) -> Advice:
+        commands = self._commands
+        if self._profile.format == "parquet":
+            return Advice(cause)
+        if cut is Cut.MISSING_FILE:
+            search = "--search", "FILE_FOLDER_OR_PACKAGE"
+            return commands.advice(cause, "Pass the build that ran", search)
+        if cut in (Cut.NO_RULES, Cut.BAD_FRAME) and (jit := self._for_generated(cause, last_sites)):
+            return jit
+        if cut is Cut.NO_RULES:
+            cure = "Build it with -fasynchronous-unwind-tables or -fno-omit-frame-pointer."
+            return Advice(cause, cure)
+        if cut not in (Cut.SHORT_COPY, Cut.UNSUPPORTED) or not commands.is_perf:
+            return Advice(cause)
+        if cut is Cut.SHORT_COPY and not self._has_largest_copies():
+            again = commands.record(options=f"--call-graph dwarf,{_LARGEST_COPY}")
+            return Advice(cause, "Have perf copy more of it:", [again])
+        cure = "Build with -fno-omit-frame-pointer, and record with frame pointers:"
+        cause += " perf can copy no more." if cut is Cut.SHORT_COPY else ""
+        return Advice(cause, cure, [commands.record(options="--call-graph fp")])
+
+    def _has_largest_copies(self) -> bool:
+        """A result keeps no copies, so the recording is read again."""
+        with suppress(Error):
+            path = self._profile.path
+            copies = read_profile(path).stack_copies if is_regular(path) else None
+            for batch in copies.captures() if copies else ():
+                rows = range(0, batch.length, batch.length // _COPIES_MEASURED + 1)
+                if any(
+                    batch.c[row].stack_size > _LARGEST_COPY - _ROOM_FOR_REGISTERS for row in rows
+                ):
+                    return True
+        return False
+
+    def _for_generated(self, cause: str, last_sites: U32) -> Advice | None:
+        """If most of these lie in generated code, which no compiler flag changes."""
+        resolved, locations = self._resolved, self._resolved.locations
+        in_jit = np.array([is_jit(region.mapping.file) for region in resolved.regions])
+        translated = np.array([Mark.TRANSLATED in part.marks for part in locations.parts], bool)
+        regions = resolved.site_region[last_sites]
+        is_generated = (
+            in_jit[regions] | translated[locations.part[resolved.site_location[last_sites]]]
+        )
+        if 2 * is_generated.sum() <= len(last_sites):
+            return None
+        busiest = resolved.regions[int(np.bincount(regions[is_generated]).argmax())]
+        running = self._processes.runtime(busiest.mapping.pid)
+        record = resolved.modules[busiest.module]
+        if running and running.has_python_jitdump and not any(map(is_jitdump, record.used)):
+            again = self._commands.record(running.command(PYTHON.writes_dump), PYTHON_DUMP_OPTIONS)
+            return Advice(cause, "Have Python write a jitdump, which has unwind rules:", [again])
+        if running is None or not running.runtime.keeps_frames:
+            return Advice(cause)
+        again = self._commands.record(running.command(running.runtime.keeps_frames))
+        return Advice(cause, f"Have {running.runtime.name} keep frame pointers:", [again])
+
+    def _short_chains(self) -> Iterator[Finding]:
+        """A frame-pointer chain does not say where it broke, so go by its last frame."""
+        resolved, profile = self._resolved, self._profile
+        samples, in_user = profile.samples, ~profile.sites.in_kernel
+        is_whole = _holding(profile.stacks, _in_first_function(resolved) & in_user).lengths > 0
+        is_deep = ~is_whole & (profile.stacks.lengths == _PERF_MAX_STACK)
+        # An unnamed frame at the end of a longer chain may well be a stripped start_thread.
+        status = resolved.locations.status[resolved.site_location]
+        is_known = np.isin(status, [STATUSES.index(Status.OK), STATUSES.index(Status.UNMAPPED)])
+        user = _holding(profile.stacks, in_user)
+        is_short = user.lengths == 1
+        is_short[user.lengths > 0] |= is_known[_outermost(user, np.arange(len(user)))]
+        is_short &= ~is_whole & ~is_deep
+
+        short, deep = (
+            int(samples.counts[mask[samples.stack]].sum()) for mask in (is_short, is_deep)
+        )
+        if short > NOTABLE_SHARE * len(profile):
+            mapped = _holding(user, resolved.site_region != 0)
+            ends = _outermost(mapped, samples.stack[is_short[samples.stack]])
+            cause = f"{of_stacks(short, len(profile))} end early, in code without frame pointers."
+            cause += self._places(ends)
+            yield Finding(
+                "short-stacks", short, self._for_generated(cause, ends) or self._unwind(cause)
+            )
+        if deep > NOTABLE_SHARE * len(profile):
+            advice = Advice(
+                f"{of_stacks(deep, len(profile))} stop at perf's {_PERF_MAX_STACK} frames.",
+                "Raise that limit, and record again:",
+                ["sudo sysctl kernel.perf_event_max_stack=1024"],
+            )
+            yield Finding("deep-stacks", deep, advice)
+
+    def _unwind(self, cause: str) -> Advice:
+        machine = self._profile.system.machine
+        if machine == "s390x":
+            return Advice(cause, "Build with -mbackchain, and record on Linux 6.7 or later.")
+        if machine and Machine.named(machine) is Machine.OTHER:
+            return Advice(cause, "Build with -fno-omit-frame-pointer.")
+        cure = "Build with -fno-omit-frame-pointer, or have the stacks unwound from copies:"
+        return Advice(cause, cure, [self._commands.record(options="--call-graph dwarf")])
+
+    def _places(self, last_sites: U32) -> str:
+        """A sentence on the modules that hold most of these sites."""
+        resolved = self._resolved
+        module_of = np.array([region.module for region in resolved.regions])
+        counts = np.bincount(module_of[resolved.site_region[last_sites]])
+        busiest = [
+            m for m in np.argsort(-counts, kind="stable")[:3] if counts[m] * 10 >= counts.max()
+        ]
+        names = (placeholder(resolved.modules[m].recorded.path)[1:-1] for m in busiest if m)
+        listed = ", ".join(
+            dict.fromkeys(name.replace("unknown", "generated code") for name in names)
+        )
+        return f" They end mostly in {listed}." if listed else ""
+
+
+def _in_first_function(resolved: Resolved) -> Mask:
+    """The sites in a function with which threads begin."""
+    names = resolved.locations.names
+    matches = [bool(_FIRST_FUNCTION.fullmatch(name)) for name in names.raw_names.decoded()]
+    holds: Mask = np.array([*matches, False])[names.holders()[resolved.site_location]]
+    return holds
+
+
+def of_stacks(count: int, total: int) -> str:
+    return f"{count / max(total, 1):.1%} of the stacks"
+
+
+def _outermost(stacks: Ragged, rows: Indexes) -> U32:
+    """The last site of each of these stacks that has one."""
+    rows = rows[stacks.lengths[rows] > 0]
+    return stacks.items.take(stacks.starts[rows + 1].astype(np.int64) - 1)
+
+
+def _holding(stacks: Ragged, sites: Mask) -> Ragged:
+    """Each stack with only these of its sites."""
+    return stacks.keeping(sites[stacks.items])

@@ -1,0 +1,1 @@
+"""Places run-time addresses, then names them."""

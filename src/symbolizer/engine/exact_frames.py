@@ -1,0 +1,176 @@
+"""Finds the frames that a recording lists as callers, though no call ends at their addresses.
+
+A caller is named by the byte before its address. For these frames that is another line, or
+another function:
+
+- the instruction at which an interrupt, a fault or Go's preemption stopped the code;
+- the trampoline that a signal handler returns to, and what the signal stopped.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32, U64, Indexes, Mask
+from symbolizer.columns.ids import find_marked, renumber
+from symbolizer.errors import skipping
+from symbolizer.model.changes import Kind
+from symbolizer.model.names import NO_SYMBOLS, NameTable
+from symbolizer.model.object_file import ObjectFile, Processor
+from symbolizer.model.profile import Profile
+from symbolizer.modules.calls import follows_call
+from symbolizer.modules.modules import OpenModule
+from symbolizer.native.recorder import SITE_RETURN
+
+_IN_KERNEL = Kind.KERNEL, Kind.KERNEL_MODULE
+_INTERRUPT_ENTRY = re.compile(
+    # x86-64 since Linux 5.8, and before
+    r"asm_(sysvec_\w+|exc_\w+|(common|spurious)_interrupt|fred_entrypoint_kernel)|end_repeat_nmi"
+    r"|(apic_timer|common|reschedule|call_function(_single)?|irq_work)_interrupt"
+    r"|ret_from_intr|(async_)?page_fault"
+    # arm64 since Linux 5.14, and before
+    r"|el1[ht]_64_(irq|fiq|sync|error)|el1_(irq|sync|da)"
+    # s390
+    r"|(ext|io|mcck)_int_handler|pgm_check_handler"
+)
+_FIRST_RELEASE = (4, 14)
+"""In the chains of older kernels, what follows such an entry may be a real caller."""
+_GO_PREEMPTION = re.compile(r"runtime\.asyncPreempt(\.abi0)?")
+_PADDING = re.compile(r"__(pfx|cfi)_.*")
+"""Linux on x86 has a symbol for the bytes before each function."""
+_TRAMPOLINE = re.compile(r"__restore(_rt)?|__kernel_(rt_)?sigreturn|__default_(rt_)?sa_restorer")
+_SIGRETURN = {
+    Processor.X86_64: ("48c7c00f000000 0f05", "b80f000000 0f05"),  # mov $15, %rax; syscall
+    Processor.X86: ("b8ad000000 cd80", "58 b877000000 cd80"),  # mov $173 or $119, %eax; int $0x80
+    Processor.AARCH64: ("681180d2 010000d4",),  # mov x8, #139; svc #0
+}
+
+
+class SitesInModule(NamedTuple):
+    module: OpenModule
+    sites: Indexes
+    link_addresses: U64
+    """As placed: for a caller, that of the byte before its address."""
+
+
+class ExactFrames(NamedTuple):
+    profile: Profile
+    origins: U32
+    """For each site, the one of the old profile that it was made from."""
+    times: U64
+    """The last sites are the exact ones that were made, and each was sampled at this time."""
+
+
+def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> ExactFrames | None:
+    """None if there are no such frames. One address may be a real caller in other stacks."""
+    is_return, items = profile.sites.is_return, profile.stacks.items
+    modules = [one for one in modules if _can_tell(one.module)]
+    is_entry, is_trampoline, is_exact = np.zeros((3, len(is_return)), bool)
+    for one in modules:
+        is_entry[one.sites], is_trampoline[one.sites], is_exact[one.sites] = _roles(one, profile)
+    is_exact &= is_return
+    if not (is_entry.any() or is_exact.any()):
+        return None
+    places = find_marked(is_entry | is_trampoline | is_exact, items)
+    stopped = _callers_of(profile, places[is_entry[items[places]]])
+    signalled = _callers_of(profile, places[is_trampoline[items[places]]])
+    # A frame-pointer chain lacks the frame that a signal stopped, and goes on with its caller.
+    is_no_caller = _follow_no_call(modules, items[signalled], len(is_return))
+    frames = np.concatenate(
+        [
+            places[is_exact[items[places]]],
+            stopped[~is_entry[items[stopped]]],
+            signalled[is_no_caller[items[signalled]]],
+        ]
+    )
+    frames = frames[is_return[items[frames]]]
+    return _made_exact(profile, frames) if len(frames) else None
+
+
+def _can_tell(module: OpenModule) -> bool:
+    """Generated code has names, but none that mark an entry or a trampoline."""
+    is_known = module.binary is not None or module.record.recorded.kind in _IN_KERNEL
+    return is_known and module.source is not NO_SYMBOLS
+
+
+def _roles(found: SitesInModule, profile: Profile) -> tuple[Mask, Mask, Mask]:
+    """Which sites are in code that interrupts enter by, which a trampoline, and which exact."""
+    module, _, link = found
+    symbols = module.binary.symbols if module.binary else module.source
+    both, table = symbols.lookup(np.append(link, link + np.uint64(1)), 0)
+    rows, next_rows = np.split(both, 2)
+    is_entry, is_trampoline, is_after_padding = np.zeros((3, len(link)), bool)
+    edges = np.flatnonzero((rows != next_rows) & profile.sites.is_return[found.sites])
+    if module.record.recorded.kind in _IN_KERNEL:
+        if _release_of(profile) >= _FIRST_RELEASE:
+            is_entry = _named(table, rows, _INTERRUPT_ENTRY)
+        is_after_padding[edges] = _named(table, rows[edges], _PADDING)
+    elif module.binary:
+        file = module.binary.file
+        is_trampoline[edges] = _named(table, next_rows[edges], _TRAMPOLINE)
+        with skipping(file.path):
+            for edge in edges.tolist():
+                is_trampoline[edge] |= _returns_from_signal(file, link.item(edge) + 1)
+            if file.section(".go.buildinfo"):
+                is_entry = _named(table, rows, _GO_PREEMPTION)
+    return is_entry, is_trampoline, is_trampoline | is_after_padding
+
+
+def _release_of(profile: Profile) -> tuple[int, int]:
+    found = re.match(r"(\d{1,4})\.(\d{1,4})", profile.system.release or "")
+    return (int(found[1]), int(found[2])) if found else _FIRST_RELEASE
+
+
+def _named(table: NameTable, rows: U32, pattern: re.Pattern[str]) -> Mask:
+    if not len(rows):
+        return np.empty(0, bool)
+    distinct, places = np.unique_inverse(rows)
+    names = table.take(distinct)
+    fits = [bool(pattern.fullmatch(name)) for name in names.raw_names.decoded()]
+    return np.array([*fits, False])[names.holders()[places]]
+
+
+def _returns_from_signal(file: ObjectFile, link_address: int) -> bool:
+    forms = tuple(map(bytes.fromhex, _SIGRETURN.get(file.processor, ())))
+    return file.has_code and file.bytes_at(link_address, 16).tobytes().startswith(forms)
+
+
+def _callers_of(profile: Profile, callees: Indexes) -> Indexes:
+    """The places in `stacks.items` that follow these in the same stack."""
+    following = callees + 1
+    starts = profile.stacks.starts.view(np.int64)
+    return following[starts.take(np.searchsorted(starts, following), mode="clip") > following]
+
+
+def _follow_no_call(modules: list[SitesInModule], sites: U32, site_count: int) -> Mask:
+    """Marks those of these sites whose files show that no call ends there."""
+    is_asked, answers = np.zeros((2, site_count), bool)
+    is_asked[sites] = True
+    for module, own, link in modules if len(sites) else ():
+        if module.binary and (asked := is_asked[own]).any():
+            with skipping(module.binary.file.path):
+                follows = follows_call(module.binary.file, link[asked] + np.uint64(1))
+                answers[own[asked]] = False if follows is None else ~follows
+    return answers
+
+
+def _made_exact(profile: Profile, frames: Indexes) -> ExactFrames:
+    """Gives these places in `stacks.items` sites of their own, and drops the sites left unused."""
+    stacks, samples, site_count = profile.stacks, profile.samples, len(profile.sites)
+    copied, copies = renumber(stacks.items[frames], site_count)
+    items = stacks.items.copy()
+    items[frames] = copies + np.uint32(site_count)
+    used, items = renumber(items, site_count + len(copied), in_place=True)
+    origins = np.append(np.arange(site_count, dtype=np.uint32), copied)[used]
+    sites = profile.sites.take(origins)
+    sites.flags[-len(copied) :] &= ~np.uint8(SITE_RETURN)
+    stack_times, times = np.zeros(len(stacks), np.uint64), np.zeros(len(copied), np.uint64)
+    stack_times[samples.stack] = samples.clock
+    owners = np.searchsorted(stacks.starts.view(np.int64), frames, side="right") - 1
+    np.maximum.at(times, copies, stack_times[owners])
+    return ExactFrames(
+        replace(profile, stacks=replace(stacks, items=items), sites=sites), origins, times
+    )

@@ -1,0 +1,245 @@
+"""The door for an address space that a profiler describes change by change."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from time import time as time_now
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, U32, U64
+from symbolizer.columns.numbering import Numbering
+from symbolizer.engine.engine import Answer, name_all, name_one, targets_for
+from symbolizer.engine.layers import KERNEL_START, Layers
+from symbolizer.engine.live_layer import LiveLayer
+from symbolizer.engine.regions import Regions
+from symbolizer.engine.routing import link_addresses
+from symbolizer.locks import ForkSafeLock
+from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
+from symbolizer.model.locations import Part
+from symbolizer.model.names import NameList
+from symbolizer.model.profile import System
+from symbolizer.model.provenance import UsedFile
+from symbolizer.modules.binary_cache import BinaryCache
+from symbolizer.modules.live_modules import LiveModules, LiveOpener
+from symbolizer.modules.modules import UNMAPPED, Boot
+from symbolizer.native.recorder import KERNEL_PID
+from symbolizer.native.timeline import NO_WRITES
+from symbolizer.runtimes.jit import JitCode
+from symbolizer.runtimes.jit_table import JitTable
+
+if TYPE_CHECKING:
+    from symbolizer.model.profile import Profile
+    from symbolizer.model.resolved import Resolved
+    from symbolizer.model.stack_copies import Unwound
+    from symbolizer.native.captures import Captures
+
+_KERNEL = Mapping(0, KERNEL_PID, KERNEL_START, LAST, RecordedFile(KERNEL_PATH, Kind.KERNEL))
+
+
+class LiveSpace:
+    """Addresses are run-time ones, and ranges inclusive. Any thread may call."""
+
+    def __init__(self, cache: BinaryCache) -> None:
+        settings = cache.settings
+        self._mappings, self._jit = LiveLayer(Regions()), LiveLayer(JitTable())
+        self._announced: LiveLayer[Numbering[str]] = LiveLayer(Numbering([""]))
+        self._translations: LiveLayer[Numbering[int]] = LiveLayer(Numbering([-1]))
+        self._modules = LiveModules(cache, Boot(System()))
+        self._kernel = _KERNEL if settings.kallsyms or settings.vmlinux else None
+        self._latest_time = self._horizon = 0
+        self._lock = ForkSafeLock()
+
+    def copy(self) -> "LiveSpace":
+        """The two share their lock, as they share tables."""
+        with self._lock:
+            twin = copy.copy(self)
+            twin._mappings, twin._jit = self._mappings.copy(), self._jit.copy()
+            twin._announced, twin._translations = self._announced.copy(), self._translations.copy()
+            twin._modules = self._modules.copy()
+        return twin
+
+    # Changes. One without a time holds from the beginning, and also covers what is there now.
+
+    def map(self, mapping: Mapping, time: int | None, *, unless_there: bool = False) -> None:
+        first, last = mapping.start, mapping.end - 1
+        if first > last:
+            return
+        with self._lock:
+            layer, is_anonymous = self._mappings, mapping.file.kind is Kind.ANONYMOUS
+            regions, times = layer.own_table(), self._times(time)
+            region = regions.number(mapping)
+            if is_anonymous and regions.holds_text(layer.value_at(first, times[-1]), first, last):
+                region = regions.moved(layer.value_at(first, times[-1]))
+            if unless_there and self._is_there(first, last, region, times):
+                return
+            for when in times:
+                layer.write(when, first, last, region)
+                if not is_anonymous:  # a file ends what the profiler announced there
+                    self._announced.write(when, first, last, 0)
+                    self._translations.write(when, first, last, 0)
+            self._let_go()
+
+    def learn_kernel(self, boot: Boot) -> None:
+        with self._lock:
+            if boot != self._modules.boot:
+                self._modules = self._modules.in_boot(boot)
+            self._kernel = replace(_KERNEL, file=boot.kernel)
+
+    @property
+    def knows_kernel(self) -> bool:
+        return self._kernel is not None
+
+    def add_jit_file(self, code: JitCode, used: UsedFile, time: int | None) -> None:
+        with self._lock:
+            own_times = code.time if time is None else None
+            writes = self._jit.own_table().add(code, own_times, None, used)
+            if own_times is not None:
+                self._latest_time = max(self._latest_time, int(own_times.max(initial=0)))
+                self._jit.extend(writes)
+            for when in self._times(time) if own_times is None else ():
+                writes["time"] = when
+                self._jit.extend(writes)
+            self._let_go()
+
+    def announce(self, first: int, last: int, name: str, time: int | None) -> None:
+        with self._lock:
+            layer = self._announced
+            self._write(layer, first, last, layer.own_table().number(name), time)
+            if layer.is_wasteful:
+                self._let_go()
+
+    def translate(self, first: int, last: int, origin: int, time: int | None) -> None:
+        with self._lock:
+            layer = self._translations
+            self._write(layer, first, last, layer.own_table().number(origin), time)
+            self._let_go()
+
+    def remove(self, first: int, last: int, time: int | None) -> None:
+        with self._lock:
+            for layer in self._layers:
+                self._write(layer, first, last, 0, time)
+            self._let_go()
+
+    def forget(self, before: int) -> None:
+        with self._lock:
+            self._horizon = max(self._horizon, before)
+            for layer in self._layers:
+                layer.forget(self._horizon)
+            self._let_go()
+
+    @property
+    def _layers(self) -> tuple[LiveLayer[Any], ...]:
+        return self._mappings, self._announced, self._jit, self._translations
+
+    def _times(self, time: int | None) -> tuple[int, ...]:
+        if time is None:
+            return (0, self._latest_time) if self._latest_time else (0,)
+        if time > self._latest_time:
+            self._latest_time = time
+        return (time,)
+
+    def _write(
+        self, layer: LiveLayer[Any], first: int, last: int, value: int, time: int | None
+    ) -> None:
+        for when in self._times(time) if first <= last else ():
+            layer.write(when, first, last, value)
+
+    def _is_there(self, first: int, last: int, region: int, times: Sequence[int]) -> bool:
+        found = self._mappings.current().at(first)
+        is_whole = found is not None and found[1] >= last and found[2] == region
+        return is_whole and all(self._mappings.value_at(first, when) == region for when in times)
+
+    def _let_go(self) -> None:
+        """Of whatever can no longer be asked for, once there is enough of that."""
+        if self._mappings.is_wasteful:
+            self._mappings = self._mappings.compacted()
+            self._modules = self._modules.keeping(self._mappings.table)
+        if self._announced.is_wasteful:
+            self._announced = self._announced.compacted()
+        if self._jit.is_wasteful:
+            self._jit = self._jit.compacted()
+        if self._translations.is_wasteful:
+            self._translations = self._translations.compacted()
+
+    # Questions. Without a time, the answer is that after the last change.
+
+    def lookup(self, addresses: U64, times: U64 | None, *, lines: bool) -> Answer:
+        layers, modules = self._snapshot(len(addresses))
+        target_of = partial(modules.target_at, layers.regions, lines=lines)
+        named = name_all(layers, layers.place(None, addresses, times), target_of, lines=lines)
+
+        def links() -> U64:
+            placed = layers.place(None, addresses, times)
+            targets = targets_for(placed.region, target_of, len(layers.regions.items))
+            return link_addresses(*targets, placed.address)
+
+        return Answer(named.ids, named.table.parts, links)
+
+    def resolve(self, profile: "Profile", *, lines: bool) -> "Resolved":
+        """Name samples that were taken in this space."""
+        from symbolizer.engine.steps import ProcessNotes, resolve_in_layers
+
+        layers, modules = self._snapshot(len(profile.stacks.items), _KERNEL)
+        opener = LiveOpener(modules, modules.cache.settings, lines)
+        profile = replace(profile, system=modules.boot.system)
+        resolved = resolve_in_layers(profile, layers, opener, ProcessNotes())
+        mappings = [region.mapping for region in resolved.regions[1:]]
+        system = profile.system
+        if system.is_running:
+            system = replace(system, recorded_at=time_now())
+        return replace(resolved, profile=replace(resolved.profile, changes=mappings, system=system))
+
+    def lookup_one(self, address: int, time: int, *, lines: bool) -> tuple[Part, int, int]:
+        """As `lookup`, without compiling the newest changes."""
+        if time < self._horizon:
+            return UNMAPPED.part(), 0, 0
+        with self._lock:
+            if copied := self._translations.value_at(address, time):
+                address = self._translations.table.items[copied]
+            region = self._mappings.value_at(address, time)
+            if not region and KERNEL_START <= address < LAST:
+                region = self._kernel_region(self._kernel)
+            row, value = self._announced.value_at(address, time), self._jit.value_at(address, time)
+            announced = (NameList(self._announced.table.items), row) if row else None
+            jit = (self._jit.table.entry_of(value), value) if value else None
+            regions, modules = self._mappings.table, self._modules
+        target = modules.target_at(regions, region, lines=lines)
+        return name_one(address, target, announced, jit, is_translated=bool(copied), lines=lines)
+
+    def unwind(self, capture: "Captures", time: int) -> "Unwound":
+        from symbolizer.engine.code_finder import code_finder
+        from symbolizer.unwind.driver import unwind_capture
+
+        layers, modules = self._snapshot(1)
+        if time < self._horizon:
+            layers = layers._replace(mappings=NO_WRITES, announced=NO_WRITES, jit=NO_WRITES)
+        module_of = partial(modules.module_at, layers.regions, lines=False)
+        return unwind_capture(capture, code_finder(layers, module_of, is_complete=False), time)
+
+    def _snapshot(
+        self, address_count: int, kernel: Mapping | None = None
+    ) -> tuple[Layers, LiveModules]:
+        """What later changes leave as it is."""
+        with self._lock:
+            kernel_region = self._kernel_region(self._kernel or kernel)
+            origins = self._translations.table.items
+            layers = Layers(
+                *(self._mappings.timeline(address_count), self._mappings.table),
+                *(self._announced.timeline(address_count), NameList(self._announced.table.items)),
+                *(self._jit.timeline(address_count), self._jit.table),
+                *(self._translations.timeline(address_count), partial(_picked, origins)),
+                kernel_region=kernel_region,
+                horizon=self._horizon,
+            )
+            return layers, self._modules
+
+    def _kernel_region(self, kernel: Mapping | None) -> int:
+        return self._mappings.own_table().number(kernel) if kernel else 0
+
+
+def _picked(origins: Sequence[int], numbers: U32) -> U64:
+    distinct, places = np.unique_inverse(numbers)
+    return np.fromiter(map(origins.__getitem__, distinct.tolist()), np.uint64)[places]

@@ -1,0 +1,281 @@
+"""From a profile and its layers to names, in steps that each run once."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32
+from symbolizer.columns.ids import groups, present, renumber
+from symbolizer.columns.numbering import Numbering
+from symbolizer.engine.embedded_symbols import use_embedded_symbols
+from symbolizer.engine.engine import Named, name_all, target_in
+from symbolizer.engine.exact_frames import SitesInModule, with_exact_frames
+from symbolizer.engine.layers import Layers, Placed
+from symbolizer.engine.placement import place_sites
+from symbolizer.engine.routing import Target, link_addresses
+from symbolizer.model.changes import Kind, RecordedFile
+from symbolizer.model.locations import LocationList, Mark
+from symbolizer.model.profile import Profile
+from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.resolved import ModuleRecord, Region, Resolved
+from symbolizer.model.status import Status
+from symbolizer.modules.callers import reliable_callers, was_running
+from symbolizer.modules.modules import UNMAPPED, OpenModule
+from symbolizer.modules.policy import Evidence
+from symbolizer.settings import Settings
+from symbolizer.sources.recorded_names import unused_maps
+
+_USER_SPACE_END = 1 << 56
+_log = logging.getLogger(__name__)
+
+
+class ModuleOpener(Protocol):
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def lines(self) -> bool: ...
+    @property
+    def warnings(self) -> Sequence[str]: ...
+    def open(self, evidence: Evidence) -> OpenModule: ...
+    def open_unjudged(self, recorded: RecordedFile) -> OpenModule | None:
+        """The module, if nothing that was sampled in it could speak against its file."""
+
+
+@dataclass
+class ProcessNotes:
+    """What came of the search for each process's JIT and translation files."""
+
+    tried: dict[int, list[Attempt]] = field(default_factory=lambda: defaultdict(list))
+    used: dict[int, list[UsedFile]] = field(default_factory=lambda: defaultdict(list))
+    warnings: list[str] = field(default_factory=list)
+
+
+def resolve_in_layers(
+    profile: Profile, layers: Layers, opener: ModuleOpener, notes: ProcessNotes
+) -> Resolved:
+    run = _Run(profile, layers, opener, notes)
+    run.unwind()
+    run.place()
+    run.recover_biases()
+    run.open_modules()
+    run.take_back_misled_frames()
+    run.place_exact_frames()
+    return run.name()
+
+
+class _Run:
+    """Modules go by the numbers that `Regions` gave them, until the result keeps only its own."""
+
+    placed: Placed
+
+    def __init__(
+        self, profile: Profile, layers: Layers, opener: ModuleOpener, notes: ProcessNotes
+    ) -> None:
+        self.profile, self.layers, self.opener, self.notes = profile, layers, opener, notes
+        self.regions = layers.regions.items
+        self.modules = {0: UNMAPPED}
+        self.unwound_with: dict[int, OpenModule] = {}
+
+    def unwind(self) -> None:
+        """Files are taken on their geometry, as only the stacks will bring their call sites."""
+        if self.profile.stack_copies is None:
+            return
+        from symbolizer.engine.code_finder import code_finder
+        from symbolizer.unwind.driver import unwind_profile
+
+        mappings = defaultdict(list)
+        for region in self.regions:
+            mappings[region.module].append(region.mapping)
+
+        def module_of(region: int) -> OpenModule:
+            if (number := self.regions[region].module) not in self.unwound_with:
+                own, system = mappings[number], self.profile.system
+                evidence = Evidence(
+                    own[0].file, own, system=system, is_provisional=True, maps_only_code=True
+                )
+                self.unwound_with[number] = self.opener.open(evidence)
+            return self.unwound_with[number]
+
+        ends = (region.mapping.end for region in self.regions)
+        highest = max((end - 1 for end in ends if 0 < end <= _USER_SPACE_END), default=0)
+        finder = code_finder(self.layers, module_of, is_complete=True)
+        self.profile = unwind_profile(self.profile, finder, highest)
+
+    def place(self) -> None:
+        self.profile, self.placed = place_sites(self.profile, self.layers)
+
+    def recover_biases(self) -> None:
+        if (recover := self.profile.recover_biases) is None:
+            return
+        sampled = ((self.regions[n].mapping, rows) for n, rows in groups(self.placed.region))
+        lost = {mapping: rows for mapping, rows in sampled if mapping.has_lost_bias}
+        found = recover({mapping: self.profile.sites.take(rows) for mapping, rows in lost.items()})
+        for beneath, rows in lost.items():
+            addresses, self.placed.region[rows] = self.placed.address[rows], 0
+            for mapping in found.mappings[beneath]:
+                inside = (addresses >= mapping.start) & (addresses <= mapping.end - 1)
+                self.placed.region[rows[inside]] = self.layers.regions.number(mapping)
+        self.notes.warnings += found.warnings
+        self.profile = replace(self.profile, recover_biases=None)
+
+    def open_modules(self) -> None:
+        """Each is judged by all that was sampled in it, unless the recording names all of that."""
+        sites, site_module = self.profile.sites, self._site_modules()
+        by_module, progress = groups(site_module), self.opener.settings.progress
+        # The origin of translated code is the start of a block, which follows no call.
+        is_return = sites.is_return & ~self.placed.translated
+        is_sampled = was_running(self.profile) & ~self.placed.translated
+        reliable = cache(partial(reliable_callers, self.profile, site_module))
+        files = {region.module: region.mapping.file for region in self.regions}
+        for done, (number, rows) in enumerate(by_module):
+            if number in self.modules:
+                continue
+            progress("Reading symbols", done, len(by_module))
+            if sites.name is not None and sites.name[rows].all() and not self.opener.lines:
+                self.modules[number] = OpenModule(ModuleRecord(files[number], Status.NO_SYMBOLS))
+                continue
+            if number not in self.unwound_with and (
+                module := self.opener.open_unjudged(files[number])
+            ):
+                self.modules[number] = module
+                continue
+            regions, mapping_ids = np.unique_inverse(self.placed.region[rows])
+            mappings = [self.regions[region].mapping for region in regions.tolist()]
+            returns = rows[is_return[rows]]
+            evidence = Evidence(
+                *(mappings[0].file, mappings),
+                *(sites.address[returns], mapping_ids[is_return[rows]].astype(np.uint32)),
+                self.profile.system,
+                partial(lambda own: reliable()[own], returns),
+                sampled_addresses=sites.address[rows[is_sampled[rows]]],
+                sampled_mappings=mapping_ids[is_sampled[rows]].astype(np.uint32),
+                maps_only_code=True,
+            )
+            self.modules[number] = self.opener.open(evidence)
+        progress("Reading symbols", len(by_module), len(by_module))
+
+    def take_back_misled_frames(self) -> None:
+        """Only the unwound return addresses can show that a file was wrong to unwind with."""
+        misleading = [
+            number
+            for number, early in self.unwound_with.items()
+            if early.binary
+            and (final := self.modules.get(number))
+            and (final.binary is None or final.record.file != early.record.file)
+        ]
+        if misleading:
+            from symbolizer.unwind.driver import cut_after
+
+            self.profile, left = cut_after(self.profile, np.isin(self._site_modules(), misleading))
+            self.placed = self.placed.take(left)
+
+    def place_exact_frames(self) -> None:
+        """Only the names of their callees show that some callers' addresses follow no call."""
+        placed = self.placed
+        if not self.profile.sites.is_return.any():
+            return
+        links = link_addresses(self._targets(), placed.region.copy(), placed.address)
+        modules = [
+            SitesInModule(self.modules[number], rows, links[rows])
+            for number, rows in groups(np.where(placed.translated, 0, self._site_modules()))
+        ]
+        if (exact := with_exact_frames(self.profile, modules)) is None:
+            return
+        self.profile, self.placed = exact.profile, placed.take(exact.origins)
+        made = np.arange(len(exact.origins))[-len(exact.times) :]
+        sites = self.profile.sites.take(made)
+        anew = self.layers.place(sites.pid, sites.address, exact.times, sites.pinned)
+        self.placed.put(made, anew)
+        if any(self.regions[n].module not in self.modules for n in set(anew.region.tolist())):
+            self.open_modules()
+
+    def name(self) -> Resolved:
+        placed, site_module = self.placed, self._site_modules()
+        numbers, site_region = renumber(np.append(placed.region, np.uint32(0)), len(self.regions))
+        regions, site_region = [self.regions[n] for n in numbers.tolist()], site_region[:-1]
+        targets = self._targets()
+        links = link_addresses(targets, placed.region.copy(), placed.address)
+        named = name_all(self.layers, placed, targets.__getitem__, lines=self.opener.lines)
+        self._note_jit_files(named, site_module)
+        self._keep_recorded_names(named, site_module)
+        if tables_of := self.profile.embedded_symbols:
+            use_embedded_symbols(tables_of, regions, site_region, placed.address, named, links)
+        site_location, locations = LocationList(named.ids, named.table.parts).columns()
+        modules = Numbering(region.module for region in regions)
+        return Resolved(
+            *(
+                self.profile,
+                site_location,
+                site_region,
+                locations.offsets(site_location, links),
+                locations,
+            ),
+            [region._replace(module=modules.number(region.module)) for region in regions],
+            self._records(modules.items),
+            self.opener.lines,
+            self._warnings(regions),
+        )
+
+    def _targets(self) -> dict[int, Target]:
+        """For each region that holds a site."""
+        strict, regions = self.opener.settings.strict, self.regions
+        return {
+            number: target_in(regions[number], self.modules[regions[number].module], strict=strict)
+            for number in [0, *present(self.placed.region, len(regions)).tolist()]
+        }
+
+    def _site_modules(self) -> U32:
+        numbers, places = renumber(self.placed.region, len(self.regions))
+        return np.array([self.regions[n].module for n in numbers.tolist()], np.uint32)[places]
+
+    def _note_jit_files(self, named: Named, site_module: U32) -> None:
+        """Anonymous code is said to come from the JIT file that names it."""
+        reused: Counter[Path] = Counter()
+        for entry, positions in named.by_jit:
+            reused[entry.used.path] += len(positions) * (Mark.AMBIGUOUS in entry.marks)
+            for number in np.unique_inverse(site_module[positions]).values.tolist():
+                module = self.modules[number]
+                if module.record.recorded.kind is Kind.ANONYMOUS:
+                    record = replace(module.record, file=entry.used.path, trust=entry.trust)
+                    self.modules[number] = replace(module, record=record)
+        self.notes.warnings += [
+            f"{path}: {count:,} sampled addresses were reused for other code; "
+            "each has its last name"
+            for path, count in (+reused).items()
+        ]
+
+    def _keep_recorded_names(self, named: Named, site_module: U32) -> None:
+        """A name that the recording itself has comes first."""
+        if (rows := self.profile.sites.name) is None:
+            return
+        sites = np.flatnonzero(rows)
+        for number, among in groups(site_module[sites]):
+            distinct, places = np.unique_inverse(rows[sites[among]])
+            table = self.profile.recorded_names.take(np.append(0, distinct))
+            part = self.modules[number].part()._replace(trust=None, table=table)
+            named.ids[sites[among]] = named.table.ids_of(part, places.astype(np.uint32) + 1)
+
+    def _records(self, numbers: Sequence[int]) -> list[ModuleRecord]:
+        """JIT and translation files go with their process's anonymous code, or else module 0."""
+        records = [self.modules[n].final_record(lines=self.opener.lines) for n in numbers]
+        for index, record in enumerate(records):
+            if record.pid is not None:
+                records[index] = replace(record, tried=self.notes.tried.get(record.pid, ()))
+        homes = {record.pid: index for index, record in enumerate(records)}
+        for pid, used in self.notes.used.items():
+            home = homes.get(pid, 0)
+            records[home] = replace(records[home], used=[*records[home].used, *used])
+        return records
+
+    def _warnings(self, regions: Sequence[Region]) -> list[str]:
+        unused = unused_maps(self.opener.settings.maps, regions)
+        warnings = [*self.opener.warnings, *self.notes.warnings, *unused]
+        for warning in warnings:
+            _log.warning("%s", warning)
+        return [*self.profile.warnings, *warnings]

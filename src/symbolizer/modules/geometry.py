@@ -1,0 +1,204 @@
+"""How a file's segments lie in a mapping: whether they fit it, and with which load bias.
+
+The bias is the run-time address minus the link-time address.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, U32, U64
+from symbolizer.columns.ids import groups
+from symbolizer.model.changes import Mapping
+from symbolizer.model.object_file import Linking, ObjectFile, Segment
+from symbolizer.modules.lost_offsets import code_with_offsets
+
+_PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
+
+
+class Piece(NamedTuple):
+    """Link-time addresses `first` to `last` lie at run-time address `link + bias`, modulo 2**64."""
+
+    bias: int
+    first: int = 0
+    last: int = LAST
+
+
+def pieces_of(file: ObjectFile, mapping: Mapping) -> list[Piece]:
+    """The parts of the file's code that a mapping shows. With none, the file does not fit."""
+    if mapping.bias is not None:
+        return [Piece(mapping.bias & LAST)]
+    if file.linking is Linking.FIXED and (own := _at_own_addresses(file, mapping)):
+        return own
+    if file.has_code:
+        return _by_offset(file.code_segments or _code_sections(file), mapping)
+    return _by_size(file, mapping) or _by_offset(code_with_offsets(file), mapping)
+
+
+def _at_own_addresses(file: ObjectFile, mapping: Mapping) -> list[Piece]:
+    """A fixed program's bias is 0 wherever its code lies in the file, which patchelf changes.
+
+    A mapping that starts well below the program may instead stand for file offsets.
+    """
+    segments, page = file.code_segments, _PAGE_SIZES[-1]
+    shown = [
+        s for s in segments if s.address < mapping.end and mapping.start < s.address + s.memory_size
+    ]
+    if not shown or mapping.start < file.segments[0].address // page * page - page:
+        return []
+    return [_piece(segment._replace(file_size=0), 0) for segment in shown]
+
+
+def _by_offset(segments: Sequence[Segment], mapping: Mapping) -> list[Piece]:
+    # lld starts text mid-page, so a file page, and one mapping, can hold parts of two segments.
+    start, end = extent_of(mapping)
+    return [
+        _piece(segment, mapping.start - mapping.offset + segment.offset - segment.address)
+        for segment in segments
+        if segment.offset < end and start < segment.offset + segment.file_size
+    ]
+
+
+def _code_sections(file: ObjectFile) -> list[Segment]:
+    """Older versions of `perf inject --jit` write files that have no segments."""
+    return [
+        Segment(s.offset, s.address, s.size, s.size, 1, is_code=True)
+        for s in file.sections
+        if s.is_code and s.size and not file.segments
+    ]
+
+
+def _piece(segment: Segment, bias: int) -> Piece:
+    size = max(segment.file_size or segment.memory_size, 1)
+    return Piece(bias & LAST, segment.address, min(segment.address + size - 1, LAST))
+
+
+def _by_size(file: ObjectFile, mapping: Mapping) -> list[Piece]:
+    """For a mapping that has just the size of one code segment, whatever its offset."""
+    size = mapping.end - mapping.start
+    for page in _PAGE_SIZES:
+        fits = [s for s in file.code_segments if _span(s.address, s, page) == size]
+        # Loaders first map the whole image with the rights of its first segment.
+        if not fits and file.code_segments and file.code_segments[0] is file.segments[0]:
+            is_whole = _span(file.segments[0].address, file.segments[-1], page) == size
+            fits = [file.segments[0]] if is_whole and mapping.offset == 0 else []
+        if len(fits) == 1:
+            bias = mapping.start - fits[0].address // page * page
+            return [_piece(fits[0]._replace(file_size=0), bias)]
+    return []
+
+
+def _span(start: int, last_segment: Segment, page: int) -> int:
+    """The size of the whole pages from link-time address `start` to the end of a segment."""
+    return (
+        -(-(last_segment.address + last_segment.memory_size) // page) * page - start // page * page
+    )
+
+
+def extent_of(mapping: Mapping) -> tuple[int, int]:
+    """The file offsets at which a mapping starts and ends."""
+    return mapping.offset, mapping.offset + mapping.end - mapping.start
+
+
+def code_extents(loads: Sequence[Segment]) -> set[tuple[int, int]]:
+    """Each `extent_of` that loading a file with these segments can give to its code."""
+    extents = set()
+    code = [load for load in loads if load.is_code][:64]
+    for page in _PAGE_SIZES:
+        for index, first in enumerate(code):
+            start = first.offset // page * page
+            # Linux merges neighbouring mappings that have the same rights.
+            ends = [last.offset + last.file_size for last in code[index:]]
+            if first is loads[0]:  # Loaders first map the whole image with this segment's rights.
+                ends.append(
+                    loads[-1].address + loads[-1].memory_size - first.address + first.offset
+                )
+            extents |= {(start, -(-end // page) * page) for end in ends}
+    return extents
+
+
+def shows_code(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
+    """Some mapping holds code of this file, at an address where that code can run."""
+    return not mappings or any(
+        file.linking is not Linking.FIXED or piece.bias == 0 or mapping.bias is not None
+        for mapping in mappings
+        for piece in pieces_of(file, mapping)
+    )
+
+
+def has_extent(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
+    """Some mapping starts and ends just where a loader would put this file's code."""
+    # `perf inject` makes up mappings that are not whole pages.
+    extents = [extent_of(m) for m in mappings if (m.end - m.start) % _PAGE_SIZES[0] == 0]
+    return not (extents and file.has_code and code_extents(file.segments).isdisjoint(extents))
+
+
+def pieces_by_offset(file: ObjectFile) -> list[Piece]:
+    """The pieces of the file's code, if file offsets stand for run-time addresses."""
+    if file.linking is Linking.UNLINKED:
+        code = [s for s in file.sections if s.is_code and s.size and file.has_code]
+        segments = [Segment(s.offset, s.address, s.size, s.size, 1, is_code=True) for s in code]
+    else:
+        segments = (
+            list(file.code_segments or _code_sections(file))
+            if file.has_code
+            else code_with_offsets(file)
+        )
+    return [_piece(segment, segment.offset - segment.address) for segment in segments]
+
+
+def link_addresses_in(
+    file: ObjectFile,
+    mappings: Sequence[Mapping],
+    addresses: U64,
+    mapping_ids: U32,
+    *,
+    are_returns: bool,
+) -> U64:
+    """0 for those in a mapping that shows no code of the file."""
+    result = np.zeros(len(addresses), np.uint64)
+    for number, rows in groups(mapping_ids):
+        for piece in pieces_of(file, mappings[number]):
+            link = addresses[rows] - np.uint64(piece.bias)
+            at = link - np.uint64(are_returns)
+            holds = (at >= piece.first) & (at <= piece.last)
+            result[rows[holds]] = link[holds]
+    return result
+
+
+def moved_by(file: ObjectFile, mappings: Sequence[Mapping]) -> int:
+    """How much further into the file that ran its code lay, as after patchelf. Else 0.
+
+    It can be told from a mapping of code that has the size of a segment, but not its offset.
+    """
+    for mapping in mappings:
+        for piece in _by_size(file, mapping):
+            segment = next(s for s in file.code_segments if s.address == piece.first)
+            return (
+                mapping.offset - mapping.start + piece.bias + segment.address - segment.offset
+                & LAST
+            )
+    return 0
+
+
+def lies_as_stated(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
+    """Some mapping is all or part of what a loader maps of this file's code."""
+    if file.linking is not Linking.MOVABLE or has_extent(file, mappings):
+        return True
+    page = _PAGE_SIZES[0]
+    return any(
+        mapping.bias is not None
+        or (
+            segment.offset // page * page <= mapping.offset
+            and extent_of(mapping)[1] < segment.offset + segment.file_size + page
+        )
+        for mapping in mappings
+        for segment in file.code_segments
+    )
+
+
+def moved_back(mapping: Mapping, distance: int) -> Mapping:
+    """The mapping as it would be of a file whose code had not been `moved_by` so much."""
+    return replace(mapping, offset=mapping.offset - distance & LAST) if distance else mapping

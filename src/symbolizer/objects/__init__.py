@@ -1,0 +1,1 @@
+"""Files that hold names: their symbols and lines, and the index that keeps those on disk."""

@@ -1,0 +1,152 @@
+"""Go's own table of functions and lines, which outlives `-ldflags='-s -w'` and `strip`."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Self
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, U8, records
+from symbolizer.columns.strings import Strings
+from symbolizer.errors import FileError, blame
+from symbolizer.locks import lazy_property
+from symbolizer.model.names import Names, NameTree
+from symbolizer.model.object_file import Linking, ObjectFile
+from symbolizer.native.inlines import DecodedUnits, Spans
+from symbolizer.native.pclntab import GoTable
+
+_VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
+_TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
+_GO_SECTIONS = (".go.buildinfo", ".note.go.buildid", ".note.go.abihash")
+_MOST_MAGICS, _MOST_TABLES = 4096, 16
+_HEADER_SIZE = 72
+# Places among the words of the runtime's `moduledata`.
+_TEXT, _MODULE_WORDS = 22, 48
+_FUNC_DATA = {18: 38, 20: 40}
+
+
+@dataclass(frozen=True, eq=False)
+class GoProgram:
+    file: ObjectFile
+    table: GoTable
+    version: int
+    """The first Go 1.x with this layout."""
+
+    @classmethod
+    def of(cls, file: ObjectFile) -> Self | None:
+        """None for a file that is not Go's. Raises `FileError` for a table that cannot be used."""
+        if (
+            file.linking is Linking.UNLINKED
+            or not file.has_code
+            or not (found := _find_table(file))
+        ):
+            return None
+        address, data = found
+        version = _version(file, data)
+        if version is None:
+            raise FileError(file.path, "Go's table of functions is damaged, or older than Go 1.16")
+        text = func_data = 0
+        if version >= 18:
+            header = _header_words(file, data)
+            text = header[2]
+            if module := _module_data(file, address, data):
+                text, func_data = module[_TEXT], module[_FUNC_DATA[version]]
+            if not header[2]:
+                # As from Go 1.26, where the data lies in the table and its field moves about.
+                inside = (word for word in module[_TEXT + 1 :] if 0 < word - address < len(data))
+                func_data = next(inside, 0)
+            if not text:
+                raise FileError(file.path, "Go's module data is missing or damaged")
+        return cls(file, GoTable(data, file.order == ">", text, func_data), version)
+
+    @lazy_property
+    def functions(self) -> Spans:
+        with blame(self.file.path):
+            return self.table.functions()
+
+    def beneath(self, symbols: NameTree) -> NameTree:
+        """Go's function names, for the addresses that `symbols` leaves unnamed."""
+        firsts, lasts, name_offsets = self.functions
+        tree, table = symbols.tree, symbols.table
+        assert isinstance(table, Names)
+        named = np.flatnonzero(tree.values)
+        rows = tree.values[named]
+        with blame(self.file.path):
+            names = Strings.terminated(self.table.data, name_offsets)
+            return NameTree.of_symbols(
+                np.concatenate([firsts, table.all_starts[rows]]),
+                np.concatenate([lasts, tree.starts[named + 1] - np.uint64(1)]),
+                Strings.concatenate([names, table.raw_names.take(rows - 1)]),
+            )
+
+    def decode(self, decoded: DecodedUnits, number: int) -> None:
+        """Fill one unit with lines and inlined calls."""
+        start = self.table.func_data
+        if self.version < 18:  # the trees have addresses of their own, in read-only data
+            read_only = (load.address for load in self.file.segments if not load.is_code)
+            rodata = self.file.section(".rodata")
+            start = rodata.address if rodata else next(read_only, 0)
+        with blame(self.file.path):
+            self.table.decode(self.file.bytes_at(start, LAST), start, decoded, number)
+
+
+def _word(file: ObjectFile) -> str:
+    return f"{file.order}u{file.word_size}"
+
+
+def _version(file: ObjectFile, data: U8) -> int | None:
+    if len(data) < _HEADER_SIZE:
+        return None
+    magic, padding, quantum, word_size = struct.unpack_from(f"{file.order}IHBB", data.data)
+    is_sane = padding == 0 and quantum in (1, 2, 4) and word_size == file.word_size
+    return _VERSIONS.get(magic) if is_sane else None
+
+
+def _find_table(file: ObjectFile) -> tuple[int, U8] | None:
+    """The table's link-time address and bytes."""
+    if section := next(filter(None, map(file.section, _TABLE_SECTIONS)), None):
+        return section.address, file.bytes_at(section.address, section.size, relocated=True)
+    # External linkers merge the table's section into another, and llvm-strip garbles its name.
+    for address, data in _data_segments(file) if _may_be_go(file) else ():
+        magics = np.isin(records(data, f"{file.order}u4"), list(_VERSIONS))
+        starts = (int(at) for at in 4 * np.flatnonzero(magics)[:_MOST_MAGICS])
+        for at in islice((at for at in starts if _version(file, data[at:])), _MOST_TABLES):
+            # One that no module points to is that of another program, which this one carries.
+            if _module_data(file, address + at, data[at:]):
+                return address + at, data[at:]
+    return None
+
+
+def _may_be_go(file: ObjectFile) -> bool:
+    """Quick to tell, as it is asked of every file."""
+    names = {section.name for section in file.sections}
+    if not names or not names.isdisjoint(_GO_SECTIONS) or file.has_note_of("Go"):
+        return True
+    # A plugin of Go 1.19, linked with `-buildid=`, has no mark but what every cgo library has.
+    return ".tbss" in names and b"\0_cgo_topofstack\0" in file.section_bytes(".dynstr").tobytes()
+
+
+def _header_words(file: ObjectFile, table: U8) -> list[int]:
+    return list(records(table[8:_HEADER_SIZE], _word(file)).tolist())
+
+
+def _module_data(file: ObjectFile, table_address: int, table: U8) -> list[int]:
+    """The words of `moduledata`, which starts with the addresses of the table and of its names."""
+    names_address = (
+        table_address + _header_words(file, table)[2 if _version(file, table) == 16 else 3]
+    )
+    for _, data in _data_segments(file):
+        words = records(data, _word(file))
+        for at in np.flatnonzero((words[:-1] == table_address) & (words[1:] == names_address))[:1]:
+            if len(module := words[at : at + _MODULE_WORDS]) == _MODULE_WORDS:
+                return list(module.tolist())
+    return []
+
+
+def _data_segments(file: ObjectFile) -> Iterator[tuple[int, U8]]:
+    """Each one's link-time address and bytes, the last first."""
+    for load in [load for load in reversed(file.segments) if not load.is_code][:8]:
+        address = load.address + -load.address % file.word_size
+        yield address, file.bytes_at(address, load.file_size, relocated=True)

@@ -1,1 +1,0 @@
-"""Joins spaces, files and symbols: from run-time addresses to locations."""

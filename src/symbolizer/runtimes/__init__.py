@@ -1,0 +1,1 @@
+"""Code that no ordinary binary names: the kernel, JITs, DynamoRIO and QEMU."""

@@ -1,0 +1,158 @@
+"""The layer of translations: what the logs of binary translators say of their code caches."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer import compression
+from symbolizer.columns.arrays import U64, Mask
+from symbolizer.errors import blame
+from symbolizer.files import open_regular
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import Fork, Mapping
+from symbolizer.model.object_file import FileFinder
+from symbolizer.model.profile import Profile
+from symbolizer.model.provenance import Attempt
+from symbolizer.native.timeline import Writes, writes_of
+from symbolizer.runtimes import dynamorio, qemu
+from symbolizer.runtimes.dynamorio_logs import DynamoRioLogs
+from symbolizer.runtimes.guest_programs import GuestPrograms
+from symbolizer.runtimes.jit import JitCode
+from symbolizer.runtimes.jit_search import JitFile, JitSearch
+from symbolizer.runtimes.translations import NO_ORIGIN, Shortfall, Translations, read_translations
+from symbolizer.settings import Settings
+
+
+class TranslationLayer(NamedTuple):
+    writes: list[Writes]
+    origins: U64
+    """For each value that they write."""
+    guest_mappings: list[Mapping]
+    """What origins lie in, besides the recording's own mappings."""
+
+
+class CodeCaches:
+    def __init__(self, profile: Profile, settings: Settings, search: JitSearch) -> None:
+        self._profile, self._settings, self._search = profile, settings, search
+        self._notes = search.notes
+        self._guests = GuestPrograms(settings, search)
+        self.given_as_jit = [pair for pair in settings.translations if qemu.is_log(_head(pair[1]))]
+        """The files of `--translate` that are read as those of `--jit-map` are."""
+        self._writes: list[Writes] = []
+        self._origins, self._count = [np.zeros(1, np.uint64)], 1
+
+    def add_qemu(
+        self, pid: int, path: Path, code: JitCode, times: U64 | None
+    ) -> tuple[JitCode, U64 | None]:
+        """Takes the guest addresses out of its JIT file, and returns the rest, with its times."""
+        threaded_since = None if times is not None else self._threaded_since(pid, code)
+        found = qemu.split(code, times, self._search.birth(pid), threaded_since)
+        ranges, named = found.translations, found.named
+        self._guests.place(pid, found.guests)
+        origins, in_guest = self._guests.move(pid, ranges.origin)
+        # QEMU never runs guest code in place, so a mapping at a guest address is not the guest's.
+        self._add(pid, ranges._replace(origin=np.where(in_guest, origins, NO_ORIGIN)), named.time)
+        lacks_guest = (ranges.origin != NO_ORIGIN) & ~in_guest
+        shortfalls = {Shortfall.NO_GUEST: lacks_guest, Shortfall.REUSED: found.is_reused}
+        self._note_shortfalls(pid, path, ranges, shortfalls)
+        return named, named.time
+
+    def layer(self, finder: FileFinder) -> TranslationLayer:
+        logs, plain_pids = DynamoRioLogs(self._search), set()
+        for pid, file, ranges in self._given_or_archived(logs):
+            self._search.use("translation", pid, file)
+            self._guests.place(pid, ranges.origin)
+            self._add(pid, ranges._replace(origin=self._guests.move(pid, ranges.origin)[0]))
+            plain_pids.add(pid)
+        logs.add_unasked(self._settings.search, skipped=plain_pids)
+        under_dynamorio = set()
+        for pid, path, ranges in logs.translations(finder):
+            self._add(pid, ranges)
+            self._note_shortfalls(pid, path, ranges, {Shortfall.REUSED: ranges.origin == NO_ORIGIN})
+            under_dynamorio.add(pid)
+        # A parent's log also has the traces built after a fork, where the child has other code.
+        forks = (change for change in self._profile.changes if isinstance(change, Fork))
+        self._writes[:0] = [
+            writes_of(time=[fork.time], pid=fork.pid, value=0)
+            for fork in forks
+            if fork.parent in under_dynamorio
+        ]
+        return TranslationLayer(self._writes, np.concatenate(self._origins), self._guests.finish())
+
+    def _given_or_archived(
+        self, logs: DynamoRioLogs
+    ) -> Iterator[tuple[int, JitFile, Translations]]:
+        """The plain files. DynamoRIO's go to `logs`."""
+        given = [pair for pair in self._settings.translations if pair not in self.given_as_jit]
+        for pid, path in given:
+            if path.is_dir() or dynamorio.is_log(_head(path)):
+                is_paired = logs.add_given(pid, path)
+            else:
+                ranges = read_translations(path)
+                owners = [pid] if pid is not None else self._search.owners(path, None, ranges.first)
+                yield from ((owner, JitFile(path, True), ranges) for owner in owners)
+                is_paired = bool(owners)
+            if not is_paired:
+                self._notes.warnings.append(
+                    f"{path} fits no process; say whose it is, as in --translate PID=PATH"
+                )
+        for pid in [] if given or not self._settings.search else self._search.processes():
+            for file in self._search.archived("translation", pid):
+                if dynamorio.is_log(head := _head(file.path)) or not head:
+                    logs.add_archived(pid, file)
+                else:
+                    yield pid, file, read_translations(file.path)
+
+    def _add(self, pid: int, ranges: Translations, times: U64 | None = None) -> None:
+        first, last, origin = ranges
+        time = np.uint64(self._search.birth(pid)) if times is None else times
+        value = (self._count + np.arange(len(origin))) * (origin != NO_ORIGIN)
+        self._writes.append(writes_of(time=time, pid=pid, first=first, last=last, value=value))
+        self._origins.append(origin)
+        self._count += len(origin)
+
+    def _note_shortfalls(
+        self, pid: int, path: Path, ranges: Translations, rows: dict[Shortfall, Mask]
+    ) -> None:
+        """Those that cost samples their names, the costliest first."""
+        leaves = self._sampled_addresses
+        held = np.searchsorted(leaves, ranges.last, "right") - np.searchsorted(leaves, ranges.first)
+        costs = {shortfall: int(held[mask].sum()) for shortfall, mask in rows.items()}
+        costly = sorted(filter(costs.__getitem__, costs), key=costs.__getitem__, reverse=True)
+        self._notes.tried[pid][:0] = [Attempt(str(path), shortfall) for shortfall in costly]
+
+    @lazy_property
+    def _leaves(self) -> U64:
+        """Each sample's own address, or 0."""
+        profile = self._profile
+        filled = np.flatnonzero(profile.stacks.lengths)
+        leaves = np.zeros(len(profile.stacks), np.uint64)
+        leaves[filled] = profile.sites.address[profile.stacks.items[profile.stacks.starts[filled]]]
+        return leaves[profile.samples.stack]
+
+    @lazy_property
+    def _sampled_addresses(self) -> U64:
+        return np.sort(self._leaves)
+
+    def _threaded_since(self, pid: int, code: JitCode) -> int | None:
+        """When a thread other than the first was first seen to run a user program's guest code."""
+        samples = self._profile.samples
+        is_machine = any("qemu-system" in m.file.path for m in self._search.mappings_of(pid))
+        if is_machine or not len(code.first):
+            return None
+        rows = np.flatnonzero((samples.pid == pid) & (samples.tid != pid) & (samples.tid > 0))
+        leaves = self._leaves[rows]
+        rows = rows[(leaves >= code.first.min()) & (leaves <= code.last.max())]
+        return int(samples.clock[rows].min()) if len(rows) else None
+
+
+def _head(path: Path) -> bytes:
+    if path.is_dir():
+        return b""
+    with open_regular(path) as stream, blame(path), compression.codec_errors():
+        magic = stream.peek(compression.MAGIC_SIZE)
+        is_compressed = compression.is_compressed(magic)
+        content = compression.decompressing(stream, magic) if is_compressed else stream
+        return content.read(dynamorio.HEAD_SIZE)

@@ -1,0 +1,140 @@
+"""The layers of a recording that name generated code: BPF programs, JIT files and translations."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32, U64
+from symbolizer.columns.numbering import Numbering
+from symbolizer.engine.recorded_mappings import lifecycle_writes
+from symbolizer.errors import FileError
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import CodeSymbol, Mapping
+from symbolizer.model.names import NameList, NameTable
+from symbolizer.model.object_file import FileFinder
+from symbolizer.model.profile import Profile
+from symbolizer.model.provenance import Attempt
+from symbolizer.model.status import Trust
+from symbolizer.modules.binary_cache import BinaryCache
+from symbolizer.native.timeline import NO_WRITES, WRITE, Timeline, Writes
+from symbolizer.runtimes.jit import JitCode, read_jit_file
+from symbolizer.runtimes.jit_search import JitFile, JitSearch
+from symbolizer.runtimes.jit_table import JitTable
+
+if TYPE_CHECKING:
+    from symbolizer.runtimes.code_caches import CodeCaches
+
+_CLOCK_MONOTONIC = 1
+
+
+class GeneratedCode:
+    def __init__(self, profile: Profile, cache: BinaryCache, *, lines: bool) -> None:
+        self._profile, self._settings, self._lines = profile, cache.settings, lines
+        self._search = JitSearch(profile, cache.sources, strict=cache.settings.strict)
+        self.notes = self._search.notes
+        self._has_qemu = False
+        self.guest_mappings: list[Mapping] = []
+        """Those that `translations` leads to, besides the recording's own."""
+
+    @lazy_property
+    def _caches(self) -> "CodeCaches":
+        from symbolizer.runtimes.code_caches import CodeCaches
+
+        return CodeCaches(self._profile, self._settings, self._search)
+
+    def announced(self) -> tuple[Timeline, NameTable]:
+        names = Numbering([""])
+        rows = [
+            (symbol.time, symbol.start, symbol.end - 1, symbol.pid, names.number(symbol.name or ""))
+            for symbol in self._profile.changes
+            if isinstance(symbol, CodeSymbol) and symbol.start < symbol.end
+        ]
+        return self._layer([np.array(rows, WRITE)] if rows else []), NameList(names.items)
+
+    def jit_files(self) -> tuple[Timeline, JitTable]:
+        table, writes = JitTable(), []
+        for pid, file, code in self._read_jit_files():
+            if (used := self._search.take("jit", pid, file)) is None:
+                continue
+            if code.warning:
+                self.notes.warnings.append(f"{file.path}: {code.warning}")
+            times = self._recording_times(code, pid)
+            if times is None and code.time is not None and len(code.time):
+                self.notes.warnings.append(
+                    f"{file.path}: its clock is not the recording's, so code is matched by address "
+                    "alone; record with `perf record -k mono`"
+                )
+            from symbolizer.runtimes import qemu
+
+            if qemu.wrote(code):
+                self._has_qemu = True
+                code, times = self._caches.add_qemu(pid, file.path, code, times)
+            own = table.add(code, times, None if file.is_vouched_for else Trust.ASSUMED, used)
+            own["pid"] = pid
+            if times is None:
+                own["time"] = self._search.birth(pid)
+            writes.append(own)
+        return self._layer(writes), table
+
+    def translations(self, finder: FileFinder) -> tuple[Timeline, Callable[[U32], U64]]:
+        """To be asked after `jit_files`, as QEMU's are among those."""
+        settings, search = self._settings, self._search
+        is_given = settings.translations or settings.origins
+        archived = (
+            file for pid in search.processes() for file in search.archived("translation", pid)
+        )
+        is_archived = settings.search and any(archived)
+        if not (is_given or is_archived or self._has_qemu or search.dynamorio_libraries):
+            return NO_WRITES, np.zeros(1, np.uint64).take
+        writes, origins, self.guest_mappings = self._caches.layer(finder)
+        return self._layer(writes), origins.take
+
+    def _layer(self, writes: list[Writes]) -> Timeline:
+        if not writes:
+            return NO_WRITES
+        return Timeline(np.concatenate([lifecycle_writes(self._profile.changes), *writes]))
+
+    def _read_jit_files(self) -> Iterator[tuple[int, JitFile, JitCode]]:
+        """For each process, those that the user gave, or else those that are found."""
+        given: dict[int, list[tuple[Path, JitCode]]] = defaultdict(list)
+        of_qemu = self._caches.given_as_jit if self._settings.translations else ()
+        for pid, path in (*self._settings.jit_maps, *of_qemu):
+            code = read_jit_file(path, lines=self._lines)
+            owners = [pid] if pid is not None else self._search.owners(path, code.pid, code.first)
+            if len(owners) == 1:
+                given[owners[0]].append((path, code))
+            else:
+                fits = f"processes {', '.join(map(str, owners[:8]))}" if owners else "no process"
+                self.notes.warnings.append(
+                    f"{path} fits {fits}; say whose it is, as in --jit-map PID=FILE"
+                )
+        for pid in sorted({*self._search.processes(), *given}):
+            yield from ((pid, JitFile(path, True), code) for path, code in given.get(pid, ()))
+            for file in [] if pid in given else self._search.jit_files(pid):
+                try:
+                    yield pid, file, read_jit_file(file.path, lines=self._lines)
+                except FileError as error:
+                    self.notes.tried[pid].append(Attempt(error.path, error.cause))
+                    self.notes.warnings.append(str(error))
+
+    def _recording_times(self, code: JitCode, pid: int) -> U64 | None:
+        """A jitdump's times on the recording's clock, if the two can be shown to agree."""
+        system, samples, times = self._profile.system, self._profile.samples, code.time
+        if (
+            times is None
+            or not len(times)
+            or not samples.time.any()
+            or ((samples.clock != samples.time) & (samples.time != 0)).any()  # off-cpu totals
+        ):
+            return None
+        if code.counts_cycles and system.tsc and system.clock_id is None and system.tsc.shift < 64:
+            shift, multiplier, zero = map(np.uint64, system.tsc)
+            whole = times >> shift
+            times = zero + whole * multiplier + ((times - (whole << shift)) * multiplier >> shift)
+        elif code.counts_cycles or system.clock_id != _CLOCK_MONOTONIC:
+            return None
+        overlaps = times.min() <= samples.time.max() and times.max() >= self._search.birth(pid)
+        return times if overlaps else None

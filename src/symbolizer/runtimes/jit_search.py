@@ -1,0 +1,193 @@
+"""Finds the JIT and translation files of a recording, and the process that each is for."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import U64
+from symbolizer.engine.steps import ProcessNotes
+from symbolizer.files import is_regular
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import DELETED, Exec, Fork, Kind, Mapping
+from symbolizer.model.profile import Profile
+from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.sources.search_order import SearchOrder
+
+_DUMP = re.compile(r"jit-(\d{1,10})\.dump")
+_PID_IN_NAME = re.compile(r"(?:perf|jit)-(\d{1,10})\.(?:map|dump)")
+_FEW_PROCESSES = 256
+_OPTIONS = {"jit": "--jit-map", "translation": "--translate"}
+
+
+class JitFile(NamedTuple):
+    path: Path
+    is_vouched_for: bool
+    """The user gave it, or the process mapped it. Otherwise only its name speaks for it."""
+
+
+class JitSearch:
+    def __init__(self, profile: Profile, sources: SearchOrder, *, strict: bool) -> None:
+        self._profile, self._sources, self._strict = profile, sources, strict
+        self._fingerprint = profile.fingerprint
+        self.notes = ProcessNotes()
+        self.beside = [] if profile.path.name == "<stream>" else [profile.path.parent]
+        """The recording's folder, if it has one."""
+        self._births: dict[int, int] = {}
+        self._parents: dict[int, int] = {}
+        self._mappings: dict[int, list[Mapping]] = defaultdict(list)
+        self._anonymous: dict[int, list[Mapping]] = defaultdict(list)
+        self._dumps: dict[int, dict[str, int]] = defaultdict(dict)
+        for change in profile.changes:
+            if isinstance(change, Fork | Exec) and change.time >= self.birth(change.pid):
+                self._births[change.pid] = change.time
+                self._parents[change.pid] = (
+                    change.parent if isinstance(change, Fork) else change.pid
+                )
+            if not isinstance(change, Mapping):
+                continue
+            self._mappings[change.pid].append(change)
+            if change.file.kind is Kind.ANONYMOUS:
+                self._anonymous[change.pid].append(change)
+            elif ".dump" in change.file.path:
+                # A runtime maps its jitdump for just this purpose: to say where the file is.
+                path = change.file.path.removesuffix(DELETED)
+                if named := _DUMP.fullmatch(PurePosixPath(path).name):
+                    self._dumps[change.pid][path] = int(named[1])
+        self._sampled = {
+            pid for pid in np.unique_inverse(profile.samples.pid).values.tolist() if pid > 0
+        }
+
+    def processes(self) -> list[int]:
+        """Those that may have generated code."""
+        few = self._sampled if len(self._sampled) <= _FEW_PROCESSES else ()
+        return sorted({*self._anonymous, *self._dumps, *few})
+
+    @lazy_property
+    def known_processes(self) -> set[int]:
+        return self._sampled | self._mappings.keys()
+
+    @lazy_property
+    def dynamorio_libraries(self) -> list[PurePosixPath]:
+        paths = {mapping.file.path for own in self._mappings.values() for mapping in own}
+        return [PurePosixPath(path) for path in sorted(paths) if "/libdynamorio.so" in path]
+
+    def birth(self, pid: int) -> int:
+        """The time of its last fork or exec."""
+        return self._births.get(pid, 0)
+
+    def mappings_of(self, pid: int) -> list[Mapping]:
+        """All that it ever had, after those of the processes that it was forked from."""
+        line = {pid: None}
+        while (pid := self._parents.get(pid, pid)) not in line:
+            line[pid] = None
+        return [mapping for one in reversed(line) for mapping in self._mappings.get(one, ())]
+
+    def process_of(self, tid: int) -> int:
+        return self._processes_by_thread.get(tid, tid)
+
+    @lazy_property
+    def _processes_by_thread(self) -> dict[int, int]:
+        tids, rows = np.unique(self._profile.samples.tid, return_index=True)
+        return dict(zip(tids.tolist(), self._profile.samples.pid[rows].tolist(), strict=True))
+
+    def on_machine(self, recorded: PurePosixPath) -> Path:
+        """Where a path of the recording machine lies here."""
+        return self._sources.root.at(str(recorded)).path
+
+    def use(self, role: str, pid: int, file: JitFile, content: bytes | None = None) -> UsedFile:
+        """Note a file, so that an archive holds it and `archived` finds it there."""
+        used = self.notes.used[pid]
+        number = sum(earlier.role == role for earlier in used)
+        sought_as = self._archived_as(role, pid, number, file.is_vouched_for)
+        used.append(UsedFile(role, file.path, sought_as, content))
+        return used[-1]
+
+    def take(self, role: str, pid: int, file: JitFile) -> UsedFile | None:
+        """As `use`, but None if `strict` withholds its names."""
+        used = self.use(role, pid, file)
+        if self._strict and not file.is_vouched_for:
+            outcome = f"only its name agrees, so --strict needs it given with {_OPTIONS[role]}"
+            self.notes.tried[pid].append(Attempt(str(file.path), outcome))
+            return None
+        return used
+
+    def _archived_as(self, role: str, pid: int, number: int, is_vouched_for: bool) -> str:
+        return f"[{role}]/{self._fingerprint}/{pid}/{number}{'' if is_vouched_for else '-assumed'}"
+
+    def archived(self, role: str, pid: int) -> Iterator[JitFile]:
+        for number in count():
+            found = [
+                JitFile(path, vouched)
+                for vouched in (True, False)
+                for path in self._sources.by_path(self._archived_as(role, pid, number, vouched))
+                if is_regular(path)
+            ]
+            if not found:
+                return
+            yield found[0]
+
+    def jit_files(self, pid: int) -> list[JitFile]:
+        """A process's perf map, then its jitdumps, which know better where both name an address."""
+        if archived := list(self.archived("jit", pid)):
+            return archived
+        dumps = self._dumps.get(pid, {})
+        # A container's runtime names its files by the pid that it has inside.
+        maps = (f"/tmp/perf-{own_pid}.map" for own_pid in (pid, *dumps.values()))
+        found = [(self._first(pid, maps), False)]
+        found += [(self._first(pid, [dump]), True) for dump in dumps]
+        if not dumps:
+            found.append((self._first(pid, [f"/tmp/jit-{pid}.dump"]), False))
+        return [JitFile(path, vouched) for path, vouched in found if path]
+
+    def _first(self, pid: int, recorded_paths: Iterable[str]) -> Path | None:
+        for recorded in recorded_paths:
+            name = PurePosixPath(recorded).name
+            sources = (
+                *(folder / name for folder in self.beside),
+                *self._sources.by_path(recorded),
+                *self._sources.by_path(f"/tmp/{name}"),
+            )
+            for path in dict.fromkeys(sources):
+                if is_regular(path):
+                    return path
+                self.notes.tried[pid].append(Attempt(str(path), "No such file or directory"))
+        return None
+
+    def owners(self, path: Path, own_pid: int | None, starts: U64) -> list[int]:
+        """The processes that a file may be for, by its name or else by where its code lies."""
+        if named := _PID_IN_NAME.search(path.name):
+            own_pid = int(named[1])
+        if inside := [pid for pid, dumps in self._dumps.items() if own_pid in dumps.values()]:
+            return inside
+        fitting = self.holders(starts)
+        if own_pid is not None and own_pid in (fitting or self._sampled):
+            return [own_pid]
+        return fitting or (list(self._sampled) if len(self._sampled) == 1 else [])
+
+    def holders(self, addresses: U64) -> list[int]:
+        """The processes that mapped anonymous code at any of these run-time addresses."""
+        ascending = np.sort(addresses)
+        return [pid for pid, own in self._anonymous.items() if _holds_any(own, ascending)]
+
+    def may_hold(self, pid: int, addresses: U64) -> bool:
+        """Whether the recording has this process, and nothing against its having code there."""
+        anonymous = [m for m in self.mappings_of(pid) if m.file.kind is Kind.ANONYMOUS]
+        if anonymous and len(addresses):
+            return _holds_any(anonymous, np.sort(addresses))
+        return pid in self.known_processes
+
+
+def _holds_any(mappings: list[Mapping], ascending: U64) -> bool:
+    bounds = np.array(
+        [(m.start, m.end - 1) for m in mappings if m.start < m.end], np.uint64
+    ).reshape(-1, 2)
+    firsts, ends = (
+        np.searchsorted(ascending, bounds[:, 0]),
+        np.searchsorted(ascending, bounds[:, 1], "right"),
+    )
+    return bool((firsts < ends).any())

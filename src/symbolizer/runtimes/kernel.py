@@ -1,0 +1,299 @@
+"""Opens a profile's Linux kernel and its modules."""
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST
+from symbolizer.compression import read_file
+from symbolizer.errors import FileError, blame, skipping
+from symbolizer.files import is_regular
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
+from symbolizer.model.names import NameSource, NameTree
+from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.resolved import ModuleRecord
+from symbolizer.model.status import Status, Trust
+from symbolizer.modules.binary_cache import BinaryCache
+from symbolizer.modules.call_sites import Fit
+from symbolizer.modules.geometry import Piece
+from symbolizer.modules.modules import Boot, OpenModule, open_chosen
+from symbolizer.modules.policy import Evidence
+from symbolizer.modules.search import Choice, Searches
+from symbolizer.objects.elf import open_object
+from symbolizer.runtimes.kallsyms import KERNEL_ITSELF, LARGEST_KALLSYMS, PAGE_SIZE, Kallsyms
+from symbolizer.runtimes.running_symbols import RunningSymbols
+from symbolizer.runtimes.vdso import open_vdso
+from symbolizer.sources import running_kernel
+
+_VMLINUX_PATHS = (
+    "/usr/lib/debug/boot/vmlinux-{}",
+    "/usr/lib/debug/lib/modules/{}/vmlinux",
+    "/lib/modules/{}/build/vmlinux",
+    "/boot/vmlinux-{}",
+)
+_NO_ANCHOR = "the recording does not say where the kernel lay, as happens under kptr_restrict"
+_WITHHELD = "not verified by a build-id, so --strict withholds it"
+
+
+class _KallsymsOrigin(StrEnum):
+    GIVEN = "given"
+    RECORDED = "recorded"
+    """Part of the recording, or read in the running system whose addresses are being named."""
+    BY_BUILD_ID = "by-build-id"
+    """Of the recorded build, but perhaps of another boot."""
+    SAME_HOST = "same-host"
+
+
+_OF_RECORDED_BOOT = _KallsymsOrigin.GIVEN, _KallsymsOrigin.RECORDED
+"""These are believed where the recording does not say where the kernel lay."""
+
+
+@dataclass(frozen=True)
+class _PlacedKallsyms:
+    table: Kallsyms
+    shift: int
+    origin: _KallsymsOrigin
+    used: UsedFile
+    source: Callable[[Set[str] | None], NameSource]
+    """As `Kallsyms.source`."""
+
+    @property
+    def trust(self) -> Trust:
+        is_proven = self.origin in (_KallsymsOrigin.RECORDED, _KallsymsOrigin.BY_BUILD_ID)
+        return Trust.BUILD_ID if is_proven else Trust.ASSUMED
+
+    @property
+    def is_of_recorded_boot(self) -> bool:
+        return self.origin in _OF_RECORDED_BOOT and self.shift == 0
+
+    def shift_of_module(self, name: str, mappings: Sequence[Mapping]) -> int | None:
+        """A list from another boot serves only if it has the module where the recording does."""
+        if (span := self.table.span_of(name)) is None:
+            return None
+        reach = mappings[0].end - mappings[0].start if self.is_of_recorded_boot else PAGE_SIZE
+        for shift in (0, self.shift):
+            if all(0 <= span[0] + shift - mapping.start < reach for mapping in mappings):
+                return shift
+        return None
+
+
+class Kernel:
+    def __init__(self, cache: BinaryCache, searches: Searches, boot: Boot, *, lines: bool) -> None:
+        self._cache, self._searches, self._lines = cache, searches, lines
+        self._boot, self._system, self._recorded = boot, boot.system, boot.kernel
+        self._settings = cache.settings
+        self._tried: list[Attempt] = []
+        self.warnings: list[str] = []
+
+    def open(self, evidence: Evidence) -> OpenModule:
+        if evidence.recorded.kind is Kind.VDSO:
+            return open_vdso(
+                self._cache, self._boot, evidence, self._archived_as("vdso"), lines=self._lines
+            )
+        if evidence.recorded.kind is Kind.KERNEL_MODULE:
+            return self._open_module(evidence)
+        has_kallsyms = self._settings.kallsyms or self._system.is_running
+        if (self._settings.vmlinux or not has_kallsyms) and (
+            image := self._open_vmlinux(evidence.recorded)
+        ):
+            return image
+        if (symbols := self._symbols) is None:
+            return OpenModule(
+                ModuleRecord(evidence.recorded, Status.NO_KERNEL_SYMBOLS, tried=self._tried)
+            )
+        # Modules and BPF programs lie elsewhere in each boot.
+        modules = None if symbols.is_of_recorded_boot else {KERNEL_ITSELF}
+        return self._from_symbols(evidence.recorded, symbols, modules, symbols.shift)
+
+    def _from_symbols(
+        self, recorded: RecordedFile, symbols: _PlacedKallsyms, modules: Set[str] | None, shift: int
+    ) -> OpenModule:
+        used = symbols.used
+        record = ModuleRecord(
+            recorded, Status.NO_SYMBOLS, symbols.trust, used.path, self._tried, [used]
+        )
+        if self._settings.strict and symbols.trust is Trust.ASSUMED:
+            tried = [*self._tried, Attempt(str(used.path), _WITHHELD)]
+            return OpenModule(replace(record, unnamed=Status.NO_KERNEL_SYMBOLS, tried=tried))
+        return OpenModule(record, symbols.source(modules), _shifted(shift))
+
+    def _archived_as(self, what: str) -> str:
+        return f"{KERNEL_PATH}/{self._boot.fingerprint}/{what}"
+
+    @lazy_property
+    def _symbols(self) -> _PlacedKallsyms | None:
+        for path, origin in self._kallsyms_candidates():
+            try:
+                return self._place(path, origin)
+            except FileError as error:
+                self._refuse(error)
+        return None
+
+    def _place(self, path: Path, origin: _KallsymsOrigin) -> _PlacedKallsyms:
+        source: Callable[[Set[str] | None], NameSource]
+        if self._system.is_running and path == running_kernel.KALLSYMS:
+            running = RunningSymbols.of(self._cache)
+            table, source = running.table(), running.source
+        else:
+            text = read_file(path, LARGEST_KALLSYMS)
+            with blame(path):
+                table = self._cache.kallsyms(text)
+            source = table.source
+        shift = self._shift(path, table.address_of, origin in _OF_RECORDED_BOOT)
+        if shift and origin is _KallsymsOrigin.SAME_HOST:
+            raise FileError(path, "no build-id was recorded, and the kernel lay elsewhere")
+        if shift and origin is _KallsymsOrigin.RECORDED:
+            raise FileError(path, "it is from another boot than the recording")
+        if table.damage:
+            self.warnings.append(f"{path}: {table.damage}, so the code around it stays unnamed")
+        used = UsedFile("kallsyms", path, self._archived_as(origin), table.text)
+        return _PlacedKallsyms(table, shift, origin, used, source)
+
+    def _refuse(self, error: FileError) -> None:
+        self._tried.append(Attempt(error.path, error.cause))
+        expected = self._settings.kallsyms, self._settings.vmlinux, self._system.kallsyms
+        if Path(error.path) in expected:
+            self.warnings.append(f"{error.path} was not used: {error.cause}")
+
+    def _kallsyms_candidates(self) -> Iterator[tuple[Path, _KallsymsOrigin]]:
+        sources = self._cache.sources
+        if self._settings.kallsyms:
+            yield self._settings.kallsyms, _KallsymsOrigin.GIVEN
+            return
+        if self._system.is_running:
+            yield running_kernel.KALLSYMS, _KallsymsOrigin.RECORDED
+            return
+        if self._system.kallsyms:
+            yield self._system.kallsyms, _KallsymsOrigin.RECORDED
+        for origin in _KallsymsOrigin:
+            yield from (
+                (path, origin) for path in _existing(sources.by_path(self._archived_as(origin)))
+            )
+        for build_id in self._recorded.possible_ids:
+            for path in _existing(sources.by_build_id(build_id, "kallsyms")):
+                yield path, _KallsymsOrigin.BY_BUILD_ID
+        if trust := running_kernel.kernel_trust(self._recorded, self._system):
+            yield (
+                running_kernel.KALLSYMS,
+                _KallsymsOrigin.BY_BUILD_ID
+                if trust is Trust.BUILD_ID
+                else _KallsymsOrigin.SAME_HOST,
+            )
+        else:
+            self._tried.append(
+                Attempt(str(running_kernel.KALLSYMS), "not shown to be the recorded kernel")
+            )
+
+    def _shift(self, path: Path, address_of: Callable[[str], int | None], is_given: bool) -> int:
+        """How far KASLR moved the recorded kernel from where a file has it."""
+        anchor = self._system.kernel_anchor
+        if anchor is None or (anchor_address := address_of(anchor[0])) is None:
+            if is_given:
+                return 0
+            raise FileError(path, _NO_ANCHOR)
+        name, recorded_address = anchor
+        if (shift := recorded_address - anchor_address) % PAGE_SIZE:
+            raise FileError(
+                path, f"another build: its {name} is not where the recorded one's can be"
+            )
+        return shift
+
+    def _open_vmlinux(self, recorded: RecordedFile) -> OpenModule | None:
+        for path, is_given in self._vmlinux_candidates():
+            try:
+                file = open_object(path)
+                if recorded.build_id and file.build_id not in recorded.possible_ids:
+                    raise FileError(path, "another build than the recorded one")
+                if not (is_given or file.has_symbol_table):
+                    raise FileError(path, "it is stripped")
+                if not recorded.build_id and self._settings.strict:
+                    raise FileError(path, _WITHHELD)
+                shift = self._shift(path, file.address_of, is_given)
+            except FileError as error:
+                self._refuse(error)
+                continue
+            trust = Trust.BUILD_ID if recorded.build_id else Trust.ASSUMED
+            choice = Choice(Status.OK, file, trust, self._tried)
+            module = open_chosen(self._cache, recorded, choice, lines=self._lines)
+            if module.binary is None:
+                self._tried = list(module.record.tried)
+                continue
+            record = replace(
+                module.record, used=[UsedFile("binary", path, self._archived_as("vmlinux"))]
+            )
+            return replace(module, record=record, pieces=_shifted(shift))
+        return None
+
+    def _vmlinux_candidates(self) -> Iterator[tuple[Path, bool]]:
+        sources = self._cache.sources
+        if self._settings.vmlinux:
+            yield self._settings.vmlinux, True
+            return
+        yield from (
+            (path, True) for path in _existing(sources.by_path(self._archived_as("vmlinux")))
+        )
+        for build_id in self._recorded.possible_ids[:1]:
+            usual = (path.format(self._system.release) for path in _VMLINUX_PATHS)
+            for paths in (*map(sources.by_path, usual), sources.by_build_id(build_id, "debuginfo")):
+                yield from ((path, False) for path in _existing(paths))
+
+    def _open_module(self, evidence: Evidence) -> OpenModule:
+        recorded, start = evidence.recorded, evidence.mappings[0].start
+        name = PurePosixPath(recorded.path).name.strip("[]").partition(".ko")[0].replace("-", "_")
+        symbols = self._symbols
+        shift = symbols.shift_of_module(name, evidence.mappings) if symbols else None
+        listed = None
+        if symbols and shift is not None:
+            listed = self._from_symbols(recorded, symbols, {name}, shift)
+            if not self._lines:
+                return listed
+        placed = [replace(mapping, bias=mapping.start) for mapping in evidence.mappings]
+        evidence = replace(evidence, mappings=placed)
+        choice = self._searches.choose(evidence)
+        module = open_chosen(self._cache, recorded, choice, lines=self._lines)
+        if module.record.unnamed is Status.MISSING_FILE:
+            tried = [*self._tried, *module.record.tried]
+            module = OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
+        if module.binary is None or (listed and module.record.trust is Trust.ASSUMED):
+            return listed or module
+        # Where its sections lay was worked out, and a kernel's options and processor may change it.
+        if listed and symbols and shift is not None:
+            bias = _common_bias(module.binary.symbols, symbols.table.source({name}))
+            if bias is None:
+                return listed
+            record = replace(module.record, used=[*module.record.used, *listed.record.used])
+            return replace(module, record=record, pieces=_shifted(bias + shift))
+        with skipping(module.binary.file.path):
+            if (sites := evidence.call_sites(module.binary.file)).fit is Fit.NONE:
+                outcome = f"refused: the kernel placed its code otherwise, as only {sites}"
+                tried = [Attempt(str(module.binary.file.path), outcome), *self._tried]
+                return OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
+        return replace(module, pieces=_shifted(start))
+
+
+def _common_bias(in_file: NameTree, listed: NameTree) -> int | None:
+    """The one bias that puts a file's functions where a kallsyms lists them, if there is one."""
+    link_addresses, addresses = _starts_by_name(in_file), _starts_by_name(listed)
+    biases = {addresses[name] - link_addresses[name] for name in addresses.keys() & link_addresses}
+    return biases.pop() if len(biases) == 1 else None
+
+
+def _starts_by_name(symbols: NameTree) -> dict[str, int]:
+    """Of the functions that have a name to themselves."""
+    table = symbols.table.take(np.arange(1, len(symbols.table), dtype=np.uint32))
+    names = table.raw_names.take(table.holders())
+    numbers = names.numbers()
+    alone = np.flatnonzero(np.bincount(numbers)[numbers] == 1)
+    return dict(zip(names.take(alone).decoded(), table.all_starts[alone].tolist(), strict=True))
+
+
+def _shifted(shift: int) -> Callable[[Mapping], list[Piece]]:
+    return lambda _: [Piece(shift & LAST)]
+
+
+def _existing(paths: Iterator[Path]) -> Iterator[Path]:
+    return filter(is_regular, paths)

@@ -1,1 +1,0 @@
-"""A module for each source of names, and the index that keeps them on disk."""

@@ -1,1 +1,0 @@
-"""Whether a file is the one that ran: its geometry, its call sites, and the policy."""

@@ -45,7 +45,7 @@ def test_bad_unit_costs_that_unit_alone(reference, app, caplog, section, offset,
         caplog.clear()
         module = symbolizer.Symbolizer().module(app)
         assert our_chains(module, in_first) == names_only("checksum", in_first)
-        assert [str(app)] == [place for place, _ in module.binary.problems()]
+        assert [str(app)] == [one.place for one in module.binary.problems()]
         assert "damaged or oversized DWARF units" in caplog.text
     assert our_chains(module, in_second) == chains_of(reference.binary, in_second)
 

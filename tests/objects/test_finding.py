@@ -29,7 +29,7 @@ def used(module, *, lines=True):
 
 
 def outcomes(module):
-    return " ".join(outcome for _, outcome in module.binary.problems())
+    return " ".join(one.outcome for one in module.binary.problems())
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,10 @@ def test_places_tried_are_listed_and_bounded(builds, profile, tmp_path):
     for number in range(40):
         (tmp_path / f"v{number}").mkdir()
         (tmp_path / f"v{number}/app").symlink_to(builds["added"])
-    tried = dict(module_of(Symbolizer(search=tmp_path).symbolize(profile)).tried)
+    tried = {
+        one.place: one.outcome
+        for one in module_of(Symbolizer(search=tmp_path).symbolize(profile)).tried
+    }
     assert len(tried) < 25 and tried["/gone/app"] == "no such file" and str(tmp_path) in tried
     assert build_id_of(builds["added"])[:8] in tried[f"{tmp_path}/v0/app"]
 

@@ -129,7 +129,7 @@ class Symbolizer:
             raise UsageError("build_id is empty")
         found = self._rows.open(ModuleKey(build_id, path), lines=False)
         if (binary := found.binary) is None:
-            tried = "".join(f"; {place}: {outcome}" for place, outcome in found.record.tried[:4])
+            tried = "".join(f"; {attempt}" for attempt in found.record.tried[:4])
             raise FileError(
                 path or build_id.hex(), f"no usable file of this build was found{tried}"
             )

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from symbolizer.errors import FileError
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.objects.elf import open_object
 
-_REFUSED = "refused: "
 _DENIES_ID = re.compile(r"no fitting file of that build-id|not in perf's build-id cache")
 _IS_ROUTINE = re.compile(
     rf"(?i)no such file|no fitting file|it gave no|it does not have|not asked|not shown to be"
@@ -30,11 +29,7 @@ def tried(record: ModuleRecord) -> tuple[Attempt, ...]:
 
 def refusals(record: ModuleRecord) -> list[Attempt]:
     """With only the reason as their outcome."""
-    return [
-        Attempt(place, outcome.removeprefix(_REFUSED))
-        for place, outcome in record.tried
-        if outcome.startswith(_REFUSED)
-    ]
+    return [Attempt(one.place, one.detail) for one in record.tried if Reason(one.reason).is_refusal]
 
 
 def unproven_file(record: ModuleRecord) -> str | None:
@@ -50,7 +45,7 @@ def unproven_file(record: ModuleRecord) -> str | None:
 def mishap(attempts: Sequence[Attempt]) -> str:
     """A sentence on the first place that failed, as a damaged package or a server may; or none."""
     failed = (one for one in attempts if not _IS_ROUTINE.match(one.outcome))
-    return next((f" {place}: {outcome.rstrip('.')}." for place, outcome in failed), "")
+    return next((f" {str(one).rstrip('.')}." for one in failed), "")
 
 
 def _has_recorded_id(record: ModuleRecord, attempt: Attempt) -> bool:

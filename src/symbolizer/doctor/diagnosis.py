@@ -82,7 +82,7 @@ def _module_json(module: ModuleDiagnosis) -> dict[str, Any]:
         "status": module.status.value,
         "unnamed": module.unnamed.value if module.unnamed else None,
         "trust": module.trust.value if module.trust else None,
-        "tried": [f"{place}: {outcome}" for place, outcome in module.tried],
+        "tried": [str(attempt) for attempt in module.tried],
         **_advice_json(module.advice),
         "regions": [
             {

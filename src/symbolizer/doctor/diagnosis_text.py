@@ -154,7 +154,7 @@ def _module(module: ModuleDiagnosis, samples: int, frames: int, everything: bool
         for region in module.regions[: None if everything else _REGIONS_SHOWN]:
             lines += _region(region, samples)
     if everything and module.tried:
-        lines += [Line("Tried:"), *(Line(f"{place}: {why}", True) for place, why in module.tried)]
+        lines += [Line("Tried:"), *(Line(str(one), True) for one in module.tried)]
     verdict = filter(None, [module.unnamed, module.trust and f"trust: {module.trust}"])
     title = f"{_name(module)}: {state} ({', '.join(verdict)})"
     block = Block(title, lines + _cure(module.advice))

@@ -24,7 +24,7 @@ class JitAdviser:
             return self._commands.advice(cause, "If it is the right one, say so", [*files])
         if running and running.runtime is DYNAMORIO:
             return self._dynamorio(record, running)
-        if shortfall := next((s for _, s in record.tried if isinstance(s, Shortfall)), None):
+        if shortfall := next((s for _, s, _ in record.tried if isinstance(s, Shortfall)), None):
             return self._qemu(record, running, shortfall)
         if any(used.role in ("jit", "translation") for used in record.used):
             return self._not_covered(record, running)
@@ -104,7 +104,7 @@ class JitAdviser:
 
     def _dynamorio(self, record: ModuleRecord, running: Running) -> Advice:
         logs = [used.path.name for used in record.used if used.role == "translation"]
-        shortfall = next((s for _, s in record.tried if isinstance(s, Shortfall)), None)
+        shortfall = next((s for _, s, _ in record.tried if isinstance(s, Shortfall)), None)
         forks = self._processes.is_parent_or_child(record.pid)
         options = f"{'-thread_private ' if forks else ''}{DUMP_OPTIONS}"
         drrun = f"{running.program} -logdir logs {options} --"

@@ -1,15 +1,69 @@
 """Where files were sought, and which ones gave names."""
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
+
+
+class Reason(StrEnum):
+    """What came of looking in one place. Code decides by this, and never by the sentence."""
+
+    ACCEPTED = "accepted"
+    ASSUMED = "assumed"
+    WITHHELD = "withheld"
+    """It would be assumed, but `strict` forbids that."""
+    NEEDS_OPTION = "needs-option"
+    """`strict` takes this JIT file only if it is given with the option in the detail."""
+
+    OTHER_BUILD = "other-build"
+    """Its build-id is not the recorded one."""
+    CONTRADICTED = "contradicted"
+    """Its code, layout, processor or system speaks against it."""
+    UNPROVEN = "unproven"
+    """It is refused though nothing speaks against its code, so `--map` can insist on it."""
+
+    NO_SUCH_FILE = "no-such-file"
+    LACKS_BUILD_ID = "lacks-build-id"
+    """A folder or cache has no file of the recorded build-id."""
+    NOT_THERE = "not-there"
+    """Any other ordinary miss, such as that of a server or of a file without DWARF."""
+    NOT_RECORDED_SYSTEM = "not-recorded-system"
+    """It belongs to the running system, which is not shown to be the recorded one."""
+    FAILED = "failed"
+    """Something went wrong, as with a damaged file or a server that does not answer."""
+
+    @property
+    def is_refusal(self) -> bool:
+        return self in (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN)
+
+
+_SENTENCES = {
+    Reason.ACCEPTED: "accepted: {}",
+    Reason.ASSUMED: "assumed: {}",
+    Reason.WITHHELD: "withheld as unverified: {}",
+    Reason.NEEDS_OPTION: "only its name agrees, so --strict needs it given with {}",
+    Reason.OTHER_BUILD: "refused: {}",
+    Reason.CONTRADICTED: "refused: {}",
+    Reason.UNPROVEN: "refused: {}",
+    Reason.NO_SUCH_FILE: "no such file",
+}
+"""For the other reasons, the detail is the whole sentence."""
 
 
 class Attempt(NamedTuple):
     """A place where a file was sought, and what came of it."""
 
     place: str
-    outcome: str
+    detail: str = ""
+    """What the reason's sentence needs, such as the cause of a failure."""
+    reason: Reason = Reason.FAILED
+
+    @property
+    def outcome(self) -> str:
+        return _SENTENCES.get(self.reason, "{}").format(self.detail)
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.outcome}"
 
 
 class UsedFile(NamedTuple):

@@ -32,7 +32,7 @@ class EarlyFinder:
         evidence = Evidence(recorded, mappings, system=self._system, is_provisional=True)
         choice = self._searches.choose(evidence)
         if (file := choice.file) is None:
-            return recorded._replace(refusal=(choice.status, tuple(choice.tried)))
+            return recorded._replace(refusal=(choice.status, tuple(choice.tried)))  # type: ignore[arg-type]
         try:
             _ = file.code_segments, file.has_code  # parsed now, so that placing it cannot fail
         except FileError as error:

@@ -52,7 +52,7 @@ class Opener:
         if recorded.refusal:
             status, attempts = recorded.refusal
             return OpenModule(
-                ModuleRecord(recorded, status, tried=list(map(Attempt._make, attempts)))
+                ModuleRecord(recorded, status, tried=[Attempt(*fields) for fields in attempts])
             )
         is_by_hand = mapped_by_hand(self.settings.maps, recorded, evidence.mappings) is not None
         if recorded.opened and not is_by_hand:

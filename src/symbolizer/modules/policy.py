@@ -16,7 +16,7 @@ from symbolizer.files import FileStamp
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Candidate, Origin, Zipped
+from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, Zipped
 from symbolizer.model.status import Trust
 from symbolizer.modules.call_sites import FEWEST_HITS, FEWEST_MISSES, CallSites, Fit
 from symbolizer.modules.geometry import (
@@ -45,6 +45,13 @@ _SPOT_CHECK, _ENOUGH_FOR_PROOF = 24, 64
 
 class Refusal(Exception):
     """Why a readable file is not the one that ran."""
+
+    def __init__(self, detail: str, reason: Reason = Reason.CONTRADICTED) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+    def attempt_at(self, place: str | Path) -> Attempt:
+        return Attempt(str(place), str(self), self.reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +132,7 @@ class Verdict(NamedTuple):
 def check_build_id(file: ObjectFile, recorded: RecordedFile) -> None:
     if file.build_id not in (ids := recorded.possible_ids):
         own = f"is build {file.build_id.hex()[:8]}" if file.build_id else "has no build-id"
-        raise Refusal(f"it {own}, but {ids[0].hex()[:8]} was recorded")
+        raise Refusal(f"it {own}, but {ids[0].hex()[:8]} was recorded", Reason.OTHER_BUILD)
 
 
 def check_late_build_id(
@@ -152,7 +159,7 @@ def check_late_build_id(
         return
     instructions = evidence.instructions(file)
     if instructions.fit is Fit.NONE or not (instructions.fit is Fit.GOOD or is_passed()):
-        raise Refusal(f"{reason} {doubt}")
+        raise Refusal(f"{reason} {doubt}", Reason.UNPROVEN)
 
 
 def check_layout(file: ObjectFile, evidence: Evidence) -> tuple[int, Evidence]:
@@ -188,9 +195,9 @@ def judge(file: ObjectFile, candidate: Candidate, evidence: Evidence) -> Verdict
         return Verdict(file, origin, Trust.INSTRUCTIONS, str(instructions))
     _check_system(file, evidence)
     if history.change and not evidence.is_provisional:
-        raise Refusal(f"{history.change}, and {sites}")
+        raise Refusal(f"{history.change}, and {sites}", Reason.UNPROVEN)
     if candidate.needs_proof and not evidence.is_provisional:
-        raise Refusal(f"nothing shows that it is the file that ran, as {sites}")
+        raise Refusal(f"nothing shows that it is the file that ran, as {sites}", Reason.UNPROVEN)
     return Verdict(file, origin, Trust.ASSUMED, str(sites))
 
 

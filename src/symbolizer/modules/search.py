@@ -13,7 +13,7 @@ from symbolizer.locks import lazy_property
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Attempt, Candidate, Origin, Zipped
+from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, Zipped
 from symbolizer.model.status import Status, Trust
 from symbolizer.modules import policy
 from symbolizer.modules.geometry import extent_of
@@ -68,8 +68,8 @@ class Searches:
             self._begun[key] = _Search(self._sources, self._sieved, *key, evidence.system)
         choice = self._begun[key].choose(evidence)
         if choice.trust is Trust.ASSUMED and self._settings.strict and not evidence.is_provisional:
-            (place, outcome), *rest = choice.tried
-            withheld = Attempt(place, outcome.replace("assumed", "withheld as unverified", 1))
+            assumed, *rest = choice.tried
+            withheld = assumed._replace(reason=Reason.WITHHELD)
             return replace(choice, status=Status.WRONG_BUILD, tried=[withheld, *rest])
         return choice
 
@@ -104,10 +104,10 @@ class _Attempts:
         try:
             yield
         except Refusal as refusal:
-            self.refused.append(Attempt(str(path), f"refused: {refusal}"))
+            self.refused.append(refusal.attempt_at(path))
         except FileError as error:
             if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
-                self.absent.append(Attempt(str(path), "no such file"))
+                self.absent.append(Attempt(str(path), reason=Reason.NO_SUCH_FILE))
             else:
                 self.unreadable.append(Attempt(str(path), error.cause))
 
@@ -260,8 +260,8 @@ class _Search:
         best = max(verdicts, key=lambda verdict: verdict.rank)
         for other in verdicts:
             if other.rank == best.rank and not policy.is_same_build(best.file, other.file):
-                outcome = f"refused: {other.file.path} is another build, and fits as well"
-                attempts.refused.insert(0, Attempt(str(best.file.path), outcome))
+                detail = f"{other.file.path} is another build, and fits as well"
+                attempts.refused.insert(0, Attempt(str(best.file.path), detail, Reason.UNPROVEN))
                 return None
         return best
 
@@ -297,8 +297,8 @@ class _Search:
 
 
 def _accepted(verdict: Verdict, attempts: _Attempts) -> Choice:
-    outcome = "assumed" if verdict.trust is Trust.ASSUMED else "accepted"
-    attempt = Attempt(str(verdict.file.path), f"{outcome}: {verdict.reason}")
+    reason = Reason.ASSUMED if verdict.trust is Trust.ASSUMED else Reason.ACCEPTED
+    attempt = Attempt(str(verdict.file.path), verdict.reason, reason)
     zip_path, offset = verdict.zipped or (None, 0)
     tried = [attempt, *attempts.listed()]
     return Choice(Status.OK, verdict.file, verdict.trust, tried, offset, zip_path)

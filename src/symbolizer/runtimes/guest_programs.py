@@ -13,7 +13,6 @@ from symbolizer.compression import read_file
 from symbolizer.errors import FileError
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import ObjectFile, OpenedFile
-from symbolizer.model.provenance import Attempt
 from symbolizer.modules.guest_bias import GuestAddresses, GuestLayout
 from symbolizer.modules.policy import Refusal
 from symbolizer.objects.elf import open_object
@@ -55,7 +54,7 @@ class GuestPrograms:
                 self._placed[pid][path] = guest._replace(bias=self._bias(guest, ran) & LAST)
                 self._unplaced.pop(path, None)
             except Refusal as refusal:
-                self._notes.tried[pid].append(Attempt(path, f"refused: {refusal}"))
+                self._notes.tried[pid].append(refusal.attempt_at(path))
                 if path in self._unplaced:
                     self._unplaced[path] = f"{refusal}; to insist, write FILE@BIAS"
 

@@ -15,7 +15,7 @@ from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Exec, Fork, Kind, Mapping
 from symbolizer.model.profile import Profile
-from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt, Reason, UsedFile
 from symbolizer.sources.search_order import SearchOrder
 
 _DUMP = re.compile(r"jit-(\d{1,10})\.dump")
@@ -111,8 +111,8 @@ class JitSearch:
         """As `use`, but None if `strict` withholds its names."""
         used = self.use(role, pid, file)
         if self._strict and not file.is_vouched_for:
-            outcome = f"only its name agrees, so --strict needs it given with {_OPTIONS[role]}"
-            self.notes.tried[pid].append(Attempt(str(file.path), outcome))
+            withheld = Attempt(str(file.path), _OPTIONS[role], Reason.NEEDS_OPTION)
+            self.notes.tried[pid].append(withheld)
             return None
         return used
 
@@ -155,7 +155,7 @@ class JitSearch:
             for path in dict.fromkeys(sources):
                 if is_regular(path):
                     return path
-                self.notes.tried[pid].append(Attempt(str(path), "No such file or directory"))
+                self.notes.tried[pid].append(Attempt(str(path), reason=Reason.NO_SUCH_FILE))
         return None
 
     def owners(self, path: Path, own_pid: int | None, starts: U64) -> list[int]:

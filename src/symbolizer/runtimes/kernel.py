@@ -14,7 +14,7 @@ from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import NameSource, NameTree
-from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt, Reason, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.modules.binary_cache import BinaryCache
@@ -185,7 +185,11 @@ class Kernel:
             )
         else:
             self._tried.append(
-                Attempt(str(running_kernel.KALLSYMS), "not shown to be the recorded kernel")
+                Attempt(
+                    str(running_kernel.KALLSYMS),
+                    "not shown to be the recorded kernel",
+                    Reason.NOT_RECORDED_SYSTEM,
+                )
             )
 
     def _shift(self, path: Path, address_of: Callable[[str], int | None], is_given: bool) -> int:
@@ -269,8 +273,11 @@ class Kernel:
             return replace(module, record=record, pieces=_shifted(bias + shift))
         with skipping(module.binary.file.path):
             if (sites := evidence.call_sites(module.binary.file)).fit is Fit.NONE:
-                outcome = f"refused: the kernel placed its code otherwise, as only {sites}"
-                tried = [Attempt(str(module.binary.file.path), outcome), *self._tried]
+                outcome = f"the kernel placed its code otherwise, as only {sites}"
+                tried = [
+                    Attempt(str(module.binary.file.path), outcome, Reason.CONTRADICTED),
+                    *self._tried,
+                ]
                 return OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
         return replace(module, pieces=_shifted(start))
 

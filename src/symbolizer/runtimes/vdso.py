@@ -8,7 +8,7 @@ from symbolizer.errors import skipping
 from symbolizer.files import is_regular
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.provenance import Attempt, Reason, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.modules.binary_cache import BinaryCache
@@ -36,7 +36,13 @@ def open_vdso(
             module = open_chosen(cache, recorded, Choice(Status.OK, file, trust), lines=lines)
             used = [UsedFile("vdso", file.path, archived_as, content)]
             return replace(module, record=replace(module.record, used=used))
-    tried = [Attempt("the running kernel's vdso", "not shown to be the recorded one")]
+    tried = [
+        Attempt(
+            "the running kernel's vdso",
+            "not shown to be the recorded one",
+            Reason.NOT_RECORDED_SYSTEM,
+        )
+    ]
     return OpenModule(ModuleRecord(recorded, Status.MISSING_FILE, tried=tried))
 
 

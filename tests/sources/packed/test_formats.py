@@ -207,7 +207,10 @@ def test_what_cannot_be_opened_is_named_in_a_warning(
     (path := tmp_path / name).write_bytes(content)
     for settings in ({"search": path}, {"search": tmp_path}, {"sysroot": path}):
         caplog.clear()
-        tried = dict(module_of(Symbolizer(**settings).symbolize(profile)).tried)
+        tried = {
+            one.place: one.outcome
+            for one in module_of(Symbolizer(**settings).symbolize(profile)).tried
+        }
         (warning,) = caplog.messages
         assert warning.startswith(f"{path}: not searched") and message in warning
         assert message in tried[str(path)]

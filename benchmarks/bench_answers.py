@@ -35,7 +35,9 @@ def test_merge(compare, tmp_path, command, format):
     ours = Process((*SYMBOLIZER, command, *inputs[format], "--to=pprof", output, merged))
     peer = Process((*PPROF, "-proto", "-output", merged, *inputs["pprof"]))
     work = f"`{command} {output}`, {PROFILES} JVM profiles in {format} files"
-    compare(work, ours, "`go tool pprof -proto`", peer, reach=3, rounds=3, peer_rounds=2)
+    compare(
+        work, ours, "`go tool pprof -proto`", peer, reach=5 if format == "pprof" else 3, rounds=2
+    )
 
 
 @pytest.mark.parametrize("format", ["pprof", "perf.data"])
@@ -45,7 +47,7 @@ def test_diff(compare, format):
     ours = Process((*SYMBOLIZER, "diff", *(converted if format == "pprof" else recordings)))
     peer = Process((*PPROF, "-top", "-nodecount=30", "-normalize", "-diff_base", *converted))
     work = f"`diff`, two JVM recordings in {format} files"
-    compare(work, ours, "`go tool pprof -diff_base`", peer, reach=3, rounds=3)
+    compare(work, ours, "`go tool pprof -diff_base`", peer, reach=3, rounds=2)
 
 
 def test_merge_memory_is_flat(tmp_path):

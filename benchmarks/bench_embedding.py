@@ -54,7 +54,7 @@ def test_rows(compare):
         lambda: s.lookup(table["build_id"], table["address"]).ids,
         "pandas `groupby` with `searchsorted`",
         by_pandas,
-        reach=5, rounds=10, peer_rounds=3, per=ROWS,
+        reach=5, rounds=10, per=ROWS,
     )  # fmt: skip
 
 
@@ -82,7 +82,7 @@ def test_change_and_lookup(compare, change):
         lambda: [step().ids for _ in range(times)],
         "one lookup in a module",
         lambda: [module.lookup([text.address + inside]).ids for _ in range(times)],
-        reach=0.1, rounds=10, peer_rounds=10, per=times,
+        reach=0.1, rounds=10, per=times,
     )  # fmt: skip
 
 

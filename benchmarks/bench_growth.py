@@ -1,14 +1,18 @@
-"""Ten times the input against the input: a ratio of 1 or more means linear growth or better."""
+"""Ten times the input against the input: a ratio of 1 or more means linear growth or better.
+
+A command's start-up, which is the time of a tiny report, is left out on both sides.
+"""
 
 import numpy as np
 import pytest
 
 import symbolizer
 from benchmarks.bench_lookup import addresses_in, functions
-from benchmarks.harness import LIBJVM, SYMBOLIZER, Process, kept
+from benchmarks.harness import LIBJVM, SYMBOLIZER, Process, best_of, kept
 from benchmarks.workloads import jvm_recording, record_jvm
+from tests.support.known import DEMO
 from tests.support.perf_data import PerfData
-from tests.support.tools import ROOT, compile_c, nm
+from tests.support.tools import compile_c, nm
 
 __all__ = ["functions"]
 CODE = 0x7F00_0000_0000
@@ -23,10 +27,20 @@ def grows(compare):
                 small()
 
         small()
+        start_up = best_of(5, report(DEMO / "perf.data")) if isinstance(small, Process) else 0
         peer = "a tenth, ten times" + (
             f" ({small.peak_mib:.0f} MiB)" if isinstance(small, Process) else ""
         )
-        compare(work, large, peer, ten_small, reach=LINEAR, rounds=3)
+        compare(
+            work,
+            large,
+            peer,
+            ten_small,
+            reach=LINEAR,
+            rounds=3,
+            start_up=start_up,
+            peer_start_up=10 * start_up,
+        )
 
     return run
 
@@ -66,7 +80,7 @@ def test_symbols(grows):
 
 
 def test_processes(grows):
-    app = ROOT / "examples" / "demo" / "app"
+    app = DEMO / "app"
     hot = nm(app)["is_prime"][0]
 
     def recording(count):

@@ -57,19 +57,19 @@ def gimli(binary, count):
 def test_million_addresses_with_an_empty_cache(compare, libjvm):
     work = "lines for a million addresses in libjvm, empty cache"
     peer = gimli(libjvm, MILLION)
-    compare(work, ours(libjvm, MILLION), GIMLI, peer, reach=5, peer_rounds=2, most_mib=800)
+    compare(work, ours(libjvm, MILLION), GIMLI, peer, reach=6, rounds=3, most_mib=800)
 
 
 def test_million_addresses_from_the_index(compare, libjvm, tmp_path):
     ours(libjvm, MILLION, tmp_path / "index")()
     work = "lines for a million addresses in libjvm, from the index"
     indexed, peer = ours(libjvm, MILLION, tmp_path / "index"), gimli(libjvm, MILLION)
-    compare(work, indexed, GIMLI, peer, reach=25, rounds=10, peer_rounds=2)
+    compare(work, indexed, GIMLI, peer, reach=30, rounds=3)
 
 
 def test_hundred_addresses_with_an_empty_cache(compare, libjvm):
     work = "lines for 100 addresses in libjvm, empty cache"
-    compare(work, ours(libjvm, 100), LLVM, llvm(libjvm, 100), reach=3, peer_rounds=3)
+    compare(work, ours(libjvm, 100), LLVM, llvm(libjvm, 100), reach=3, rounds=3)
 
 
 def in_this_process(binary, count):
@@ -91,13 +91,13 @@ def in_this_process(binary, count):
 def test_few_addresses_in_the_kernel(compare, vmlinux):
     work = "lines for 20 addresses in vmlinux, empty cache, imports done"
     look_up, peer = in_this_process(vmlinux, 20), llvm(vmlinux, 20)
-    compare(work, look_up, LLVM, peer, reach=2, rounds=10, peer_rounds=10, most_mib=120)
+    compare(work, look_up, LLVM, peer, reach=2, rounds=10, most_mib=120)
 
 
 def test_few_addresses_in_a_huge_library(compare, huge_library):
     work = "lines for 20 addresses in 3 GiB of DWARF, empty cache, imports done"
     look_up, peer = in_this_process(huge_library, 20), llvm(huge_library, 20)
-    compare(work, look_up, LLVM, peer, reach=1, peer_rounds=5, most_mib=256)
+    compare(work, look_up, LLVM, peer, reach=1, most_mib=256)
 
 
 def test_million_addresses_in_a_huge_library(compare, huge_library):

@@ -35,7 +35,7 @@ def test_module(compare, functions):
         lambda: module.lookup(addresses).ids,
         "`numpy.searchsorted`",
         lambda: np.searchsorted(functions[0], addresses),
-        reach=30, rounds=50, peer_rounds=10, per=COUNT,
+        reach=30, rounds=50, per=COUNT,
     )  # fmt: skip
 
 
@@ -56,7 +56,7 @@ def test_address_space(compare, functions):
         lambda: space.lookup(addresses).ids,
         "`numpy.searchsorted` in one module",
         lambda: np.searchsorted(functions[0], link),
-        reach=6, rounds=50, peer_rounds=10, per=COUNT,
+        reach=6, rounds=50, per=COUNT,
     )  # fmt: skip
 
 
@@ -79,17 +79,18 @@ def test_single_address(compare, functions, symcache, lines):
         lambda: [module.lookup([address], lines=lines) for address in addresses],
         "`SymCache.lookup`",
         lambda: [symcache.lookup(address) for address in addresses],
-        reach=2, peer_rounds=5, per=len(addresses),
+        reach=2, per=len(addresses),
     )  # fmt: skip
 
 
-def test_report(compare):
+@pytest.mark.parametrize(("totals", "reach"), [("--children", 14), ("--no-children", 1)])
+def test_report(compare, totals, reach):
     data = jvm_recording()
-    peer = "perf", "report", "-i", data, "--stdio", "--children", "-g", "none", "--no-inline"
+    peer = "perf", "report", "-i", data, "--stdio", totals, "-g", "none", "--no-inline"
     compare(
         "`report` of the JVM recording",
         Process((*SYMBOLIZER, "report", data)),
-        "`perf report`",
+        f"`perf report {totals}`",
         Process(peer),
-        reach=16, most_mib=400,
+        reach=reach, rounds=3, most_mib=150,
     )  # fmt: skip

@@ -73,7 +73,6 @@ def test_second_run_on_a_pool(compare, pool, profile, tmp_path):
         "`--search` their unpacked files",
         report(profile, pool / "unpacked", tmp_path / "cache"),
         reach=SECOND_RUN_REACH,
-        peer_rounds=6,
     )
 
 
@@ -91,5 +90,4 @@ def test_second_run_on_a_kernel_debug_package(compare, tmp_path):
         "`--search` its unpacked folder",
         report(profile, unpacked, tmp_path / "cache"),
         reach=SECOND_RUN_REACH,
-        peer_rounds=6,
     )

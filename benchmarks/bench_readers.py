@@ -86,13 +86,13 @@ def reading(path, like):
 def test_perf_record_z(compare, compressed, plain):
     ours, size = reading(compressed, plain)
     peer = partial(symbolizer.read_profile, plain)
-    compare(f"read `perf record -z`, {size}", ours, PLAIN, peer, reach=0.5, peer_rounds=5)
+    compare(f"read `perf record -z`, {size}", ours, PLAIN, peer, reach=0.5)
 
 
 def test_hwpmc_log(compare, pmclog, plain):
     ours, size = reading(pmclog[0], plain)
     peer = partial(symbolizer.read_profile, plain)
-    compare(f"read a hwpmc log, {size}", ours, PLAIN, peer, reach=0.5, peer_rounds=5)
+    compare(f"read a hwpmc log, {size}", ours, PLAIN, peer, reach=0.5)
 
 
 def test_pmcstat_text(compare, pmclog, plain):

@@ -28,7 +28,6 @@ def test_index_a_folder(compare, tmp_path):
         "`find -exec readelf -n {} +`",
         Process(("find", store, "-type", "f", "-exec", "readelf", "-n", "{}", "+")),
         reach=1,
-        peer_rounds=3,
     )
 
 

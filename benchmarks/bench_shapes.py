@@ -28,7 +28,7 @@ def test_tiny_recording(compare):
     ours = report(DEMO / "perf.data", "--search", DEMO)
     peer = Process((sys.executable, "-c", "import numpy"))
     work, peer_name = "`report` of the demo", '`python -c "import numpy"`'
-    compare(work, ours, peer_name, peer, reach=0.59, rounds=30, peer_rounds=30)
+    compare(work, ours, peer_name, peer, reach=0.59, rounds=30)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def injected():
 def test_many_small_binaries(compare, injected, options):
     peer = Process(("perf", "report", "--stdio", "-i", injected, *options))
     work = "`report`, Node after `perf inject --jit`"
-    compare(work, report(injected), f"`perf report {options[0]}`", peer, reach=1, peer_rounds=3)
+    compare(work, report(injected), f"`perf report {options[0]}`", peer, reach=1)
 
 
 def test_full_cache(compare, injected, tmp_path):
@@ -83,5 +83,5 @@ def test_missing_modules_and_searched_binaries(compare):
         report(recording(50), "--search", pool),
         "one module with the search, plus 50 without",
         lambda: (searched_once(), not_searched()),
-        reach=1, rounds=3, peer_rounds=3,
+        reach=1, rounds=3,
     )  # fmt: skip

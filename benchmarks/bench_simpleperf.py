@@ -46,4 +46,4 @@ def test_growth(compare, feature):
             symbolizer.read_profile(small)
 
     work, ours = f"the same, feature {feature}", partial(symbolizer.read_profile, large)
-    compare(work, ours, "a tenth, ten times", ten_small, reach=LINEAR, peer_rounds=3)
+    compare(work, ours, "a tenth, ten times", ten_small, reach=LINEAR)

@@ -39,4 +39,4 @@ def test_unwinding_beside_samply(compare, recording, ours, tmp_path):
     output = tmp_path / "profile.json"
     peer = Process((need("samply"), "import", "--save-only", "-o", output, recording))
     work = "the same, beside a peer that names nothing"
-    compare(work, ours, "`samply import`", peer, reach=1.6, peer_rounds=5)
+    compare(work, ours, "`samply import`", peer, reach=1.6)

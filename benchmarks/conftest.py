@@ -15,20 +15,39 @@ def duration(seconds):
 
 @pytest.fixture
 def compare(benchmark, tmp_path, monkeypatch):
-    """Time `ours` and `peer`, each at its best. `reach` is the least ratio of their times."""
+    """Times `ours` and `peer`, each at its best of as many rounds, and fails on a miss.
+
+    `reach` is the least ratio of the peer's time to ours. `per` is how many items a round has.
+    `start_up` and `peer_start_up` are seconds of each round that do not count.
+    """
     monkeypatch.setenv("SYMBOLIZER_CACHE_DIR", str(tmp_path / "cache"))
 
-    def run(work, ours, peer_name, peer, *, reach, rounds=5, peer_rounds=1, per=1, most_mib=None):
-        theirs = best_of(peer_rounds, peer)
+    def run(
+        work,
+        ours,
+        peer_name,
+        peer,
+        *,
+        reach,
+        rounds=5,
+        per=1,
+        most_mib=None,
+        start_up=0,
+        peer_start_up=0,
+    ):
+        theirs = best_of(rounds, peer) - peer_start_up
         benchmark.pedantic(ours, rounds=rounds)
-        best, peak = benchmark.stats.stats.min, getattr(ours, "peak_mib", None)
+        best, peak = benchmark.stats.stats.min - start_up, getattr(ours, "peak_mib", None)
         met = theirs / best >= reach and not (most_mib and peak > most_mib)
         benchmark.extra_info.update(peer=peer_name, peer_seconds=theirs, ratio=theirs / best)
         ROWS.append(
             f"| {work} | {duration(best / per)}{f', {peak:.0f} MiB' if peak else ''} "
             f"| {peer_name}: {duration(theirs / per)} | {theirs / best:.3g} "
-            f"| {reach}{f', {most_mib} MiB' if most_mib else ''}{'' if met else ' **missed**'} |"
+            f"| {reach:.3g}{f', {most_mib} MiB' if most_mib else ''}"
+            f"{'' if met else ' **missed**'} |"
         )
+        if not met:
+            pytest.fail(ROWS[-1], pytrace=False)
 
     return run
 

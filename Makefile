@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard src/_*.[ch] src/core/*/*.[ch]) native_build.py setup.py pyproject.toml
 
-.PHONY: demo test sanitized lint bench fuzz machines wheel clean
+.PHONY: demo test sanitized lint bench instructions fuzz machines wheel clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/symbolizer report examples/demo/perf.data --search examples/demo --by line -n 12
@@ -25,6 +25,9 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 bench: $(VENV)/.has-bench
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/pytest benchmarks --benchmark-columns=min,median,rounds $(ARGS)
+
+instructions: $(VENV)/.has-test
+	$(BIN)/python -m benchmarks.instructions $(ARGS)
 
 fuzz: $(VENV)/.has-fuzz
 	$(BIN)/python -m fuzz.run $(ARGS)

@@ -51,5 +51,5 @@ def seeds(folder):
 def parse(data, folder):
     (folder / "perf.data").write_bytes(data)
     profile = symbolizer.read_profile(folder / "perf.data")
-    if profile.stack_copies or profile.embedded_symbols:
+    if profile.stack_copies or profile.hooks.has_symbol_tables:
         symbolizer.Symbolizer(sysroot=folder).symbolize(profile)

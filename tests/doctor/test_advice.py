@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import symbolizer
+from symbolizer.model.profile import FormatHooks
 from tests.support.builds import BIAS, debian_package, debug_path, made_up, split, with_id
 from tests.support.code_caches import ARM_ROOT, need_qemu
 from tests.support.following import (
@@ -457,7 +458,8 @@ def test_other_profilers_get_no_advice_on_perf(builds, tmp_path, kind):
 def test_simpleperf_gets_no_advice_on_perf(builds, tmp_path):
     path = one_sample(builds["ran"], builds["ran"], inode=1).write(tmp_path / "p")
     profile = symbolizer.read_profile(path)
-    with_tables = replace(profile, embedded_symbols=lambda mapping: ())
+    with_tables = replace(profile, hooks=FormatHooks())
+    with_tables.hooks.has_symbol_tables = True
     texts = [
         symbolizer.Symbolizer().symbolize(one).diagnose().text() for one in (profile, with_tables)
     ]

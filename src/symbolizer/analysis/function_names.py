@@ -10,6 +10,7 @@ from symbolizer.analysis.labels import Frames
 from symbolizer.columns.arrays import Mask
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import UsageError
+from symbolizer.model.profile import NO_HOOKS
 from symbolizer.model.resolved import Resolved
 
 Fold = Callable[[str], str]
@@ -64,7 +65,7 @@ def with_folded_names(resolved: Resolved) -> Resolved:
     names = replace(names, raw_names=Strings.concatenate([names.raw_names, added]).take(rows))
     return replace(
         resolved,
-        profile=replace(resolved.profile, original=None),
+        profile=replace(resolved.profile, hooks=NO_HOOKS),
         locations=replace(resolved.locations, names=names),
     )
 

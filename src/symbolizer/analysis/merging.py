@@ -19,7 +19,7 @@ from symbolizer.columns.strings import distinct_rows, first_sights
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.locations import LocationColumns, Mark
 from symbolizer.model.names import NO_NAMES, Names
-from symbolizer.model.profile import Profile, Recording, Samples, Sites, System
+from symbolizer.model.profile import NO_HOOKS, Profile, Recording, Samples, Sites, System
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 
 _FORMAT = "merged"
@@ -56,7 +56,7 @@ def for_merging(recording: Resolved, *, keep_samples: bool) -> Resolved:
     """Without what a merge leaves behind, so that there is less to hold and to send."""
     if not keep_samples and _rough_size(recording) >= _LEAST_BYTES_TO_JOIN:
         return _join([recording], MergedEvents(), keep_samples=False)
-    profile = replace(recording.profile, changes=(), pinned=(), original=None)
+    profile = replace(recording.profile, changes=(), pinned=(), hooks=NO_HOOKS)
     return replace(recording, profile=profile.without_naming_data())
 
 

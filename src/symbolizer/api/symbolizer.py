@@ -189,10 +189,7 @@ class Symbolizer:
         from symbolizer.model.profile import Profile
 
         profile = source if isinstance(source, Profile) else self._read(source)
-        if profile.named:
-            return profile.named(profile)
-        resolved = resolve(profile, self._cache, lines=lines)
-        return profile.prune(resolved) if profile.prune else resolved
+        return resolve(profile, self._cache, lines=lines)
 
     def _read(self, source: Any) -> "Profile":
         from symbolizer.formats import listed_builds, open_recording, read_recording

@@ -31,7 +31,7 @@ class Commands:
         self._paths = list(dict.fromkeys(one.path for one in profile.all_recordings))
         self.has_file = "<samples>" not in self._paths
         """False for the samples of an `AddressSpace`."""
-        self.is_simpleperf = profile.embedded_symbols is not None
+        self.is_simpleperf = profile.hooks.has_symbol_tables
         self.is_perf = profile.format in ("perf.data", "perf-script") and not self.is_simpleperf
 
     def advice(

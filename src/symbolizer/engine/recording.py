@@ -1,7 +1,5 @@
 """The door for a recording: its changes become layers."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from symbolizer.engine.layers import Layers
@@ -20,17 +18,18 @@ from symbolizer.runtimes.generated_code import GeneratedCode
 
 
 def resolve(profile: Profile, cache: BinaryCache, *, lines: bool) -> Resolved:
+    if stored := profile.hooks.stored_result(profile):
+        return stored
     searches = Searches(cache.settings, cache.sources)
     finder = EarlyFinder(cache, searches, profile.system)
-    if profile.place_files:
-        profile = replace(profile.place_files(profile, finder), place_files=None)
+    profile = profile.hooks.place_files(profile, finder)
     generated, regions = GeneratedCode(profile, cache, lines=lines), Regions()
     pinned = np.array([regions.number(mapping) for mapping in profile.pinned], np.uint32)
     jit, translations = generated.jit_files(), generated.translations(finder)
     mappings = mapping_timeline([*profile.changes, *generated.guest_mappings], regions)
     layers = Layers(mappings, regions, *generated.announced(), *jit, *translations, pinned)
     opener = Opener(cache, searches, _boot(profile, regions), lines=lines)
-    return resolve_in_layers(profile, layers, opener, generated.notes)
+    return profile.hooks.prune(resolve_in_layers(profile, layers, opener, generated.notes))
 
 
 def _boot(profile: Profile, regions: Regions) -> Boot:

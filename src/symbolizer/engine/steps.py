@@ -111,18 +111,18 @@ class _Run:
         self.profile, self.placed = place_sites(self.profile, self.layers)
 
     def recover_biases(self) -> None:
-        if (recover := self.profile.recover_biases) is None:
+        if not any(region.mapping.has_lost_bias for region in self.regions):
             return
         sampled = ((self.regions[n].mapping, rows) for n, rows in groups(self.placed.region))
         lost = {mapping: rows for mapping, rows in sampled if mapping.has_lost_bias}
-        found = recover({mapping: self.profile.sites.take(rows) for mapping, rows in lost.items()})
+        sites = {mapping: self.profile.sites.take(rows) for mapping, rows in lost.items()}
+        found = self.profile.hooks.recover_biases(sites)
         for beneath, rows in lost.items():
             addresses, self.placed.region[rows] = self.placed.address[rows], 0
             for mapping in found.mappings[beneath]:
                 inside = (addresses >= mapping.start) & (addresses <= mapping.end - 1)
                 self.placed.region[rows[inside]] = self.layers.regions.number(mapping)
         self.notes.warnings += found.warnings
-        self.profile = replace(self.profile, recover_biases=None)
 
     def open_modules(self) -> None:
         """Each is judged by all that was sampled in it, unless the recording names all of that."""
@@ -204,7 +204,8 @@ class _Run:
         named = name_all(self.layers, placed, targets.__getitem__, lines=self.opener.lines)
         self._note_jit_files(named, site_module)
         self._keep_recorded_names(named, site_module)
-        if tables_of := self.profile.embedded_symbols:
+        if self.profile.hooks.has_symbol_tables:
+            tables_of = self.profile.hooks.symbol_tables
             use_embedded_symbols(tables_of, regions, site_region, placed.address, named, links)
         site_location, locations = LocationList(named.ids, named.table.parts).columns()
         modules = Numbering(region.module for region in regions)

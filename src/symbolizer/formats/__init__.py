@@ -72,14 +72,13 @@ def read_recording(opened: Input) -> Profile:
 
 
 def _reader_of(opened: Input) -> ModuleType:
-    with blame(opened.path):
-        return import_module(f"{__name__}.{_format_of(opened.head).module}")
+    return import_module(f"{__name__}.{opened.format}")
 
 
-def _format_of(head: bytes) -> _InputFormat:
+def _format_of(head: bytes) -> str:
     for candidate in _FORMATS:
         if candidate.recognizes(head):
-            return candidate
+            return candidate.module
     raise UnknownFormat(
         signatures.mistake(head)
         or f"not a recording; the formats are {', '.join(known.title for known in _FORMATS)}"

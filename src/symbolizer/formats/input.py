@@ -36,6 +36,8 @@ class Input:
     """Holds one descriptor for as long as it is referenced. Any thread may read."""
 
     path: Path
+    format: str
+    """The module of `formats` that reads it."""
     head: bytes
     size: int
     stored_size: int
@@ -51,8 +53,7 @@ class Input:
         """The bytes go along, as the file may be gone, or on another machine."""
         packer = compression.zstd().ZstdCompressor(1)
         packed = b"".join([*map(packer.compress, self.chunks()), packer.flush()])
-        facts = self.head, self.size, self.stored_size, self.modified, self.warnings
-        return _unpickled, (packed, self.path, *facts)
+        return _unpickled, (packed, {**vars(self), "_file": None})
 
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes; fewer at the end."""
@@ -70,18 +71,18 @@ class Input:
             yield self.read(offset, min(CHUNK_SIZE, end - offset))
 
 
-def _unpickled(packed: bytes, path: Path, *facts: Any) -> Input:
+def _unpickled(packed: bytes, fields: dict[str, Any]) -> Input:
     with ExitStack() as owned:
-        spool, plain = _Spool(path, owned), compression.zstd().ZstdFile(io.BytesIO(packed))
+        spool = _Spool(fields["path"], owned)
+        plain = compression.zstd().ZstdFile(io.BytesIO(packed))
         while chunk := plain.read(CHUNK_SIZE):
             spool.write(chunk)
-        head, size, stored_size, modified, warnings = facts
-        kept = io.FileIO(os.dup(spool.file.fileno()))
-        return Input(path, head, size, stored_size, modified, warnings, kept)
+        fields["_file"] = io.FileIO(os.dup(spool.file.fileno()))
+        return Input(**fields)
 
 
-def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> Input:
-    """`vet` sees the first bytes, and may raise before the rest is decompressed."""
+def open_input(source: StrPath | IO[bytes], format_of: Callable[[bytes], str]) -> Input:
+    """`format_of` sees the first bytes, and may raise before the rest is decompressed."""
     if isinstance(source, bytes):
         source = os.fsdecode(source)
     if not (isinstance(source, str | os.PathLike) or hasattr(source, "read")):
@@ -102,7 +103,7 @@ def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> I
         head = stream.read(HEAD_SIZE)
         warnings: tuple[str, ...] = ()
         if not compression.is_compressed(head):
-            vet(head)
+            format = format_of(head)
         if stream is source or modified is None:
             spool, chunk = _Spool(path, owned), head
             while chunk:
@@ -112,11 +113,11 @@ def open_input(source: StrPath | IO[bytes], vet: Callable[[bytes], object]) -> I
         stored_size = os.fstat(stream.fileno()).st_size
         if compression.is_compressed(head):
             plain = _Spool(path, owned)
-            head, warnings = _decompress(stream, head, plain, vet)
+            format, head, warnings = _decompress(stream, head, plain, format_of)
             stream = plain.file
         kept = io.FileIO(os.dup(stream.fileno()))
         size = os.fstat(kept.fileno()).st_size
-        return Input(path, head, size, stored_size, modified, warnings, kept)
+        return Input(path, format, head, size, stored_size, modified, warnings, kept)
 
 
 class _Spool:
@@ -159,8 +160,8 @@ def _modified(stream: IO[bytes]) -> float | None:
 
 
 def _decompress(
-    packed: IO[bytes], magic: bytes, plain: _Spool, vet: Callable[[bytes], object]
-) -> tuple[bytes, tuple[str, ...]]:
+    packed: IO[bytes], magic: bytes, plain: _Spool, format_of: Callable[[bytes], str]
+) -> tuple[str, bytes, tuple[str, ...]]:
     limit = most_expanded(packed.seek(0, os.SEEK_END))
     packed.seek(0)
     content = compression.decompressing(packed, magic)
@@ -177,9 +178,9 @@ def _decompress(
         if len(head) < HEAD_SIZE:
             head += chunk[: HEAD_SIZE - len(head)]
             if len(head) == HEAD_SIZE or not chunk:
-                vet(head)
+                format = format_of(head)
         if not chunk:
-            return head, warnings
+            return format, head, warnings
         plain.write(chunk)
         if plain.file.tell() > limit:
             raise FormatError(f"expands more than {_MOST_EXPANSION} times; decompress it first")

@@ -12,13 +12,14 @@ from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.names import Names
+from symbolizer.model.profile import FormatHooks
 from symbolizer.model.resolved import Resolved
 
 _PIECES = re.compile(r"\(anonymous namespace\)|operator(?:\(\)|[<>=-]+| )|[(<> ]|\w+|.")
 
 
 @dataclass(frozen=True)
-class Pruning:
+class Pruning(FormatHooks):
     """A frame that matches goes, with all that it calls. Each pattern is RE2's, for whole names."""
 
     drop: str
@@ -33,7 +34,7 @@ class Pruning:
         """Raises `FormatError` for a pattern that is none."""
         _matcher(self.drop), _matcher(self.keep)
 
-    def __call__(self, resolved: Resolved) -> Resolved:
+    def prune(self, resolved: Resolved) -> Resolved:
         locations = resolved.locations
         hidden = _hidden_frames(locations.names, self._dropped(locations.names))
         is_hidden_module = _matcher(self.modules)

@@ -99,7 +99,7 @@ class Mapping:
     bias: int | None = None
     """Run-time minus link-time address, where that is known and `offset` is not."""
     has_lost_bias: bool = False
-    """It stands for a file that only its own samples can place; see `Profile.recover_biases`."""
+    """It stands for a file that only its own samples can place; see `FormatHooks`."""
 
     @property
     def offset_in_zip(self) -> int:
@@ -142,12 +142,6 @@ class CodeSymbol:
     start: int
     end: int
     name: str | None
-
-
-class Load:
-    """A record of a format's own, which `Profile.place_files` turns into mappings."""
-
-    __slots__ = ()
 
 
 Change: TypeAlias = Mapping | Unmap | Fork | Exec | CodeSymbol

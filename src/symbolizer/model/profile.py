@@ -1,6 +1,6 @@
 """A recording before naming, the same whatever format it came in."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
@@ -9,7 +9,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import I32, U8, U32, U64, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
-from symbolizer.model.changes import Change, Load, Mapping
+from symbolizer.model.changes import Change, Mapping
 from symbolizer.model.names import NO_NAMES, Names, NameTree
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.stack_copies import StackCopies
@@ -183,6 +183,42 @@ def _take(table: _Columns, rows: Indexes | Mask) -> _Columns:
     return replace(table, **{name: c[rows] for name, c in columns.items() if c is not None})
 
 
+class FormatHooks:
+    """The steps of naming that only a recording's format can take, in the order in which they run.
+
+    A reader overrides those that it needs. The others change nothing.
+    """
+
+    has_symbol_tables = False
+
+    def stored_result(self, profile: "Profile") -> "Resolved | None":
+        """The finished result, if the file holds one. No later step runs then."""
+        return None
+
+    def place_files(self, profile: "Profile", finder: FileFinder) -> "Profile":
+        """Add the mappings that cannot be known without the mapped files."""
+        return profile
+
+    def recover_biases(self, sampled: dict[Mapping, Sites]) -> RecoveredBiases:
+        """Place each mapping that `has_lost_bias`, by the sites in it."""
+        return RecoveredBiases({mapping: [] for mapping in sampled}, [])
+
+    def symbol_tables(self, mapping: Mapping) -> Iterable[tuple[NameTree, int]]:
+        """The recording's own symbol tables for a mapping, best first, each with its bias."""
+        return ()
+
+    def prune(self, resolved: "Resolved") -> "Resolved":
+        """Remove the frames that the format hides, which are known only by their names."""
+        return resolved
+
+    def for_writers(self) -> "FormatHooks":
+        """What is still needed once the profile has been named. It can be pickled."""
+        return NO_HOOKS
+
+
+NO_HOOKS = FormatHooks()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
     """What `read_profile` returns: samples and stacks as columns, and the history of mappings."""
@@ -196,26 +232,15 @@ class Profile:
     sites: Sites
     comms: Sequence[str]
     """The thread names that `samples.comm` indexes."""
-    changes: Sequence[Change | Load] = ()
+    changes: Sequence[Change] = ()
     """In any order of time. Of two with one time, the later here happened later."""
     system: System = field(default_factory=System)
     recordings: Sequence[Recording] = ()
     """Those that it was merged or exported from."""
     pinned: Sequence[Mapping] = ()
     recorded_names: Names = NO_NAMES
-    embedded_symbols: Callable[[Mapping], Iterable[tuple[NameTree, int]]] | None = None
-    """The recording's own symbol tables for a mapping, best first, each with its bias."""
     stack_copies: StackCopies | None = None
-    place_files: "Callable[[Profile, FileFinder], Profile] | None" = None
-    """Gives the profile with no `Load` left among its changes."""
-    recover_biases: Callable[[dict[Mapping, Sites]], RecoveredBiases] | None = None
-    """Is given each mapping that `has_lost_bias`, with the sites in it."""
-    prune: "Callable[[Resolved], Resolved] | None" = None
-    """Takes the frames out of the stacks that the format hides, which only their names tell."""
-    named: "Callable[[Profile], Resolved] | None" = None
-    """For a format that holds a finished result, in which no file is sought."""
-    original: object = None
-    """What a writer of the same format needs to give back all that the reader was given."""
+    hooks: FormatHooks = NO_HOOKS
     lost: int = 0
     """How many samples the profiler had to drop."""
     warnings: Sequence[str] = ()
@@ -233,9 +258,7 @@ class Profile:
     def without_naming_data(self) -> "Profile":
         """For a profile that has been named: `Resolved.locations` has its own names by then."""
         sites = replace(self.sites, name=None)
-        return replace(
-            self, sites=sites, recorded_names=NO_NAMES, prune=None, embedded_symbols=None
-        )
+        return replace(self, sites=sites, recorded_names=NO_NAMES, hooks=self.hooks.for_writers())
 
     @property
     def fingerprint(self) -> str:

@@ -48,7 +48,7 @@ class _StringTable:
 
 
 def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
-    original = resolved.profile.original
+    original = resolved.profile.hooks
     with gzip.GzipFile("", "wb", 1, stream, mtime=0) as packed:
         if isinstance(original, OriginalPprof):
             parts = _amended(resolved, original)

@@ -12,7 +12,7 @@ from symbolizer.formats.folded.offsets import Offsets
 from symbolizer.formats.input import Input
 from symbolizer.formats.text_input import scan_text
 from symbolizer.model.names import Names
-from symbolizer.model.profile import Event, Profile, Samples, Sites
+from symbolizer.model.profile import NO_HOOKS, Event, Profile, Samples, Sites
 from symbolizer.native.folded_scan import FOLDED_OFFSET, FOLDED_UNKNOWN, FoldedScan
 
 
@@ -47,6 +47,6 @@ def read(source: Input) -> Profile:
         sites=sites,
         comms=["[unknown]"],
         recorded_names=Names.of_functions(frames.texts),
-        place_files=Offsets(rows, records["base"][rows], frames.bases) if len(rows) else None,
+        hooks=Offsets(rows, records["base"][rows], frames.bases) if len(rows) else NO_HOOKS,
         warnings=warnings,
     )

@@ -19,7 +19,7 @@ from symbolizer.errors import FileError
 from symbolizer.formats.placing_files import in_code, refused, unreadable
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FileFinder, ObjectFile
-from symbolizer.model.profile import Profile, Sites
+from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
 from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
 
@@ -42,14 +42,14 @@ class _OffsetRule(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Offsets:
+class Offsets(FormatHooks):
     """The sites with an offset. Until their base proves to be a file, their text is their name."""
 
     sites: Indexes
     base: U32
     bases: Strings
 
-    def __call__(self, profile: Profile, finder: FileFinder) -> Profile:
+    def place_files(self, profile: Profile, finder: FileFinder) -> Profile:
         sites, pinned = profile.sites.take(np.arange(len(profile.sites))), list[Mapping]()
         assert sites.pinned is not None and sites.name is not None
         guessed = list[str]()
@@ -66,7 +66,8 @@ class Offsets:
         sites.flags[sites.name != 0] = 0
         for warning in (warnings := [f"{path}: {_GUESSED}" for path in guessed]):
             _log.warning("%s", warning)
-        return replace(profile, sites=sites, pinned=pinned, warnings=(*profile.warnings, *warnings))
+        warnings = [*profile.warnings, *warnings]
+        return replace(profile, sites=sites, pinned=pinned, warnings=warnings, hooks=NO_HOOKS)
 
 
 def _place(

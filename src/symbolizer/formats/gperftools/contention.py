@@ -28,7 +28,7 @@ def read(source: Input) -> Profile:
     event = Event("delay", unit, has_chains=True, excludes_kernel=True, weighs_by_period=True)
     values, warnings = [Values(event, waits, delays)], warnings + memory.warnings
     profile = assemble(source, scan.recorder.finish(), values, memory.mappings, warnings)
-    return replace(profile, prune=_LOCKS)
+    return replace(profile, hooks=_LOCKS)
 
 
 def _number(memory: MemoryMap, name: str) -> int:

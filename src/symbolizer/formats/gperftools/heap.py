@@ -48,7 +48,7 @@ def read(source: Input) -> Profile:
     warnings += memory.warnings
     profile = assemble(source, scan.recorder.finish(), values, memory.mappings, warnings)
     producer = "gperftools" if header["totals"] else "jemalloc"
-    return replace(profile, format=producer, prune=_ALLOCATORS)
+    return replace(profile, format=producer, hooks=_ALLOCATORS)
 
 
 def _sampling_interval(header: re.Match[bytes]) -> int:

@@ -1,8 +1,7 @@
 """From an export's table of frames back to sites, locations and modules."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from operator import or_
 
 import numpy as np
@@ -16,7 +15,7 @@ from symbolizer.formats.parquet.columns import Columns
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark, Part
 from symbolizer.model.names import NO_NAMES, Names
-from symbolizer.model.profile import Profile, Sites
+from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
@@ -31,7 +30,7 @@ _NOWHERE = RecordedFile("[unknown]", Kind.ANONYMOUS)
 _NOT_SOUGHT = Attempt("Parquet", "it keeps the names as they were; name the original to find more")
 
 
-class StoredFrames:
+class StoredFrames(FormatHooks):
     """A site's frames follow each other, and end with the one that is not inlined."""
 
     def __init__(self, table: Columns) -> None:
@@ -48,6 +47,10 @@ class StoredFrames:
             (texts := table.texts(name))._replace(ids=texts.ids[holders])
             for name in ("module", "build_id", "marks")
         )
+        self._locations = self._read_locations()
+        site_module, self._modules = self._read_modules()
+        self._site_region, self._regions = self._read_regions(site_module, self._modules)
+        self._site_offset = self._read_offsets()
 
     def sites(self) -> Sites:
         in_kernel = self._code == _KERNEL
@@ -66,23 +69,25 @@ class StoredFrames:
             raise FormatError(f"a stack is deeper than the limit of {2 * MAX_DEPTH:,} frames")
         return Ragged(stacks.starts, sites)
 
-    def naming(self) -> Callable[[Profile], Resolved]:
-        """What gives the profile with these sites its names."""
-        locations = self._locations()
-        site_module, modules = self._modules()
-        site_region, regions = self._regions(site_module, modules)
-        # The table has a return address's own offset, and not that of the byte that was looked up.
-        offset = self._table.numbers("offset", np.int64, -1)[self._holders] - self._is_return
-        return partial(
-            _named,
-            site_region=site_region,
-            site_offset=np.where(offset < 0, NONE, offset.clip(0, NONE)).astype(np.uint32),
-            locations=locations,
-            regions=regions,
-            modules=modules,
+    def stored_result(self, profile: Profile) -> Resolved:
+        return Resolved(
+            profile=replace(profile, hooks=NO_HOOKS),
+            site_location=np.arange(len(self._holders), dtype=np.uint32),
+            site_region=self._site_region,
+            site_offset=self._site_offset,
+            locations=self._locations,
+            regions=self._regions,
+            modules=self._modules,
+            lines=bool(self._locations.names.line.any()),
+            warnings=profile.warnings,
         )
 
-    def _locations(self) -> LocationColumns:
+    def _read_offsets(self) -> U32:
+        # The table has a return address's own offset, and not that of the byte that was looked up.
+        offset = self._table.numbers("offset", np.int64, -1)[self._holders] - self._is_return
+        return np.where(offset < 0, NONE, offset.clip(0, NONE)).astype(np.uint32)
+
+    def _read_locations(self) -> LocationColumns:
         """One for each site."""
         table, (raw_names, function) = self._table, self._table.texts("raw_name")
         files, file = table.texts("file")
@@ -118,7 +123,7 @@ class StoredFrames:
             return file._replace(kind=Kind.ANONYMOUS)
         return _NOWHERE if file.kind is Kind.ANONYMOUS and not build_id else file
 
-    def _modules(self) -> tuple[U32, list[ModuleRecord]]:
+    def _read_modules(self) -> tuple[U32, list[ModuleRecord]]:
         firsts, kind = distinct_rows(self._module.ids, self._build_id.ids, self._code)
         files = Numbering([_NOWHERE])
         site_module = files.numbers(map(self._file, firsts.tolist()))[kind]
@@ -133,7 +138,7 @@ class StoredFrames:
         ]
         return site_module, [ModuleRecord(_NOWHERE, Status.UNMAPPED), *records[1:]]
 
-    def _regions(self, module: U32, modules: list[ModuleRecord]) -> tuple[U32, list[Region]]:
+    def _read_regions(self, module: U32, modules: list[ModuleRecord]) -> tuple[U32, list[Region]]:
         start, end, offset = (
             self._table.numbers(f"mapping_{name}", np.uint64, LAST)[self._holders]
             for name in ("start", "end", "offset")
@@ -166,21 +171,3 @@ def _unnamed(status: int) -> Status:
 
 def _marks_of(names: str) -> Mark:
     return reduce(or_, (_MARKS.get(name, NO_MARKS) for name in names.split(",")))
-
-
-def _named(
-    profile: Profile,
-    *,
-    site_region: U32,
-    site_offset: U32,
-    locations: LocationColumns,
-    regions: list[Region],
-    modules: list[ModuleRecord],
-) -> Resolved:
-    return Resolved(
-        replace(profile, named=None),
-        *(np.arange(len(locations), dtype=np.uint32), site_region, site_offset),
-        *(locations, regions, modules),
-        lines=bool(locations.names.line.any()),
-        warnings=profile.warnings,
-    )

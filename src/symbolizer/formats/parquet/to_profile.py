@@ -57,7 +57,7 @@ def read_export(source: Input) -> Profile:
             comms=comms,
             system=_system(recordings),
             recordings=recordings,
-            named=stored.naming(),
+            hooks=stored,
         )
 
 

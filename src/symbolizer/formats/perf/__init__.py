@@ -13,13 +13,15 @@ from symbolizer.formats.perf.process_records import ProcessRecords
 from symbolizer.formats.perf.second_pass import PerfCopies, capture_count
 from symbolizer.formats.perf.stream import scan_recording
 from symbolizer.model.changes import KERNEL_PATH, Kind, RecordedFile
-from symbolizer.model.profile import Profile, Samples, Sites
+from symbolizer.model.profile import NO_HOOKS, Profile, Samples, Sites
 from symbolizer.native.perf_scan import PerfScan
 
 
 def read(source: Input) -> Profile:
     header = Header(source)
-    thread_files = [open_input(part, len) for part in _thread_files(source.path, header)]
+    thread_files = [
+        open_input(part, lambda head: source.format) for part in _thread_files(source.path, header)
+    ]
     scan = _scan(header, source, thread_files)
     records, scanned, embedded = list(scan.side_records()), scan.finish(), None
     header.add_records(records)
@@ -48,7 +50,7 @@ def read(source: Input) -> Profile:
         comms=comms,
         changes=processes.changes,
         system=replace(header.system, kallsyms=_kcore_kallsyms(source.path)),
-        embedded_symbols=embedded,
+        hooks=embedded or NO_HOOKS,
         stack_copies=PerfCopies(source, thread_files, header.machine, len(samples), captures)
         or None,
         lost=scan.lost,

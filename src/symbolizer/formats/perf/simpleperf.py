@@ -21,6 +21,7 @@ from symbolizer.formats.perf.simpleperf_symbols import (
 )
 from symbolizer.model.changes import KERNEL_PATH, Change, CodeSymbol, Exec, Fork, Kind, Mapping
 from symbolizer.model.names import NameTree
+from symbolizer.model.profile import FormatHooks
 from symbolizer.native.recorder import SITE_RETURN, Scanned
 from symbolizer.runtimes.kallsyms import Kallsyms
 
@@ -63,8 +64,10 @@ def with_true_callers(scanned: Scanned, header: Header) -> Scanned:
     return scanned.with_distinct_sites()
 
 
-class EmbeddedSymbols:
-    """For `Profile.embedded_symbols`. Warnings go to the header."""
+class EmbeddedSymbols(FormatHooks):
+    """The symbol tables in a recording. Warnings go to the header."""
+
+    has_symbol_tables = True
 
     def __init__(self, header: Header, source: Input) -> None:
         self._tables = _read_tables(header, source)
@@ -76,8 +79,7 @@ class EmbeddedSymbols:
         self._rows = {path: row for row, path in enumerate(listed)}
         self.dex_paths = {path for path, row in self._rows.items() if types[row] == FileType.DEX}
 
-    def __call__(self, mapping: Mapping) -> Iterator[tuple[NameTree, int]]:
-        """The tables that may name a mapping, best first, each with its bias."""
+    def symbol_tables(self, mapping: Mapping) -> Iterator[tuple[NameTree, int]]:
         file = mapping.file
         if file.kind is not Kind.KERNEL and (row := self._rows.get(file.path)) is not None:
             yield self._tree(row), self._bias(row, mapping) & LAST

@@ -6,7 +6,7 @@ from symbolizer.columns.ids import present, renumber
 from symbolizer.errors import FormatError
 from symbolizer.formats import UnknownFormat, signatures
 from symbolizer.formats.input import Input
-from symbolizer.formats.perf_script.placing import place_printed
+from symbolizer.formats.perf_script.placing import PrintedFiles
 from symbolizer.formats.perf_script.side_lines import SideLines
 from symbolizer.formats.perf_script.sites import PrintedSites
 from symbolizer.formats.text_input import scan_text
@@ -50,8 +50,8 @@ def read(source: Input) -> Profile:
         stacks=scanned.stacks,
         sites=frames.sites,
         comms=comms,
-        changes=[*records.changes, *frames.loads],
-        place_files=place_printed if frames.loads else None,
+        changes=records.changes,
+        hooks=PrintedFiles(frames.loads),
         system=records.system,
         pinned=frames.pinned,
         recorded_names=frames.names,

@@ -17,7 +17,7 @@ from symbolizer.formats.perf_script.printed import Printed
 from symbolizer.formats.placing_files import in_code, refused, unreadable
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FileFinder, Linking, ObjectFile
-from symbolizer.model.profile import Profile, Sites
+from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
 from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
 from symbolizer.modules.geometry import pieces_of
@@ -62,30 +62,29 @@ class _Reading:
         return links, is_shown & in_code(file, links)
 
 
-def place_printed(profile: Profile, finder: FileFinder) -> Profile:
-    sites, pinned = profile.sites, list(profile.pinned)
-    assert sites.pinned is not None
-    pins, address, rows_of = sites.pinned.copy(), sites.address.copy(), dict(groups(sites.pinned))
-    for load in profile.changes:
-        if not isinstance(load, Printed) or (rows := rows_of.get(load.pinned)) is None:
-            continue
-        own = sites.take(rows)
-        placer = _Placer(load, pinned[load.pinned], own)
-        reading, rest = placer.place(finder)
-        chosen = reading.choose(own.address, own.pid)
-        pins[rows] = np.where(
-            chosen >= 0, len(pinned) + chosen, len(pinned) + len(reading.mappings)
-        )
-        if load.mappings:
-            pins[rows[chosen == _SEVERAL]] = NONE  # the history of mappings will tell
-        pinned += [*reading.mappings, replace(pinned[load.pinned], file=rest)]
-        address[rows] += own.is_return & placer.are_callers_early
-    return replace(
-        profile,
-        sites=replace(sites, address=address, pinned=pins),
-        pinned=pinned,
-        changes=[change for change in profile.changes if not isinstance(change, Printed)],
-    )
+@dataclass(frozen=True)
+class PrintedFiles(FormatHooks):
+    loads: Sequence[Printed]
+
+    def place_files(self, profile: Profile, finder: FileFinder) -> Profile:
+        sites, pinned = profile.sites, list(profile.pinned)
+        assert sites.pinned is not None
+        pins, address = sites.pinned.copy(), sites.address.copy()
+        rows_of = dict(groups(sites.pinned))
+        for load in self.loads:
+            if (rows := rows_of.get(load.pinned)) is None:
+                continue
+            own = sites.take(rows)
+            placer = _Placer(load, pinned[load.pinned], own)
+            reading, rest = placer.place(finder)
+            chosen = reading.choose(own.address, own.pid)
+            pins[rows] = len(pinned) + np.where(chosen >= 0, chosen, len(reading.mappings))
+            if load.mappings:
+                pins[rows[chosen == _SEVERAL]] = NONE  # the history of mappings will tell
+            pinned += [*reading.mappings, replace(pinned[load.pinned], file=rest)]
+            address[rows] += own.is_return & placer.are_callers_early
+        sites = replace(sites, address=address, pinned=pins)
+        return replace(profile, sites=sites, pinned=pinned, hooks=NO_HOOKS)
 
 
 class _Placer:

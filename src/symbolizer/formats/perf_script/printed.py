@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from symbolizer.columns.arrays import I32, U32, U64
 from symbolizer.columns.strings import Strings
-from symbolizer.model.changes import Load, Mapping
+from symbolizer.model.changes import Mapping
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class NamedAddresses:
 
 
 @dataclass(frozen=True, eq=False)
-class Printed(Load):
+class Printed:
     """Text puts addresses in a file, but not whether they are file offsets or run-time ones.
 
     Until that is known, their sites are tied to one mapping, which shows the file from address 0.

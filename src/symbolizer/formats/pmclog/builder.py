@@ -12,10 +12,10 @@ import numpy as np
 from symbolizer.columns.strings import decode, distinct_rows
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
-from symbolizer.formats.pmclog.loader import place_images
+from symbolizer.formats.pmclog.loader import LoggedLoads
 from symbolizer.formats.pmclog.loads import Launch, MapIn
 from symbolizer.formats.thread_names import ThreadNames
-from symbolizer.model.changes import Change, Fork, Load, RecordedFile, Unmap
+from symbolizer.model.changes import Change, Fork, RecordedFile, Unmap
 from symbolizer.model.profile import Event, Profile, Samples, Sites, System
 from symbolizer.native.recorder import KERNEL_PID, Scanned
 from symbolizer.native.scan import SideRecord
@@ -39,7 +39,7 @@ class ProfileBuilder:
         self.lost = 0
         self.warnings: list[str] = []
         self._now = 0
-        self._changes: list[Change | Load] = []
+        self._changes: list[Change | MapIn | Launch] = []
         self._threads = ThreadNames()
         self._tids: dict[int, list[int]] = {}
         self._named: set[int] = set()
@@ -154,8 +154,7 @@ class ProfileBuilder:
             stacks=scanned.stacks,
             sites=Sites.of_scan(scanned),
             comms=comms,
-            changes=self._changes,
-            place_files=place_images,
+            hooks=LoggedLoads(self._changes),
             system=System("freebsd", recorded_at=ended or source.modified or time.time()),
             lost=self.lost,
             warnings=self.warnings,

@@ -3,8 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,10 +13,10 @@ from symbolizer.columns.arrays import LAST
 from symbolizer.errors import FileError
 from symbolizer.formats.placing_files import refused, unreadable
 from symbolizer.formats.pmclog.loads import Launch, MapIn
-from symbolizer.formats.pmclog.lost_bias import LostBias, code_mappings, recover_biases
+from symbolizer.formats.pmclog.lost_bias import LostBias, LostBiases, code_mappings
 from symbolizer.model.changes import Change, Exec, Fork, Mapping, RecordedFile, Unmap
 from symbolizer.model.object_file import FileFinder, Linking, ObjectFile
-from symbolizer.model.profile import Profile
+from symbolizer.model.profile import FormatHooks, Profile
 from symbolizer.model.status import Status
 from symbolizer.native.recorder import KERNEL_PID
 
@@ -35,13 +34,16 @@ class _Image(NamedTuple):
     bias: int
 
 
-def place_images(profile: Profile, finder: FileFinder) -> Profile:
-    loader = _Loader(finder)
-    timed = [c for c in profile.changes if isinstance(c, MapIn | Launch | Change)]
-    for change in sorted(timed, key=lambda change: change.time):
-        loader.apply(change)
-    recover = partial(recover_biases, loader.lost) if loader.lost else None
-    return replace(profile, changes=loader.changes, recover_biases=recover)
+@dataclass(frozen=True)
+class LoggedLoads(FormatHooks):
+    changes: Sequence[Change | MapIn | Launch]
+    """In order of time."""
+
+    def place_files(self, profile: Profile, finder: FileFinder) -> Profile:
+        loader = _Loader(finder)
+        for change in self.changes:
+            loader.apply(change)
+        return replace(profile, changes=loader.changes, hooks=LostBiases(loader.lost))
 
 
 class _Loader:

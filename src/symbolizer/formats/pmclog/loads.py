@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from symbolizer.model.changes import Load, RecordedFile
+from symbolizer.model.changes import RecordedFile
 
 
 @dataclass(frozen=True, slots=True)
-class MapIn(Load):
+class MapIn:
     """An executable segment of a file, or the kernel or a module, starts at a run-time address."""
 
     time: int
@@ -17,7 +17,7 @@ class MapIn(Load):
 
 
 @dataclass(frozen=True, slots=True)
-class Launch(Load):
+class Launch:
     """A process runs a new program, which the kernel loads along with its run-time linker."""
 
     time: int

@@ -6,6 +6,7 @@ The bias is a whole number of pages, and only under the right one do return addr
 import math
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from symbolizer.formats.placing_files import in_code
 from symbolizer.formats.pmclog.loads import Launch, MapIn
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import Linking, ObjectFile, Processor
-from symbolizer.model.profile import RecoveredBiases, Sites
+from symbolizer.model.profile import FormatHooks, RecoveredBiases, Sites
 from symbolizer.modules.calls import follows_call
 
 MOST_PAGES = 1 << 18
@@ -46,23 +47,26 @@ def code_mappings(
     return sorted(mappings, key=lambda mapping: mapping.start)
 
 
-def recover_biases(lost: dict[Mapping, LostBias], sampled: dict[Mapping, Sites]) -> RecoveredBiases:
-    """The mappings of each run of a program whose bias its sites can tell."""
-    found: dict[Mapping, list[Mapping]] = {}
-    doubts: Counter[tuple[str, str]] = Counter()
-    for beneath, sites in sampled.items():
-        launch, file = lost[beneath]
-        bias = _by_call_sites(file, sites.address[sites.is_return], launch.page_size)
-        if bias is None:
-            bias = _by_default(file, sites.address)
-            doubts[launch.file.path, _UNKNOWN if bias is None else _GUESSED % bias] += 1
-        found[beneath] = [] if bias is None else code_mappings(launch, launch.file, file, bias)
-    warnings = [
-        f"{path}: the log lacks its load address, and for {count:,} of its runs the call sites do "
-        f"not tell it; {outcome}"
-        for (path, outcome), count in doubts.items()
-    ]
-    return RecoveredBiases(found, warnings)
+@dataclass(frozen=True)
+class LostBiases(FormatHooks):
+    lost: dict[Mapping, LostBias]
+
+    def recover_biases(self, sampled: dict[Mapping, Sites]) -> RecoveredBiases:
+        found: dict[Mapping, list[Mapping]] = {}
+        doubts: Counter[tuple[str, str]] = Counter()
+        for beneath, sites in sampled.items():
+            launch, file = self.lost[beneath]
+            bias = _by_call_sites(file, sites.address[sites.is_return], launch.page_size)
+            if bias is None:
+                bias = _by_default(file, sites.address)
+                doubts[launch.file.path, _UNKNOWN if bias is None else _GUESSED % bias] += 1
+            found[beneath] = [] if bias is None else code_mappings(launch, launch.file, file, bias)
+        warnings = [
+            f"{path}: the log lacks its load address, and for {count:,} of its runs the call sites "
+            f"do not tell it; {outcome}"
+            for (path, outcome), count in doubts.items()
+        ]
+        return RecoveredBiases(found, warnings)
 
 
 def _spread(addresses: U64, most: int) -> U64:

@@ -70,8 +70,7 @@ def read(source: Input) -> Profile:
         system=System(recorded_at=ended, kernel_anchor=mappings.kernel_anchor),
         pinned=mappings.pinned,
         recorded_names=names,
-        prune=pruning,
-        original=OriginalPprof(message, by_name, len(samples)),
+        hooks=OriginalPprof(message, by_name, len(samples), pruning),
         warnings=warnings,
     )
 

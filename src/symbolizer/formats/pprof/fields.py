@@ -1,10 +1,13 @@
 """The field numbers of pprof's `profile.proto`, and what its reader keeps for its writer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from symbolizer.columns.strings import Strings
+from symbolizer.formats.pruning import Pruning
+from symbolizer.model.profile import FormatHooks
+from symbolizer.model.resolved import Resolved
 
 
 class ProfileField(IntEnum):
@@ -73,7 +76,7 @@ class FunctionField(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class OriginalPprof:
+class OriginalPprof(FormatHooks):
     """Site i is its location i, and a sample's `clock` is its place among its samples."""
 
     message: Strings
@@ -82,3 +85,10 @@ class OriginalPprof:
     """For each event, the sample types that it was made from."""
     rows: int
     """How many rows of `Samples` it gave."""
+    pruning: Pruning | None
+
+    def prune(self, resolved: Resolved) -> Resolved:
+        return self.pruning.prune(resolved) if self.pruning else resolved
+
+    def for_writers(self) -> "OriginalPprof":
+        return replace(self, pruning=None)

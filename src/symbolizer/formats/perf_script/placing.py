@@ -1,31 +1,60 @@
 """Places the addresses of `perf script` text, where it says enough to be sure of their kind.
 
-By the version of perf and the place on the line, an address is a file offset or a run-time one.
-Each way to read them that the text allows is put to the file, and to the names beside them.
+An address is a file offset or a run-time one, depending on the version of perf and the place on the
+line. Each reading that the text allows is checked against the file and the printed names.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import I32, LAST, NONE, U64, Indexes, Mask
+from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import groups
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import FileError
-from symbolizer.formats.perf_script.name_check import Agreement, NameCheck
-from symbolizer.formats.perf_script.printed import Printed
 from symbolizer.formats.placing_files import in_code, refused, unreadable
 from symbolizer.model.changes import Mapping, RecordedFile
-from symbolizer.model.object_file import FileFinder, Linking, ObjectFile
+from symbolizer.model.object_file import FileFinder, FunctionSymbols, Linking, ObjectFile
 from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
 from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
 from symbolizer.modules.geometry import pieces_of
 
+_PAGE = np.uint64(4096)
 _NOWHERE, _SEVERAL = -1, -2
 _RANDOM_ABOVE = 1 << 32
 """Up there, two processes are all but sure not to have one file at overlapping addresses."""
 _NOT_PLACED = "the text does not say where it was loaded; `perf script --show-mmap-events` does"
+
+
+@dataclass(frozen=True, eq=False)
+class NamedAddresses:
+    """A row for each address of one file that a text gives a name."""
+
+    address: U64
+    """As printed."""
+    pid: I32
+    name: Strings
+    offset: U32
+    """How far into its function the address lies, or `NONE`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Printed:
+    """Text puts addresses in a file, but not whether they are file offsets or run-time ones.
+
+    Until that is known, their sites are tied to one mapping, which shows the file from address 0.
+    """
+
+    pinned: int
+    """That mapping's place in `Profile.pinned`."""
+    are_offsets: bool | None
+    """None unless the text leaves no doubt."""
+    named: NamedAddresses
+    mappings: tuple[Mapping, ...]
+    """Those of this file that the text lists."""
 
 
 @dataclass(frozen=True)
@@ -46,16 +75,18 @@ class _Reading:
             first = np.searchsorted(ordered, np.uint64(mapping.start))
             held = order[first : np.searchsorted(ordered, np.uint64(mapping.end - 1), "right")]
             chosen[held] = np.where(chosen[held] == _NOWHERE, index, _SEVERAL)
-        for pid, rows in groups(pids) if self.by_process else ():
-            if pid in self.by_process:
-                chosen[rows] = self.by_process[pid]
+        if self.by_process:
+            for pid, rows in groups(pids):
+                chosen[rows] = self.by_process.get(pid, chosen[rows])
         return chosen
 
     def link(self, file: ObjectFile, addresses: U64, pids: I32) -> tuple[U64, Mask]:
         """The link-time addresses, and which of them lie in the file's code."""
         links, is_shown = addresses.copy(), np.zeros(len(addresses), bool)
         for index, rows in groups(self.choose(addresses, pids)):
-            for piece in pieces_of(file, self.mappings[index]) if index >= 0 else ():
+            if index < 0:
+                continue
+            for piece in pieces_of(file, self.mappings[index]):
                 link = addresses[rows] - np.uint64(piece.bias)
                 inside = (link >= piece.first) & (link <= piece.last)
                 links[rows[inside]], is_shown[rows[inside]] = link[inside], True
@@ -87,6 +118,66 @@ class PrintedFiles(FormatHooks):
         return replace(profile, sites=sites, pinned=pinned, hooks=NO_HOOKS)
 
 
+class _Agreement(NamedTuple):
+    agreeing: int
+    contradicting: int
+
+    @property
+    def is_refuted(self) -> bool:
+        # perf itself misnames a few addresses, such as those of PLT stubs.
+        return self.contradicting * 50 > self.agreeing
+
+
+class _NameCheck:
+    """A text's named addresses, each paired with the file's only function of that name, if any."""
+
+    def __init__(self, named: NamedAddresses, files: Sequence[ObjectFile]) -> None:
+        """`files` are a binary and its debug file. Raises `FileError` if one cannot be read."""
+        self.named = named
+        tables = [table for file in files if len(named.address) for table in file.functions()]
+        symbols = FunctionSymbols.concatenate(tables)
+        starts, sizes, names = symbols.start, symbols.size, symbols.names
+        numbers = Strings.concatenate([names, named.name]).numbers()
+        own, given = numbers[: len(names)], numbers[len(names) :]
+        rows, _ = distinct_rows(own, starts)
+        function = np.zeros(len(numbers), np.int64)
+        function[own[rows]] = rows
+        self._is_paired = np.bincount(own[rows], minlength=len(numbers))[given] == 1
+        self._start, self._size = (
+            np.append(a, np.uint64(0))[function[given]] for a in (starts, sizes)
+        )
+        self._has_offset = named.offset != NONE
+        order = np.lexsort((sizes, starts))
+        self._starts, self._sizes = (np.append(np.uint64(0), a[order]) for a in (starts, sizes))
+
+    def score(self, link_addresses: U64, is_placed: Mask) -> _Agreement:
+        """Count the names that agree with these link-time addresses, and those that do not."""
+        start = link_addresses - self.named.offset
+        agrees = np.where(
+            self._has_offset, start == self._start, link_addresses - self._start <= self._size
+        )
+        counts = self._is_paired & (self._has_offset | (self._size > 0))
+        # perf demangles in its own way. Such a name still says where some function starts.
+        below = np.searchsorted(self._starts, start, "right") - 1
+        into = start - self._starts[below]
+        unpaired = ~self._is_paired & self._has_offset & (into < self._sizes[below])
+        agrees = np.where(unpaired, into == 0, agrees)
+        counts = (counts | unpaired) & is_placed
+        return _Agreement(int((counts & agrees).sum()), int((counts & ~agrees).sum()))
+
+    def biases(self) -> tuple[I32, U64]:
+        """The distinct pairs of a process and a load bias that the names allow.
+
+        A bias is a whole number of pages, so a name fixes it even without an offset, provided that
+        the function is smaller than a page.
+        """
+        rows = np.flatnonzero(self._is_paired & (self._has_offset | (self._size < _PAGE)))
+        offset = np.where(self._has_offset, self.named.offset, np.uint32(0))
+        bias = (self.named.address - offset - self._start)[rows] // _PAGE * _PAGE
+        firsts, _ = distinct_rows(self.named.pid[rows], bias)
+        return self.named.pid[rows[firsts]], bias[firsts]
+
+
 class _Placer:
     def __init__(self, load: Printed, by_offset: Mapping, sites: Sites) -> None:
         self._load, self._sites, self._recorded = load, sites, by_offset.file
@@ -112,11 +203,11 @@ class _Placer:
             return sure, file
         try:
             debug_file = finder.debug_file(file, recorded)
-            check = NameCheck(self._load.named, [file, *filter(None, [debug_file])])
+            check = _NameCheck(self._load.named, [file, debug_file] if debug_file else [file])
             scored = [(r, self._score(r, file, check)) for r in self._readings(file, check)]
             viable = [(r, score) for r, score in scored if self._is_viable(r, score, file)]
-            borne_out = [(reading, score) for reading, score in viable if score.agreeing]
-            if len(best := borne_out or viable) == 1:
+            confirmed = [(reading, score) for reading, score in viable if score.agreeing]
+            if len(best := confirmed or viable) == 1:
                 self._test_callers(best[0][0], file)
                 return best[0][0], refused(recorded, Status.UNMAPPED, file, _NOT_PLACED)
         except FileError as error:
@@ -126,7 +217,7 @@ class _Placer:
         why = "refused: the functions that the text names lie elsewhere in it"
         return nothing, refused(recorded, Status.WRONG_BUILD, file, why)
 
-    def _readings(self, file: ObjectFile, check: NameCheck) -> list[_Reading]:
+    def _readings(self, file: ObjectFile, check: _NameCheck) -> list[_Reading]:
         # A separate debug file has lost its offsets, but the names can stand in for them.
         offsets = self._by_offset(file)
         if self._are_offsets:
@@ -155,7 +246,7 @@ class _Placer:
         ]
         return _Reading(mappings, range(len(mappings)))
 
-    def _by_names(self, file: ObjectFile, check: NameCheck) -> _Reading:
+    def _by_names(self, file: ObjectFile, check: _NameCheck) -> _Reading:
         pids, biases = check.biases()
         distinct, index = np.unique_inverse(biases)
         return _Reading(
@@ -171,14 +262,14 @@ class _Placer:
         start = (start + bias) & LAST
         return Mapping(0, 0, start, min(start + size + 1, LAST + 1), self._recorded, bias=bias)
 
-    def _score(self, reading: _Reading, file: ObjectFile, check: NameCheck) -> Agreement:
+    def _score(self, reading: _Reading, file: ObjectFile, check: _NameCheck) -> _Agreement:
         named = check.named
         links, is_shown = reading.link(file, named.address, named.pid)
         agreeing, contradicting = check.score(links, is_shown)
         is_placed = reading.choose(named.address, named.pid) >= 0
-        return Agreement(agreeing, contradicting + int((is_placed & ~is_shown).sum()))
+        return _Agreement(agreeing, contradicting + int((is_placed & ~is_shown).sum()))
 
-    def _is_viable(self, reading: _Reading, score: Agreement, file: ObjectFile) -> bool:
+    def _is_viable(self, reading: _Reading, score: _Agreement, file: ObjectFile) -> bool:
         if score.is_refuted or not reading.mappings:
             return False
         sites = self._sites

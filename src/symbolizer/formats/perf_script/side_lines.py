@@ -57,7 +57,8 @@ class SideLines:
         for record in side_records:
             when, line = record.time if timed else record.samples_before, record.data
             if line.startswith(b"#"):
-                self._comment(*(part.strip() for part in decode(line[1:]).partition(":")[::2]))
+                key, _, value = decode(line[1:]).partition(":")
+                self._comment(key.strip(), value.strip())
             elif match := _MMAP.fullmatch(line):
                 self._mmap(when, match)
             elif match := _COMM.fullmatch(line):

@@ -11,7 +11,7 @@ from symbolizer.columns.ids import groups
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import FormatError
-from symbolizer.formats.perf_script.printed import NamedAddresses, Printed
+from symbolizer.formats.perf_script.placing import NamedAddresses, Printed
 from symbolizer.formats.perf_script.side_lines import SideLines
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import Names

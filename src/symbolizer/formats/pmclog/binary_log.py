@@ -14,7 +14,7 @@ from symbolizer.columns.arrays import U64
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
-from symbolizer.formats.pmclog.builder import FREEBSD_10, FREEBSD_14, ProfileBuilder
+from symbolizer.formats.pmclog import FREEBSD_10, FREEBSD_14, ProfileBuilder
 from symbolizer.model.profile import Profile
 from symbolizer.native.pmclog_scan import PmclogScan
 

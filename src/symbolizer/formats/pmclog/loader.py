@@ -1,28 +1,64 @@
-"""Replays FreeBSD's loaders. A hwpmc log gives one address for each file, and no length."""
+"""Replays FreeBSD's loaders. A hwpmc log gives one address for each file, and no length.
 
+Before FreeBSD 14 it also lacks the load bias of a PIE. That is a whole number of pages, and only
+under the right one do return addresses follow calls.
+"""
+
+import math
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 from sortedcontainers import SortedKeyList
 
-from symbolizer.columns.arrays import LAST
+from symbolizer.columns.arrays import LAST, U64
 from symbolizer.errors import FileError
-from symbolizer.formats.placing_files import refused, unreadable
-from symbolizer.formats.pmclog.loads import Launch, MapIn
-from symbolizer.formats.pmclog.lost_bias import LostBias, LostBiases, code_mappings
+from symbolizer.formats.placing_files import in_code, refused, unreadable
 from symbolizer.model.changes import Change, Exec, Fork, Mapping, RecordedFile, Unmap
-from symbolizer.model.object_file import FileFinder, Linking, ObjectFile
-from symbolizer.model.profile import FormatHooks, Profile
+from symbolizer.model.object_file import FileFinder, Linking, ObjectFile, Processor
+from symbolizer.model.profile import FormatHooks, Profile, RecoveredBiases, Sites
 from symbolizer.model.status import Status
+from symbolizer.modules.calls import follows_call
 from symbolizer.native.recorder import KERNEL_PID
 
 LONGEST_GUESS = 256 << 20
 """How far a missing file is taken to reach, if nothing is loaded sooner."""
 _LOWEST_PROGRAM = 0x8000
+MOST_PAGES = 1 << 18
+_PIVOTS, _MOST_SITES, _LEAST_SHARE = 8, 96, 0.8
+_BIAS_WITHOUT_ASLR = {Processor.X86_64: 0x1021000, Processor.X86: 0x1001000}
+_GUESSED = "its names are a guess, from the address that it has without ASLR (%#x)"
+_UNKNOWN = "its samples have no names. Check that the file is the build that ran"
+
+
+@dataclass(frozen=True, slots=True)
+class MapIn:
+    """An executable segment of a file, or the kernel or a module, starts at a run-time address."""
+
+    time: int
+    pid: int
+    start: int
+    file: RecordedFile
+    page_size: int = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """A process runs a new program, which the kernel loads along with its run-time linker."""
+
+    time: int
+    pid: int
+    address: int
+    """With a `bias`, where the linker's image starts. Without, the first instruction to run."""
+    file: RecordedFile
+    bias: int | None = None
+    """The program's. Before FreeBSD 14 it was not logged."""
+    page_size: int = 4096
 
 
 class _Image(NamedTuple):
@@ -43,13 +79,13 @@ class LoggedLoads(FormatHooks):
         loader = _Loader(finder)
         for change in self.changes:
             loader.apply(change)
-        return replace(profile, changes=loader.changes, hooks=LostBiases(loader.lost))
+        return replace(profile, changes=loader.changes, hooks=_LostBiases(loader.lost))
 
 
 class _Loader:
     def __init__(self, finder: FileFinder) -> None:
         self.changes: list[Change] = []
-        self.lost: dict[Mapping, LostBias] = {}
+        self.lost: dict[Mapping, tuple[Launch, ObjectFile]] = {}
         self._finder = finder
         self._images: dict[int, SortedKeyList[_Image, int]] = defaultdict(_by_start)
         """Each process's."""
@@ -70,7 +106,7 @@ class _Loader:
         file = self._finder.find(load.file, load.start)
         if isinstance(file, RecordedFile):
             return self._guess(load, load.start, file)
-        code = code_mappings(load, load.file, file, 0)
+        code = _code_mappings(load, load.file, file, 0)
         if file.linking is Linking.FIXED:
             # The kernel's record has the start of its image, and not of its code.
             fits = load.pid == KERNEL_PID or any(m.start <= load.start < m.end for m in code)
@@ -81,7 +117,7 @@ class _Loader:
         images = self._images[load.pid]
         at = images.bisect_key_left(load.start)
         if at and (below := images[at - 1]).file == load.file:
-            known = code_mappings(load, load.file, file, below.bias)
+            known = _code_mappings(load, load.file, file, below.bias)
             if any(mapping.start <= load.start < mapping.end for mapping in known):
                 self.changes += [
                     replace(m, start=max(m.start, load.start)) for m in known if m.end > load.start
@@ -95,7 +131,7 @@ class _Loader:
         start = load.bias or _LOWEST_PROGRAM
         file = self._finder.find(load.file, load.bias)
         try:
-            linker = None if isinstance(file, RecordedFile) else _interpreter(file)
+            linker = None if isinstance(file, RecordedFile) else file.interpreter
         except FileError as error:
             file, linker = unreadable(load.file, error), None
         if isinstance(file, RecordedFile):
@@ -104,7 +140,7 @@ class _Loader:
             return self._guess(load, start, file, load.address if is_linker_above else LAST + 1)
         if load.bias is not None:
             self._add(load, load.file, file, load.bias, start)
-        elif linker is None:
+        elif not linker:
             self._add(load, load.file, file, load.address - file.entry, start)
         elif file.linking is Linking.FIXED:
             self._add(load, load.file, file, 0, start)
@@ -112,11 +148,11 @@ class _Loader:
             # A mapping beneath all others collects what the process and its children run outside
             # those. Its offset only tells it from that of the program's next run.
             beneath = Mapping(
-                load.time, load.pid, 0, LAST + 1, load.file, len(self.lost), None, True
+                load.time, load.pid, 0, LAST + 1, load.file, len(self.lost), has_lost_bias=True
             )
             self.changes.append(beneath)
-            self.lost[beneath] = LostBias(load, file)
-        return self._add_linker(load, linker) if linker else None
+            self.lost[beneath] = load, file
+        return self._add_linker(load, RecordedFile(linker)) if linker else None
 
     def _add_linker(self, load: Launch, linker: RecordedFile) -> None:
         start = load.address // load.page_size * load.page_size
@@ -136,7 +172,7 @@ class _Loader:
         start: int,
     ) -> None:
         """Map a file's code or, if it cannot have had this bias, refuse it from `start` on."""
-        code = code_mappings(load, recorded, file, bias or 0)
+        code = _code_mappings(load, recorded, file, bias or 0)
         is_possible = bias == 0 if file.linking is Linking.FIXED else bias is not None
         if not (code and is_possible) or (file.linking is Linking.MOVABLE and (bias or 0) % 4096):
             why = "refused: it cannot have been loaded at the recorded address"
@@ -181,5 +217,76 @@ def _base(file: ObjectFile, load: MapIn | Launch) -> int:
     return file.segments[0].address // load.page_size * load.page_size if file.segments else 0
 
 
-def _interpreter(file: ObjectFile) -> RecordedFile | None:
-    return RecordedFile(file.interpreter) if file.interpreter else None
+def _code_mappings(
+    load: MapIn | Launch, recorded: RecordedFile, file: ObjectFile, bias: int
+) -> list[Mapping]:
+    """The pages of each executable segment, ascending."""
+    page, mappings = load.page_size, []
+    for segment in file.code_segments:
+        start, end = segment.address, segment.address + segment.memory_size
+        if file.linking is not Linking.UNLINKED:  # the boot loader packs those more tightly
+            start, end = start // page * page, -(-end // page) * page
+        first = (bias + start) & LAST
+        last = min(first + end - start, LAST + 1)
+        mappings.append(Mapping(load.time, load.pid, first, last, recorded, bias=bias & LAST))
+    return sorted(mappings, key=lambda mapping: mapping.start)
+
+
+@dataclass(frozen=True)
+class _LostBiases(FormatHooks):
+    lost: dict[Mapping, tuple[Launch, ObjectFile]]
+
+    def recover_biases(self, sampled: dict[Mapping, Sites]) -> RecoveredBiases:
+        found: dict[Mapping, list[Mapping]] = {}
+        doubts: Counter[tuple[str, str]] = Counter()
+        for beneath, sites in sampled.items():
+            launch, file = self.lost[beneath]
+            bias = _by_call_sites(file, sites.address[sites.is_return], launch.page_size)
+            if bias is None:
+                bias = _by_default(file, sites.address)
+                doubts[launch.file.path, _UNKNOWN if bias is None else _GUESSED % bias] += 1
+            found[beneath] = [] if bias is None else _code_mappings(launch, launch.file, file, bias)
+        warnings = [
+            f"{path}: the log lacks its load address, and for {count:,} of its runs the call sites "
+            f"do not tell it; {outcome}"
+            for (path, outcome), count in doubts.items()
+        ]
+        return RecoveredBiases(found, warnings)
+
+
+def _spread(addresses: U64, most: int) -> U64:
+    return addresses.take(np.linspace(0, len(addresses) - 1, min(most, len(addresses)), dtype=int))
+
+
+def _by_call_sites(file: ObjectFile, return_addresses: U64, page: int) -> int | None:
+    """Some of the addresses may be junk, or lie in generated code."""
+    sites = _spread(np.unique(return_addresses), _MOST_SITES)
+    spans = [(s.address // page, (s.address + s.file_size) // page + 1) for s in file.code_segments]
+    page_count = sum(end - start for start, end in spans)
+    if not 0 < page_count <= MOST_PAGES:
+        return None
+    # One address in 10 to 30 follows a call by chance, and each page is another chance.
+    if len(sites) < (needed := 3 + int(math.log10(page_count))):
+        return None
+    pages = np.concatenate([np.arange(*span, dtype=np.uint64) for span in spans]) * np.uint64(page)
+    pivots = _spread(sites, _PIVOTS)[:, None]
+    links = pages + pivots % np.uint64(page)
+    with suppress(FileError):
+        if (fits := follows_call(file, links.ravel())) is None or not fits.any():
+            return None
+        biases = np.unique((pivots - links).ravel()[fits])
+        links = sites - biases[:, None]
+        if (fits := follows_call(file, links.ravel())) is None:
+            return None
+        hits = fits.reshape(links.shape).sum(axis=1)
+        hits[(hits < needed) | (hits < _LEAST_SHARE * in_code(file, links).sum(axis=1))] = 0
+        if np.count_nonzero(2 * hits > hits.max()) == 1:
+            return int(biases[hits.argmax()])
+    return None
+
+
+def _by_default(file: ObjectFile, addresses: U64) -> int | None:
+    bias = _BIAS_WITHOUT_ASLR.get(file.processor)
+    if bias is None or not file.segments or file.segments[0].address:
+        return None
+    return bias if in_code(file, addresses - np.uint64(bias)).mean() >= 0.5 else None

@@ -8,7 +8,7 @@ import numpy as np
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
-from symbolizer.formats.pmclog.builder import ProfileBuilder
+from symbolizer.formats.pmclog import ProfileBuilder
 from symbolizer.formats.text_input import not_understood, scan_text
 from symbolizer.model.profile import Profile
 from symbolizer.native.pmclog_scan import PmclogScan

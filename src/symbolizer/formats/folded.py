@@ -1,7 +1,8 @@
-"""Places the frames `BASE+0xOFFSET` whose base is a file. No two producers agree on their kind.
+"""Folded stacks, as the FlameGraph scripts and many profilers write them: `root;...;leaf COUNT`.
 
-An offset may be a link-time address or a file offset, and a caller's may be its return address or
-that less 1. Each way to read them is put to the file.
+A frame may be `FILE+0xOFFSET`, and producers disagree on what that means. The offset is a link-time
+address or a file offset, and a caller's is its return address or one less. Each reading is checked
+against the file.
 """
 
 import logging
@@ -12,16 +13,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import groups
-from symbolizer.columns.strings import Strings
-from symbolizer.errors import FileError
+from symbolizer.columns.strings import LONGEST_NAME, Strings
+from symbolizer.errors import FileError, FormatError
+from symbolizer.formats import UnknownFormat
+from symbolizer.formats.input import Input
 from symbolizer.formats.placing_files import in_code, refused, unreadable
+from symbolizer.formats.text_input import scan_text
 from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.model.names import Names
 from symbolizer.model.object_file import FileFinder, ObjectFile
-from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
+from symbolizer.model.profile import NO_HOOKS, Event, FormatHooks, Profile, Samples, Sites
 from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
+from symbolizer.native.folded_scan import FOLDED_OFFSET, FOLDED_UNKNOWN, FoldedScan
 
 MOST_FILES = 1 << 16
 _SURELY_A_FILE = re.compile(r"\.{0,2}/[^`!:]*|[^\s(]*\.so(\.\d+)*")
@@ -32,7 +38,43 @@ _GUESSED = "its offsets also fit as file offsets; they are taken as link-time ad
 _log = logging.getLogger(__name__)
 
 
-class _OffsetRule(NamedTuple):
+def read(source: Input) -> Profile:
+    scan = FoldedScan()
+    warnings = scan_text(source, scan)
+    scanned, frames = scan.recorder.finish(), scan.frames()
+    samples, sites = Samples.of_scan(scanned), Sites.of_scan(scanned)
+    if not len(samples):
+        raise UnknownFormat("not a recording: no line ends in a count, as folded stacks do")
+    if frames.texts.sizes.max(initial=0) > LONGEST_NAME:
+        raise FormatError(f"a frame is longer than the limit of {LONGEST_NAME:,} bytes")
+    if samples.period.sum(dtype=float) >= 2.0**63:
+        raise FormatError("damaged: its counts add up to more than 63 bits hold")
+    if scan.rounded:
+        warnings.append(f"{scan.rounded:,} of its counts had fractions, and were rounded")
+    frame = sites.address.astype(np.uint32)
+    records = frames.records[frame]
+    sites = replace(
+        sites,
+        address=records["address"].copy(),
+        pinned=np.full(len(sites), NONE, np.uint32),
+        name=np.where(records["kind"] == FOLDED_UNKNOWN, 0, frame + np.uint32(1)),
+    )
+    rows = np.flatnonzero(records["kind"] == FOLDED_OFFSET)
+    return Profile(
+        path=source.path,
+        format="folded",
+        events=[Event("samples", has_chains=True)],
+        samples=replace(samples, count=samples.period).take(samples.period > 0),
+        stacks=scanned.stacks,
+        sites=sites,
+        comms=["[unknown]"],
+        recorded_names=Names.of_functions(frames.texts),
+        hooks=_Offsets(rows, records["base"][rows], frames.bases) if len(rows) else NO_HOOKS,
+        warnings=warnings,
+    )
+
+
+class _Reading(NamedTuple):
     bias: int
     """An offset less its link-time address."""
     step: int
@@ -42,7 +84,7 @@ class _OffsetRule(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Offsets(FormatHooks):
+class _Offsets(FormatHooks):
     """The sites with an offset. Until their base proves to be a file, their text is their name."""
 
     sites: Indexes
@@ -58,13 +100,14 @@ class Offsets(FormatHooks):
             path = os.fsdecode(self.bases.join(np.array([base], np.uint32)).tobytes())
             if placed := _place(path, sites.take(rows), finder, guessed):
                 mapping, sites.address[rows], is_return = placed
-                sites.flags[rows] *= is_return
+                sites.flags[rows[~is_return]] = 0
                 sites.name[rows], sites.pinned[rows] = 0, len(pinned)
                 pinned.append(mapping)
                 if len(pinned) > MOST_FILES:
                     raise FileError(profile.path, f"more files than the limit of {MOST_FILES:,}")
         sites.flags[sites.name != 0] = 0
-        for warning in (warnings := [f"{path}: {_GUESSED}" for path in guessed]):
+        warnings = [f"{path}: {_GUESSED}" for path in guessed]
+        for warning in warnings:
             _log.warning("%s", warning)
         warnings = [*profile.warnings, *warnings]
         return replace(profile, sites=sites, pinned=pinned, warnings=warnings, hooks=NO_HOOKS)
@@ -83,7 +126,8 @@ def _place(
     else:
         try:
             if reading := _best_reading(file, sites):
-                guessed += [path] * reading.is_guess
+                if reading.is_guess:
+                    guessed.append(path)
                 links = sites.address - np.uint64(reading.bias)
                 links[sites.is_return] += np.uint64(reading.step)
                 is_entry = np.isin(links, _function_starts(file, recorded, finder))
@@ -95,10 +139,10 @@ def _place(
     return (_whole(recorded), sites.address, sites.is_return) if is_sure else None
 
 
-def _best_reading(file: ObjectFile, sites: Sites) -> _OffsetRule | None:
-    """That under which most callers follow a call. Failing that, the first that fits best."""
-    by_file_offset = (s.offset - s.address & LAST for s in file.code_segments if file.has_code)
-    by_image_start = (-segment.address & LAST for segment in file.segments[:1])
+def _best_reading(file: ObjectFile, sites: Sites) -> _Reading | None:
+    """The reading under which most callers follow a call, or else most offsets lie in code."""
+    by_file_offset = ((s.offset - s.address) & LAST for s in file.code_segments if file.has_code)
+    by_image_start = ((-segment.address) & LAST for segment in file.segments[:1])
     fits = {
         bias: int(in_code(file, sites.address - np.uint64(bias)).sum())
         for bias in (0, *by_file_offset, *by_image_start)
@@ -106,20 +150,20 @@ def _best_reading(file: ObjectFile, sites: Sites) -> _OffsetRule | None:
     biases = sorted((b for b in fits if 2 * fits[b] > len(sites)), key=lambda bias: -fits[bias])
     if not biases:
         return None
-    readings = [_read(file, sites, bias, step) for bias in biases for step in (0, 1)]
+    readings = [_reading(file, sites, bias, step) for bias in biases for step in (0, 1)]
     best = max(readings, key=lambda reading: int(reading.follows_call.sum()))
     if 2 * best.follows_call.sum() > sites.is_return.sum():
         return best
     return readings[0]._replace(is_guess=len(biases) > 1 and fits[biases[1]] == fits[biases[0]])
 
 
-def _read(file: ObjectFile, sites: Sites, bias: int, step: int) -> _OffsetRule:
+def _reading(file: ObjectFile, sites: Sites, bias: int, step: int) -> _Reading:
     follows = follows_call(file, sites.address - np.uint64(bias) + np.uint64(step))
-    return _OffsetRule(bias, step, sites.is_return & (False if follows is None else follows))
+    return _Reading(bias, step, sites.is_return & (False if follows is None else follows))
 
 
 def _function_starts(file: ObjectFile, recorded: RecordedFile, finder: FileFinder) -> U64:
-    """A tracer prints these for callers too."""
+    """A tracer prints a function's start, and not a return address, for its callers too."""
     files = filter(None, (file, finder.debug_file(file, recorded)))
     starts = (table.start for one in files for table in one.functions())
     return np.concatenate([np.empty(0, np.uint64), *starts])

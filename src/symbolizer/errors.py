@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -48,46 +49,69 @@ def blame(path: str | os.PathLike[str]) -> Iterator[None]:
     except FormatError as error:
         raise FileError(path, str(error)) from error
     except OSError as error:
-        if is_passing(error):
-            note_passing(os.fspath(path), error)
+        if is_transient(error):
+            note_transient(os.fspath(path), error)
         raise FileError(path, error.strerror or str(error)) from error
 
 
-_PASSING = frozenset(
-    (
-        errno.EMFILE,
-        errno.ENFILE,
-        errno.ENOMEM,
-        errno.EIO,
-        errno.EAGAIN,
-        errno.ESTALE,
-        errno.ETIMEDOUT,
-    )
+_TRANSIENT_CODES = (
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+    errno.EIO,
+    errno.EAGAIN,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
 )
-_passing_count = 0
 
 
-def is_passing(error: BaseException | None) -> bool:
+def is_transient(error: BaseException | None) -> bool:
     """Whether trying again may work, as after running out of descriptors."""
-    return isinstance(error, OSError) and error.errno in _PASSING
+    cause = error.__cause__ if isinstance(error, FileError) else error
+    return isinstance(cause, OSError) and cause.errno in _TRANSIENT_CODES
 
 
-def note_passing(subject: object, error: BaseException) -> None:
-    """Log an error that may pass, and keep whatever is being worked out from being remembered."""
-    global _passing_count
-    _passing_count += 1
+class _Tally:
+    count = 0
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.transient_errors = _Tally()
+
+
+_thread = _ThreadState()
+
+
+def note_transient(subject: object, error: BaseException) -> None:
+    """Log a transient error, and keep this thread from caching what it is working out."""
+    _thread.transient_errors.count += 1
     cause = getattr(error, "strerror", None) or repr(error)
     _log.warning("%s: %s; it will be tried again", subject, cause)
 
 
-class PassingErrors:
-    """Is true once any thread has noted one since this was made. Whoever keeps a result asks."""
+class TransientErrors:
+    """Watches this thread from now on. A result is cached only if no transient error `occurred`."""
 
     def __init__(self) -> None:
-        self._count_before = _passing_count
+        self._tally = _thread.transient_errors
+        self._count_before = self._tally.count
 
+    @property
+    def occurred(self) -> bool:
+        return self._tally.count != self._count_before
+
+    def include_this_thread(self) -> None:
+        """Called by a worker thread, whose errors then count as the watched thread's own."""
+        _thread.transient_errors = self._tally
+
+
+class PassingErrors(TransientErrors):
     def __bool__(self) -> bool:
-        return _passing_count != self._count_before
+        return self.occurred
+
+
+is_passing = is_transient
 
 
 @contextmanager

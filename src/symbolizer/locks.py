@@ -1,13 +1,18 @@
-"""Locking that survives fork: a child never inherits a lock that another thread holds."""
+"""Locks between threads, which survive a fork, and locks on files, which processes share."""
 
+import fcntl
 import os
 import threading
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from symbolizer.errors import PassingErrors
+from symbolizer.errors import TransientErrors
 
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.02
 _T = TypeVar("_T")
 _locks: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
 
@@ -59,7 +64,7 @@ class lazy_property(Generic[_T]):
 class Once(Generic[_T]):
     """Unlike `lazy_property`, it makes other threads wait, and is safe across a fork.
 
-    A value that was made amid a passing error is not kept.
+    A value that was made amid a transient error is not kept.
     """
 
     def __init__(self, make: Callable[[], _T]) -> None:
@@ -68,10 +73,65 @@ class Once(Generic[_T]):
         self._lock = ForkSafeLock()
 
     def __call__(self) -> _T:
+        if self._made is not None:
+            return self._made[0]
         with self._lock:
             if self._made is None:
-                passing, made = PassingErrors(), self._make()
-                if passing:
+                transient_errors = TransientErrors()
+                made = self._make()
+                if transient_errors.occurred:
                     return made
                 self._made = (made,)
             return self._made[0]
+
+
+class FileLock:
+    """Excludes other threads and processes alike, as each holder opens the file anew.
+
+    The file exists only while it is locked, or after a holder was killed. The system then frees it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+
+    def try_acquire(self) -> bool:
+        """False if another has it. Raises `OSError` where no lock can be made."""
+        if self._path.is_symlink():
+            self._path.unlink()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            with suppress(BlockingIOError, FileNotFoundError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have removed the file since it was opened.
+                if os.path.samestat(os.fstat(descriptor), self._path.lstat()):
+                    self._descriptor = descriptor
+                    return True
+            return False
+        finally:
+            if self._descriptor != descriptor:
+                os.close(descriptor)
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            with suppress(OSError):
+                self._path.unlink()
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # a forked child may still have it open
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+@contextmanager
+def file_locked(path: Path, *, wait_seconds: float) -> Iterator[bool]:
+    """Goes on without the lock if it cannot be made or is not had in time, and says which."""
+    lock, is_held = FileLock(path), False
+    deadline, pause = time.monotonic() + wait_seconds, _FIRST_PAUSE_SECONDS
+    try:
+        with suppress(OSError):
+            while not (is_held := lock.try_acquire()) and time.monotonic() < deadline:
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        yield is_held
+    finally:
+        lock.release()

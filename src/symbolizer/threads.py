@@ -5,10 +5,19 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from symbolizer.errors import TransientErrors
+
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _T = TypeVar("_T")
+
+
+def thread_pool(threads: int) -> "Executor":
+    """Threads that work for this one, so that their transient errors count as its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(threads, initializer=TransientErrors().include_this_thread)
 
 
 def in_order(
@@ -29,9 +38,7 @@ def one_behind(use: Callable[[_T], None], items: Iterator[_T], *, threaded: bool
         for item in items:
             use(item)
         return
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as pool:
+    with thread_pool(1) as pool:
         waiting: deque[Any] = deque()
         for item in items:
             waiting.append(pool.submit(use, item))

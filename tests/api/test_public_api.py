@@ -1,6 +1,7 @@
-"""Whatever was released keeps working. `released_api.txt` only ever gains lines.
+"""What a release's manual or `--help` shows keeps working. `released_api.txt` lists it.
 
-After adding a public name or flag, run `python -m tests.api.test_public_api` to add it to the list.
+`python -m tests.api.test_public_api` prints what is not on the list. At a release, add those of
+its lines that the manual shows. A default of `...` may be any, as long as there is one.
 """
 
 import dataclasses
@@ -11,12 +12,10 @@ import re
 import click
 
 import symbolizer
-from symbolizer.cli import commands
-from symbolizer.cli.command_table import COMMANDS
+from symbolizer.cli.group import commands
 from tests.support.tools import ROOT
 
 RELEASED = ROOT / "tests" / "frozen" / "released_api.txt"
-INTERNAL = re.compile(r"Profile\.(?!path|format|events|lost|warnings)|Locations\.columns")
 
 
 def call_lines(name, function):
@@ -66,22 +65,18 @@ def present_api():
         lines.update(
             class_lines(name, value) if inspect.isclass(value) else call_lines(name, value)
         )
-    for name in COMMANDS:
+    for name in commands.list_commands(None):
         lines.update(command_lines(f"symbolizer {name}", commands.get_command(None, name)))
-    return {line for line in lines if not INTERNAL.match(line)}
+    return lines
 
 
 def test_nothing_that_was_released_is_gone_or_changed():
     present = present_api()
     without_defaults = {re.sub(r"=.*\)$", ")", line) for line in present}  # gaining one is no break
-    assert set(RELEASED.read_text().splitlines()) - present - without_defaults == set()
-
-
-def test_everything_public_is_on_the_list():
-    assert present_api() - set(RELEASED.read_text().splitlines()) == set()
+    with_any_default = {re.sub(r"=.*\)$", "=...)", line) for line in present}
+    released = set(RELEASED.read_text().splitlines())
+    assert released - present - without_defaults - with_any_default == set()
 
 
 if __name__ == "__main__":
-    RELEASED.write_text(
-        "\n".join(sorted({*RELEASED.read_text().splitlines(), *present_api()})) + "\n"
-    )
+    print("\n".join(sorted(present_api() - set(RELEASED.read_text().splitlines()))))

@@ -146,7 +146,7 @@ def test_least_recently_used_index_goes_when_the_cache_is_full(reference, cache,
 
 def test_storing_lists_the_cache_only_once_it_is_full(cache, monkeypatch):
     disk, listed, real = DiskCache(cache.parent, 100_000), [], os.scandir
-    disk.count(0)
+    disk.add_to_total(0)
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or real(path))
     for number in range(105):
         with disk.writing(cache / f"ab-{number:032}.index") as stream:

@@ -7,6 +7,7 @@ import struct
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.util import find_spec
 
@@ -14,8 +15,7 @@ import pytest
 
 from symbolizer import Symbolizer
 from symbolizer.settings import Settings
-from symbolizer.sources.debuginfod_cache import source_names
-from symbolizer.sources.proxies import proxy_for
+from symbolizer.sources.debuginfod import source_names
 from symbolizer.sources.search_order import SearchOrder
 from tests.support.builds import functions, module_of, split
 from tests.support.tools import PROGRAMS, build_id_of, lacking, need, run
@@ -219,9 +219,9 @@ def test_headers_file_is_sent(server, profile, tmp_path, monkeypatch, caplog):
     [
         ({"http_proxy": "http://HOST"}, True),
         ({"ALL_PROXY": "HOST"}, True),
-        ({"HTTP_PROXY": "http://HOST", "https_proxy": "http://HOST"}, False),
-        ({"http_proxy": "http://HOST", "no_proxy": "localhost,::1,fd00::/8"}, True),
-        ({"http_proxy": "http://HOST", "no_proxy": "fd00::/8, 127.0.0.0/8"}, False),
+        ({"https_proxy": "http://HOST"}, False),
+        ({"http_proxy": "http://HOST", "no_proxy": "localhost,::1"}, True),
+        ({"http_proxy": "http://HOST", "no_proxy": "localhost, 127.0.0.1"}, False),
         ({"http_proxy": "http://HOST", "no_proxy": "*"}, False),
         ({"ALL_PROXY": "socks5://HOST", "NO_PROXY": "127.0.0.1"}, False),
     ],
@@ -236,11 +236,21 @@ def test_proxy_is_chosen_as_elfutils_chooses_it(server, cache, monkeypatch, vari
     assert [path.startswith("http://") for path in server.asked] == [is_proxied] * 2
 
 
-def test_domain_in_no_proxy_covers_its_hosts(monkeypatch):
-    monkeypatch.setenv("HTTPS_PROXY", "p:1")
-    monkeypatch.setenv("no_proxy", ".Corp.example")
-    hosts = "corp.example", "a.corp.example", "notcorp.example"
-    assert [proxy_for("https", host) for host in hosts] == [None, None, "http://p:1"]
+def test_no_proxy_that_httpx_cannot_read_is_a_warning(server, monkeypatch, caplog):
+    monkeypatch.setenv("no_proxy", "fd00::/8")
+    assert source_file("ab" * 20, "/a.c") is None
+    assert "no_proxy has something other than hosts" in caplog.text and not server.asked
+
+
+def test_symbolizers_wait_for_one_download(server):
+    def slowly(handler):
+        time.sleep(0.2)
+        handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nint x;")
+
+    server.answers = [slowly]
+    with ThreadPoolExecutor(4) as pool:
+        files = list(pool.map(source_file, ["ab" * 20] * 4, ["/a.c"] * 4))
+    assert [file.read_bytes() for file in files] == [b"int x;"] * 4 and len(server.asked) == 1
 
 
 def test_socks_proxy_is_used(server, monkeypatch):

@@ -15,7 +15,6 @@ from symbolizer.analysis.summary import coverage
 from symbolizer.analysis.top import By, Ranking, Row, rank
 from symbolizer.api.arguments import path_of, text_of
 from symbolizer.api.sample_arguments import (
-    USUAL_WEIGHT,
     Output,
     Span,
     count_of,
@@ -107,7 +106,7 @@ class Result:
         count: int | None = 20,
         *,
         by: str = "function",
-        weight: str | None = USUAL_WEIGHT,
+        weight: str | None = None,
         event: str | None = None,
     ) -> Top:
         """The `count` heaviest groups of each event, or with None all of them."""
@@ -193,7 +192,7 @@ class Result:
         path: Output,
         format: str | None = None,
         *,
-        weight: str | None = USUAL_WEIGHT,
+        weight: str | None = None,
         event: str | None = None,
     ) -> None:
         """Write to a binary stream, or to a file that appears only once it is whole.

@@ -18,17 +18,12 @@ _T = TypeVar("_T")
 _UNKNOWN_PID = -1
 
 
-class _UsualWeight(str):
-    """The default of every `weight=`: samples, except for an event that `weighs_by_period`."""
-
-
-USUAL_WEIGHT = _UsualWeight(Weight.SAMPLES.value)
+USUAL_WEIGHT = None
 
 
 def weight_of(weight: Any) -> Weight | None:
-    """None leaves it to each event."""
-    is_usual = weight is None or isinstance(weight, _UsualWeight)
-    return None if is_usual else choice(Weight, weight, "weight")
+    """None leaves it to each event: samples, except for one that `weighs_by_period`."""
+    return None if weight is None else choice(Weight, weight, "weight")
 
 
 def count_of(count: Any, what: str = "count") -> int | None:

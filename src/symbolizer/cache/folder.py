@@ -3,48 +3,43 @@
 import os
 import re
 import stat
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-from symbolizer.cache.leases import Lease, held_names
 from symbolizer.errors import UsageError, blame
 from symbolizer.files import StrPath, atomic_output, remove_tree
-from symbolizer.locks import ForkSafeLock
+from symbolizer.locks import file_locked
 from symbolizer.settings import Settings
 
 DEFAULT_LIMIT_MIB = 2048
 LONGEST_WAIT_SECONDS = 15
-_POLL_SECONDS = 0.02
 _DAY = 24 * 3600
 _TRIMMED_TO = 0.9
 """Of the limit, so that a full cache is not listed again for the very next entry."""
-_thread_guard = ForkSafeLock()
 
 
-class Shelf(StrEnum):
-    """The folders of the cache."""
-
+class Subfolder(StrEnum):
     INDEXES = "index"
     LISTINGS = "listings"
     """What each package, image or folder holds."""
     UNPACKED = "unpacked"
     """A folder for each file that was wanted."""
-    SPARES = "spares"
-    """A folder for the other files of each package. It stays only while it is held."""
+    STAGED = "staged"
+    """A folder for the other binaries of each package. It stays only while it is leased."""
     LEASES = "leases"
-    """With the cache's lock, and its running total."""
+    """A folder for each lease, with its `lock` and the list of the entries `held`. The cache's own
+    lock and running total lie here too."""
 
 
-_OUR_NAMES = re.compile(
-    r"\.?(([0-9a-f]+|content)-)?[0-9a-f]{32}(\.(index|lock|listing|file|spares))"
-    r"(\.[0-9a-f]+\.part)?"
+Shelf = Subfolder
+_ENTRY_NAME = re.compile(
+    r"\.?(([0-9a-f]+|content)-)?[0-9a-f]{32}\.(index|lock|listing|file|staged)(\.[0-9a-f]+\.part)?"
 )
+_LEASE_NAME = re.compile("[0-9a-f]{32}")
 
 
 class Entry(NamedTuple):
@@ -53,8 +48,7 @@ class Entry(NamedTuple):
     path: Path
 
 
-@dataclass(frozen=True, slots=True)
-class DiskCache:
+class DiskCache(NamedTuple):
     folder: Path
     limit: int
     """In bytes. Past it, the entries that were used longest ago are removed."""
@@ -67,8 +61,8 @@ class DiskCache:
         return cls(settings.cache_folder.absolute(), int(limit) << 20)
 
     @property
-    def _leases(self) -> Path:
-        return self.folder / Shelf.LEASES
+    def leases(self) -> Path:
+        return self.folder / Subfolder.LEASES
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[BinaryIO]:
@@ -79,94 +73,104 @@ class DiskCache:
         with atomic_output(path) as stream:
             yield stream
             size = stream.tell()
-        self.count(size)
+        self.add_to_total(size)
 
-    def count(self, added: int) -> None:
-        """Keep a running total, so that the cache is listed only when it is full, or once a day."""
-        tally = self._leases / "size"
-        with self.guarded():
-            total, counted_at = self.limit + 1, 0
-            with suppress(OSError, ValueError):
-                total, counted_at = map(int, tally.read_text().split())
-            total += added
-            if total > self.limit or not 0 <= time.time() - counted_at < _DAY:
-                total, counted_at = self._trim(), int(time.time())
-            tally.unlink(missing_ok=True)
-            tally.write_text(f"{total} {counted_at}\n")
+    def add_to_total(self, size: int) -> None:
+        with self.locked():
+            self._update_total(size)
+
+    def locked(self, wait_seconds: float = LONGEST_WAIT_SECONDS) -> AbstractContextManager[bool]:
+        """Nobody else removes entries, or changes the total or a lease, meanwhile."""
+        return file_locked(self.leases / "lock", wait_seconds=wait_seconds)
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Nobody else removes entries, or changes the total or a lease, meanwhile."""
-        with _thread_guard, _locked(self._leases / "lock", LONGEST_WAIT_SECONDS):
+    def making(self, entry: Path, wait_seconds: float = LONGEST_WAIT_SECONDS) -> Iterator[None]:
+        """Wait for any other thread or process that is making this entry, and make them wait."""
+        with file_locked(entry.with_suffix(".lock"), wait_seconds=wait_seconds):
             yield
 
-    @contextmanager
-    def turn_to_make(self, path: Path, seconds: float = LONGEST_WAIT_SECONDS) -> Iterator[None]:
-        """Wait a while for whoever is making this entry. Two makers would only waste time."""
-        with _locked(lock := path.with_suffix(".lock"), seconds) as is_ours:
-            try:
-                yield
-            finally:
-                if is_ours:
-                    with suppress(OSError):
-                        lock.unlink()
-
-    def new_lease(self) -> Lease:
-        with self.guarded():
-            return Lease(self._leases)
+    def turn_to_make(self, entry: Path) -> AbstractContextManager[None]:
+        return self.making(entry)
 
     def tidy(self) -> None:
-        """Remove what only ended leases kept: spare files, and whatever is over the limit."""
-        with self.guarded():
-            held = held_names(self._leases)
-            for spares in self._listed(Shelf.SPARES):
-                if spares.name not in held:
-                    remove_tree(spares.path)
-        self.count(0)
+        """Remove what only ended leases kept: staged files, and whatever is over the limit."""
+        # The garbage collector may call this in a thread that has the lock, so the wait is short.
+        with self.locked(wait_seconds=2) as is_locked:
+            if is_locked:
+                leased = self._leased_names()
+                for staged in self._listed(Subfolder.STAGED):
+                    if staged.name not in leased:
+                        remove_tree(staged.path)
+                self._update_total(0)
 
-    def entries(self, *shelves: Shelf) -> list[Entry]:
-        """With whatever a killed maker left."""
+    def entries(self, *subfolders: Subfolder) -> list[Entry]:
+        """They include the unfinished ones that a killed process left."""
         entries = []
-        for shelf in shelves:
-            for found in self._listed(shelf):
+        for subfolder in subfolders:
+            for found in self._listed(subfolder):
                 with suppress(FileNotFoundError):
                     entries.append(_entry(found))
         return entries
 
     def clear(self) -> list[Entry]:
         """Remove the entries that are not in use, and nothing else that the folder may hold."""
-        with self.guarded() if self._leases.is_dir() else ExitStack():
-            held = held_names(self._leases)
-            entries = [entry for entry in self.entries(*Shelf) if entry.path.name not in held]
+        with self.locked() if self.leases.is_dir() else nullcontext():
+            leased = self._leased_names()
+            entries = [entry for entry in self.entries(*Subfolder) if entry.path.name not in leased]
             for entry in entries:
                 with blame(entry.path):
-                    remove(entry.path)
+                    _remove(entry.path)
             with suppress(OSError):
-                (self._leases / "size").unlink(missing_ok=True)
-                if not held:
-                    (self._leases / "lock").unlink()
+                (self.leases / "size").unlink()
         return entries
 
-    def _listed(self, shelf: Shelf) -> list[os.DirEntry[str]]:
-        folder = self.folder / shelf
+    def _listed(self, subfolder: Subfolder) -> list[os.DirEntry[str]]:
+        folder = self.folder / subfolder
         with blame(folder), suppress(FileNotFoundError, NotADirectoryError):
-            return [found for found in os.scandir(folder) if _OUR_NAMES.fullmatch(found.name)]
+            return [found for found in os.scandir(folder) if _ENTRY_NAME.fullmatch(found.name)]
         return []
 
+    def _leased_names(self) -> set[str]:
+        """The entries that running processes hold. The leases of dead ones are removed."""
+        names: set[str] = set()
+        for lease in self.leases.glob("*"):
+            if not _LEASE_NAME.fullmatch(lease.name) or lease.is_symlink():
+                continue
+            if _is_abandoned(lease):
+                remove_tree(lease)
+            else:
+                with suppress(OSError):
+                    names.update((lease / "held").read_text(errors="replace").split())
+        return names
+
+    def _update_total(self, added: int) -> None:
+        """With a running total, the cache is listed only when it is full, or once a day."""
+        tally = self.leases / "size"
+        total, counted_at = self.limit + 1, 0
+        with suppress(OSError, ValueError):
+            total, counted_at = map(int, tally.read_text().split())
+        total += added
+        if total > self.limit or not 0 <= time.time() - counted_at < _DAY:
+            total, counted_at = self._trim(), int(time.time())
+        tally.unlink(missing_ok=True)
+        tally.write_text(f"{total} {counted_at}\n")
+
     def _trim(self) -> int:
-        """Returns the size that is left. What is held stays, and pushes nothing else out yet."""
-        entries = self.entries(Shelf.INDEXES, Shelf.LISTINGS, Shelf.UNPACKED)
+        """Returns the size that is left. Leased entries stay, and push out no others."""
+        entries = self.entries(Subfolder.INDEXES, Subfolder.LISTINGS, Subfolder.UNPACKED)
         if (total := sum(entry.size for entry in entries)) <= self.limit:
             return total
-        held = held_names(self._leases)
-        free = [entry for entry in entries if entry.path.name not in held]
-        free_size = sum(entry.size for entry in free)
-        for entry in sorted(free, key=self._worth) if free_size > self.limit else ():
+        leased = self._leased_names()
+        free = [entry for entry in entries if entry.path.name not in leased]
+        if (free_size := sum(entry.size for entry in free)) <= self.limit:
+            return total
+        for entry in sorted(free, key=self._worth):
             if free_size <= self.limit * _TRIMMED_TO:
                 break
             with suppress(OSError):
-                remove(entry.path)
-            free_size, total = free_size - entry.size, total - entry.size
+                _remove(entry.path)
+            free_size -= entry.size
+            total -= entry.size
         return total
 
     def _worth(self, entry: Entry) -> tuple[bool, float]:
@@ -182,7 +186,7 @@ def mark_used(path: StrPath) -> None:
         os.utime(path, ns=(now, now if stat.S_ISDIR(status.st_mode) else status.st_mtime_ns))
 
 
-def remove(path: Path) -> None:
+def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         remove_tree(path, ignore_errors=False)
     else:
@@ -197,18 +201,7 @@ def _entry(found: os.DirEntry[str]) -> Entry:
     return Entry(status.st_mtime, sum(os.lstat(file).st_size for file in files), path)
 
 
-@contextmanager
-def _locked(path: Path, seconds: float) -> Iterator[bool]:
-    """Goes on without the lock if it is not to be had, and says whether it was."""
-    import fasteners
-
-    lock = fasteners.InterProcessLock(path)
-    with suppress(OSError, threading.ThreadError):
-        if path.is_symlink():  # or the lock would be made where it leads
-            path.unlink()
-        lock.acquire(max_delay=_POLL_SECONDS, timeout=seconds)
-    try:
-        yield lock.acquired
-    finally:
-        if lock.acquired:
-            lock.release()
+def _is_abandoned(lease: Path) -> bool:
+    """A lease whose lock cannot be tested counts as live."""
+    with file_locked(lease / "lock", wait_seconds=0) as was_free:
+        return was_free

@@ -1,68 +1,56 @@
-"""Leases: how a running process keeps others from removing the cached files that it reads.
-
-A lease is a folder with a lock, which the system frees when the process ends, however it ends.
-Making, extending and surveying leases all need `DiskCache.guarded`.
-"""
+"""Leases: how a running process keeps others from removing the cached files that it reads."""
 
 import os
-import re
-import threading
 from contextlib import suppress
 from pathlib import Path
 
+from symbolizer.cache.folder import DiskCache, Subfolder
+from symbolizer.errors import FileError, is_transient
 from symbolizer.files import remove_tree
-
-_NAME = re.compile("[0-9a-f]{32}")
-_own: set[str] = set()
-"""This process must not test their locks: it would be granted them, and then give them up."""
+from symbolizer.locks import FileLock
 
 
 class Lease:
-    def __init__(self, parent: Path) -> None:
-        import fasteners
+    """A folder with a lock, which the system frees when the process ends, however it ends."""
 
-        self.folder = parent / os.urandom(16).hex()
+    def __init__(self, cache: DiskCache) -> None:
+        """If `cache` cannot be written, `self.cache` is a temporary one that ends with this."""
+        self._pid, self._is_temporary = os.getpid(), False
+        self._held: set[str] = set()
+        try:
+            self._begin(cache)
+        except OSError as error:
+            import tempfile
+
+            if is_transient(error):
+                raise
+            self._is_temporary = True
+            self._begin(cache._replace(folder=Path(tempfile.mkdtemp(prefix="symbolizer-"))))
+
+    def _begin(self, cache: DiskCache) -> None:
+        self.cache = cache
+        self.folder = cache.leases / os.urandom(16).hex()
         """Its owner may work here. It goes with the lease."""
-        self.folder.mkdir(parents=True)
-        self.held: set[str] = set()
-        self._lock = fasteners.InterProcessLock(self.folder / "lock")
-        with suppress(threading.ThreadError):  # where nobody can lock, all leases count as live
-            self._lock.acquire(blocking=False)
-        _own.add(self.folder.name)
+        self._lock = FileLock(self.folder / "lock")
+        with cache.locked():
+            self._lock.try_acquire()
 
-    def hold(self, name: str) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / "held").open("a") as names:
-            names.write(f"{name}\n")
-        self.held.add(name)
+    def hold(self, subfolder: Subfolder, name: str) -> Path:
+        """The path of an entry, which need not exist yet. Nobody removes it from now on."""
+        if name not in self._held:
+            with self.cache.locked():
+                self.folder.mkdir(parents=True, exist_ok=True)
+                with (self.folder / "held").open("a") as names:
+                    names.write(f"{name}\n")
+            self._held.add(name)
+        return self.cache.folder / subfolder / name
 
     def end(self) -> None:
-        remove_tree(self.folder)
-        _own.discard(self.folder.name)
-        if self._lock.acquired:
-            self._lock.release()
-
-
-def held_names(parent: Path) -> set[str]:
-    """The entries that running processes hold. The leases of dead ones are removed."""
-    names: set[str] = set()
-    for folder in parent.glob("*"):
-        if not _NAME.fullmatch(folder.name) or folder.is_symlink():
-            continue
-        if _is_live(folder):
-            with suppress(OSError):
-                names.update((folder / "held").read_text(errors="replace").split())
-        else:
-            remove_tree(folder)
-    return names
-
-
-def _is_live(folder: Path) -> bool:
-    import fasteners
-
-    lock = fasteners.InterProcessLock(folder / "lock")
-    with suppress(OSError, threading.ThreadError):
-        if folder.name not in _own and lock.acquire(blocking=False):
-            lock.release()
-            return False
-    return True
+        """A forked child cannot end its parent's."""
+        if os.getpid() != self._pid:
+            return
+        remove_tree(self.cache.folder if self._is_temporary else self.folder)
+        self._lock.release()
+        if self.cache.folder.exists():
+            with suppress(OSError, FileError):
+                self.cache.tidy()

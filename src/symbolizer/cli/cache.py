@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from symbolizer.cache.folder import DiskCache, Entry, Shelf
+from symbolizer.cache.folder import DiskCache, Entry, Subfolder
 from symbolizer.model.printable import printable
 from symbolizer.settings import Settings
 
@@ -18,8 +18,8 @@ def command() -> None:
 def info() -> None:
     """Show where the cache is, and how much room it takes."""
     cache = DiskCache.of(Settings())
-    entries = cache.entries(*Shelf)
-    click.echo(f"folder:  {printable(str(cache.folder / Shelf.INDEXES))}")
+    entries = cache.entries(*Subfolder)
+    click.echo(f"folder:  {printable(str(cache.folder / Subfolder.INDEXES))}")
     click.echo(f"indexes: {_count(entries, '.index')}")
     click.echo(f"size:    {_size(entries)} of at most {cache.limit >> 20} MiB")
     if others := _of_search_paths(entries):
@@ -38,7 +38,7 @@ def clear() -> None:
 
 
 def _of_search_paths(entries: Sequence[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.path.parent.name != Shelf.INDEXES]
+    return [entry for entry in entries if entry.path.parent.name != Subfolder.INDEXES]
 
 
 def _described(entries: Sequence[Entry]) -> str:

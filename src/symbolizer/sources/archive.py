@@ -18,8 +18,8 @@ from symbolizer.sources.protocol import (
     ArchivedVerdict,
     Artifact,
     Clues,
+    Priority,
     Source,
-    Turn,
 )
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _ROLES = {
 class Archive(Source):
     """It hands out only files that have the manifest's checksum."""
 
-    turn = Turn.ARCHIVES
+    priority = Priority.ARCHIVES
 
     def __init__(self, file_at: Callable[[str], Path | None], origin: Path) -> None:
         """`file_at` gives a member as a file, and `origin` is what the user called the archive."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import FileLink, ObjectFile
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects.elf import open_object
 from symbolizer.objects.finder import DebugSearch, KnownFile, PossiblePaths
 from symbolizer.sources.protocol import Request, installed_debug_path
@@ -53,10 +53,8 @@ class DebugFiles:
         paths = self._beside(holder, link.path)
         sought_as = _joined(posixpath.dirname(holder.sought_as), link.path)
         if link.check:
-            paths, sought_as = (
-                chain(paths, self._by_id(link.check)),
-                installed_debug_path(link.check),
-            )
+            paths = chain(paths, self._by_id(link.check))
+            sought_as = installed_debug_path(link.check)
 
         def mismatch(shared: ObjectFile) -> str | None:
             ids = shared.build_id, shared.debug_links.own_checksum
@@ -100,7 +98,7 @@ def _search(
     is_enough: Callable[[ObjectFile], bool] = lambda file: file.has_dwarf,
 ) -> DebugSearch:
     """The first right file that is enough, or else the first right one with a symbol table."""
-    tried: dict[Path, str] = {}
+    tried: dict[Path, Attempt] = {}
     best = None
     for path in paths:
         if path in tried:
@@ -114,13 +112,14 @@ def _search(
                 break
             best = best or (file if file.has_symbol_table else None)
             if file.has_symbol_table or not file.has_code:  # and so no mere copy of the binary
-                tried[path] = "no DWARF in it"
+                tried[path] = Attempt(str(path), "no DWARF in it", Reason.NOT_THERE)
         except FileError as error:
-            tried[path] = error.cause
-            if os.path.lexists(path):
+            if isinstance(error.__cause__, FileNotFoundError):
+                tried[path] = Attempt(str(path), reason=Reason.NO_SUCH_FILE)
+            else:
+                tried[path] = Attempt(str(path), error.cause, Reason.FAILED)
                 log.info("debug file %s is not used: %s", path, error.cause)
-    attempts = [Attempt(str(path), outcome) for path, outcome in tried.items()]
-    return DebugSearch(KnownFile(best, sought_as) if best else None, attempts)
+    return DebugSearch(KnownFile(best, sought_as) if best else None, list(tried.values()))
 
 
 def _mismatch(debug: ObjectFile, file: ObjectFile, link: FileLink | None) -> str | None:

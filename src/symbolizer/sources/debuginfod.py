@@ -14,21 +14,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from symbolizer.errors import Error, FileError
+from symbolizer.errors import Error, FileError, TransientErrors
 from symbolizer.files import atomic_output
-from symbolizer.locks import ForkSafeLock
-from symbolizer.model.provenance import Attempt
+from symbolizer.locks import file_locked
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects.elf import open_object
 from symbolizer.progress import Progress
-from symbolizer.sources import debuginfod_cache
-from symbolizer.sources.protocol import Artifact, Source, Turn
+from symbolizer.sources.protocol import Artifact, Priority, Source
 
 if TYPE_CHECKING:
     from symbolizer.sources.download import Downloader
 
 LARGEST_DOWNLOAD = 16 << 30
 _FIRST_PAUSE = 0.25
-_NOT_THERE = "it does not have this build"
+_LONGEST_WAIT_SECONDS = 600
+_MISS_SECONDS = 600
+_LONGEST_ESCAPED_PATH = 117
 _HEADER = re.compile(rb"([\w!#$%&'*+.^`|~-]+):\s*([^\0-\x1f]+)")
 
 _log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class _Query(NamedTuple):
 
 
 class Debuginfod(Source):
-    turn = Turn.NETWORK
+    priority = Priority.NETWORK
 
     def __init__(self, progress: Progress) -> None:
         if find_spec("httpx") is None:
@@ -52,19 +53,13 @@ class Debuginfod(Source):
         self._servers = _servers(os.environ.get("DEBUGINFOD_URLS", ""))
         if not self._servers:
             _log.warning("DEBUGINFOD_URLS names no server, so only its cache is searched")
-        self._cache = debuginfod_cache.cache_folder()
+        self._cache = _cache_folder()
         self._headers = _headers(os.environ.get("DEBUGINFOD_HEADERS_FILE"))
         self._retries = _number("DEBUGINFOD_RETRY_LIMIT", 2)
-        self._limits = (
-            _number("DEBUGINFOD_MAXSIZE", 0) or LARGEST_DOWNLOAD,
-            _number("DEBUGINFOD_MAXTIME", 0),
-            _number("DEBUGINFOD_TIMEOUT", 90),
-        )
         self._downloaders: dict[int, Downloader] = {}
-        self._unreachable: dict[str, str] = {}
-        self._outcomes: dict[tuple[str, bytes], str] = {}
-        self._asked: set[Path] = set()
-        self._locks: dict[Path, ForkSafeLock] = {}
+        self._unreachable: dict[str, Attempt] = {}
+        self._misses: dict[tuple[str, bytes], Attempt] = {}
+        self._failed: set[Path] = set()
 
     def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
         target = self._cache / build_id.hex() / artifact
@@ -75,7 +70,7 @@ class Debuginfod(Source):
     def source_file(self, build_id: bytes, path: str) -> Path | None:
         if not path.startswith("/"):
             return None
-        names = debuginfod_cache.source_names(path)
+        names = source_names(path)
         target, *aliases = (self._cache / build_id.hex() / name for name in names)
         if cached := next(filter(_has_content, (target, *aliases)), None):
             return cached
@@ -89,11 +84,13 @@ class Debuginfod(Source):
 
     def misses(self, build_ids: Sequence[bytes]) -> list[Attempt]:
         """What each server said when this build was not to be had."""
+        if not build_ids:
+            return []
         remembered = f"not asked, as {self._cache} remembers a recent miss"
         return [
-            Attempt(_shown(url), self._outcomes.get((url, build_id), remembered))
-            for build_id in build_ids[:1]
-            for url in self._servers
+            self._misses.get((server, build_ids[0]))
+            or Attempt(_shown(server), remembered, Reason.NOT_THERE)
+            for server in self._servers
         ]
 
     def close(self) -> None:
@@ -101,48 +98,58 @@ class Debuginfod(Source):
             downloader.close()
 
     def _fetch(self, query: _Query) -> bool:
-        """Whether the file is now in the cache."""
+        """Whether the file is now in the cache. Whoever else wants it waits for this download."""
         target = query.target
-        with self._locks.setdefault(target, ForkSafeLock()):
-            if query.is_right(target):
-                return True
-            if target in self._asked or debuginfod_cache.is_recent_miss(target):
-                return False
-            answers = set()
-            for server in self._servers:
-                if (outcome := self._unreachable.get(server) or self._ask(server, query)) is None:
-                    return True
-                self._outcomes[server, query.build_id] = outcome
-                answers.add(outcome)
-            if answers == {_NOT_THERE}:
-                debuginfod_cache.remember_miss(target)
-            else:
-                self._asked.add(target)
+        if query.is_right(target):
+            return True
+        if not self._is_worth_asking(target):
             return False
+        lock = target.with_name(f".{target.name}.lock")
+        with file_locked(lock, wait_seconds=_LONGEST_WAIT_SECONDS):
+            return query.is_right(target) or (
+                self._is_worth_asking(target) and self._ask_all(query)
+            )
 
-    def _ask(self, server: str, query: _Query) -> str | None:
+    def _is_worth_asking(self, target: Path) -> bool:
+        return bool(self._servers) and target not in self._failed and not _is_recent_miss(target)
+
+    def _ask_all(self, query: _Query) -> bool:
+        reasons, transient_errors = set(), TransientErrors()
+        for server in self._servers:
+            if (miss := self._unreachable.get(server) or self._ask(server, query)) is None:
+                return True
+            self._misses[server, query.build_id] = miss
+            reasons.add(miss.reason)
+        if reasons == {Reason.NOT_THERE}:
+            _remember_miss(query.target)
+        elif not transient_errors.occurred:
+            self._failed.add(query.target)
+        return False
+
+    def _ask(self, server: str, query: _Query) -> Attempt | None:
         """Download the file, or say why not."""
         from symbolizer.sources.download import DownloadError, NotThere
 
-        for attempt in range(self._retries + 1):
-            time.sleep(_FIRST_PAUSE * min(attempt, 8))
+        place = _shown(server)
+        for retry in range(self._retries + 1):
+            time.sleep(_FIRST_PAUSE * min(retry, 8))
             try:
                 if self._save(f"{server}/buildid/{query.build_id.hex()}/{query.what}", query):
                     return None
-                problem = "refused: it sent a file that is not this build"
+                miss = Attempt(place, "it sent a file that is not this build", Reason.OTHER_BUILD)
             except NotThere:
-                return _NOT_THERE
+                return Attempt(place, "it does not have this build", Reason.NOT_THERE)
             except DownloadError as error:
-                problem = str(error)
-                if error.may_pass and attempt < self._retries:
+                miss = Attempt(place, str(error), Reason.FAILED)
+                if error.is_transient and retry < self._retries:
                     continue
-                if error.is_silence:  # or a dead server would cost every file its time-out
-                    self._unreachable[server] = problem
+                if error.is_unreachable:  # or a dead server would cost every file its time-out
+                    self._unreachable[server] = miss
             except (FileError, OSError) as error:
-                problem = str(error)
+                miss = Attempt(place, str(error), Reason.FAILED)
             break
-        _log.warning("debuginfod %s, build %s: %s", _shown(server), query.build_id.hex(), problem)
-        return problem
+        _log.warning("debuginfod %s, build %s: %s", place, query.build_id.hex(), miss.outcome)
+        return miss
 
     def _save(self, url: str, query: _Query) -> bool:
         task = f"Downloading {query.build_id.hex()[:8]}"
@@ -167,9 +174,51 @@ class Debuginfod(Source):
         from symbolizer.sources.download import Downloader, DownloadLimits
 
         if (pid := os.getpid()) not in self._downloaders:
-            made = Downloader(DownloadLimits(*self._limits), self._headers)
-            self._downloaders.setdefault(pid, made)
+            limits = DownloadLimits(
+                most_bytes=_number("DEBUGINFOD_MAXSIZE", 0) or LARGEST_DOWNLOAD,
+                most_seconds=_number("DEBUGINFOD_MAXTIME", 0),
+                timeout=_number("DEBUGINFOD_TIMEOUT", 90),
+            )
+            self._downloaders.setdefault(pid, Downloader(limits, self._headers))
         return self._downloaders[pid]
+
+
+def _cache_folder() -> Path:
+    """That of elfutils' client, which gdb and perf share."""
+    if chosen := os.environ.get("DEBUGINFOD_CACHE_PATH"):
+        return Path(chosen).absolute()
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises for a user without one)
+    if (old := home / ".debuginfod_client_cache").is_dir():
+        return old
+    return Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache") / "debuginfod_client"
+
+
+def source_names(path: str) -> list[str]:
+    """What a source file is called in the cache: by today's elfutils, and then by older ones."""
+    raw, djb2 = os.fsencode(path), 5381
+    for char in memoryview(raw).cast("b"):
+        djb2 = (djb2 * 33 + char) % (1 << 32)
+    tail = re.sub(rb"[^\w.-]", b"#", raw)[-_LONGEST_ESCAPED_PATH:].decode()
+    escaped = path.replace("#", "#_").replace("/", "##")
+    return [f"source-{djb2:08x}-{tail}", f"source-{escaped}", f"source{escaped}"]
+
+
+def _remember_miss(target: Path) -> None:
+    """An empty file stands for a miss."""
+    with suppress(OSError, FileError):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_output(target):
+            pass
+
+
+def _is_recent_miss(target: Path) -> bool:
+    seconds = _MISS_SECONDS
+    with suppress(OSError, ValueError):
+        seconds = int((target.parent.parent / "cache_miss_s").read_text())
+    with suppress(OSError):
+        status = target.stat()
+        return not status.st_size and time.time() - status.st_mtime < seconds
+    return False
 
 
 def _servers(setting: str) -> list[str]:

@@ -14,7 +14,6 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import httpx
 
 from symbolizer.files import open_regular
-from symbolizer.sources.proxies import proxy_for
 
 _LEAST_BYTES_PER_TIMEOUT = 100 << 10
 _POLL_SECONDS = 0.1
@@ -26,11 +25,13 @@ class NotThere(Exception):
 
 
 class DownloadError(Exception):
-    def __init__(self, cause: str, *, may_pass: bool = False, is_silence: bool = False) -> None:
+    def __init__(
+        self, cause: str, *, is_transient: bool = False, is_unreachable: bool = False
+    ) -> None:
         super().__init__(cause)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
         """Asking again may work."""
-        self.is_silence = is_silence
+        self.is_unreachable = is_unreachable
         """No answer came, so other files would fare no better."""
 
 
@@ -48,13 +49,22 @@ class Downloader:
 
     def __init__(self, limits: DownloadLimits, headers: Sequence[tuple[bytes, bytes]]) -> None:
         self._limits = limits
-        self._client = httpx.Client(
-            transport=_ByProxy(),
-            headers=headers,
-            timeout=limits.timeout or limits.most_seconds or None,
-            follow_redirects=True,
-            trust_env=False,
-        )
+        try:
+            self._client = httpx.Client(
+                verify=ssl.create_default_context(),  # the system's certificates, not httpx's own
+                headers=headers,
+                timeout=limits.timeout or limits.most_seconds or None,
+                follow_redirects=True,
+            )
+        except ImportError as error:
+            cause = "a SOCKS proxy needs the package `socksio`, which is missing"
+            raise DownloadError(cause, is_unreachable=True) from error
+        except (ValueError, httpx.InvalidURL) as error:
+            cause = (
+                "the proxy that is set is no http, https or socks5 URL, "
+                "or no_proxy has something other than hosts and domains"
+            )
+            raise DownloadError(cause, is_unreachable=True) from error
 
     def get(self, url: str, output: IO[bytes], advance: Callable[[int, int], None]) -> None:
         """`advance` hears the bytes so far, and their total or 0.
@@ -82,7 +92,10 @@ class _Transfer:
 
     def run(self, url: str, outcome: Future[None]) -> None:
         try:
-            (self._copy if url.startswith("file:") else self._request)(url)
+            if url.startswith("file:"):
+                self._copy(url)
+            else:
+                self._request(url)
             outcome.set_result(None)
         except Exception as error:
             outcome.set_exception(error)
@@ -92,7 +105,7 @@ class _Transfer:
         is_late = 0 < most < seconds
         is_slow = timeout and self.size < seconds // timeout * _LEAST_BYTES_PER_TIMEOUT
         if (is_late or is_slow) and not self._is_answered:
-            raise DownloadError(f"no answer in {seconds:.0f} s", is_silence=True)
+            raise DownloadError(f"no answer in {seconds:.0f} s", is_unreachable=True)
         if is_late:
             raise DownloadError(f"the download took more than {most} s")
         if is_slow:
@@ -119,8 +132,8 @@ class _Transfer:
             raise
         except Exception as error:  # httpx lets those of its SOCKS and IDNA libraries through
             cause = f"no answer ({str(error) or type(error).__name__})"
-            may_pass = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
-            raise DownloadError(cause, may_pass=may_pass, is_silence=True) from error
+            is_transient = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
+            raise DownloadError(cause, is_transient=is_transient, is_unreachable=True) from error
 
     def _write(self, chunk: bytes) -> None:
         self.size += len(chunk)
@@ -133,33 +146,5 @@ def _check_status(response: httpx.Response) -> None:
     if (status := response.status_code) == httpx.codes.NOT_FOUND:
         raise NotThere
     if not response.is_success:
-        may_pass = response.is_server_error or status == httpx.codes.TOO_MANY_REQUESTS
-        raise DownloadError(f"it answered with HTTP status {status}", may_pass=may_pass)
-
-
-class _ByProxy(httpx.BaseTransport):
-    """Chooses the proxy for each request, since a redirection may need another."""
-
-    def __init__(self) -> None:
-        self._certificates = ssl.create_default_context()  # the system's, not httpx's own
-        self._transports: dict[str | None, httpx.HTTPTransport] = {}
-
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        proxy = proxy_for(request.url.scheme, request.url.host)
-        if proxy not in self._transports:
-            self._transports.setdefault(proxy, self._through(proxy))
-        return self._transports[proxy].handle_request(request)
-
-    def close(self) -> None:
-        for transport in self._transports.values():
-            transport.close()
-
-    def _through(self, proxy: str | None) -> httpx.HTTPTransport:
-        try:
-            return httpx.HTTPTransport(verify=self._certificates, proxy=proxy)
-        except ImportError as error:
-            cause = "a SOCKS proxy needs the package `socksio`, which is missing"
-            raise DownloadError(cause, is_silence=True) from error
-        except (ValueError, httpx.InvalidURL) as error:
-            cause = "the proxy that is set is no http, https or socks5 URL"
-            raise DownloadError(cause, is_silence=True) from error
+        is_transient = response.is_server_error or status == httpx.codes.TOO_MANY_REQUESTS
+        raise DownloadError(f"it answered with HTTP status {status}", is_transient=is_transient)

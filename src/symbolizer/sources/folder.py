@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from symbolizer.cache.folder import DiskCache, Shelf
-from symbolizer.errors import PassingErrors, skipping
+from symbolizer.cache.folder import DiskCache, Subfolder
+from symbolizer.cache.listings import CachedListing, unsettled_seconds, version_of
+from symbolizer.errors import TransientErrors, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import Once
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.progress import Progress
 from symbolizer.sources.binary_keys import read_build_id, read_extents
-from symbolizer.sources.listing_cache import CachedListing, unsettled_seconds, version_of
 from symbolizer.sources.machine import inside
 from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id
 from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Extent, Source
@@ -48,7 +48,7 @@ class Folder(Source):
     def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
         yield from PerfCache(self.root).by_build_id(build_id, artifact)
         if artifact == "kallsyms":
-            paths = [*self._by_name("kallsyms"), *self._by_name(build_id.hex())]
+            paths = self._by_name("kallsyms") + self._by_name(build_id.hex())
             yield from (path for path in paths if cached_kallsyms_id(path) == build_id)
         else:
             yield from self._by_id(build_id.hex())
@@ -68,7 +68,8 @@ class Folder(Source):
         """What `read` makes of each file, unless that is None."""
         listing = self._cache and CachedListing(self._cache, what, os.path.normpath(self.root))
         earlier = (listing and listing.load()) or {}
-        rows, passing, task = {}, PassingErrors(), f"Indexing {self.root.name}"
+        rows, task = {}, f"Indexing {self.root.name}"
+        transient_errors = TransientErrors()
         for done, path in enumerate(paths):
             if done % 256 == 0:
                 self._progress(task, done, len(paths))
@@ -81,7 +82,7 @@ class Folder(Source):
                 with skipping(path):
                     raise
         self._progress(task, len(paths), len(paths))
-        if listing and rows != earlier and not passing:
+        if listing and rows != earlier and not transient_errors.occurred:
             listing.store(rows)
         return {path: value for path, (_, value) in rows.items() if value is not None}
 
@@ -101,7 +102,7 @@ def _index(pairs: Callable[[], Iterable[tuple[Hashable, str]]]) -> Callable[[Has
 
 def _own_folders(cache: DiskCache | None) -> set[str]:
     """The cache may lie in a searched folder, and holds files of packages that have changed."""
-    return {os.path.realpath(cache.folder / shelf) for shelf in Shelf} if cache else set()
+    return {os.path.realpath(cache.folder / name) for name in Subfolder} if cache else set()
 
 
 def walk(root: str, left_out: Collection[str] = ()) -> Iterator[str]:

@@ -10,8 +10,8 @@ from symbolizer.sources.protocol import (
     NO_CLUES,
     Artifact,
     Clues,
+    Priority,
     Source,
-    Turn,
     installed_debug_path,
 )
 
@@ -19,7 +19,7 @@ MOST_LINKS = 40
 
 
 class RootFolder(Source):
-    turn = Turn.MACHINE
+    priority = Priority.MACHINE
 
     def __init__(self, sysroot: Path | None) -> None:
         self._sysroot = sysroot

@@ -8,8 +8,8 @@ from typing import Self
 
 from symbolizer.files import is_regular
 from symbolizer.model.changes import KERNEL_PATH
-from symbolizer.model.provenance import Attempt
-from symbolizer.sources.protocol import Artifact, Source, Turn, build_id_link
+from symbolizer.model.provenance import Attempt, Reason
+from symbolizer.sources.protocol import Artifact, Priority, Source, build_id_link
 
 _FILE_NAMES = {
     "executable": ("elf",),
@@ -21,7 +21,7 @@ _HEX_ID = re.compile(r"([0-9a-f]{2}){4,64}")
 
 
 class PerfCache(Source):
-    turn = Turn.MACHINE
+    priority = Priority.MACHINE
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -32,12 +32,16 @@ class PerfCache(Source):
         return cls(Path(os.environ.get("PERF_BUILDID_DIR") or own))
 
     def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterable[Path]:
-        entry = self.root / build_id_link(build_id)
-        # Before perf 4.8, the entry was the file itself.
-        return filter(is_regular, (*(entry / name for name in _FILE_NAMES[artifact]), entry))
+        entry = f"{self.root}/{build_id_link(build_id)}"
+        if os.path.isdir(entry):  # noqa: PTH112 (never raises)
+            paths = [f"{entry}/{name}" for name in _FILE_NAMES[artifact]]
+        else:  # Before perf 4.8, the entry was the file itself.
+            paths = [entry]
+        return [Path(path) for path in paths if is_regular(path)]
 
     def misses(self, build_ids: Sequence[bytes]) -> Iterable[Attempt]:
-        return [Attempt(str(self.root), "not in perf's build-id cache")] if build_ids else ()
+        if build_ids:
+            yield Attempt(str(self.root), "not in perf's build-id cache", Reason.LACKS_BUILD_ID)
 
 
 def cached_kallsyms_id(path: PurePosixPath | Path) -> bytes | None:

@@ -15,8 +15,8 @@ Extent: TypeAlias = tuple[int, int]
 """The file offsets at which a mapping starts and ends."""
 
 
-class Turn(IntEnum):
-    """When a source is asked. Those of one turn are asked in the order given."""
+class Priority(IntEnum):
+    """The order in which sources are asked. Those of one priority keep the order given."""
 
     ARCHIVES = auto()
     FOLDERS = auto()
@@ -39,7 +39,7 @@ class Request:
 
 
 class Clues(NamedTuple):
-    """What is known of a file besides its path. It spares a source from unpacking others."""
+    """What is known of a file besides its path. With it, a source unpacks fewer others."""
 
     os: str | None = None
     machine: str | None = None
@@ -64,7 +64,7 @@ class Source:
     Answers are unchecked. They are used one by one until one is good, so a costly source yields.
     """
 
-    turn = Turn.FOLDERS
+    priority = Priority.FOLDERS
 
     def by_path(self, recorded: str, clues: Clues = NO_CLUES) -> Iterable[Candidate]:
         """For a path of the recording machine."""

@@ -1,14 +1,16 @@
 """Every source of one Symbolizer, in the order in which they are asked."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from symbolizer.errors import note_transient
+from symbolizer.files import StrPath
 from symbolizer.locks import ForkSafeLock, Once
 from symbolizer.model.changes import RecordedFile
-from symbolizer.model.provenance import Attempt, Candidate
+from symbolizer.model.provenance import Attempt, Candidate, Reason
 from symbolizer.settings import Settings
 from symbolizer.sources.machine import RootFolder
 from symbolizer.sources.perf_cache import PerfCache
@@ -18,15 +20,35 @@ from symbolizer.sources.protocol import (
     Artifact,
     Clues,
     Extent,
+    Priority,
     Request,
     Source,
-    Turn,
 )
-from symbolizer.sources.user_store import UserStore
 
 if TYPE_CHECKING:
     from symbolizer.sources.packed.store import FileStore
     from symbolizer.sources.packed.zip_file import StoredMember
+
+
+class UserStore(Source):
+    """A function of `Symbolizer(sources=[...])`, from a `Request` to a path or None."""
+
+    priority = Priority.USER_STORES
+
+    def __init__(self, find: Callable[[Request], StrPath | None]) -> None:
+        self._find = find
+        self._name = f"the source {getattr(find, '__qualname__', type(find).__name__)}"
+
+    def by_request(self, request: Request) -> Iterable[Path]:
+        try:
+            found = self._find(request)
+            return () if found is None else [Path(os.fsdecode(found))]
+        except Exception as error:  # one that is down must not fail the rest of a batch
+            note_transient(self._name, error)
+            return ()
+
+    def misses(self, build_ids: Sequence[bytes]) -> Iterable[Attempt]:
+        return [Attempt(self._name, "it gave no fitting file", Reason.NOT_THERE)]
 
 
 class SearchOrder:
@@ -52,7 +74,7 @@ class SearchOrder:
     ) -> Iterator[Candidate]:
         """For a path of the recording machine. Only archives have those that start with `[`."""
         for source in self._asked(archived):
-            if source.turn is Turn.ARCHIVES or not recorded.startswith("["):
+            if source.priority is Priority.ARCHIVES or not recorded.startswith("["):
                 yield from source.by_path(recorded, clues)
 
     def by_path(self, recorded: str) -> Iterator[Path]:
@@ -105,7 +127,9 @@ class SearchOrder:
             source.close()
 
     def _asked(self, archived: bool) -> Iterator[Source]:
-        return (s for s in self._sources() if archived or s.turn is not Turn.ARCHIVES)
+        for source in self._sources():
+            if archived or source.priority is not Priority.ARCHIVES:
+                yield source
 
     def _file_store(self) -> "FileStore":
         from symbolizer.sources.packed.store import FileStore
@@ -121,7 +145,7 @@ class SearchOrder:
 
         if os.path.isdir(sysroot) and not is_packed_folder(sysroot):  # noqa: PTH112 (never raises)
             return RootFolder(sysroot)
-        from symbolizer.sources.packed.source import PackedRoot
+        from symbolizer.sources.packed.package import PackedRoot
 
         return PackedRoot(sysroot, self._file_store())
 
@@ -130,6 +154,6 @@ class SearchOrder:
         for path in self._settings.search:
             from symbolizer.sources.search_path import open_search_path
 
-            opened = open_search_path(path, self._file_store())
+            opened = open_search_path(path, self._settings, self._file_store)
             sources += [opened, *opened.contents]
-        return sorted([*sources, self.root, *self._standing], key=lambda source: source.turn)
+        return sorted([*sources, self.root, *self._standing], key=lambda source: source.priority)

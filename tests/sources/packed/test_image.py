@@ -189,7 +189,7 @@ def test_sysroot_gives_no_file_by_its_name_alone(builds, elf, tmp_path):
     image = docker_archive(tmp_path / "a.tar", tar_bytes(("elsewhere/app", elf)))
     profile = made_up(builds["ran"], "/gone/app").write(tmp_path / "p")
     tried = module_of(Symbolizer(sysroot=image).symbolize(profile)).tried
-    assert tuple(tried[0]) == (f"{image}/gone/app", "no such file")
+    assert str(tried[0]) == f"{image}/gone/app: no such file"
 
 
 def test_folder_with_another_kind_of_manifest_is_a_folder(builds, profile, tmp_path, caplog):

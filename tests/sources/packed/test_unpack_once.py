@@ -4,7 +4,7 @@ import resource
 import shutil
 import signal
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -99,10 +99,10 @@ def test_package_that_changes_during_a_run_gives_nothing(elf, profile, package, 
     assert not list(sources.by_name("other")) and "changed while it was in use" in caplog.text
 
 
-@pytest.mark.parametrize("shelf", ["unpacked", "listings", "leases"])
-def test_altered_entry_is_made_again(profile, package, cache, shelf):
+@pytest.mark.parametrize("subfolder", ["unpacked", "listings", "leases"])
+def test_altered_entry_is_made_again(profile, package, cache, subfolder):
     names(profile, search=package)
-    for path in filter(Path.is_file, (cache / shelf).rglob("*")):
+    for path in filter(Path.is_file, (cache / subfolder).rglob("*")):
         path.write_bytes(path.read_bytes().replace(b"hot", b"not").replace(b"1", b"\xff"))
     assert "hot" in names(profile, search=package)
 
@@ -154,6 +154,13 @@ def test_workers_share_one_pass(profile, package, passes):
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
         futures = [pool.submit(names, profile, search=package) for _ in range(3)]
     assert all("hot" in future.result() for future in futures) and passes() == ["a.tgz"]
+
+
+def test_symbolizers_of_one_process_share_one_pass(profile, package, passes, caplog):
+    with ThreadPoolExecutor(6) as pool:
+        futures = [pool.submit(names, profile, search=package) for _ in range(6)]
+    assert all("hot" in future.result() for future in futures) and passes() == ["a.tgz"]
+    assert not caplog.text
 
 
 def test_cache_command_counts_and_removes_unpacked_files(profile, package, cache):

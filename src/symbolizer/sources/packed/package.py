@@ -1,22 +1,29 @@
-"""A packed file or folder. It is read when the cache cannot answer for it, and by one process."""
+"""A package or an image as a source: to search, or as the recording machine's root.
+
+It is read only when the cache cannot answer for it, and by one thread while the others wait.
+"""
 
 import errno
 import logging
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from symbolizer import compression
-from symbolizer.errors import FileError, FormatError, PassingErrors, blame, skipping
+from symbolizer.cache.listings import CachedListing, unsettled_seconds, version_of
+from symbolizer.errors import FileError, FormatError, TransientErrors, blame, skipping
 from symbolizer.locks import ForkSafeLock, Once, lazy_property
+from symbolizer.model.provenance import Attempt, Candidate, Origin
 from symbolizer.sources.folder import walk
-from symbolizer.sources.listing_cache import CachedListing, unsettled_seconds, version_of
+from symbolizer.sources.machine import RootFolder
 from symbolizer.sources.packed.formats import format_by_name, open_reader
 from symbolizer.sources.packed.listing import ListedFile, Listing, Outline
 from symbolizer.sources.packed.store import FileStore
+from symbolizer.sources.perf_cache import cached_kallsyms_id
+from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Extent, Source
 
 if TYPE_CHECKING:
     from symbolizer.sources.packed.reader import Reader
@@ -28,7 +35,16 @@ _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _log = logging.getLogger(__name__)
 
 
-class Package:
+class Match(NamedTuple):
+    """A candidate that is not yet unpacked."""
+
+    package: "Package"
+    file: ListedFile
+    origin: Origin
+    needs_proof: bool = False
+
+
+class Package(Source):
     """It stands for the file as it was when this was made. What is wrong with it is a warning."""
 
     def __init__(self, path: Path, store: FileStore, *, is_given: bool = False) -> None:
@@ -38,11 +54,50 @@ class Package:
         self._version = _version(self._statuses)
         self._cached = CachedListing(store.cache, os.path.normpath(path), self._version)
         self._lock = ForkSafeLock()
-        self._was_listed = self._is_spoilt = False
+        self._was_listed = self._has_failed = False
         self.is_likely = is_given
         """Some file of it will probably be wanted."""
         self.progress = store.progress
         self.listing = Once(self._listing)
+
+    def by_path(self, recorded: str, clues: Clues = NO_CLUES) -> Iterator[Candidate]:
+        return unpacked(self.matches(recorded, clues), clues)
+
+    def by_name(self, name: str) -> Iterator[Path]:
+        return self.files(file for _, file in self.listing().named(name))
+
+    def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
+        listing = self.listing()
+        if artifact != "kallsyms":
+            return self.files(listing.by_build_id.get(build_id.hex(), ()))
+        named = listing.named("kallsyms") + listing.named(build_id.hex())
+        return self.files(
+            file for path, file in named if cached_kallsyms_id(PurePosixPath(path)) == build_id
+        )
+
+    def by_extent(self, extents: Collection[Extent] | None) -> Iterator[Path]:
+        return self.files(
+            file
+            for file in self.listing().files
+            if any(extents is None or tuple(extent) in extents for extent in file.extents)
+        )
+
+    def matches(self, recorded: str, clues: Clues) -> list[Match]:
+        """The files at a recorded path, and then the others of its base name.
+
+        Wheels and conda packages are installed anywhere. So if a file's path is the end of the
+        recorded one, the other files of that name need proof.
+        """
+        listing = self.listing()
+        rooted = listing.at(recorded, clues)
+        named = listing.named(recorded.rpartition("/")[2], clues)
+        likely = [file for path, file in named if "/" in path and recorded.endswith(f"/{path}")]
+        matches = [Match(self, file, Origin.ROOTED) for file in rooted]
+        for _, file in named:
+            if file not in rooted:
+                needs_proof = bool(likely) and file not in likely
+                matches.append(Match(self, file, Origin.NAMESAKE, needs_proof))
+        return matches
 
     @lazy_property
     def _remembered(self) -> dict[str, Any]:
@@ -74,24 +129,23 @@ class Package:
         return None
 
     def files(self, listed: Iterable[ListedFile]) -> Iterator[Path]:
-        """Each is unpacked only when its turn comes."""
+        """Each is unpacked only when the iterator reaches it."""
         return filter(None, map(self.file, listed))
 
     def file_at(self, path: str) -> Path | None:
         return next(self.files(self.listing().at(path)), None)
 
     def file(self, file: ListedFile) -> Path | None:
-        passing = PassingErrors()
+        transient_errors = TransientErrors()
         try:
             with self._lock, blame(self.path):
-                with suppress(FileNotFoundError):  # as when another process took the same spare
-                    if (kept := self._take(file)) or self._is_spoilt:
-                        return kept
-                with self._turn():
+                if (kept := self._take(file)) or self._has_failed:
+                    return kept
+                with self._unpacking_lock():
                     return self._take(file) or self._unpack_again(file)
         except FileError as error:
             _log.warning("%s: %s cannot be unpacked: %s", self.path, file.path, error.cause)
-            self._is_spoilt = not passing
+            self._has_failed = not transient_errors.occurred
             return None
 
     def _take(self, file: ListedFile) -> Path | None:
@@ -117,39 +171,39 @@ class Package:
         return None if listing.files else "it holds no binaries"
 
     def _list(self) -> Listing:
-        with self._turn():
+        with self._unpacking_lock():
             if "files" in (by_now := self._cached.load() or {}):
                 return Listing.from_json(by_now)
-            passing = PassingErrors()
+            transient_errors = TransientErrors()
             with self._store.workspace() as workspace:
                 try:
                     with self._reading() as reader, self._unpacking(reader, workspace) as unpacking:
                         listing = unpacking.list_all()
                 except FormatError as error:
                     listing = Listing(problem=f"not searched: {error}")
-                if self.is_likely or self._store.spare_size < self._store.cache.limit:
-                    self._store.add_spares(self._cached.key, workspace, listing.files)
-            if not passing:
+                if self.is_likely or self._store.staged_size < self._store.cache.limit:
+                    self._store.stage(self._cached.key, workspace, listing.files)
+            if not transient_errors.occurred:
                 self._cached.store(listing.to_json())
             return listing
 
     def _unpack_again(self, file: ListedFile) -> Path | None:
-        """Where getting to one file means decompressing all, all become spares."""
+        """Where getting to one file means decompressing all, all are staged."""
         with self._store.workspace() as workspace:
             with self._reading() as reader, self._unpacking(reader, workspace) as unpacking:
                 files = [other for other in self.listing().files if other.part == file.part]
                 files = [file] if reader.skips_cheaply else files
                 unpacking.write_again(file.part, files)
-            self._store.add_spares(self._cached.key, workspace, files)
+            self._store.stage(self._cached.key, workspace, files)
         return self._take(file)
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """To unpack into the cache. A lack of room there is not the package's fault."""
+    def _unpacking_lock(self) -> Iterator[None]:
+        """It also blames a lack of room on the cache, and not on the package."""
         cache = self._store.cache
         try:
-            self._store.hold_spares(self._cached.key)  # or whoever we wait for may leave with them
-            with cache.turn_to_make(self._cached.path, LONGEST_WAIT_SECONDS):
+            self._store.hold_staged(self._cached.key)  # or the lock's holder may remove them
+            with cache.making(self._cached.path, LONGEST_WAIT_SECONDS):
                 yield
         except OSError as error:
             if error.errno not in _OUT_OF_ROOM:
@@ -177,6 +231,39 @@ class Package:
             yield Unpacking(reader, workspace, lambda done: progress(task, done, size + 1))
         finally:
             progress(task, size, size)
+
+
+class PackedRoot(RootFolder):
+    """Its files are found at their paths and by build-id, but not by name alone."""
+
+    def __init__(self, path: Path, store: FileStore) -> None:
+        super().__init__(path)
+        self._package = Package(path, store, is_given=True)
+
+    def at(self, recorded: str) -> Candidate:
+        return next(iter(self.by_path(recorded)))
+
+    def by_path(self, recorded: str, clues: Clues = NO_CLUES) -> Iterator[Candidate]:
+        files = self._package.listing().at(recorded, clues)
+        found = unpacked([Match(self._package, file, Origin.ROOTED) for file in files], clues)
+        yield next(found, None) or super().at(recorded)  # no file, but a place to report
+        yield from found
+
+    def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
+        yield from self._package.by_build_id(build_id, artifact)
+        yield from super().by_build_id(build_id, artifact)
+
+    def misses(self, build_ids: Sequence[bytes]) -> Iterable[Attempt]:
+        problem = self._package.problem
+        return [Attempt(str(self._package.path), problem)] if problem else ()
+
+
+def unpacked(matches: Iterable[Match], clues: Clues) -> Iterator[Candidate]:
+    """The recorded build comes first, so that as a rule no other is unpacked."""
+    build_ids = {build_id.hex() for build_id in clues.build_ids}
+    for match in sorted(matches, key=lambda match: match.file.build_id not in build_ids):
+        if path := match.package.file(match.file):
+            yield Candidate(path, match.origin, match.needs_proof)
 
 
 def _statuses(path: str) -> dict[str, os.stat_result]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import xxhash
 
-from symbolizer.cache.folder import DiskCache, Shelf, mark_used
+from symbolizer.cache.folder import DiskCache, Subfolder, mark_used
 from symbolizer.errors import FileError
 
 VERSION = 1
@@ -24,7 +24,8 @@ class CachedListing:
 
     def __init__(self, cache: DiskCache, *subject: str) -> None:
         self.key = xxhash.xxh3_128_hexdigest(ascii((VERSION, subject)).encode())
-        self._cache, self._file = cache, f"{cache.folder}/{Shelf.LISTINGS}/{self.key}.listing"
+        self._cache = cache
+        self._file = f"{cache.folder}/{Subfolder.LISTINGS}/{self.key}.listing"
 
     @property
     def path(self) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from symbolizer import Error, Symbolizer, read_profile
-from symbolizer.formats.gperftools import memory_map
+from symbolizer.formats import gperftools
 from tests.support.gperftools import MAP, cpu_profile
 from tests.support.pprof import go_top, our_top, raw
 from tests.support.stacks import address_stacks, read
@@ -185,7 +185,7 @@ def test_the_counts_after_a_damaged_jemalloc_stack_go_to_no_other():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_passes_a_limit_gets_an_error_with_its_cause(tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr(memory_map, "MOST_MAPPINGS", 100)
+    monkeypatch.setattr(gperftools, "MOST_MAPPINGS", 100)
     (tmp_path / "bad").write_bytes(data)
     with pytest.raises(Error, match=f"bad: .*{cause}"):
         read_profile(tmp_path / "bad")

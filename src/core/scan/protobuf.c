@@ -7,71 +7,77 @@ enum { WIRE_TYPE_BITS = 3 };
 typedef struct {
     uint64_t number;
     unsigned type;
-    sym_cursor content;
+    uint64_t value;     /* of a VARINT */
+    sym_cursor content; /* of any other type, with the positions of its message */
 } field;
 
 SYM_INLINE field read_field(sym_cursor *c)
 {
-    uint64_t tag = sym_uleb(c), size = UINT64_MAX;
+    uint64_t tag = sym_uleb(c), size = 0;
     field found = {.number = tag >> WIRE_TYPE_BITS, .type = tag % (1 << WIRE_TYPE_BITS)};
-    if (found.type == VARINT) {
-        sym_cursor ahead = *c;
-        sym_uleb(&ahead);
-        size = ahead.failed ? size : ahead.position - c->position;
-    } else if (found.type == DELIMITED) {
+    if (found.type == VARINT)
+        found.value = sym_uleb(c);
+    else if (found.type == DELIMITED)
         size = sym_uleb(c);
-    } else if (found.type == FIXED64 || found.type == FIXED32) {
+    else if (found.type == FIXED64 || found.type == FIXED32)
         size = found.type == FIXED64 ? 8 : 4;
-    }
-    found.content = sym_slice(c, found.number ? size : UINT64_MAX);
+    else
+        sym_fail(c);
+    if (!found.number)
+        sym_fail(c);
+    found.content = sym_part(c, size);
     return found;
 }
 
-static sym_error add_numbers(field found, size_t most, sym_vec *out)
+SYM_INLINE sym_error add_value(sym_proto_column *column, size_t message, uint64_t value)
 {
-    if (found.type != VARINT && found.type != DELIMITED)
-        return SYM_MALFORMED;
-    while (sym_left(&found.content)) {
-        if (out->length >= most)
-            return SYM_TOO_LARGE;
-        SYM_TRY(SYM_PUSH(out, uint64_t, sym_uleb(&found.content)));
+    if (column->kind == SYM_PROTO_NUMBER) {
+        column->cells[message] = value;
+        return SYM_OK;
     }
-    return found.content.failed ? SYM_MALFORMED : SYM_OK;
-}
-
-static sym_error add_slice(uint64_t start, uint64_t size, size_t most, sym_vec *out)
-{
-    if (out->length / 2 >= most)
+    if (column->values.length >= column->most)
         return SYM_TOO_LARGE;
-    return sym_vec_append(out, (uint64_t[]){start, size}, 2, sizeof(uint64_t));
+    column->cells[message]++;
+    return SYM_PUSH(&column->values, uint64_t, value);
 }
 
-sym_error sym_proto_collect(const sym_strings *messages, uint64_t fields, sym_proto_part part,
-                            size_t most, uint32_t *counts, sym_vec *out)
+SYM_INLINE sym_error add_slice(sym_proto_column *column, size_t message, uint64_t start, size_t size)
+{
+    SYM_TRY(add_value(column, message, start));
+    return SYM_PUSH(&column->sizes, uint32_t, (uint32_t)size);
+}
+
+SYM_INLINE sym_error add_field(sym_proto_column *column, size_t message, uint64_t base, field found)
+{
+    sym_cursor *content = &found.content;
+    if (found.type == VARINT && column->kind != SYM_PROTO_CONTENTS)
+        return add_value(column, message, found.value);
+    if (found.type != DELIMITED)
+        return SYM_MALFORMED;
+    if (column->kind == SYM_PROTO_CONTENTS)
+        return add_slice(column, message, base + content->position, sym_left(content));
+    while (sym_left(content))
+        SYM_TRY(add_value(column, message, sym_uleb(content)));
+    return content->failed ? SYM_MALFORMED : SYM_OK;
+}
+
+sym_error sym_proto_read(const sym_strings *messages, sym_proto_column *columns, size_t count)
 {
     for (size_t i = 0; i < messages->count; i++) {
-        size_t before = out->length;
         sym_cursor c = sym_string_at(messages, i);
+        uint64_t base = messages->starts[i];
         while (sym_left(&c)) {
             size_t start = c.position;
             field found = read_field(&c);
-            bool chosen = found.number < 64 && fields >> found.number & 1;
-            if (c.failed || chosen == (part == SYM_PROTO_OTHERS))
-                continue;
-            if (part == SYM_PROTO_NUMBERS) {
-                SYM_TRY(add_numbers(found, most, out));
-                continue;
-            }
-            if (part == SYM_PROTO_CONTENTS) {
-                if (found.type != DELIMITED)
-                    return SYM_MALFORMED;
-                start = c.position - found.content.size;
-            }
-            SYM_TRY(add_slice(messages->starts[i] + start, c.position - start, most, out));
+            if (c.failed)
+                break;
+            if (found.number < count && columns[found.number].kind != SYM_PROTO_UNREAD)
+                SYM_TRY(add_field(&columns[found.number], i, base, found));
+            else if (columns[0].kind == SYM_PROTO_CONTENTS)
+                SYM_TRY(add_slice(&columns[0], i, base + start, c.position - start));
         }
         if (c.failed)
             return SYM_MALFORMED;
-        counts[i] = (uint32_t)((out->length - before) / (part == SYM_PROTO_NUMBERS ? 1 : 2));
     }
     return SYM_OK;
 }

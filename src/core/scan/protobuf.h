@@ -1,4 +1,4 @@
-/* Protocol buffers a column at a time: one field of many messages in each call. */
+/* Protocol buffers as columns: one pass over many messages fills a column for each field. */
 #ifndef SYM_PROTOBUF_H
 #define SYM_PROTOBUF_H
 
@@ -8,15 +8,23 @@
 #define SYM_LONGEST_VARINT 10
 
 typedef enum {
-    SYM_PROTO_NUMBERS,  /* a uint64 for each varint, packed or not */
-    SYM_PROTO_CONTENTS, /* a uint64 start and size for each string or inner message */
-    SYM_PROTO_OTHERS    /* the same for each field that is not among `fields`, with its tag */
-} sym_proto_part;
+    SYM_PROTO_UNREAD,
+    SYM_PROTO_NUMBER,  /* `cells` gets each message's last varint */
+    SYM_PROTO_NUMBERS, /* `values` gets every varint, packed or not */
+    SYM_PROTO_CONTENTS /* `values` and `sizes` get where each string or inner message lies */
+} sym_proto_kind;
 
-/* Appends to `out` a part of the fields whose numbers are bits of `fields`, and sets counts[i] to
- * how many message i has. More than `most` in all give SYM_TOO_LARGE. */
-sym_error sym_proto_collect(const sym_strings *messages, uint64_t fields, sym_proto_part part,
-                            size_t most, uint32_t *counts, sym_vec *out);
+typedef struct {
+    sym_proto_kind kind;
+    size_t most;     /* more values than this give SYM_TOO_LARGE */
+    uint64_t *cells; /* zeroed, one for each message: its number, or how many values it has */
+    sym_vec values;  /* uint64 */
+    sym_vec sizes;   /* uint32 */
+} sym_proto_column;
+
+/* Reads field n of each message into columns[n]. No field has the number 0: if columns[0] is
+ * SYM_PROTO_CONTENTS, it gets each field that is not read otherwise, with its tag. */
+sym_error sym_proto_read(const sym_strings *messages, sym_proto_column *columns, size_t count);
 
 /* How many of these bytes are whole fields. */
 size_t sym_proto_whole(const uint8_t *data, size_t size);

@@ -36,9 +36,9 @@ _FORMATS = (
     _InputFormat("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
     _InputFormat("pprof", "pprof", signatures.is_pprof),
     _InputFormat("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),
-    _InputFormat("gperftools.cpu", "gperftools' CPU profiles", signatures.is_gperftools_cpu),
-    _InputFormat("gperftools.heap", "its and jemalloc's heap profiles", signatures.is_heap_profile),
-    _InputFormat("gperftools.contention", "contention profiles", signatures.is_contention_profile),
+    _InputFormat("gperftools", "gperftools' CPU profiles", signatures.is_gperftools_cpu),
+    _InputFormat("gperftools", "its and jemalloc's heap profiles", signatures.is_heap_profile),
+    _InputFormat("gperftools", "contention profiles", signatures.is_contention_profile),
     _InputFormat("folded", "folded stacks", signatures.is_folded),
     _InputFormat("perf_script", "`perf script` text", signatures.is_perf_script),
 )

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from numpy.typing import NDArray
+
 from symbolizer import compression
-from symbolizer.errors import FileError, FormatError, WrongType, blame, is_passing
+from symbolizer.errors import FileError, FormatError, WrongType, blame, is_transient
 from symbolizer.files import StrPath
 
 HEAD_SIZE = 1 << 16
@@ -29,6 +31,11 @@ def most_expanded(compressed_size: int) -> int:
 def most_records(compressed_size: int) -> int:
     """The limit on the records in this many compressed bytes. Real ones take ten bytes or more."""
     return _FREE_RECORDS + compressed_size
+
+
+def check_total(counts: NDArray[Any]) -> None:
+    if not counts.sum(dtype=float) < 2.0**63:
+        raise FormatError("damaged: its counts add up to more than 63 bits hold")
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +150,7 @@ class _Spool:
         except OSError as error:
             import tempfile
 
-            if is_passing(error):
+            if is_transient(error):
                 raise
             cause = f"{error.strerror}, for a temporary copy of {self._recording}"
             folder = tempfile.tempdir or "TMPDIR"

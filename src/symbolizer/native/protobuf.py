@@ -1,11 +1,22 @@
-"""Protocol buffers a column at a time: each string of a `Strings` is one encoded message."""
+"""Protocol buffers as columns. Each string of a `Strings` is one encoded message.
 
-from typing import NamedTuple
+A subclass of `Messages` declares a type of message. On the class, a field encodes a column; on an
+instance, it is the column that was read:
+
+    class Line(Messages):
+        function = Number(1)
+
+    encoded = Line.function.encode(ids)
+    ids = Line(encoded).function
+"""
+
+from collections.abc import Collection
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 
 from symbolizer.columns import text
-from symbolizer.columns.arrays import U32, U64, Buffer, Indexes
+from symbolizer.columns.arrays import U64, Buffer, Indexes
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
@@ -14,13 +25,95 @@ from symbolizer.native.loops import lend_strings
 
 MOST_NUMBERS = 1 << 27
 MOST_MESSAGES = 1 << 23
+_VARINT, _DELIMITED = 0, 2
+_Column = TypeVar("_Column")
+
+
+class RepeatedNumbers(NamedTuple):
+    counts: Indexes
+    """How many each message has."""
+    values: U64
 
 
 class Repeated(NamedTuple):
-    """The strings or inner messages of one field, and how many each message has."""
+    """The strings or inner messages of one field."""
 
-    counts: U32
+    counts: Indexes
+    """How many each message has."""
     items: Strings
+
+    def joined(self) -> Strings:
+        """For each message, its items as one string."""
+        rows = Ragged.of_lengths(self.counts, np.arange(len(self.items)))
+        return text.join_rows(rows, self.items)
+
+
+class Field(Generic[_Column]):
+    """To be encoded, its number must be below 16."""
+
+    kind: ClassVar[int]
+    most: ClassVar[int] = MOST_NUMBERS
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    @overload
+    def __get__(self, messages: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, messages: "Messages", owner: type) -> _Column: ...
+    def __get__(self, messages: "Messages | None", owner: type) -> Any:
+        return self if messages is None else messages.columns[self]
+
+
+class Delimited(Field[_Column]):
+    """A field that is written as a size and then its content."""
+
+    def encode_start(self, sizes: Indexes) -> Strings:
+        """What comes before contents of these sizes."""
+        return text.paste(bytes([self.number << 3 | _DELIMITED]), varints(sizes))
+
+    def encode(self, *parts: Strings) -> Strings:
+        """For each row, the field with these parts as its content."""
+        content = text.paste(*parts)
+        return text.paste(self.encode_start(content.sizes), content)
+
+
+class Number(Field[U64]):
+    """A varint. It is 0 where a message lacks it."""
+
+    kind = lib.SYM_PROTO_NUMBER
+
+    def encode(self, values: Indexes) -> Strings:
+        tag = bytes([self.number << 3 | _VARINT])
+        return text.only(values != 0, text.paste(tag, varints(values)))
+
+
+class Numbers(Delimited[RepeatedNumbers]):
+    """A repeated varint."""
+
+    kind = lib.SYM_PROTO_NUMBERS
+
+
+class Contents(Delimited[Repeated]):
+    """A string or an inner message, which may be repeated."""
+
+    kind = lib.SYM_PROTO_CONTENTS
+    most = MOST_MESSAGES
+
+
+_OTHERS = Contents(0)
+
+
+class Messages:
+    """Messages of one type. Reading them raises `FormatError` if one is damaged."""
+
+    def __init__(self, encoded: Strings) -> None:
+        self.encoded = encoded
+        fields = [field for field in vars(type(self)).values() if isinstance(field, Field)]
+        self.columns = _read(encoded, fields)
+
+    def __len__(self) -> int:
+        return len(self.encoded)
 
 
 def whole_size(data: Buffer) -> int:
@@ -28,30 +121,10 @@ def whole_size(data: Buffer) -> int:
     return int(lib.sym_proto_whole(pointer(data), len(data)))
 
 
-def numbers(messages: Strings, field: int) -> tuple[U32, U64]:
-    """How many numbers each message has in a repeated field, and all of those."""
-    return _collect(messages, 1 << field, lib.SYM_PROTO_NUMBERS, MOST_NUMBERS)
-
-
-def number(messages: Strings, field: int) -> U64:
-    """Each message's number in a field: its last, or 0."""
-    counts, values = numbers(messages, field)
-    return np.append(np.uint64(0), values)[np.cumsum(counts) * (counts > 0)]
-
-
-def contents(messages: Strings, field: int) -> Repeated:
-    return _slices(messages, 1 << field, lib.SYM_PROTO_CONTENTS)
-
-
-def without(messages: Strings, *fields: int) -> Strings:
+def without(messages: Strings, *fields: Field[Any]) -> Strings:
     """Each message with every field but these, byte for byte."""
-    return gather(_slices(messages, sum(1 << field for field in fields), lib.SYM_PROTO_OTHERS))
-
-
-def gather(repeated: Repeated) -> Strings:
-    """For each message, its items as one string."""
-    rows = Ragged.of_lengths(repeated.counts, np.arange(len(repeated.items)))
-    return text.join_rows(rows, repeated.items)
+    others: Repeated = _read(messages, [_OTHERS, *fields])[_OTHERS]
+    return others.joined()
 
 
 def varints(values: Indexes) -> Strings:
@@ -62,34 +135,21 @@ def varints(values: Indexes) -> Strings:
     return Strings.packed_in(out[: int(sizes.sum(dtype=np.uint64))], sizes)
 
 
-def encode_number(field: int, values: Indexes) -> Strings:
-    """A field numbered below 16, for each value. A zero, being the default, is left out."""
-    return text.only(values != 0, text.paste(bytes([field << 3]), varints(values)))
-
-
-def encode_start(field: int, sizes: Indexes) -> Strings:
-    """What comes before each string or inner message of these sizes."""
-    return text.paste(bytes([field << 3 | 2]), varints(sizes))
-
-
-def encode(field: int, *parts: Strings) -> Strings:
-    """A string or inner message for each row, made of these parts."""
-    content = text.paste(*parts)
-    return text.paste(encode_start(field, content.sizes), content)
-
-
-def _slices(messages: Strings, fields: int, part: int) -> Repeated:
-    counts, pairs = _collect(messages, fields, part, MOST_MESSAGES)
-    return Repeated(
-        counts, Strings(messages.blob, pairs[::2].copy(), pairs[1::2].astype(np.uint32))
-    )
-
-
-def _collect(messages: Strings, fields: int, part: int, most: int) -> tuple[U32, U64]:
-    counts, out = np.empty(len(messages), np.uint32), ffi.new("sym_vec *")
-    error = lib.sym_proto_collect(
-        [lend_strings(messages)], fields, part, most, pointer(counts), out
-    )
-    values = adopt(out, np.uint64)
+def _read(messages: Strings, fields: Collection[Field[Any]]) -> dict[Field[Any], Any]:
+    outputs = ffi.new("sym_proto_column[]", max(field.number for field in fields) + 1)
+    columns: dict[Field[Any], Any] = {}
+    for field in fields:
+        columns[field] = cells = np.zeros(len(messages), np.uint64)
+        outputs[field.number] = field.kind, field.most, pointer(cells)
+    error = lib.sym_proto_read([lend_strings(messages)], outputs, len(outputs))
+    for field in fields:
+        if isinstance(field, Number):
+            continue
+        output, counts = outputs[field.number], columns[field].view(np.int64)
+        values, sizes = adopt(output.values, np.uint64), adopt(output.sizes, np.uint32)
+        if isinstance(field, Numbers):
+            columns[field] = RepeatedNumbers(counts, values)
+        else:
+            columns[field] = Repeated(counts, Strings(messages.blob, values, sizes))
     check(error, "a table of the profile")
-    return counts, values
+    return columns

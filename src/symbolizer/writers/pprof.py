@@ -2,7 +2,7 @@
 
 import gzip
 from collections.abc import Iterable, Iterator
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -13,23 +13,13 @@ from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, present
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
-from symbolizer.formats.pprof.fields import (
-    FunctionField,
-    LabelField,
-    LineField,
-    LocationField,
-    MappingField,
-    OriginalPprof,
-    ProfileField,
-    SampleField,
-    TypeField,
-)
+from symbolizer.formats import pprof_proto as proto
+from symbolizer.formats.pprof import OriginalPprof
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status
 from symbolizer.native import protobuf
-from symbolizer.native.protobuf import encode, encode_number
 
 
 class _StringTable:
@@ -44,7 +34,7 @@ class _StringTable:
         return np.array(found, np.uint32)
 
     def encoded(self) -> Strings:
-        return encode(ProfileField.STRING, Strings.of(self._places))
+        return proto.Profile.strings.encode(Strings.of(self._places))
 
 
 def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
@@ -66,10 +56,9 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     for event in (profile.events[number] for number in events):
         names += _type_names(event.name, is_alone=len(events) == 1)
         units += ["count", event.unit]
-    yield encode(
-        ProfileField.SAMPLE_TYPE,
-        encode_number(TypeField.NAME, strings.indexes(names)),
-        encode_number(TypeField.UNIT, strings.indexes(units)),
+    yield proto.Profile.sample_types.encode(
+        proto.ValueType.name.encode(strings.indexes(names)),
+        proto.ValueType.unit.encode(strings.indexes(units)),
     )
     # pprof looks an address up as it stands, so a caller's must lie within its call.
     address = profile.sites.address - profile.sites.is_return
@@ -82,23 +71,22 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     mappings, mapping_ids = _mappings(
         resolved, resolved.site_region[sites], address[sites], strings
     )
-    yield encode(ProfileField.MAPPING, mappings, names_of.flags(mapping_ids, len(mappings)))
-    yield encode(
-        ProfileField.LOCATION,
-        encode_number(LocationField.ID, np.arange(1, len(sites) + 1)),
-        encode_number(LocationField.MAPPING, mapping_ids),
-        encode_number(LocationField.ADDRESS, address[sites]),
+    yield proto.Profile.mappings.encode(mappings, names_of.flags(mapping_ids, len(mappings)))
+    yield proto.Profile.locations.encode(
+        proto.Location.id.encode(np.arange(1, len(sites) + 1)),
+        proto.Location.mapping.encode(mapping_ids),
+        proto.Location.address.encode(address[sites]),
         names_of.lines,
     )
     yield names_of.functions
-    default = strings.indexes(names[weight is Weight.PERIOD :][:1])
+    default = strings.indexes(names[1:2] if weight is Weight.PERIOD else names[:1])
     yield strings.encoded()
     times = profile.samples.time[profile.samples.time > 0]
     duration = int(np.ptp(times)) if len(times) else 0
     began = max(int((profile.system.recorded_at or 0) * 1e9) - duration, 0)
-    yield encode_number(ProfileField.TIME, np.array([began & LAST], np.uint64))
-    yield encode_number(ProfileField.DURATION, np.array([duration], np.uint64))
-    yield encode_number(ProfileField.DEFAULT_SAMPLE_TYPE, default)
+    yield proto.Profile.time.encode(np.array([began & LAST], np.uint64))
+    yield proto.Profile.duration.encode(np.array([duration], np.uint64))
+    yield proto.Profile.default_sample_type.encode(default)
 
 
 def _type_names(event: str, *, is_alone: bool) -> tuple[str, str]:
@@ -125,31 +113,31 @@ def _write_samples(
     for chunk in text.chunks(len(firsts)):
         rows = firsts[chunk]
         place = np.searchsorted(events, samples.event[rows])
-        values = encode(
-            SampleField.VALUE,
+        values = proto.Sample.values.encode(
             text.runs(b"\0", 2 * place),
-            *(protobuf.varints(counts[chunk]), protobuf.varints(periods[chunk])),
+            protobuf.varints(counts[chunk]),
+            protobuf.varints(periods[chunk]),
             text.runs(b"\0", 2 * (len(events) - 1 - place)),
         )
         tails = text.paste(
             values,
-            _label(keys[0], LabelField.TEXT, comms[samples.comm[rows]]),
-            _label(keys[1], LabelField.NUMBER, samples.pid[rows]),
-            _label(keys[2], LabelField.NUMBER, samples.tid[rows]),
+            _label(keys[0], proto.Label.text, comms[samples.comm[rows]]),
+            _label(keys[1], proto.Label.number, samples.pid[rows]),
+            _label(keys[2], proto.Label.number, samples.tid[rows]),
         )
         stacks = profile.stacks.take(samples.stack[rows])
         sizes = text.row_sizes(stacks, words)
-        start = protobuf.encode_start(SampleField.LOCATION, sizes)
+        start = proto.Sample.locations.encode_start(sizes)
         heads = text.paste(
-            protobuf.encode_start(ProfileField.SAMPLE, start.sizes + sizes + tails.sizes), start
+            proto.Profile.samples.encode_start(start.sizes + sizes + tails.sizes), start
         )
         picks = np.arange(len(rows), dtype=np.uint32)
         text.write_records(stream, heads, stacks, picks, words, tails)
 
 
-def _label(key: int, field: LabelField, values: Indexes) -> Strings:
-    keys = encode_number(LabelField.KEY, np.full(len(values), key))
-    return text.only(values > 0, encode(SampleField.LABEL, keys, encode_number(field, values)))
+def _label(key: int, field: protobuf.Number, values: Indexes) -> Strings:
+    keys = proto.Label.key.encode(np.full(len(values), key))
+    return text.only(values > 0, proto.Sample.labels.encode(keys, field.encode(values)))
 
 
 def _mappings(
@@ -172,12 +160,12 @@ def _mappings(
     np.maximum.at(limit, ids[region[grows]], address[grows] + (address[grows] < LAST))
     build_ids = ((m.file.build_id or b"").hex() for m in mappings)
     encoded = text.paste(
-        encode_number(MappingField.ID, ids[used]),
-        encode_number(MappingField.START, start[1:]),
-        encode_number(MappingField.LIMIT, limit[1:]),
-        encode_number(MappingField.OFFSET, offset[1:]),
-        encode_number(MappingField.FILE, strings.indexes(row[0] for row in stated)),
-        encode_number(MappingField.BUILD_ID, strings.indexes(build_ids)),
+        proto.Mapping.id.encode(ids[used]),
+        proto.Mapping.start.encode(start[1:]),
+        proto.Mapping.limit.encode(limit[1:]),
+        proto.Mapping.offset.encode(offset[1:]),
+        proto.Mapping.file.encode(strings.indexes(row[0] for row in stated)),
+        proto.Mapping.build_id.encode(strings.indexes(build_ids)),
     )
     return encoded, ids[region]
 
@@ -220,24 +208,20 @@ class _SiteFunctions:
         firsts = chains.items[firsts]
         candidates = np.arange(1, len(taken_ids) + len(firsts) + 1, dtype=np.uint64)
         ids = candidates[~np.isin(candidates, taken_ids)][: len(firsts)]
-        self.functions = encode(
-            ProfileField.FUNCTION,
-            encode_number(FunctionField.ID, ids),
-            *(
-                encode_number(field, strings.indexes(texts[i] for i in column[firsts].tolist()))
-                for field, texts, column in (
-                    (FunctionField.NAME, frames.labels, frames.label),
-                    (FunctionField.SYSTEM_NAME, frames.raw_names, frames.raw_name),
-                    (FunctionField.FILE, frames.files, frames.file),
-                )
-            ),
+        labels = [frames.labels[label] for label in frames.label[firsts].tolist()]
+        raw_names = frames.raw_names.take(frames.raw_name[firsts]).decoded()
+        files = [frames.files[file] for file in frames.file[firsts].tolist()]
+        self.functions = proto.Profile.functions.encode(
+            proto.Function.id.encode(ids),
+            proto.Function.name.encode(strings.indexes(labels)),
+            proto.Function.system_name.encode(strings.indexes(raw_names)),
+            proto.Function.file.encode(strings.indexes(files)),
         )
-        lines = encode(
-            LocationField.LINE,
-            encode_number(LineField.FUNCTION, ids[function]),
-            encode_number(LineField.LINE, frames.line[chains.items]),
+        lines = proto.Location.lines.encode(
+            proto.Line.function.encode(ids[function]),
+            proto.Line.line.encode(frames.line[chains.items]),
         )
-        self.lines = protobuf.gather(protobuf.Repeated(chains.lengths.astype(np.uint32), lines))
+        self.lines = protobuf.Repeated(chains.lengths, lines).joined()
         status = resolved.locations.status[resolved.site_location[sites]]
         # pprof would take names from the very file that was refused.
         self._is_settled = (chains.lengths > 0) | (status == STATUSES.index(Status.WRONG_BUILD))
@@ -251,47 +235,46 @@ class _SiteFunctions:
         def any_site(where: Mask) -> Indexes:
             return np.bincount(mapping[where], minlength=count + 1)[1 : count + 1].clip(max=1)
 
-        with_lines = MappingField.HAS_FILES, MappingField.HAS_LINES, MappingField.HAS_INLINES
+        with_lines = proto.Mapping.has_files, proto.Mapping.has_lines, proto.Mapping.has_inlines
         return text.paste(
-            encode_number(MappingField.HAS_FUNCTIONS, any_site(self._is_settled)),
-            *(encode_number(field, any_site(self._has_line)) for field in with_lines),
+            proto.Mapping.has_functions.encode(any_site(self._is_settled)),
+            *(field.encode(any_site(self._has_line)) for field in with_lines),
         )
 
 
 def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
     """The profile that was read, with names added. Fields added to a message merge into it."""
-    profile, message = resolved.profile, original.message
-
-    def part(field: ProfileField) -> Strings:
-        return protobuf.contents(message, field).items
-
-    types, samples = part(ProfileField.SAMPLE_TYPE), part(ProfileField.SAMPLE)
-    mappings, locations = part(ProfileField.MAPPING), part(ProfileField.LOCATION)
-    replaced = [ProfileField.SAMPLE_TYPE, ProfileField.SAMPLE]
-    replaced += [ProfileField.MAPPING, ProfileField.LOCATION]
+    profile, message = resolved.profile, proto.Profile(original.message)
+    types, samples = message.sample_types.items, message.samples.items
+    replaced: list[protobuf.Field[Any]] = [
+        proto.Profile.sample_types,
+        proto.Profile.samples,
+        proto.Profile.mappings,
+        proto.Profile.locations,
+    ]
     if len(profile.samples) != original.rows:
         samples = samples.take(np.unique(profile.samples.clock))
     if len(profile.events) != len(original.columns):
         columns = np.array(original.columns[profile.events[0].name])
-        values = protobuf.numbers(samples, SampleField.VALUE)[1].reshape(-1, len(types))
-        chosen = encode(SampleField.VALUE, *(protobuf.varints(values[:, c]) for c in columns))
-        samples = text.paste(protobuf.without(samples, SampleField.VALUE), chosen)
+        values = proto.Sample(samples).values.values.reshape(-1, len(types))
+        chosen = proto.Sample.values.encode(*(protobuf.varints(values[:, c]) for c in columns))
+        samples = text.paste(protobuf.without(samples, proto.Sample.values), chosen)
         types = types.take(columns)
-        replaced.append(ProfileField.DEFAULT_SAMPLE_TYPE)
-    yield encode(ProfileField.SAMPLE_TYPE, types)
+        replaced.append(proto.Profile.default_sample_type)
+    yield proto.Profile.sample_types.encode(types)
     for chunk in text.chunks(len(samples)):
-        yield encode(ProfileField.SAMPLE, samples.take(chunk))
+        yield proto.Profile.samples.encode(samples.take(chunk))
 
-    strings = _StringTable(len(part(ProfileField.STRING)))
-    is_bare = protobuf.contents(locations, LocationField.LINE).counts == 0
+    strings = _StringTable(len(message.strings.items))
+    mappings, locations = message.mappings.items, message.locations.items
+    is_bare = proto.Location(locations).lines.counts == 0
     bare = np.flatnonzero(is_bare)
-    taken_ids = protobuf.number(part(ProfileField.FUNCTION), FunctionField.ID)
-    names_of = _SiteFunctions(resolved, bare, taken_ids, strings)
+    names_of = _SiteFunctions(resolved, bare, proto.Function(message.functions.items).id, strings)
     assert profile.sites.pinned is not None
     flags = names_of.flags(profile.sites.pinned[bare] + np.uint32(1), len(mappings))
-    yield encode(ProfileField.MAPPING, mappings, flags)
-    added = protobuf.gather(protobuf.Repeated(is_bare.astype(np.uint32), names_of.lines))
-    yield encode(ProfileField.LOCATION, locations, added)
+    yield proto.Profile.mappings.encode(mappings, flags)
+    added = protobuf.Repeated(is_bare.astype(np.uint32), names_of.lines).joined()
+    yield proto.Profile.locations.encode(locations, added)
     yield names_of.functions
-    yield protobuf.without(message, *replaced)
+    yield protobuf.without(message.encoded, *replaced)
     yield strings.encoded()

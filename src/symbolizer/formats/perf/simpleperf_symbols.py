@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64, Indexes, Records, last_addresses
+from symbolizer.columns.arrays import U64, Indexes, Records, last_addresses
 from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.model.names import NameTree
-from symbolizer.native import protobuf
+from symbolizer.native.protobuf import Contents, Messages, Number, Repeated
 from symbolizer.native.simpleperf_scan import file_entries, files_and_symbols
 
 
@@ -19,19 +19,25 @@ class FileType(IntEnum):
     DEX = 3
 
 
-class _FileField(IntEnum):
-    """Those of `FileFeature` in simpleperf's `record_file.proto`."""
+class _FileFeature(Messages):
+    """From simpleperf's `record_file.proto`, as are the next two."""
 
-    PATH = 1
-    TYPE = 2
-    LOWEST_ADDRESS = 3
-    SYMBOL = 4
-    ELF = 6
-    KERNEL_MODULE = 7
+    path = Contents(1)
+    type = Number(2)
+    lowest_address = Number(3)
+    symbols = Contents(4)
+    elf = Contents(6)
+    kernel_module = Contents(7)
 
 
-_ADDRESS_FIELD, _SIZE_FIELD, _NAME_FIELD = 1, 2, 3
-_OFFSET_FIELD = 1
+class _Symbol(Messages):
+    address = Number(1)
+    size = Number(2)
+    name = Contents(3)
+
+
+class _ElfOrModule(Messages):
+    lowest_offset = Number(1)
 
 
 class FileColumns(NamedTuple):
@@ -41,7 +47,7 @@ class FileColumns(NamedTuple):
     """Of each file's code, at link time."""
     lowest_offsets: U64
     """Where that lies in the file, or in a module's memory; `LAST` where it is not given."""
-    symbol_counts: U32
+    symbol_counts: Indexes
 
 
 class SymbolColumns(NamedTuple):
@@ -92,32 +98,25 @@ def read_packed_tables(feature: bytes) -> SymbolTables:
 def read_protobuf_tables(feature: bytes) -> SymbolTables:
     """The second version. Damage within a message raises `FormatError`."""
     entries = file_entries(feature)
-    files = entries.contents
-    counts, symbols = protobuf.contents(files, _FileField.SYMBOL)
-    of_elf, of_module = (
-        protobuf.number(_last_content(files, field), _OFFSET_FIELD)
-        for field in (_FileField.ELF, _FileField.KERNEL_MODULE)
-    )
+    files = _FileFeature(entries.contents)
+    symbols = _Symbol(files.symbols.items)
+    elf, module = _ElfOrModule(_last(files.elf)), _ElfOrModule(_last(files.kernel_module))
     return SymbolTables(
         FileColumns(
-            _last_content(files, _FileField.PATH),
-            protobuf.number(files, _FileField.TYPE),
-            protobuf.number(files, _FileField.LOWEST_ADDRESS),
-            of_elf | of_module,
-            counts,
+            paths=_last(files.path),
+            types=files.type,
+            lowest_addresses=files.lowest_address,
+            lowest_offsets=elf.lowest_offset | module.lowest_offset,
+            symbol_counts=files.symbols.counts,
         ),
-        SymbolColumns(
-            protobuf.number(symbols, _ADDRESS_FIELD),
-            protobuf.number(symbols, _SIZE_FIELD),
-            _last_content(symbols, _NAME_FIELD),
-        ),
+        SymbolColumns(symbols.address, symbols.size, _last(symbols.name)),
         is_damaged=entries.is_damaged,
     )
 
 
-def _last_content(messages: Strings, field: int) -> Strings:
-    """Each message's string or inner message in a field, or an empty one."""
-    counts, items = protobuf.contents(messages, field)
-    rows = np.cumsum(counts) * (counts > 0)
+def _last(field: Repeated) -> Strings:
+    """Each message's last string or inner message in a field, or an empty one."""
+    counts, items = field
+    rows = np.where(counts > 0, np.cumsum(counts), 0)
     starts, sizes = np.append(np.uint64(0), items.starts), np.append(np.uint32(0), items.sizes)
     return Strings(items.blob, starts[rows], sizes[rows].clip(max=LONGEST_NAME))

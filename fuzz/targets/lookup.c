@@ -54,7 +54,7 @@ static void timelines(const sym_write *writes, const uint64_t *addresses, size_t
 
 static void columns(const uint8_t *data, size_t size, const uint64_t *numbers, size_t count)
 {
-    uint64_t starts[MOST], rows[] = {0, count / 2, count}, sums[3][MOST] = {0};
+    uint64_t starts[MOST], rows[] = {0, count / 2, count}, sums[MOST] = {0};
     uint32_t sizes[MOST], ids[MOST] = {0}, spans[MOST];
     sym_recorder recorder = {0};
     for (size_t i = 0; i < count; i++) {
@@ -67,9 +67,17 @@ static void columns(const uint8_t *data, size_t size, const uint64_t *numbers, s
         sym_strings_span(&strings, '_', size & 1, spans);
         sym_strings_number(&strings, ids);
     }
-    sym_ragged ragged = {rows, ids, 2};
-    sym_ragged_tally(&ragged, &ragged, rows + 1, MOST, sums[0], sums[1]);
-    sym_ragged_weigh(&ragged, rows + 1, MOST, sums[2]);
+    /* Trees whose parents and sites are out of order or out of range. */
+    uint32_t parents[MOST], ends[MOST] = {0};
+    bool found[MOST];
+    for (size_t i = 0; i < count; i++)
+        parents[i] = (uint32_t)numbers[i];
+    sym_stack_tree tree = {parents, ids, count};
+    sym_stacks_copy(&recorder.stacks, &tree, &(sym_ragged){rows, ids, 2}, ids, count, ends);
+    sym_stacks_copy(&recorder.stacks, &tree, NULL, parents, count, ends);
+    sym_stacks_list(&tree, ids, 2, size & 1, rows, ends);
+    sym_stacks_accumulate(&tree, size & 1, size & 2, sums);
+    sym_stacks_find_callers(&tree, parents, MOST, found);
     sym_recorder_free(&recorder);
 }
 

@@ -91,7 +91,7 @@ def test_added_up_runs_share_their_stacks_wherever_their_code_was_loaded(other_b
     merged = merge(runs, keep_samples=False)
     assert stacks_of(merged) == {("app", "main", "leaf"): 4, ("app", "main", "Jitted.run"): 4}
     profile = merged.resolved.profile
-    assert (len(profile.samples), len(profile.stacks), len(profile.sites)) == (2, 2, 3)
+    assert (len(profile.samples), len({*profile.samples.stack}), len(profile.sites)) == (2, 2, 3)
     assert len(merged.resolved.modules) == 3
 
 

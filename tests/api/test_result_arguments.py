@@ -85,4 +85,6 @@ def test_a_result_pickles_whole_and_without_what_a_filter_left_out(demo, result)
         assert copy.to_arrow("frames").to_pylist() == whole.to_arrow("frames").to_pylist()
         assert copy.diagnose().to_dict() == whole.diagnose().to_dict()
     assert len(pickle.dumps(demo)) < 64 * len(demo) + 10_000
-    assert len(pickle.loads(pickle.dumps(result.filter(pid=9))).resolved.profile.stacks) == 1
+    kept = pickle.loads(pickle.dumps(result.filter(pid=9))).resolved.profile
+    (stack,) = set(kept.samples.stack.tolist())
+    assert len(kept.stacks) == len(kept.stacks[stack]) + 1  # its nodes, and the root

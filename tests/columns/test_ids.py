@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from symbolizer.columns.ids import ascending, find_marked, is_among, renumber
+from symbolizer.columns.ids import ascending, is_among, renumber
 from symbolizer.errors import FormatError
 
 
@@ -10,12 +10,10 @@ def test_answers_are_those_of_numpy(count):
     random = np.random.default_rng(count)
     ids = random.integers(9000, size=count, dtype=np.uint32)
     expected = np.unique_inverse(ids)
-    for given, options in (ids, {}), (ids.repeat(2)[::2], {}), (ids.copy(), {"in_place": True}):
-        used, places = renumber(given, 9000, **options)
+    for given in ids, ids.repeat(2)[::2]:
+        used, places = renumber(given, 9000)
         assert used.tolist() == sorted(expected.values.tolist()) == ascending(ids).tolist()
         assert (used[places] == ids).all()
-    is_marked = random.random(9000) < 0.1
-    assert find_marked(is_marked, ids).tolist() == np.flatnonzero(is_marked[ids]).tolist()
     values = ~np.arange(9000, dtype=np.uint64)
     assert (is_among(values, values[ids]) == np.isin(values, values[ids])).all()
 
@@ -24,5 +22,3 @@ def test_an_id_out_of_range_is_refused():
     ids = np.arange(5000, dtype=np.uint32)
     with pytest.raises(FormatError):
         renumber(ids, 4999)
-    with pytest.raises(FormatError):
-        find_marked(np.ones(4999, bool), ids)

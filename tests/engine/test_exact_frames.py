@@ -15,7 +15,7 @@ HANDLER, ENTRY, DIES, NEXT, PADDING, PADDED = (TEXT + 0x100 * n for n in range(1
 
 def stacks(result):
     resolved, profile = result.resolved, result.resolved.profile
-    assert set(profile.stacks.items.tolist()) == set(range(len(profile.sites)))
+    assert set(profile.stacks.site[1:].tolist()) == set(range(len(profile.sites)))
     names = [resolved.locations[row].function for row in resolved.site_location.tolist()]
     return [[names[site] for site in profile.stacks[row]] for row in profile.samples.stack]
 

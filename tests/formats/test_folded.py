@@ -63,7 +63,7 @@ def test_bad_and_cut_lines_are_left_out_with_a_warning():
 
 
 def test_a_first_stack_may_be_longer_than_what_tells_the_format():
-    assert read(b"frame;" * 20000 + b"leaf 3\n").stacks.lengths.tolist() == [20001]
+    assert read(b"frame;" * 20000 + b"leaf 3\n").stacks.lengths.max() == 20001
 
 
 @pytest.mark.parametrize(

@@ -202,7 +202,7 @@ def test_name_and_module_may_hold_spaces_and_brackets(text, name, module):
 def test_first_address_of_the_kernel_and_of_the_process_is_no_return_address():
     kernel = "\tffffffff81000010 a ([kernel.kallsyms])\n\tffffffffc0000020 b ([ext4])\n"
     profile = read((HEADING + kernel + CHAIN).encode())
-    sites = profile.sites.take(profile.stacks[0])
+    sites = profile.sites.take(profile.stacks[profile.samples.stack[0]])
     assert sites.in_kernel.tolist() == [True, True, False, False]
     assert sites.is_return.tolist() == [False, True, False, True]
 

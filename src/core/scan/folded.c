@@ -42,10 +42,9 @@ static sym_error add_new_frame(sym_folded_scan *scan, sym_cursor text)
     return sym_vec_append(&scan->frames, &frame, 1, sizeof frame);
 }
 
-/* Fills `scan->stack`, root first. */
-static sym_error read_frames(sym_folded_scan *scan, sym_cursor line)
+/* Records the frames root first, as the line has them. */
+static sym_error read_frames(sym_folded_scan *scan, sym_recorder *recorder, sym_cursor line)
 {
-    scan->stack.length = 0;
     while (sym_left(&line)) {
         sym_cursor rest = line, text = sym_until(&line, ';');
         text = sym_trim_end(line.failed ? rest : text);
@@ -57,15 +56,15 @@ static sym_error read_frames(sym_folded_scan *scan, sym_cursor line)
         if (id == scan->frames.length)
             SYM_TRY(add_new_frame(scan, text));
         bool has_offset = SYM_ITEMS(scan->frames, sym_folded_frame)[id].kind == SYM_FOLDED_OFFSET;
-        SYM_TRY(SYM_PUSH(&scan->stack, sym_site, id, 0, has_offset ? SYM_SITE_RETURN : 0));
+        SYM_TRY(sym_record_frame(recorder, (sym_site){id, 0, has_offset ? SYM_SITE_RETURN : 0}));
     }
     return SYM_OK;
 }
 
-static sym_error add_sample(sym_folded_scan *scan, sym_recorder *recorder, uint64_t count)
+static sym_error add_sample(sym_recorder *recorder, uint64_t count)
 {
-    sym_site *sites = scan->stack.data;
-    size_t depth = scan->stack.length;
+    sym_site *sites = recorder->stack.data;
+    size_t depth = recorder->stack.length;
     for (size_t i = 0; i < depth / 2; i++) {
         sym_site outer = sites[i];
         sites[i] = sites[depth - 1 - i];
@@ -73,7 +72,6 @@ static sym_error add_sample(sym_folded_scan *scan, sym_recorder *recorder, uint6
     }
     if (depth)
         sites[0].flags = 0;
-    SYM_TRY(sym_record_frames(recorder, sites, depth));
     sym_sample sample = {.period = count, .pid = -1, .tid = -1, .cpu = -1};
     return sym_record_sample(recorder, sample);
 }
@@ -88,8 +86,8 @@ sym_error sym_folded_scan_lines(sym_folded_scan *scan, sym_recorder *recorder, c
         if (!sym_left(&line) || sym_equals(line, "#") || sym_starts_with(line, "# "))
             continue;
         if (take_count(scan, &line, &count)) {
-            SYM_TRY(read_frames(scan, line));
-            SYM_TRY(add_sample(scan, recorder, count));
+            SYM_TRY(read_frames(scan, recorder, line));
+            SYM_TRY(add_sample(recorder, count));
         } else if (!scan->skipped++) {
             scan->first_skipped_line = scan->lines;
         }
@@ -112,5 +110,4 @@ void sym_folded_scan_free(sym_folded_scan *scan)
     sym_interner_free(&scan->texts);
     sym_interner_free(&scan->bases);
     sym_vec_free(&scan->frames);
-    sym_vec_free(&scan->stack);
 }

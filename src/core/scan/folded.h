@@ -23,7 +23,6 @@ typedef struct {
 typedef struct {
     sym_interner texts, bases;
     sym_vec frames;                /* sym_folded_frame, one for each of `texts` */
-    sym_vec stack;                 /* sym_site, for the line being read */
     sym_side_records side_records; /* there are none */
     uint64_t lines, skipped, first_skipped_line;
     uint64_t rounded; /* how many counts had a fraction */

@@ -4,20 +4,8 @@
 
 #include "core/scan/perf_sample.h"
 
-/* cffi: begin */
-#define SYM_PERF_REMEMBERED 128
-
-/* The outermost return addresses of the last chain, from the root, and their sites. */
-typedef struct {
-    uint64_t addresses[SYM_PERF_REMEMBERED];
-    uint32_t numbers[SYM_PERF_REMEMBERED];
-    size_t count;
-    sym_site context; /* the pid and flags that they share */
-} sym_perf_callers;
-/* cffi: end */
-
 /* Adds the sample's frames to the stack being read, and sets its cookie if its chain has one. */
-sym_error sym_perf_record_chain(sym_perf_callers *last, sym_recorder *recorder, sym_perf_sample *p);
+sym_error sym_perf_record_chain(sym_recorder *recorder, sym_perf_sample *p);
 
 /* Where the sample's process was running, or was interrupted; 0 if the chain does not say. */
 uint64_t sym_perf_user_address(const sym_perf_sample *p);

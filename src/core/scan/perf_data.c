@@ -109,7 +109,7 @@ static sym_error add_sample(sym_perf_scan *scan, sym_recorder *recorder, const s
     scan->link_count += has_link;
     if (!recorder)
         return has_copy || has_link ? keep_capture(scan, attr, p, row) : SYM_OK;
-    SYM_TRY(sym_perf_record_chain(&scan->last_callers, recorder, p));
+    SYM_TRY(sym_perf_record_chain(recorder, p));
     if (p->has_cookie)
         SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p->cookie, (uint32_t)p->sample.tid,
                          row));
@@ -172,8 +172,8 @@ static sym_error keep_chain(sym_perf_scan *scan, sym_recorder *recorder, sample_
     sym_perf_sample p = {.mode = PERF_RECORD_MISC_USER, .sample.pid = owner.pid};
     p.chain = sym_perf_array(&body, sym_u64(&body), 8);
     uint32_t stack;
-    SYM_TRY(sym_perf_record_chain(&scan->last_callers, recorder, &p));
-    SYM_TRY(sym_record_stack(recorder, &stack));
+    SYM_TRY(sym_perf_record_chain(recorder, &p));
+    SYM_TRY(sym_record_stack(recorder, owner.tid, &stack));
     return SYM_PUSH(&scan->deferred, sym_perf_deferred, cookie, (uint32_t)owner.tid, stack);
 }
 

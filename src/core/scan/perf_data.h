@@ -34,7 +34,6 @@ typedef struct {
     bool cookies_are_times; /* no sample waits, and a chain is for the sample of its time */
     sym_interner counters;  /* an id, and a tid where each thread counts alone */
     sym_vec counter_values; /* uint64: what each last read */
-    sym_perf_callers last_callers;
 } sym_perf_scan;
 
 /* Scans whole records from the start of `data`, and sets `used` to their size. It stops before a

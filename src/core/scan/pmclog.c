@@ -16,23 +16,11 @@ static void begin_sample(sym_pmclog_scan *scan, sym_sample sample, bool in_kerne
     scan->at_return = false;
 }
 
-static sym_error record_waiting_frames(sym_pmclog_scan *scan, sym_recorder *recorder)
-{
-    size_t count = scan->waiting;
-    scan->waiting = 0;
-    return count ? sym_record_frames(recorder, scan->run, count) : SYM_OK;
-}
-
-SYM_INLINE size_t depth(const sym_pmclog_scan *scan, const sym_recorder *recorder)
-{
-    return recorder->stack.length + scan->waiting;
-}
-
 /* A kernel chain can run on into the process with no marker. Where the kernel has the upper half
  * of memory, that is at the first address in the lower half. */
 SYM_INLINE sym_error add_address(sym_pmclog_scan *scan, sym_recorder *recorder, uint64_t address)
 {
-    if (!depth(scan, recorder)) {
+    if (!recorder->stack.length) {
         scan->leaf = address;
     } else if (scan->in_kernel) {
         unsigned top_bit = scan->leaf >> 32 ? 63 : 31;
@@ -44,15 +32,13 @@ SYM_INLINE sym_error add_address(sym_pmclog_scan *scan, sym_recorder *recorder, 
         site = (sym_site){address, scan->sample.pid < 0 ? SYM_FOREIGN_PID : scan->sample.pid, 0};
     site.flags |= scan->at_return ? SYM_SITE_RETURN : 0;
     scan->at_return = true;
-    scan->run[scan->waiting++] = site;
-    return scan->waiting == SYM_PMCLOG_RUN ? record_waiting_frames(scan, recorder) : SYM_OK;
+    return sym_record_frame(recorder, site);
 }
 
 static sym_error end_sample(sym_pmclog_scan *scan, sym_recorder *recorder)
 {
     bool in_sample = scan->in_sample;
     scan->in_sample = false;
-    SYM_TRY(record_waiting_frames(scan, recorder));
     return in_sample ? sym_record_sample(recorder, scan->sample) : SYM_OK;
 }
 
@@ -197,7 +183,7 @@ SYM_INLINE sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sy
     if (!sym_left(&keyword))
         return SYM_OK;
     bool is_sample = sym_equals(keyword, "callchain") || sym_equals(keyword, "sample");
-    if (is_sample || depth(scan, recorder) >= scan->announced)
+    if (is_sample || recorder->stack.length >= scan->announced)
         SYM_TRY(end_sample(scan, recorder));
     if (is_sample)
         return sample_line(scan, recorder, rest, sym_equals(keyword, "callchain"), time);
@@ -211,15 +197,26 @@ sym_error sym_pmclog_scan_lines(sym_pmclog_scan *scan, sym_recorder *recorder, c
 {
     for (sym_cursor c = sym_cursor_over(data, size, false); sym_left(&c);)
         SYM_TRY(scan_line(scan, recorder, sym_line(&c)));
-    return record_waiting_frames(scan, recorder);
+    return SYM_OK;
+}
+
+/* Adds the sites of the stack being read to the recorder's. */
+static sym_error record_sites(sym_recorder *recorder)
+{
+    uint32_t number;
+    for (size_t i = 0; i < recorder->stack.length; i++)
+        SYM_TRY(sym_record_site(recorder, SYM_ITEMS(recorder->stack, sym_site)[i], &number));
+    return SYM_OK;
 }
 
 sym_error sym_pmclog_scan_end(sym_pmclog_scan *scan, sym_recorder *recorder, const uint8_t *data,
                               size_t size)
 {
+    SYM_TRY(record_sites(recorder));
     size_t sites = recorder->sites.length, line_size = scan->last_line_size;
     uint64_t skipped = scan->skipped;
     SYM_TRY(sym_pmclog_scan_lines(scan, recorder, data, size));
+    SYM_TRY(record_sites(recorder));
     /* With no newline, an address that is new and shorter than the one before has lost digits. */
     bool lost_digits = recorder->sites.length > sites && scan->last_line_size < line_size;
     bool lost_frames = scan->in_sample && (lost_digits || recorder->stack.length < scan->announced);

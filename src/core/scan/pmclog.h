@@ -6,8 +6,6 @@
 #include "core/scan/side_records.h"
 
 /* cffi: begin */
-#define SYM_PMCLOG_RUN 64
-
 /* Valid when zeroed. */
 typedef struct {
     sym_side_records side_records;
@@ -24,8 +22,6 @@ typedef struct {
     sym_sample sample;
     bool in_sample, in_kernel, at_return;
     uint64_t leaf, announced;
-    sym_site run[SYM_PMCLOG_RUN]; /* frames that wait to be recorded together */
-    size_t waiting;
 
     uint64_t lines, first_skipped_line;
     size_t last_line_size;

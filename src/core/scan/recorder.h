@@ -1,8 +1,9 @@
-/* What every reader's scan fills: samples, their interned stacks, and their distinct sites. */
+/* What every reader's scan fills: samples, the tree of their stacks, and their distinct sites. */
 #ifndef SYM_RECORDER_H
 #define SYM_RECORDER_H
 
 #include "core/base/intern.h"
+#include "core/base/stack_tree.h"
 
 /* cffi: begin */
 /* A site's flags. From SYM_TAG_SHIFT upwards they hold a number that is the reader's own. */
@@ -14,6 +15,7 @@
 #define SYM_KERNEL_PID -1
 #define SYM_FOREIGN_PID -2 /* a hypervisor or guest, whose mappings are not followed */
 #define SYM_MAX_DEPTH 65536
+#define SYM_REMEMBERED_THREADS 64
 
 typedef struct {
     uint64_t address;
@@ -28,12 +30,19 @@ typedef struct {
     uint32_t tag; /* the reader's own */
 } sym_sample;
 
+/* The last stack of a thread, root first. */
+typedef struct {
+    sym_vec sites; /* sym_site */
+    sym_vec nodes; /* uint32 */
+} sym_last_stack;
+
 /* Valid when zeroed. */
 typedef struct {
-    sym_vec samples;     /* sym_sample */
-    sym_vec sites;       /* sym_site */
-    sym_interner stacks; /* of uint32 site numbers, leaf first */
-    sym_vec stack;       /* the frames of the stack being read */
+    sym_vec samples; /* sym_sample */
+    sym_vec sites;   /* sym_site */
+    sym_stack_builder stacks;
+    sym_vec stack; /* sym_site: the stack being read, leaf first */
+    sym_last_stack last_stacks[SYM_REMEMBERED_THREADS];
     void *slots;
     size_t slot_count;
 } sym_recorder;
@@ -41,14 +50,19 @@ typedef struct {
 void sym_recorder_free(sym_recorder *recorder);
 /* cffi: end */
 
+/* Gives a site's number, and adds it to `sites` if it is new. */
+sym_error sym_record_site(sym_recorder *recorder, sym_site site, uint32_t *number);
+
 /* Adds a frame, leaf first, to the stack being read. */
-sym_error sym_record_frame(sym_recorder *recorder, sym_site site);
+SYM_INLINE sym_error sym_record_frame(sym_recorder *recorder, sym_site site)
+{
+    if (recorder->stack.length == SYM_MAX_DEPTH)
+        return SYM_TOO_LARGE;
+    return sym_vec_append(&recorder->stack, &site, 1, sizeof site);
+}
 
-/* The same for several frames, whose cache misses then overlap. */
-sym_error sym_record_frames(sym_recorder *recorder, const sym_site *sites, size_t count);
-
-/* Ends the stack being read and gives its number. */
-sym_error sym_record_stack(sym_recorder *recorder, uint32_t *stack);
+/* Ends the stack being read, which is of this thread, and gives its node. */
+sym_error sym_record_stack(sym_recorder *recorder, int32_t tid, uint32_t *stack);
 
 /* Ends the stack being read, and adds a sample that has it. */
 sym_error sym_record_sample(sym_recorder *recorder, sym_sample sample);

@@ -88,31 +88,26 @@ sym_error sym_leave_precise_leaf(sym_unwinder *u, uint32_t sample, uint32_t site
     return walk->is_over ? SYM_OK : find_frame(u, sample, function, walk->floor, &leaf->frame);
 }
 
-/* A stack of the recorder, as its site numbers. */
-static sym_cursor stack_at(const sym_recorder *recorder, uint32_t stack)
-{
-    const uint64_t *ends = recorder->stacks.ends.data;
-    uint64_t start = stack ? ends[stack - 1] : 0;
-    return sym_cursor_over(SYM_ITEMS(recorder->stacks.bytes, uint8_t) + start, ends[stack] - start,
-                           SYM_HOST_BIG_ENDIAN);
-}
-
 /* Whether the sample's own copy has all of the further callers that the earlier sample had, of
  * which there must be one. Its copy starts higher, so it may have more. */
-static bool is_confirmed(sym_cursor own, sym_cursor earlier)
+static bool is_confirmed(const sym_stack_node *nodes, uint32_t own, uint32_t earlier)
 {
-    size_t leaf = sizeof(uint32_t);
-    return earlier.size >= 3 * leaf && own.size >= earlier.size &&
-           !memcmp(own.data + leaf, earlier.data + leaf, earlier.size - leaf);
+    size_t callers = 0;
+    for (; (earlier = nodes[earlier].parent); callers++) {
+        own = nodes[own].parent;
+        if (nodes[own].site != nodes[earlier].site)
+            return false;
+    }
+    return callers >= 2;
 }
 
 static void learn_caller(const sym_unwinder *u, const sym_recorder *recorder, uint32_t stack,
                          leaf_caller *caller)
 {
-    sym_cursor sites = stack_at(recorder, stack);
-    sym_skip(&sites, sizeof(uint32_t));
-    uint32_t number = sym_u32(&sites);
-    if (sites.failed || !(SYM_ITEMS(recorder->sites, sym_site)[number].flags & SYM_SITE_RETURN))
+    const sym_stack_node *nodes = recorder->stacks.nodes.data;
+    uint32_t number = nodes[nodes[stack].parent].site;
+    if (number == SYM_NONE ||
+        !(SYM_ITEMS(recorder->sites, sym_site)[number].flags & SYM_SITE_RETURN))
         return;
     uint64_t address = SYM_ITEMS(recorder->sites, sym_site)[number].address;
     caller->stack = stack;
@@ -135,9 +130,9 @@ static void take_back(sym_unwinder *u, inference inferred)
 sym_error sym_end_precise_stack(sym_unwinder *u, sym_recorder *recorder, uint32_t sample,
                                 const sym_walk *walk, const sym_leaf *leaf)
 {
-    uint32_t leaf_site = SYM_ITEMS(recorder->stack, uint32_t)[0], *stack = &u->stacks[sample];
+    uint32_t leaf_site = SYM_ITEMS(u->stack, uint32_t)[0], *stack = &u->stacks[sample];
     u->cuts[sample] = (uint8_t)walk->cut;
-    SYM_TRY(sym_record_stack(recorder, stack));
+    SYM_TRY(sym_end_unwound_stack(u, recorder, stack));
     if (leaf->frame == SYM_NONE)
         return SYM_OK;
     leaf_caller *caller = &SYM_ITEMS(u->leaf_callers, leaf_caller)[leaf->frame];
@@ -146,9 +141,8 @@ sym_error sym_end_precise_stack(sym_unwinder *u, sym_recorder *recorder, uint32_
         return SYM_OK;
     }
     inference inferred = {.sample = sample, .frame = leaf->frame};
-    SYM_TRY(SYM_PUSH(&recorder->stack, uint32_t, leaf_site));
-    SYM_TRY(sym_record_stack(recorder, &inferred.bare_stack));
-    if (is_confirmed(stack_at(recorder, *stack), stack_at(recorder, caller->stack)))
+    SYM_TRY(sym_stacks_descend(&recorder->stacks, &inferred.bare_stack, leaf_site));
+    if (is_confirmed(recorder->stacks.nodes.data, *stack, caller->stack))
         return sym_vec_append(&u->inferences, &inferred, 1, sizeof inferred);
     take_back(u, inferred);
     return SYM_OK;

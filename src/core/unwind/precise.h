@@ -24,4 +24,14 @@ sym_error sym_leave_precise_leaf(sym_unwinder *u, uint32_t sample, uint32_t site
 sym_error sym_end_precise_stack(sym_unwinder *u, sym_recorder *recorder, uint32_t sample,
                                 const sym_walk *walk, const sym_leaf *leaf);
 
+/* Ends the stack being unwound, and gives its node. */
+SYM_INLINE sym_error sym_end_unwound_stack(sym_unwinder *u, sym_recorder *recorder, uint32_t *stack)
+{
+    for (*stack = 0; u->stack.length;) {
+        uint32_t site = SYM_ITEMS(u->stack, uint32_t)[--u->stack.length];
+        SYM_TRY(sym_stacks_descend(&recorder->stacks, stack, site));
+    }
+    return SYM_OK;
+}
+
 #endif

@@ -10,11 +10,9 @@ SYM_INLINE sym_error record_frame(sym_unwinder *u, sym_recorder *recorder, uint3
     sym_known_place *places = u->places.data;
     if (callee != SYM_NONE && places[callee].last_caller_pc == walk->pc) {
         *number = places[callee].last_caller;
-        SYM_TRY(SYM_PUSH(&recorder->stack, uint32_t, *number));
     } else {
         sym_site site = {walk->pc, u->pids[sample], walk->is_return ? SYM_SITE_RETURN : 0};
-        SYM_TRY(sym_record_frame(recorder, site));
-        *number = SYM_ITEMS(recorder->stack, uint32_t)[recorder->stack.length - 1];
+        SYM_TRY(sym_record_site(recorder, site, number));
         while (u->places.length <= *number)
             SYM_TRY(SYM_PUSH(&u->places, sym_known_place, .place.kind = SYM_CODE_UNOPENED));
         places = u->places.data;
@@ -23,6 +21,7 @@ SYM_INLINE sym_error record_frame(sym_unwinder *u, sym_recorder *recorder, uint3
             places[callee].last_caller = *number;
         }
     }
+    SYM_TRY(SYM_PUSH(&u->stack, uint32_t, *number));
     sym_known_place *known = &places[*number];
     uint64_t clock = u->clocks[sample];
     if (known->place.kind == SYM_CODE_UNOPENED || clock < known->since || clock > known->until)
@@ -44,11 +43,11 @@ static sym_error record_frames(sym_unwinder *u, sym_recorder *recorder, uint32_t
         sym_site exact = {walk->pc, u->pids[sample], 0};
         frame_kind recorded = walk->is_return ? FRAME_RETURN : FRAME_EXACT;
         frame_kind frame = step(walk, here);
-        if (frame != recorded) {
-            recorder->stack.length--;
-            if (frame == FRAME_EXACT)
-                SYM_TRY(sym_record_frame(recorder, exact));
-        }
+        uint32_t *last_site = &SYM_ITEMS(u->stack, uint32_t)[u->stack.length - 1];
+        if (frame != recorded && frame == FRAME_EXACT)
+            SYM_TRY(sym_record_site(recorder, exact, last_site));
+        else if (frame != recorded)
+            u->stack.length--;
     }
     return SYM_OK;
 }
@@ -74,7 +73,7 @@ static sym_error unwind_capture(sym_unwinder *u, sym_recorder *recorder, const s
                                 sym_walk *walk)
 {
     uint32_t sample = capture->sample;
-    recorder->stack.length = 0;
+    u->stack.length = 0;
     start_walk(walk, capture, u->highest);
     if (capture->is_precise && capture->machine == SYM_X86_64 && !walk->is_over)
         return record_precise_frames(u, recorder, sample, walk);
@@ -83,10 +82,10 @@ static sym_error unwind_capture(sym_unwinder *u, sym_recorder *recorder, const s
         return SYM_OK;
     if (!capture->is_for_chain) {
         u->cuts[sample] = (uint8_t)walk->cut;
-        return sym_record_stack(recorder, &u->stacks[sample]);
+        return sym_end_unwound_stack(u, recorder, &u->stacks[sample]);
     }
-    if (recorder->stack.length > 1)
-        u->link_callers[sample] = SYM_ITEMS(recorder->stack, uint32_t)[1];
+    if (u->stack.length > 1)
+        u->link_callers[sample] = SYM_ITEMS(u->stack, uint32_t)[1];
     return SYM_OK;
 }
 
@@ -109,6 +108,7 @@ void sym_unwinder_free(sym_unwinder *unwinder)
 {
     sym_interner_free(&unwinder->value_sets);
     sym_vec_free(&unwinder->codes);
+    sym_vec_free(&unwinder->stack);
     sym_vec_free(&unwinder->places);
     sym_interner_free(&unwinder->leaf_frames);
     sym_vec_free(&unwinder->leaf_callers);

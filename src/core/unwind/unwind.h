@@ -71,6 +71,7 @@ typedef struct {
     sym_vec codes;           /* sym_code, one for each of those; the caller opens them */
     uint32_t wanted, wanted_values[SYM_MOST_LAYERS];
     uint64_t last_pc; /* the address at which the last stack ended */
+    sym_vec stack;    /* uint32: the sites of the stack being unwound, leaf first */
     sym_vec places;   /* what is known of each of the recorder's sites */
 
     /* What precise.c keeps between samples. */

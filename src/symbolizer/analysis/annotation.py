@@ -14,7 +14,7 @@ from symbolizer.analysis.source_files import Build, SourceFinder, function_lines
 from symbolizer.analysis.top import percent
 from symbolizer.columns.arrays import LAST, NONE, Indexes, Mask
 from symbolizer.columns.ids import add_up, groups
-from symbolizer.columns.ragged import Tally
+from symbolizer.columns.stack_tree import Tally
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.resolved import Resolved
 
@@ -72,10 +72,7 @@ class Annotator:
     def __init__(self, resolved: Resolved, name: str, weight: Weight) -> None:
         self._resolved, self._frames = resolved, Frames.of(resolved.locations)
         self._wanted = frames_called(self._frames, name, with_parts=True)
-        profile = resolved.profile
-        self._weights = add_up(
-            profile.samples.stack, weight.of(profile.samples), len(profile.stacks)
-        )
+        self._weights = weight.of(resolved.profile.samples)
         self._by_site = self._frames.by_location.take(resolved.site_location)
         self.functions = labels_of(self._frames, self._wanted)
         self.whole = int(self._weights.sum())
@@ -107,9 +104,8 @@ class Annotator:
         return sorted(listings, key=lambda listing: -listing.total)
 
     def hottest_addresses(self, count: int | None) -> list[HotAddress]:
-        resolved, frames, stacks = self._resolved, self._frames, self._resolved.profile.stacks
-        filled = np.flatnonzero(stacks.lengths)
-        own = add_up(stacks.items[stacks.starts[filled]], self._weights[filled], len(self._by_site))
+        resolved, frames, profile = self._resolved, self._frames, self._resolved.profile
+        own = profile.stacks.leading(profile.samples.stack, self._weights, len(profile.sites))
         sites = np.flatnonzero((own > 0) & self._sites_with(self._wanted))
         location, offset = resolved.site_location[sites], resolved.site_offset[sites]
         start = resolved.locations.names.all_starts[location]
@@ -138,8 +134,9 @@ class Annotator:
         """Each frame's group by these columns, and the self and total weight of each group."""
         firsts, by_location = self._frames.group(*columns)
         by_site = by_location.take(self._resolved.site_location)
-        stacks = self._resolved.profile.stacks
-        return by_location.items, stacks.tally(by_site, self._weights, len(firsts))
+        profile = self._resolved.profile
+        tree, stacks = profile.stacks.take(profile.samples.stack, by_site)
+        return by_location.items, tree.tally(stacks, self._weights, len(firsts))
 
     def _sums(self, tally: Tally, group: int) -> tuple[int, int, float, float]:
         own, total = tally.leading.item(group), tally.holding.item(group)

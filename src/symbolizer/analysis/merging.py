@@ -15,7 +15,8 @@ from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, renumber
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import distinct_rows, first_sights
+from symbolizer.columns.stack_tree import StackBuilder, StackTree
+from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.locations import LocationColumns, Mark
 from symbolizer.model.names import NO_NAMES, Names
@@ -63,7 +64,7 @@ def for_merging(recording: Resolved, *, keep_samples: bool) -> Resolved:
 def _rough_size(recording: Resolved) -> int:
     profile = recording.profile
     rows = len(profile.samples) + len(profile.sites)
-    return profile.stacks.items.nbytes + 64 * rows + 1024 * len(recording.modules)
+    return 8 * len(profile.stacks) + 64 * rows + 1024 * len(recording.modules)
 
 
 def _join(recordings: Sequence[Resolved], events: MergedEvents, *, keep_samples: bool) -> Resolved:
@@ -82,7 +83,7 @@ def _join(recordings: Sequence[Resolved], events: MergedEvents, *, keep_samples:
         *regions.places(sites.address), site_location, site_offset, sites.flags
     )
     stacks, sample_stack = _joined_stacks(profiles, site_ids)
-    used_sites, items = renumber(stacks.items, len(firsts))
+    stacks, used_sites = stacks.renumber_sites(len(firsts))
     kept = firsts[used_sites]
 
     comms = Numbering[str]()
@@ -96,7 +97,7 @@ def _join(recordings: Sequence[Resolved], events: MergedEvents, *, keep_samples:
         format=_FORMAT,
         events=list(events.items),
         samples=samples if keep_samples else _added_up(samples),
-        stacks=replace(stacks, items=items),
+        stacks=stacks,
         sites=sites.take(kept),
         comms=comms.items,
         system=_common_system([profile.system for profile in profiles]),
@@ -213,20 +214,15 @@ def _shift(mapping: Mapping) -> int:
     return 0 if mapping.file.kind is Kind.ANONYMOUS else (mapping.start - mapping.offset) & LAST
 
 
-def _joined_stacks(profiles: Sequence[Profile], site_ids: U32) -> tuple[Ragged, U32]:
+def _joined_stacks(profiles: Sequence[Profile], site_ids: U32) -> tuple[StackTree, U32]:
     """The distinct stacks that samples have, and that of each sample of each profile."""
     own_ids = np.split(site_ids, np.cumsum([len(profile.sites) for profile in profiles]))
-    stacks = Ragged.of_lengths(
-        np.concatenate([profile.stacks.lengths for profile in profiles]),
-        np.concatenate(
-            [ids.take(p.stacks.items) for p, ids in zip(profiles, own_ids, strict=False)]
-        ),
-    )
-    rows = _end_to_end([p.samples.stack for p in profiles], (len(p.stacks) for p in profiles))
-    numbers = stacks.numbers()
-    firsts = first_sights(numbers)
-    used, sample_stack = renumber(numbers[rows], len(firsts))
-    return stacks.take(firsts[used]), sample_stack
+    builder = StackBuilder()
+    sample_stacks = [
+        builder.add(profile.stacks, profile.samples.stack, Ragged.of_columns(ids))
+        for profile, ids in zip(profiles, own_ids, strict=False)
+    ]
+    return builder.finish(), np.concatenate(sample_stacks)
 
 
 def _joined_samples(

@@ -7,12 +7,11 @@ import numpy as np
 
 from symbolizer.analysis.function_names import frames_called, labels_of
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.selection import Weight, stacks_holding
+from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.top import By, FrameGroups, Ranking, Sums, rankings
-from symbolizer.columns.arrays import U64, Indexes, Mask
+from symbolizer.columns.arrays import U32, U64, Mask
 from symbolizer.columns.ids import add_up
-from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import distinct_rows
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.errors import UsageError
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
@@ -35,31 +34,32 @@ def rank_neighbours(
         raise UsageError(f"{side} are grouped by function, module, file or line, and not by {by}")
     frames = Frames.of(resolved.locations)
     wanted, groups = frames_called(frames, name), FrameGroups(resolved, frames, by)
-    stack_ids = np.flatnonzero(stacks_holding(resolved, frames, wanted))
     by_site = frames.by_location.take(resolved.site_location)
-    stacks = resolved.profile.stacks.take(stack_ids).compose(by_site)
-    rows, neighbours = _calls(stacks, wanted, side)
-    firsts, _ = distinct_rows(rows, groups.of_frame[neighbours])
-    stack, group = stack_ids[rows[firsts]], groups.of_frame[neighbours[firsts]]
-    leaves = stacks.items[stacks.starts[rows[firsts]]]
-    ends_in_callee = wanted[leaves] if side is Side.CALLERS else groups.of_frame[leaves] == group
 
     def sum_up(profile: Profile, weights: U64) -> Sums:
-        call_weights = add_up(profile.samples.stack, weights, len(profile.stacks))[stack]
-        own = add_up(group, call_weights * ends_in_callee, len(groups))
-        return Sums(own, add_up(group, call_weights, len(groups)), groups.describe)
+        tree, stacks = profile.stacks.take(profile.samples.stack, by_site)
+        no_call = len(groups) - 1
+        is_wanted, group = tree.at_leaves(wanted), tree.at_leaves(groups.of_frame)
+        calls = StackTree(tree.parent, _neighbours(tree, is_wanted, group, side, no_call))
+        total = calls.tally(stacks, weights, len(groups)).holding
+        if side is Side.CALLERS:
+            own = calls.tally(stacks, weights * is_wanted[stacks], len(groups)).holding
+        else:
+            ends_in_callee = (calls.site == group) | calls.has_caller(group, len(groups))
+            own = add_up(group[stacks], weights * ends_in_callee[stacks], len(groups))
+        own[no_call] = total[no_call] = 0
+        return Sums(own, total, groups.describe)
 
     subject = f"{side} of {' and '.join(labels_of(frames, wanted))}"
     ranked = rankings(resolved, sum_up, count, weight, lambda sums: (sums.total, sums.own))
     return [replace(ranking, subject=subject) for ranking in ranked]
 
 
-def _calls(stacks: Ragged, wanted: Mask, side: Side) -> tuple[Indexes, Indexes]:
-    """For each frame next to a wanted one, on that side: its stack, and the frame."""
-    is_wanted, starts = wanted[stacks.items], stacks.starts.view(np.int64)
-    places = np.flatnonzero(is_wanted)
-    rows = np.searchsorted(starts, places, side="right") - 1
-    beside = places + (1 if side is Side.CALLERS else -1)
-    is_inside = (starts[rows] <= beside) & (beside < starts[rows + 1])
-    is_call = is_inside & ~is_wanted.take(beside, mode="clip")
-    return rows[is_call], stacks.items[beside[is_call]]
+def _neighbours(tree: StackTree, is_wanted: Mask, group: U32, side: Side, no_call: int) -> U32:
+    """For each node, the group of the neighbour in the call that leads to it, or `no_call`."""
+    parent = tree.parent
+    if side is Side.CALLERS:
+        is_call, neighbour = is_wanted & ~is_wanted[parent] & (parent != 0), group[parent]
+    else:
+        is_call, neighbour = is_wanted[parent] & ~is_wanted, group
+    return np.where(is_call, neighbour, np.uint32(no_call))

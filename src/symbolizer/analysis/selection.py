@@ -10,7 +10,7 @@ import numpy as np
 
 from symbolizer.analysis.labels import Frames
 from symbolizer.columns.arrays import LAST, U64, Mask
-from symbolizer.columns.ids import groups, present, renumber
+from symbolizer.columns.ids import groups, present
 from symbolizer.errors import FileError, UsageError
 from symbolizer.model.profile import Event, Profile, Samples
 from symbolizer.model.resolved import Resolved
@@ -81,7 +81,8 @@ class Filter:
 
         frames = Frames.of(resolved.locations)
         wanted = np.logical_or.reduce([frames_called(frames, name) for name in self.functions])
-        return stacks_holding(resolved, frames, wanted)
+        in_location = frames.by_location.keeping(wanted).lengths > 0
+        return resolved.profile.stacks.holds(in_location[resolved.site_location])
 
     def _in_time(self, profile: Profile) -> Mask:
         times = profile.samples.time
@@ -100,17 +101,11 @@ class Filter:
         return inside
 
 
-def stacks_holding(resolved: Resolved, frames: Frames, wanted: Mask) -> Mask:
-    """Which stacks have any of these frames."""
-    by_site = frames.by_location.keeping(wanted).take(resolved.site_location)
-    return resolved.profile.stacks.compose(by_site).lengths > 0
-
-
 def only_sampled_stacks(resolved: Resolved) -> Resolved:
     """Without the stacks that a filter has left no sample of."""
     profile = resolved.profile
-    used, stack = renumber(profile.samples.stack, len(profile.stacks))
-    samples, stacks = replace(profile.samples, stack=stack), profile.stacks.take(used)
+    stacks, stack = profile.stacks.take(profile.samples.stack)
+    samples = replace(profile.samples, stack=stack)
     return replace(resolved, profile=replace(profile, samples=samples, stacks=stacks))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.ids import add_up
-from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
 
@@ -43,20 +42,15 @@ class Coverage:
 
 def site_frames(resolved: Resolved) -> U64:
     """For each site, how many frames of all samples it is."""
-    profile = resolved.profile
-    return profile.stacks.weigh(_stack_counts(profile), len(profile.sites))
+    profile, samples = resolved.profile, resolved.profile.samples
+    totals = profile.stacks.totals(samples.stack, samples.counts)
+    return add_up(profile.stacks.site[1:], totals[1:], len(profile.sites))
 
 
 def site_samples(resolved: Resolved) -> U64:
     """For each site, how many samples have their own address there."""
-    profile, stacks = resolved.profile, resolved.profile.stacks
-    filled = np.flatnonzero(stacks.lengths)
-    leaves = stacks.items[stacks.starts[filled]]
-    return add_up(leaves, _stack_counts(profile)[filled], len(profile.sites))
-
-
-def _stack_counts(profile: Profile) -> U64:
-    return add_up(profile.samples.stack, profile.samples.counts, len(profile.stacks))
+    profile, samples = resolved.profile, resolved.profile.samples
+    return profile.stacks.leading(samples.stack, samples.counts, len(profile.sites))
 
 
 def coverage(resolved: Resolved) -> Coverage:

@@ -126,9 +126,9 @@ class FrameGroups:
         )
 
     def sum_up(self, profile: Profile, weights: U64) -> Sums:
-        stack_weights = add_up(profile.samples.stack, weights, len(profile.stacks))
-        own, total = profile.stacks.tally(self._by_site, stack_weights, len(self))
-        own[-1] = total[-1] = stack_weights[profile.stacks.lengths == 0].sum()
+        tree, stacks = profile.stacks.take(profile.samples.stack, self._by_site)
+        own, total = tree.tally(stacks, weights, len(self))
+        own[-1] = total[-1] = weights[stacks == 0].sum()
         return Sums(own, total, self.describe)
 
 

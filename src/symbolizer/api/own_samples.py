@@ -11,6 +11,7 @@ import numpy as np
 from symbolizer.api.arguments import Integers, as_uint64, times_for, unsigned_column
 from symbolizer.columns.arrays import LAST, U64
 from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.engine.layers import is_in_kernel
 from symbolizer.errors import UsageError, WrongType
@@ -31,7 +32,7 @@ def profile_of(
     is_return[frames.starts[:-1][lengths > 0]] = False
     flags = (in_kernel * SITE_KERNEL | is_return * SITE_RETURN).astype(np.uint8)
     firsts, site = distinct_rows(addresses, flags)
-    distinct, stack = replace(frames, items=site).distinct()
+    tree, stack = StackTree.of_rows(replace(frames, items=site))
     clock = times_for(count, times, "stacks")
     period = (
         np.ones(count, np.uint64) if weights is None else unsigned_column(weights, "weights").copy()
@@ -57,7 +58,7 @@ def profile_of(
         weighs_by_period=weights is not None,
     )
     sites = Sites(addresses[firsts], owners, flags[firsts])
-    return Profile(Path("<samples>"), "address-space", [event], samples, distinct, sites, [comm])
+    return Profile(Path("<samples>"), "address-space", [event], samples, tree, sites, [comm])
 
 
 def _flattened(stacks: Any) -> tuple[U64, U64]:

@@ -246,7 +246,7 @@ def _names_digest(resolved: Resolved) -> str:
         text.join_rows(names.chains, frames),
         *(text.numbers(locations.status), notes.take(locations.part)),
     )
-    state = xxhash.xxh3_128(resolved.profile.stacks.starts.data)
+    state = xxhash.xxh3_128(resolved.profile.stacks.parent.data)
     for chunk in text.chunks(len(resolved.site_location)):
         state.update(rows.join(resolved.site_location[chunk]).data)
     return state.hexdigest()

@@ -19,20 +19,14 @@ def present(ids: U32, limit: int) -> U32:
     return np.flatnonzero(loops.mark(ids, limit)).astype(np.uint32)
 
 
-def renumber(ids: U32, limit: int, *, in_place: bool = False) -> tuple[U32, U32]:
+def renumber(ids: U32, limit: int) -> tuple[U32, U32]:
     """The distinct ids, all below `limit`, and each id's position among them."""
     used = present(ids, limit)
     positions = np.empty(limit, np.uint32)
     positions[used] = np.arange(len(used), dtype=np.uint32)
     if len(ids) < _WORTH_C:
         return used, positions[ids]
-    ids = np.ascontiguousarray(ids)
-    return used, loops.gather(positions, ids, ids if in_place else np.empty_like(ids))
-
-
-def find_marked(is_marked: Mask, ids: U32) -> Indexes:
-    """The positions of the ids that `is_marked`, which has a place for each, marks."""
-    return loops.find_marked(np.ascontiguousarray(is_marked), np.ascontiguousarray(ids))
+    return used, loops.gather(positions, ids)
 
 
 def ascending(values: NDArray[_Number]) -> NDArray[_Number]:
@@ -66,3 +60,10 @@ def add_up(keys: Indexes, weights: U64, key_count: int) -> U64:
     sums = np.zeros(key_count, np.uint64)
     np.add.at(sums, keys, weights)
     return sums
+
+
+def highest(keys: Indexes, values: U64, key_count: int) -> U64:
+    """The highest value of each key; 0 for a key that has none."""
+    found = np.zeros(key_count, np.uint64)
+    np.maximum.at(found, keys, values)
+    return found

@@ -1,21 +1,14 @@
-"""Lists of lists of numbers, such as stacks of sites, as two flat arrays."""
+"""Lists of lists of numbers, such as the frames of each address, as two flat arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.strings import Strings, first_sights
 from symbolizer.native import loops
-
-
-class Tally(NamedTuple):
-    """For each item, the weight of the rows that it leads, and of those that hold it."""
-
-    leading: U64
-    holding: U64
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +36,11 @@ class Ragged:
         return cls(starts, np.stack(columns, axis=1, dtype=np.uint32, casting="unsafe").ravel())
 
     @classmethod
+    def where(cls, is_kept: Mask) -> Self:
+        """Row i holds i if that is marked, and is empty otherwise."""
+        return cls.of_lengths(is_kept.view(np.uint8), np.flatnonzero(is_kept))
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Ragged"]) -> Self:
         """The rows of every part."""
         return cls.of_lengths(
@@ -63,9 +61,9 @@ class Ragged:
     def take(self, rows: Indexes) -> "Ragged":
         return Ragged.of_columns(rows).compose(self)
 
-    def compose(self, inner: "Ragged", *, reverse: bool = False) -> "Ragged":
-        """Replace each item by that row of `inner`. `reverse` turns each new row around."""
-        return Ragged(*loops.compose(self, inner, reverse=reverse))
+    def compose(self, inner: "Ragged") -> "Ragged":
+        """Replace each item by that row of `inner`."""
+        return Ragged(*loops.compose(self, inner))
 
     def numbers(self) -> U32:
         """A number for each row that equal rows share, from 0 in order of first sight."""
@@ -76,24 +74,6 @@ class Ragged:
         """The distinct rows, and where each row is among them."""
         ids = self.numbers()
         return self.take(first_sights(ids)), ids
-
-    def tally(self, inner: "Ragged", weights: U64, item_count: int) -> Tally:
-        """Add up the rows' weights by the items of `compose(inner)`, without building that."""
-        if len(weights) != len(self):
-            raise IndexError("every row needs a weight")
-        return Tally(*loops.tally(self, inner, weights, item_count))
-
-    def weigh(self, weights: U64, item_count: int) -> U64:
-        """For each item, the sum of its rows' weights, once for each time that it occurs."""
-        if len(weights) != len(self):
-            raise IndexError("every row needs a weight")
-        return loops.weigh(self, weights, item_count)
-
-    def spread(self, row_lows: U64, row_highs: U64, item_count: int) -> tuple[U64, U64]:
-        """For each item, the lowest low and the highest high of the rows that hold it."""
-        if not len(row_lows) == len(row_highs) == len(self):
-            raise IndexError("every row needs its bounds")
-        return loops.spread(self, row_lows, row_highs, item_count)
 
     def keeping(self, kept: Mask) -> "Ragged":
         """The rows with just those items that `kept`, which has a place for each, marks."""

@@ -54,7 +54,7 @@ def python_findings(
     names = (PurePosixPath(region.mapping.file.path).name for region in resolved.regions)
     is_python = np.array([bool(re.fullmatch(PYTHON.file_name, name)) for name in names])
     in_interpreter = is_python[resolved.site_region]
-    holds = profile.stacks.keeping(in_interpreter[profile.stacks.items]).lengths > 0
+    holds = profile.stacks.holds(in_interpreter)
     count = int(samples.counts[holds[samples.stack]].sum())
     if count <= NOTABLE_SHARE * len(profile):
         return

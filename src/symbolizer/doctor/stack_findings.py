@@ -8,8 +8,8 @@ import numpy as np
 
 from symbolizer.analysis.kinds import is_jit
 from symbolizer.analysis.labels import placeholder
-from symbolizer.columns.arrays import U32, Indexes, Mask
-from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.arrays import U32, Mask
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.doctor.commands import Commands
 from symbolizer.doctor.findings import Advice, Finding
 from symbolizer.doctor.runtimes import PYTHON, PYTHON_DUMP_OPTIONS, Processes, is_jitdump
@@ -61,7 +61,7 @@ class StackFindings:
             if len(rows := np.flatnonzero(samples.cut == cut)):
                 count, ends = (
                     int(samples.counts[rows].sum()),
-                    _outermost(stacks, samples.stack[rows]),
+                    _outermost(stacks, samples.stack[rows], np.ones(len(stacks), bool)),
                 )
                 cause = f"{of_stacks(count, len(self._profile))} are cut: {why}."
                 if cut in (Cut.MISSING_FILE, Cut.NO_RULES, Cut.BAD_FRAME):
@@ -128,23 +128,23 @@ class StackFindings:
     def _short_chains(self) -> Iterator[Finding]:
         """A frame-pointer chain does not say where it broke, so go by its last frame."""
         resolved, profile = self._resolved, self._profile
-        samples, in_user = profile.samples, ~profile.sites.in_kernel
-        is_whole = _holding(profile.stacks, _in_first_function(resolved) & in_user).lengths > 0
-        is_deep = ~is_whole & (profile.stacks.lengths == _PERF_MAX_STACK)
+        samples, stacks, in_user = profile.samples, profile.stacks, ~profile.sites.in_kernel
+        is_whole = stacks.holds(_in_first_function(resolved) & in_user)
+        is_deep = ~is_whole & (stacks.lengths == _PERF_MAX_STACK)
         # An unnamed frame at the end of a longer chain may well be a stripped start_thread.
         status = resolved.locations.status[resolved.site_location]
         is_known = np.isin(status, [STATUSES.index(Status.OK), STATUSES.index(Status.UNMAPPED)])
-        user = _holding(profile.stacks, in_user)
-        is_short = user.lengths == 1
-        is_short[user.lengths > 0] |= is_known[_outermost(user, np.arange(len(user)))]
+        is_user_node = stacks.at_leaves(in_user)
+        ends_in_known = stacks.at_leaves(is_known)[stacks.outermost(is_user_node)]
+        is_short = (stacks.count(is_user_node) == 1) | ends_in_known
         is_short &= ~is_whole & ~is_deep
 
         short, deep = (
             int(samples.counts[mask[samples.stack]].sum()) for mask in (is_short, is_deep)
         )
         if short > NOTABLE_SHARE * len(profile):
-            mapped = _holding(user, resolved.site_region != 0)
-            ends = _outermost(mapped, samples.stack[is_short[samples.stack]])
+            is_mapped = is_user_node & stacks.at_leaves(resolved.site_region != 0)
+            ends = _outermost(stacks, samples.stack[is_short[samples.stack]], is_mapped)
             cause = f"{of_stacks(short, len(profile))} end early, in code without frame pointers."
             cause += self._places(ends)
             yield Finding(
@@ -194,12 +194,8 @@ def of_stacks(count: int, total: int) -> str:
     return f"{count / max(total, 1):.1%} of the stacks"
 
 
-def _outermost(stacks: Ragged, rows: Indexes) -> U32:
-    """The last site of each of these stacks that has one."""
-    rows = rows[stacks.lengths[rows] > 0]
-    return stacks.items.take(stacks.starts[rows + 1].astype(np.int64) - 1)
-
-
-def _holding(stacks: Ragged, sites: Mask) -> Ragged:
-    """Each stack with only these of its sites."""
-    return stacks.keeping(sites[stacks.items])
+def _outermost(tree: StackTree, stacks: U32, is_counted_node: Mask) -> U32:
+    """The site of the outermost counted node, for each of these stacks that has one."""
+    nodes = tree.outermost(is_counted_node)[stacks]
+    sites: U32 = tree.site[nodes[nodes != 0]]
+    return sites

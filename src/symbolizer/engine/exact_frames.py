@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
-from symbolizer.columns.ids import find_marked, renumber
+from symbolizer.columns.ids import highest, renumber
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.errors import skipping
 from symbolizer.model.changes import Kind
 from symbolizer.model.names import NO_SYMBOLS, NameTable
@@ -23,6 +24,7 @@ from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import Profile
 from symbolizer.modules.calls import follows_call
 from symbolizer.modules.modules import OpenModule
+from symbolizer.native.loops import mark
 from symbolizer.native.recorder import SITE_RETURN
 
 _IN_KERNEL = Kind.KERNEL, Kind.KERNEL_MODULE
@@ -66,7 +68,7 @@ class ExactFrames(NamedTuple):
 
 def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> ExactFrames | None:
     """None if there are no such frames. One address may be a real caller in other stacks."""
-    is_return, items = profile.sites.is_return, profile.stacks.items
+    is_return, stacks = profile.sites.is_return, profile.stacks
     modules = [one for one in modules if _can_tell(one.module)]
     is_entry, is_trampoline, is_exact = np.zeros((3, len(is_return)), bool)
     for one in modules:
@@ -74,20 +76,18 @@ def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> Exa
     is_exact &= is_return
     if not (is_entry.any() or is_exact.any()):
         return None
-    places = find_marked(is_entry | is_trampoline | is_exact, items)
-    stopped = _callers_of(profile, places[is_entry[items[places]]])
-    signalled = _callers_of(profile, places[is_trampoline[items[places]]])
+    callees = np.flatnonzero(stacks.at_leaves(is_entry | is_trampoline) & (stacks.parent != 0))
+    callee_sites, caller_sites = stacks.site[callees], stacks.site[stacks.parent[callees]]
+    is_stopped = is_entry[callee_sites] & ~is_entry[caller_sites]
+    is_signalled = is_trampoline[callee_sites]
     # A frame-pointer chain lacks the frame that a signal stopped, and goes on with its caller.
-    is_no_caller = _follow_no_call(modules, items[signalled], len(is_return))
-    frames = np.concatenate(
-        [
-            places[is_exact[items[places]]],
-            stopped[~is_entry[items[stopped]]],
-            signalled[is_no_caller[items[signalled]]],
-        ]
-    )
-    frames = frames[is_return[items[frames]]]
-    return _made_exact(profile, frames) if len(frames) else None
+    is_no_caller = _follow_no_call(modules, caller_sites[is_signalled], len(is_return))
+    is_stopped |= is_signalled & is_no_caller[caller_sites]
+    interrupters = callees[is_stopped & is_return[caller_sites] & ~is_exact[caller_sites]]
+    exact_nodes = np.flatnonzero(stacks.at_leaves(is_exact))
+    if not (len(exact_nodes) or len(interrupters)):
+        return None
+    return _made_exact(profile, exact_nodes, interrupters)
 
 
 def _can_tell(module: OpenModule) -> bool:
@@ -138,13 +138,6 @@ def _returns_from_signal(file: ObjectFile, link_address: int) -> bool:
     return file.has_code and file.bytes_at(link_address, 16).tobytes().startswith(forms)
 
 
-def _callers_of(profile: Profile, callees: Indexes) -> Indexes:
-    """The places in `stacks.items` that follow these in the same stack."""
-    following = callees + 1
-    starts = profile.stacks.starts.view(np.int64)
-    return following[starts.take(np.searchsorted(starts, following), mode="clip") > following]
-
-
 def _follow_no_call(modules: list[SitesInModule], sites: U32, site_count: int) -> Mask:
     """Marks those of these sites whose files show that no call ends there."""
     is_asked, answers = np.zeros((2, site_count), bool)
@@ -157,20 +150,42 @@ def _follow_no_call(modules: list[SitesInModule], sites: U32, site_count: int) -
     return answers
 
 
-def _made_exact(profile: Profile, frames: Indexes) -> ExactFrames:
-    """Gives these places in `stacks.items` sites of their own, and drops the sites left unused."""
-    stacks, samples, site_count = profile.stacks, profile.samples, len(profile.sites)
-    copied, copies = renumber(stacks.items[frames], site_count)
-    items = stacks.items.copy()
-    items[frames] = copies + np.uint32(site_count)
-    used, items = renumber(items, site_count + len(copied), in_place=True)
+def _made_exact(profile: Profile, exact_nodes: Indexes, interrupters: Indexes) -> ExactFrames:
+    """Give sites of their own to these nodes, and to the callers of the interrupters.
+
+    The sites that are left unused are dropped.
+    """
+    samples, site_count = profile.samples, len(profile.sites)
+    stacks, moved = _with_own_parents(profile.stacks, interrupters, samples.stack)
+    samples = replace(samples, stack=moved.take(samples.stack))
+    changed = np.append(moved[exact_nodes], stacks.parent[moved[interrupters]])
+    copied, copies = renumber(stacks.site[changed], site_count)
+    stacks.site[changed] = copies + np.uint32(site_count)
+    stacks, used = stacks.renumber_sites(site_count + len(copied))
     origins = np.append(np.arange(site_count, dtype=np.uint32), copied)[used]
     sites = profile.sites.take(origins)
     sites.flags[-len(copied) :] &= ~np.uint8(SITE_RETURN)
-    stack_times, times = np.zeros(len(stacks), np.uint64), np.zeros(len(copied), np.uint64)
-    stack_times[samples.stack] = samples.clock
-    owners = np.searchsorted(stacks.starts.view(np.int64), frames, side="right") - 1
-    np.maximum.at(times, copies, stack_times[owners])
-    return ExactFrames(
-        replace(profile, stacks=replace(stacks, items=items), sites=sites), origins, times
-    )
+    times = highest(copies, stacks.highest(samples.stack, samples.clock)[changed], len(copied))
+    profile = replace(profile, samples=samples, stacks=stacks, sites=sites)
+    return ExactFrames(profile, origins, times)
+
+
+def _with_own_parents(tree: StackTree, children: Indexes, stacks: U32) -> tuple[StackTree, U32]:
+    """Move these nodes to a copy of their parent, which may have other children that it did call.
+
+    Also returns each node's new number. A parent goes if it is left childless, and is none of
+    `stacks`. This is several times as fast as building the tree anew.
+    """
+    copied, copy_of_child = renumber(tree.parent[children], len(tree))
+    parent = tree.parent.copy()
+    parent[children] = copy_of_child + np.uint32(len(tree))
+    parent, site = np.append(parent, parent[copied]), np.append(tree.site, tree.site[copied])
+    is_kept = np.ones(len(parent), bool)
+    is_kept[copied] = mark(parent, len(tree))[copied] | mark(stacks, len(tree))[copied]
+    # Each copy stands just before its original, and so before its children.
+    originals, copies = np.split(np.arange(len(parent)), [len(tree)])
+    order = np.insert(originals, copied.astype(np.intp), copies)
+    order = order[is_kept.take(order)]
+    moved = np.zeros(len(parent), np.uint32)
+    moved[order] = np.arange(len(order), dtype=np.uint32)
+    return StackTree(moved.take(parent.take(order)), site.take(order)), moved

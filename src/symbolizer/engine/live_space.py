@@ -182,7 +182,7 @@ class LiveSpace:
         """Name samples that were taken in this space."""
         from symbolizer.engine.steps import ProcessNotes, resolve_in_layers
 
-        layers, modules = self._snapshot(len(profile.stacks.items), _KERNEL)
+        layers, modules = self._snapshot(len(profile.stacks), _KERNEL)
         opener = LiveOpener(modules, modules.cache.settings, lines)
         profile = replace(profile, system=modules.boot.system)
         resolved = resolve_in_layers(profile, layers, opener, ProcessNotes())

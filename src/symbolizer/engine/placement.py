@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U64, Mask
-from symbolizer.columns.ids import renumber
+from symbolizer.columns.ids import highest
 from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackBuilder
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.engine.layers import Layers, Placed
 from symbolizer.model.profile import Profile, Sites
@@ -20,15 +21,18 @@ _FRAMES_AT_ONCE = 1 << 21
 
 def place_sites(profile: Profile, layers: Layers) -> tuple[Profile, Placed]:
     """The profile, with its changing sites split, and where each site lies."""
-    samples, stacks = profile.samples, profile.stacks
-    first, last = np.full(len(stacks), LAST, np.uint64), np.zeros(len(stacks), np.uint64)
-    np.minimum.at(first, samples.stack, samples.clock)
-    np.maximum.at(last, samples.stack, samples.clock)
-    first, last = stacks.spread(first, last, len(profile.sites))
+    first = ~_highest_of_samples(profile, ~profile.samples.clock)
+    last = _highest_of_samples(profile, profile.samples.clock)
     steady_until = np.full(len(first), LAST, np.uint64)
     placed = _place(layers, profile.sites, first, steady_until)
     changing = steady_until < last
     return _split(profile, layers, placed, changing) if changing.any() else (profile, placed)
+
+
+def _highest_of_samples(profile: Profile, sample_values: U64) -> U64:
+    """For each site, the highest value of the samples whose stacks hold it."""
+    node_values = profile.stacks.highest(profile.samples.stack, sample_values)
+    return highest(profile.stacks.site[1:], node_values[1:], len(profile.sites))
 
 
 def _place(layers: Layers, sites: Sites, times: U64, steady_until: U64 | None = None) -> Placed:
@@ -41,15 +45,13 @@ def _split(
 ) -> tuple[Profile, Placed]:
     samples, stacks, sites = profile.samples, profile.stacks, profile.sites
     # Each stack's changing sites alone: placing those is all that a sample needs.
-    changing_sites = stacks.compose(
-        Ragged.of_lengths(changing.view(np.uint8), np.flatnonzero(changing))
-    )
-    depths = changing_sites.lengths[samples.stack]
+    changing_tree, changing_stack = stacks.take(samples.stack, Ragged.where(changing))
+    depths = changing_tree.lengths[changing_stack]
     affected = np.flatnonzero(depths)
     limits = np.arange(_FRAMES_AT_ONCE, int(depths.sum()), _FRAMES_AT_ONCE)
     origins, places, versions = [np.arange(len(sites), dtype=np.uint32)], [placed], []
     for rows in np.split(affected, np.searchsorted(np.cumsum(depths[affected]), limits)):
-        frames = changing_sites.take(samples.stack[rows])
+        frames = changing_tree.rows(changing_stack[rows])
         times = np.repeat(samples.clock[rows], frames.lengths)
         found = _place(layers, sites.take(frames.items), times)
         firsts, ids = distinct_rows(frames.items, *found)
@@ -64,16 +66,15 @@ def _split(
     chosen = Ragged.concatenate(versions)
     chosen = replace(chosen, items=site_ids[chosen.items])
     firsts, variant = distinct_rows(samples.stack[affected], chosen.numbers())
-    variants = stacks.take(samples.stack[affected[firsts]])
+    variants = stacks.rows(samples.stack[affected[firsts]])
     variants.items[changing[variants.items]] = chosen.take(firsts).items
-    stack = samples.stack.copy()
-    stack[affected] = variant + np.uint32(len(stacks))
-    used, stack = renumber(stack, len(stacks) + len(variants))
-    unchanged = stacks.take(used[used < len(stacks)])
+    builder, stack = StackBuilder(), np.empty_like(samples.stack)
+    stack[depths == 0] = builder.add(stacks, samples.stack[depths == 0])
+    stack[affected] = builder.add_rows(variants)[variant]
     split = replace(
         profile,
         samples=replace(samples, stack=stack),
-        stacks=Ragged.concatenate([unchanged, variants]),
+        stacks=builder.finish(),
         sites=sites.take(origin[kept]),
     )
     return split, placed.take(kept)

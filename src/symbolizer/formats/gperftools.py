@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symbolizer.columns.arrays import U64
-from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.ids import present
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import LONGEST_NAME
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import CHUNK_SIZE, Input, check_total
@@ -125,7 +126,7 @@ def _read_cpu(source: Input, header: struct.Struct) -> Profile:
         warnings = []
     counts, scanned = scan.counts()[:, 0], scan.recorder.finish()
     for _ in range(_HANDLER_FRAMES):
-        scanned = scanned._replace(stacks=_without_handler(scanned, memory.mappings))
+        scanned = _without_handler(scanned, memory.mappings)
     event = Event("cpu", "nanoseconds", has_chains=True, excludes_kernel=True)
     values = _Values(event, counts, counts * (microseconds * 1e3))
     return _assemble(source, scanned, [values], memory, warnings)
@@ -141,22 +142,25 @@ def _scan_records(source: Input, scan: GperftoolsScan, header: struct.Struct) ->
     return offset
 
 
-def _without_handler(scanned: Scanned, mappings: Sequence[Mapping]) -> Ragged:
+def _without_handler(scanned: Scanned, mappings: Sequence[Mapping]) -> Scanned:
     """Older versions leave a frame of their signal handler as the second of nearly every stack.
 
     pprof takes any such frame for that, even the `main` of a program with one hot function.
     """
-    stacks = scanned.stacks
-    places = stacks.starts[:-1][stacks.lengths > 1] + np.uint64(1)
-    uses = np.bincount(stacks.items[places], minlength=1)
-    if not len(places) or uses.max() < len(stacks) - len(stacks) // 32:
-        return stacks
+    stacks, samples = scanned.stacks, scanned.samples.copy()
+    sampled = present(samples["stack"], len(stacks))
+    called = sampled[stacks.parent[sampled] != 0]
+    second_sites = stacks.site[stacks.parent[called]]
+    uses = np.bincount(second_sites, minlength=1)
+    if not len(called) or uses.max() < len(sampled) - len(sampled) // 32:
+        return scanned
     address = int(scanned.sites["address"][uses.argmax()])
     if not any(m.start < address <= m.end and _HANDLER_HOME.search(m.file.path) for m in mappings):
-        return stacks
-    kept = np.ones(len(stacks.items), bool)
-    kept[places] = stacks.items[places] != uses.argmax()
-    return stacks.keeping(kept)
+        return scanned
+    parent, under_handler = stacks.parent.copy(), called[second_sites == uses.argmax()]
+    parent[under_handler] = parent[parent[under_handler]]
+    stacks, samples["stack"] = StackTree(parent, stacks.site).take(samples["stack"])
+    return Scanned(samples, stacks, scanned.sites)
 
 
 def _read_heap(source: Input, header: re.Match[bytes]) -> Profile:

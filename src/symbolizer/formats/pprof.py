@@ -8,6 +8,7 @@ import numpy as np
 from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.errors import FormatError
 from symbolizer.formats import pprof_proto as proto
@@ -76,7 +77,7 @@ def read(source: Input) -> Profile:
     mappings = _Mappings(message.mappings.items, strings)
     names = _names(locations, functions, strings)
     recorded = proto.Sample(message.samples.items)
-    stacks = _stacks(recorded, locations)
+    stacks, stack = StackTree.of_rows(_stacks(recorded, locations))
     samples, comms = _samples(recorded, types.columns, strings, warnings)
     sites = mappings.sites(locations, names, warnings)
     pruning = _pruning(message, functions, strings, warnings)
@@ -87,7 +88,7 @@ def read(source: Input) -> Profile:
         path=source.path,
         format="pprof",
         events=types.weighed_events(samples),
-        samples=samples,
+        samples=replace(samples, stack=stack[samples.stack]),
         stacks=stacks,
         sites=sites,
         comms=comms,

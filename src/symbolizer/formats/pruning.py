@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import Indexes, Mask
+from symbolizer.columns.arrays import NONE, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.model.locations import LocationColumns
@@ -45,8 +46,10 @@ class Pruning(FormatHooks):
         if not matches.any():
             return resolved
         profile, location = resolved.profile, resolved.site_location
-        stacks = _pruned(profile.stacks, matches[location], is_gone[location])
-        pruned = replace(resolved, profile=replace(profile, stacks=stacks))
+        shortened = _pruned(profile.stacks, matches[location], is_gone[location])
+        stacks, stack = profile.stacks.take(shortened[profile.samples.stack])
+        samples = replace(profile.samples, stack=stack)
+        pruned = replace(resolved, profile=replace(profile, samples=samples, stacks=stacks))
         return _without_inlined(pruned, hidden * ~is_gone)
 
     def _dropped(self, names: Names) -> Mask:
@@ -97,16 +100,12 @@ def _hidden_frames(names: Names, is_dropped: Mask) -> Indexes:
     return counts
 
 
-def _pruned(stacks: Ragged, matches: Mask, is_gone: Mask) -> Ragged:
-    """Cut each stack at its outermost matching site, but for those that its root begins with."""
-    starts, is_match = stacks.starts.view(np.int64), matches[stacks.items]
-    places = np.flatnonzero(is_match[:-1] & ~is_match[1:])
-    rows = _rows_of(stacks, places)
-    has_caller = places + 1 < starts[rows + 1]
-    places, rows = places[has_caller], rows[has_caller]
-    counts = np.zeros(len(stacks), np.int64)
-    np.maximum.at(counts, rows, places + is_gone[stacks.items[places]] - starts[rows])
-    return _without_first(stacks, counts)
+def _pruned(stacks: StackTree, matches: Mask, is_gone: Mask) -> Indexes:
+    """Each stack, cut at its outermost matching site but for those that its root begins with."""
+    is_match, parent = stacks.at_leaves(matches), stacks.parent
+    cut_at = stacks.outermost(is_match & ~is_match[parent] & (parent != 0))
+    shortened = np.where(stacks.at_leaves(is_gone)[cut_at], parent[cut_at], cut_at)
+    return np.where(cut_at != 0, shortened, np.arange(len(stacks)))
 
 
 def _without_inlined(resolved: Resolved, hidden: Indexes) -> Resolved:
@@ -122,7 +121,7 @@ def _without_inlined(resolved: Resolved, hidden: Indexes) -> Resolved:
     twins = np.arange(len(profile.sites), dtype=np.uint32)
     origins = np.concatenate([twins, sites])
     twins[sites] = np.arange(len(twins), len(origins))
-    stacks = replace(profile.stacks, items=twins[profile.stacks.items])
+    stacks = replace(profile.stacks, site=profile.stacks.at_leaves(twins, empty=NONE))
     site_location = np.concatenate([resolved.site_location, twin_rows + len(locations)])
     return replace(
         resolved,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 import numpy as np
 
 from symbolizer.columns.arrays import I32, U8, U32, U64, Indexes, Mask
-from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.model.changes import Change, Mapping
 from symbolizer.model.names import NO_NAMES, Names, NameTree
 from symbolizer.model.object_file import FileFinder
@@ -227,8 +227,8 @@ class Profile:
     format: str
     events: Sequence[Event]
     samples: Samples
-    stacks: Ragged
-    """Rows of `sites`, leaf first. A stack may be empty."""
+    stacks: StackTree
+    """Over rows of `sites`. `samples.stack` has its nodes."""
     sites: Sites
     comms: Sequence[str]
     """The thread names that `samples.comm` indexes."""

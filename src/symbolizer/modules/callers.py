@@ -10,22 +10,16 @@ from symbolizer.columns.arrays import U32, Mask
 from symbolizer.columns.ids import is_among
 from symbolizer.model.profile import Profile
 
-_FRAMES_AT_ONCE = 1 << 22
-
 
 def reliable_callers(profile: Profile, site_module: U32) -> Mask:
     """The sites that have a mapped caller, in modules where most do. Module 0 is unmapped."""
     if profile.samples.cut is not None:  # unwound by rules
         return np.ones(len(site_module), bool)
-    items, is_mapped = profile.stacks.items, site_module != 0
-    is_called = np.ones(len(items) + 1, bool)
-    is_called[profile.stacks.starts] = False
+    stacks = profile.stacks
+    has_mapped_caller = stacks.at_leaves(site_module != 0).take(stacks.parent)
+    is_link = has_mapped_caller & (stacks.site.take(stacks.parent) != stacks.site)
     has_caller = np.zeros(len(site_module), bool)
-    for start in range(1, len(items), _FRAMES_AT_ONCE):
-        callers = items[start : start + _FRAMES_AT_ONCE]
-        callees = items[start - 1 :][: len(callers)]
-        is_link = is_called[start:][: len(callers)] & is_mapped[callers] & (callers != callees)
-        has_caller[callees[is_link]] = True
+    has_caller[stacks.site[is_link]] = True
     keeps_chains = 2 * np.bincount(site_module, has_caller) > np.bincount(site_module)
     # Go's preemption, and an interrupt in the kernel, make any running instruction a "caller".
     address = profile.sites.address
@@ -40,6 +34,7 @@ def was_running(profile: Profile) -> Mask:
     is_leaf = np.zeros(len(sites), bool)
     # AMD's samples of instruction fetches give the block that was fetched.
     if not any(event.name.startswith("ibs_fetch") for event in profile.events):
-        is_leaf[stacks.items[stacks.starts[:-1][stacks.lengths > 0]]] = True
+        sampled = profile.samples.stack
+        is_leaf[stacks.site[sampled[sampled != 0]]] = True
     running: Mask = is_leaf & ~sites.is_return & ~sites.in_kernel
     return running

@@ -1,20 +1,22 @@
 """The C loops beneath `columns`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import NONE, U8, U32, U64, Indexes, Mask
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import adopt, check, pointer
+from symbolizer.native.buffers import adopt, check, pointer, record_type
 
 if TYPE_CHECKING:
     from symbolizer.columns.ragged import Ragged
+    from symbolizer.columns.stack_tree import StackTree
     from symbolizer.columns.strings import Strings
 
 _NAMES, _STACK, _CALL_TREE = "a table of names", "a stack", "the call tree"
 _BUFFER_SIZE = 1 << 18
+_NODE = record_type("sym_stack_node")
 
 
 def lend_strings(strings: "Strings") -> tuple[Any, int, Any, Any, int]:
@@ -27,6 +29,10 @@ def _lend_ragged(rows: "Ragged") -> Any:
     return ffi.new("sym_ragged *", (pointer(rows.starts), pointer(rows.items), len(rows)))
 
 
+def _lend_tree(tree: "StackTree") -> Any:
+    return ffi.new("sym_stack_tree *", (pointer(tree.parent), pointer(tree.site), len(tree)))
+
+
 def mark(ids: U32, limit: int) -> Mask:
     """Which of the numbers below `limit` are among `ids`."""
     seen = np.zeros(limit, bool)
@@ -34,19 +40,11 @@ def mark(ids: U32, limit: int) -> Mask:
     return seen
 
 
-def gather(table: U32, ids: U32, out: U32) -> U32:
-    """`out[:] = table[ids]`, which numpy would do through a copy of `ids` in 64 bits."""
-    check(lib.sym_gather(pointer(table), len(table), pointer(ids), len(out), pointer(out)), _STACK)
+def gather(table: U32, ids: U32) -> U32:
+    """`table[ids]`, which numpy would make through a copy of `ids` in 64 bits."""
+    ids, out = np.ascontiguousarray(ids), np.empty(len(ids), np.uint32)
+    check(lib.sym_gather(pointer(table), len(table), pointer(ids), len(ids), pointer(out)), _STACK)
     return out
-
-
-def find_marked(is_marked: Mask, ids: U32) -> Indexes:
-    """As `np.flatnonzero(is_marked[ids])`, in a third of the time."""
-    found = ffi.new("sym_vec *")
-    error = lib.sym_find_marked(pointer(is_marked), len(is_marked), pointer(ids), len(ids), found)
-    positions = adopt(found[0], np.int64)
-    check(error, _STACK)
-    return positions
 
 
 def measure_strings(blob: U8, starts: U64, *, longest: int, most_bytes: int) -> U32:
@@ -105,52 +103,67 @@ def format_records(
         yield out.data[: written[0]]
 
 
-def compose(outer: "Ragged", inner: "Ragged", *, reverse: bool) -> tuple[U64, U32]:
+def compose(outer: "Ragged", inner: "Ragged") -> tuple[U64, U32]:
     starts = np.empty(len(outer.starts), np.uint64)
-    arguments = _lend_ragged(outer), _lend_ragged(inner), reverse, pointer(starts)
+    arguments = _lend_ragged(outer), _lend_ragged(inner), pointer(starts)
     check(lib.sym_ragged_compose(*arguments, ffi.NULL), _STACK)
     items = np.empty(int(starts[-1]), np.uint32)
     check(lib.sym_ragged_compose(*arguments, pointer(items)), _STACK)
     return starts, items
 
 
-def tally(outer: "Ragged", inner: "Ragged", weights: U64, item_count: int) -> tuple[U64, U64]:
-    leading, holding = np.zeros((2, item_count), np.uint64)
-    lent = _lend_ragged(outer), _lend_ragged(inner), pointer(weights)
-    check(lib.sym_ragged_tally(*lent, item_count, pointer(leading), pointer(holding)), _STACK)
-    return leading, holding
+def new_stack_builder() -> Any:
+    return ffi.gc(ffi.new("sym_stack_builder *"), lib.sym_stack_builder_free)
 
 
-def weigh(rows: "Ragged", weights: U64, item_count: int) -> U64:
-    sums = np.zeros(item_count, np.uint64)
-    error = lib.sym_ragged_weigh(_lend_ragged(rows), pointer(weights), item_count, pointer(sums))
-    check(error, _STACK)
-    return sums
+def copy_stacks(
+    builder: Any, tree: "StackTree", stacks: Indexes, by_site: "Ragged | None", ends: U32
+) -> U32:
+    picks = pointer(np.ascontiguousarray(stacks, np.uint32))
+    rows = ffi.NULL if by_site is None else _lend_ragged(by_site)
+    error = lib.sym_stacks_copy(builder, _lend_tree(tree), rows, picks, len(stacks), pointer(ends))
+    check(error, _CALL_TREE)
+    return ends
 
 
-def spread(rows: "Ragged", row_lows: U64, row_highs: U64, item_count: int) -> tuple[U64, U64]:
-    lows, highs = np.full(item_count, LAST, np.uint64), np.zeros(item_count, np.uint64)
-    lent = _lend_ragged(rows), pointer(row_lows), pointer(row_highs)
-    check(lib.sym_ragged_spread(*lent, item_count, pointer(lows), pointer(highs)), _STACK)
-    return lows, highs
+def finish_stacks(builder: Any) -> tuple[U32, U32]:
+    """Empty a `sym_stack_builder`, and return the parent and site of each of its nodes."""
+    nodes = adopt(builder.nodes, _NODE)
+    lib.sym_stack_builder_free(builder)
+    if not len(nodes):
+        return np.zeros(1, np.uint32), np.full(1, NONE, np.uint32)
+    return nodes["parent"].copy(), nodes["site"].copy()
 
 
-def merge_paths(batches: Iterable["Ragged"]) -> tuple[U32, U32, U32]:
-    """The call tree of these paths: each node's parent and label, and where each path ends."""
-    tree, ends = ffi.gc(ffi.new("sym_interner *"), lib.sym_interner_free), []
-    for paths in batches:
-        ends.append(np.empty(len(paths), np.uint32))
-        check(lib.sym_calls_add(tree, _lend_ragged(paths), pointer(ends[-1])), _CALL_TREE)
-    parent, label = adopt(tree.bytes, np.uint8).view(np.uint32).reshape(-1, 2).T.copy()
-    ffi.release(tree)
-    return parent, label, np.concatenate(ends)
+def list_stacks(tree: "StackTree", stacks: Indexes, *, root_first: bool) -> tuple[U64, U32]:
+    starts = np.zeros(len(stacks) + 1, np.uint64)
+    np.cumsum(tree.lengths[stacks], out=starts[1:], dtype=np.uint64)
+    picks, items = np.ascontiguousarray(stacks, np.uint32), np.empty(int(starts[-1]), np.uint32)
+    error = lib.sym_stacks_list(
+        _lend_tree(tree), pointer(picks), len(picks), root_first, pointer(starts), pointer(items)
+    )
+    check(error, _CALL_TREE)
+    return starts, items
 
 
-def accumulate(parents: U32, values: U64, *, downwards: bool) -> U64:
-    """Add to each node's value those of its descendants or, `downwards`, of its ancestors."""
-    error = lib.sym_calls_accumulate(pointer(parents), len(parents), downwards, pointer(values))
+def accumulate(
+    tree: "StackTree", values: U64, *, of_ancestors: bool = False, maximum: bool = False
+) -> U64:
+    """In place, add to each node's value those of its descendants, or take the maximum."""
+    if len(values) != len(tree):
+        raise IndexError("every node needs a value")
+    error = lib.sym_stacks_accumulate(_lend_tree(tree), of_ancestors, maximum, pointer(values))
     check(error, _CALL_TREE)
     return values
+
+
+def find_callers(tree: "StackTree", sought: U32, site_count: int) -> Mask:
+    if len(sought) != len(tree):
+        raise IndexError("every node needs a site to seek")
+    found = np.zeros(len(tree), bool)
+    lent = _lend_tree(tree)
+    check(lib.sym_stacks_find_callers(lent, pointer(sought), site_count, pointer(found)), _STACK)
+    return found
 
 
 def adopt_strings(interner: Any) -> tuple[U8, Indexes]:

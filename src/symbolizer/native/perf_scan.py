@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import NONE, Records
-from symbolizer.columns.splice import join_chains
+from symbolizer.columns.stack_tree import join_chains
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
@@ -128,7 +128,7 @@ def _joined(scanned: Scanned, waiting: Records, chains: Records) -> Scanned:
     """Each waiting sample takes the longest chain with its cookie, unless its own is as long."""
     stacks, own = scanned.stacks, scanned.samples["stack"].copy()
     in_user = scanned.sites["pid"] >= 0
-    lengths = stacks.keeping(in_user[stacks.items]).lengths
+    lengths = stacks.count(stacks.at_leaves(in_user))
     chains = chains[np.argsort(-lengths[chains["row"]], kind="stable")]
     both = np.concatenate([chains, waiting])
     firsts, ids = distinct_rows(both["cookie"], both["tid"])

@@ -2,11 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from symbolizer.columns.arrays import Records
-from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackBuilder, StackTree
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, record_type
@@ -25,15 +23,17 @@ class Scanned(NamedTuple):
     """`samples` and `sites` are record arrays with the fields of `sym_sample` and `sym_site`."""
 
     samples: Records
-    stacks: Ragged
+    stacks: StackTree
     sites: Records
 
     def with_distinct_sites(self) -> "Scanned":
         """After a change to the sites: with equal ones merged, and only those that stacks hold."""
-        used, items = renumber(self.stacks.items, len(self.sites))
+        stacks, used = self.stacks.renumber_sites(len(self.sites))
         sites = self.sites[used]
         firsts, numbers = distinct_rows(sites["address"], sites["pid"], sites["flags"])
-        return Scanned(self.samples, Ragged(self.stacks.starts, numbers[items]), sites[firsts])
+        samples = self.samples.copy()
+        stacks, samples["stack"] = stacks.take(samples["stack"], Ragged.of_columns(numbers))
+        return Scanned(samples, stacks, sites[firsts])
 
 
 class Recorder:
@@ -47,9 +47,7 @@ class Recorder:
 
     def finish(self) -> Scanned:
         """Hand over all that was recorded, and start afresh."""
-        ends = adopt(self.c.stacks.ends, np.uint64) // np.uint64(4)
-        frames = adopt(self.c.stacks.bytes, np.uint8).view(np.uint32)
-        stacks = Ragged(np.concatenate([np.zeros(1, np.uint64), ends]), frames)
+        stacks = StackBuilder(ffi.addressof(self.c, "stacks")).finish()
         scanned = Scanned(adopt(self.c.samples, _SAMPLE), stacks, adopt(self.c.sites, _SITE))
         lib.sym_recorder_free(self.c)
         return scanned

@@ -127,10 +127,7 @@ class CodeCaches:
     def _leaves(self) -> U64:
         """Each sample's own address, or 0."""
         profile = self._profile
-        filled = np.flatnonzero(profile.stacks.lengths)
-        leaves = np.zeros(len(profile.stacks), np.uint64)
-        leaves[filled] = profile.sites.address[profile.stacks.items[profile.stacks.starts[filled]]]
-        return leaves[profile.samples.stack]
+        return profile.stacks.at_leaves(profile.sites.address).take(profile.samples.stack)
 
     @lazy_property
     def _sampled_addresses(self) -> U64:

@@ -9,13 +9,13 @@ import numpy as np
 from symbolizer.columns.arrays import NONE, U32, Mask
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.splice import insert_callers, join_chains
+from symbolizer.columns.stack_tree import StackTree, join_chains
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.errors import blame
 from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.stack_copies import Cut, Unwound
 from symbolizer.native.captures import Captures
-from symbolizer.native.recorder import SITE_LINK, Scanned
+from symbolizer.native.recorder import SITE_LINK
 from symbolizer.native.timeline import Timeline
 from symbolizer.native.unwinder import Code, Unwinder
 
@@ -50,16 +50,17 @@ def unwind_profile(profile: Profile, finder: CodeFinder, highest: int) -> Profil
             unwinder.unwind(captures)
     if inferred := unwinder.settle():
         profile = replace(profile, warnings=(*profile.warnings, _INFERRED.format(inferred)))
-    sites, numbers, user_stacks = _with_sites_after(profile.sites, unwinder.recorder.finish())
+    scanned = unwinder.recorder.finish()
+    sites, numbers = _with_sites_after(profile.sites, Sites.of_scan(scanned))
     stacks, rows, cuts = profile.stacks, samples.stack, None
     if (unwinder.link_callers != NONE).any():
         sites, callers = _with_link_sites(sites, numbers, unwinder.link_callers)
-        stacks, rows = insert_callers(stacks, rows, callers, sites.pid >= 0, sites.address)
-    if len(user_stacks):
+        stacks, rows = _insert_callers(stacks, rows, callers, sites)
+    if (unwinder.stacks != NONE).any():
         cuts = unwinder.cuts
+        user_stacks = replace(scanned.stacks, site=scanned.stacks.at_leaves(numbers, empty=NONE))
         user_rows = np.where(cuts == Cut.UNSUPPORTED, np.uint32(NONE), unwinder.stacks)
         stacks, rows = join_chains(stacks, rows, user_stacks, user_rows, sites.pid >= 0)
-    del user_stacks  # as large as the result
     samples = replace(samples, stack=rows, cut=cuts)
     profile = replace(profile, samples=samples, sites=sites, stack_copies=None)
     return _with_stacks(profile, stacks)[0]
@@ -71,19 +72,17 @@ def cut_after(profile: Profile, refused: Mask) -> tuple[Profile, U32]:
     `refused` has a row for each site. Also returns the old number of each site that is left.
     """
     samples, stacks = profile.samples, profile.stacks
-    is_refused = (refused & ~profile.sites.in_kernel)[stacks.items]
-    kept = np.ones(len(is_refused), bool)
+    is_refused = stacks.at_leaves(refused & ~profile.sites.in_kernel)
+    is_from_link = stacks.at_leaves(profile.sites.flags & SITE_LINK != 0)
+    parent = stacks.parent.copy()
+    skips_caller = is_refused & is_from_link[parent]
+    parent[skips_caller] = parent[parent[skips_caller]]
     if samples.cut is not None:
-        # An unwound stack ends at its first frame in such a file.
-        before = np.concatenate([np.zeros(1, np.int64), np.cumsum(is_refused)])
-        at_start = before[stacks.starts]
-        kept = before[:-1] == np.repeat(at_start[:-1], stacks.lengths)
-        is_cut = (at_start[1:] > at_start[:-1])[samples.stack] & (samples.cut != Cut.UNSUPPORTED)
+        parent[is_refused] = 0  # an unwound stack ends at its first frame in such a file
+        is_cut = (stacks.count(is_refused) > 0)[samples.stack] & (samples.cut != Cut.UNSUPPORTED)
         samples = replace(samples, cut=np.where(is_cut, np.uint8(Cut.MISSING_FILE), samples.cut))
-    is_from_link = (profile.sites.flags & SITE_LINK != 0)[stacks.items]
-    kept[1:] &= ~(is_from_link[1:] & is_refused[:-1])
-    stacks, rows = stacks.keeping(kept).distinct()
-    samples = replace(samples, stack=rows[samples.stack])
+    stacks, sample_stack = StackTree(parent, stacks.site).take(samples.stack)
+    samples = replace(samples, stack=sample_stack)
     return _with_stacks(replace(profile, samples=samples), stacks)
 
 
@@ -98,24 +97,39 @@ def _with_link_sites(sites: Sites, numbers: U32, link_callers: U32) -> tuple[Sit
     return extended, callers
 
 
-def _with_stacks(profile: Profile, stacks: Ragged) -> tuple[Profile, U32]:
+def _insert_callers(
+    tree: StackTree, stacks: U32, callers: U32, sites: Sites
+) -> tuple[StackTree, U32]:
+    """Put each sample's caller, unless it is `NONE`, after the first user site of its stack.
+
+    Returns the tree, and each sample's stack there. A caller that is there already is not repeated.
+    """
+    firsts, places = distinct_rows(stacks, callers)
+    rows, callers = tree.rows(stacks[firsts]), callers[firsts]
+    starts, ends = rows.starts[:-1].view(np.int64), rows.starts[1:].view(np.int64)
+    user_frames = np.append(np.flatnonzero((sites.pid >= 0)[rows.items]), len(rows.items))
+    gaps = user_frames[np.searchsorted(user_frames, starts)] + 1
+    is_added = (callers != NONE) & (gaps <= ends)
+    followed = np.flatnonzero(is_added & (gaps < ends))
+    next_addresses = sites.address[rows.items[gaps[followed]]]
+    is_added[followed] = next_addresses != sites.address[callers[followed]]
+    items = np.insert(rows.items, gaps[is_added], callers[is_added])
+    tree, stacks = StackTree.of_rows(Ragged.of_lengths(rows.lengths + is_added, items))
+    return tree, stacks[places]
+
+
+def _with_stacks(profile: Profile, stacks: StackTree) -> tuple[Profile, U32]:
     """With these stacks, and only the sites in them, whose old numbers come second."""
-    used, items = renumber(stacks.items, len(profile.sites))
-    stacks = replace(stacks, items=items)
+    stacks, used = stacks.renumber_sites(len(profile.sites))
     return replace(profile, stacks=stacks, sites=profile.sites.take(used)), used
 
 
-def _with_sites_after(old: Sites, scanned: Scanned) -> tuple[Sites, U32, Ragged]:
-    """One table of sites, in which the old keep their numbers.
-
-    Also returns the number there of each scanned site, and the scanned stacks over it.
-    """
-    new = Sites.of_scan(scanned)
+def _with_sites_after(old: Sites, new: Sites) -> tuple[Sites, U32]:
+    """One table of sites, in which the old keep their numbers; and the number of each new one."""
     sites = Sites(
         np.append(old.address, new.address),
         np.append(old.pid, new.pid),
         np.append(old.flags, new.flags),
     )
     firsts, numbers = distinct_rows(sites.address, sites.pid, sites.flags)
-    numbers = numbers[len(old) :]
-    return sites.take(firsts), numbers, replace(scanned.stacks, items=numbers[scanned.stacks.items])
+    return sites.take(firsts), numbers[len(old) :]

@@ -8,7 +8,7 @@ from symbolizer.analysis.labels import UNKNOWN, Frames
 from symbolizer.analysis.paths import from_leaves
 from symbolizer.analysis.selection import Weight, each_event, weight_for
 from symbolizer.columns import text
-from symbolizer.columns.arrays import U64
+from symbolizer.columns.arrays import U64, Indexes
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.model.printable import printable
@@ -31,17 +31,17 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
     endings = Ragged.of_columns(np.arange(len(words)))
     for one in each_event(resolved):
         weight = weight_for(one, chosen)
-        tree = from_leaves(one, by_site, weight, MOST_DEPTH)
-        totals, depths = tree.totals(), tree.depths()
-        totals[0] -= tree.own[0]
+        calls = from_leaves(one, by_site, weight, MOST_DEPTH)
+        tree, totals = calls.tree, calls.totals()
+        totals[0] -= calls.own()[0]
         event = one.profile.events[0]
         heading = f"@ {event.name} [{totals[0]} {weight.unit(event)}]"
         stream.write(f"{printable(heading)}\n".encode())
-        order = tree.walk(~totals)[1:]
+        order = tree.depth_first(~totals)[1:]
         for chunk in text.chunks(len(order)):
             nodes = order[chunk]
-            label, above = tree.label[nodes], tree.label[order[chunk - 1]]
-            depth = depths[nodes] - np.uint64(1)
+            label, above = tree.site[nodes], tree.site[order[chunk - 1]]
+            depth = tree.lengths[nodes] - 1
             shows_file = (depth == 0) | (module[label] != module[above])
             heads = _heads(depth, totals[nodes], totals[tree.parent[nodes]])
             picks = (label + shows_file * len(labels)).astype(np.uint32)
@@ -50,7 +50,7 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
         stream.write(b"\n")
 
 
-def _heads(depth: U64, total: U64, whole: U64) -> Strings:
+def _heads(depth: Indexes, total: U64, whole: U64) -> Strings:
     hundredths = np.rint(total / whole.clip(1) * 1e4).clip(max=9999).astype(np.uint32)
     shares = text.paste(
         text.numbers(hundredths // 100, 2, pad=b"0"),

@@ -8,12 +8,12 @@ from typing import IO
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.paths import from_threads
+from symbolizer.analysis.paths import CallTree, from_threads
 from symbolizer.analysis.selection import Weight, each_event, sampled_events, weight_for
 from symbolizer.columns import text
-from symbolizer.columns.arrays import U32, Indexes, Mask
-from symbolizer.columns.call_tree import CallTree
+from symbolizer.columns.arrays import U32, Indexes
 from symbolizer.columns.ids import add_up
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
@@ -43,15 +43,15 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
         from_threads(one, by_site, weight_for(one, chosen), threads) for one in each_event(resolved)
     ]
     is_used = np.zeros(len(named), bool)
-    for tree in trees:
-        is_used[function[tree.label[1:]]] = True
+    for paths in trees:
+        is_used[function[paths.tree.site[1:]]] = True
     function = (np.cumsum(is_used, dtype=np.uint32) - is_used)[function]
 
     events = [profile.events[number].name for number in sampled_events(profile)] or ["samples"]
-    stream.write(_header(resolved, events, [int(tree.own.sum()) for tree in trees]).encode())
+    stream.write(_header(resolved, events, [int(paths.weights.sum()) for paths in trees]).encode())
     references = _define(stream, list(compress(named, is_used)))
-    for column, tree in enumerate(trees):
-        for part in _costs(tree, function, line, references, b" 0" * column + b" "):
+    for column, paths in enumerate(trees):
+        for part in _costs(paths, function, line, references, b" 0" * column + b" "):
             stream.write(part.join().data)
 
 
@@ -90,7 +90,7 @@ def _define(stream: IO[bytes], functions: Sequence[tuple[str | None, str, str]])
 
 
 def _costs(
-    tree: CallTree, function: U32, line: U32, references: Sequence[Strings], gap: bytes
+    paths: CallTree, function: U32, line: U32, references: Sequence[Strings], gap: bytes
 ) -> Iterator[Strings]:
     """The own cost of each place, and then the cost of each call from one."""
 
@@ -98,7 +98,8 @@ def _costs(
         for key, numbers in zip(keys, references, strict=True):
             yield from (key + b"=(", numbers.take(functions), b")\n")
 
-    own = add_up(tree.label[1:], tree.own[1:], len(function))
+    tree = paths.tree
+    own = tree.leading(paths.ends, paths.weights, len(function))
     costly = np.flatnonzero(own)
     for chunk in text.chunks(len(costly)):
         place = costly[chunk]
@@ -107,12 +108,14 @@ def _costs(
             *(text.numbers(line[place]), gap, text.numbers(own[place]), b"\n"),
         )
     nodes = np.flatnonzero(tree.parent[1:]) + 1
-    caller, callee = tree.label[tree.parent[nodes]], function[tree.label[nodes]]
+    caller, callee = tree.site[tree.parent[nodes]], function[tree.site[nodes]]
     firsts, call = distinct_rows(caller, callee)
-    totals = tree.totals()[nodes]
+    totals = paths.totals()[nodes]
     calls = add_up(call, totals, len(firsts))
     # Readers add up the calls into a function, so a sample must be charged to only one of them.
-    costs = add_up(call, totals * _is_outermost(tree, function)[nodes], len(firsts))
+    functions = StackTree(tree.parent, tree.at_leaves(function))
+    is_recursive = functions.has_caller(functions.site, len(references[0]))
+    costs = add_up(call, totals * ~is_recursive[nodes], len(firsts))
     for chunk in text.chunks(len(firsts)):
         site = caller[firsts[chunk]]
         yield text.paste(
@@ -121,16 +124,3 @@ def _costs(
             *(b"calls=", text.numbers(calls[chunk]), b" 0\n"),
             *(text.numbers(line[site]), gap, text.numbers(costs[chunk]), b"\n"),
         )
-
-
-def _is_outermost(tree: CallTree, function: U32) -> Mask:
-    """For each node, whether no ancestor is of the same function."""
-    order = tree.walk(tree.label)[1:]
-    owner = function[tree.label[order]].astype(np.uint64)
-    starts = np.argsort(owner, kind="stable")
-    # In a walk, a node's descendants are the nodes that follow it, as many as its subtree has.
-    keys = (owner[starts] << np.uint64(32)) + starts.astype(np.uint64)
-    covered = np.maximum.accumulate(keys + tree.sizes()[order[starts]])
-    outermost = np.ones(len(tree), bool)
-    outermost[order[starts[1:]]] = keys[1:] >= covered[:-1]
-    return outermost

@@ -7,10 +7,9 @@ import numpy as np
 
 from symbolizer.analysis.kinds import CODES, location_codes, mark_names
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.paths import from_threads
+from symbolizer.analysis.paths import CallTree, from_threads
 from symbolizer.analysis.selection import Weight
 from symbolizer.columns.arrays import U32, Indexes
-from symbolizer.columns.call_tree import CallTree
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.strings import distinct_rows
@@ -61,8 +60,8 @@ def recording_data(
     # The tree's labels are the distinct frames, and then the threads' names.
     comms: Numbering[str] = Numbering()
     thread_labels = comms.numbers(profile.comms) + np.uint32(len(firsts))
-    tree = from_threads(resolved, by_location.take(resolved.site_location), weight, thread_labels)
-    used, node_frames = renumber(tree.label[1:], len(firsts) + len(comms))
+    paths = from_threads(resolved, by_location.take(resolved.site_location), weight, thread_labels)
+    used, node_frames = renumber(paths.tree.site[1:], len(firsts) + len(comms))
     rows, threads = firsts[used[used < len(firsts)]], used[used >= len(firsts)] - len(firsts)
 
     def with_threads(column: U32) -> U32:
@@ -83,7 +82,7 @@ def recording_data(
             "file": with_threads(file + np.uint32(1)),
             "line": with_threads(frames.line[rows]),
         },
-        "stacks": _stacks(tree, node_frames),
+        "stacks": _stacks(paths, node_frames),
     }
 
 
@@ -116,14 +115,15 @@ def _number_functions(
     )[ids]
 
 
-def _stacks(tree: CallTree, node_frames: U32) -> dict[str, Indexes]:
+def _stacks(paths: CallTree, node_frames: U32) -> dict[str, Indexes]:
     """Root first, each without the frames that it shares with the stack before it."""
-    nodes = tree.walk(tree.label)[1:]
-    lasts = np.flatnonzero(tree.own[nodes])
+    tree, own = paths.tree, paths.own()
+    nodes = tree.depth_first(tree.site)[1:]
+    lasts = np.flatnonzero(own[nodes])
     added = np.diff(lasts, prepend=-1)
     return {
-        "shared": tree.depths()[nodes[lasts]].astype(np.int64) - added,
+        "shared": tree.lengths[nodes[lasts]] - added,
         "added": added,
-        "weight": tree.own[nodes[lasts]],
+        "weight": own[nodes[lasts]],
         "frames": node_frames[nodes - 1],
     }

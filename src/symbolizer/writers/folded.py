@@ -2,12 +2,14 @@
 
 from typing import IO
 
+import numpy as np
+
 from symbolizer.analysis.labels import UNKNOWN, Frames
+from symbolizer.analysis.paths import weighed_groups
 from symbolizer.analysis.selection import Weight
 from symbolizer.columns import text
-from symbolizer.columns.ids import add_up
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.columns.strings import Strings
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 
@@ -18,16 +20,14 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     words, word_ids = Strings.of(f";{_word(label)}" for label in frames.labels).distinct()
     comms, comm_ids = Strings.of(_word(comm or UNKNOWN) for comm in profile.comms).distinct()
     by_site = Ragged(frames.by_location.starts, word_ids[frames.label]).take(resolved.site_location)
-    stacks = profile.stacks.compose(by_site, reverse=True)
+    tree, stack = profile.stacks.take(samples.stack, by_site)
     comm = comm_ids[samples.comm]
-    firsts, line = distinct_rows(comm, stacks.numbers()[samples.stack])
-    sums = add_up(line, weight.of(samples), len(firsts))
-    firsts, sums = firsts[sums > 0], sums[sums > 0]
+    firsts, sums = weighed_groups(weight.of(samples), comm, stack)
     for lines in text.chunks(len(firsts)):
         rows, tails = firsts[lines], text.paste(b" ", text.numbers(sums[lines]), b"\n")
-        text.write_records(
-            stream, comms.take(comm[rows]), stacks, samples.stack[rows], words, tails
-        )
+        stacks = tree.rows(stack[rows], root_first=True)
+        picks = np.arange(len(rows), dtype=np.uint32)
+        text.write_records(stream, comms.take(comm[rows]), stacks, picks, words, tails)
 
 
 def _word(name: str) -> str:

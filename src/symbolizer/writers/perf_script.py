@@ -9,6 +9,7 @@ from symbolizer.analysis.labels import UNKNOWN, Frames
 from symbolizer.analysis.selection import Weight
 from symbolizer.columns import text
 from symbolizer.columns.arrays import LAST, NONE, U64, Indexes
+from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError
@@ -45,7 +46,8 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
             *(text.numbers(period, 10), b" ", events.take(samples.event), b": \n"),
         )
         tails = text.repeated(b"\n", len(chunk))
-        text.write_records(stream, heads, profile.stacks, samples.stack, words, tails)
+        stacks, picks = renumber(samples.stack, len(profile.stacks))
+        text.write_records(stream, heads, profile.stacks.rows(stacks), picks, words, tails)
 
 
 def _counts(profile: Profile) -> Indexes:

@@ -125,7 +125,7 @@ def _write_samples(
             _label(keys[1], proto.Label.number, samples.pid[rows]),
             _label(keys[2], proto.Label.number, samples.tid[rows]),
         )
-        stacks = profile.stacks.take(samples.stack[rows])
+        stacks = profile.stacks.rows(samples.stack[rows])
         sizes = text.row_sizes(stacks, words)
         start = proto.Sample.locations.encode_start(sizes)
         heads = text.paste(
@@ -201,8 +201,7 @@ class _SiteFunctions:
         self, resolved: Resolved, sites: Indexes, taken_ids: U64, strings: _StringTable
     ) -> None:
         frames = Frames.of(resolved.locations)
-        named = frames.named
-        kept = Ragged.of_lengths(named.view(np.uint8), np.flatnonzero(named))
+        kept = Ragged.where(frames.named)
         chains = frames.by_location.take(resolved.site_location[sites]).compose(kept)
         firsts, function = distinct_rows(frames.raw_name[chains.items], frames.file[chains.items])
         firsts = chains.items[firsts]

@@ -9,9 +9,8 @@ import numpy as np
 from symbolizer.analysis.kinds import CODES, location_codes, mark_names
 from symbolizer.analysis.labels import Frames
 from symbolizer.columns.arrays import LAST, NONE, U32, Indexes, Mask
-from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import Strings
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import Error
 from symbolizer.formats.parquet.fields import CUT_NAMES, MISSING_PACKAGE, VERSION, VERSION_KEY
 from symbolizer.locks import lazy_property
@@ -61,10 +60,9 @@ class ResultTables:
     def __init__(self, resolved: Resolved) -> None:
         profile = resolved.profile
         self._resolved, self._frames = resolved, Frames.of(resolved.locations)
-        used_stacks, self.sample_stack = renumber(profile.samples.stack, len(profile.stacks))
-        stacks = profile.stacks.take(used_stacks)
-        self._sites, items = renumber(stacks.items, len(profile.sites))
-        self._site_stacks = Ragged(stacks.starts, items)
+        tree, self._tree_stack = profile.stacks.take(profile.samples.stack)
+        self._tree, self._sites = tree.renumber_sites(len(profile.sites))
+        self._first_samples, self.sample_stack = distinct_rows(self._tree_stack)
         self._chains = self._frames.by_location.take(resolved.site_location[self._sites])
 
     def __getitem__(self, table: ResultTable) -> pa.Table:
@@ -74,14 +72,13 @@ class ResultTables:
     def stack_frames(self) -> Ragged:
         """Each stack's rows in the table of frames, innermost first."""
         frame_ids = np.arange(len(self._chains.items), dtype=np.uint32)
-        return self._site_stacks.compose(Ragged(self._chains.starts, frame_ids))
+        sites = self._tree.rows(self._tree_stack[self._first_samples])
+        return sites.compose(Ragged(self._chains.starts, frame_ids))
 
     def samples(self) -> pa.Table:
         profile, samples = self._resolved.profile, self._resolved.profile.samples
-        stacks = self._site_stacks
-        is_empty = stacks.lengths[self.sample_stack] == 0
-        leaf_sites = np.append(stacks.items, np.uint32(0))[stacks.starts[self.sample_stack]]
-        leaf = pa.array(self._chains.starts[leaf_sites], mask=is_empty)
+        leaf_frames = self._tree.at_leaves(self._chains.starts)[self._tree_stack]
+        leaf = pa.array(leaf_frames, mask=self._tree_stack == 0)
         leaves = self.frames().select(_OF_LEAF).take(leaf)
         cut = np.zeros(len(samples), np.uint8) if samples.cut is None else samples.cut
         columns = {

@@ -20,7 +20,7 @@ def test_samples_are_counted_and_placed_as_perf_does(name, tmp_path):
     assert (profile.format, len(profile)) == ("perf.data", expected["samples"])
     assert [warning for warning in profile.warnings if "perf lost" not in warning] == []
     stacks = profile.samples.stack[profile.stacks.lengths[profile.samples.stack] > 0]
-    leaves = profile.stacks.items[profile.stacks.starts[stacks]]
+    leaves = profile.stacks.site[stacks]
     regions = resolved.site_region[leaves[~profile.sites.in_kernel[leaves]]]
     found = Counter(resolved.regions[region].mapping.file.path for region in regions)
     modules = expected.get("user_leaf_modules", {})

@@ -157,7 +157,7 @@ def test_lbr_call_stack_replaces_the_user_chain_but_plain_branches_do_not(is_cal
     profile = read(data)
     assert stacks_of(profile) == [[0x1100, *callers], [K, K + 9, 0x1100, *callers]]
     # LBR has the address of each call itself.
-    assert profile.sites.is_return[profile.stacks[0]].any() != is_call_stack
+    assert profile.sites.is_return[profile.stacks[profile.samples.stack[0]]].any() != is_call_stack
 
 
 def test_deferred_user_chain_joins_the_samples_that_wait_for_it():

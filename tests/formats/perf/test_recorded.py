@@ -73,7 +73,7 @@ def in_perf(path):
 def in_ours(source):
     profile = symbolizer.read_profile(source)
     samples = profile.samples
-    own = profile.sites.address[profile.stacks.items[profile.stacks.starts[samples.stack]]]
+    own = profile.sites.address[profile.stacks.site[samples.stack]]
     columns = (
         [profile.comms[comm] for comm in samples.comm],
         *(column.tolist() for column in (samples.pid, samples.tid, samples.time, samples.period)),

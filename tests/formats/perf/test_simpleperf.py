@@ -95,7 +95,7 @@ def test_verified_file_comes_before_embedded_symbols_and_an_assumed_one_after(tm
 def test_callers_are_not_moved_into_their_calls_twice(machine, addresses, is_return):
     profile = read(SimpleperfData(machine=machine).sample(7, 0x1100, 0x1204))
     assert stacks_of(profile) == [addresses]
-    assert profile.sites.is_return[profile.stacks[0]].tolist() == is_return
+    assert profile.sites.is_return[profile.stacks[profile.samples.stack[0]]].tolist() == is_return
 
 
 @pytest.mark.parametrize("count", [3, 5000], ids=["one record", "split records"])

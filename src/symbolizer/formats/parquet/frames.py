@@ -7,6 +7,7 @@ from operator import or_
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U32, U64
+from symbolizer.columns.ids import highest
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
@@ -162,7 +163,7 @@ class StoredFrames(FormatHooks):
 
 
 def _spans(groups: U32, addresses: U64, count: int) -> tuple[U64, U64]:
-    return Ragged.of_columns(groups).spread(addresses, addresses, count)
+    return ~highest(groups, ~addresses, count), highest(groups, addresses, count)
 
 
 def _unnamed(status: int) -> Status:

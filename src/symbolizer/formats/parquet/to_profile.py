@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from symbolizer.columns.arrays import U32
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
@@ -27,7 +28,8 @@ def read_export(source: Input) -> Profile:
     with opened_export(io.BytesIO(b"".join(source.chunks())), source.stored_size) as export:
         table = Columns(export.samples(), _REQUIRED)
         stored = frames.StoredFrames(Columns(export.frames(), frames.REQUIRED))
-        stack_ids, stacks = export.stacks()
+        stack_ids, frame_stacks = export.stacks()
+        stacks, nodes = StackTree.of_rows(stored.site_stacks(frame_stacks))
         events, event = _events(table, export.metadata.get(EVENTS_KEY, b"[]"))
         (comms, comm), (recordings, recording) = table.texts("comm"), _recordings(table)
         time, cut = table.numbers("time", np.int64).view(np.uint64), table.choices("cut", CUT_NAMES)
@@ -39,7 +41,7 @@ def read_export(source: Input) -> Profile:
             cpu=table.numbers("cpu", np.int32, -1),
             event=event,
             period=table.numbers("period", np.uint64),
-            stack=np.searchsorted(stack_ids, table.numbers("stack", np.uint32)).astype(np.uint32),
+            stack=nodes[np.searchsorted(stack_ids, table.numbers("stack", np.uint32))],
             comm=comm,
             count=table.numbers("count", np.uint64),
             cut=cut if cut.any() else None,
@@ -52,7 +54,7 @@ def read_export(source: Input) -> Profile:
             format="parquet",
             events=events,
             samples=samples,
-            stacks=stored.site_stacks(stacks),
+            stacks=stacks,
             sites=stored.sites(),
             comms=comms,
             system=_system(recordings),

@@ -25,7 +25,7 @@ def with_true_pids(scanned: Scanned, events: Sequence[int], changes: Sequence[Ch
         return scanned
     tids, pids = samples["pid"][rows], samples["tid"][rows]
     samples["pid"][rows], samples["tid"][rows] = pids, tids
-    frames = scanned.stacks.take(samples["stack"][rows])
+    frames = scanned.stacks.rows(samples["stack"][rows])
     sites["pid"][frames.items] = np.repeat(pids, frames.lengths)
     return scanned.with_distinct_sites()
 

@@ -1,14 +1,21 @@
 """The result of a lookup."""
 
 import logging
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symbolizer.columns.arrays import NONE, U32, U64
-from symbolizer.model.locations import Location, LocationList, Part
+from symbolizer.model.locations import (
+    Location,
+    LocationColumns,
+    LocationTable,
+    Part,
+    location_at,
+    pick,
+)
 from symbolizer.model.printable import printable
 from symbolizer.model.status import STATUSES, Status
 
@@ -18,19 +25,29 @@ if TYPE_CHECKING:
 
 _SHOWN_IN_TEXT, _SHOWN_IN_HTML = 3, 20
 _SPOTS = 256
+_WORTH_COLUMNS = 16
 _log = logging.getLogger(__name__)
 
 
-class Locations(LocationList):
+class Locations(Sequence[Location]):
     """The locations of a batch of addresses, in their order."""
 
-    __slots__ = ("_borrowed", "_link_addresses", "_step_back")
+    __slots__ = (
+        "_borrowed",
+        "_columns",
+        "_functions",
+        "_link_addresses",
+        "_parts",
+        "_step_back",
+        "_table",
+        "ids",
+    )
 
     def __init__(
         self,
         ids: U32,
         parts: Sequence[Part],
-        link_addresses: Callable[[], U64] | None = None,
+        link_addresses: Callable[[], U64],
         *,
         borrowed: Sequence[NDArray[Any] | None] = (),
         step_back: bool = False,
@@ -39,20 +56,75 @@ class Locations(LocationList):
 
         With `step_back`, addresses were looked up minus 1.
         """
-        super().__init__(ids, parts)
-        self._link_addresses, self._step_back = link_addresses, step_back
-        self._borrowed = (
-            [(c, _spot_check(c)) for c in borrowed if c is not None] if borrowed else ()
-        )
+        self.ids = ids
+        """Each address's row in `table`. Those of one location share a row."""
+        self._parts, self._link_addresses, self._step_back = parts, link_addresses, step_back
+        self._table: LocationTable | None = None
+        self._columns: tuple[U32, LocationColumns] | None = None
+        self._functions: list[str | None] | None = None
+        self._borrowed: Sequence[tuple[NDArray[Any], bytes]] = ()
+        if borrowed:
+            self._borrowed = [(c, _spot_check(c)) for c in borrowed if c is not None]
+
+    @property
+    def table(self) -> LocationTable:
+        """The locations that `ids` index. It may have rows that no address uses."""
+        if self._table is None:
+            self._table = LocationTable(self._parts)
+        return self._table
+
+    def columns(self) -> tuple[U32, LocationColumns]:
+        """Each address's row among only the locations that occur, and those as columns."""
+        if self._columns is None:
+            self._columns = self.table.columns(self.ids)
+        return self._columns
+
+    @property
+    def functions(self) -> list[str | None]:
+        """Each address's function name, or None."""
+        if self._functions is None:
+            rows, columns = self.columns()
+            self._functions = pick([*columns.names.functions, None], columns.names.holders()[rows])
+        return self._functions
+
+    @property
+    def statuses(self) -> list[Status]:
+        """Each address's status."""
+        rows, columns = self.columns()
+        return pick(STATUSES, columns.status[rows])
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @overload
+    def __getitem__(self, index: int) -> Location: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Location]: ...
+    def __getitem__(self, index: int | slice) -> Location | list[Location]:
+        if isinstance(index, slice):
+            return self._listed(self.ids[index])
+        if len(self._parts) == 1:
+            return location_at(self._parts[0], self._parts[0].table, self.ids.item(index))
+        return self.table[self.ids.item(index)]
+
+    def __iter__(self) -> Iterator[Location]:
+        return iter(self._listed(self.ids))
+
+    def __reversed__(self) -> Iterator[Location]:
+        return reversed(self._listed(self.ids))
+
+    def _listed(self, ids: U32) -> list[Location]:
+        if len(ids) < _WORTH_COLUMNS:
+            return list(map(self.table.__getitem__, ids.tolist()))
+        rows, columns = self.columns() if ids is self.ids else self.table.columns(ids)
+        return pick(list(columns), rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.ids, self.used_parts(), self._offsets())
+        return _unpickled, (self.ids, self.table.parts_with_only(self.ids), self._offsets())
 
     def _offsets(self) -> U32:
         """How far into its function each address lies, or `NONE`."""
         ids, columns = self.columns()
-        if self._link_addresses is None:
-            return np.full(len(ids), NONE, np.uint32)
         if any(_spot_check(column) != before for column, before in self._borrowed):
             _log.warning("the addresses were changed after the lookup, so their offsets are lost")
             return np.full(len(ids), NONE, np.uint32)
@@ -63,7 +135,7 @@ class Locations(LocationList):
         from symbolizer.analysis.selection import choice
         from symbolizer.writers.tables import LookupTable, lookup_table
 
-        return lookup_table(self, self._offsets(), choice(LookupTable, table))
+        return lookup_table(*self.columns(), self._offsets(), choice(LookupTable, table))
 
     def to_pandas(self, table: str = "addresses") -> "pandas.DataFrame":
         """As `to_arrow`."""
@@ -74,12 +146,15 @@ class Locations(LocationList):
     def _summary(self) -> str:
         ids, columns = self.columns()
         named = (columns.status == STATUSES.index(Status.OK))[ids].sum()
-        return f"{len(self):,} address{'es' * (len(self) != 1)}, {named:,} named"
+        noun = "address" if len(self) == 1 else "addresses"
+        return f"{len(self):,} {noun}, {named:,} named"
 
     def __repr__(self) -> str:
         names = [found.function or f"({found.status})" for found in self[:_SHOWN_IN_TEXT]]
-        listed = ", ".join(names + ["..."] * (len(self) > len(names)))
-        return printable(f"<Locations of {self._summary()}{': ' * bool(names)}{listed}>")
+        if len(self) > len(names):
+            names.append("...")
+        listed = f": {', '.join(names)}" if names else ""
+        return printable(f"<Locations of {self._summary()}{listed}>")
 
     def _repr_html_(self) -> str:
         from symbolizer.writers.report import html_table
@@ -95,10 +170,8 @@ def _spot_check(column: NDArray[Any]) -> bytes:
 
 
 def _unpickled(ids: U32, parts: Sequence[Part], offsets: U32) -> Locations:
-    table = LocationList(ids, parts)
-
     def link_addresses() -> U64:
-        rows, columns = table.columns()
+        rows, columns = LocationTable(parts).columns(ids)
         return columns.names.all_starts[rows] + offsets
 
     return Locations(ids, parts, link_addresses)

@@ -16,7 +16,7 @@ from symbolizer.model.status import Status, Trust
 from symbolizer.objects.binary import Binary
 
 if TYPE_CHECKING:
-    from symbolizer.engine.engine import Answer
+    from symbolizer.engine.routing import Answer
 
 
 class Module:
@@ -51,7 +51,7 @@ class Module:
                 self.binary = self._load()
         column = as_uint64(addresses)
         step_back = flag(return_addresses, "return_addresses")
-        shift = (bias if type(bias) is int else bias_of(bias)) + step_back & LAST
+        shift = ((bias if type(bias) is int else bias_of(bias)) + step_back) & LAST
         source = self.binary.source(lines=flag(lines, "lines"))
         borrowed = () if type(addresses) is list else (column,)
         if flag(file_offsets, "file_offsets"):
@@ -59,15 +59,16 @@ class Module:
             return Locations(*answer, step_back=step_back)
         ids, table = source.lookup(column, shift)
         if (parts := self._parts)[0].table is not table:
-            parts = self._parts = (parts[0]._replace(table=table),)
+            parts = self._parts = (parts[0].with_table(table),)
         return Locations(
             ids, parts, lambda: column - np.uint64(shift), borrowed=borrowed, step_back=step_back
         )
 
     def _by_file_offset(self, source: NameSource, offsets: U64) -> "Answer":
-        from symbolizer.engine.rows import name_rows, offset_target
+        from symbolizer.engine.routing import name_rows
+        from symbolizer.engine.rows import offset_target
 
-        target = offset_target(self._parts[0]._replace(table=NO_NAMES), source, self.binary.file)
+        target = offset_target(self._parts[0].with_table(NO_NAMES), source, self.binary.file)
         return name_rows({0: target}, lambda: np.zeros(len(offsets), np.uint32), offsets)
 
     def __reduce__(self) -> NoReturn:

@@ -7,22 +7,20 @@
 A translated address was placed at its origin, and its name is marked.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import LAST, U32, Indexes
 from symbolizer.columns.ids import groups, present
 from symbolizer.engine.layers import Layers, Placed
-from symbolizer.engine.routing import TableBuilder, Target
-from symbolizer.model.locations import NO_MARKS, Mark, Part
-from symbolizer.model.names import NameTable
+from symbolizer.engine.routing import Target, route
+from symbolizer.model.locations import NO_MARKS, LocationTable, Mark, Part
 from symbolizer.model.resolved import Region
 from symbolizer.model.status import Status
 from symbolizer.modules.modules import OpenModule
-from symbolizer.native.timeline import NO_WRITES, Timeline
-from symbolizer.runtimes.jit_table import JitNames
+from symbolizer.runtimes.jit_table import CodeNames
 
 TargetOf: TypeAlias = Callable[[int], Target]
 """Gives `target_in` for the number of a region."""
@@ -30,112 +28,74 @@ TargetOf: TypeAlias = Callable[[int], Target]
 _JIT_MODULE = "//anon"
 
 
+def generated_code_at(
+    layers: Layers, announced: int, jit: int, *, is_binary: bool
+) -> CodeNames | None:
+    """The rules above, for an address with these values in the layers. None means its module."""
+    if announced:
+        return layers.announced.table.entry()
+    if jit and not is_binary:
+        return layers.jit.table.entry_of(jit)
+    return None
+
+
+def shows_binary(region: Region, module: OpenModule) -> bool:
+    """Whether a file that is at hand is itself mapped there."""
+    return not region.marks and module.is_at_hand
+
+
 def target_in(region: Region, module: OpenModule, *, strict: bool) -> Target:
-    is_moved = Mark.MOVED_TEXT in region.marks
-    pieces = () if strict and is_moved else module.pieces(region.mapping)
-    is_binary = module.is_at_hand and not is_moved
-    return Target(module.part(region.marks), module.source, pieces, is_binary)
+    is_withheld = strict and Mark.MOVED_TEXT in region.marks
+    pieces = () if is_withheld else module.pieces(region.mapping)
+    return Target(module.part(region.marks), module.source, pieces, shows_binary(region, module))
 
 
-class Answer(NamedTuple):
-    """To a batch of addresses."""
+def name_all(
+    layers: Layers, placed: Placed, target_of: TargetOf, table: LocationTable, *, lines: bool
+) -> tuple[U32, list[tuple[CodeNames, Indexes]]]:
+    """Each address's id in `table`, and the positions that each source of generated code named.
 
-    ids: U32
-    parts: Sequence[Part]
-    link_addresses: Callable[[], U64]
-    """Few callers need them, so they are worked out again from the addresses."""
-
-
-class Named(NamedTuple):
-    ids: U32
-    table: TableBuilder
-    by_jit: list[tuple[JitNames, Indexes]]
-    """The positions of the addresses that each JIT file named."""
-
-
-def name_all(layers: Layers, placed: Placed, target_of: TargetOf, *, lines: bool) -> Named:
-    """`placed.region` is overwritten."""
-    table, by_jit = TableBuilder(), []
-    announced = _held(layers.announced, placed.announced, placed)
-    generated = _held(layers.jit, placed.jit, placed)
-    translated = _held(layers.translations, placed.translated, placed)
-    ids = _route(table, placed.region, placed.address, target_of, len(layers.regions.items))
-    if len(translated.positions):
-        ids[translated.positions] = _route(
-            *(table, translated.regions, placed.address[translated.positions]),
-            lambda region: _as_translated(target_of(region)),
-            len(layers.regions.items),
-        )
-    for target, positions in generated.by_target(placed, target_of):
-        if target.is_binary:
-            continue
-        positions = positions[placed.announced[positions] == 0]
-        for entry, among in layers.jit_names.by_entry(placed.jit[positions]):
-            rows = placed.jit[positions[among]] - np.uint32(entry.base)
-            rows = rows if lines else entry.plain_rows[rows]
-            ids[positions[among]] = table.ids_of(_jit_part(target, entry), rows)
-            by_jit.append((entry, positions[among]))
-    for target, positions in announced.by_target(placed, target_of):
-        part = _generated_part(target, layers.announced_names)
-        ids[positions] = table.ids_of(part, placed.announced[positions])
-    return Named(ids, table, by_jit)
+    `placed.region` is overwritten.
+    """
+    targets, keys = targets_for(placed.region, target_of, len(layers.mappings.table.items))
+    generated, unused_key = [], max(targets, default=0) + 1
+    for positions in _alike_in_other_layers(layers, placed):
+        first = positions.item(0)
+        target = targets[keys.item(first)]
+        if placed.translated[first]:
+            target = targets[unused_key] = _as_translated(target)
+            keys[positions] = unused_key
+            unused_key += 1
+        announced, jit = placed.announced.item(first), placed.jit.item(first)
+        if code := generated_code_at(layers, announced, jit, is_binary=target.is_binary):
+            values = placed.announced[positions] if announced else placed.jit[positions]
+            base = table.add(_generated_part(target, code))
+            generated.append((code, positions, code.rows(values, lines=lines) + base))
+    ids = route(table, targets, keys, placed.address)
+    for _, positions, own_ids in generated:
+        ids[positions] = own_ids
+    return ids, [(code, positions) for code, positions, _ in generated]
 
 
 def name_one(
-    address: int,
-    target: Target,
-    announced: tuple[NameTable, int] | None,
-    jit: tuple[JitNames, int] | None,
-    *,
-    is_translated: bool,
-    lines: bool,
+    layers: Layers, placed: tuple[int, ...], target: Target, *, lines: bool
 ) -> tuple[Part, int, int]:
     """As `name_all`, for a single address, where columns would cost ten times the lookup.
 
-    Returns its part, its row there, and its link-time address if it has one.
+    `placed` is from `Layers.place_with`. Returns the address's part, its row there, and its
+    link-time address if it has one.
     """
-    target = _as_translated(target) if is_translated else target
-    if announced:
-        return _generated_part(target, announced[0]), announced[1], 0
-    if jit and not target.is_binary:
-        entry, row = jit[0], jit[1] - jit[0].base
-        return _jit_part(target, entry), row if lines else entry.plain_rows.item(row), 0
+    address, _, announced, jit, is_translated = placed
+    if is_translated:
+        target = _as_translated(target)
+    if code := generated_code_at(layers, announced, jit, is_binary=target.is_binary):
+        return _generated_part(target, code), code.rows(announced or jit, lines=lines), 0
     for bias, first, last in target.pieces:
-        if first <= (link_address := address - bias & LAST) <= last:
+        link_address = (address - bias) & LAST
+        if first <= link_address <= last:
             rows, names = target.source.lookup(np.array([link_address], np.uint64), 0)
-            return target.part._replace(table=names), rows.item(), link_address
+            return target.part.with_table(names), rows.item(), link_address
     return target.part, 0, 0
-
-
-class _Held(NamedTuple):
-    """The addresses at which one layer has something."""
-
-    positions: Indexes
-    regions: U32
-
-    def by_target(self, placed: Placed, target_of: TargetOf) -> Iterator[tuple[Target, Indexes]]:
-        for region, among in groups(self.regions):
-            target, positions = target_of(region), self.positions[among]
-            is_translated = placed.translated[positions]
-            if not is_translated.all():
-                yield target, positions[~is_translated]
-            if is_translated.any():
-                yield _as_translated(target), positions[is_translated]
-
-
-_NOTHING_HELD = _Held(np.empty(0, np.intp), np.empty(0, np.uint32))
-
-
-def _held(layer: Timeline, values: U32 | Mask, placed: Placed) -> _Held:
-    if layer is NO_WRITES:
-        return _NOTHING_HELD
-    return _Held(positions := np.flatnonzero(values), placed.region[positions])
-
-
-def _route(
-    table: TableBuilder, regions: U32, addresses: U64, target_of: TargetOf, region_count: int
-) -> U32:
-    return table.route(*targets_for(regions, target_of, region_count), addresses)
 
 
 def targets_for(
@@ -149,16 +109,24 @@ def targets_for(
     return dict(enumerate(map(target_of, numbers.tolist()))), places.astype(np.uint32)
 
 
+def _alike_in_other_layers(layers: Layers, placed: Placed) -> list[Indexes]:
+    """The positions of generated or translated code, in groups that the rules treat alike."""
+    if not (layers.announced.is_used or layers.jit.is_used or layers.translations.is_used):
+        return []
+    held = np.flatnonzero(placed.announced | placed.jit | placed.translated)
+    jit_file = layers.jit.table.entry_numbers(placed.jit[held])
+    keys = (placed.region[held].astype(np.int64) << 32) | (jit_file << 2)
+    keys |= 2 * (placed.announced[held] != 0) + placed.translated[held]
+    return [held[among] for _, among in groups(keys)]
+
+
 def _as_translated(target: Target) -> Target:
     return target._replace(part=target.part._replace(marks=target.part.marks | Mark.TRANSLATED))
 
 
-def _generated_part(target: Target, names: NameTable) -> Part:
+def _generated_part(target: Target, code: CodeNames) -> Part:
     home = target.part
-    marks = home.marks & Mark.TRANSLATED if home.marks else NO_MARKS
-    return Part(home.module or _JIT_MODULE, Status.NO_JIT_MAP, names, None, marks)
-
-
-def _jit_part(target: Target, entry: JitNames) -> Part:
-    part = _generated_part(target, entry.names)
-    return part._replace(trust=entry.trust, marks=part.marks | entry.marks)
+    marks = code.marks
+    if home.marks is not NO_MARKS:
+        marks |= home.marks & Mark.TRANSLATED
+    return Part(home.module or _JIT_MODULE, Status.NO_JIT_MAP, code.names, code.trust, marks)

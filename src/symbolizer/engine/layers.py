@@ -3,16 +3,17 @@
 Generated code lies apart from the mappings, so that remapping anonymous memory does not erase it.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes, Mask
 from symbolizer.engine.regions import Regions
-from symbolizer.model.names import NameTable
 from symbolizer.native.timeline import NO_WRITES, Timeline
-from symbolizer.runtimes.jit_table import JitTable
+from symbolizer.runtimes.jit_table import AnnouncedCode, JitTable
+
+T = TypeVar("T")
 
 KERNEL_START = 0xFF00_0000_0000_0000
 """No 64-bit process has code of its own up here, but for the vsyscall page."""
@@ -36,26 +37,46 @@ class Placed(NamedTuple):
             getattr(self, name)[rows] = getattr(other, name)
 
 
-class Layers(NamedTuple):
-    """A layer that has nothing is `NO_WRITES`."""
+class Layer(Generic[T]):
+    """Which value each address had at each time, and a table of what those values stand for."""
 
-    mappings: Timeline
-    regions: Regions
-    announced: Timeline
+    def __init__(self, table: T, timeline: Timeline = NO_WRITES) -> None:
+        self.table, self._timeline = table, timeline
+        self.is_used = timeline is not NO_WRITES
+        """Whether any address ever had a value other than 0."""
+
+    def timeline(self) -> Timeline:
+        return self._timeline
+
+
+class Layers(NamedTuple):
+    mappings: Layer[Regions]
+    announced: Layer[AnnouncedCode]
     """Code that the profiler itself names, as perf does BPF programs."""
-    announced_names: NameTable
-    jit: Timeline
+    jit: Layer[JitTable]
     """Code that JIT files name."""
-    jit_names: JitTable
-    translations: Timeline
-    origins_of: Callable[[U32], U64]
-    """For values of `translations`, the addresses that their code was made from."""
-    pinned_regions: U32 = np.empty(0, np.uint32)
-    """The region of each of `Profile.pinned`."""
+    translations: Layer[Any]
+    """Its table is a sequence of the addresses that code was made from."""
     kernel_region: int = 0
     """What lies from `KERNEL_START` up, where no mapping does."""
     horizon: int = 0
     """Nothing is known of earlier times."""
+    pinned_regions: U32 = np.empty(0, np.uint32)
+    """The region of each of `Profile.pinned`."""
+
+    def place_with(self, ask: Callable[[Any, Any], Any], address: Any) -> tuple[Any, ...]:
+        """The rule of placing. It takes one run-time address or a column, and so does `ask`.
+
+        `ask(layer, address)` gives a layer's value there. Returns the address to name, and its
+        value in the mappings, the announced code, the JIT files and the translations.
+        """
+        copy = ask(self.translations, address)
+        if self.translations.is_used:
+            address = _origin_or_own(self.translations.table, copy, address)
+        region = ask(self.mappings, address)
+        if self.kernel_region:
+            region = _where((region == 0) & is_in_kernel(address), self.kernel_region, region)
+        return address, region, ask(self.announced, address), ask(self.jit, address), copy
 
     def place(
         self,
@@ -69,35 +90,51 @@ class Layers(NamedTuple):
 
         Each time in `steady_until` is lowered to one up to which that is sure to hold.
         """
-        is_forgotten = times < self.horizon if self.horizon and times is not None else None
 
-        def ask(layer: Timeline, ignored: Mask | None = None) -> U32:
-            if layer is NO_WRITES:
-                return np.zeros(len(addresses), np.uint32)
+        def ask(layer: Layer[Any], asked: U64) -> U32:
+            if not layer.is_used and (pinned is None or layer is not self.mappings):
+                return np.zeros(len(asked), np.uint32)
             if steady_until is None:
-                values = layer.values(pids, addresses, times)
+                values, until = layer.timeline().values(pids, asked, times), None
             else:
-                values, until = layer.query(pids, addresses, times)
-                counts = True if ignored is None else ~ignored
-                np.minimum(steady_until, until, out=steady_until, where=counts)
-            if is_forgotten is not None:
-                values[is_forgotten] = 0
+                values, until = layer.timeline().query(pids, asked, times)
+            if pinned is not None and layer is self.mappings:
+                is_pinned = (pinned != NONE) & (asked == addresses)  # an origin is not pinned
+                values[is_pinned] = self.pinned_regions[pinned[is_pinned]]
+                if until is not None:
+                    until[is_pinned] = LAST
+            if until is not None and steady_until is not None:
+                np.minimum(steady_until, until, out=steady_until)
             return values
 
-        if steady_until is not None and is_forgotten is not None:
-            steady_until[is_forgotten] = 0
-        translated = np.zeros(len(addresses), bool)
-        if self.translations is not NO_WRITES:
-            translated = (copies := ask(self.translations)) != 0
-            addresses = addresses.copy()
-            addresses[translated] = self.origins_of(copies[translated])
-        is_pinned = None if pinned is None else (pinned != NONE) & ~translated
-        region = ask(self.mappings, ignored=is_pinned)
-        if pinned is not None:
-            region[is_pinned] = self.pinned_regions[pinned[is_pinned]]
-        if self.kernel_region:
-            region[(region == 0) & is_in_kernel(addresses)] = self.kernel_region
-        return Placed(addresses, region, ask(self.announced), ask(self.jit), translated)
+        address, region, announced, jit, copy = self.place_with(ask, addresses)
+        translated = copy != 0 if self.translations.is_used else np.zeros(len(copy), bool)
+        placed = Placed(address, region, announced, jit, translated)
+        if self.horizon and times is not None:
+            is_forgotten = times < self.horizon
+            for values in placed[1:]:
+                values[is_forgotten] = 0
+            if steady_until is not None:
+                steady_until[is_forgotten] = 0
+        return placed
+
+
+def _where(condition: bool | Mask, chosen: int, other: Any) -> Any:
+    if isinstance(condition, bool):
+        return chosen if condition else other
+    return np.where(condition, chosen, other)
+
+
+def _origin_or_own(origins: Sequence[int], copy: int | U32, address: Any) -> Any:
+    """The address that translated code was made from. Other code keeps its own."""
+    if isinstance(copy, int):
+        return origins[copy] if copy else address
+    translated, address = np.flatnonzero(copy), address.copy()
+    distinct, places = np.unique_inverse(copy[translated])
+    address[translated] = np.fromiter(map(origins.__getitem__, distinct.tolist()), np.uint64)[
+        places
+    ]
+    return address
 
 
 def is_in_kernel(addresses: U64) -> Mask:

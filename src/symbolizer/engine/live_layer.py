@@ -3,12 +3,13 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 from sortedcontainers import SortedDict
 
 from symbolizer.columns.arrays import U32
+from symbolizer.engine.layers import Layer
 from symbolizer.native.timeline import NO_WRITES, Level, Timeline, Writes, writes_of
 
 SPARE_WRITES = 1 << 12
@@ -66,13 +67,15 @@ class CurrentRanges:
             if end > last:
                 ranges[last + 1] = old
         # A removal is kept too, as a change from before it may yet arrive. None is before time 0.
-        for start, end in (*newer, (last + 1, last)) if value or time else ():
+        if not (value or time):
+            return
+        for start, end in (*newer, (last + 1, last)):
             if first < start:
                 ranges[first] = min(start - 1, last), value, time
             first = end + 1
 
 
-class LiveLayer(Generic[T]):
+class LiveLayer(Layer[T]):
     """The caller keeps other threads out.
 
     Only the log is the truth. `CurrentRanges` is made from it once single lookups call for that,
@@ -80,9 +83,8 @@ class LiveLayer(Generic[T]):
     """
 
     def __init__(self, table: T, levels: Sequence[Level] = ()) -> None:
-        self.table, self._owns_table = table, True
-        self.is_used = bool(levels)
-        """Whether any write had a value other than 0."""
+        super().__init__(table)
+        self.is_used, self._owns_table = bool(levels), True
         self._log = Timeline(levels), array("Q")
         """The compiled levels, and each newer write's time, first and last address, and value."""
         self._current: CurrentRanges | None = None
@@ -105,7 +107,8 @@ class LiveLayer(Generic[T]):
         if value:
             self.is_used = True
         self._log[1].extend((time, first, last, value))
-        self._old_writes += time <= self._horizon
+        if time <= self._horizon:
+            self._old_writes += 1
         if current:
             current.write(time, first, last, value)
             self._current = current
@@ -133,12 +136,16 @@ class LiveLayer(Generic[T]):
             self._current = CurrentRanges(Level(self._writes()).visible())
         return self._current
 
-    def timeline(self, address_count: int) -> Timeline:
+    def timeline(self, address_count: int = 0) -> Timeline:
         """For looking up this many addresses. It never changes.
 
         Levels are merged only up to a size, lest a lookup pause; a large batch pays for more.
         """
         return self._compiled(address_count) if self.is_used else NO_WRITES
+
+    def snapshot(self, address_count: int) -> Layer[T]:
+        """The layer as it is now, which later writes leave as it is."""
+        return Layer(self.table, self.timeline(address_count))
 
     def _compiled(self, address_count: int = 0) -> Timeline:
         timeline, pending = self._log

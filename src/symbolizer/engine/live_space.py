@@ -7,28 +7,25 @@ from functools import partial
 from time import time as time_now
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from symbolizer.columns.arrays import LAST, U32, U64
+from symbolizer.columns.arrays import LAST, U64
 from symbolizer.columns.numbering import Numbering
-from symbolizer.engine.engine import Answer, name_all, name_one, targets_for
-from symbolizer.engine.layers import KERNEL_START, Layers
+from symbolizer.engine.engine import name_all, name_one, targets_for
+from symbolizer.engine.layers import KERNEL_START, Layer, Layers
 from symbolizer.engine.live_layer import LiveLayer
 from symbolizer.engine.regions import Regions
-from symbolizer.engine.routing import link_addresses
+from symbolizer.engine.routing import Answer, link_addresses
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
-from symbolizer.model.locations import Part
-from symbolizer.model.names import NameList
+from symbolizer.model.locations import LocationTable, Part
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import UsedFile
 from symbolizer.modules.binary_cache import BinaryCache
 from symbolizer.modules.live_modules import LiveModules, LiveOpener
 from symbolizer.modules.modules import UNMAPPED, Boot
 from symbolizer.native.recorder import KERNEL_PID
-from symbolizer.native.timeline import NO_WRITES
 from symbolizer.runtimes.jit import JitCode
-from symbolizer.runtimes.jit_table import JitTable
+from symbolizer.runtimes.jit_search import ProcessNotes
+from symbolizer.runtimes.jit_table import AnnouncedCode, JitTable
 
 if TYPE_CHECKING:
     from symbolizer.model.profile import Profile
@@ -37,6 +34,15 @@ if TYPE_CHECKING:
     from symbolizer.native.captures import Captures
 
 _KERNEL = Mapping(0, KERNEL_PID, KERNEL_START, LAST, RecordedFile(KERNEL_PATH, Kind.KERNEL))
+_NOTHING = Layers(Layer(Regions()), Layer(AnnouncedCode()), Layer(JitTable()), Layer(()))
+"""What a space holds at the times that it has forgotten."""
+
+
+class _Origins(Numbering[int]):
+    """The addresses that translated code was made from."""
+
+    def __getitem__(self, number: int) -> int:
+        return self.items[number]
 
 
 class LiveSpace:
@@ -45,8 +51,8 @@ class LiveSpace:
     def __init__(self, cache: BinaryCache) -> None:
         settings = cache.settings
         self._mappings, self._jit = LiveLayer(Regions()), LiveLayer(JitTable())
-        self._announced: LiveLayer[Numbering[str]] = LiveLayer(Numbering([""]))
-        self._translations: LiveLayer[Numbering[int]] = LiveLayer(Numbering([-1]))
+        self._announced = LiveLayer(AnnouncedCode([""]))
+        self._translations = LiveLayer(_Origins([-1]))
         self._modules = LiveModules(cache, Boot(System()))
         self._kernel = _KERNEL if settings.kallsyms or settings.vmlinux else None
         self._latest_time = self._horizon = 0
@@ -71,8 +77,8 @@ class LiveSpace:
             layer, is_anonymous = self._mappings, mapping.file.kind is Kind.ANONYMOUS
             regions, times = layer.own_table(), self._times(time)
             region = regions.number(mapping)
-            if is_anonymous and regions.holds_text(layer.value_at(first, times[-1]), first, last):
-                region = regions.moved(layer.value_at(first, times[-1]))
+            if is_anonymous:
+                region = regions.number_over(layer.value_at(first, times[-1]), region, first, last)
             if unless_there and self._is_there(first, last, region, times):
                 return
             for when in times:
@@ -96,11 +102,12 @@ class LiveSpace:
         with self._lock:
             own_times = code.time if time is None else None
             writes = self._jit.own_table().add(code, own_times, None, used)
-            if own_times is not None:
+            if own_times is None:
+                for when in self._times(time):
+                    writes["time"] = when
+                    self._jit.extend(writes)
+            else:
                 self._latest_time = max(self._latest_time, int(own_times.max(initial=0)))
-                self._jit.extend(writes)
-            for when in self._times(time) if own_times is None else ():
-                writes["time"] = when
                 self._jit.extend(writes)
             self._let_go()
 
@@ -131,7 +138,7 @@ class LiveSpace:
             self._let_go()
 
     @property
-    def _layers(self) -> tuple[LiveLayer[Any], ...]:
+    def _layers(self) -> tuple[LiveLayer[Any], LiveLayer[Any], LiveLayer[Any], LiveLayer[Any]]:
         return self._mappings, self._announced, self._jit, self._translations
 
     def _times(self, time: int | None) -> tuple[int, ...]:
@@ -144,8 +151,9 @@ class LiveSpace:
     def _write(
         self, layer: LiveLayer[Any], first: int, last: int, value: int, time: int | None
     ) -> None:
-        for when in self._times(time) if first <= last else ():
-            layer.write(when, first, last, value)
+        if first <= last:
+            for when in self._times(time):
+                layer.write(when, first, last, value)
 
     def _is_there(self, first: int, last: int, region: int, times: Sequence[int]) -> bool:
         found = self._mappings.current().at(first)
@@ -168,19 +176,21 @@ class LiveSpace:
 
     def lookup(self, addresses: U64, times: U64 | None, *, lines: bool) -> Answer:
         layers, modules = self._snapshot(len(addresses))
-        target_of = partial(modules.target_at, layers.regions, lines=lines)
-        named = name_all(layers, layers.place(None, addresses, times), target_of, lines=lines)
+        regions, table = layers.mappings.table, LocationTable()
+        target_of = partial(modules.target_at, regions, lines=lines)
+        placed = layers.place(None, addresses, times)
+        ids, _ = name_all(layers, placed, target_of, table, lines=lines)
 
         def links() -> U64:
             placed = layers.place(None, addresses, times)
-            targets = targets_for(placed.region, target_of, len(layers.regions.items))
+            targets = targets_for(placed.region, target_of, len(regions.items))
             return link_addresses(*targets, placed.address)
 
-        return Answer(named.ids, named.table.parts, links)
+        return Answer(ids, table.parts, links)
 
     def resolve(self, profile: "Profile", *, lines: bool) -> "Resolved":
         """Name samples that were taken in this space."""
-        from symbolizer.engine.steps import ProcessNotes, resolve_in_layers
+        from symbolizer.engine.steps import resolve_in_layers
 
         layers, modules = self._snapshot(len(profile.stacks), _KERNEL)
         opener = LiveOpener(modules, modules.cache.settings, lines)
@@ -197,17 +207,11 @@ class LiveSpace:
         if time < self._horizon:
             return UNMAPPED.part(), 0, 0
         with self._lock:
-            if copied := self._translations.value_at(address, time):
-                address = self._translations.table.items[copied]
-            region = self._mappings.value_at(address, time)
-            if not region and KERNEL_START <= address < LAST:
-                region = self._kernel_region(self._kernel)
-            row, value = self._announced.value_at(address, time), self._jit.value_at(address, time)
-            announced = (NameList(self._announced.table.items), row) if row else None
-            jit = (self._jit.table.entry_of(value), value) if value else None
-            regions, modules = self._mappings.table, self._modules
-        target = modules.target_at(regions, region, lines=lines)
-        return name_one(address, target, announced, jit, is_translated=bool(copied), lines=lines)
+            layers = Layers(*self._layers, self._kernel_region(self._kernel))
+            placed = layers.place_with(lambda layer, at: layer.value_at(at, time), address)
+            modules = self._modules
+        target = modules.target_at(layers.mappings.table, placed[1], lines=lines)
+        return name_one(layers, placed, target, lines=lines)
 
     def unwind(self, capture: "Captures", time: int) -> "Unwound":
         from symbolizer.engine.code_finder import code_finder
@@ -215,8 +219,8 @@ class LiveSpace:
 
         layers, modules = self._snapshot(1)
         if time < self._horizon:
-            layers = layers._replace(mappings=NO_WRITES, announced=NO_WRITES, jit=NO_WRITES)
-        module_of = partial(modules.module_at, layers.regions, lines=False)
+            layers = _NOTHING
+        module_of = partial(modules.module_at, layers.mappings.table, lines=False)
         return unwind_capture(capture, code_finder(layers, module_of, is_complete=False), time)
 
     def _snapshot(
@@ -225,12 +229,11 @@ class LiveSpace:
         """What later changes leave as it is."""
         with self._lock:
             kernel_region = self._kernel_region(self._kernel or kernel)
-            origins = self._translations.table.items
             layers = Layers(
-                *(self._mappings.timeline(address_count), self._mappings.table),
-                *(self._announced.timeline(address_count), NameList(self._announced.table.items)),
-                *(self._jit.timeline(address_count), self._jit.table),
-                *(self._translations.timeline(address_count), partial(_picked, origins)),
+                mappings=self._mappings.snapshot(address_count),
+                announced=self._announced.snapshot(address_count),
+                jit=self._jit.snapshot(address_count),
+                translations=self._translations.snapshot(address_count),
                 kernel_region=kernel_region,
                 horizon=self._horizon,
             )
@@ -238,8 +241,3 @@ class LiveSpace:
 
     def _kernel_region(self, kernel: Mapping | None) -> int:
         return self._mappings.own_table().number(kernel) if kernel else 0
-
-
-def _picked(origins: Sequence[int], numbers: U32) -> U64:
-    distinct, places = np.unique_inverse(numbers)
-    return np.fromiter(map(origins.__getitem__, distinct.tolist()), np.uint64)[places]

@@ -1,12 +1,16 @@
 """The door for a recording: its changes become layers."""
 
+from collections.abc import Iterable
+from typing import TypeVar
+
 import numpy as np
 
-from symbolizer.engine.layers import Layers
-from symbolizer.engine.recorded_mappings import mapping_timeline
+from symbolizer.columns.arrays import LAST, Indexes
+from symbolizer.engine.layers import Layer, Layers
 from symbolizer.engine.regions import Regions
 from symbolizer.engine.steps import resolve_in_layers
-from symbolizer.model.changes import Kind
+from symbolizer.model.changes import Change, CodeSymbol, Exec, Fork, Kind, Mapping, Unmap
+from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.modules.binary_cache import BinaryCache
@@ -14,7 +18,11 @@ from symbolizer.modules.file_finder import EarlyFinder
 from symbolizer.modules.modules import Boot
 from symbolizer.modules.opener import Opener
 from symbolizer.modules.search import Searches
+from symbolizer.native.timeline import INHERIT, WRITE, Timeline, Writes, inherited_from
 from symbolizer.runtimes.generated_code import GeneratedCode
+from symbolizer.runtimes.jit_table import AnnouncedCode
+
+T = TypeVar("T")
 
 
 def resolve(profile: Profile, cache: BinaryCache, *, lines: bool) -> Resolved:
@@ -23,12 +31,9 @@ def resolve(profile: Profile, cache: BinaryCache, *, lines: bool) -> Resolved:
     searches = Searches(cache.settings, cache.sources)
     finder = EarlyFinder(cache, searches, profile.system)
     profile = profile.hooks.place_files(profile, finder)
-    generated, regions = GeneratedCode(profile, cache, lines=lines), Regions()
-    pinned = np.array([regions.number(mapping) for mapping in profile.pinned], np.uint32)
-    jit, translations = generated.jit_files(), generated.translations(finder)
-    mappings = mapping_timeline([*profile.changes, *generated.guest_mappings], regions)
-    layers = Layers(mappings, regions, *generated.announced(), *jit, *translations, pinned)
-    opener = Opener(cache, searches, _boot(profile, regions), lines=lines)
+    generated = GeneratedCode(profile, cache, lines=lines)
+    layers = _layers_of(profile, generated, finder)
+    opener = Opener(cache, searches, _boot(profile, layers.mappings.table), lines=lines)
     return profile.hooks.prune(resolve_in_layers(profile, layers, opener, generated.notes))
 
 
@@ -36,3 +41,78 @@ def _boot(profile: Profile, regions: Regions) -> Boot:
     files = (region.mapping.file for region in regions.items)
     boot = Boot(profile.system, fingerprint=profile.fingerprint)
     return boot._replace(kernel=next((f for f in files if f.kind is Kind.KERNEL), boot.kernel))
+
+
+def _layers_of(profile: Profile, generated: GeneratedCode, finder: FileFinder) -> Layers:
+    def layer(table: T, writes: list[Writes]) -> Layer[T]:
+        """Forks, execs and unmaps act on every layer."""
+        if not any(map(len, writes)):
+            return Layer(table)
+        lifecycle = (c for c in profile.changes if isinstance(c, Unmap | Fork | Exec))
+        rows = [row for change in lifecycle if (row := _write(change, 0))]
+        return Layer(table, Timeline(np.concatenate([np.array(rows, WRITE), *writes])))
+
+    regions, announced = Regions(), AnnouncedCode([""])
+    pinned = np.array([regions.number(mapping) for mapping in profile.pinned], np.uint32)
+    symbols = (change for change in profile.changes if isinstance(change, CodeSymbol))
+    rows = [row for one in symbols if (row := _write(one, announced.number(one.name or "")))]
+    jit, translations = layer(*generated.jit_files()), layer(*generated.translations(finder))
+    mappings = _mapping_timeline([*profile.changes, *generated.guest_mappings], regions)
+    return Layers(
+        mappings=Layer(regions, mappings),
+        announced=layer(announced, [np.array(rows, WRITE)]),
+        jit=jit,
+        translations=translations,
+        pinned_regions=pinned,
+    )
+
+
+def _mapping_timeline(changes: Iterable[Change], regions: Regions) -> Timeline:
+    """The number of the region at each address of each process, over time."""
+    rows, anonymous = [], []
+    for change in changes:
+        if isinstance(change, Mapping):
+            region, is_anonymous = regions.number(change), change.file.kind is Kind.ANONYMOUS
+        elif isinstance(change, CodeSymbol):
+            continue
+        else:
+            region, is_anonymous = 0, False
+        if row := _write(change, region):
+            rows.append(row)
+            anonymous.append(is_anonymous)
+    writes = np.array(rows, WRITE)
+    order = np.argsort(writes["time"], kind="stable")
+    writes = writes[order]
+    if any(anonymous):
+        _find_moved_text(writes, np.flatnonzero(np.array(anonymous)[order]), regions)
+    return Timeline(writes)
+
+
+def _write(change: Change, value: int) -> tuple[int, ...] | None:
+    """A row of `WRITE`, or None if the change covers no address."""
+    if isinstance(change, Fork):
+        return change.time, 0, LAST, change.pid, inherited_from(change.parent)
+    if isinstance(change, Exec):
+        return change.time, 0, LAST, change.pid, 0
+    if change.start >= min(change.end, LAST + 1):
+        return None
+    return change.time, change.start, min(change.end - 1, LAST), change.pid, value
+
+
+def _find_moved_text(writes: Writes, anonymous: Indexes, regions: Regions) -> None:
+    """Give each anonymous write that replaces a file's text that file's region.
+
+    The writes are in order of time.
+    """
+    turns = np.arange(1, len(writes) + 1, dtype=np.uint32)
+    by_turn = writes.copy()
+    by_turn["time"] = turns
+    by_turn["value"] = np.where(writes["value"] & INHERIT, writes["value"], turns)
+    pids, firsts, lasts = (writes[name][anonymous] for name in ("pid", "first", "last"))
+    replaced = Timeline(by_turn).values(pids, firsts, anonymous.astype(np.uint64))
+    values = writes["value"]
+    for row, turn, first, last in zip(
+        *(column.tolist() for column in (anonymous, replaced, firsts, lasts)), strict=True
+    ):
+        if turn:
+            values[row] = regions.number_over(values.item(turn - 1), values.item(row), first, last)

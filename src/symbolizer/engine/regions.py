@@ -31,17 +31,15 @@ class Regions:
             number = self._numbers[key] = len(self.items) - 1
         return number
 
-    def holds_text(self, region: int, first: int, last: int) -> bool:
-        """Whether anonymous code that replaces this region there is the region's own text.
+    def number_over(self, beneath: int, anonymous: int, first: int, last: int) -> int:
+        """The region of anonymous memory at `first` to `last` that replaces the region `beneath`.
 
-        It is if it lies wholly within a file's, as when that is moved to huge pages.
+        If it lies wholly within a file's mapping, it is that file's text, moved as to huge pages.
         """
-        mapping = self.items[region].mapping
-        return mapping.file.kind is Kind.FILE and mapping.start <= first and last < mapping.end
-
-    def moved(self, region: int) -> int:
-        """The number of a region's text once it lies in anonymous memory."""
-        return self.number(self.items[region].mapping, Mark.MOVED_TEXT)
+        mapping = self.items[beneath].mapping
+        if mapping.file.kind is Kind.FILE and mapping.start <= first and last < mapping.end:
+            return self.number(mapping, Mark.MOVED_TEXT)
+        return anonymous
 
     def copy(self) -> "Regions":
         twin = Regions()

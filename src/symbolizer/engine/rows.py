@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from symbolizer.columns.arrays import U32, U64
 from symbolizer.columns.ids import present
-from symbolizer.engine.engine import Answer
-from symbolizer.engine.routing import TableBuilder, Target, link_addresses
+from symbolizer.engine.routing import Answer, Target, name_rows
 from symbolizer.errors import FileError, PassingErrors
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.locations import Part
@@ -91,15 +90,6 @@ class Rows:
         if module.binary and file_offsets:
             return offset_target(module.part(), module.source, module.binary.file)
         return Target(module.part(), module.source, [Piece(0)])
-
-
-def name_rows(
-    targets: dict[int, Target], modules: Callable[[], U32], addresses: U64, first: U32 | None = None
-) -> Answer:
-    """`modules` makes a new column with each row's key in `targets`; `first` is one to use up."""
-    table = TableBuilder()
-    ids = table.route(targets, modules() if first is None else first, addresses)
-    return Answer(ids, table.parts, lambda: link_addresses(targets, modules(), addresses))
 
 
 def offset_target(part: Part, source: NameSource, file: ObjectFile) -> Target:

@@ -1,33 +1,30 @@
 """From a profile and its layers to names, in steps that each run once."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from symbolizer.columns.arrays import U32
 from symbolizer.columns.ids import groups, present, renumber
-from symbolizer.columns.numbering import Numbering
-from symbolizer.engine.embedded_symbols import use_embedded_symbols
-from symbolizer.engine.engine import Named, name_all, target_in
+from symbolizer.engine.engine import target_in
 from symbolizer.engine.exact_frames import SitesInModule, with_exact_frames
 from symbolizer.engine.layers import Layers, Placed
 from symbolizer.engine.placement import place_sites
+from symbolizer.engine.results import name_sites
 from symbolizer.engine.routing import Target, link_addresses
-from symbolizer.model.changes import Kind, RecordedFile
-from symbolizer.model.locations import LocationList, Mark
+from symbolizer.model.changes import RecordedFile
 from symbolizer.model.profile import Profile
-from symbolizer.model.provenance import Attempt, UsedFile
-from symbolizer.model.resolved import ModuleRecord, Region, Resolved
+from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status
 from symbolizer.modules.callers import reliable_callers, was_running
 from symbolizer.modules.modules import UNMAPPED, OpenModule
 from symbolizer.modules.policy import Evidence
+from symbolizer.runtimes.jit_search import ProcessNotes
 from symbolizer.settings import Settings
 from symbolizer.sources.recorded_names import unused_maps
 
@@ -45,15 +42,6 @@ class ModuleOpener(Protocol):
     def open(self, evidence: Evidence) -> OpenModule: ...
     def open_unjudged(self, recorded: RecordedFile) -> OpenModule | None:
         """The module, if nothing that was sampled in it could speak against its file."""
-
-
-@dataclass
-class ProcessNotes:
-    """What came of the search for each process's JIT and translation files."""
-
-    tried: dict[int, list[Attempt]] = field(default_factory=lambda: defaultdict(list))
-    used: dict[int, list[UsedFile]] = field(default_factory=lambda: defaultdict(list))
-    warnings: list[str] = field(default_factory=list)
 
 
 def resolve_in_layers(
@@ -78,8 +66,9 @@ class _Run:
         self, profile: Profile, layers: Layers, opener: ModuleOpener, notes: ProcessNotes
     ) -> None:
         self.profile, self.layers, self.opener, self.notes = profile, layers, opener, notes
-        self.regions = layers.regions.items
+        self.regions = layers.mappings.table.items
         self.modules = {0: UNMAPPED}
+        self.targets: dict[int, Target] = {}
         self.unwound_with: dict[int, OpenModule] = {}
 
     def unwind(self) -> None:
@@ -121,7 +110,7 @@ class _Run:
             addresses, self.placed.region[rows] = self.placed.address[rows], 0
             for mapping in found.mappings[beneath]:
                 inside = (addresses >= mapping.start) & (addresses <= mapping.end - 1)
-                self.placed.region[rows[inside]] = self.layers.regions.number(mapping)
+                self.placed.region[rows[inside]] = self.layers.mappings.table.number(mapping)
         self.notes.warnings += found.warnings
 
     def open_modules(self) -> None:
@@ -196,87 +185,30 @@ class _Run:
             self.open_modules()
 
     def name(self) -> Resolved:
-        placed, site_module = self.placed, self._site_modules()
-        numbers, site_region = renumber(np.append(placed.region, np.uint32(0)), len(self.regions))
-        regions, site_region = [self.regions[n] for n in numbers.tolist()], site_region[:-1]
-        targets = self._targets()
-        links = link_addresses(targets, placed.region.copy(), placed.address)
-        named = name_all(self.layers, placed, targets.__getitem__, lines=self.opener.lines)
-        self._note_jit_files(named, site_module)
-        self._keep_recorded_names(named, site_module)
-        if self.profile.hooks.has_symbol_tables:
-            tables_of = self.profile.hooks.symbol_tables
-            use_embedded_symbols(tables_of, regions, site_region, placed.address, named, links)
-        site_location, locations = LocationList(named.ids, named.table.parts).columns()
-        modules = Numbering(region.module for region in regions)
-        return Resolved(
-            *(
-                self.profile,
-                site_location,
-                site_region,
-                locations.offsets(site_location, links),
-                locations,
-            ),
-            [region._replace(module=modules.number(region.module)) for region in regions],
-            self._records(modules.items),
-            self.opener.lines,
-            self._warnings(regions),
+        resolved = name_sites(
+            profile=self.profile,
+            layers=self.layers,
+            placed=self.placed,
+            modules=self.modules,
+            targets=self._targets(),
+            notes=self.notes,
+            lines=self.opener.lines,
         )
+        unused = unused_maps(self.opener.settings.maps, resolved.regions)
+        warnings = [*self.opener.warnings, *self.notes.warnings, *unused]
+        for warning in warnings:
+            _log.warning("%s", warning)
+        return replace(resolved, warnings=[*self.profile.warnings, *warnings])
 
     def _targets(self) -> dict[int, Target]:
-        """For each region that holds a site."""
-        strict, regions = self.opener.settings.strict, self.regions
-        return {
-            number: target_in(regions[number], self.modules[regions[number].module], strict=strict)
-            for number in [0, *present(self.placed.region, len(regions)).tolist()]
-        }
+        """For each region that holds a site. Each is worked out once."""
+        strict = self.opener.settings.strict
+        for number in present(self.placed.region, len(self.regions)).tolist():
+            if number not in self.targets:
+                region = self.regions[number]
+                self.targets[number] = target_in(region, self.modules[region.module], strict=strict)
+        return self.targets
 
     def _site_modules(self) -> U32:
         numbers, places = renumber(self.placed.region, len(self.regions))
         return np.array([self.regions[n].module for n in numbers.tolist()], np.uint32)[places]
-
-    def _note_jit_files(self, named: Named, site_module: U32) -> None:
-        """Anonymous code is said to come from the JIT file that names it."""
-        reused: Counter[Path] = Counter()
-        for entry, positions in named.by_jit:
-            reused[entry.used.path] += len(positions) * (Mark.AMBIGUOUS in entry.marks)
-            for number in np.unique_inverse(site_module[positions]).values.tolist():
-                module = self.modules[number]
-                if module.record.recorded.kind is Kind.ANONYMOUS:
-                    record = replace(module.record, file=entry.used.path, trust=entry.trust)
-                    self.modules[number] = replace(module, record=record)
-        self.notes.warnings += [
-            f"{path}: {count:,} sampled addresses were reused for other code; "
-            "each has its last name"
-            for path, count in (+reused).items()
-        ]
-
-    def _keep_recorded_names(self, named: Named, site_module: U32) -> None:
-        """A name that the recording itself has comes first."""
-        if (rows := self.profile.sites.name) is None:
-            return
-        sites = np.flatnonzero(rows)
-        for number, among in groups(site_module[sites]):
-            distinct, places = np.unique_inverse(rows[sites[among]])
-            table = self.profile.recorded_names.take(np.append(0, distinct))
-            part = self.modules[number].part()._replace(trust=None, table=table)
-            named.ids[sites[among]] = named.table.ids_of(part, places.astype(np.uint32) + 1)
-
-    def _records(self, numbers: Sequence[int]) -> list[ModuleRecord]:
-        """JIT and translation files go with their process's anonymous code, or else module 0."""
-        records = [self.modules[n].final_record(lines=self.opener.lines) for n in numbers]
-        for index, record in enumerate(records):
-            if record.pid is not None:
-                records[index] = replace(record, tried=self.notes.tried.get(record.pid, ()))
-        homes = {record.pid: index for index, record in enumerate(records)}
-        for pid, used in self.notes.used.items():
-            home = homes.get(pid, 0)
-            records[home] = replace(records[home], used=[*records[home].used, *used])
-        return records
-
-    def _warnings(self, regions: Sequence[Region]) -> list[str]:
-        unused = unused_maps(self.opener.settings.maps, regions)
-        warnings = [*self.opener.warnings, *self.notes.warnings, *unused]
-        for warning in warnings:
-            _log.warning("%s", warning)
-        return [*self.profile.warnings, *warnings]

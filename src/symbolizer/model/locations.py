@@ -1,20 +1,25 @@
 """What a lookup returns: an id for each address, and a table that is read only on demand."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
-from itertools import accumulate, groupby
-from typing import NamedTuple, TypeVar, cast, overload
+from itertools import accumulate
+from typing import NamedTuple, Self, TypeVar, cast, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes
-from symbolizer.columns.ids import present, renumber
+from symbolizer.columns.ids import groups, present, renumber
+from symbolizer.errors import Error
 from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable, OneName, SparseNames
 from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.native.names import LentNames, NameColumns, gather_names
 
 T = TypeVar("T")
+
+_STATUS_NUMBERS = {status: number for number, status in enumerate(STATUSES)}
 
 
 class Mark(IntFlag):
@@ -62,10 +67,14 @@ class Part(NamedTuple):
     marks: Mark = NO_MARKS
     build_id: str | None = None
 
+    def with_table(self, table: NameTable) -> "Part":
+        """As `_replace`, in a third of the time."""
+        return Part(self.module, self.unnamed, table, self.trust, self.marks, self.build_id)
+
 
 @dataclass(frozen=True, eq=False)
 class LocationColumns:
-    """Some rows of a table of locations, as columns."""
+    """Some locations as columns, with their own copy of the names."""
 
     names: Names
     part: U32
@@ -73,6 +82,14 @@ class LocationColumns:
     status: U8
     """For each row, its place in `STATUSES`."""
     parts: Sequence[Part]
+
+    @classmethod
+    def gather(cls, parts: Sequence[Part], part_ids: U32, rows: U32) -> Self:
+        """Row `rows[i]` of the table of `parts[part_ids[i]]`, for each i."""
+        names = _gather([part.table for part in parts], part_ids, rows)
+        status = np.array([_STATUS_NUMBERS[part.unnamed] for part in parts], np.uint8)[part_ids]
+        status[names.holders() < len(names.raw_names)] = _STATUS_NUMBERS[Status.OK]
+        return cls(names, part_ids, status, [part.with_table(NO_NAMES) for part in parts])
 
     def __len__(self) -> int:
         return len(self.part)
@@ -84,15 +101,55 @@ class LocationColumns:
         return offsets.astype(np.uint32)
 
     def __getitem__(self, row: int) -> Location:
-        return _location(self.parts[self.part.item(row)], self.names, row)
+        return location_at(self.parts[self.part.item(row)], self.names, row)
+
+    def __iter__(self) -> Iterator[Location]:
+        """Makes each string and each frame once, however many rows have it."""
+        names, parts, holders = self.names, self.parts, self.names.holders()
+        functions = _or_none([*names.functions, ""])
+        raw_names = _or_none([*names.raw_names.decoded(), ""])
+        frames = map(
+            Frame,
+            pick(functions, names.function),
+            pick(_or_none(names.files.decoded()), names.file),
+            _or_none(names.line.tolist()),
+            pick(raw_names, names.function),
+        )
+        chained, bounds = (
+            tuple(pick(list(frames), names.chains.items)),
+            names.chains.starts.tolist(),
+        )
+        return map(
+            Location,
+            pick(functions, holders),
+            pick([part.module for part in parts], self.part),
+            pick(STATUSES, self.status),
+            map(chained.__getitem__, map(slice, bounds, bounds[1:])),
+            pick(raw_names, holders),
+            pick([part.trust for part in parts], self.part),
+            pick([part.marks for part in parts], self.part),
+            pick([part.build_id for part in parts], self.part),
+            [None if start == LAST else start for start in names.all_starts.tolist()],
+        )
 
 
 class LocationTable(Sequence[Location]):
-    """The rows of several parts, numbered end to end."""
+    """The rows of several parts, numbered end to end. Those numbers are the ids of a lookup."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self.parts = parts
-        self._bases = [0, *accumulate(len(part.table) for part in parts)]
+    def __init__(self, parts: Iterable[Part] = ()) -> None:
+        self.parts = list(parts)
+        self._bases = [0, *accumulate(len(part.table) for part in self.parts)]
+        self._added: dict[Part, int] = {}
+
+    def add(self, part: Part) -> int:
+        """The id of the part's row 0. A part that is added again has the same ids."""
+        base = self._added.setdefault(part, self._bases[-1])
+        if base == self._bases[-1]:
+            self.parts.append(part)
+            self._bases.append(base + len(part.table))
+            if self._bases[-1] >= NONE:
+                raise Error("one batch touches more than 2**32 locations; split it")
+        return base
 
     def __len__(self) -> int:
         return self._bases[-1]
@@ -107,110 +164,31 @@ class LocationTable(Sequence[Location]):
         row = range(len(self))[row]
         index = bisect_right(self._bases, row) - 1
         part = self.parts[index]
-        return _location(part, part.table, row - self._bases[index])
+        return location_at(part, part.table, row - self._bases[index])
 
-    def by_part(self, rows: U32) -> list[U32]:
-        """These rows, which ascend, as those of each part's own table."""
-        cuts = np.searchsorted(rows, self._bases).tolist()
-        spans = zip(self._bases, cuts, cuts[1:], strict=False)
-        return [rows[start:end] - np.uint32(base) for base, start, end in spans]
+    def split(self, ids: U32) -> tuple[U32, U32]:
+        """Each id's place in `parts`, and its row in that part's own table."""
+        bases = np.array(self._bases, np.uint32)
+        part_ids = np.searchsorted(bases, ids, side="right") - 1
+        return part_ids.astype(np.uint32), ids - bases[part_ids]
 
-    def columns(self, rows: U32) -> LocationColumns:
-        """These rows, which ascend."""
-        own = self.by_part(rows)
-        names = Names.concatenate(list(_taken([part.table for part in self.parts], own)))
-        part_ids = np.repeat(np.arange(len(self.parts), dtype=np.uint32), list(map(len, own)))
-        status = np.array([STATUSES.index(p.unnamed) for p in self.parts], np.uint8)[part_ids]
-        status[names.holders() < len(names.raw_names)] = STATUSES.index(Status.OK)
-        return LocationColumns(
-            names, part_ids, status, [p._replace(table=NO_NAMES) for p in self.parts]
-        )
+    def columns(self, ids: U32) -> tuple[U32, LocationColumns]:
+        """Each id's row among only the locations that occur, and those as columns."""
+        used, rows = renumber(ids, len(self))
+        return rows, LocationColumns.gather(self.parts, *self.split(used))
 
-
-class LocationList:
-    """The locations of a batch of addresses, in their order."""
-
-    __slots__ = ("_columns", "_functions", "_parts", "_table", "ids")
-
-    def __init__(self, ids: U32, parts: Sequence[Part]) -> None:
-        self.ids = ids
-        """Each address's row in `table`. Those of one location share a row."""
-        self._parts = parts
-        self._table: LocationTable | None = None
-        self._columns: tuple[U32, LocationColumns] | None = None
-        self._functions: list[str | None] | None = None
-
-    @property
-    def table(self) -> LocationTable:
-        """The locations that `ids` index. It may have rows that no address uses."""
-        if self._table is None:
-            self._table = LocationTable(self._parts)
-        return self._table
-
-    def columns(self) -> tuple[U32, LocationColumns]:
-        """Each address's row among only the locations that occur, and those as columns."""
-        if self._columns is None:
-            rows, ids = renumber(self.ids, len(self.table))
-            self._columns = ids, self.table.columns(rows)
-        return self._columns
-
-    def used_parts(self) -> list[Part]:
-        """The parts, with tables that give the same ids but hold only the rows in use."""
-        rows, kept = present(self.ids, len(self.table)), []
-        for part, own in zip(self._parts, self.table.by_part(rows), strict=True):
-            own = np.union1d(own, np.zeros(1, np.uint32))
-            table = SparseNames(len(part.table), own, Names.concatenate([part.table.take(own)]))
-            kept.append(part._replace(table=table))
+    def parts_with_only(self, ids: U32) -> list[Part]:
+        """The parts, with tables that give the same ids but hold the names of just these."""
+        part_ids, rows = self.split(present(ids, len(self)))
+        used, kept = dict(groups(part_ids)), []
+        for number, part in enumerate(self.parts):
+            own = np.union1d(rows[used.get(number, [])], np.zeros(1, np.uint32))
+            names = _gather([part.table], np.zeros_like(own), own)
+            kept.append(part.with_table(SparseNames(len(part.table), own, names)))
         return kept
 
-    @property
-    def functions(self) -> list[str | None]:
-        """Each address's function name, or None."""
-        if self._functions is None:
-            ids, columns = self.columns()
-            self._functions = _pick([*columns.names.functions, None], columns.names.holders()[ids])
-        return self._functions
 
-    @property
-    def statuses(self) -> list[Status]:
-        """Each address's status."""
-        ids, columns = self.columns()
-        return _pick(STATUSES, columns.status[ids])
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    @overload
-    def __getitem__(self, index: int) -> Location: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Location]: ...
-    def __getitem__(self, index: int | slice) -> Location | list[Location]:
-        if isinstance(index, slice):
-            return list(LocationList(self.ids[index], self._parts))
-        if len(self._parts) == 1:
-            return _location(self._parts[0], self._parts[0].table, self.ids.item(index))
-        return self.table[self.ids.item(index)]
-
-    def __iter__(self) -> Iterator[Location]:
-        ids, columns = self.columns()
-        return iter(_pick([columns[row] for row in range(len(columns))], ids))
-
-
-def _taken(tables: Sequence[NameTable], rows: Sequence[U32]) -> Iterator[Names]:
-    """These rows of each table, in turn."""
-    used = [(table, own) for table, own in zip(tables, rows, strict=True) if len(own)]
-    for is_one_name, run in groupby(used, lambda pair: isinstance(pair[0], OneName)):
-        if is_one_name:
-            yield OneName.take_all(*zip(*run, strict=True))
-        else:
-            yield from (table.take(own) for table, own in run)
-
-
-def _pick(values: Sequence[T], indexes: Indexes) -> list[T]:
-    return cast(list[T], np.fromiter(values, object, len(values))[indexes].tolist())
-
-
-def _location(part: Part, table: NameTable, row: int) -> Location:
+def location_at(part: Part, table: NameTable, row: int) -> Location:
     frames = table.frames(row)
     if frames and frames[-1].function:
         function, raw_name, status = frames[-1].function, frames[-1].raw_name, Status.OK
@@ -220,3 +198,44 @@ def _location(part: Part, table: NameTable, row: int) -> Location:
     return Location(
         function, module, status, frames, raw_name, trust, marks, build_id, table.start(row)
     )
+
+
+def pick(values: Sequence[T], indexes: Indexes) -> list[T]:
+    """`values[i]` for each index."""
+    return cast(list[T], np.fromiter(values, object, len(values))[indexes].tolist())
+
+
+def _or_none(values: Iterable[T]) -> list[T | None]:
+    return [value or None for value in values]
+
+
+def _gather(tables: Sequence[NameTable], table_ids: U32, rows: U32) -> Names:
+    """C reads `Names` in place. Any other kind of table first makes `Names` of its rows."""
+    lent = [_lend(table if isinstance(table, Names) else NO_NAMES) for table in tables]
+    is_other = np.array([not isinstance(table, Names) for table in tables], bool)
+    others, rows, table_ids = np.flatnonzero(is_other[table_ids]), rows.copy(), table_ids.copy()
+    single = []
+    for number, among in groups(table_ids[others]):
+        positions, table = others[among], tables[number]
+        if isinstance(table, OneName):
+            single.append((table, rows[positions], positions))
+            continue
+        lent[number] = _lend(table.take(rows[positions]))
+        rows[positions] = np.arange(len(positions))
+    if single:
+        one_names, own_rows, places = zip(*single, strict=True)
+        positions = np.concatenate(places)
+        table_ids[positions], rows[positions] = len(lent), np.arange(len(positions))
+        lent.append(_lend(OneName.take_all(one_names, own_rows)))
+    return Names(*gather_names(lent, table_ids, rows))
+
+
+_lent: WeakKeyDictionary[Names, LentNames] = WeakKeyDictionary()
+
+
+def _lend(names: Names) -> LentNames:
+    """It is kept beside the table, which would not pickle with it."""
+    if (lent := _lent.get(names)) is None:
+        columns = NameColumns._make(getattr(names, field) for field in NameColumns._fields)
+        lent = _lent[names] = LentNames(columns)
+    return lent

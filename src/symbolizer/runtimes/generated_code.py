@@ -1,25 +1,22 @@
-"""The layers of a recording that name generated code: BPF programs, JIT files and translations."""
+"""The layers of a recording that name generated code: JIT files and translations."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64
-from symbolizer.columns.numbering import Numbering
-from symbolizer.engine.recorded_mappings import lifecycle_writes
+from symbolizer.columns.arrays import U64
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
-from symbolizer.model.changes import CodeSymbol, Mapping
-from symbolizer.model.names import NameList, NameTable
+from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Trust
 from symbolizer.modules.binary_cache import BinaryCache
-from symbolizer.native.timeline import NO_WRITES, WRITE, Timeline, Writes
+from symbolizer.native.timeline import Writes
 from symbolizer.runtimes.jit import JitCode, read_jit_file
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
 from symbolizer.runtimes.jit_table import JitTable
@@ -45,16 +42,7 @@ class GeneratedCode:
 
         return CodeCaches(self._profile, self._settings, self._search)
 
-    def announced(self) -> tuple[Timeline, NameTable]:
-        names = Numbering([""])
-        rows = [
-            (symbol.time, symbol.start, symbol.end - 1, symbol.pid, names.number(symbol.name or ""))
-            for symbol in self._profile.changes
-            if isinstance(symbol, CodeSymbol) and symbol.start < symbol.end
-        ]
-        return self._layer([np.array(rows, WRITE)] if rows else []), NameList(names.items)
-
-    def jit_files(self) -> tuple[Timeline, JitTable]:
+    def jit_files(self) -> tuple[JitTable, list[Writes]]:
         table, writes = JitTable(), []
         for pid, file, code in self._read_jit_files():
             if (used := self._search.take("jit", pid, file)) is None:
@@ -77,10 +65,10 @@ class GeneratedCode:
             if times is None:
                 own["time"] = self._search.birth(pid)
             writes.append(own)
-        return self._layer(writes), table
+        return table, writes
 
-    def translations(self, finder: FileFinder) -> tuple[Timeline, Callable[[U32], U64]]:
-        """To be asked after `jit_files`, as QEMU's are among those."""
+    def translations(self, finder: FileFinder) -> tuple[U64, list[Writes]]:
+        """The origin of each value, and the writes. QEMU's need `jit_files` to be asked first."""
         settings, search = self._settings, self._search
         is_given = settings.translations or settings.origins
         archived = (
@@ -88,14 +76,9 @@ class GeneratedCode:
         )
         is_archived = settings.search and any(archived)
         if not (is_given or is_archived or self._has_qemu or search.dynamorio_libraries):
-            return NO_WRITES, np.zeros(1, np.uint64).take
+            return np.zeros(1, np.uint64), []
         writes, origins, self.guest_mappings = self._caches.layer(finder)
-        return self._layer(writes), origins.take
-
-    def _layer(self, writes: list[Writes]) -> Timeline:
-        if not writes:
-            return NO_WRITES
-        return Timeline(np.concatenate([lifecycle_writes(self._profile.changes), *writes]))
+        return origins, writes
 
     def _read_jit_files(self) -> Iterator[tuple[int, JitFile, JitCode]]:
         """For each process, those that the user gave, or else those that are found."""

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -10,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import U64
-from symbolizer.engine.steps import ProcessNotes
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Exec, Fork, Kind, Mapping
@@ -22,6 +22,15 @@ _DUMP = re.compile(r"jit-(\d{1,10})\.dump")
 _PID_IN_NAME = re.compile(r"(?:perf|jit)-(\d{1,10})\.(?:map|dump)")
 _FEW_PROCESSES = 256
 _OPTIONS = {"jit": "--jit-map", "translation": "--translate"}
+
+
+@dataclass
+class ProcessNotes:
+    """What came of the search for each process's JIT and translation files."""
+
+    tried: dict[int, list[Attempt]] = field(default_factory=lambda: defaultdict(list))
+    used: dict[int, list[UsedFile]] = field(default_factory=lambda: defaultdict(list))
+    warnings: list[str] = field(default_factory=list)
 
 
 class JitFile(NamedTuple):

@@ -14,7 +14,7 @@ from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import Error
 from symbolizer.formats.parquet.fields import CUT_NAMES, MISSING_PACKAGE, VERSION, VERSION_KEY
 from symbolizer.locks import lazy_property
-from symbolizer.model.locations import LocationColumns, LocationList
+from symbolizer.model.locations import LocationColumns
 from symbolizer.model.resolved import Region, Resolved
 from symbolizer.model.status import STATUSES
 
@@ -125,9 +125,10 @@ def stacks_table(ids: Indexes, frames: Ragged) -> pa.Table:
     return _table({"stack": stack, "depth": _depths(frames), "frame": frames.items})
 
 
-def lookup_table(found: LocationList, offsets: U32, table: LookupTable) -> pa.Table:
-    """`offsets` has how far into its function each address lies, or `NONE`."""
-    ids, locations = found.columns()
+def lookup_table(
+    ids: U32, locations: LocationColumns, offsets: U32, table: LookupTable
+) -> pa.Table:
+    """From each address's row in `locations`, and how far into its function it lies or `NONE`."""
     frames = Frames.of(locations)
     if table is LookupTable.ADDRESSES:
         holders = frames.by_location.starts[1:].view(np.int64) - 1

@@ -1,0 +1,35 @@
+/* Copies rows out of many tables of names into one. */
+#ifndef SYM_NAMES_H
+#define SYM_NAMES_H
+
+#include "core/base/intern.h"
+#include "core/base/ragged.h"
+#include "core/base/strings.h"
+
+/* cffi: begin */
+/* Each row is a chain of frames, and each frame has a function, a file and a line. */
+typedef struct {
+    sym_ragged chains;
+    const uint32_t *function, *file, *line;
+    size_t frame_count;
+    sym_strings raw_names, files;
+    const uint64_t *starts; /* for each row; NULL if no row has one */
+} sym_names;
+
+/* Valid when zeroed. Each string and each frame is kept once. */
+typedef struct {
+    sym_interner raw_names, files;
+    sym_interner frames; /* three uint32 each: function, file and line */
+    sym_vec items;       /* uint32: the frames of every row, one row after the other */
+} sym_gathered_names;
+
+void sym_gathered_names_free(sym_gathered_names *names);
+
+/* Appends row rows[i] of tables[table_ids[i]] to `out`, for each i below `count`. Sets lengths[i]
+ * to its number of frames, and starts[i] to its start or else to UINT64_MAX. */
+sym_error sym_names_gather(sym_names *const *tables, size_t table_count, const uint32_t *table_ids,
+                           const uint32_t *rows, size_t count, uint32_t *lengths, uint64_t *starts,
+                           sym_gathered_names *out);
+/* cffi: end */
+
+#endif

@@ -1,0 +1,77 @@
+"""Copies rows out of many tables of names in one call."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import U8, U32, U64
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings
+from symbolizer.native._core import ffi, lib
+from symbolizer.native.buffers import adopt, check, pointer
+from symbolizer.native.loops import adopt_strings, lend_strings
+
+
+class NameColumns(NamedTuple):
+    """The fields of `Names`."""
+
+    chains: Ragged
+    function: U32
+    file: U32
+    line: U32
+    raw_names: Strings
+    files: Strings
+    starts: U64 | None
+
+
+class LentNames:
+    """A table as C reads it. It keeps the columns alive."""
+
+    def __init__(self, columns: NameColumns) -> None:
+        chains, function, file, line, raw_names, files, starts = columns
+        if not len(function) == len(file) == len(line):
+            raise IndexError("every frame needs a function, a file and a line")
+        if starts is not None and len(starts) != len(chains):
+            raise IndexError("every row needs a start")
+        self._fields = (
+            (pointer(chains.starts), pointer(chains.items), len(chains)),
+            pointer(np.ascontiguousarray(function, np.uint32)),
+            pointer(np.ascontiguousarray(file, np.uint32)),
+            pointer(np.ascontiguousarray(line, np.uint32)),
+            len(line),
+            lend_strings(raw_names),
+            lend_strings(files),
+            ffi.NULL if starts is None else pointer(np.ascontiguousarray(starts, np.uint64)),
+        )
+        self.c = ffi.new("sym_names *", self._fields)
+
+
+def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> NameColumns:
+    """Row `rows[i]` of `tables[table_ids[i]]` for each i, with each string and frame kept once."""
+    if len(table_ids) != len(rows):
+        raise IndexError("every row needs a table")
+    lengths, starts = np.empty(len(rows), np.uint32), np.empty(len(rows), np.uint64)
+    out = ffi.gc(ffi.new("sym_gathered_names *"), lib.sym_gathered_names_free)
+    error = lib.sym_names_gather(
+        [table.c for table in tables],
+        len(tables),
+        pointer(table_ids),
+        pointer(rows),
+        len(rows),
+        pointer(lengths),
+        pointer(starts),
+        out,
+    )
+    check(error, "a table of names")
+    frames: U8 = adopt(out.frames.bytes, np.uint8)
+    function, file, line = frames.view(np.uint32).reshape(-1, 3).T.copy()
+    return NameColumns(
+        chains=Ragged.of_lengths(lengths, adopt(out.items, np.uint32)),
+        function=function,
+        file=file,
+        line=line,
+        raw_names=Strings.packed_in(*adopt_strings(out.raw_names)),
+        files=Strings.packed_in(*adopt_strings(out.files)),
+        starts=starts,
+    )

@@ -1,6 +1,6 @@
 """The C scan of perf.data records."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.recorder import Recorder, Scanned
-from symbolizer.native.scan import SideRecord, take_side_records
+from symbolizer.native.scan import SideRecords
 from symbolizer.native.tree import IntervalTree
 
 _DEFERRED = record_type("sym_perf_deferred")
@@ -109,8 +109,8 @@ class PerfScan:
     def unreadable(self) -> int:
         return int(self._c.unreadable_samples)
 
-    def side_records(self) -> Iterator[SideRecord]:
-        return take_side_records(self._c.side_records)
+    def side_records(self) -> SideRecords:
+        return SideRecords.adopt(self._c.side_records)
 
     def finish(self) -> Scanned:
         """Hand over the samples, each joined to a user chain that had a record of its own."""

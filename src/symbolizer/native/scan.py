@@ -1,11 +1,12 @@
 """What the scans of text and of hwpmc logs share."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import Buffer
+from symbolizer.columns.arrays import U64, Buffer, Indexes, Records
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
@@ -21,6 +22,30 @@ class SideRecord(NamedTuple):
     time: int
     samples_before: int
     data: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class SideRecords:
+    """Side records as columns, in file order."""
+
+    rows: Records
+    starts: U64
+    data: bytes
+
+    @classmethod
+    def adopt(cls, side_records: Any) -> Self:
+        """Take over the content of a `sym_side_records`."""
+        rows, data = adopt(side_records.rows, _SIDE_RECORD), adopt(side_records.bytes, np.uint8)
+        return cls(rows, np.append(np.uint64(0), rows["end"])[:-1], data.tobytes())
+
+    def __iter__(self) -> Iterator[SideRecord]:
+        for (time, before, end), start in zip(
+            self.rows.tolist(), self.starts.tolist(), strict=True
+        ):
+            yield SideRecord(time, before, self.data[start:end])
+
+    def without(self, places: Indexes) -> "SideRecords":
+        return SideRecords(np.delete(self.rows, places), np.delete(self.starts, places), self.data)
 
 
 class Scan:
@@ -66,13 +91,5 @@ class Scan:
     def first_skipped_line(self) -> int:
         return int(self._c.first_skipped_line)
 
-    def side_records(self) -> Iterator[SideRecord]:
-        return take_side_records(self._c.side_records)
-
-
-def take_side_records(side_records: Any) -> Iterator[SideRecord]:
-    """Hand over the content of a `sym_side_records`, in file order."""
-    data, start = adopt(side_records.bytes, np.uint8).tobytes(), 0
-    for time, before, end in adopt(side_records.rows, _SIDE_RECORD).tolist():
-        yield SideRecord(time, before, data[start:end])
-        start = end
+    def side_records(self) -> SideRecords:
+        return SideRecords.adopt(self._c.side_records)

@@ -237,3 +237,14 @@ def test_largest_copies_of_a_tight_loop_are_no_decompression_bomb():
     data = StackCopyData().copy(7, {"rip": 0x1100}, bytes(65_000))
     data.records *= 5000
     assert len(read(compressed(data))) == 5000
+
+
+@either_order
+def test_injected_jit_code_is_kept_only_where_an_address_may_lie_in_it(order):
+    data = PerfData(order).mmap(7, 0x9000, 0x100, "/app")
+    for number in range(1, 5):
+        data.mmap(7, 0x1000 * number, 0x100, f"/jit/jitted-7-{number}.so")
+    # The caller's address is just past the end, as after a call that does not return.
+    profile = read(data.sample(7, 0x1000, 0x3100))
+    paths = [mapping.file.path for mapping in user_mappings(profile)]
+    assert paths == ["/app", "/jit/jitted-7-1.so", "/jit/jitted-7-3.so"]

@@ -1,7 +1,8 @@
 """perf.data, in file, pipe and directory mode, from Linux's perf or Android's simpleperf."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from symbolizer.errors import FormatError
@@ -9,11 +10,11 @@ from symbolizer.files import is_regular
 from symbolizer.formats.input import Input, open_input
 from symbolizer.formats.perf import off_cpu
 from symbolizer.formats.perf.header import Header
-from symbolizer.formats.perf.process_records import ProcessRecords
-from symbolizer.formats.perf.second_pass import PerfCopies, capture_count
+from symbolizer.formats.perf.process_records import ProcessRecords, without_unsampled_jit_code
 from symbolizer.formats.perf.stream import scan_recording
 from symbolizer.model.changes import KERNEL_PATH, Kind, RecordedFile
 from symbolizer.model.profile import NO_HOOKS, Profile, Samples, Sites
+from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.perf_scan import PerfScan
 
 
@@ -23,7 +24,12 @@ def read(source: Input) -> Profile:
         open_input(part, lambda head: source.format) for part in _thread_files(source.path, header)
     ]
     scan = _scan(header, source, thread_files)
-    records, scanned, embedded = list(scan.side_records()), scan.finish(), None
+    side_records, scanned, embedded = scan.side_records(), scan.finish(), None
+    captures = _capture_count(scan, header.machine)
+    if not captures:  # those bring more addresses later
+        addresses = scanned.sites["address"]
+        side_records = without_unsampled_jit_code(side_records, header.order, addresses)
+    records = list(side_records)
     header.add_records(records)
     if header.simpleperf_features or header.simpleperf_records:
         from symbolizer.formats.perf import simpleperf
@@ -39,7 +45,7 @@ def read(source: Input) -> Profile:
     if wait_events:
         scanned = off_cpu.with_true_pids(scanned, wait_events, processes.changes)
     samples, comms = processes.threads.apply(Samples.of_scan(scanned, timed=header.is_timed))
-    captures = capture_count(scan, header.machine)
+    copies = _PerfCopies(source, thread_files, header.machine, len(samples), captures)
     profile = Profile(
         path=source.path,
         format="perf.data",
@@ -51,8 +57,7 @@ def read(source: Input) -> Profile:
         changes=processes.changes,
         system=replace(header.system, kallsyms=_kcore_kallsyms(source.path)),
         hooks=embedded or NO_HOOKS,
-        stack_copies=PerfCopies(source, thread_files, header.machine, len(samples), captures)
-        or None,
+        stack_copies=copies or None,
         lost=scan.lost,
         warnings=[*header.warnings, *_scan_warnings(scan)],
     )
@@ -60,10 +65,11 @@ def read(source: Input) -> Profile:
 
 
 def listed_builds(source: Input) -> list[RecordedFile]:
+    header = Header(source)
     return [
         RecordedFile(path, Kind.KERNEL if path == KERNEL_PATH else Kind.FILE, *build_id)
-        for path, ids in Header(source).build_ids.items()
-        for build_id in ids
+        for path in map(os.fsdecode, header.build_id_entries)
+        for build_id in header.build_ids(path)
         if path == KERNEL_PATH or path.startswith("/")
     ]
 
@@ -107,3 +113,32 @@ def _thread_files(path: Path, header: Header) -> list[Path]:
     if header.is_directory and not parts:
         header.warnings.append("its samples are in files data.0, data.1 ..., which are missing")
     return parts
+
+
+@dataclass(frozen=True, eq=False)
+class _PerfCopies:
+    """Stack copies and link registers, read in a second pass once the mappings are known."""
+
+    source: Input
+    thread_files: Sequence[Input]
+    machine: Machine
+    sample_count: int
+    capture_count: int
+
+    def __len__(self) -> int:
+        return self.capture_count
+
+    def captures(self) -> Iterator[Captures]:
+        header = Header(self.source)
+        scan = PerfScan(big_endian=header.order == ">", captures_of=self.machine)
+        for _ in scan_recording(header, scan, self.source, self.thread_files):
+            if scan.sample_count > self.sample_count:
+                break
+            yield scan.captures
+        counts = scan.sample_count, _capture_count(scan, self.machine)
+        if counts != (self.sample_count, self.capture_count):
+            raise FormatError("the file changed while it was in use")
+
+
+def _capture_count(scan: PerfScan, machine: Machine) -> int:
+    return scan.copy_count + (scan.link_count if machine is Machine.AARCH64 else 0)

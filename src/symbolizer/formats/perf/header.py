@@ -4,17 +4,17 @@ import os
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
+from typing import Any, Self
 
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
-from symbolizer.formats.perf.attrs import SAMPLE_TIME, Attr
 from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.model.profile import Event, System, TscClock
 from symbolizer.native.captures import Machine
+from symbolizer.native.perf_scan import SampleLayout
 from symbolizer.native.scan import SideRecord
 
 MOST_EVENTS, MOST_IDS = 1 << 14, 1 << 22
@@ -23,7 +23,7 @@ LARGEST_FEATURE = 1 << 28
 ATTR_RECORD = 64
 """The first type of record that perf itself writes."""
 _PIPE_HEADER_SIZE, _OLD_HEADER_SIZE = 16, 72
-_MISC_ID_SIZE = 1 << 15
+_MISC_ID_SIZE, _BUILD_ID_PATH_AT = 1 << 15, 36
 _BUILD_ID, _HOSTNAME, _RELEASE, _ARCH, _EVENT_DESC, _DIRECTORY = 2, 3, 4, 6, 12, 24
 _SYSTEM_TEXTS = {_HOSTNAME: "hostname", _RELEASE: "release", _ARCH: "machine"}
 _EVENT_TYPE_RECORD, _BUILD_ID_RECORD, _UPDATE_RECORD, _TIME_CONV_RECORD = 65, 67, 78, 79
@@ -34,6 +34,64 @@ _MACHINE_BY_REGISTERS = {
     0x1_FFFF_FFFF: Machine.AARCH64,
     _AARCH64_LR: Machine.AARCH64,
 }
+_SAMPLE_TIME, _SAMPLE_CALLCHAIN = 1 << 2, 1 << 5
+_INHERIT, _EXCLUDE_USER, _EXCLUDE_KERNEL, _FREQ, _SAMPLE_ID_ALL, _USE_CLOCKID = 1, 4, 5, 10, 18, 25
+_SOFTWARE, _TRACEPOINT = 1, 2
+_BPF_OUTPUT, _OFF_CPU_NAME = 10, "offcpu-time"
+_GENERIC_NAMES = {
+    0: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles "
+    "stalled-cycles-frontend stalled-cycles-backend ref-cycles",
+    _SOFTWARE: "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults "
+    "major-faults alignment-faults emulation-faults dummy bpf-output",
+}
+
+
+@dataclass
+class Attr:
+    """`perf_event_attr`: what an event is, and which fields its samples have."""
+
+    type: int
+    config: int
+    layout: SampleLayout
+    excludes_user: bool
+    excludes_kernel: bool
+    clock_id: int | None
+    name: str | None = None
+
+    @classmethod
+    def parse(cls, data: bytes, order: str) -> Self:
+        """From an attr of any size: fields that an old one lacks are zero."""
+        fields = struct.unpack_from(f"{order}I4xQQQQ8s24xQQ4xi", data.ljust(96, b"\0"))
+        kind, config, period, sample_type, read_format, bits, branches, registers, clock = fields
+
+        def flag(bit: int) -> bool:
+            # Big-endian compilers fill each byte of a bit field from its top.
+            return bool(bits[bit // 8] >> (bit % 8 if order == "<" else 7 - bit % 8) & 1)
+
+        layout = SampleLayout(
+            sample_type=sample_type,
+            read_format=read_format,
+            branch_sample_type=branches,
+            user_registers=registers,
+            period=1 if flag(_FREQ) else period,
+            sample_id_all=flag(_SAMPLE_ID_ALL),
+            inherit=flag(_INHERIT),
+            may_be_off_cpu=(kind, config) == (_SOFTWARE, _BPF_OUTPUT),
+        )
+        clock_id = clock if flag(_USE_CLOCKID) else None
+        return cls(kind, config, layout, flag(_EXCLUDE_USER), flag(_EXCLUDE_KERNEL), clock_id)
+
+    def event(self, tracepoints: dict[int, str]) -> Event:
+        if self.layout.may_be_off_cpu and self.name == _OFF_CPU_NAME:
+            return Event(self.name, "nanoseconds", has_chains=True, weighs_by_period=True)
+        known = dict(enumerate(_GENERIC_NAMES.get(self.type, "").split()))
+        name = self.name or (tracepoints if self.type == _TRACEPOINT else known).get(self.config)
+        return Event(
+            name or f"type{self.type}/{self.config:#x}",
+            "nanoseconds" if self.type == _SOFTWARE and self.config < 2 else "count",
+            bool(self.layout.sample_type & _SAMPLE_CALLCHAIN),
+            self.excludes_kernel,
+        )
 
 
 class SimpleperfFeature(IntEnum):
@@ -57,8 +115,6 @@ class Header:
         self.order = "<" if source.head.startswith(b"PERF") and not is_old_big_endian else ">"
         self.attrs: list[Attr] = []
         self.ids: dict[int, int] = {}
-        self.build_ids: dict[str, set[tuple[bytes, bool]]] = {}
-        """By path: each id that it had, and whether that may be padded."""
         self.system = System()
         self.is_directory = False
         self.early_end: str | None = None
@@ -69,6 +125,7 @@ class Header:
         self.warnings: list[str] = []
         self.data_start = _PIPE_HEADER_SIZE
         self.data_end: int | None = None
+        self.build_id_entries: dict[bytes, list[bytes]] = {}
         self._tracepoints: dict[int, str] = {}
         try:
             (size,) = self.unpack("Q", source.head, 8)
@@ -84,7 +141,7 @@ class Header:
     def is_timed(self) -> bool:
         """Whether samples and mapping changes all carry times, or only file order relates them."""
         return all(
-            a.layout.sample_id_all and a.layout.sample_type & SAMPLE_TIME for a in self.attrs
+            a.layout.sample_id_all and a.layout.sample_type & _SAMPLE_TIME for a in self.attrs
         )
 
     @property
@@ -195,20 +252,28 @@ class Header:
             text: Any = decode(text_at(data, 4)) or None
             self.system = replace(self.system, **{_SYSTEM_TEXTS[feature]: text})
 
-    def _add_build_ids(self, data: bytes) -> None:
-        at = 0
-        while at < len(data):
-            misc, size, build_id, id_size = self.unpack("4xHH4x20sB", data, at)
-            if size <= 36:
-                raise struct.error("a build-id record is too short")
-            path = os.fsdecode(text_at(data[at : at + size], 36))
-            at += size
-            if misc & MODE_MASK == MODE_KERNEL and ".ko" not in path and "vmlinu" in path:
-                path = KERNEL_PATH  # perf names the kernel by its vmlinux where it found one
-            is_sized = bool(misc & _MISC_ID_SIZE)
+    def build_ids(self, path: str) -> set[tuple[bytes, bool]]:
+        """Each id that the table gives a path, and whether that id may be padded."""
+        found = set()
+        for entry in self.build_id_entries.get(os.fsencode(path), ()):
+            misc, build_id, size = self.unpack("4xH6x20sB", entry)
             if any(build_id) and misc & MODE_MASK <= MODE_USER:
-                entry = build_id[:id_size] if is_sized else build_id, not is_sized
-                self.build_ids.setdefault(path, set()).add(entry)
+                found.add((build_id[:size], False) if misc & _MISC_ID_SIZE else (build_id, True))
+        return found
+
+    def _add_build_ids(self, data: bytes) -> None:
+        """After `perf inject --jit` there are thousands, so each is parsed only when it is used."""
+        at, read_sizes = 0, struct.Struct(f"{self.order}4xHH28x").unpack_from
+        while at < len(data):
+            misc, size = read_sizes(data, at)
+            if size <= _BUILD_ID_PATH_AT:
+                raise struct.error("a build-id record is too short")
+            entry = data[at : at + size]
+            path = entry[_BUILD_ID_PATH_AT:].partition(b"\0")[0]
+            if misc & MODE_MASK == MODE_KERNEL and b".ko" not in path and b"vmlinu" in path:
+                path = KERNEL_PATH.encode()  # perf names the kernel by its vmlinux if it found one
+            self.build_id_entries.setdefault(path, []).append(entry)
+            at += size
 
     def _add_event_names(self, data: bytes) -> None:
         (count, attr_size), at = self.unpack("II", data), 8

@@ -5,6 +5,10 @@ import struct
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from symbolizer.columns.arrays import U64
 from symbolizer.columns.strings import decode
 from symbolizer.formats.perf.header import MODE_KERNEL, MODE_MASK, MODE_USER, Header, text_at
 from symbolizer.formats.thread_names import ThreadNames
@@ -21,7 +25,7 @@ from symbolizer.model.changes import (
     kernel_anchor,
 )
 from symbolizer.native.recorder import KERNEL_PID
-from symbolizer.native.scan import SideRecord
+from symbolizer.native.scan import SideRecord, SideRecords
 
 _MMAP, _COMM, _FORK, _MMAP2, _KSYMBOL = 1, 3, 7, 10, 17
 _MISC_EXEC = _MISC_INVENTED_FORK = _MISC_DATA = 1 << 13
@@ -29,6 +33,29 @@ _MISC_BUILD_ID = 1 << 14
 _KSYMBOL_UNREGISTER = 1
 _PROT_JIT_SYMFILE = 0x4000
 _EVERYTHING = 1 << 64
+_INJECTED = b"/jitted-"
+_MMAP_START = np.dtype([("type", "u4"), ("other", "V12"), ("start", "u8"), ("size", "u8")])
+
+
+def without_unsampled_jit_code(records: SideRecords, order: str, addresses: U64) -> SideRecords:
+    """Leave out each function from `perf inject --jit` in which none of these addresses lies.
+
+    Most are never sampled, and each would cost as much as a library.
+    """
+    layout = _MMAP_START.newbyteorder("<" if order == "<" else ">")
+    if records.data.find(_INJECTED, layout.itemsize) < 0:
+        return records
+    rows = np.flatnonzero(records.rows["end"] - records.starts >= layout.itemsize)
+    windows = sliding_window_view(np.frombuffer(records.data, np.uint8), layout.itemsize)
+    heads = windows[records.starts[rows]].view(layout).ravel()
+    # A caller's address may be moved by a byte in either direction before it is looked up.
+    first, last = heads["start"] - np.uint64(1), heads["start"] + heads["size"]
+    addresses = np.sort(addresses)
+    is_empty = np.searchsorted(addresses, first) == np.searchsorted(addresses, last, "right")
+    rows = rows[(heads["type"] == _MMAP2) & (first < last) & is_empty]
+    spans = zip(records.starts[rows].tolist(), records.rows["end"][rows].tolist(), strict=True)
+    is_injected = [records.data.find(_INJECTED, start, end) >= 0 for start, end in spans]
+    return records.without(rows[np.array(is_injected, bool)])
 
 
 class ProcessRecords:
@@ -111,7 +138,7 @@ class ProcessRecords:
         return self._with_table_id(file, self._header.unpack("IIQ", identity) if has_inode else ())
 
     def _with_table_id(self, file: RecordedFile, inode: tuple[int, ...] = ()) -> RecordedFile:
-        ids = self._header.build_ids.get(file.path, ())
+        ids = self._header.build_ids(file.path)
         # perf fills its table by path, at the end. With two ids, either may be this file's.
         build_id, is_padded = next(iter(ids)) if len(ids) == 1 else (None, False)
         return RecordedFile(file.path, file.kind, build_id, is_padded, inode)

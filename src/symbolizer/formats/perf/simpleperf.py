@@ -4,25 +4,23 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from enum import IntEnum
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST
-from symbolizer.columns.strings import decode
+from symbolizer.columns.arrays import LAST, U64, Indexes, Records, last_addresses
+from symbolizer.columns.strings import LONGEST_NAME, Strings, decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
 from symbolizer.formats.perf.header import LARGEST_FEATURE, Header, SimpleperfFeature
-from symbolizer.formats.perf.simpleperf_symbols import (
-    FileType,
-    SymbolTables,
-    read_packed_tables,
-    read_protobuf_tables,
-)
 from symbolizer.model.changes import KERNEL_PATH, Change, CodeSymbol, Exec, Fork, Kind, Mapping
 from symbolizer.model.names import NameTree
 from symbolizer.model.profile import FormatHooks
+from symbolizer.native.protobuf import Contents, Messages, Number, Repeated
 from symbolizer.native.recorder import SITE_RETURN, Scanned
+from symbolizer.native.simpleperf_scan import file_entries, files_and_symbols
 from symbolizer.runtimes.kallsyms import Kallsyms
 
 _KERNEL_SYMBOL, _SPLIT, _SPLIT_END = 32769, 32772, 32773
@@ -31,6 +29,116 @@ _LARGEST_META_INFO = 1 << 20
 _EVENT_TYPE = re.compile(rb"^(.+),(\d{1,10}),(\d{1,20})$", re.MULTILINE)
 _PERF_MAP = re.compile(r"perf-([0-9]{1,9})\.map")
 _X86 = ("x86_64", "x86", "i386", "i686")
+
+
+class _FileType(IntEnum):
+    KERNEL = 0
+    KERNEL_MODULE = 1
+    ELF = 2
+    DEX = 3
+
+
+class _FileFeature(Messages):
+    """From simpleperf's `record_file.proto`, as are the next two."""
+
+    path = Contents(1)
+    type = Number(2)
+    lowest_address = Number(3)
+    symbols = Contents(4)
+    elf = Contents(6)
+    kernel_module = Contents(7)
+
+
+class _Symbol(Messages):
+    address = Number(1)
+    size = Number(2)
+    name = Contents(3)
+
+
+class _ElfOrModule(Messages):
+    lowest_offset = Number(1)
+
+
+class _FileColumns(NamedTuple):
+    paths: Strings
+    types: Indexes
+    lowest_addresses: U64
+    """Of each file's code, at link time."""
+    lowest_offsets: U64
+    """Where that lies in the file, or in a module's memory; `LAST` where it is not given."""
+    symbol_counts: Indexes
+
+
+class _SymbolColumns(NamedTuple):
+    addresses: U64
+    sizes: Indexes
+    names: Strings
+
+
+class _SymbolTables:
+    def __init__(self, files: _FileColumns, symbols: _SymbolColumns, *, is_damaged: bool) -> None:
+        """The symbols are those of each file in turn."""
+        self.files, self._symbols, self.is_damaged = files, symbols, is_damaged
+        self._ends = np.cumsum(files.symbol_counts, dtype=np.int64)
+
+    def symbols_of(self, file: int) -> _SymbolColumns:
+        """By address. As in simpleperf, one without a size names nothing."""
+        end, (addresses, sizes, names) = self._ends.item(file), self._symbols
+        rows = np.arange(end - self.files.symbol_counts.item(file), end)
+        rows = rows[sizes[rows] > 0]
+        rows = rows[np.argsort(addresses[rows], kind="stable")]
+        return _SymbolColumns(addresses[rows], sizes[rows], names.take(rows))
+
+    def tree(self, file: int) -> NameTree:
+        addresses, sizes, names = self.symbols_of(file)
+        if self.files.types[file] == _FileType.KERNEL:
+            names = names.before(b" ")  # a module's name may follow
+        lasts = last_addresses(addresses, sizes.astype(np.uint64))
+        return NameTree.of_symbols(addresses, lasts, names)
+
+
+def _read_packed_tables(feature: bytes) -> _SymbolTables:
+    """The first version, of C structures. A damaged file's symbols are left out."""
+    entries = file_entries(feature)
+    files, symbols, is_damaged = files_and_symbols(entries)
+
+    def texts(rows: Records, name: str) -> Strings:
+        starts, sizes = rows[f"{name}_start"].copy(), rows[f"{name}_size"].copy()
+        return Strings(entries.contents.blob, starts, sizes)
+
+    numbers = (files[name] for name in ("type", "lowest_address", "lowest_offset", "symbol_count"))
+    return _SymbolTables(
+        _FileColumns(texts(files, "path"), *numbers),
+        _SymbolColumns(symbols["address"], symbols["size"], texts(symbols, "name")),
+        is_damaged=entries.is_damaged or is_damaged,
+    )
+
+
+def _read_protobuf_tables(feature: bytes) -> _SymbolTables:
+    """The second version. Damage within a message raises `FormatError`."""
+    entries = file_entries(feature)
+    files = _FileFeature(entries.contents)
+    symbols = _Symbol(files.symbols.items)
+    elf, module = _ElfOrModule(_last(files.elf)), _ElfOrModule(_last(files.kernel_module))
+    return _SymbolTables(
+        _FileColumns(
+            paths=_last(files.path),
+            types=files.type,
+            lowest_addresses=files.lowest_address,
+            lowest_offsets=elf.lowest_offset | module.lowest_offset,
+            symbol_counts=files.symbols.counts,
+        ),
+        _SymbolColumns(symbols.address, symbols.size, _last(symbols.name)),
+        is_damaged=entries.is_damaged,
+    )
+
+
+def _last(field: Repeated) -> Strings:
+    """Each message's last string or inner message in a field, or an empty one."""
+    counts, items = field
+    rows = np.where(counts > 0, np.cumsum(counts), 0)
+    starts, sizes = np.append(np.uint64(0), items.starts), np.append(np.uint32(0), items.sizes)
+    return Strings(items.blob, starts[rows], sizes[rows].clip(max=LONGEST_NAME))
 
 
 def read_meta_info(header: Header, source: Input) -> None:
@@ -77,7 +185,7 @@ class EmbeddedSymbols(FormatHooks):
         spans = zip(paths.starts.tolist(), paths.sizes.tolist(), strict=True)
         listed = (os.fsdecode(paths.blob[at : at + size].tobytes()) for at, size in spans)
         self._rows = {path: row for row, path in enumerate(listed)}
-        self.dex_paths = {path for path, row in self._rows.items() if types[row] == FileType.DEX}
+        self.dex_paths = {path for path, row in self._rows.items() if types[row] == _FileType.DEX}
 
     def symbol_tables(self, mapping: Mapping) -> Iterator[tuple[NameTree, int]]:
         file = mapping.file
@@ -108,16 +216,16 @@ class EmbeddedSymbols(FormatHooks):
         lowest_address, offset = files.lowest_addresses.item(row), files.lowest_offsets.item(row)
         if mapping.bias is not None:
             return mapping.bias
-        if files.types[row] == FileType.DEX:
+        if files.types[row] == _FileType.DEX:
             return mapping.start - mapping.offset
-        if files.types[row] not in (FileType.ELF, FileType.KERNEL_MODULE):
+        if files.types[row] not in (_FileType.ELF, _FileType.KERNEL_MODULE):
             return 0
         # Old versions give no offset, and take a mapping to start at the lowest address.
         lowest = mapping.start if offset == LAST else mapping.start - mapping.offset + offset
         return int(lowest - lowest_address)
 
 
-def _read_tables(header: Header, source: Input) -> SymbolTables:
+def _read_tables(header: Header, source: Input) -> _SymbolTables:
     features = header.simpleperf_features
     is_packed = SimpleperfFeature.FILE in features
     offset, size = features.get(
@@ -126,11 +234,11 @@ def _read_tables(header: Header, source: Input) -> SymbolTables:
     try:
         if size > LARGEST_FEATURE:
             raise FormatError(f"they take more than {LARGEST_FEATURE >> 20} MiB")
-        read = read_packed_tables if is_packed else read_protobuf_tables
+        read = _read_packed_tables if is_packed else _read_protobuf_tables
         tables = read(source.read(offset, size))
     except FormatError as error:
         header.warnings.append(f"its symbols were left out: {error}")
-        return read_packed_tables(b"")
+        return _read_packed_tables(b"")
     if tables.is_damaged and offset + size <= source.size:
         header.warnings.append("some of its symbols are damaged, and were left out")
     return tables

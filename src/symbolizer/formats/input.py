@@ -67,6 +67,11 @@ class Input:
         size = min(size, self.size - offset)
         return os.pread(self._file.fileno(), size, offset) if size > 0 else b""
 
+    def read_into(self, buffer: memoryview, offset: int) -> memoryview:
+        """Fill `buffer`, and return the part of it that was filled."""
+        wanted = buffer[: max(self.size - offset, 0)]
+        return buffer[: os.preadv(self._file.fileno(), [wanted], offset)] if wanted else wanted
+
     def check_expansion(self, record_count: int) -> None:
         """Refuse a small compressed file that holds more records than any real one could."""
         if record_count > most_records(self.stored_size):

@@ -7,11 +7,12 @@ from symbolizer import compression
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input, most_expanded, most_records
 from symbolizer.formats.perf.header import ATTR_RECORD, MOST_IDS, Header, SimpleperfFeature
-from symbolizer.formats.perf.windows import WINDOW, windows
 from symbolizer.locks import lazy_property
 from symbolizer.native.perf_scan import PerfScan
 from symbolizer.native.scan import MOST_SAMPLES, MOST_SIDE_RECORDS
 
+_WINDOW = 1 << 19
+"""Larger than any record, and small enough to stay in the processor's cache."""
 _COPY_ALLOWANCE = 10
 """The 64 KiB stack copies of a tight loop compress 3,500 times, and cost us no memory."""
 _EVENT_IDS_RECORD, _FIRST_UNLIKELY_TYPE = 32774, 1 << 16
@@ -53,14 +54,17 @@ class _Stream:
         before = self._scan.sample_count + self._scan.side_record_count
         is_all_there = end is not None
         end, self._scan.payload_left = source.size if end is None else end, 0
+        # Filling fresh memory for each window takes several times as long as the copy itself.
+        window = memoryview(bytearray(_WINDOW))
         try:
             # What is left of one window is read again with the next, which spares copying both.
-            with windows(source, start, end) as window_at:
-                while used := (yield from self._feed(window_at(start))):
-                    start += used
-                    records = self._scan.sample_count + self._scan.side_record_count
-                    source.check_expansion(records - before - self._unpacked_records)
-                    yield from self._unpack(self._scan.take_packed())
+            while data := source.read_into(window[: max(end - start, 0)], start):
+                if not (used := (yield from self._feed(data))):
+                    break
+                start += used
+                records = self._scan.sample_count + self._scan.side_record_count
+                source.check_expansion(records - before - self._unpacked_records)
+                yield from self._unpack(self._scan.take_packed())
         except _EndOfRecordsError as stop:
             return [warning for warning in stop.args if warning]
         is_overrun = start < end or self._scan.payload_left > 0
@@ -150,7 +154,7 @@ class _Stream:
         outer_payload, scan.payload_left = scan.payload_left, self._inner_payload
         while packed or not self._decompressor.needs_input:
             try:
-                chunk = self._decompressor.decompress(packed, WINDOW)
+                chunk = self._decompressor.decompress(packed, _WINDOW)
             except compression.zstd().ZstdError as error:
                 raise _EndOfRecordsError(self._damage("the compressed data")) from error
             packed = b""

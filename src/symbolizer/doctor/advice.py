@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from symbolizer.doctor import attempts
 from symbolizer.doctor.commands import Commands, shown
 from symbolizer.doctor.debug_packages import ANY_SERVER, DebugPackages
-from symbolizer.doctor.findings import Advice
+from symbolizer.doctor.findings import REFUSALS, Advice, first_attempt, first_failure
 from symbolizer.doctor.jit_advice import JitAdviser
 from symbolizer.doctor.runtimes import Processes
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Kind, Mapping
 from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.provenance import Reason
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status, Trust
 from symbolizer.objects.elf import open_object
@@ -41,8 +41,8 @@ class Adviser:
         is_assumed = record.trust is Trust.ASSUMED
         if unnamed is None and not is_assumed:
             return Advice()
-        if self._is_second_hand(record):
-            return self._see_original(record, unnamed)
+        if self._was_named_elsewhere(record):
+            return self._ask_about_original(record, unnamed)
         if unnamed is None:
             return self._assumed(record)
         if unnamed is Status.UNMAPPED:
@@ -81,13 +81,13 @@ class Adviser:
         was_done = any(f.kind is Kind.FILE and f.build_id and not f.inode for f in files)
         return self._profile.format == "perf.data" and self._commands.is_perf and not was_done
 
-    def _is_second_hand(self, record: ModuleRecord) -> bool:
+    def _was_named_elsewhere(self, record: ModuleRecord) -> bool:
         """An export keeps no files, and a merged result no processes."""
         is_merged_jit = self._profile.format == "merged" and record.recorded.kind is Kind.ANONYMOUS
-        is_exported = any(attempt.place == "Parquet" for attempt in record.tried)
+        is_exported = first_attempt(record, Reason.NOT_SOUGHT) is not None
         return is_exported or (is_merged_jit and record.unnamed is Status.NO_JIT_MAP)
 
-    def _see_original(self, record: ModuleRecord, unnamed: Status | None) -> Advice:
+    def _ask_about_original(self, record: ModuleRecord, unnamed: Status | None) -> Advice:
         what = "unverified" if unnamed is None else "unnamed"
         kind = "merged" if self._profile.format == "merged" else "exported"
         cause = f"It was already {what} in the profile that this one was {kind} from."
@@ -97,7 +97,7 @@ class Adviser:
 
     def _unmapped(self, record: ModuleRecord) -> Advice:
         if record.tried:
-            cause = f"Its addresses cannot be placed: {record.tried[0].outcome.partition(';')[0]}."
+            cause = f"Its addresses cannot be placed: {record.tried[0].outcome}."
             if self._profile.format != "perf-script":
                 return Advice(cause)
             cure = "Name the perf.data itself, or print it with its mappings:"
@@ -141,10 +141,10 @@ class Adviser:
         if unnamed is Status.MISSING_FILE and recorded.path.startswith("["):
             return self._no_kernel_image(record)
         cause = _why_no_file(record, unnamed)
-        if file := attempts.unproven_file(record):
-            insist = "--map", f"{self._map_key(record)}={shown(file)}"
+        if unproven := first_attempt(record, Reason.UNPROVEN, Reason.AMBIGUOUS):
+            insist = "--map", f"{self._map_key(record)}={shown(unproven.place)}"
             cure = "Pass the build that ran or, if you know this file to be it, say so"
-            if _base_name(record) and "fits as well" not in cause and not recorded.build_id:
+            if unproven.reason == Reason.UNPROVEN and _base_name(record) and not recorded.build_id:
                 return commands.advice(cause, cure, _SEARCH, insist)
             return commands.advice(cause, "If you know this file to be right, say so", insist)
         by_hand = "--map", f"{self._map_key(record)}=FILE"
@@ -154,8 +154,8 @@ class Adviser:
                 return commands.advice(cause, cure, ("--search", "FOLDER"), by_hand)
             return commands.advice(cause, "Name the file for this mapping", by_hand)
         if given := self._given_maps(record):
-            again = commands.report(*by_hand, without=given)
-            return Advice(cause, "Give --map the build that ran:", [again] * commands.has_file)
+            again = [commands.report(*by_hand, without=given)] if commands.has_file else []
+            return Advice(cause, "Give --map the build that ran:", again)
         cure, choices = "Pass the build that ran", [_SEARCH]
         if recorded.path.startswith("/") and not commands.settings.sysroot:
             cure += ", or the root or image of its machine or container"
@@ -167,7 +167,7 @@ class Adviser:
         is_packaged = (
             recorded.path.startswith(_SYSTEM_FOLDERS) and self._profile.system.os == "linux"
         )
-        return self._or_download(advice, record, ANY_SERVER) if is_packaged else advice
+        return self._with_debuginfod(advice, record, ANY_SERVER) if is_packaged else advice
 
     def _no_kernel_image(self, record: ModuleRecord) -> Advice:
         cause = "The kernel supplies this code, and no copy of the recorded kernel's was found."
@@ -181,8 +181,8 @@ class Adviser:
             first=[self._commands.archive("a.tar.zst")],
         )
 
-    def _or_download(self, advice: Advice, record: ModuleRecord, server: str) -> Advice:
-        """Adds debuginfod, unless it was asked already."""
+    def _with_debuginfod(self, advice: Advice, record: ModuleRecord, server: str) -> Advice:
+        """Offers debuginfod too, unless it was asked already."""
         commands = self._commands
         was_asked = any("://" in attempt.place for attempt in record.tried)
         has_servers = bool(os.environ.get("DEBUGINFOD_URLS", "").strip())
@@ -191,7 +191,7 @@ class Adviser:
         command = commands.report("--debuginfod", without=["--debuginfod"])
         command = command if has_servers else f"DEBUGINFOD_URLS={server} {command}"
         cure = f"{advice.cure[:-1]}, or ask a debuginfod server:"
-        return Advice(advice.cause, cure, [*advice.commands, command])
+        return replace(advice, cure=cure, commands=[*advice.commands, command])
 
     @lazy_property
     def _paths_by_name(self) -> Counter[str]:
@@ -226,13 +226,17 @@ class Adviser:
         file = _opened(record)
         if file is None or file.has_symbol_table or any(u.role == "debug" for u in record.used):
             return Advice("Its symbols do not cover these addresses, as with stubs and padding.")
-        cause = f"It is stripped, and no debug file was found.{attempts.mishap(record.tried)}"
+        cause = f"It is stripped, and no debug file was found.{first_failure(record)}"
         if package := self._packages.of(file, record.recorded.path.removesuffix(DELETED)):
-            advice = Advice(cause, f"{package.cure}:", package.commands)
+            advice = Advice(
+                cause, f"{package.cure}:", package.commands, preparation=package.commands
+            )
             if package.download and commands.has_file:
                 named = f"{commands.report('--search')} {package.download}"
                 advice = replace(advice, commands=[*advice.commands, named])
-            return self._or_download(advice, record, package.server) if package.server else advice
+            return (
+                self._with_debuginfod(advice, record, package.server) if package.server else advice
+            )
         if not file.build_id:
             by_hand = "--map", f"{self._map_key(record)}=FILE"
             cause += " It has no build-id to find one by."
@@ -240,7 +244,7 @@ class Adviser:
         cure = "Pass its debug file, its debug package or an unstripped copy of the same build"
         advice = commands.advice(cause, cure, _SEARCH)
         is_packaged = record.recorded.path.startswith(_SYSTEM_FOLDERS)
-        return self._or_download(advice, record, ANY_SERVER) if is_packaged else advice
+        return self._with_debuginfod(advice, record, ANY_SERVER) if is_packaged else advice
 
     def _no_kernel_symbols(self, record: ModuleRecord) -> Advice:
         system = self._profile.system
@@ -248,7 +252,7 @@ class Adviser:
         release = f" ({system.release})" if system.release else ""
         return self._commands.advice(
             f"No kallsyms or vmlinux of the recorded kernel{release} was found."
-            f"{attempts.mishap(record.tried)}",
+            f"{first_failure(record)}",
             f"Save kallsyms {when}, as root or with kernel.kptr_restrict=0, "
             "or pass that kernel's vmlinux",
             ("--kallsyms", "kallsyms"),
@@ -258,17 +262,17 @@ class Adviser:
 
 
 def _why_no_file(record: ModuleRecord, unnamed: Status) -> str:
-    if refusals := attempts.refusals(record):
-        return f"{shown(refusals[0].place)} was refused: {refusals[0].outcome}."
+    if refusal := first_attempt(record, *REFUSALS):
+        return f"{shown(refusal.place)} was refused: {refusal.detail}."
     if unnamed is not Status.MISSING_FILE:
-        return f"No file that was found can be used.{attempts.mishap(record.tried)}"
+        return f"No file that was found can be used.{first_failure(record)}"
     if not _base_name(record):
         cause = "The file was deleted, and its name is lost."
     elif record.recorded.path.endswith(DELETED):
         cause = "The file was deleted while it ran, and no copy was found."
     else:
         cause = "It is not here, and no copy was found."
-    return cause + attempts.mishap(record.tried)
+    return cause + first_failure(record)
 
 
 def _base_name(record: ModuleRecord) -> str:

@@ -10,7 +10,7 @@ from symbolizer.settings import Settings
 
 _MOST_RECORDINGS_SHOWN = 3
 _KERNEL_FILES = "--kallsyms", "--vmlinux"
-_REPLACES = {"--sysroot": ("--sysroot",), **dict.fromkeys(_KERNEL_FILES, _KERNEL_FILES)}
+_REPLACES = {"--sysroot": ("--sysroot",), "--kallsyms": _KERNEL_FILES, "--vmlinux": _KERNEL_FILES}
 _IN_PYTHON = {
     "--search": "Symbolizer(search=...)",
     "--sysroot": "Symbolizer(sysroot=...)",
@@ -38,15 +38,19 @@ class Commands:
         self, cause: str, cure: str, *choices: Sequence[str], first: Sequence[str] = ()
     ) -> Advice:
         """Each choice is options to name it with. `first` are commands that come before those."""
-        commands = [*first, *(self.report(*options) for options in choices if self.has_file)]
-        if choices and not self.has_file:
+        commands = list(first)
+        if self.has_file:
+            commands += [self.report(*options) for options in choices]
+        elif choices:
             calls = dict.fromkeys(_IN_PYTHON[options[0]] for options in choices)
             cure += f", with {' or '.join(calls)}"
-        return Advice(cause, f"{cure}{':' if commands else '.'}", commands)
+        return Advice(cause, f"{cure}{':' if commands else '.'}", commands, preparation=first)
 
     def report(self, *options: str, without: Collection[str] = ()) -> str:
         """With these options, and those given before unless they are in `without` or replaced."""
-        replaced = {*without, *(old for new in options for old in _REPLACES.get(new, ()))}
+        replaced = set(without)
+        for option in options:
+            replaced.update(_REPLACES.get(option, ()))
         kept = (words for words in self._given() if replaced.isdisjoint(words))
         given = [word for words in kept for word in words]
         return shlex.join(["symbolizer", "report", *self._recordings(), *given, *options])

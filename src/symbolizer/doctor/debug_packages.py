@@ -168,13 +168,14 @@ def _add_debug_archive(root: _Root, version: str) -> list[str]:
         if re.search(r"deb\d+u\d", version):  # an update, which may be for security
             archive = "http://deb.debian.org/debian-security-debug"
             sources.append((archive, f"{release}-security-debug", "main"))
-    files = (*_HOST.glob("etc/apt/sources.list"), *_HOST.glob("etc/apt/sources.list.d/*"))
+    files = [_HOST / "etc/apt/sources.list", *_HOST.glob("etc/apt/sources.list.d/*")]
     texts = [re.sub("#.*", "", _in_folder(_HOST).text(str(file))) for file in files]
+    additions = []
     for archive, suite, parts in sources:
         if not any(archive.rpartition("/")[2] in text and suite in text.split() for text in texts):
             line = shlex.quote(f"deb {archive} {suite} {parts}")
-            commands.append(f"echo {line} | sudo tee -a /etc/apt/sources.list.d/debug.list")
-    return [*commands, "sudo apt update"] if any("tee" in one for one in commands) else []
+            additions.append(f"echo {line} | sudo tee -a /etc/apt/sources.list.d/debug.list")
+    return [*commands, *additions, "sudo apt update"] if additions else []
 
 
 def _ask_rpm(folder: Path, database: str, paths: list[str]) -> DebugPackage | None:

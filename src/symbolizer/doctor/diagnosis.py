@@ -1,6 +1,6 @@
 """What is unnamed in a recording, why, and how to fix it."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,14 +9,21 @@ import numpy as np
 from symbolizer.analysis.summary import site_frames, site_samples
 from symbolizer.columns.arrays import LAST, U64, Indexes, Mask
 from symbolizer.columns.ids import groups
-from symbolizer.doctor import attempts, diagnosis_text
+from symbolizer.doctor import diagnosis_text
 from symbolizer.doctor.advice import Adviser
-from symbolizer.doctor.anonymous_code import anonymous_regions
 from symbolizer.doctor.commands import Commands
-from symbolizer.doctor.findings import Advice, Finding, ModuleDiagnosis
+from symbolizer.doctor.findings import (
+    Advice,
+    AnonymousRegion,
+    Finding,
+    ModuleDiagnosis,
+    first_attempt,
+)
 from symbolizer.doctor.recording_findings import option_findings, python_findings
 from symbolizer.doctor.runtimes import Processes
 from symbolizer.doctor.stack_findings import StackFindings
+from symbolizer.model.changes import Mapping
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import STATUSES, Status
 from symbolizer.modules.call_sites import FEWEST_HITS
@@ -25,6 +32,7 @@ from symbolizer.native.translator_scan import guest_addresses
 from symbolizer.settings import Settings
 
 _OK = STATUSES.index(Status.OK)
+_HOTTEST = 5
 _GUEST_NAMES = Advice(
     "The recording has only QEMU's guest addresses for names here.",
     "Name the perf.data that it was made from, and pass the guest program:",
@@ -134,7 +142,7 @@ def _modules(
         if module.unnamed is Status.NO_JIT_MAP:
             hot = sites[(status[sites] != _OK) & (own[sites] > 0)]
             mappings = (m for m in processes.mappings(record.pid) if m.file == record.recorded)
-            regions = anonymous_regions(mappings, all_sites.address[hot], own[hot])
+            regions = _anonymous_regions(mappings, all_sites.address[hot], own[hot])
             module = replace(module, regions=regions)
         yield module
 
@@ -152,10 +160,12 @@ def _merged(resolved: Resolved) -> tuple[list[ModuleRecord], Indexes]:
     records: list[ModuleRecord] = []
     renumbered = []
     for record in resolved.modules:
-        key = record.recorded._replace(inode=()), record.pid, record.unnamed, record.trust
-        renumbered.append(numbers.setdefault((*key, record.file), len(numbers)))
-        if renumbered[-1] == len(records):
+        recorded = record.recorded._replace(inode=())
+        key = recorded, record.pid, record.unnamed, record.trust, record.file
+        if key not in numbers:
+            numbers[key] = len(records)
             records.append(record)
+        renumbered.append(numbers[key])
     region_record = np.array([renumbered[region.module] for region in resolved.regions])
     return records, region_record[resolved.site_region]
 
@@ -175,10 +185,46 @@ def _count(record: ModuleRecord, own: U64, frames: U64, status: Indexes) -> Modu
         unnamed=record.unnamed if by_status[_OK] < by_status.sum() else None,
         trust=record.trust,
         file=None if record.file is None else str(record.file),
-        tried=attempts.tried(record),
+        tried=_tried(record),
         advice=Advice(),
         pid=record.pid,
     )
+
+
+def _tried(record: ModuleRecord) -> list[Attempt]:
+    """A search ends at the first file with the recorded id, even if that is then refused.
+
+    The places after it were not asked, so they are not said to lack the id.
+    """
+    tried = list(dict.fromkeys(record.tried))
+    if record.recorded.build_id and first_attempt(record, Reason.CONTRADICTED, Reason.UNPROVEN):
+        return [attempt for attempt in tried if attempt.reason != Reason.LACKS_BUILD_ID]
+    return tried
+
+
+def _anonymous_regions(
+    mappings: Iterable[Mapping], addresses: U64, samples: U64
+) -> list[AnonymousRegion]:
+    """Those that hold any of these run-time addresses, the busiest first."""
+    spans: list[list[int]] = []
+    # A region is announced again each time that it grows, or its rights change.
+    for start, end in sorted({(m.start, m.end) for m in mappings if m.start < m.end}):
+        if spans and start < spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], end)
+        else:
+            spans.append([start, end])
+    addresses, ids = np.unique_inverse(addresses)
+    counts = np.zeros(len(addresses), np.int64)
+    np.add.at(counts, ids, samples.astype(np.int64))
+    starts = np.array([start for start, _ in spans], np.uint64)
+    regions = []
+    for number, rows in groups(np.searchsorted(starts, addresses, side="right") - 1):
+        if number >= 0:
+            top = rows[np.argsort(-counts[rows], kind="stable")[:_HOTTEST]]
+            hottest = list(zip(addresses[top].tolist(), counts[top].tolist(), strict=True))
+            start, end = spans[number]
+            regions.append(AnonymousRegion(start, end, int(counts[rows].sum()), hottest))
+    return sorted(regions, key=lambda region: -region.samples)
 
 
 def _urgency(module: ModuleDiagnosis) -> tuple[int, ...]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from symbolizer.doctor.findings import Advice, AnonymousRegion, Finding, ModuleDiagnosis
 from symbolizer.model.printable import printable
-from symbolizer.model.status import Status
+from symbolizer.model.provenance import Reason
+from symbolizer.model.status import Status, Trust
 
 _SCREEN_LINES, _SCREEN_WIDTH = 24, 100
 _LEAST_SHARE = 0.001
@@ -21,6 +22,8 @@ class Line(NamedTuple):
     text: str
     is_verbatim: bool = False
     """A command or a row, which must not be wrapped."""
+    is_preparation: bool = False
+    """A command that needs running only once."""
 
 
 class Block(NamedTuple):
@@ -55,24 +58,20 @@ def blocks(
         troubled = [m for m in troubled if m.unnamed is not Status.UNMAPPED or m.unnamed_samples]
     entries = [_module(module, samples, frames, everything) for module in troubled]
     entries += [_finding(finding, samples) for finding in findings if finding.is_loss]
-    entries.sort(
-        key=lambda entry: (entry.loss * (entry.loss >= _LEAST_SHARE), entry.doubt, entry.loss),
-        reverse=True,
-    )
+    entries.sort(key=_importance, reverse=True)
     title, notes = _title(recording, samples, modules), [f for f in findings if not f.is_loss]
-    if everything:
-        named = (
-            [_fully_named(sound, samples)]
-            if (sound := [m for m in modules if not m.advice.cause])
-            else []
-        )
-        return [
-            title,
-            *(entry.block for entry in entries),
-            *(_finding(f, samples).block for f in notes),
-            *named,
-        ]
-    return _on_one_screen(title, entries, [finding.advice for finding in notes])
+    if not everything:
+        return _on_one_screen(title, entries, [finding.advice for finding in notes])
+    entries += [_finding(finding, samples) for finding in notes]
+    shown = [title] + [entry.block for entry in entries]
+    if sound := [module for module in modules if not module.advice.cause]:
+        shown.append(_fully_named(sound, samples))
+    return shown
+
+
+def _importance(entry: _Loss) -> tuple[float, ...]:
+    """Unverified names come after each notable loss, but before the tiny ones."""
+    return entry.loss if entry.loss >= _LEAST_SHARE else 0, entry.doubt, entry.loss
 
 
 def _on_one_screen(title: Block, entries: Sequence[_Loss], notes: Sequence[Advice]) -> list[Block]:
@@ -105,15 +104,9 @@ def _on_one_screen(title: Block, entries: Sequence[_Loss], notes: Sequence[Advic
 
 def _without_repeats(block: Block, earlier: Sequence[Block]) -> Block:
     """A command that only prepares for the last one is given once."""
-    said = {
-        line
-        for one in earlier
-        for line in one.lines
-        if line.is_verbatim and "symbolizer" not in line.text
-    }
-    return Block(
-        block.title, [*(line for line in block.lines[:-1] if line not in said), *block.lines[-1:]]
-    )
+    said = {line for one in earlier for line in one.lines if line.is_preparation}
+    lines = [line for line in block.lines[:-1] if line not in said]
+    return Block(block.title, [*lines, *block.lines[-1:]])
 
 
 def _fits(blocks: Sequence[Block]) -> bool:
@@ -135,7 +128,7 @@ def _title(recording: str, samples: int, modules: Sequence[ModuleDiagnosis]) -> 
 def _module(module: ModuleDiagnosis, samples: int, frames: int, everything: bool) -> _Loss:
     unnamed = module.frames - module.named
     of_samples, of_frames = module.unnamed_samples / max(samples, 1), unnamed / frames
-    doubt = module.named / frames if module.trust == "assumed" else 0
+    doubt = module.named / frames if module.trust is Trust.ASSUMED else 0
     if not unnamed or max(of_samples, of_frames) < _LEAST_SHARE <= doubt:
         state = f"{_share(module.named, frames)} of frames named, but unverified"
     elif of_samples >= of_frames:
@@ -143,18 +136,19 @@ def _module(module: ModuleDiagnosis, samples: int, frames: int, everything: bool
     else:
         state = f"{_share(unnamed, frames)} of frames unnamed"
     cause = module.advice.cause
-    if module.build_id and not module.file and (everything or module.build_id[:8] not in cause):
+    cause_has_id = any(attempt.reason == Reason.OTHER_BUILD for attempt in module.tried)
+    if module.build_id and not module.file and (everything or not cause_has_id):
         cause += f" Build-id: {module.build_id}."
     lines = [Line(cause)]
     if everything and module.file and module.file != module.path:
-        lines += [Line("File:"), Line(module.file, True)]
-    # Only who writes a translation file needs the addresses.
-    if module.regions and (everything or "START SIZE ORIGIN" in module.advice.cure):
+        lines += [Line("File:"), Line(module.file, is_verbatim=True)]
+    if module.regions and (everything or module.advice.needs_regions):
         lines.append(Line("Regions, with their share of samples and their hottest addresses:"))
-        for region in module.regions[: None if everything else _REGIONS_SHOWN]:
+        regions = module.regions if everything else module.regions[:_REGIONS_SHOWN]
+        for region in regions:
             lines += _region(region, samples)
     if everything and module.tried:
-        lines += [Line("Tried:"), *(Line(str(one), True) for one in module.tried)]
+        lines += [Line("Tried:"), *(Line(str(one), is_verbatim=True) for one in module.tried)]
     verdict = filter(None, [module.unnamed, module.trust and f"trust: {module.trust}"])
     title = f"{_name(module)}: {state} ({', '.join(verdict)})"
     block = Block(title, lines + _cure(module.advice))
@@ -173,7 +167,10 @@ def _note(advice: Advice) -> Block:
 
 def _fully_named(modules: Sequence[ModuleDiagnosis], samples: int) -> Block:
     rows = (f"{_share(m.samples, samples):>6}  {m.trust or '-':<12}  {_name(m)}" for m in modules)
-    return Block("Fully named (share of samples, trust, module)", [Line(row, True) for row in rows])
+    return Block(
+        "Fully named (share of samples, trust, module)",
+        [Line(row, is_verbatim=True) for row in rows],
+    )
 
 
 def _region(region: AnonymousRegion, samples: int) -> list[Line]:
@@ -181,11 +178,14 @@ def _region(region: AnonymousRegion, samples: int) -> list[Line]:
         f"{at:#x} ({_share(n, samples)})" for at, n in region.hottest[:_HOTTEST_SHOWN]
     )
     extent = f"{region.start:#x}-{region.end:#x} {_share(region.samples, samples):>6}"
-    return [Line(extent, True), Line(f"  {hottest}", True)]
+    return [Line(extent, is_verbatim=True), Line(f"  {hottest}", is_verbatim=True)]
 
 
 def _cure(advice: Advice) -> list[Line]:
-    commands = (Line(command, True) for command in advice.commands)
+    commands = [
+        Line(command, is_verbatim=True, is_preparation=command in advice.preparation)
+        for command in advice.commands
+    ]
     return [Line(advice.cure), *commands] if advice.cure else []
 
 
@@ -210,16 +210,22 @@ def as_text(blocks: Sequence[Block], width: int) -> str:
     """Blocks that are only a title follow each other without a blank line."""
 
     def wrapped(text: str, first: str) -> str:
-        options = {"break_long_words": False, "break_on_hyphens": False}
-        wrapper = textwrap.TextWrapper(max(width, 40), first, "  ", **options)  # type: ignore[arg-type]
-        return wrapper.fill(printable(text))
+        return textwrap.fill(
+            printable(text),
+            max(width, 40),
+            initial_indent=first,
+            subsequent_indent="  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
 
     rows: list[str] = []
     for number, (title, lines) in enumerate(blocks):
         if number == 1 or (number and (lines or blocks[number - 1].lines)):
             rows.append("")
         rows.append(wrapped(title, ""))
-        rows += (f"    {printable(t)}" if verbatim else wrapped(t, "  ") for t, verbatim in lines)
+        for text, is_verbatim, _ in lines:
+            rows.append(f"    {printable(text)}" if is_verbatim else wrapped(text, "  "))
     return "\n".join(rows)
 
 
@@ -227,7 +233,7 @@ def as_html(blocks: Sequence[Block]) -> str:
     parts = []
     for title, lines in blocks:
         parts.append(f"<dt><b>{escape(printable(title))}</b></dt>")
-        for text, is_verbatim in lines:
+        for text, is_verbatim, _ in lines:
             safe = escape(printable(text))
             parts.append(f"<dd><code>{safe}</code></dd>" if is_verbatim else f"<dd>{safe}</dd>")
     return f"<dl>{''.join(parts)}</dl>"

@@ -1,10 +1,22 @@
-"""What a diagnosis is made of."""
+"""What a diagnosis is made of, and what it takes from the places that were tried."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Reason
+from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
+
+REFUSALS = (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN, Reason.AMBIGUOUS)
+_ROUTINE = (
+    Reason.ACCEPTED,
+    Reason.ASSUMED,
+    Reason.NO_SUCH_FILE,
+    Reason.LACKS_BUILD_ID,
+    Reason.NOT_THERE,
+    Reason.NOT_RECORDED_SYSTEM,
+)
 
 
 @dataclass(frozen=True)
@@ -13,6 +25,10 @@ class Advice:
     cure: str = ""
     commands: Sequence[str] = ()
     """Shell commands that carry out the cure. Words in capitals are the user's to fill in."""
+    preparation: Sequence[str] = ()
+    """Those of the commands that need running only once, however many cures have them."""
+    needs_regions: bool = False
+    """To follow it, the user must know the addresses of the generated code."""
 
     @property
     def text(self) -> str:
@@ -20,8 +36,7 @@ class Advice:
         return "\n".join(filter(None, [self.cure, *self.commands]))
 
 
-@dataclass(frozen=True)
-class AnonymousRegion:
+class AnonymousRegion(NamedTuple):
     """Generated code without names. Addresses are run-time ones."""
 
     start: int
@@ -67,3 +82,13 @@ class Finding:
     advice: Advice
     is_loss: bool = True
     """False for what the recording was never meant to have."""
+
+
+def first_attempt(record: ModuleRecord, *reasons: Reason) -> Attempt | None:
+    return next((attempt for attempt in record.tried if attempt.reason in reasons), None)
+
+
+def first_failure(record: ModuleRecord) -> str:
+    """A sentence on the first place that failed, as a damaged package or a server may; or none."""
+    failed = (attempt for attempt in record.tried if attempt.reason not in _ROUTINE)
+    return next((f" {str(attempt).rstrip('.')}." for attempt in failed), "")

@@ -1,12 +1,13 @@
 """Why generated code is unnamed, and the next step."""
 
-from symbolizer.doctor import attempts
+from dataclasses import replace
+
 from symbolizer.doctor.commands import Commands, shown
-from symbolizer.doctor.findings import Advice
+from symbolizer.doctor.findings import REFUSALS, Advice, first_attempt, first_failure
 from symbolizer.doctor.runtimes import DYNAMORIO, PYTHON, QEMU, Processes, Running, is_jitdump
+from symbolizer.model.provenance import Reason
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.runtimes.dynamorio import DUMP_OPTIONS
-from symbolizer.runtimes.translations import Shortfall
 
 _BY_TIME = "-k mono"
 
@@ -17,15 +18,16 @@ class JitAdviser:
 
     def advise(self, record: ModuleRecord) -> Advice:
         running = self._processes.runtime(record.pid)
-        if withheld := [one for one in record.tried if "--strict needs" in one.outcome]:
-            option = withheld[0].outcome.split()[-1]
-            files = (word for one in withheld for word in (option, _for(record, shown(one.place))))
+        if withheld := [one for one in record.tried if one.reason == Reason.NEEDS_OPTION]:
+            options = []
+            for attempt in withheld:
+                options += [attempt.detail, _with_pid(record, shown(attempt.place))]
             cause = "Its map was found by name alone, so --strict withholds it."
-            return self._commands.advice(cause, "If it is the right one, say so", [*files])
+            return self._commands.advice(cause, "If it is the right one, say so", options)
         if running and running.runtime is DYNAMORIO:
             return self._dynamorio(record, running)
-        if shortfall := next((s for _, s, _ in record.tried if isinstance(s, Shortfall)), None):
-            return self._qemu(record, running, shortfall)
+        if log := first_attempt(record, Reason.NO_GUEST, Reason.REUSED_ADDRESSES):
+            return self._qemu(record, running, log.reason)
         if any(used.role in ("jit", "translation") for used in record.used):
             return self._not_covered(record, running)
         return self._no_map(record, running)
@@ -34,12 +36,12 @@ class JitAdviser:
         return self._commands.advice(
             "Its JIT map was found by name alone, and may be left from another process.",
             "If it is the right one, say so",
-            ["--jit-map", _for(record, shown(record.file or "FILE"))],
+            ["--jit-map", _with_pid(record, shown(record.file or "FILE"))],
         )
 
     def _no_map(self, record: ModuleRecord, running: Running | None) -> Advice:
-        commands, given = self._commands, ["--jit-map", _for(record, "FILE")]
-        cause = f"This is generated code with no usable JIT map.{attempts.mishap(record.tried)}"
+        commands, given = self._commands, ["--jit-map", _with_pid(record, "FILE")]
+        cause = f"This is generated code with no usable JIT map.{first_failure(record)}"
         paths = (mapping.file.path for mapping in self._processes.mappings(record.pid))
         if dump := next((path for path in paths if "/jit-" in path and ".dump" in path), None):
             return commands.advice(cause, f"The process wrote {dump}; pass that file", given)
@@ -51,7 +53,8 @@ class JitAdviser:
             if running:
                 return commands.advice(cause, cure, given)
             cure += "; or, for a code cache, lines of START SIZE ORIGIN"
-            return commands.advice(cause, cure, given, ["--translate", _for(record, "FILE")])
+            advice = commands.advice(cause, cure, given, ["--translate", _with_pid(record, "FILE")])
+            return replace(advice, needs_regions=True)
         runtime = running.runtime
         if running.lacks_flag:
             return commands.advice(
@@ -81,17 +84,17 @@ class JitAdviser:
         again = self._commands.record(running.command(running.runtime.writes_dump), _BY_TIME)
         return Advice(cause, "Record a jitdump, which logs code as it comes and goes:", [again])
 
-    def _qemu(self, record: ModuleRecord, running: Running | None, shortfall: Shortfall) -> Advice:
-        if shortfall is Shortfall.REUSED:
+    def _qemu(self, record: ModuleRecord, running: Running | None, reason: Reason) -> Advice:
+        if reason is Reason.REUSED_ADDRESSES:
             cause = (
                 "QEMU used these addresses for several pieces of code, and its log has no times."
             )
             return self._with_dump(cause, running)
         cause = "QEMU's log gives only guest addresses, and the recording does not map the guest."
-        if refusals := attempts.refusals(record):
-            path, reason = shown(refusals[0].place), refusals[0].outcome
+        if refusal := first_attempt(record, *REFUSALS):
+            path = shown(refusal.place)
             return Advice(
-                f"{cause} {path} is unused: {reason}.",
+                f"{cause} {path} is unused: {refusal.detail}.",
                 "Pass the build that ran, or give its load bias, which QEMU's `-d page` shows:",
                 [
                     self._commands.report("--origin", "FILE", without=[path]),
@@ -104,7 +107,6 @@ class JitAdviser:
 
     def _dynamorio(self, record: ModuleRecord, running: Running) -> Advice:
         logs = [used.path.name for used in record.used if used.role == "translation"]
-        shortfall = next((s for _, s, _ in record.tried if isinstance(s, Shortfall)), None)
         forks = self._processes.is_parent_or_child(record.pid)
         options = f"{'-thread_private ' if forks else ''}{DUMP_OPTIONS}"
         drrun = f"{running.program} -logdir logs {options} --"
@@ -112,23 +114,23 @@ class JitAdviser:
         cause = "DynamoRIO ran this code from its cache"
         if not logs:
             return self._commands.advice(
-                f"{cause}, and no log of this run was found.{attempts.mishap(record.tried)}",
+                f"{cause}, and no log of this run was found.{first_failure(record)}",
                 "Record again with its traces dumped, or pass the logs that you have",
                 ["--translate", "FOLDER"],
                 first=again,
             )
-        if shortfall in (Shortfall.SAMPLES_ONLY, Shortfall.NO_TRACES):
-            cause += f". Its log does not help, as {shortfall}."
+        if log := first_attempt(record, Reason.SAMPLES_ONLY, Reason.NO_TRACES):
+            cause += f". Its log does not help, as {log.outcome}."
             return Advice(cause, "Record again with its traces dumped:", again)
         if forks and not any(name.startswith("traces.") for name in logs):
             cause += ", and dumps no shared traces of a forked child."
             return Advice(cause, "Record again with a dump for each thread:", again)
-        if shortfall:
-            return Advice(f"{cause}. Its log does not help, as {shortfall}.")
+        if log := first_attempt(record, Reason.REUSED_ADDRESSES):
+            return Advice(f"{cause}. Its log does not help, as {log.outcome}.")
         return Advice(
             f"{cause}, outside its traces: basic blocks and branch lookups are not dumped."
         )
 
 
-def _for(record: ModuleRecord, path: str) -> str:
+def _with_pid(record: ModuleRecord, path: str) -> str:
     return path if record.pid is None else f"{record.pid}={path}"

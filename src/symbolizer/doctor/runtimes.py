@@ -38,13 +38,19 @@ class Runtime:
 
 DYNAMORIO = Runtime("DynamoRIO", r"libdynamorio\.so.*", "drrun", "")
 QEMU = Runtime(
-    *("QEMU", r"qemu-.*", "QEMU", "{} -perfmap"),
+    name="QEMU",
+    file_name=r"qemu-.*",
+    program="QEMU",
+    writes_map="{} -perfmap",
     since="QEMU 8.0",
     flag_text=b"perfmap",
     writes_dump="{} -jitdump",
 )
 PYTHON = Runtime(
-    *("Python", r"(lib)?python[23][\d.]*[dt]*(\.?so.*)?", "python", "{} -X perf"),
+    name="Python",
+    file_name=r"(lib)?python[23][\d.]*[dt]*(\.?so.*)?",
+    program="python",
+    writes_map="{} -X perf",
     since="Python 3.12",
     too_old=r"python(2|3\.(\d|1[01]))(?!\d)[^/]*$",
     writes_dump="{} -X perf_jit",
@@ -55,26 +61,36 @@ _RUNTIMES = (
     DYNAMORIO,
     QEMU,
     Runtime(
-        *("the JVM", r"libjvm\.so", "java"),
-        f"{{}} -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit {_KEEP_FRAMES}",
+        name="the JVM",
+        file_name=r"libjvm\.so",
+        program="java",
+        writes_map=f"{{}} -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit {_KEEP_FRAMES}",
         since="JDK 16",
         flag_text=b"DumpPerfMapAtExit",
         too_old=r"(java-|jdk-?|jre-?)(1\.)?([6-9]|1[0-5])(?!\d)",
         keeps_frames=f"{{}} {_KEEP_FRAMES}",
     ),
     Runtime(
-        *("Node", r"node(js)?|libnode\.so.*", "node", "{} --perf-basic-prof"),
+        name="Node",
+        file_name=r"node(js)?|libnode\.so.*",
+        program="node",
+        writes_map="{} --perf-basic-prof",
         writes_dump="{} --perf-prof",
     ),
     Runtime(
-        *("V8", r"chrom(e|ium)|electron", "chromium"),
-        "{} --no-sandbox --js-flags=--perf-basic-prof",
+        name="V8",
+        file_name=r"chrom(e|ium)|electron",
+        program="chromium",
+        writes_map="{} --no-sandbox --js-flags=--perf-basic-prof",
     ),
     Runtime(".NET", r"libcoreclr\.so", "dotnet", "DOTNET_PerfMapEnabled=1 {}"),
     Runtime("Erlang", r"beam\.smp", "erl", "{} +JPperf true"),
     Runtime("Julia", r"libjulia.*", "julia", "ENABLE_JITPROFILING=1 {}"),
     Runtime(
-        *("Ruby", r"(lib)?ruby[\d.-]*(so.*)?", "ruby", "{} --yjit-perf"),
+        name="Ruby",
+        file_name=r"(lib)?ruby[\d.-]*(so.*)?",
+        program="ruby",
+        writes_map="{} --yjit-perf",
         since="Ruby 3.3",
         flag_text=b"yjit-perf",
         too_old=r"ruby[^/\d]*(2\.\d|3\.[0-2])(?!\d)[^/]*$",
@@ -138,12 +154,11 @@ class Processes:
         return pid in self._parents or pid in self._parents.values()
 
     def runtime(self, pid: int | None) -> Running | None:
-        mappings = *self.mappings(pid), *self.mappings(self._parents.get(pid, -1))
+        mappings = self.mappings(pid) + self.mappings(self._parents.get(pid, -1))
         names = {m.file: PurePosixPath(m.file.path.removesuffix(DELETED)).name for m in mappings}
         for runtime in _RUNTIMES:
-            if not (
-                own := [f for f, name in names.items() if re.fullmatch(runtime.file_name, name)]
-            ):
+            own = [file for file, name in names.items() if re.fullmatch(runtime.file_name, name)]
+            if not own:
                 continue
             paths = [file.path.removesuffix(DELETED) for file in own]
             programs = (

@@ -21,6 +21,8 @@ class Reason(StrEnum):
     """Its code, layout, processor or system speaks against it."""
     UNPROVEN = "unproven"
     """It is refused though nothing speaks against its code, so `--map` can insist on it."""
+    AMBIGUOUS = "ambiguous"
+    """Another build fits as well, so only `--map` can decide."""
 
     NO_SUCH_FILE = "no-such-file"
     LACKS_BUILD_ID = "lacks-build-id"
@@ -29,12 +31,20 @@ class Reason(StrEnum):
     """Any other ordinary miss, such as that of a server or of a file without DWARF."""
     NOT_RECORDED_SYSTEM = "not-recorded-system"
     """It belongs to the running system, which is not shown to be the recorded one."""
+    NOT_SOUGHT = "not-sought"
+    """The profile is an export, which keeps the names as they were."""
     FAILED = "failed"
     """Something went wrong, as with a damaged file or a server that does not answer."""
 
+    # Why a translator's log leaves code unnamed.
+    NO_GUEST = "no-guest"
+    REUSED_ADDRESSES = "reused-addresses"
+    SAMPLES_ONLY = "samples-only"
+    NO_TRACES = "no-traces"
+
     @property
     def is_refusal(self) -> bool:
-        return self in (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN)
+        return self in (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN, Reason.AMBIGUOUS)
 
 
 _SENTENCES = {
@@ -45,7 +55,15 @@ _SENTENCES = {
     Reason.OTHER_BUILD: "refused: {}",
     Reason.CONTRADICTED: "refused: {}",
     Reason.UNPROVEN: "refused: {}",
+    Reason.AMBIGUOUS: "refused: {}",
     Reason.NO_SUCH_FILE: "no such file",
+    Reason.NOT_SOUGHT: "it keeps the names as they were; name the original to find more",
+    Reason.NO_GUEST: "its guest addresses lie in no program that --origin has placed",
+    Reason.REUSED_ADDRESSES: (
+        "it gives some sampled addresses to several pieces of code, and has no times"
+    ),
+    Reason.SAMPLES_ONLY: "-prof_pcs does not say where a trace leaves its first basic block",
+    Reason.NO_TRACES: "it is empty; DynamoRIO writes it only when the process exits normally",
 }
 """For the other reasons, the detail is the whole sentence."""
 

@@ -14,14 +14,14 @@ from symbolizer.locks import lazy_property
 from symbolizer.model.changes import Fork, Mapping
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.native.timeline import Writes, writes_of
 from symbolizer.runtimes import dynamorio, qemu
 from symbolizer.runtimes.dynamorio_logs import DynamoRioLogs
 from symbolizer.runtimes.guest_programs import GuestPrograms
 from symbolizer.runtimes.jit import JitCode
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
-from symbolizer.runtimes.translations import NO_ORIGIN, Shortfall, Translations, read_translations
+from symbolizer.runtimes.translations import NO_ORIGIN, Translations, read_translations
 from symbolizer.settings import Settings
 
 
@@ -55,7 +55,7 @@ class CodeCaches:
         # QEMU never runs guest code in place, so a mapping at a guest address is not the guest's.
         self._add(pid, ranges._replace(origin=np.where(in_guest, origins, NO_ORIGIN)), named.time)
         lacks_guest = (ranges.origin != NO_ORIGIN) & ~in_guest
-        shortfalls = {Shortfall.NO_GUEST: lacks_guest, Shortfall.REUSED: found.is_reused}
+        shortfalls = {Reason.NO_GUEST: lacks_guest, Reason.REUSED_ADDRESSES: found.is_reused}
         self._note_shortfalls(pid, path, ranges, shortfalls)
         return named, named.time
 
@@ -70,7 +70,9 @@ class CodeCaches:
         under_dynamorio = set()
         for pid, path, ranges in logs.translations(finder):
             self._add(pid, ranges)
-            self._note_shortfalls(pid, path, ranges, {Shortfall.REUSED: ranges.origin == NO_ORIGIN})
+            self._note_shortfalls(
+                pid, path, ranges, {Reason.REUSED_ADDRESSES: ranges.origin == NO_ORIGIN}
+            )
             under_dynamorio.add(pid)
         # A parent's log also has the traces built after a fork, where the child has other code.
         forks = (change for change in self._profile.changes if isinstance(change, Fork))
@@ -114,14 +116,14 @@ class CodeCaches:
         self._count += len(origin)
 
     def _note_shortfalls(
-        self, pid: int, path: Path, ranges: Translations, rows: dict[Shortfall, Mask]
+        self, pid: int, path: Path, ranges: Translations, rows: dict[Reason, Mask]
     ) -> None:
         """Those that cost samples their names, the costliest first."""
         leaves = self._sampled_addresses
         held = np.searchsorted(leaves, ranges.last, "right") - np.searchsorted(leaves, ranges.first)
         costs = {shortfall: int(held[mask].sum()) for shortfall, mask in rows.items()}
         costly = sorted(filter(costs.__getitem__, costs), key=costs.__getitem__, reverse=True)
-        self._notes.tried[pid][:0] = [Attempt(str(path), shortfall) for shortfall in costly]
+        self._notes.tried[pid][:0] = [Attempt(str(path), reason=shortfall) for shortfall in costly]
 
     @lazy_property
     def _leaves(self) -> U64:

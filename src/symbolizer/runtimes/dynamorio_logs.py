@@ -10,11 +10,11 @@ import numpy as np
 from symbolizer.errors import FileError, skipping
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import FileFinder, Processor
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.runtimes import dynamorio
 from symbolizer.runtimes.dynamorio import Log
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
-from symbolizer.runtimes.translations import Shortfall, Translations
+from symbolizer.runtimes.translations import Translations
 
 _LOG_NAME = re.compile(r"(?:traces|traces-shared|pcsamples)\.\d+\.(\d{1,10})\.html(?:\.\w+)?")
 _PROCESS_FOLDER = re.compile(r".*\.(\d{1,10})\.\d{8}")
@@ -68,8 +68,8 @@ class DynamoRioLogs:
                     self._notes.warnings.append(f"{path}: {log.warning}")
                 if has_traces:
                     continue
-                shortfall = Shortfall.SAMPLES_ONLY if len(log.addresses) else Shortfall.NO_TRACES
-                self._notes.tried[pid].append(Attempt(str(path), shortfall))
+                reason = Reason.SAMPLES_ONLY if len(log.addresses) else Reason.NO_TRACES
+                self._notes.tried[pid].append(Attempt(str(path), reason=reason))
                 parts.append(self._first_blocks(pid, log.sampled_traces, finder))
             if usable:
                 yield pid, usable[0][0], dynamorio.merged(parts)
@@ -90,8 +90,8 @@ class DynamoRioLogs:
             return True
         owner = pid if insists and pid is not None else self._owner(named, log)
         if owner is None or pid not in (None, owner):
-            outcome = "refused: its code cache lay elsewhere, so it is from another run"
-            self._notes.tried[named or 0].append(Attempt(str(path), outcome))
+            detail = "its code cache lay elsewhere, so it is from another run"
+            self._notes.tried[named or 0].append(Attempt(str(path), detail, Reason.CONTRADICTED))
             return False
         return self._add(owner, JitFile(path, is_given), log)
 

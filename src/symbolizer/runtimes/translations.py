@@ -1,7 +1,6 @@
 """Where a binary translator's code cache came from, and the plain file that can say so."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,15 +15,6 @@ from symbolizer.native.timeline import Level, writes_of
 LARGEST_TRANSLATION_FILE = 1 << 30
 NO_ORIGIN = np.uint64(LAST)
 """The origin of a range that covers an earlier one, and is itself unknown."""
-
-
-class Shortfall(StrEnum):
-    """Why a translator's log leaves code unnamed. It is the outcome of an `Attempt` at that log."""
-
-    NO_GUEST = "its guest addresses lie in no program that --origin has placed"
-    REUSED = "it gives some sampled addresses to several pieces of code, and has no times"
-    SAMPLES_ONLY = "-prof_pcs does not say where a trace leaves its first basic block"
-    NO_TRACES = "it is empty; DynamoRIO writes it only when the process exits normally"
 
 
 class Translations(NamedTuple):

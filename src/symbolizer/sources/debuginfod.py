@@ -136,7 +136,7 @@ class Debuginfod(Source):
             try:
                 if self._save(f"{server}/buildid/{query.build_id.hex()}/{query.what}", query):
                     return None
-                miss = Attempt(place, "it sent a file that is not this build", Reason.OTHER_BUILD)
+                miss = Attempt(place, "it sent a file that is not this build", Reason.FAILED)
             except NotThere:
                 return Attempt(place, "it does not have this build", Reason.NOT_THERE)
             except DownloadError as error:

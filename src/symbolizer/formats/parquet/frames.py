@@ -17,7 +17,7 @@ from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark, Part
 from symbolizer.model.names import NO_NAMES, Names
 from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
 from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL, SITE_RETURN
@@ -28,7 +28,7 @@ _USER, _KERNEL, _JIT = range(len(_CODES))
 _TRUSTS = (None, *Trust)
 _MARKS = {str(mark.name).lower().replace("_", "-"): mark for mark in Mark}
 _NOWHERE = RecordedFile("[unknown]", Kind.ANONYMOUS)
-_NOT_SOUGHT = Attempt("Parquet", "it keeps the names as they were; name the original to find more")
+_NOT_SOUGHT = Attempt("Parquet", reason=Reason.NOT_SOUGHT)
 
 
 class StoredFrames(FormatHooks):

@@ -26,7 +26,7 @@ _PAGE = np.uint64(4096)
 _NOWHERE, _SEVERAL = -1, -2
 _RANDOM_ABOVE = 1 << 32
 """Up there, two processes are all but sure not to have one file at overlapping addresses."""
-_NOT_PLACED = "the text does not say where it was loaded; `perf script --show-mmap-events` does"
+_NOT_PLACED = "the text does not say where it was loaded"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Several named recordings as one."""
 
 import logging
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbolizer.analysis.kinds import is_jit
-from symbolizer.analysis.merged_events import MergedEvents
 from symbolizer.analysis.module_names import common_names, module_key
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, renumber
@@ -20,12 +20,57 @@ from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.locations import LocationColumns, Mark
 from symbolizer.model.names import NO_NAMES, Names
-from symbolizer.model.profile import NO_HOOKS, Profile, Recording, Samples, Sites, System
+from symbolizer.model.profile import NO_HOOKS, Event, Profile, Recording, Samples, Sites, System
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 
-_FORMAT = "merged"
+_FORMAT, _NO_UNIT = "merged", "count"
 _LEAST_BYTES_TO_JOIN = 8 << 20
 _log = logging.getLogger(__name__)
+
+
+class _MergedEvents:
+    """Events are one if they have the same name, unless their units contradict each other."""
+
+    def __init__(self) -> None:
+        self.items: list[Event] = []
+        self._keys = Numbering[tuple[str, int]]()
+        self._first: dict[str, Event] = {}
+        self._without_periods: set[int] = set()
+
+    def numbers(self, events: Sequence[Event]) -> U32:
+        """For the events of one recording, which stay apart whatever they are called."""
+        numbers, namesakes = [], Counter[str]()
+        for event in events:
+            if not _may_be_one(self._first.setdefault(event.name, event), event):
+                event = replace(event, name=f"{event.name} ({event.unit})")
+            numbers.append(self._keys.number((event.name, namesakes[event.name])))
+            namesakes[event.name] += 1
+            self._add(numbers[-1], event)
+        return np.array(numbers, np.uint32)
+
+    @property
+    def lack_periods(self) -> Mask:
+        """The events that some recording has no periods of, so that only their samples add up."""
+        return np.isin(np.arange(len(self.items)), list(self._without_periods))
+
+    def _add(self, number: int, event: Event) -> None:
+        if number == len(self.items):
+            self.items.append(event)
+        elif (known := self.items[number]).unit != event.unit:
+            if number not in self._without_periods:
+                _log.warning(
+                    "%s: some recordings lack its periods, so each sample's is 1", event.name
+                )
+            self._without_periods.add(number)
+            self.items[number] = replace(known, unit=_NO_UNIT)
+        elif event.weighs_by_period:
+            self.items[number] = replace(known, weighs_by_period=True)
+
+
+def _may_be_one(first: Event, other: Event) -> bool:
+    """`perf script` text without periods gives a clock's samples no unit."""
+    is_counted = not (first.weighs_by_period or other.weighs_by_period)
+    return first.unit == other.unit or (is_counted and _NO_UNIT in (first.unit, other.unit))
 
 
 def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved | None:
@@ -35,7 +80,7 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
     the time follows the size of the input, and the memory that of the result.
     """
     held: list[Resolved] = []
-    events = MergedEvents()
+    events = _MergedEvents()
     joined_bytes = waiting_bytes = count = with_lines = 0
     for count, recording in enumerate(recordings, 1):
         with_lines += recording.has_lines
@@ -56,7 +101,7 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
 def for_merging(recording: Resolved, *, keep_samples: bool) -> Resolved:
     """Without what a merge leaves behind, so that there is less to hold and to send."""
     if not keep_samples and _rough_size(recording) >= _LEAST_BYTES_TO_JOIN:
-        return _join([recording], MergedEvents(), keep_samples=False)
+        return _join([recording], _MergedEvents(), keep_samples=False)
     profile = replace(recording.profile, changes=(), pinned=(), hooks=NO_HOOKS)
     return replace(recording, profile=profile.without_naming_data())
 
@@ -67,7 +112,7 @@ def _rough_size(recording: Resolved) -> int:
     return 8 * len(profile.stacks) + 64 * rows + 1024 * len(recording.modules)
 
 
-def _join(recordings: Sequence[Resolved], events: MergedEvents, *, keep_samples: bool) -> Resolved:
+def _join(recordings: Sequence[Resolved], events: _MergedEvents, *, keep_samples: bool) -> Resolved:
     """With each location, site and stack once, and only those that samples have."""
     profiles = [recording.profile for recording in recordings]
     locations, site_location = _joined_locations(recordings)
@@ -79,9 +124,8 @@ def _join(recordings: Sequence[Resolved], events: MergedEvents, *, keep_samples:
     )
     site_offset = np.concatenate([recording.site_offset for recording in recordings])
     # An instruction is one site, wherever it was loaded. It keeps the address that it had first.
-    firsts, site_ids = distinct_rows(
-        *regions.places(sites.address), site_location, site_offset, sites.flags
-    )
+    module, place = regions.places(sites.address)
+    firsts, site_ids = distinct_rows(module, place, site_location, site_offset, sites.flags)
     stacks, sample_stack = _joined_stacks(profiles, site_ids)
     stacks, used_sites = stacks.renumber_sites(len(firsts))
     kept = firsts[used_sites]
@@ -107,8 +151,13 @@ def _join(recordings: Sequence[Resolved], events: MergedEvents, *, keep_samples:
     used_locations, site_location = renumber(site_location[kept], len(locations))
     site_region, kept_regions, modules = regions.keeping(kept)
     return Resolved(
-        *(profile, site_location, site_region, site_offset[kept]),
-        *(_take(locations, used_locations), kept_regions, modules),
+        profile=profile,
+        site_location=site_location,
+        site_region=site_region,
+        site_offset=site_offset[kept],
+        locations=_take(locations, used_locations),
+        regions=kept_regions,
+        modules=modules,
         lines=any(recording.lines for recording in recordings),
         warnings=[line for one in recordings if keep_samples for line in _warnings(one)],
     )
@@ -175,7 +224,8 @@ class _AllRegions(NamedTuple):
         module = np.array([region.module for region in self.regions], np.uint32)
         shift = np.array([_shift(region.mapping) for region in self.regions], np.uint64)
         place = run_time_addresses - shift[self.site_region]
-        return module[self.site_region], place * self.tells_addresses_apart[self.site_region]
+        is_told = self.tells_addresses_apart[self.site_region]
+        return module[self.site_region], np.where(is_told, place, 0)
 
     def keeping(self, sites: Indexes) -> tuple[U32, list[Region], list[ModuleRecord]]:
         """The region of each of these sites, among the regions and modules that they have."""
@@ -193,7 +243,7 @@ class _AllRegions(NamedTuple):
 
 
 def _build_of(record: ModuleRecord, *, by_process: bool) -> Hashable:
-    """Equal for the records of one build, of which the same became."""
+    """Equal for the records of one build that were named, or left unnamed, in the same way."""
     file, outcome = record.recorded, (record.unnamed, record.trust)
     if is_jit(file) and by_process:
         return file.path, record.pid, outcome
@@ -226,7 +276,7 @@ def _joined_stacks(profiles: Sequence[Profile], site_ids: U32) -> tuple[StackTre
 
 
 def _joined_samples(
-    profiles: Sequence[Profile], events: MergedEvents, comms: Numbering[str], stack: U32
+    profiles: Sequence[Profile], events: _MergedEvents, comms: Numbering[str], stack: U32
 ) -> Samples:
     tables = [profile.samples for profile in profiles]
     time, pid, tid, cpu, period = (

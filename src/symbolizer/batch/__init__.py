@@ -1,8 +1,8 @@
 """Many profiles at once."""
 
+import logging
 import os
-from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
@@ -11,24 +11,25 @@ from typing import Any
 
 from symbolizer.analysis.merging import merge_all
 from symbolizer.api.arguments import flag, integer, path_of, paths_of, text_of
-from symbolizer.api.sample_arguments import USUAL_WEIGHT, Span, filter_of, weight_of
+from symbolizer.api.result import Result
+from symbolizer.api.sample_arguments import Span, filter_of, weight_of
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.batch.job import Job, Merging, Outputs, release
+from symbolizer.batch.job import Done, Job, Merging, Outputs
 from symbolizer.batch.outcomes import Batch, Outcome, State
 from symbolizer.batch.plan import Task, plan, survey
 from symbolizer.batch.receipts import FOLDER
-from symbolizer.batch.workers import on_executor, on_own_pool
+from symbolizer.batch.workers import run
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath, atomic_output
 from symbolizer.model.resolved import Resolved
-from symbolizer.progress import Progress, silent
+from symbolizer.progress import silent
 from symbolizer.settings import Settings
 from symbolizer.threads import cores
 from symbolizer.writers import Format, format_for, format_named
 
 __all__ = ["Batch", "Outcome", "State", "symbolize_many"]
 
-_TASK = "Profiles"
+_log = logging.getLogger(__name__)
 
 
 def symbolize_many(
@@ -38,7 +39,7 @@ def symbolize_many(
     *,
     symbolizer: Symbolizer | None = None,
     lines: bool = False,
-    weight: str | None = USUAL_WEIGHT,
+    weight: str | None = None,
     event: str | None = None,
     pid: int | Iterable[int] = (),
     comm: str | Iterable[str] = (),
@@ -69,7 +70,6 @@ def symbolize_many(
     merged_writer = _merged_format(merged, merge_format, writer)
     settings = (symbolizer or Symbolizer()).settings
     job = Job(
-        run=os.urandom(8).hex(),
         settings=replace(settings, progress=silent),
         lines=flag(lines, "lines"),
         weight=weight_of(weight),
@@ -79,8 +79,16 @@ def symbolize_many(
     )
     tasks = plan(given, job.outputs and job.outputs.folder, writer.suffix, merged)
     outcomes = {task: job.finished(task) for task in tasks}
-    with closing(_run(job, outcomes, executor, size, settings.progress)) as recordings:
-        whole = merge_all(recordings, keep_samples=False)
+    waiting = [task for task, outcome in outcomes.items() if outcome is None]
+
+    def recordings(work: Iterable[Done]) -> Iterator[Resolved]:
+        for task, outcome, recording in work:
+            outcomes[task] = outcome
+            if recording:
+                yield recording
+
+    with closing(run(job, waiting, settings.progress, size, executor)) as work:
+        whole = merge_all(recordings(work), keep_samples=False)
     if merged and whole:
         with atomic_output(merged) as stream:
             merged_writer.write(whole, stream, job.weight)
@@ -88,26 +96,18 @@ def symbolize_many(
     return Batch(filter(None, outcomes.values()), ignored, merged if whole else None)
 
 
-def _run(
-    job: Job,
-    outcomes: dict[Task, Outcome | None],
-    executor: Executor | None,
-    size: int,
-    progress: Progress,
-) -> Generator[Resolved, None, None]:
-    """Fills in the outcomes that are None. For a merge, it yields each named recording."""
-    waiting = deque(task for task, outcome in outcomes.items() if outcome is None)
-    total = len(waiting)
-    work = on_executor(job, waiting, executor) if executor else on_own_pool(job, waiting, size)
-    try:
-        with closing(work):
-            for count, (task, outcome, recording) in enumerate(work, 1):
-                outcomes[task] = outcome
-                progress(_TASK, count, total)
-                if recording:
-                    yield recording
-    finally:
-        release(job.run)
+def named_by_workers(settings: Settings, paths: Sequence[str], *, lines: bool) -> Iterator[Result]:
+    """As `symbolize` gives them one by one, with its warnings and errors."""
+    job = Job(replace(settings, progress=silent), lines, Merging.SAMPLES)
+    tasks = [Task(Path(path), Path(path), "", is_expected=True) for path in paths]
+    with closing(run(job, tasks, settings.progress, cores())) as work:
+        for task, outcome, recording in work:
+            assert outcome is not None
+            if recording is None:
+                raise FileError(task.path, outcome.error or "")
+            for warning in outcome.warnings:
+                _log.warning("%s: %s", task.path, warning)
+            yield Result(recording)
 
 
 def _pool_size(jobs: Any, executor: Any) -> int:

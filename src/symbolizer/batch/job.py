@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -66,14 +66,14 @@ class Outputs(NamedTuple):
 class Job:
     """What all of a batch's profiles have in common. It is sent to the workers."""
 
-    run: str
-    """Tells this run from others, whose `Symbolizer` would not see files that are new."""
     settings: Settings
     lines: bool
-    weight: Weight | None
-    filter: Filter
     merging: Merging | None
-    outputs: Outputs | None
+    weight: Weight | None = None
+    filter: Filter = field(default_factory=Filter)
+    outputs: Outputs | None = None
+    run: str = field(default_factory=lambda: os.urandom(8).hex())
+    """Tells this run from others, whose `Symbolizer` would not see files that are new."""
 
     def finished(self, task: Task) -> Outcome | None:
         """The outcome, if nothing has changed that could change the output."""
@@ -106,9 +106,8 @@ class Job:
         if self.outputs:
             outcome = self._write(self.outputs, task, recipe, result)
         else:
-            counts = len(result), result.named_share
-            warnings = tuple(result.resolved.warnings)
-            outcome = Outcome(task.path, State.MERGED, None, *counts, warnings=warnings)
+            share, warnings = result.named_share, tuple(result.resolved.warnings)
+            outcome = Outcome(task.path, State.MERGED, None, len(result), share, warnings=warnings)
         if self.merging is None:
             return Done(task, outcome)
         keep_samples = self.merging is Merging.SAMPLES
@@ -215,7 +214,11 @@ def _receipt(outputs: Outputs, task: Task, recipe: str) -> Receipt | None:
 
 def _outcome(outputs: Outputs, task: Task, state: State, receipt: Receipt) -> Outcome:
     return Outcome(
-        *(task.path, state, outputs.folder / task.name, receipt.samples, receipt.named_share),
+        path=task.path,
+        state=state,
+        output=outputs.folder / task.name,
+        samples=receipt.samples,
+        named_share=receipt.named_share,
         warnings=tuple(receipt.warnings),
     )
 
@@ -237,15 +240,11 @@ def _sought(resolved: Resolved) -> set[str]:
 
 def _names_digest(resolved: Resolved) -> str:
     locations, names = resolved.locations, resolved.locations.names
-    frames = text.paste(
-        *(names.raw_names.take(names.function), b"\0", names.files.take(names.file)),
-        *(b"\0", text.numbers(names.line), b"\0"),
-    )
+    functions, files = names.raw_names.take(names.function), names.files.take(names.file)
+    frames = text.paste(functions, b"\0", files, b"\0", text.numbers(names.line), b"\0")
     notes = Strings.of(f"{part.trust} {part.marks}" for part in locations.parts)
-    rows = text.paste(
-        text.join_rows(names.chains, frames),
-        *(text.numbers(locations.status), notes.take(locations.part)),
-    )
+    chains = text.join_rows(names.chains, frames)
+    rows = text.paste(chains, text.numbers(locations.status), notes.take(locations.part))
     state = xxhash.xxh3_128(resolved.profile.stacks.parent.data)
     for chunk in text.chunks(len(resolved.site_location)):
         state.update(rows.join(resolved.site_location[chunk]).data)

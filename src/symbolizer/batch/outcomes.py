@@ -49,8 +49,10 @@ class Batch(list[Outcome]):
 
     def _summary(self) -> str:
         counts = Counter(outcome.state for outcome in self)
-        own = () if counts[State.MERGED] else (State.WRITTEN, State.SKIPPED)
-        parts = [f"{counts[state]:,} {state}" for state in (*own, State.FAILED)]
+        shown = [State.WRITTEN, State.SKIPPED, State.FAILED]
+        if counts[State.MERGED]:
+            shown = [State.FAILED]
+        parts = [f"{counts[state]:,} {state}" for state in shown]
         if self.merged:
             parts.insert(0, f"{len(self) - len(self.failed):,} merged into {self.merged}")
         if self.ignored:

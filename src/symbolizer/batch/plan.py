@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from symbolizer.batch.receipts import FOLDER, Receipt, digest, stamp
-from symbolizer.cache.folder import Shelf
+from symbolizer.cache.folder import Subfolder
 from symbolizer.files import is_regular
 from symbolizer.settings import Settings
 from symbolizer.sources.packed.formats import is_packed_folder
@@ -85,7 +85,7 @@ def _has_recording_suffix(path: Path) -> bool:
 def own_cache(settings: Settings) -> tuple[str, ...]:
     """What the paths in our own cache start with. Its folder may hold a user's files too."""
     roots = settings.cache_folder.absolute(), os.path.realpath(settings.cache_folder)
-    return tuple(f"{root}/{shelf}/" for root in roots for shelf in Shelf)
+    return tuple(f"{root}/{name}/" for root in roots for name in Subfolder)
 
 
 def survey(settings: Settings, folder: Path, merged: Path | None) -> str:
@@ -134,7 +134,8 @@ def _profiles(parent: Path, own: set[str]) -> Iterable[Path]:
         if path.name.startswith(".") or os.path.realpath(path) in own:
             continue
         if _is_collection(path):
-            yield from () if path.is_symlink() else _profiles(path, own)
+            if not path.is_symlink():
+                yield from _profiles(path, own)
         elif is_regular(path) or is_regular(path / "data"):
             yield path
 

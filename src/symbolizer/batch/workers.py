@@ -7,29 +7,39 @@ import pickle
 import signal
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    Executor,
-    Future,
-    ThreadPoolExecutor,
-    wait,
-)
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from concurrent.futures.process import ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures.thread import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from importlib import import_module
 from multiprocessing import connection, util
 
 from symbolizer.batch.job import Done, Job, failure, release
 from symbolizer.batch.plan import Task
 from symbolizer.errors import Error
+from symbolizer.progress import Progress
 
 _MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
 _CONNECT_SECONDS = 15
 
 
-def on_executor(job: Job, tasks: deque[Task], executor: Executor) -> Generator[Done, None, None]:
+def run(
+    job: Job, tasks: Sequence[Task], progress: Progress, size: int, executor: Executor | None = None
+) -> Generator[Done, None, None]:
+    """Do the tasks on `executor`, or else in `size` local processes."""
+    waiting = deque(tasks)
+    work = _on_executor(job, waiting, executor) if executor else _on_own_pool(job, waiting, size)
+    try:
+        with closing(work):
+            for count, done in enumerate(work, 1):
+                progress("Profiles", count, len(tasks))
+                yield done
+    finally:
+        release(job.run)
+
+
+def _on_executor(job: Job, tasks: deque[Task], executor: Executor) -> Generator[Done, None, None]:
     """A caller's executor cannot be restarted, so what it loses fails."""
     while tasks:
         lost: list[Task] = []
@@ -38,11 +48,11 @@ def on_executor(job: Job, tasks: deque[Task], executor: Executor) -> Generator[D
         yield from (failure(task, "the executor broke down") for task in lost)
 
 
-def on_own_pool(job: Job, tasks: deque[Task], size: int) -> Generator[Done, None, None]:
+def _on_own_pool(job: Job, tasks: deque[Task], size: int) -> Generator[Done, None, None]:
     """When a worker dies, each task that was under way is tried again on its own."""
     if not _can_be_sent(job):
         with ThreadPoolExecutor(size) as threads:
-            yield from on_executor(job, tasks, threads)
+            yield from _on_executor(job, tasks, threads)
     while tasks:
         lost: list[Task] = []
         with _pool(job, min(size, len(tasks))) as pool:

@@ -81,7 +81,7 @@ def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) 
         return symbolizer.symbolize(paths[0], lines=lines)
     if len(paths) >= _WORTH_WORKERS and cores() > 1 and all(map(is_regular, paths)):
         from symbolizer.api.merge import merge
-        from symbolizer.batch.together import named_by_workers
+        from symbolizer.batch import named_by_workers
 
         return merge(named_by_workers(symbolizer.settings, paths, lines=lines))
     return symbolizer.symbolize(paths, lines=lines)

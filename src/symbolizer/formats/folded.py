@@ -18,7 +18,7 @@ from symbolizer.columns.ids import groups
 from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.errors import FileError, FormatError
 from symbolizer.formats import UnknownFormat
-from symbolizer.formats.input import Input
+from symbolizer.formats.input import Input, check_total
 from symbolizer.formats.placing_files import in_code, refused, unreadable
 from symbolizer.formats.text_input import scan_text
 from symbolizer.model.changes import Mapping, RecordedFile
@@ -47,8 +47,7 @@ def read(source: Input) -> Profile:
         raise UnknownFormat("not a recording: no line ends in a count, as folded stacks do")
     if frames.texts.sizes.max(initial=0) > LONGEST_NAME:
         raise FormatError(f"a frame is longer than the limit of {LONGEST_NAME:,} bytes")
-    if samples.period.sum(dtype=float) >= 2.0**63:
-        raise FormatError("damaged: its counts add up to more than 63 bits hold")
+    check_total(samples.period)
     if scan.rounded:
         warnings.append(f"{scan.rounded:,} of its counts had fractions, and were rounded")
     frame = sites.address.astype(np.uint32)

@@ -33,7 +33,8 @@ class Pruning(FormatHooks):
 
     def check(self) -> None:
         """Raises `FormatError` for a pattern that is none."""
-        _matcher(self.drop), _matcher(self.keep)
+        _matcher(self.drop)
+        _matcher(self.keep)
 
     def prune(self, resolved: Resolved) -> Resolved:
         locations = resolved.locations
@@ -50,7 +51,7 @@ class Pruning(FormatHooks):
         stacks, stack = profile.stacks.take(shortened[profile.samples.stack])
         samples = replace(profile.samples, stack=stack)
         pruned = replace(resolved, profile=replace(profile, samples=samples, stacks=stacks))
-        return _without_inlined(pruned, hidden * ~is_gone)
+        return _without_inlined(pruned, np.where(is_gone, 0, hidden))
 
     def _dropped(self, names: Names) -> Mask:
         drops, keeps = _matcher(self.drop), _matcher(self.keep)
@@ -95,7 +96,8 @@ def _hidden_frames(names: Names, is_dropped: Mask) -> Indexes:
     """For each row, how many frames it has up to the outermost that is dropped."""
     chains, counts = names.chains, np.zeros(len(names), np.int64)
     places = np.flatnonzero(is_dropped[names.function][chains.items])
-    rows, starts = _rows_of(chains, places), chains.starts.view(np.int64)
+    starts = chains.starts.view(np.int64)
+    rows = np.searchsorted(starts, places, "right") - 1
     np.maximum.at(counts, rows, places + 1 - starts[rows])
     return counts
 
@@ -150,7 +152,3 @@ def _without_first(rows: Ragged, counts: Indexes) -> Ragged:
     halves = np.repeat(rows.starts, 2)[:-1]
     halves[1::2] += counts.astype(np.uint64)
     return Ragged(halves, rows.items).take(np.arange(1, 2 * len(rows), 2))
-
-
-def _rows_of(rows: Ragged, places: Indexes) -> Indexes:
-    return np.searchsorted(rows.starts.view(np.int64), places, "right") - 1

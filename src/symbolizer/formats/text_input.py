@@ -12,7 +12,7 @@ LONGEST_LINE = 1 << 22
 def scan_text(source: Input, scan: Scan) -> list[str]:
     """Scan all of a file, and return what is wrong with it."""
     pending = b""
-    for chunk in source.chunks(len(BOM_UTF8) * source.head.startswith(BOM_UTF8)):
+    for chunk in source.chunks(len(BOM_UTF8) if source.head.startswith(BOM_UTF8) else 0):
         first, last = chunk.find(b"\n") + 1, chunk.rfind(b"\n") + 1
         if first:
             scan.lines(pending + chunk[:first])
@@ -23,7 +23,9 @@ def scan_text(source: Input, scan: Scan) -> list[str]:
         if len(pending) > LONGEST_LINE:
             raise FormatError(f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB")
     scan.end(pending)
-    warnings = ["cut short: its last sample is incomplete, and was left out"] * scan.is_cut
+    warnings = []
+    if scan.is_cut:
+        warnings.append("cut short: its last sample is incomplete, and was left out")
     if scan.skipped:
         warnings.append(not_understood(scan.skipped, f"line {scan.first_skipped_line:,}"))
     return warnings

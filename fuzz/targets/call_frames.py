@@ -1,6 +1,6 @@
 """Binaries, for the search for their call frame sections, stubs and trampolines."""
 
-from symbolizer.objects.elf.file import ElfFile
+from symbolizer.objects import object_of_bytes
 from symbolizer.unwind.rules import FrameSource
 from tests.support.tools import run
 
@@ -18,5 +18,5 @@ def seeds(folder):
 
 
 def parse(data, folder):
-    file = ElfFile.of_bytes("fuzzed", data)
+    file = object_of_bytes("fuzzed", data)
     FrameSource(file, file).text(file.entry, file.entry + 100)

@@ -2,7 +2,7 @@
 
 import struct
 
-from symbolizer.objects.elf.file import ElfFile
+from symbolizer.objects import open_object
 from tests.support.debug_builds import FREESTANDING, build, copy
 from tests.support.tools import run
 
@@ -12,7 +12,7 @@ PAGED = 2
 
 def packed(binary, supplement=None, split=None):
     files = [
-        ElfFile.open(path).dwarf_sections(split=split) if path else {}
+        open_object(path).dwarf_sections(split=split) if path else {}
         for split, path in zip(
             (False, False, True),
             (binary, supplement, split),
@@ -20,7 +20,7 @@ def packed(binary, supplement=None, split=None):
         )
     ]
     parts = [bytes(file.get(name, b"")) for file in files for name in ORDER.split()]
-    return struct.pack("<?30H", ElfFile.open(binary).order == ">", *map(len, parts)) + b"".join(
+    return struct.pack("<?30H", open_object(binary).order == ">", *map(len, parts)) + b"".join(
         parts
     )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from symbolizer.modules.calls import follows_call
-from symbolizer.objects.elf.file import ElfFile
+from symbolizer.objects import open_object
 from tests.support.tools import compile_c, need, run
 
 CALLS = {
@@ -36,19 +36,19 @@ def test_every_form_of_call_is_told_from_other_instructions(tmp_path, machine):
     binary = assemble(tmp_path, machine, CALLS[machine])
     ends, calls = instructions(binary)
     assert calls.any() and not calls.all()
-    assert follows_call(ElfFile.open(binary), ends).tolist() == calls.tolist()
+    assert follows_call(open_object(binary), ends).tolist() == calls.tolist()
 
 
 def test_real_program_agrees_with_a_disassembler():
     binary = need("/usr/bin/sort")
     ends, calls = instructions(binary)
-    found = follows_call(ElfFile.open(binary), ends)
+    found = follows_call(open_object(binary), ends)
     assert calls.sum() > 500 and found[calls].all()
     assert found[~calls].mean() < 0.002
 
 
 def test_addresses_outside_the_code_follow_no_call(tmp_path):
-    file = ElfFile.open(assemble(tmp_path, "x86_64", "call f"))
+    file = open_object(assemble(tmp_path, "x86_64", "call f"))
     start = file.code_segments[0].address
     addresses = np.array([0, start, start + 1, 1 << 40, 2**64 - 1], np.uint64)
     assert not follows_call(file, addresses).any()
@@ -57,5 +57,5 @@ def test_addresses_outside_the_code_follow_no_call(tmp_path):
 def test_debug_files_and_other_machines_cannot_be_judged(tmp_path):
     addresses = np.array([0x1000], np.uint64)
     run("objcopy", "--only-keep-debug", assemble(tmp_path, "x86_64", "call f"), tmp_path / "d")
-    assert follows_call(ElfFile.open(tmp_path / "d"), addresses) is None
-    assert follows_call(ElfFile.open(assemble(tmp_path, "riscv64", "jal f")), addresses) is None
+    assert follows_call(open_object(tmp_path / "d"), addresses) is None
+    assert follows_call(open_object(assemble(tmp_path, "riscv64", "jal f")), addresses) is None

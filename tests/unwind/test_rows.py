@@ -9,7 +9,7 @@ from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.timeline import Timeline, writes_of
 from symbolizer.native.tree import EMPTY_TREE
 from symbolizer.native.unwinder import MISSING, FileCode
-from symbolizer.objects.elf.file import ElfFile
+from symbolizer.objects import open_object
 from symbolizer.unwind.driver import CodeFinder, unwind_capture
 from symbolizer.unwind.rules import FrameSource
 from tests.support.tools import need, run
@@ -41,7 +41,7 @@ def rows_in_readelf(path):
     ids=["x86-64", "aarch64"],
 )
 def test_return_address_is_read_from_where_readelf_says(path, machine, sp, fp, pc):
-    source = FrameSource(ElfFile.open(need(path)), None)
+    source = FrameSource(open_object(need(path)), None)
     code = FileCode(source.frames, EMPTY_TREE, [(0, 0, SLOT_MARK - 2)], source.text)
     layer = Timeline(writes_of(time=0, pid=0, value=[1], last=SLOT_MARK - 2))
     finder = CodeFinder([layer], lambda is_mapped: code if is_mapped else MISSING)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Protocol, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, decode, distinct_rows
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle, demangle_table
-from symbolizer.native.tree import EMPTY_TREE, IntervalTree
+from symbolizer.native.tree import EMPTY_TREE, IntervalTree, flatten
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +66,14 @@ class Names:
     @classmethod
     def of_functions(cls, raw_names: Strings, link_addresses: U64 | None = None) -> Self:
         """The empty row 0, then a row of one frame for each name."""
-        frames = np.arange(len(raw_names), dtype=np.uint32)
-        chains = Ragged(np.concatenate([np.zeros(2, np.uint64), frames + np.uint64(1)]), frames)
-        starts = None if link_addresses is None else np.append(np.uint64(LAST), link_addresses)
-        unknown = np.zeros(len(frames), np.uint32)
-        return cls(chains, frames, unknown, unknown, raw_names, Strings.of([""]), starts)
+        count = len(raw_names)
+        row_starts = np.zeros(count + 2, np.uint64)
+        row_starts[1:] = np.arange(count + 1)
+        frames, unknown = np.arange(count, dtype=np.uint32), np.zeros(count, np.uint32)
+        starts = None if link_addresses is None else np.concatenate([_NO_START, link_addresses])
+        return cls(
+            Ragged(row_starts, frames), frames, unknown, unknown, raw_names, _NO_FILES, starts
+        )
 
     @classmethod
     def concatenate(cls, tables: Sequence["Names"]) -> "Names":
@@ -146,6 +150,7 @@ def _chain(columns: Sequence[tuple[U32, int]]) -> Indexes:
     return np.concatenate([ids + base for (ids, _), base in zip(columns, bases, strict=False)])
 
 
+_NO_START, _NO_FILES = np.array([LAST], np.uint64), Strings.of([""])
 NO_NAMES = Names.of_functions(Strings.of([]))
 
 
@@ -159,13 +164,33 @@ class NameTree:
     @classmethod
     def of_symbols(cls, firsts: U64, lasts: U64, raw_names: Strings) -> Self:
         """From inclusive link-time ranges and their names."""
-        rows = np.arange(1, len(firsts) + 1, dtype=np.uint32)
+        segments = flatten(firsts, lasts)
+        rows = segments.owners + 1  # a gap's owner, NONE, wraps round to the empty row 0
+        tree = IntervalTree.of_segments(segments.starts, rows)
+        return cls(tree, Names.of_functions(raw_names, firsts))
+
+    @classmethod
+    def of_one_symbol(cls, first: int, last: int, raw_name: bytes) -> Self:
+        """Thousands of these are cheap, as those with one range share all but their names."""
+        tree, like = _one_range(first, last)
+        sizes = np.array([len(raw_name)], np.uint32)
+        raw_names = Strings(np.frombuffer(raw_name, np.uint8), like.raw_names.starts, sizes)
         return cls(
-            IntervalTree.of_intervals(firsts, lasts, rows), Names.of_functions(raw_names, firsts)
+            tree,
+            Names(
+                like.chains, like.function, like.file, like.line, raw_names, like.files, like.starts
+            ),
         )
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
         return self.tree.lookup(addresses, bias), self.table
+
+
+@lru_cache(4096)
+def _one_range(first: int, last: int) -> tuple[IntervalTree, Names]:
+    firsts, lasts = np.array([first], np.uint64), np.array([last], np.uint64)
+    tree = IntervalTree.of_intervals(firsts, lasts, np.ones(1, np.uint32))
+    return tree, Names.of_functions(Strings.of([""]), firsts)
 
 
 NO_SYMBOLS = NameTree()

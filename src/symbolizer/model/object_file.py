@@ -1,20 +1,24 @@
-"""A binary or debug file as all but `elf` sees it: segments, sections, symbols and an id."""
+"""A binary or debug file, whatever its format: segments, sections, symbols and an id."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8, U64, Indexes
-from symbolizer.columns.strings import Strings
+from symbolizer.columns.arrays import U8, U64
+from symbolizer.errors import FileError
 from symbolizer.files import Descriptor, FileStamp
+from symbolizer.locks import lazy_property
 from symbolizer.model.changes import RecordedFile
+from symbolizer.model.content import Content, OnDisk
+from symbolizer.native.symbols import FunctionSymbols as FunctionSymbols
 
-if TYPE_CHECKING:
-    from symbolizer.native.paged import SectionBytes
+LARGEST_SECTION = 2 << 30
+NO_BYTES: U8 = np.empty(0, np.uint8)
+_CHUNK_SIZE = 1 << 22
 
 
 class Processor(Enum):
@@ -69,37 +73,6 @@ class Section(Protocol):
     def is_code(self) -> bool: ...
 
 
-@dataclass(frozen=True, eq=False)
-class FunctionSymbols:
-    """Symbols that may name code, at link-time addresses."""
-
-    start: U64
-    size: U64
-    reach: U64
-    """The last address that a sizeless symbol may stretch to."""
-    binding: U8
-    names: Strings
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["FunctionSymbols"]) -> Self:
-        nothing = np.empty(0, np.uint64)
-        return cls(
-            np.concatenate([nothing, *(part.start for part in parts)]),
-            np.concatenate([nothing, *(part.size for part in parts)]),
-            np.concatenate([nothing, *(part.reach for part in parts)]),
-            np.concatenate([nothing.view(np.uint8), *(part.binding for part in parts)]),
-            Strings.concatenate([part.names for part in parts]),
-        )
-
-    def take(self, rows: Indexes) -> "FunctionSymbols":
-        columns = self.start[rows], self.size[rows], self.reach[rows], self.binding[rows]
-        return FunctionSymbols(*columns, self.names.take(rows))
-
-    def shifted(self, shift: int) -> "FunctionSymbols":
-        moved = np.uint64(shift & LAST)
-        return replace(self, start=self.start + moved, reach=self.reach + moved) if shift else self
-
-
 class FileLink(NamedTuple):
     """A file that another one names, with its CRC or id."""
 
@@ -119,132 +92,159 @@ class JittedFunction(NamedTuple):
 
 
 class DebugLinks(NamedTuple):
-    debug_file: FileLink | None
-    supplement: FileLink | None
+    debug_file: FileLink | None = None
+    supplement: FileLink | None = None
     """The file into which dwz moved part of the DWARF."""
-    own_checksum: bytes | None
+    own_checksum: bytes | None = None
     """If this file is such a supplement, what DWARF 5 links to it by."""
 
 
-class ObjectFile(Protocol):
-    """`elf.open_object` makes one. Parts are read on first use, and raise `FileError`."""
+@dataclass(frozen=True, eq=False)
+class ObjectFile:
+    """`objects.open_object` makes one. Parts are read on first use, and raise `FileError`.
 
-    # What it is.
+    As it stands here, it is a file with no code, sections or id. A format overrides what it has.
+    """
+
+    path: Path
+    content: Content
+    processor: Processor = Processor.OTHER
+    word_size: int = 8
+    order: str = "<"
+    """`<` or `>`, for struct and numpy."""
+    linking: Linking = Linking.MOVABLE
+    entry: int = 0
+    is_generated: ClassVar[bool] = False
+    """A profiler wrote it for JIT code, so no debug file was split from it."""
+
+    @classmethod
+    def parse(cls, path: Path, content: Content) -> Self | None:
+        """None if the content is of another format."""
+        raise NotImplementedError
+
+    # The file itself, which is alike for all formats.
 
     @property
-    def path(self) -> Path: ...
-    @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        return self.content.size
+
     @property
     def stamp(self) -> FileStamp | None:
         """None for an image in memory."""
+        return self.content.stamp if isinstance(self.content, OnDisk) else None
 
     @property
     def identity(self) -> Hashable:
         """Equal for two that are sure to give the same names, whatever their paths."""
-
-    @property
-    def build_id(self) -> bytes | None: ...
-    @property
-    def processor(self) -> Processor: ...
-    @property
-    def word_size(self) -> int: ...
-    @property
-    def order(self) -> str:
-        """`<` or `>`, for struct and numpy."""
-
-    @property
-    def system(self) -> str | None:
-        """`linux` or `freebsd`, if the file says which it was built for."""
-
-    # How it is loaded.
-
-    @property
-    def linking(self) -> Linking: ...
-    @property
-    def is_dynamic(self) -> bool: ...
-    @property
-    def entry(self) -> int: ...
-    @property
-    def interpreter(self) -> str | None: ...
-    @property
-    def segments(self) -> Sequence[Segment]: ...
-    @property
-    def code_segments(self) -> Sequence[Segment]: ...
-    @property
-    def has_code(self) -> bool:
-        """False for a separate debug file, whose code and file offsets are gone."""
-
-    def placed(self, system: str) -> "ObjectFile":
-        """An unlinked file as that system lays it out, from address 0; any other as it is."""
-
-    def placed_like(self, other: "ObjectFile") -> "ObjectFile":
-        """The debug file of an unlinked file, with its sections where that one's were put."""
-
-    # Its bytes.
-
-    @property
-    def sections(self) -> Sequence[Section]: ...
-    def section(self, name: str) -> Section | None:
-        """The section of this name, if its bytes are in this file."""
-
-    def section_bytes(self, name: str) -> U8:
-        """Decompressed; empty if there is no such section."""
-
-    def read(self, offset: int, size: int, what: str = ...) -> U8:
-        """The bytes at a file offset. `what` names them in an error."""
+        if isinstance(self.content, OnDisk):
+            return self.content
+        return self.path, self.build_id or self
 
     def hold(self) -> Descriptor | None:
         """Keep it readable for as long as the answer is referenced, though its paths go."""
+        return self.content.hold() if isinstance(self.content, OnDisk) else None
+
+    def read(self, offset: int, size: int, what: str = "a section") -> U8:
+        """The bytes at a file offset. `what` names them in an error."""
+        if offset + size > self.content.size:
+            raise FileError(self.path, f"cut short or damaged: {what} lies past the end")
+        if size > LARGEST_SECTION:
+            raise FileError(self.path, f"{what} is larger than the limit of 2 GiB")
+        return self.content.read(offset, size)
 
     def chunks(self) -> Iterator[U8]:
         """All of the file, a piece at a time."""
+        for offset in range(0, self.size, _CHUNK_SIZE):
+            yield self.read(offset, min(_CHUNK_SIZE, self.size - offset))
 
-    def bytes_at(self, link_address: int, size: int, *, relocated: bool = False) -> U8:
-        """Up to `size` loaded bytes; fewer where the segment ends.
+    # What a file of names has.
 
-        `relocated` fills in the pointers, as a loader would with a bias of 0.
-        """
-
-    def has_note_of(self, owner: str) -> bool: ...
-
-    # Its symbols.
+    @lazy_property
+    def build_id(self) -> bytes | None:
+        return None
 
     @property
     def has_symbol_table(self) -> bool:
         """Whether it lists local functions too, and so is not stripped."""
+        return False
+
+    @property
+    def has_dwarf(self) -> bool:
+        return False
+
+    @lazy_property
+    def debug_links(self) -> DebugLinks:
+        return DebugLinks()
 
     def functions(self) -> list[FunctionSymbols]:
         """Those of each symbol table."""
+        return []
 
-    def stubs(self) -> list[FunctionSymbols]:
-        """`name@plt`, for the stubs through which it calls other files."""
+    def address_of(self, symbol: str) -> int | None:
+        return None
+
+    # What a file that runs has too.
+
+    @lazy_property
+    def has_code(self) -> bool:
+        """False for a separate debug file, whose code and file offsets are gone."""
+        return False
+
+    @lazy_property
+    def system(self) -> str | None:
+        """`linux` or `freebsd`, if the file says which it was built for."""
+        return None
+
+    @property
+    def is_dynamic(self) -> bool:
+        return False
+
+    @lazy_property
+    def interpreter(self) -> str | None:
+        return None
+
+    def placed(self, system: str) -> Self:
+        """An unlinked file as that system lays it out, from address 0; any other as it is."""
+        return self
+
+    def placed_like(self, other: "ObjectFile") -> Self:
+        """The debug file of an unlinked file, with its sections where that one's were put."""
+        return self
+
+    @lazy_property
+    def segments(self) -> Sequence[Segment]:
+        return ()
+
+    @lazy_property
+    def code_segments(self) -> Sequence[Segment]:
+        return tuple(segment for segment in self.segments if segment.is_code)
+
+    def bytes_at(self, link_address: int, size: int) -> U8:
+        """Up to `size` loaded bytes; fewer where the segment ends."""
+        for segment in self.segments:
+            if 0 <= (skipped := link_address - segment.address) < segment.file_size:
+                return self.read(segment.offset + skipped, min(size, segment.file_size - skipped))
+        return NO_BYTES
+
+    @lazy_property
+    def sections(self) -> Sequence[Section]:
+        return ()
+
+    def section(self, name: str) -> Section | None:
+        """The section of this name, if its bytes are in this file."""
+        return None
+
+    def section_bytes(self, name: str) -> U8:
+        """Decompressed; empty if there is no such section."""
+        return NO_BYTES
 
     def function_starts(self) -> U64:
         """Link-time addresses from the index of its unwind rules, which outlives `strip`."""
-
-    def address_of(self, symbol: str) -> int | None: ...
-
-    # Its debug data.
-
-    @property
-    def has_dwarf(self) -> bool: ...
-    @property
-    def debug_links(self) -> DebugLinks: ...
-    def dwarf_sections(self, *, split: bool = False) -> Mapping[str, "SectionBytes"]:
-        """Ready to decode, by what follows `.debug_`. With `split`, those that end in `.dwo`.
-
-        A large one is paged, unless the file is unlinked.
-        """
-
-    @property
-    def has_compressed_dwarf(self) -> bool: ...
+        return np.empty(0, np.uint64)
 
     def unsized_eh_frame(self) -> int | None:
         """The link-time address of `.eh_frame`, for a file that has no section for it."""
-
-    def mini_debug_info(self) -> "ObjectFile | None":
-        """The symbols that Fedora's packages keep as a compressed file inside the binary."""
+        return None
 
 
 @dataclass(eq=False)

@@ -1,1 +1,53 @@
-"""Files that hold names: their symbols and lines, and the index that keeps those on disk."""
+"""Files that hold names. A format is an `ObjectFile`, a `SymbolSource`, and a row in `FORMATS`."""
+
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+from symbolizer import compression
+from symbolizer.errors import FileError, blame
+from symbolizer.files import Descriptor, StrPath
+from symbolizer.model.content import HEAD_SIZE, Content, InMemory, OnDisk
+from symbolizer.model.object_file import ObjectFile
+from symbolizer.objects.dwarf_source import DwarfSource, JittedSource
+from symbolizer.objects.elf import ElfFile, JittedFile
+from symbolizer.objects.interface import SourceFiles, SymbolSource
+
+LARGEST_COMPRESSED_FILE = 1 << 30
+
+FORMATS: dict[type[ObjectFile], Callable[[SourceFiles], SymbolSource]] = {
+    JittedFile: JittedSource,
+    ElfFile: DwarfSource,
+}
+"""A file is of the first kind that parses it. The kind of its debug file, if it has one, or else
+its own, decides how its names are read."""
+
+
+def open_object(path: StrPath) -> ObjectFile:
+    """Open a file, which may be compressed whole, as kernel modules often are."""
+    descriptor = Descriptor(path)
+    with blame(path):
+        status, head = os.fstat(descriptor.number), os.pread(descriptor.number, HEAD_SIZE, 0)
+        if compression.is_compressed(head):
+            with open(descriptor.number, "rb", closefd=False) as stream:
+                data = compression.read_whole(stream, LARGEST_COMPRESSED_FILE)
+            return object_of_bytes(path, data)
+    path = path if isinstance(path, Path) else Path(path)
+    return _parse_once(path, OnDisk.at(path.absolute(), status, head))
+
+
+def object_of_bytes(path: StrPath, data: bytes) -> ObjectFile:
+    """An image in memory, which messages call `path`."""
+    return _parse(Path(path), InMemory(data))
+
+
+def _parse(path: Path, content: Content) -> ObjectFile:
+    for kind in FORMATS:
+        if file := kind.parse(path, content):
+            return file
+    raise FileError(path, "not an ELF file" if content.size else "the file is empty")
+
+
+_parse_once = lru_cache(32)(_parse)
+"""Finding, judging and loading a file each open it, and then share its headers."""

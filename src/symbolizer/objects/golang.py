@@ -16,6 +16,7 @@ from symbolizer.model.names import Names, NameTree
 from symbolizer.model.object_file import Linking, ObjectFile
 from symbolizer.native.inlines import DecodedUnits, Spans
 from symbolizer.native.pclntab import GoTable
+from symbolizer.objects.elf import ElfFile
 
 _VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
 _TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
@@ -29,7 +30,7 @@ _FUNC_DATA = {18: 38, 20: 40}
 
 @dataclass(frozen=True, eq=False)
 class GoProgram:
-    file: ObjectFile
+    file: ElfFile
     table: GoTable
     version: int
     """The first Go 1.x with this layout."""
@@ -37,11 +38,9 @@ class GoProgram:
     @classmethod
     def of(cls, file: ObjectFile) -> Self | None:
         """None for a file that is not Go's. Raises `FileError` for a table that cannot be used."""
-        if (
-            file.linking is Linking.UNLINKED
-            or not file.has_code
-            or not (found := _find_table(file))
-        ):
+        if not isinstance(file, ElfFile) or file.linking is Linking.UNLINKED:
+            return None
+        if not file.has_code or not (found := _find_table(file)):
             return None
         address, data = found
         version = _version(file, data)
@@ -92,11 +91,11 @@ class GoProgram:
             self.table.decode(self.file.bytes_at(start, LAST), start, decoded, number)
 
 
-def _word(file: ObjectFile) -> str:
+def _word(file: ElfFile) -> str:
     return f"{file.order}u{file.word_size}"
 
 
-def _version(file: ObjectFile, data: U8) -> int | None:
+def _version(file: ElfFile, data: U8) -> int | None:
     if len(data) < _HEADER_SIZE:
         return None
     magic, padding, quantum, word_size = struct.unpack_from(f"{file.order}IHBB", data.data)
@@ -104,12 +103,14 @@ def _version(file: ObjectFile, data: U8) -> int | None:
     return _VERSIONS.get(magic) if is_sane else None
 
 
-def _find_table(file: ObjectFile) -> tuple[int, U8] | None:
+def _find_table(file: ElfFile) -> tuple[int, U8] | None:
     """The table's link-time address and bytes."""
     if section := next(filter(None, map(file.section, _TABLE_SECTIONS)), None):
-        return section.address, file.bytes_at(section.address, section.size, relocated=True)
+        return section.address, file.relocated_at(section.address, section.size)
+    if not _may_be_go(file):
+        return None
     # External linkers merge the table's section into another, and llvm-strip garbles its name.
-    for address, data in _data_segments(file) if _may_be_go(file) else ():
+    for address, data in _data_segments(file):
         magics = np.isin(records(data, f"{file.order}u4"), list(_VERSIONS))
         starts = (int(at) for at in 4 * np.flatnonzero(magics)[:_MOST_MAGICS])
         for at in islice((at for at in starts if _version(file, data[at:])), _MOST_TABLES):
@@ -119,7 +120,7 @@ def _find_table(file: ObjectFile) -> tuple[int, U8] | None:
     return None
 
 
-def _may_be_go(file: ObjectFile) -> bool:
+def _may_be_go(file: ElfFile) -> bool:
     """Quick to tell, as it is asked of every file."""
     names = {section.name for section in file.sections}
     if not names or not names.isdisjoint(_GO_SECTIONS) or file.has_note_of("Go"):
@@ -128,15 +129,14 @@ def _may_be_go(file: ObjectFile) -> bool:
     return ".tbss" in names and b"\0_cgo_topofstack\0" in file.section_bytes(".dynstr").tobytes()
 
 
-def _header_words(file: ObjectFile, table: U8) -> list[int]:
+def _header_words(file: ElfFile, table: U8) -> list[int]:
     return list(records(table[8:_HEADER_SIZE], _word(file)).tolist())
 
 
-def _module_data(file: ObjectFile, table_address: int, table: U8) -> list[int]:
+def _module_data(file: ElfFile, table_address: int, table: U8) -> list[int]:
     """The words of `moduledata`, which starts with the addresses of the table and of its names."""
-    names_address = (
-        table_address + _header_words(file, table)[2 if _version(file, table) == 16 else 3]
-    )
+    names_field = 2 if _version(file, table) == 16 else 3
+    names_address = table_address + _header_words(file, table)[names_field]
     for _, data in _data_segments(file):
         words = records(data, _word(file))
         for at in np.flatnonzero((words[:-1] == table_address) & (words[1:] == names_address))[:1]:
@@ -145,8 +145,8 @@ def _module_data(file: ObjectFile, table_address: int, table: U8) -> list[int]:
     return []
 
 
-def _data_segments(file: ObjectFile) -> Iterator[tuple[int, U8]]:
+def _data_segments(file: ElfFile) -> Iterator[tuple[int, U8]]:
     """Each one's link-time address and bytes, the last first."""
     for load in [load for load in reversed(file.segments) if not load.is_code][:8]:
         address = load.address + -load.address % file.word_size
-        yield address, file.bytes_at(address, load.file_size, relocated=True)
+        yield address, file.relocated_at(address, load.file_size)

@@ -18,11 +18,12 @@ from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
 from symbolizer.model.names import Names, NameTree
-from symbolizer.model.object_file import Linking, ObjectFile
+from symbolizer.model.object_file import Linking
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
 from symbolizer.native.inlines import DecodedUnits, Joined, Joiner, Spans
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
+from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.frame_table import FrameTable, FunctionStarts, demangled
 from symbolizer.objects.index import VERSION, Index
 from symbolizer.objects.index_plan import Earlier, Plan, plan_index
@@ -45,12 +46,12 @@ _HASHED_WHOLE_BYTES = 4 << 20
 class IndexInputs:
     """All that goes into one binary's index, but for its split files."""
 
-    file: ObjectFile
+    file: ElfFile
     symbols: NameTree
-    dwarf: ObjectFile | None
+    dwarf: ElfFile | None
     shift: int
     """What to add to an address in `dwarf` to get that in `file`."""
-    supplement: ObjectFile | None
+    supplement: ElfFile | None
     go: "GoProgram | None"
 
     @property
@@ -59,7 +60,7 @@ class IndexInputs:
         return self.symbols.table
 
     @lazy_property
-    def files(self) -> list[ObjectFile]:
+    def files(self) -> list[ElfFile]:
         return [file for file in (self.dwarf, self.supplement, self.go and self.file) if file]
 
     @lazy_property
@@ -227,7 +228,7 @@ def _batches(dwarf: Dwarf, plan: Plan) -> list[_Batch]:
     return list(map(_Batch, np.split(units, cuts), np.split(pieces.astype(np.uint32), piece_cuts)))
 
 
-def _code_of(file: ObjectFile) -> IntervalTree:
+def _code_of(file: ElfFile) -> IntervalTree:
     """1 at each link-time address of code, and 0 elsewhere."""
     code = sorted((s.address, s.size) for s in file.sections if s.is_code and s.size)
     if file.linking is Linking.UNLINKED and _overlap(code):
@@ -241,5 +242,5 @@ def _overlap(ranges: Iterable[tuple[int, int]]) -> bool:
     return any(start + size > later for (start, size), (later, _) in pairwise(ranges))
 
 
-def _sections(file: ObjectFile) -> DwarfSections:
+def _sections(file: ElfFile) -> DwarfSections:
     return DwarfSections(file.dwarf_sections(), file.order == ">")

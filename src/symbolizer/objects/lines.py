@@ -93,7 +93,7 @@ class LineSource:
         told = set(self.known.problems if self.known else ())
         if news := [problem for problem in index.problems if problem not in told]:
             more = f" (and {len(news) - 1} more)" if len(news) > 1 else ""
-            log.warning("%s: %s%s", *news[0], more)
+            log.warning("%s%s", news[0], more)
         source = NameTree(index.tree, index.table)
         self.known = KnownLines(
             source,

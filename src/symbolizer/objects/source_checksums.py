@@ -10,6 +10,7 @@ import numpy as np
 
 from symbolizer.errors import FormatError
 from symbolizer.model.object_file import Linking, ObjectFile
+from symbolizer.objects.elf import ElfFile
 
 _DW_LNCT_path, _DW_LNCT_directory_index, _DW_LNCT_MD5 = 1, 2, 5
 _DW_FORM_string, _DW_FORM_strp, _DW_FORM_udata, _DW_FORM_line_strp = 0x08, 0x0E, 0x0F, 0x1F
@@ -31,7 +32,8 @@ class SourceChecksums:
     def of(cls, file: ObjectFile) -> "SourceChecksums":
         names = "line", "line_str", "str"
         if file.linking is Linking.UNLINKED:  # its offsets of strings need relocating
-            found = {n: s for n, s in file.dwarf_sections().items() if isinstance(s, np.ndarray)}
+            relocated = ElfFile.of(file).dwarf_sections()
+            found = {name: data for name, data in relocated.items() if isinstance(data, np.ndarray)}
         else:
             found = {name: file.section_bytes(f".debug_{name}") for name in names}
         sections = {name: found[name].tobytes() if name in found else b"" for name in names}

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from symbolizer.columns.arrays import records
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
-from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.dwarf import Dwarf, DwarfSections
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
+from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.finder import DebugFinder, KnownFile, PossiblePaths
 
 # What the columns of a package's index stand for, in its GNU version 2 and in DWARF 5.
@@ -68,7 +68,7 @@ class SplitFiles:
         problem = Attempt(candidates.sought_as, "not found, so inlined frames are missing")
         for place, path in enumerate(stamps):
             try:
-                if dwarf.attach(number, _split_sections(open_object(path))):
+                if dwarf.attach(number, _split_sections(ElfFile.of(open_object(path)))):
                     used.add(place)
                     return
                 problem = Attempt(str(path), "from another build, so inlined frames are missing")
@@ -88,7 +88,7 @@ class SplitFiles:
         packages = []
         for place, path in enumerate(stamps):
             try:
-                packages.append((place, DwarfPackage(open_object(path))))
+                packages.append((place, DwarfPackage(ElfFile.of(open_object(path)))))
             except FileError as error:
                 self.problems.append(Attempt(error.path, error.cause))
         return packages
@@ -108,7 +108,7 @@ def _existing(candidates: PossiblePaths) -> dict[Path, str]:
 class DwarfPackage:
     """A `.dwp` file, whose index gives each unit's slice of each section."""
 
-    def __init__(self, file: ObjectFile) -> None:
+    def __init__(self, file: ElfFile) -> None:
         index = file.section_bytes(".debug_cu_index")
         if len(index) < 16:
             raise FileError(file.path, "not a DWARF package")
@@ -138,5 +138,5 @@ class DwarfPackage:
         return replace(self._whole, contents=contents)
 
 
-def _split_sections(file: ObjectFile) -> DwarfSections:
+def _split_sections(file: ElfFile) -> DwarfSections:
     return DwarfSections(file.dwarf_sections(split=True), file.order == ">")

@@ -1,14 +1,15 @@
-"""The only code that knows ELF's layout. The rest sees an `ObjectFile`."""
+"""The only code that knows ELF's layout."""
 
 from symbolizer.files import StrPath
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.objects.elf.file import ElfFile
-from symbolizer.objects.elf.headers import MAGIC
-from symbolizer.objects.elf.jitted import jitted_function
-from symbolizer.objects.elf.notes import build_id_in_first_page, build_id_in_notes
+from symbolizer.objects.elf.headers import MAGIC, build_id_in_first_page, build_id_in_notes
+from symbolizer.objects.elf.jitted import JittedFile, jitted_function
 
 __all__ = [
     "MAGIC",
+    "ElfFile",
+    "JittedFile",
     "build_id_in_first_page",
     "build_id_in_notes",
     "jitted_function",
@@ -18,10 +19,12 @@ __all__ = [
 
 
 def open_object(path: StrPath) -> ObjectFile:
-    """Open a file, which may be compressed whole, as kernel modules often are."""
-    return ElfFile.open(path)
+    from symbolizer import objects
+
+    return objects.open_object(path)
 
 
 def object_of_bytes(path: StrPath, data: bytes) -> ObjectFile:
-    """An image in memory, which messages call `path`."""
-    return ElfFile.of_bytes(path, data)
+    from symbolizer import objects
+
+    return objects.object_of_bytes(path, data)

@@ -36,7 +36,7 @@ def eh_frame_starts(file: ElfHeaders) -> U64:
     if header is None or len(data) < 12 or data[:4].tobytes() != _USUAL_START:
         return np.empty(0, np.uint64)
     (count,) = struct.unpack_from(file.order + "I", data.data, 8)
-    relative = records(data[12:], f"(2,){file.order}i4")[:count, 0]
+    relative = records(data[12:], (file.order + "i4", 2))[:count, 0]
     starts: U64 = relative.astype(np.int64).view(np.uint64) + np.uint64(header.address)
     return starts
 
@@ -44,7 +44,7 @@ def eh_frame_starts(file: ElfHeaders) -> U64:
 def eh_frame_address(file: ElfHeaders) -> int | None:
     """Without section headers, only the index says where .eh_frame is."""
     at = next((h.address for h in file.program_headers if h.type == c.PT_GNU_EH_FRAME), None)
-    header = b"" if at is None else file.stored_at(at, 12).tobytes()
+    header = b"" if at is None else file.bytes_at(at, 12).tobytes()
     if at is None or len(header) < 8 or header[0] != _VERSION:
         return None
     layouts = _LAYOUTS | {_DW_EH_PE_ABSPTR: "Q" if file.word_size == 8 else "I"}
@@ -53,4 +53,4 @@ def eh_frame_address(file: ElfHeaders) -> int | None:
     if layout is None or base is None:
         return None
     pointer: int = struct.unpack_from(file.order + layout, header.ljust(12, b"\0"), 4)[0]
-    return base + pointer & LAST
+    return (base + pointer) & LAST

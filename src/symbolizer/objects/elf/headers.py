@@ -3,28 +3,41 @@
 Every run needs them, and importing pyelftools takes longer than most lookups.
 """
 
+import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from symbolizer.columns.arrays import U8
+from symbolizer.columns.arrays import U8, Buffer
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FileError, FormatError
 from symbolizer.locks import lazy_property
-from symbolizer.model.object_file import Linking, Processor, Segment
+from symbolizer.model.content import Content
+from symbolizer.model.object_file import (
+    LARGEST_SECTION,
+    NO_BYTES,
+    Linking,
+    ObjectFile,
+    Processor,
+    Segment,
+)
 from symbolizer.objects.elf import constants as c
-from symbolizer.objects.elf.content import Content
-from symbolizer.objects.elf.notes import build_id_in_notes
 
 MAGIC = b"\x7fELF"
-LARGEST_SECTION = 2 << 30
 MOST_SECTIONS = 1 << 20
-_LARGEST_NOTES = 1 << 16
-_CHUNK_SIZE = 1 << 22
+_LARGEST_NOTES, _MOST_NOTE_AREAS = 1 << 16, 64
+_LONGEST_SECTION_NAME, _LONGEST_ID = 256, 64
+_LINKINGS = {c.ET_REL: Linking.UNLINKED, c.ET_EXEC: Linking.FIXED}
+# By the size of a word, which EI_CLASS gives. Physical addresses are left out.
+_FILE_HEADERS = {4: "16xHH4xIII6x5H", 8: "16xHH4xQQQ6x5H"}
+_PROGRAM_HEADERS = {4: "III4xIIII", 8: "IIQQ8xQQQ"}
+_SECTION_HEADERS = {4: "IIIIIIIIII", 8: "IIQQQQIIQQ"}
+_ID_NOTE_STARTS = {
+    "<": re.compile(rb"\x04\0\0\0.\0\0\0\x03\0\0\0GNU\0", re.DOTALL),
+    ">": re.compile(rb"\0\0\0\x04\0\0\0.\0\0\0\x03GNU\0", re.DOTALL),
+}
 
 
 class ProgramHeader(NamedTuple):
@@ -74,102 +87,108 @@ class Layout(NamedTuple):
     code_size: int
 
 
-@dataclass(frozen=True, eq=False)
-class ElfHeaders:
+class _Table(NamedTuple):
+    """Where the file header says that a table of headers is."""
+
+    offset: int
+    entry_size: int
+    length: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ElfHeaders(ObjectFile):
     """Headers are parsed when first asked for. Whatever is wrong raises a `FileError`."""
 
-    path: Path
-    content: Content
-    word_size: int
-    order: str
     os_abi: int
-    linking: Linking
-    processor: Processor
-    entry: int
-    _segment_table: tuple[int, int, int]
-    _section_table: tuple[int, int, int, int]
+    program_table: _Table
+    section_table: _Table
+    section_names_index: int
     layout: Layout | None = None
 
     @classmethod
-    def parse(cls, path: Path, content: Content, head: bytes) -> Self:
+    def parse(cls, path: Path, content: Content) -> Self | None:
+        head = content.head
         if not head.startswith(MAGIC):
-            raise FileError(path, "not an ELF file" if head else "the file is empty")
+            return None
         if len(head) < 64:
             raise FileError(path, "the ELF header is cut short")
-        if head[4] not in (1, 2) or head[5] not in (1, 2):
+        width, encoding, os_abi = head[4], head[5], head[7]
+        if width not in (1, 2) or encoding not in (1, 2):
             raise FileError(path, "the ELF header is damaged")
-        order, word = "<>"[head[5] - 1], "IQ"[head[4] - 1]
-        kind, machine, entry, segments_at, sections_at, *sizes = struct.unpack_from(
-            f"{order}16xHH4x3{word}6x5H", head
+        order, word_size = "<" if encoding == 1 else ">", 4 * width
+        fields = struct.unpack_from(order + _FILE_HEADERS[word_size], head)
+        kind, machine, entry, programs_at, sections_at = fields[:5]
+        program_size, program_count, section_size, section_count, names_index = fields[5:]
+        return cls(
+            path=path,
+            content=content,
+            processor=c.PROCESSORS.get(machine, Processor.OTHER),
+            word_size=word_size,
+            order=order,
+            linking=_LINKINGS.get(kind, Linking.MOVABLE),
+            entry=entry,
+            os_abi=os_abi,
+            program_table=_Table(programs_at, program_size, program_count),
+            section_table=_Table(sections_at, section_size, section_count),
+            section_names_index=names_index,
         )
-        tables = (segments_at, sizes[0], sizes[1]), (sections_at, sizes[2], sizes[3], sizes[4])
-        linking = {c.ET_REL: Linking.UNLINKED, c.ET_EXEC: Linking.FIXED}.get(kind, Linking.MOVABLE)
-        processor = c.PROCESSORS.get(machine, Processor.OTHER)
-        return cls(path, content, 4 * head[4], order, head[7], linking, processor, entry, *tables)
 
-    def read(self, offset: int, size: int, what: str = "a section") -> U8:
-        """The bytes at a file offset."""
-        if offset + size > self.content.size:
-            raise FileError(self.path, f"cut short or damaged: {what} lies past the end")
-        if size > LARGEST_SECTION:
-            raise FileError(self.path, f"{what} is larger than the limit of 2 GiB")
-        return self.content.read(offset, size)
-
-    def _table(self, layout: str, at: int, step: int, count: int, what: str) -> Iterator[Any]:
-        layout = self.order + layout.replace("W", "Q" if self.word_size == 8 else "I")
-        padding = step - struct.calcsize(layout)
-        if count and (padding < 0 or count > MOST_SECTIONS):
+    def _rows(self, table: _Table, layout: str, what: str) -> list[Any]:
+        if not table.length:
+            return []
+        padding = table.entry_size - struct.calcsize(self.order + layout)
+        if padding < 0 or table.length > MOST_SECTIONS:
             raise FileError(self.path, f"{what} is damaged")
-        data = self.read(at, step * count, what).data if count else b""
-        return struct.iter_unpack(f"{layout}{max(padding, 0)}x", data)
+        data = self.read(table.offset, table.entry_size * table.length, what)
+        return list(struct.iter_unpack(f"{self.order}{layout}{padding}x", data.data))
 
     @lazy_property
-    def program_headers(self) -> tuple[ProgramHeader, ...]:
-        what = "the program header table"
+    def program_headers(self) -> Sequence[ProgramHeader]:
+        layout = _PROGRAM_HEADERS[self.word_size]
+        rows = self._rows(self.program_table, layout, "the program header table")
         if self.word_size == 8:
-            return tuple(
-                map(ProgramHeader._make, self._table("IIQQ8xQQQ", *self._segment_table, what))
-            )
-        rows = self._table("III4xIIII", *self._segment_table, what)
-        return tuple(ProgramHeader._make((row[0], row[5], *row[1:5], row[6])) for row in rows)
+            return list(map(ProgramHeader._make, rows))
+        return [
+            ProgramHeader(kind, flags, offset, address, file_size, memory_size, align)
+            for kind, offset, address, file_size, memory_size, flags, align in rows
+        ]
 
     @lazy_property
-    def segments(self) -> tuple[Segment, ...]:
+    def segments(self) -> Sequence[Segment]:
         if self.layout:  # it has no file offsets, so its code is read through the sections
             return (Segment(0, 0, 0, self.layout.code_size, 1, is_code=True),)
         return tuple(
-            Segment(*header[2:], is_code=bool(header.flags & c.P_FLAGS.PF_X))
-            for header in self.program_headers
-            if header.type == c.PT_LOAD and header.memory_size
+            Segment(offset, address, file_size, memory_size, align, bool(flags & c.P_FLAGS.PF_X))
+            for kind, flags, offset, address, file_size, memory_size, align in self.program_headers
+            if kind == c.PT_LOAD and memory_size
         )
 
     @lazy_property
-    def code_segments(self) -> tuple[Segment, ...]:
-        return tuple(segment for segment in self.segments if segment.is_code)
-
-    @lazy_property
-    def sections(self) -> tuple[SectionHeader, ...]:
-        at, step, count, names_index = self._section_table
-        if not at:
+    def sections(self) -> Sequence[SectionHeader]:
+        table, names_index = self.section_table, self.section_names_index
+        if not table.offset:
             return ()
-        layout, what = "IIWWWWIIWW", "the section header table"
-        if count == 0 or names_index == c.SHN_INDICES.SHN_XINDEX:
-            first = next(self._table(layout, at, step, 1, what))
-            count = count or first[5]
-            names_index = first[6] if names_index == c.SHN_INDICES.SHN_XINDEX else names_index
-        rows = list(self._table(layout, at, step, count, what))
-        names = self.read(*rows[names_index][4:6]).tobytes() if 0 < names_index < count else b""
-        sections = (
-            SectionHeader(decode(names[row[0] : row[0] + 256].partition(b"\0")[0]), *row[1:])
-            for row in rows
-        )
+        layout, what = _SECTION_HEADERS[self.word_size], "the section header table"
+        if table.length == 0 or names_index == c.SHN_INDICES.SHN_XINDEX:
+            # Numbers that are too large for the file header stand in the first section's.
+            first = SectionHeader._make(self._rows(table._replace(length=1), layout, what)[0])
+            table = table._replace(length=table.length or first.size)
+            if names_index == c.SHN_INDICES.SHN_XINDEX:
+                names_index = first.link
+        rows, names = self._rows(table, layout, what), b""
+        if 0 < names_index < len(rows):
+            holder = SectionHeader._make(rows[names_index])
+            names = self.read(holder.offset, holder.size).tobytes()
+        sections = []
+        for row in rows:
+            name, _, _ = names[row[0] : row[0] + _LONGEST_SECTION_NAME].partition(b"\0")
+            sections.append(SectionHeader._make((decode(name), *row[1:])))
         if self.layout:
             placed = zip(sections, self.layout.addresses, strict=True)
-            return tuple(section._replace(address=address) for section, address in placed)
-        return tuple(sections)
+            return [section._replace(address=address) for section, address in placed]
+        return sections
 
     def section(self, name: str) -> SectionHeader | None:
-        """The section of this name, if its bytes are in this file."""
         return self._stored_sections.get(name)
 
     @lazy_property
@@ -178,14 +197,17 @@ class ElfHeaders:
 
     @lazy_property
     def has_code(self) -> bool:
-        """False for a separate debug file, whose code and file offsets are gone."""
-        code = [s for s in self.sections if s.is_code and s.size]
-        return not code or any(section.type != c.SHT_NOBITS for section in code)
+        types = {s.type for s in self.sections if s.size and s.flags & c.SH_FLAGS.SHF_EXECINSTR}
+        return types != {c.SHT_NOBITS}
+
+    def section_bytes(self, name: str) -> U8:
+        section = self.section(name)
+        return self.content_of(section) if section else NO_BYTES
 
     def content_of(self, section: SectionHeader) -> U8:
         """A section's content, decompressed."""
         if section.type == c.SHT_NOBITS:
-            return np.empty(0, np.uint8)
+            return NO_BYTES
         what = f"section {section.name}"
         if (packed := self.packed(section)) is None:
             return self.read(section.offset, section.size, what)
@@ -223,30 +245,47 @@ class ElfHeaders:
 
         return Packed(codec, read, section.size - header.size, size)
 
-    def chunks(self) -> Iterator[U8]:
-        """All of the file, a piece at a time."""
-        for offset in range(0, self.content.size, _CHUNK_SIZE):
-            yield self.read(offset, min(_CHUNK_SIZE, self.content.size - offset))
-
-    def stored_at(self, link_address: int, size: int) -> U8:
-        """Up to `size` bytes from a link-time address; fewer where its segment ends."""
-        for load in self.segments:
-            if 0 <= (skipped := link_address - load.address) < load.file_size:
-                return self.read(load.offset + skipped, min(size, load.file_size - skipped))
-        return np.empty(0, np.uint8)
-
     @lazy_property
     def build_id(self) -> bytes | None:
-        return next(filter(None, map(self._build_id_in, self._note_areas())), None)
+        for offset, size in self._note_areas():
+            if offset + size <= self.size:
+                notes = self.read(offset, size)
+                # Some linkers put notes that are aligned to 4 in a segment that is aligned to 8.
+                for align in (4, 8):
+                    if build_id := build_id_in_notes(notes, self.order, align):
+                        return build_id
+        return None
 
-    def _note_areas(self) -> Iterator[ProgramHeader | SectionHeader]:
-        yield from [header for header in self.program_headers if header.type == c.PT_NOTE][:64]
-        yield from [section for section in self.sections if section.type == c.SHT_NOTE][:64]
+    def _note_areas(self) -> Iterator[tuple[int, int]]:
+        """The offset and size of each. Sections are read only if the segments do not serve."""
+        for header in [h for h in self.program_headers if h.type == c.PT_NOTE][:_MOST_NOTE_AREAS]:
+            yield header.offset, min(header.file_size, _LARGEST_NOTES)
+        for section in [s for s in self.sections if s.type == c.SHT_NOTE][:_MOST_NOTE_AREAS]:
+            yield section.offset, min(section.size, _LARGEST_NOTES)
 
-    def _build_id_in(self, area: ProgramHeader | SectionHeader) -> bytes | None:
-        size = min(area.file_size if isinstance(area, ProgramHeader) else area.size, _LARGEST_NOTES)
-        if area.offset + size > self.content.size:
-            return None
-        notes = self.read(area.offset, size)
-        # Some linkers put notes that are aligned to 4 in a segment that is aligned to 8.
-        return build_id_in_notes(notes, self.order, 4) or build_id_in_notes(notes, self.order, 8)
+
+def round_up(value: int, align: int) -> int:
+    return (value + align - 1) // align * align
+
+
+def build_id_in_notes(notes: Buffer, order: str, align: int) -> bytes | None:
+    """The GNU build-id among a run of ELF notes."""
+    data, at = bytes(notes), 0
+    while at + 16 <= len(data):
+        name_size, size, kind, name = struct.unpack_from(f"{order}III4s", data, at)
+        start = round_up(at + 12 + name_size, align)
+        if (kind, name_size, name) == (c.NT_GNU_BUILD_ID, 4, b"GNU\0"):
+            # eu-strip moves the notes and keeps the old segments, which may then cut one short.
+            is_whole = start + size <= len(data)
+            return (data[start : start + min(size, _LONGEST_ID)] or None) if is_whole else None
+        at = round_up(start + size, align)
+    return None
+
+
+def build_id_in_first_page(page: bytes) -> bytes | None:
+    """Linkers put it there. This is much quicker than following the headers, but only a hint."""
+    order = "<" if page[5:6] == b"\1" else ">"
+    note = _ID_NOTE_STARTS[order].search(page)
+    if note and note.end() + _LONGEST_ID <= len(page):
+        return build_id_in_notes(page[note.start() :], order, 4)
+    return None

@@ -67,7 +67,7 @@ def dynamic_symbols(file: ElfHeaders) -> DynamicSymbols | None:
         if not (table and strings and strings_size):
             return None
         table_size = dynamic.num_symbols() * dynamic.elfstructs.Elf_Sym.sizeof()
-    return DynamicSymbols(file.stored_at(table, table_size), file.stored_at(strings, strings_size))
+    return DynamicSymbols(file.bytes_at(table, table_size), file.bytes_at(strings, strings_size))
 
 
 @contextmanager
@@ -101,7 +101,8 @@ class _ContentStream:
         return self._position
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.content.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}
+        self._position = origins[whence] + offset
         return self._position
 
     def read(self, size: int) -> bytes:

@@ -1,51 +1,99 @@
 """The files that `perf inject --jit` writes, one for each compiled method.
 
-A recording has thousands, and reading one as an `ObjectFile` takes a hundred times as long.
+They are ELF files of one function. A recording has thousands, so all that naming needs is taken
+from a file's head in one pass. Lines and unwind rules are read as from any ELF file.
 """
 
 import struct
-from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Self
 
-from symbolizer.model.object_file import JittedFunction
+from symbolizer.locks import lazy_property
+from symbolizer.model.content import Content
+from symbolizer.model.object_file import JittedFunction, Linking
 from symbolizer.objects.elf import constants as c
-from symbolizer.objects.elf.notes import build_id_in_notes
+from symbolizer.objects.elf.file import ElfFile
+from symbolizer.objects.elf.headers import build_id_in_notes
 
 _HEAD = b"\x7fELF\2\1"
 """64 bits, little-endian."""
-_FILE_HEADER = struct.Struct("<16xH22xQ10xHH")
-_SECTION = struct.Struct("<4xIQQQQI20x")
+_SECTION = struct.Struct("<4xI8xQQQI20x")
+"""The type, address, offset, size and link."""
 _SYMBOLS = struct.Struct("<24xIBxHQQ")
 """The null symbol, and one more."""
 
 
+class OnlyFunction(NamedTuple):
+    raw_name: bytes
+    address: int
+    size: int
+    build_id: bytes
+
+
+class JittedFile(ElfFile):
+    is_generated = True
+
+    @classmethod
+    def parse(cls, path: Path, content: Content) -> Self | None:
+        file = super().parse(path, content) if content.head.startswith(_HEAD) else None
+        # A linker gives a library a dynamic segment beside its code, which perf does not.
+        if file is None or file.linking is not Linking.MOVABLE or file.program_table.length > 1:
+            return None
+        return file if content.size == len(content.head) and file.function else None
+
+    @lazy_property
+    def build_id(self) -> bytes | None:
+        return self.function.build_id if self.function else None
+
+    @lazy_property
+    def has_code(self) -> bool:
+        return True
+
+    @lazy_property
+    def function(self) -> OnlyFunction | None:
+        """None unless it has a build-id, and one function that fills a section."""
+        try:
+            return self._read_function()
+        except (struct.error, IndexError, KeyError):
+            return None
+
+    def _read_function(self) -> OnlyFunction | None:
+        data = self.content.head
+        table_at, entry_size, count = self.section_table
+        if entry_size != _SECTION.size:
+            return None
+        sections = list(_SECTION.iter_unpack(data[table_at : table_at + entry_size * count]))
+        by_type = {section[0]: section for section in sections}
+
+        def bytes_of(section: tuple[int, ...]) -> bytes:
+            _, _, offset, size, _ = section
+            return data[offset : offset + size]
+
+        symbols = by_type[c.SHT_SYMTAB]
+        name_at, info, home, address, size = _SYMBOLS.unpack(bytes_of(symbols))
+        home_type, home_address, _, home_size, _ = sections[home]
+        if (info & 15, home_type) != (c.STT_FUNC, c.SHT_PROGBITS):
+            return None
+        if (address, size) != (home_address, home_size) or not size or (address + size) >> 64:
+            return None
+        name, terminator, _ = bytes_of(sections[symbols[-1]])[name_at:].partition(b"\0")
+        name, _, _ = name.partition(b"@")
+        build_id = build_id_in_notes(bytes_of(by_type[c.SHT_NOTE]), "<", 4)
+        if not (name and terminator and build_id):
+            return None
+        return OnlyFunction(name, address, size, build_id)
+
+
 def jitted_function(data: bytes) -> JittedFunction | None:
-    """From a whole file. None unless it has a build-id, and one function that fills a section."""
-    with suppress(struct.error, IndexError, KeyError):
-        return _parse(data) if data.startswith(_HEAD) else None
+    from contextlib import suppress
+
+    from symbolizer.errors import FileError
+    from symbolizer.model.content import InMemory
+
+    with suppress(FileError):
+        file = JittedFile.parse(Path(), InMemory(data))
+        if file and (one := file.function) and (text := file.section(".text")):
+            return JittedFunction(
+                one.build_id, one.raw_name, text.offset, one.address, one.size, file.has_dwarf
+            )
     return None
-
-
-def _parse(data: bytes) -> JittedFunction | None:
-    linking, table, step, count = _FILE_HEADER.unpack_from(data)
-    if linking != c.ET_DYN or step != _SECTION.size:
-        return None
-    sections = list(_SECTION.iter_unpack(data[table : table + step * count]))
-    by_type = {section[0]: section for section in sections}
-
-    def content(section: tuple[int, ...]) -> bytes:
-        *_, offset, size, _ = section
-        return data[offset : offset + size]
-
-    symbols = by_type[c.SHT_SYMTAB]
-    name_at, info, home, address, size = _SYMBOLS.unpack(content(symbols))
-    *_, home_address, offset, home_size, _ = sections[home]
-    name, end, _ = content(sections[symbols[-1]])[name_at:].partition(b"\0")
-    name = name.partition(b"@")[0]
-    build_id = build_id_in_notes(content(by_type[c.SHT_NOTE]), "<", 4)
-    is_plain = info & 15 == c.STT_FUNC and (address, size) == (home_address, home_size)
-    if not (is_plain and size and name and end and build_id) or (address + size) >> 64:
-        return None
-    has_debug_data = any(
-        kind == c.SHT_PROGBITS and not flags & c.SH_FLAGS.SHF_ALLOC for kind, flags, *_ in sections
-    )
-    return JittedFunction(build_id, name, offset, address, size, has_debug_data)

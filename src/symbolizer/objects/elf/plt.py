@@ -16,7 +16,7 @@ from symbolizer.model.object_file import Binding, FunctionSymbols, Processor
 from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf.headers import ElfHeaders, SectionHeader
 from symbolizer.objects.elf.relocations import relocations_of
-from symbolizer.objects.elf.symbol_tables import symbols_of
+from symbolizer.objects.elf.symbol_tables import symbols_of, tables_of
 
 LARGEST_PLT = 1 << 25
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt")
@@ -44,7 +44,7 @@ def plt_stubs(file: ElfHeaders) -> list[FunctionSymbols]:
         jumps = decoder(file, section, file.content_of(section))
         for offset, size, slot in zip(*(column.tolist() for column in jumps), strict=True):
             if slot in targets:
-                stubs[offset + section.address & LAST] = size, f"{targets[slot]}@plt"
+                stubs[(offset + section.address) & LAST] = size, f"{targets[slot]}@plt"
     starts = np.fromiter(stubs, np.uint64)
     sizes = np.array([size for size, _ in stubs.values()], np.uint64)
     names = Strings.of(name for _, name in stubs.values())
@@ -79,8 +79,7 @@ def _slot_names(file: ElfHeaders) -> dict[int, str]:
 def _ifunc_names(file: ElfHeaders) -> dict[int, str]:
     """The plainest name of each indirect function, by the address of its resolver."""
     found: list[tuple[int, str]] = []
-    tables = {s.type: s for s in file.sections if s.type in (c.SHT_SYMTAB, c.SHT_DYNSYM)}
-    for table in tables.values():
+    for table in tables_of(file):
         symbols = symbols_of(file, table)
         rows = np.flatnonzero(symbols.type == c.STT_GNU_IFUNC)
         found += zip(symbols.value[rows].tolist(), symbols.names(rows).decoded(), strict=True)
@@ -95,7 +94,8 @@ def _x86_jumps(file: ElfHeaders, section: SectionHeader, code: U8) -> _Jumps:
         slot = operand + at.astype(np.uint64) + np.uint64(6) + np.uint64(section.address)
     else:  # position-independent i386 code jumps relative to the GOT, which is in %ebx
         got = file.section(".got.plt") or file.section(".got") or section
-        slot = operand + (windows[at, 1] == 0xA3) * np.uint64(got.address) & np.uint64(0xFFFFFFFF)
+        is_relative = windows[at, 1] == 0xA3
+        slot = np.where(is_relative, operand + np.uint64(got.address), operand) & 0xFFFFFFFF
     # GNU ld packs `jmp *slot; nop` into 8 bytes where nothing is bound lazily.
     is_short = code[6:8].tobytes() in (b"\x66\x90", b"\x00\x90") and code[:3].tobytes() != _ENDBR
     size = 8 if is_short or section.entry_size == 8 else 16
@@ -132,7 +132,7 @@ def _aarch64_jumps(file: ElfHeaders, section: SectionHeader, code: U8) -> _Jumps
     at = np.flatnonzero((adrp & 0x9F00001F == 0x90000010) & (ldr & 0xFFC003FF == 0xF9400211))
     pages = ((adrp[at] >> 3 & 0x1FFFFC | adrp[at] >> 29 & 3) ^ 0x100000) - 0x100000
     page = 4 * at - (4 * at + section.address % 4096) % 4096 + pages * 4096
-    offset = 4 * (at - (before[at] == _BTI_C))
+    offset = 4 * np.where(before[at] == _BTI_C, at - 1, at)
     return _up_to_next(section, offset, page + (ldr[at] >> 10 & 0xFFF) * 8)
 
 

@@ -39,16 +39,16 @@ class Relocations:
 def relocations_of(file: ElfHeaders, table: SectionHeader) -> Relocations:
     """The rows of a SHT_REL or SHT_RELA section."""
     width = 3 if table.type == c.SHT_RELA else 2
-    rows = records(file.content_of(table), f"({width},){file.order}u{file.word_size}")
+    rows = records(file.content_of(table), (f"{file.order}u{file.word_size}", width))
     offset, info, *addend = np.ascontiguousarray(rows.T, np.uint64)
     bits = 32 if file.word_size == 8 else 8
     kind, symbol = (info & ((1 << bits) - 1)).astype(np.uint32), (info >> bits).astype(np.uint32)
     return Relocations(offset, kind, symbol, addend[0] if addend else None)
 
 
-def with_pointers(file: ElfHeaders, link_address: int, data: U8) -> U8:
+def relocated_at(file: ElfHeaders, link_address: int, size: int) -> U8:
     """Loaded bytes as they would be with no bias: lld leaves their pointers 0 in the file."""
-    data = np.require(data, requirements="W")
+    data = np.require(file.bytes_at(link_address, size), requirements="W")
     words = _words_in(data, f"{file.order}u{file.word_size}")
     for table in [s for s in file.sections if s.type == c.SHT_RELA and s.is_loaded][:4]:
         rows = relocations_of(file, table)

@@ -1,24 +1,30 @@
 """Symbol tables, as columns, and the functions in them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from symbolizer.columns.arrays import U8, U32, U64, Indexes, Mask, records
+from symbolizer.columns.arrays import U8, U32, U64, Indexes, records
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, blame
-from symbolizer.model.object_file import FunctionSymbols, Linking, Processor
+from symbolizer.model.object_file import NO_BYTES, FunctionSymbols, Linking, Processor
+from symbolizer.native.symbols import ElfSymbols
 from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf import irregular
 from symbolizer.objects.elf.headers import ElfHeaders, SectionHeader
+
+_FIELDS: dict[int, Any] = {
+    4: {"names": ["name", "value", "size", "info", "other", "section"], "formats": list("IIIBBH")},
+    8: {"names": ["name", "info", "other", "section", "value", "size"], "formats": list("IBBHQQ")},
+}
+"""Those of a symbol, by the size of a word."""
 
 
 @dataclass(frozen=True, eq=False)
 class SymbolTable:
     value: U64
-    size: U64
     type: U8
-    binding: U8
     section: U32
     """0 for a symbol that is undefined, absolute or common."""
     name_offset: U32
@@ -33,51 +39,76 @@ class SymbolTable:
 
 def symbols_of(file: ElfHeaders, table: SectionHeader) -> SymbolTable:
     """The rows of a SHT_SYMTAB or SHT_DYNSYM section."""
+    stored = _stored(file, table)
+    rows = records(stored.rows, np.dtype(_FIELDS[file.word_size]).newbyteorder(file.order))
+    section = rows["section"].astype(np.uint32)
+    section[section >= c.SHN_INDICES.SHN_LORESERVE] = 0
+    if len(extended := records(stored.extended, file.order + "u4")) == len(rows):
+        is_extended = rows["section"] == c.SHN_INDICES.SHN_XINDEX
+        section[is_extended] = extended[is_extended]
+    value = rows["value"].astype(np.uint64)
+    if file.linking is Linking.UNLINKED:
+        addresses = np.array([*(one.address for one in file.sections), 0], np.uint64)
+        value += addresses.take(section, mode="clip")
+    return SymbolTable(
+        value=value,
+        type=rows["info"] & 15,
+        section=section,
+        name_offset=rows["name"].astype(np.uint32),
+        string_table=stored.strings,
+        file=file,
+    )
+
+
+def _stored(file: ElfHeaders, table: SectionHeader) -> ElfSymbols:
     if table.link >= len(file.sections):
         raise FileError(file.path, f"section {table.name} has no string table")
-    index = file.sections.index(table)
-    extended = [s for s in file.sections if s.type == c.SHT_SYMTAB_SHNDX and s.link == index]
-    return _symbols(
+    extended = NO_BYTES
+    for section in file.sections:
+        if section.type == c.SHT_SYMTAB_SHNDX and section.link == file.sections.index(table):
+            extended = file.content_of(section)
+            break
+    return _described(
         file,
-        file.content_of(table),
-        file.content_of(file.sections[table.link]),
-        records(file.content_of(extended[0]), file.order + "u4") if extended else None,
+        rows=file.content_of(table),
+        strings=file.content_of(file.sections[table.link]),
+        extended=extended,
+        lists_locals=table.type == c.SHT_SYMTAB,
     )
 
 
-def _symbols(file: ElfHeaders, data: U8, strings: U8, extended: U32 | None) -> SymbolTable:
-    place = [("value", f"u{file.word_size}"), ("size", f"u{file.word_size}")]
-    kind = [("info", "u1"), ("other", "u1"), ("section", "u2")]
-    fields = [("name", "u4"), *(kind + place if file.word_size == 8 else place + kind)]
-    rows = records(data, [(name, file.order + code) for name, code in fields])
-    section = np.where(rows["section"] < c.SHN_INDICES.SHN_LORESERVE, rows["section"], 0).astype(
-        np.uint32
-    )
-    if extended is not None and len(extended) == len(rows):
-        section = np.where(rows["section"] == c.SHN_INDICES.SHN_XINDEX, extended, section).astype(
-            np.uint32
-        )
-    value, size = rows["value"].astype(np.uint64), rows["size"].astype(np.uint64)
-    if file.linking is Linking.UNLINKED:
-        value += section_column(file, "address", section)
-    names = rows["name"].astype(np.uint32)
-    return SymbolTable(
-        value, size, rows["info"] & 15, rows["info"] >> 4, section, names, strings, file
+def _described(
+    file: ElfHeaders, rows: U8, strings: U8, extended: U8 = NO_BYTES, lists_locals: bool = False
+) -> ElfSymbols:
+    return ElfSymbols(
+        rows=rows,
+        strings=strings,
+        extended=extended,
+        sections=[(s.address, s.size, s.is_code) for s in file.sections],
+        big_endian=file.order == ">",
+        is_64_bit=file.word_size == 8,
+        is_unlinked=file.linking is Linking.UNLINKED,
+        lists_locals=lists_locals,
+        has_mode_bit=file.processor in (Processor.ARM, Processor.MIPS),
     )
 
 
-def section_column(file: ElfHeaders, field: str, indexes: U32) -> U64:
-    """A header field of each of these sections; 0 for one that does not exist."""
-    column = np.array([*(getattr(section, field) for section in file.sections), 0], np.uint64)
-    return column.take(indexes, mode="clip")
+def tables_of(file: ElfHeaders) -> list[SectionHeader]:
+    """Its `.dynsym` and its `.symtab`, where it has them."""
+    by_type = {s.type: s for s in file.sections if s.type in (c.SHT_SYMTAB, c.SHT_DYNSYM)}
+    return list(by_type.values())
 
 
 def functions_of(file: ElfHeaders) -> list[FunctionSymbols]:
-    if not file.sections:
-        dynamic = irregular.dynamic_symbols(file)
-        return [_functions(_symbols(file, *dynamic, None), False)] if dynamic else []
-    tables = {s.type: s for s in file.sections if s.type in (c.SHT_SYMTAB, c.SHT_DYNSYM)}
-    return [_functions(symbols_of(file, one), kind == c.SHT_SYMTAB) for kind, one in tables.items()]
+    stored = [_stored(file, table) for table in tables_of(file)]
+    if not file.sections and (dynamic := irregular.dynamic_symbols(file)):
+        stored.append(_described(file, dynamic.table, dynamic.strings))
+    with blame(file.path):
+        parts = [table.functions() for table in stored]
+    if file.processor is Processor.POWERPC64 and (descriptors := file.section(".opd")):
+        for part in parts:
+            _follow_descriptors(file, descriptors, part)
+    return parts
 
 
 def address_of(file: ElfHeaders, name: str) -> int | None:
@@ -89,43 +120,9 @@ def address_of(file: ElfHeaders, name: str) -> int | None:
     return None
 
 
-def _functions(symbols: SymbolTable, lists_locals: bool) -> FunctionSymbols:
-    file = symbols.file
-    is_function = (symbols.type == c.STT_FUNC) | (symbols.type == c.STT_GNU_IFUNC)
-    in_code = (section_column(file, "flags", symbols.section) & c.SH_FLAGS.SHF_EXECINSTR) != 0
-    is_label = in_code & (symbols.type == c.STT_NOTYPE)
-    rows = np.flatnonzero((is_function | is_label) & (symbols.section != c.SHN_INDICES.SHN_UNDEF))
-    start, size, names = symbols.value[rows], symbols.size[rows], symbols.names(rows)
-    if file.processor in (Processor.ARM, Processor.MIPS):  # bit 0 marks Thumb and microMIPS code
-        start &= ~is_function[rows].astype(np.uint64)
-    section_start = section_column(file, "address", symbols.section[rows])
-    section_size = section_column(file, "size", symbols.section[rows])
-    # Linkers give markers such as `etext` a section that does not hold them.
-    inside = start - section_start < section_size
-    reach = np.where(lists_locals & inside, section_start + section_size - np.uint64(1), start)
-    real, labels = inside | is_function[rows], np.flatnonzero(is_label[rows])
-    real[labels] &= ~_is_assembler_mark(names.take(labels))
-    if file.processor is Processor.POWERPC64:
-        start, reach = _through_descriptors(file, start, reach)
-    kept = np.flatnonzero(real)
-    binding = symbols.binding[rows][kept]
-    return FunctionSymbols(start[kept], size[kept], reach[kept], binding, names.take(kept))
-
-
-def _is_assembler_mark(names: Strings) -> Mask:
-    """Mapping symbols (`$a $t $d $x` on ARM and RISC-V) and local labels (`.L1`)."""
-    heads = Strings(names.blob, names.starts, np.minimum(names.sizes, 2))
-    marks = heads.leading(b"$") > 0
-    marks[heads.equal_to(b".L")] = True
-    return marks
-
-
-def _through_descriptors(file: ElfHeaders, start: U64, reach: U64) -> tuple[U64, U64]:
+def _follow_descriptors(file: ElfHeaders, opd: SectionHeader, symbols: FunctionSymbols) -> None:
     """In the first 64-bit PowerPC ABI a function's symbol points at a descriptor in `.opd`."""
-    if (opd := file.section(".opd")) is None:
-        return start, reach
     words = records(file.content_of(opd), file.order + "u8")
-    slots = (start - np.uint64(opd.address)) // np.uint64(8)
+    slots = (symbols.start - np.uint64(opd.address)) // np.uint64(8)
     described = slots < len(words)
-    start[described] = reach[described] = words[slots[described]]
-    return start, reach
+    symbols.start[described] = symbols.reach[described] = words[slots[described]]

@@ -1,0 +1,31 @@
+/* Turns symbols into the ranges that they name: where each ends, and which of its aliases wins. */
+#ifndef SYM_ALIASES_H
+#define SYM_ALIASES_H
+
+#include "core/base/strings.h"
+
+/* cffi: begin */
+/* Symbols that may name code, as columns. One without a size ends at its `reach` or sooner. */
+typedef struct {
+    uint64_t *start, *size, *reach;
+    uint8_t *binding; /* as ELF numbers them */
+    uint64_t *name_start;
+    uint32_t *name_size;
+    size_t count;
+} sym_functions;
+
+/* One symbol for each distinct range. The arrays have room for every symbol. */
+typedef struct {
+    uint32_t *row;
+    uint64_t *last;
+    size_t count;
+} sym_chosen_functions;
+
+/* `order` lists the rows by their starts, and their names lie in `text`. A symbol without a size
+ * ends before the next symbol, or the next of the ascending `boundaries`. */
+sym_error sym_choose_functions(const sym_functions *functions, const int64_t *order,
+                               const uint8_t *text, size_t text_size, const uint64_t *boundaries,
+                               size_t boundary_count, sym_chosen_functions *out);
+/* cffi: end */
+
+#endif

@@ -40,6 +40,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!error && (used[0] != used[1] || second.sample_count != recorder.samples.length ||
                    second.captures.length != first.copy_count + first.link_count))
         abort();
+    if (!error && !sym_recorder_flush(&recorder) &&
+        recorder.stack_nodes.length != recorder.samples.length + first.deferred.length)
+        abort();
     check_captures(&second, data, size);
     sym_perf_scan_free(&first);
     sym_perf_scan_free(&second);

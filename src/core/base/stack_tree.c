@@ -1,12 +1,5 @@
 #include "core/base/stack_tree.h"
 
-#include "core/base/intern.h"
-
-SYM_INLINE uint32_t hash_of_child(uint32_t parent_hash, uint32_t site)
-{
-    return (uint32_t)(sym_hash_word(1, (uint64_t)parent_hash << 32 | site) >> 32);
-}
-
 /* The slot that holds this child, or else the empty one for it. */
 SYM_INLINE uint32_t *find_slot(const sym_stack_builder *builder, sym_stack_node child)
 {
@@ -59,7 +52,7 @@ SYM_INLINE sym_error descend(sym_stack_builder *builder, uint32_t *node, uint32_
     if (*node >= builder->nodes.length)
         return SYM_MALFORMED;
     sym_stack_node *nodes = builder->nodes.data;
-    sym_stack_node child = {*node, site, .hash = hash_of_child(nodes[*node].hash, site)};
+    sym_stack_node child = {*node, site, .hash = sym_hash_of_child(nodes[*node].hash, site)};
     uint32_t *link = &nodes[*node].first_child;
     if (*link && nodes[*link].site != site) {
         if (2 * builder->slots_used >= builder->slot_count)
@@ -78,30 +71,6 @@ SYM_INLINE sym_error descend(sym_stack_builder *builder, uint32_t *node, uint32_
 sym_error sym_stacks_descend(sym_stack_builder *builder, uint32_t *node, uint32_t site)
 {
     return descend(builder, node, site);
-}
-
-/* A node's hash follows from its sites alone, so the cache misses of a whole path can overlap. */
-static void prefetch_path(const sym_stack_builder *builder, uint32_t node, const uint32_t *path,
-                          size_t count)
-{
-    const sym_stack_node *nodes = builder->nodes.data;
-    uint32_t hash = nodes[node].hash;
-    for (size_t i = 0; i < count; i++) {
-        hash = hash_of_child(hash, path[i]);
-        __builtin_prefetch(&nodes[builder->slots[hash & (builder->slot_count - 1)]]);
-    }
-}
-
-sym_error sym_stacks_descend_path(sym_stack_builder *builder, uint32_t node, uint32_t *path,
-                                  size_t count)
-{
-    if (builder->slots)
-        prefetch_path(builder, node, path, count);
-    for (size_t i = 0; i < count; i++) {
-        SYM_TRY(descend(builder, &node, path[i]));
-        path[i] = node;
-    }
-    return SYM_OK;
 }
 
 void sym_stack_builder_free(sym_stack_builder *builder)

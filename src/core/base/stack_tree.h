@@ -3,6 +3,7 @@
 #ifndef SYM_STACK_TREE_H
 #define SYM_STACK_TREE_H
 
+#include "core/base/intern.h"
 #include "core/base/ragged.h"
 
 /* cffi: begin */
@@ -14,7 +15,7 @@ typedef struct {
 typedef struct {
     uint32_t parent, site;
     uint32_t first_child; /* or 0 */
-    uint32_t hash;        /* of all the sites of its stack */
+    uint32_t hash;        /* of all the sites of its stack; 0 for the root */
 } sym_stack_node;
 
 /* A growing tree, in which equal stacks are one node and a parent comes before its children.
@@ -50,8 +51,21 @@ sym_error sym_stacks_find_callers(const sym_stack_tree *tree, const uint32_t *so
 /* Moves `node` to its child with this site, which is added if it is new. */
 sym_error sym_stacks_descend(sym_stack_builder *builder, uint32_t *node, uint32_t site);
 
-/* Descends from `node` through `path`, outermost site first, and replaces each site by its node. */
-sym_error sym_stacks_descend_path(sym_stack_builder *builder, uint32_t node, uint32_t *path,
-                                  size_t count);
+/* A node's hash follows from its sites alone, so its slot is known before its parent is found. */
+SYM_INLINE uint32_t sym_hash_of_child(uint32_t parent_hash, uint32_t site)
+{
+    return (uint32_t)(sym_hash_word(1, (uint64_t)parent_hash << 32 | site) >> 32);
+}
+
+/* Starts to load a node that will be sought soon, and the slot of one that will be sought later. */
+SYM_INLINE void sym_stacks_prefetch(const sym_stack_builder *builder, uint32_t soon_hash,
+                                    uint32_t later_hash)
+{
+    if (!builder->slots)
+        return;
+    size_t mask = builder->slot_count - 1;
+    __builtin_prefetch(&builder->slots[later_hash & mask]);
+    __builtin_prefetch(&SYM_ITEMS(builder->nodes, sym_stack_node)[builder->slots[soon_hash & mask]]);
+}
 
 #endif

@@ -44,6 +44,20 @@ uint64_t sym_perf_user_address(const sym_perf_sample *p)
     return sym_u64(&chain) == PERF_CONTEXT_USER ? sym_u64(&chain) : 0;
 }
 
+/* Reads frames like `site` up to the next marker of a context, and returns their number. */
+SYM_INLINE size_t read_callers(sym_cursor *chain, sym_site site, sym_site *restrict frames)
+{
+    size_t count = 0;
+    for (sym_cursor ahead = *chain; sym_left(&ahead) >= 8; count++) {
+        site.address = sym_u64(&ahead);
+        if (site.address >= PERF_CONTEXT_MAX)
+            break;
+        frames[count] = site;
+    }
+    sym_skip(chain, 8 * count);
+    return count;
+}
+
 /* The sample's own address leads. The first address of each context is where that context was
  * interrupted, so it is no return address, and in the sample's own context it repeats the
  * leader. */
@@ -70,6 +84,7 @@ sym_error sym_perf_record_chain(sym_recorder *recorder, sym_perf_sample *p)
             site.flags |= SYM_SITE_RETURN;
             if (p->calls.size && mode == PERF_RECORD_MISC_USER)
                 break;
+            count += read_callers(&chain, site, frames + count);
         } else if (address == PERF_CONTEXT_USER_DEFERRED) {
             p->has_cookie = true;
             p->cookie = sym_u64(&chain);

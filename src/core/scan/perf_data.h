@@ -20,7 +20,7 @@ typedef struct {
     const sym_tree *ids; /* an event id's attr, or SYM_NONE */
     bool big_endian;
     sym_machine machine;
-    bool keeps_data_mappings;
+    bool keeps_data_mappings, may_use_thread;
     uint64_t sample_count, unreadable_samples, lost_records, lost_samples;
     uint64_t copy_count, link_count; /* of samples with a stack copy, or only a link register */
     uint64_t unknown_records;
@@ -30,7 +30,7 @@ typedef struct {
     sym_vec captures;   /* sym_capture, pointing into the data last scanned */
     sym_side_records side_records;  /* whole records that describe processes or the recording */
     sym_vec waiting;    /* sym_perf_deferred: rows of samples */
-    sym_vec deferred;   /* sym_perf_deferred: rows of stacks */
+    sym_vec deferred;   /* sym_perf_deferred: places in the recorder's `stack_nodes` */
     bool cookies_are_times; /* no sample waits, and a chain is for the sample of its time */
     sym_interner counters;  /* an id, and a tid where each thread counts alone */
     sym_vec counter_values; /* uint64: what each last read */

@@ -200,9 +200,10 @@ sym_error sym_pmclog_scan_lines(sym_pmclog_scan *scan, sym_recorder *recorder, c
     return SYM_OK;
 }
 
-/* Adds the sites of the stack being read to the recorder's. */
+/* Brings the recorder's sites up to date, with those of the stack being read. */
 static sym_error record_sites(sym_recorder *recorder)
 {
+    SYM_TRY(sym_recorder_flush(recorder));
     uint32_t number;
     for (size_t i = 0; i < recorder->stack.length; i++)
         SYM_TRY(sym_record_site(recorder, SYM_ITEMS(recorder->stack, sym_site)[i], &number));

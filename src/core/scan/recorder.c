@@ -1,5 +1,17 @@
 #include "core/scan/recorder.h"
 
+enum { LOOK_AHEAD = 16, LEAST_FRAMES_FOR_THREAD = 4096 };
+
+/* A stack keeps `shared` frames of its thread's last, from the root, and adds `count`. */
+typedef struct {
+    uint32_t thread, shared, count;
+} stack_change;
+
+/* One move down the tree: to a site, and so to a node with this hash. */
+typedef struct {
+    uint32_t site, hash;
+} step;
+
 /* The table of sites repeats each key, so that finding a frame touches one cache line. */
 typedef struct {
     sym_site site;
@@ -61,44 +73,129 @@ sym_error sym_record_site(sym_recorder *recorder, sym_site site, uint32_t *numbe
     return number_site(recorder, site, number);
 }
 
-/* Adds these sites, leaf first, to the callers that are left in `last`, whose node is `stack`. */
-static sym_error add_callees(sym_recorder *recorder, sym_last_stack *last, const sym_site *sites,
-                             size_t count, uint32_t *stack)
+/* Applies a change to a column of its thread's last stack. Returns the first new element, unset,
+ * or NULL without memory, also if an earlier change failed for want of it. */
+SYM_INLINE void *apply(sym_vec *by_thread, stack_change change, size_t element_size)
 {
-    const slot *slots = recorder->slots;
-    for (size_t i = 0; slots && i < count; i++)
-        __builtin_prefetch(&slots[hash_site(sites[i]) & (recorder->slot_count - 1)]);
-    sym_site *kept = sym_vec_extend(&last->sites, count, sizeof *kept);
-    uint32_t *path = sym_vec_extend(&last->nodes, count, sizeof *path);
-    if (!kept || !path)
-        return SYM_NO_MEMORY;
-    for (size_t i = 0; i < count; i++) {
-        kept[count - 1 - i] = sites[i];
-        SYM_TRY(number_site(recorder, sites[i], &path[count - 1 - i]));
+    sym_vec *last = &by_thread[change.thread];
+    if (change.shared > last->length)
+        return NULL;
+    last->length = change.shared;
+    return sym_vec_extend(last, change.count, element_size);
+}
+
+/* Numbers the frames of a batch, and fills `steps` with those of each stack, root first. */
+static sym_error plan_steps(sym_recorder *recorder, const sym_stack_batch *batch, step *steps)
+{
+    const sym_site *frames = batch->frames.data;
+    for (size_t row = 0, next = 0; row < batch->stacks.length; row++) {
+        stack_change change = SYM_ITEMS(batch->stacks, stack_change)[row];
+        for (size_t i = change.count; i--; next++) {
+            if (recorder->slots && next + LOOK_AHEAD < batch->frames.length) {
+                size_t at = hash_site(frames[next + LOOK_AHEAD]) & (recorder->slot_count - 1);
+                __builtin_prefetch((const slot *)recorder->slots + at);
+                __builtin_prefetch(&((const slot *)recorder->slots)[at].number);
+            }
+            SYM_TRY(number_site(recorder, frames[next], &steps[i].site));
+        }
+        uint32_t *hashes = apply(recorder->last_hashes, change, sizeof *hashes);
+        if (!hashes)
+            return SYM_NO_MEMORY;
+        uint32_t hash = change.shared ? hashes[-1] : 0;
+        for (size_t i = 0; i < change.count; i++, steps++)
+            hash = hashes[i] = steps->hash = sym_hash_of_child(hash, steps->site);
     }
-    SYM_TRY(sym_stacks_descend_path(&recorder->stacks, *stack, path, count));
-    *stack = path[count - 1];
     return SYM_OK;
 }
 
-/* A thread's outer callers seldom change between samples, and are not looked up again. */
+/* `steps` is followed by 2 * LOOK_AHEAD that are only prefetched. */
+static sym_error take_steps(sym_recorder *recorder, const sym_stack_batch *batch, const step *steps)
+{
+    sym_stack_builder *stacks = &recorder->stacks;
+    for (size_t row = 0; row < batch->stacks.length; row++) {
+        stack_change change = SYM_ITEMS(batch->stacks, stack_change)[row];
+        uint32_t *nodes = apply(recorder->last_nodes, change, sizeof *nodes);
+        if (!nodes)
+            return SYM_NO_MEMORY;
+        uint32_t node = change.shared ? nodes[-1] : 0;
+        for (size_t i = 0; i < change.count; i++, steps++) {
+            sym_stacks_prefetch(stacks, steps[LOOK_AHEAD].hash, steps[2 * LOOK_AHEAD].hash);
+            SYM_TRY(sym_stacks_descend(stacks, &node, steps->site));
+            nodes[i] = node;
+        }
+        SYM_TRY(SYM_PUSH(&recorder->stack_nodes, uint32_t, node));
+    }
+    return SYM_OK;
+}
+
+/* Looks up a batch, and empties it. */
+static sym_error look_up(sym_recorder *recorder, sym_stack_batch *batch)
+{
+    size_t count = batch->frames.length;
+    recorder->steps.length = 0;
+    step *steps = sym_vec_extend(&recorder->steps, count + 2 * LOOK_AHEAD, sizeof *steps);
+    if (!steps)
+        return SYM_NO_MEMORY;
+    memset(steps + count, 0, 2 * LOOK_AHEAD * sizeof *steps);
+    SYM_TRY(plan_steps(recorder, batch, steps));
+    SYM_TRY(take_steps(recorder, batch, steps));
+    batch->stacks.length = batch->frames.length = 0;
+    return SYM_OK;
+}
+
+sym_error sym_recorder_flush(sym_recorder *recorder)
+{
+    return look_up(recorder, &recorder->waiting);
+}
+
+typedef struct {
+    sym_recorder *recorder;
+    sym_error (*scan)(void *context);
+    void *context;
+    sym_error errors[2];
+} overlap;
+
+static void scan_or_look_up(void *context, unsigned worker)
+{
+    overlap *both = context;
+    both->errors[worker] =
+        worker ? look_up(both->recorder, &both->recorder->taken) : both->scan(both->context);
+}
+
+sym_error sym_recorder_flush_during(sym_recorder *recorder, bool may_use_thread,
+                                    sym_error (*scan)(void *context), void *context)
+{
+    if (!may_use_thread || recorder->waiting.frames.length < LEAST_FRAMES_FOR_THREAD) {
+        SYM_TRY(sym_recorder_flush(recorder));
+        return scan(context);
+    }
+    sym_stack_batch empty = recorder->taken;
+    recorder->taken = recorder->waiting;
+    recorder->waiting = empty;
+    overlap both = {.recorder = recorder, .scan = scan, .context = context};
+    sym_parallel(2, scan_or_look_up, &both);
+    return both.errors[0] ? both.errors[0] : both.errors[1];
+}
+
 sym_error sym_record_stack(sym_recorder *recorder, int32_t tid, uint32_t *stack)
 {
-    sym_last_stack *last = &recorder->last_stacks[(uint32_t)tid % SYM_REMEMBERED_THREADS];
-    const sym_site *sites = recorder->stack.data, *known = last->sites.data;
+    uint32_t thread = (uint32_t)tid % SYM_REMEMBERED_THREADS;
+    const sym_site *sites = recorder->stack.data, *known = recorder->last_sites[thread].data;
     size_t depth = recorder->stack.length, shared = 0;
-    size_t most_shared = SYM_MIN(depth, last->sites.length);
+    size_t most_shared = SYM_MIN(depth, recorder->last_sites[thread].length);
     while (shared < most_shared && same_site(&known[shared], &sites[depth - 1 - shared]))
         shared++;
-    *stack = shared ? SYM_ITEMS(last->nodes, uint32_t)[shared - 1] : 0;
     recorder->stack.length = 0;
-    if (shared == depth)
-        return SYM_OK;
-    last->sites.length = last->nodes.length = shared;
-    sym_error error = add_callees(recorder, last, sites, depth - shared, stack);
-    if (error)
-        last->sites.length = 0;
-    return error;
+
+    stack_change change = {thread, (uint32_t)shared, (uint32_t)(depth - shared)};
+    sym_site *kept = apply(recorder->last_sites, change, sizeof *kept);
+    if (!kept)
+        return SYM_NO_MEMORY;
+    for (size_t i = 0; i < change.count; i++)
+        kept[i] = sites[change.count - 1 - i];
+    *stack = recorder->stack_count++;
+    SYM_TRY(sym_vec_append(&recorder->waiting.frames, sites, change.count, sizeof *sites));
+    return sym_vec_append(&recorder->waiting.stacks, &change, 1, sizeof change);
 }
 
 sym_error sym_record_sample(sym_recorder *recorder, sym_sample sample)
@@ -107,16 +204,27 @@ sym_error sym_record_sample(sym_recorder *recorder, sym_sample sample)
     return sym_vec_append(&recorder->samples, &sample, 1, sizeof sample);
 }
 
+static void free_batch(sym_stack_batch *batch)
+{
+    sym_vec_free(&batch->stacks);
+    sym_vec_free(&batch->frames);
+}
+
 void sym_recorder_free(sym_recorder *recorder)
 {
     sym_vec_free(&recorder->samples);
-    sym_vec_free(&recorder->sites);
     sym_vec_free(&recorder->stack);
-    sym_stack_builder_free(&recorder->stacks);
+    free_batch(&recorder->waiting);
     for (size_t i = 0; i < SYM_REMEMBERED_THREADS; i++) {
-        sym_vec_free(&recorder->last_stacks[i].sites);
-        sym_vec_free(&recorder->last_stacks[i].nodes);
+        sym_vec_free(&recorder->last_sites[i]);
+        sym_vec_free(&recorder->last_hashes[i]);
+        sym_vec_free(&recorder->last_nodes[i]);
     }
+    free_batch(&recorder->taken);
+    sym_vec_free(&recorder->steps);
+    sym_vec_free(&recorder->sites);
+    sym_stack_builder_free(&recorder->stacks);
+    sym_vec_free(&recorder->stack_nodes);
     free(recorder->slots);
     *recorder = (sym_recorder){0};
 }

@@ -1,4 +1,8 @@
-/* What every reader's scan fills: samples, the tree of their stacks, and their distinct sites. */
+/* What every reader's scan fills: samples, the tree of their stacks, and their distinct sites.
+ *
+ * A thread's outer callers seldom change between samples, so only the frames beneath them are
+ * looked up. Those wait in a batch, whose cache misses can overlap, and which another thread can
+ * look up while the scan goes on. */
 #ifndef SYM_RECORDER_H
 #define SYM_RECORDER_H
 
@@ -26,29 +30,45 @@ typedef struct {
 typedef struct {
     uint64_t time, period;
     int32_t pid, tid, cpu;
-    uint32_t event, stack;
-    uint32_t tag; /* the reader's own */
+    uint32_t event;
+    uint32_t stack; /* its place in the recorder's `stack_nodes` */
+    uint32_t tag;   /* the reader's own */
 } sym_sample;
 
-/* The last stack of a thread, root first. */
+/* Stacks that wait to be looked up. */
 typedef struct {
-    sym_vec sites; /* sym_site */
-    sym_vec nodes; /* uint32 */
-} sym_last_stack;
+    sym_vec stacks; /* how each differs from its thread's last */
+    sym_vec frames; /* sym_site: their new frames, leaf first */
+} sym_stack_batch;
 
 /* Valid when zeroed. */
 typedef struct {
+    /* What the scan writes. */
     sym_vec samples; /* sym_sample */
-    sym_vec sites;   /* sym_site */
-    sym_stack_builder stacks;
-    sym_vec stack; /* sym_site: the stack being read, leaf first */
-    sym_last_stack last_stacks[SYM_REMEMBERED_THREADS];
+    sym_vec stack;   /* sym_site: the stack being read, leaf first */
+    sym_stack_batch waiting;
+    uint32_t stack_count;
+    sym_vec last_sites[SYM_REMEMBERED_THREADS]; /* sym_site: a thread's last stack, root first */
+
+    /* What the lookup of a batch writes. */
+    sym_vec last_hashes[SYM_REMEMBERED_THREADS], last_nodes[SYM_REMEMBERED_THREADS]; /* uint32 */
+    sym_stack_batch taken;
+    sym_vec steps;
+    sym_vec sites; /* sym_site */
     void *slots;
     size_t slot_count;
+    sym_stack_builder stacks;
+    sym_vec stack_nodes; /* uint32: the node of each stack that was read */
 } sym_recorder;
 
+/* Looks up the stacks that wait. */
+sym_error sym_recorder_flush(sym_recorder *recorder);
 void sym_recorder_free(sym_recorder *recorder);
 /* cffi: end */
+
+/* Flushes while it calls `scan`, which may record more; on a second thread if that is allowed. */
+sym_error sym_recorder_flush_during(sym_recorder *recorder, bool may_use_thread,
+                                    sym_error (*scan)(void *context), void *context);
 
 /* Gives a site's number, and adds it to `sites` if it is new. */
 sym_error sym_record_site(sym_recorder *recorder, sym_site site, uint32_t *number);
@@ -61,7 +81,7 @@ SYM_INLINE sym_error sym_record_frame(sym_recorder *recorder, sym_site site)
     return sym_vec_append(&recorder->stack, &site, 1, sizeof site);
 }
 
-/* Ends the stack being read, which is of this thread, and gives its node. */
+/* Ends the stack being read, which is of this thread, and gives its place in `stack_nodes`. */
 sym_error sym_record_stack(sym_recorder *recorder, int32_t tid, uint32_t *stack);
 
 /* Ends the stack being read, and adds a sample that has it. */

@@ -14,6 +14,7 @@ from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.recorder import Recorder, Scanned
 from symbolizer.native.scan import SideRecords
 from symbolizer.native.tree import IntervalTree
+from symbolizer.threads import cores
 
 _DEFERRED = record_type("sym_perf_deferred")
 
@@ -39,6 +40,7 @@ class PerfScan:
         self._data = memoryview(b"")
         self._c: Any = ffi.gc(ffi.new("sym_perf_scan *"), lib.sym_perf_scan_free)
         self._c.big_endian, self._c.machine = big_endian, captures_of or Machine.OTHER
+        self._c.may_use_thread = cores() > 1
 
     def keep_data_mappings(self) -> None:
         self._c.keeps_data_mappings = True
@@ -114,8 +116,8 @@ class PerfScan:
 
     def finish(self) -> Scanned:
         """Hand over the samples, each joined to a user chain that had a record of its own."""
-        scanned = self._recorder.finish()
         waiting, chains = adopt(self._c.waiting, _DEFERRED), adopt(self._c.deferred, _DEFERRED)
+        scanned = self._recorder.finish(chains["row"])
         if self._c.cookies_are_times:
             samples = scanned.samples
             waiting = np.empty(len(samples), _DEFERRED)

@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from symbolizer.columns.arrays import Records
+import numpy as np
+
+from symbolizer.columns.arrays import U32, Records
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackBuilder, StackTree
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import adopt, record_type
+from symbolizer.native.buffers import adopt, check, record_type
 
 KERNEL_PID: int = lib.SYM_KERNEL_PID
 SITE_KERNEL: int = lib.SYM_SITE_KERNEL
@@ -45,9 +47,20 @@ class Recorder:
     def __len__(self) -> int:
         return int(self.c.samples.length)
 
-    def finish(self) -> Scanned:
-        """Hand over all that was recorded, and start afresh."""
+    def flush(self) -> None:
+        """Look up the stacks that wait, so that they take no more memory."""
+        check(lib.sym_recorder_flush(self.c), "the call tree")
+
+    def finish(self, *other_stacks: U32) -> Scanned:
+        """Hand over all that was recorded, and start afresh.
+
+        `other_stacks` are columns from `sym_record_stack`, which are changed to nodes in place.
+        """
+        self.flush()
+        samples, nodes = adopt(self.c.samples, _SAMPLE), adopt(self.c.stack_nodes, np.uint32)
+        for column in (samples["stack"], *other_stacks):
+            column[:] = nodes.take(column)
         stacks = StackBuilder(ffi.addressof(self.c, "stacks")).finish()
-        scanned = Scanned(adopt(self.c.samples, _SAMPLE), stacks, adopt(self.c.sites, _SITE))
+        scanned = Scanned(samples, stacks, adopt(self.c.sites, _SITE))
         lib.sym_recorder_free(self.c)
         return scanned

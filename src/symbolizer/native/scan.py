@@ -59,6 +59,7 @@ class Scan:
     def _call(self, function: str, data: Buffer, *more: Any) -> None:
         scan = getattr(lib, f"{self._name}_{function}")
         check(scan(self._c, self.recorder.c, pointer(data), len(data), *more), "a stack")
+        self.recorder.flush()
         if (
             len(self.recorder) > MOST_SAMPLES
             or self._c.side_records.rows.length > MOST_SIDE_RECORDS

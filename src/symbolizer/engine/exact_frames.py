@@ -24,7 +24,7 @@ from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import Profile
 from symbolizer.modules.calls import follows_call
 from symbolizer.modules.modules import OpenModule
-from symbolizer.native.loops import mark
+from symbolizer.native.loops import gather, mark
 from symbolizer.native.recorder import SITE_RETURN
 
 _IN_KERNEL = Kind.KERNEL, Kind.KERNEL_MODULE
@@ -171,21 +171,18 @@ def _made_exact(profile: Profile, exact_nodes: Indexes, interrupters: Indexes) -
 
 
 def _with_own_parents(tree: StackTree, children: Indexes, stacks: U32) -> tuple[StackTree, U32]:
-    """Move these nodes to a copy of their parent, which may have other children that it did call.
+    """Move these nodes to a copy of their parent, if that has other children or is in `stacks`.
 
-    Also returns each node's new number. A parent goes if it is left childless, and is none of
-    `stacks`. This is several times as fast as building the tree anew.
+    Also returns each node's new number. This is several times as fast as building the tree anew.
     """
-    copied, copy_of_child = renumber(tree.parent[children], len(tree))
-    parent = tree.parent.copy()
-    parent[children] = copy_of_child + np.uint32(len(tree))
-    parent, site = np.append(parent, parent[copied]), np.append(tree.site, tree.site[copied])
-    is_kept = np.ones(len(parent), bool)
-    is_kept[copied] = mark(parent, len(tree))[copied] | mark(stacks, len(tree))[copied]
+    other_parents = tree.parent.copy()
+    other_parents[children] = 0
+    is_shared = mark(other_parents, len(tree)) | mark(stacks, len(tree))
+    leaving = children[is_shared[tree.parent[children]]]
+    is_copied = mark(tree.parent[leaving], len(tree))
     # Each copy stands just before its original, and so before its children.
-    originals, copies = np.split(np.arange(len(parent)), [len(tree)])
-    order = np.insert(originals, copied.astype(np.intp), copies)
-    order = order[is_kept.take(order)]
-    moved = np.zeros(len(parent), np.uint32)
-    moved[order] = np.arange(len(order), dtype=np.uint32)
-    return StackTree(moved.take(parent.take(order)), site.take(order)), moved
+    moved = np.arange(len(tree), dtype=np.uint32) + np.cumsum(is_copied, dtype=np.uint32)
+    parent, copied = gather(moved, tree.parent), np.flatnonzero(is_copied)
+    parent[leaving] -= 1
+    parent = np.insert(parent, copied, parent[copied])
+    return StackTree(parent, np.insert(tree.site, copied, tree.site[copied])), moved

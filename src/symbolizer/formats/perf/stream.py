@@ -11,7 +11,7 @@ from symbolizer.locks import lazy_property
 from symbolizer.native.perf_scan import PerfScan
 from symbolizer.native.scan import MOST_SAMPLES, MOST_SIDE_RECORDS
 
-_WINDOW = 1 << 19
+_WINDOW = 1 << 20
 """Larger than any record, and small enough to stay in the processor's cache."""
 _COPY_ALLOWANCE = 10
 """The 64 KiB stack copies of a tight loop compress 3,500 times, and cost us no memory."""

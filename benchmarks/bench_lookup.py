@@ -83,6 +83,19 @@ def test_single_address(compare, functions, symcache, lines):
     )  # fmt: skip
 
 
+def test_objects(compare, functions, symcache):
+    module, addresses = symbolizer.Symbolizer().module(LIBJVM), addresses_in(functions)
+    module.lookup(addresses, lines=True)
+    some = addresses[:100_000].tolist()
+    compare(
+        "100,000 addresses with lines, as Python objects",
+        lambda: list(module.lookup(some, lines=True)),
+        "`SymCache.lookup`",
+        lambda: [symcache.lookup(address) for address in some],
+        reach=1,
+    )
+
+
 @pytest.mark.parametrize(("totals", "reach"), [("--children", 14), ("--no-children", 1)])
 def test_report(compare, totals, reach):
     data = jvm_recording()

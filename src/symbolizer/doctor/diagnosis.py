@@ -28,7 +28,7 @@ from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import STATUSES, Status
 from symbolizer.modules.call_sites import FEWEST_HITS
 from symbolizer.modules.instructions import FEWEST_STARTS
-from symbolizer.native.translator_scan import guest_addresses
+from symbolizer.native.jit_scan import guest_addresses
 from symbolizer.settings import Settings
 
 _OK = STATUSES.index(Status.OK)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,20 +16,12 @@ from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.native.timeline import Writes, writes_of
 from symbolizer.runtimes import dynamorio, qemu
-from symbolizer.runtimes.dynamorio_logs import DynamoRioLogs
-from symbolizer.runtimes.guest_programs import GuestPrograms
+from symbolizer.runtimes.dynamorio import DynamoRioLogs
+from symbolizer.runtimes.guests import GuestPrograms
 from symbolizer.runtimes.jit import JitCode
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
 from symbolizer.runtimes.translations import NO_ORIGIN, Translations, read_translations
 from symbolizer.settings import Settings
-
-
-class TranslationLayer(NamedTuple):
-    writes: list[Writes]
-    origins: U64
-    """For each value that they write."""
-    guest_mappings: list[Mapping]
-    """What origins lie in, besides the recording's own mappings."""
 
 
 class CodeCaches:
@@ -59,14 +50,15 @@ class CodeCaches:
         self._note_shortfalls(pid, path, ranges, shortfalls)
         return named, named.time
 
-    def layer(self, finder: FileFinder) -> TranslationLayer:
+    def layer(self, finder: FileFinder) -> tuple[list[Writes], U64, list[Mapping]]:
+        """Its writes, the origin of each value, and the mappings of the guest programs."""
         logs, plain_pids = DynamoRioLogs(self._search), set()
         for pid, file, ranges in self._given_or_archived(logs):
             self._search.use("translation", pid, file)
             self._guests.place(pid, ranges.origin)
             self._add(pid, ranges._replace(origin=self._guests.move(pid, ranges.origin)[0]))
             plain_pids.add(pid)
-        logs.add_unasked(self._settings.search, skipped=plain_pids)
+        logs.add_discovered(self._settings.search, skipped=plain_pids)
         under_dynamorio = set()
         for pid, path, ranges in logs.translations(finder):
             self._add(pid, ranges)
@@ -81,7 +73,7 @@ class CodeCaches:
             for fork in forks
             if fork.parent in under_dynamorio
         ]
-        return TranslationLayer(self._writes, np.concatenate(self._origins), self._guests.finish())
+        return self._writes, np.concatenate(self._origins), self._guests.finish()
 
     def _given_or_archived(
         self, logs: DynamoRioLogs
@@ -94,13 +86,16 @@ class CodeCaches:
             else:
                 ranges = read_translations(path)
                 owners = [pid] if pid is not None else self._search.owners(path, None, ranges.first)
-                yield from ((owner, JitFile(path, True), ranges) for owner in owners)
+                file = JitFile(path, is_vouched_for=True)
+                yield from ((owner, file, ranges) for owner in owners)
                 is_paired = bool(owners)
             if not is_paired:
                 self._notes.warnings.append(
                     f"{path} fits no process; say whose it is, as in --translate PID=PATH"
                 )
-        for pid in [] if given or not self._settings.search else self._search.processes():
+        if given or not self._settings.search:
+            return
+        for pid in self._search.processes():
             for file in self._search.archived("translation", pid):
                 if dynamorio.is_log(head := _head(file.path)) or not head:
                     logs.add_archived(pid, file)
@@ -110,7 +105,7 @@ class CodeCaches:
     def _add(self, pid: int, ranges: Translations, times: U64 | None = None) -> None:
         first, last, origin = ranges
         time = np.uint64(self._search.birth(pid)) if times is None else times
-        value = (self._count + np.arange(len(origin))) * (origin != NO_ORIGIN)
+        value = np.where(origin == NO_ORIGIN, 0, self._count + np.arange(len(origin)))
         self._writes.append(writes_of(time=time, pid=pid, first=first, last=last, value=value))
         self._origins.append(origin)
         self._count += len(origin)
@@ -118,7 +113,7 @@ class CodeCaches:
     def _note_shortfalls(
         self, pid: int, path: Path, ranges: Translations, rows: dict[Reason, Mask]
     ) -> None:
-        """Those that cost samples their names, the costliest first."""
+        """Notes each reason whose `rows` of `ranges` hold samples, that with the most first."""
         leaves = self._sampled_addresses
         held = np.searchsorted(leaves, ranges.last, "right") - np.searchsorted(leaves, ranges.first)
         costs = {shortfall: int(held[mask].sum()) for shortfall, mask in rows.items()}

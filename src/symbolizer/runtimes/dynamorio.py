@@ -1,17 +1,25 @@
-"""DynamoRIO's dumps of traces, and the samples of its `-prof_pcs`. Addresses are run-time ones."""
+"""DynamoRIO's dumps of traces, and the samples of its `-prof_pcs`: reading them, finding them,
+and pairing them with processes. Addresses are run-time ones.
+"""
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import U64
 from symbolizer.compression import read_file
-from symbolizer.errors import FormatError, blame
+from symbolizer.errors import FileError, FormatError, blame, skipping
 from symbolizer.files import StrPath
-from symbolizer.native.translator_scan import pc_samples, trace_dump
+from symbolizer.model.changes import Kind, RecordedFile
+from symbolizer.model.object_file import FileFinder, Processor
+from symbolizer.model.provenance import Attempt, Reason
+from symbolizer.native.jit_scan import pc_samples, trace_dump
+from symbolizer.runtimes.jit_search import JitFile, JitSearch
 from symbolizer.runtimes.translations import (
     LARGEST_TRANSLATION_FILE,
     NO_ORIGIN,
@@ -22,7 +30,7 @@ from symbolizer.runtimes.translations import (
 
 DUMP_OPTIONS = "-tracedump_text -tracedump_origins"
 HEAD_SIZE = 4096
-BLOCK_BYTES_READ = 256
+_BLOCK_BYTES_READ = 256
 
 _SHORTEST_ENTRY_PREFIX = 17
 """On x86-64 a trace begins by restoring rax and rcx, and sometimes the flags."""
@@ -34,6 +42,9 @@ _POSSIBLE_BRANCH = re.compile(
     rb"(?:[\x70-\x7f\xc2\xc3\xe0-\xe3\xe8\xe9\xeb]|\x0f[\x80-\x8f]"
     rb"|\xff[\x10-\x2f\x50-\x6f\x90-\xaf\xd0-\xef])"
 )
+_LOG_NAME = re.compile(r"(?:traces|traces-shared|pcsamples)\.\d+\.(\d{1,10})\.html(?:\.\w+)?")
+_PROCESS_FOLDER = re.compile(r".*\.(\d{1,10})\.\d{8}")
+_LOG_PATTERNS = ("*.html*", "*.*.[0-9]*/*.html*", "*/*.*.[0-9]*/*.html*")
 
 
 class Log(NamedTuple):
@@ -102,8 +113,131 @@ def first_block_size(code: bytes) -> int:
 
 
 def merged(parts: Sequence[Translations]) -> Translations:
-    """The logs have no times, so an address that was flushed and used again has no origin."""
+    """Joins logs. They have no times, so an address that two traces used gets no origin."""
     first, last, origin = Translations.concatenate(parts)
     origins, places = np.unique_inverse(origin)
     first, last, value = without_conflicts(first, last, places.astype(np.uint32) + np.uint32(1))
     return Translations(first, last, np.append(NO_ORIGIN, origins)[value])
+
+
+class DynamoRioLogs:
+    def __init__(self, search: JitSearch) -> None:
+        self._search, self._notes = search, search.notes
+        self._logs: dict[int, list[tuple[JitFile, Log]]] = defaultdict(list)
+
+    def add_given(self, pid: int | None, path: Path) -> bool:
+        """A log, or a folder that may hold those of many runs. Returns whether any was paired."""
+        if not path.is_dir():
+            log = read_log(path)
+            owner = self._owner(self._named_pid(path), log) if pid is None else pid
+            return self._add(owner, JitFile(path, is_vouched_for=True), log)
+        if not (logs := list(_logs_in(path))):
+            raise FileError(path, "it holds no traces*.html or pcsamples*.html of DynamoRIO")
+        pids = self._search.known_processes if pid is None else {pid}
+        # In a container, the logs have other pids than the recording.
+        logs = [one for one in logs if self._named_pid(one) in pids] or logs
+        is_one_process = len({one.parent for one in logs}) == 1
+        paired = [
+            self._add_found(one, pid, is_given=True, trusts_pid=is_one_process) for one in logs
+        ]
+        return any(paired)
+
+    def add_archived(self, pid: int, file: JitFile) -> None:
+        self._add(pid, file, read_log(file.path))
+
+    def add_discovered(self, search_paths: Iterable[Path], skipped: set[int]) -> None:
+        """If DynamoRIO ran, seek logs beside the recording, in the search paths and its folder."""
+        libraries = self._search.dynamorio_libraries
+        if not libraries:
+            return
+        # The library is ROOT/lib64/release/libdynamorio.so, and drrun's default is ROOT/logs.
+        defaults = (self._search.on_machine(one.parent.parent.parent / "logs") for one in libraries)
+        folders = dict.fromkeys([*self._search.beside, *search_paths, *defaults])
+        wanted = self._search.known_processes - skipped - self._logs.keys()
+        for path in dict.fromkeys(log.resolve() for folder in folders for log in _logs_in(folder)):
+            if (pid := self._named_pid(path)) in wanted:
+                self._add_found(path, pid, is_given=False, trusts_pid=False)
+
+    def translations(self, finder: FileFinder) -> Iterator[tuple[int, Path, Translations]]:
+        """For each process, with the path of its first log."""
+        for pid, logs in self._logs.items():
+            usable = [(f.path, log) for f, log in logs if self._search.take("translation", pid, f)]
+            has_traces = any(log.has_traces for _, log in usable)
+            parts = [log.ranges for _, log in usable]
+            for path, log in usable:
+                if log.warning:
+                    self._notes.warnings.append(f"{path}: {log.warning}")
+                if has_traces:
+                    continue
+                reason = Reason.SAMPLES_ONLY if len(log.addresses) else Reason.NO_TRACES
+                self._notes.tried[pid].append(Attempt(str(path), reason=reason))
+                parts.append(self._first_blocks(pid, log.sampled_traces, finder))
+            if usable:
+                yield pid, usable[0][0], merged(parts)
+
+    def _add(self, pid: int | None, file: JitFile, log: Log) -> bool:
+        if pid is not None:
+            self._logs[pid].append((file, log))
+        return pid is not None
+
+    def _add_found(self, path: Path, pid: int | None, *, is_given: bool, trusts_pid: bool) -> bool:
+        """A log in a folder. With `trusts_pid`, it is for `pid` even if its code lies elsewhere."""
+        named = self._named_pid(path) if pid is None else pid
+        try:
+            log = read_log(path)
+        except FileError as error:
+            self._notes.warnings.append(str(error))
+            self._notes.tried[named or 0].append(Attempt(error.path, error.cause))
+            return True
+        owner = pid if trusts_pid and pid is not None else self._owner(named, log)
+        if owner is None or pid not in (None, owner):
+            detail = "its code cache lay elsewhere, so it is from another run"
+            self._notes.tried[named or 0].append(Attempt(str(path), detail, Reason.CONTRADICTED))
+            return False
+        return self._add(owner, JitFile(path, is_given), log)
+
+    def _named_pid(self, path: Path) -> int | None:
+        """That of its folder, or else of the thread that its own name has."""
+        if folder := _PROCESS_FOLDER.fullmatch(path.parent.name):
+            return int(folder[1])
+        named = _LOG_NAME.fullmatch(path.name)
+        return self._search.process_of(int(named[1])) if named else None
+
+    def _owner(self, named_pid: int | None, log: Log) -> int | None:
+        if named_pid is not None and self._search.may_hold(named_pid, log.addresses):
+            return named_pid
+        fitting = self._search.holders(log.addresses)
+        return fitting[0] if len(fitting) == 1 else None
+
+    def _first_blocks(self, pid: int, traces: Translations, finder: FileFinder) -> Translations:
+        """The part of each trace that is sure to be from the block at its tag."""
+        tags, places = np.unique_inverse(traces.origin)
+        if not len(tags):
+            return NO_TRANSLATIONS
+        sizes = np.zeros(len(tags), np.uint64)
+        for mapping in self._search.mappings_of(pid):
+            rows = np.flatnonzero((tags >= mapping.start) & (tags < mapping.end))
+            if mapping.file.kind is not Kind.FILE or not len(rows):
+                continue
+            sizes[rows] = 0
+            file = finder.find(mapping.file, mapping.start)
+            if isinstance(file, RecordedFile) or not file.has_code:
+                continue
+            if file.processor is not Processor.X86_64:
+                continue
+            with skipping(file.path):
+                for row in rows.tolist():
+                    offset = tags.item(row) - mapping.start + mapping.offset
+                    code = file.read(offset, min(_BLOCK_BYTES_READ, file.size - offset))
+                    sizes[row] = first_block_size(code.tobytes())
+        rows = np.flatnonzero(sizes[places])
+        first = traces.first[rows]
+        return Translations(first, first + sizes[places[rows]] - np.uint64(1), traces.origin[rows])
+
+
+def _logs_in(folder: Path) -> Sequence[Path]:
+    """In the folder itself, in the folders of processes in it, and in a log folder in it."""
+    with skipping(folder):
+        paths = (path for pattern in _LOG_PATTERNS for path in folder.glob(pattern))
+        return sorted(path for path in paths if _LOG_NAME.fullmatch(path.name))
+    return ()

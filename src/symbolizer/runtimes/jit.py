@@ -1,11 +1,15 @@
-"""The names that JITs give their code: perf maps and jitdumps. Addresses are run-time ones."""
+"""The names and unwind rules that JITs give their code, in perf maps and jitdumps.
+
+Addresses are run-time ones.
+"""
 
 import struct
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import U8, U32, U64, Indexes, last_addresses
+from symbolizer.columns.arrays import U8, U32, U64, Indexes, Records, last_addresses
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.compression import read_file
@@ -14,13 +18,75 @@ from symbolizer.files import StrPath
 from symbolizer.model.names import Names
 from symbolizer.native.jit_scan import JitRecords, hex_lines, jitdump_records
 from symbolizer.native.timeline import Timeline, writes_of
-from symbolizer.runtimes.jit_rules import JitRules
 
 LARGEST_JIT_FILE = 2 << 30
 MOST_LINE_RANGES = 1 << 25
 _ORDERS = {b"DTiJ": "<", b"JiTD": ">"}
 _HEADER_SIZE, _COUNTS_CYCLES = 40, 1
 _ELF_HEADER_SIZE = 0x40
+
+
+class RuledLoads(NamedTuple):
+    """Loads of code that have rules, by run-time address."""
+
+    addresses: U64
+    bodies: U32
+    """Their places in `JitRules.texts` and `JitRules.frames`."""
+
+
+@dataclass(frozen=True, eq=False)
+class JitRules:
+    """The unwind rules of a jitdump, by function.
+
+    CPython loads the same trampoline for every function, so equal bodies of code are kept once.
+    """
+
+    texts: Strings
+    """Each body's instructions."""
+    frames: Strings
+    """Each body's .eh_frame, which lay after its instructions at a multiple of 8 bytes."""
+    big_endian: bool
+    functions: U32
+    """For each of `loads`, ascending, the number of its name."""
+    loads: RuledLoads
+
+    @classmethod
+    def of_loads(
+        cls,
+        blob: U8,
+        codes: Records,
+        load_rows: Indexes,
+        addresses: U64,
+        functions: U32,
+        *,
+        big_endian: bool,
+    ) -> Self | None:
+        """From some rows of `sym_jit_code`, where each came to lie, and the number of its name."""
+        ruled = np.flatnonzero(codes["rules_size"][load_rows])
+        if not len(ruled):
+            return None
+        addresses, functions = addresses[ruled], functions[ruled]
+        once, load_ids = np.unique_inverse(load_rows[ruled])  # a load may be moved many times
+        texts = Strings(blob, codes["text_start"][once], codes["size"][once].astype(np.uint32))
+        frames = Strings(blob, codes["rules_start"][once], codes["rules_size"][once])
+        kept, body_ids = distinct_rows(texts.numbers(), frames.numbers())
+        bodies = body_ids[load_ids]
+        rows, _ = distinct_rows(functions, addresses, bodies)
+        rows = rows[np.lexsort((addresses[rows], functions[rows]))]
+        texts, frames = (Strings.concatenate([column.take(kept)]) for column in (texts, frames))
+        return cls(
+            texts, frames, big_endian, functions[rows], RuledLoads(addresses[rows], bodies[rows])
+        )
+
+    def loads_of(self, function: int) -> RuledLoads:
+        """A function's loads. Those that overlap are left out, as either may have run."""
+        start, end = np.searchsorted(self.functions, np.array([function, function + 1], np.uint32))
+        addresses, bodies = self.loads.addresses[start:end], self.loads.bodies[start:end]
+        ends = addresses + self.texts.sizes[bodies]
+        is_alone = ends > addresses
+        is_alone[1:] &= addresses[1:] >= np.maximum.accumulate(ends)[:-1]
+        is_alone[:-1] &= ends[:-1] <= addresses[1:]
+        return RuledLoads(addresses[is_alone], bodies[is_alone])
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +177,16 @@ def _jitdump(data: bytes, lines: bool) -> JitCode:
         warning = f"cut short or damaged after {len(codes):,} loads of code"
     elif lines and records.damaged_lines:
         warning = f"the lines of {records.damaged_lines:,} functions are damaged, and were left out"
-    time, cycles = code["time"][owner[ordered]], bool(flags & _COUNTS_CYCLES)
     return JitCode(
-        first[ordered], last[ordered], row[ordered], table, time, cycles, pid, warning, rules
+        first=first[ordered],
+        last=last[ordered],
+        row=row[ordered],
+        names=table,
+        time=code["time"][owner[ordered]],
+        counts_cycles=bool(flags & _COUNTS_CYCLES),
+        pid=pid,
+        warning=warning,
+        rules=rules,
     )
 
 

@@ -73,8 +73,10 @@ class JitSearch:
 
     def processes(self) -> list[int]:
         """Those that may have generated code."""
-        few = self._sampled if len(self._sampled) <= _FEW_PROCESSES else ()
-        return sorted({*self._anonymous, *self._dumps, *few})
+        pids = {*self._anonymous, *self._dumps}
+        if len(self._sampled) <= _FEW_PROCESSES:
+            pids |= self._sampled
+        return sorted(pids)
 
     @lazy_property
     def known_processes(self) -> set[int]:
@@ -90,11 +92,11 @@ class JitSearch:
         return self._births.get(pid, 0)
 
     def mappings_of(self, pid: int) -> list[Mapping]:
-        """All that it ever had, after those of the processes that it was forked from."""
-        line = {pid: None}
-        while (pid := self._parents.get(pid, pid)) not in line:
-            line[pid] = None
-        return [mapping for one in reversed(line) for mapping in self._mappings.get(one, ())]
+        """Every mapping of a process and of its ancestors, the oldest ancestor's first."""
+        ancestors = {pid: None}  # an ordered set
+        while (pid := self._parents.get(pid, pid)) not in ancestors:
+            ancestors[pid] = None
+        return [mapping for one in reversed(ancestors) for mapping in self._mappings.get(one, ())]
 
     def process_of(self, tid: int) -> int:
         return self._processes_by_thread.get(tid, tid)
@@ -184,7 +186,7 @@ class JitSearch:
         return [pid for pid, own in self._anonymous.items() if _holds_any(own, ascending)]
 
     def may_hold(self, pid: int, addresses: U64) -> bool:
-        """Whether the recording has this process, and nothing against its having code there."""
+        """Whether this process is in the recording, and could have had code at these addresses."""
         anonymous = [m for m in self.mappings_of(pid) if m.file.kind is Kind.ANONYMOUS]
         if anonymous and len(addresses):
             return _holds_any(anonymous, np.sort(addresses))
@@ -195,8 +197,6 @@ def _holds_any(mappings: list[Mapping], ascending: U64) -> bool:
     bounds = np.array(
         [(m.start, m.end - 1) for m in mappings if m.start < m.end], np.uint64
     ).reshape(-1, 2)
-    firsts, ends = (
-        np.searchsorted(ascending, bounds[:, 0]),
-        np.searchsorted(ascending, bounds[:, 1], "right"),
-    )
+    firsts = np.searchsorted(ascending, bounds[:, 0])
+    ends = np.searchsorted(ascending, bounds[:, 1], side="right")
     return bool((firsts < ends).any())

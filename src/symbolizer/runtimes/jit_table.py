@@ -14,8 +14,7 @@ from symbolizer.model.names import NameList, Names, NameTable
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.status import Trust
 from symbolizer.native.timeline import Level, Timeline, Writes, writes_of
-from symbolizer.runtimes.jit import JitCode
-from symbolizer.runtimes.jit_rules import JitRules
+from symbolizer.runtimes.jit import JitCode, JitRules
 
 
 class CodeNames(NamedTuple):

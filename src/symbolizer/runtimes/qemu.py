@@ -8,7 +8,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.strings import Strings
-from symbolizer.native.translator_scan import guest_addresses
+from symbolizer.native.jit_scan import guest_addresses
 from symbolizer.runtimes.jit import JitCode
 from symbolizer.runtimes.translations import NO_ORIGIN, Translations, without_conflicts
 
@@ -51,15 +51,17 @@ def split(code: JitCode, times: U64 | None, birth: int, threaded_since: int | No
     function = np.append(np.uint32(0), function_of_row)[row]
     is_reused = np.zeros(len(row), bool)
     if times is None:
-        # The last line of a damaged map may be cut short within its guest address.
-        whole = np.flatnonzero(row)[: -1 if code.warning and code.time is None else None]
-        ranges = first[whole], last[whole], function[whole]
-        first, last, function, times = _dated(*ranges, birth, threaded_since)
+        whole = np.flatnonzero(row)
+        if code.warning and code.time is None:
+            whole = whole[:-1]  # a damaged map's last line may end within its guest address
+        first, last, function, times = _dated(
+            first[whole], last[whole], function[whole], birth, threaded_since
+        )
         row, is_reused = function, function == 0  # without lines, each function has one row
     guests = np.append(NO_ORIGIN, guest_addresses(raw_names))
     origin = guests[function]
     names, is_name = _own_names(raw_names, np.flatnonzero(guests[1:] == NO_ORIGIN))
-    own_rows = row * np.append(False, is_name)[function]
+    own_rows = np.where(np.append(False, is_name)[function], row, 0)
     named = JitCode(first, last, own_rows, replace(code.names, raw_names=names), times)
     translations = Translations(first, last, origin)
     return QemuCode(named, translations, is_reused, guests[guests != NO_ORIGIN])
@@ -86,7 +88,8 @@ def _dated(
         # The prologue comes first, and stays.
         is_at_start = first == first[1]
         refills = np.flatnonzero(is_at_start[2:] & ~is_at_start[1:-1]) + 2
-        periods += [(threaded_since, refills.item())] if len(refills) == 1 else []
+        if len(refills) == 1:
+            periods.append((threaded_since, refills.item()))
     parts = []
     for since, start in periods:
         ranges = without_conflicts(first[start:], last[start:], row[start:])

@@ -49,7 +49,7 @@ def read_translations(path: StrPath) -> Translations:
 
 
 def without_conflicts(first: U64, last: U64, value: U32) -> tuple[U64, U64, U32]:
-    """The same addresses as disjoint ranges, with 0 where several values, none 0, claim one."""
+    """The same addresses as disjoint ranges. One that has several values gets the value 0."""
     is_ascending = (first[1:] > first[:-1]).all()
     order = slice(None) if is_ascending else np.argsort(first, kind="stable")
     if (first[order][1:] > last[order][:-1]).all():
@@ -60,4 +60,5 @@ def without_conflicts(first: U64, last: U64, value: U32) -> tuple[U64, U64, U32]
     ends = np.append(starts[1:] - np.uint64(1), np.uint64(LAST))
     highest, lowest = (Level(writes).tree.lookup(starts) for writes in (rising, falling))
     is_claimed = highest != 0
-    return starts[is_claimed], ends[is_claimed], (highest * (highest == lowest))[is_claimed]
+    sole_value = np.where(highest == lowest, highest, 0)
+    return starts[is_claimed], ends[is_claimed], sole_value[is_claimed]

@@ -14,10 +14,10 @@ from symbolizer.native.unwinder import (
     RuledCode,
     RuleFormat,
 )
-from symbolizer.runtimes.jit_rules import JitRules
+from symbolizer.runtimes.jit import JitRules
 
 _LINK_ADDRESS = 0x1000
-"""Rules give addresses relative to themselves, so any serves but 0, which marks dropped code."""
+"""The rules hold only relative addresses, so any will do except 0, which marks dropped code."""
 
 
 class _Compiled:
@@ -37,7 +37,7 @@ def generated_code(rules: JitRules, function: int) -> Code:
         for address, body in zip(loads.addresses.tolist(), loads.bodies.tolist(), strict=True):
             if body not in compiled.bodies:
                 compiled.bodies[body] = _read_body(rules, body)
-            bias = address - _LINK_ADDRESS & LAST
+            bias = (address - _LINK_ADDRESS) & LAST
             pieces.append(GeneratedPiece(bias, _LINK_ADDRESS, *compiled.bodies[body]))
         compiled.functions[function] = RuledCode(pieces) if pieces else GENERATED
     return compiled.functions[function]
@@ -46,6 +46,7 @@ def generated_code(rules: JitRules, function: int) -> Code:
 def _read_body(rules: JitRules, body: int) -> tuple[CallFrames, U8]:
     rows = np.array([body], np.uint32)
     text, frames = rules.texts.join(rows), rules.frames.join(rows)
-    address = _LINK_ADDRESS + len(text) + -len(text) % 8
+    padding = -len(text) % 8
+    address = _LINK_ADDRESS + len(text) + padding
     section = FrameSection(frames, RuleFormat.EH_FRAME, 8, rules.big_endian, address)
     return CallFrames([section]), text

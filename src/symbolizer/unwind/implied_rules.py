@@ -105,7 +105,7 @@ def stubs_and_entry(file: ObjectFile) -> FrameSection | None:
 
 def _by_expression(instruction: int, column: int, base: int, offset: int) -> bytes:
     """A rule whose expression is register `base` plus an offset below 8192."""
-    return bytes([instruction, column, 3, _DW_OP_BREG0 + base, offset & 0x7F | 0x80, offset >> 7])
+    return bytes([instruction, column, 3, _DW_OP_BREG0 + base, (offset & 0x7F) | 0x80, offset >> 7])
 
 
 def _section(

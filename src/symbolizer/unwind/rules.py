@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U8
-from symbolizer.errors import FileError, PassingErrors, blame
+from symbolizer.errors import FileError, TransientErrors, blame
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.modules.geometry import Piece
@@ -44,9 +44,9 @@ _loaded: WeakKeyDictionary[Binary, FrameSource] = WeakKeyDictionary()
 def frame_source(binary: Binary) -> FrameSource:
     """Kept, with the rows compiled so far, for as long as the binary is."""
     if (source := _loaded.get(binary)) is None:
-        passing = PassingErrors()
+        transient = TransientErrors()
         source = FrameSource(binary.file, binary.debug_file)
-        if not passing:
+        if not transient.occurred:
             _loaded[binary] = source
     return source
 
@@ -62,15 +62,14 @@ def _read_call_frames(file: ObjectFile, debug_file: ObjectFile | None) -> CallFr
 
 
 def _eh_frame(file: ObjectFile) -> FrameSection | None:
-    layout = file.word_size, file.order == ">"
+    word_size, big_endian = file.word_size, file.order == ">"
     if section := file.section(".eh_frame"):
-        return FrameSection(
-            file.section_bytes(section.name), RuleFormat.EH_FRAME, *layout, section.address
-        )
+        data = file.section_bytes(section.name)
+        return FrameSection(data, RuleFormat.EH_FRAME, word_size, big_endian, section.address)
     if not file.has_code or (address := file.unsized_eh_frame()) is None:
         return None
     data = file.bytes_at(address, LAST)
-    return FrameSection(data, RuleFormat.EH_FRAME_UNSIZED, *layout, address)
+    return FrameSection(data, RuleFormat.EH_FRAME_UNSIZED, word_size, big_endian, address)
 
 
 def _debug_frame(file: ObjectFile, run_time_file: ObjectFile) -> FrameSection | None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.profile import System
-from symbolizer.modules.policy import Evidence
+from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.search import Searches
+from symbolizer.modules.table import ModuleTable
 from symbolizer.settings import Settings
-from symbolizer.sources.search_order import SearchOrder
 from tests.support.tools import PROGRAMS, compile_c
 
 START = 0x5000_0000
@@ -26,10 +26,12 @@ def seeds(folder):
 def parse(data, folder):
     (folder / "app").write_bytes(data)
     settings = Settings(search=(folder / "app",))
-    searches = Searches(settings, SearchOrder(settings))
+    table, searches = ModuleTable(settings), Searches()
     for path, inode, bias in (("/app", (), None), ("/app", (), START), ("(deleted)", (1,), None)):
         recorded = RecordedFile(path, inode=inode)
         mappings = [Mapping(0, 1, START, START + 0x1000, recorded, 0, bias)]
         for returns in (RETURNS, RETURNS[:0]):
             places = np.zeros(len(returns), np.uint32)
-            searches.choose(Evidence(recorded, mappings, returns, places, System(recorded_at=0)))
+            table.choose(
+                Evidence(recorded, mappings, System(recorded_at=0), returns, places), searches
+            )

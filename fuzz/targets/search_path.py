@@ -8,12 +8,12 @@ from unittest import mock
 
 from symbolizer import compression
 from symbolizer.model.changes import Mapping, RecordedFile
-from symbolizer.modules.policy import Evidence
+from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.search import Searches
+from symbolizer.modules.table import ModuleTable
 from symbolizer.settings import Settings
 from symbolizer.sources.packed import package
 from symbolizer.sources.protocol import MANIFEST_NAME
-from symbolizer.sources.search_order import SearchOrder
 from tests.support import packages
 from tests.support.builds import debian_package
 from tests.support.tools import ROOT
@@ -63,15 +63,15 @@ def parse(data, folder):
     else:
         (search := folder / "input.tar").write_bytes(mended(data))
     shutil.rmtree(folder / "cache", ignore_errors=True)
-    places = SearchOrder(settings := Settings(search=(search,), cache_dir=folder / "cache"))
+    table = ModuleTable(Settings(search=(search,), cache_dir=folder / "cache"))
     try:
         if data.startswith(b"PK"):
-            places.zip_member(search, 64)
+            table.sources.zip_member(search, 64)
         for recorded in (APP, RecordedFile("/x", build_id=bytes(20))):
             mapping = Mapping(0, 1, 0x1000, 0x2000, recorded, 0x1000)
-            Searches(settings, places).choose(Evidence(recorded, [mapping]))
+            table.choose(Evidence(recorded, [mapping]), Searches())
     finally:
-        places.close()
+        table.close()
 
 
 def mended(data):

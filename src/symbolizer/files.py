@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
@@ -12,6 +13,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias
 from symbolizer.errors import FileError, blame
 
 StrPath: TypeAlias = str | os.PathLike[str]
+_SECOND = 10**9
 
 
 def is_regular(path: StrPath) -> bool:
@@ -121,3 +123,48 @@ class Descriptor:
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         if self.number >= 0:
             close(self.number)
+
+
+def unsettled_seconds(status: os.stat_result) -> float:
+    """For how long a write could still leave a file's times as they are, since they tick."""
+    tick = _SECOND // 50 if status.st_ctime_ns % _SECOND else 2 * _SECOND
+    return min(max(status.st_ctime_ns + tick - time.time_ns(), 0), tick) / _SECOND
+
+
+class FileWatch:
+    """Tells whether any of some paths has been written to, replaced, created or removed."""
+
+    __slots__ = ("_versions", "is_reliable")
+
+    def __init__(self) -> None:
+        self._versions: dict[str, tuple[int, ...] | None] = {}
+        self.is_reliable = True
+
+    def add(self, path: StrPath) -> None:
+        """Call it before reading the file."""
+        status = _status_of(name := os.fspath(path))
+        self._versions.setdefault(name, _version(status))
+        if status and unsettled_seconds(status):
+            self.give_up()
+
+    def give_up(self) -> None:
+        """For a change that it would not see."""
+        self.is_reliable = False
+
+    def is_unchanged(self) -> bool:
+        for name, version in self._versions.copy().items():
+            if _version(_status_of(name)) != version:
+                return False
+        return self.is_reliable
+
+
+def _status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
+
+
+def _version(status: os.stat_result | None) -> tuple[int, ...] | None:
+    """Any write changes the ctime, even one that puts the old size and modification time back."""
+    return status and (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)

@@ -1,6 +1,7 @@
 """`Symbolizer.lookup`: the rows that a fleet profiler sends, against binutils' view of each file."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -97,7 +98,8 @@ def test_paths_and_ids_mix_and_agree_with_a_module(fleet):
     s = Symbolizer(folder / "store")
     addresses = [first[2] + 4, second[2] + 4, 0]
     found = s.lookup([folder / "first", second[0], str(folder / "gone")], addresses, lines=True)
-    assert found[0] == s.module(folder / "first").lookup(addresses, lines=True)[0]
+    in_module = s.module(folder / "first").lookup(addresses, lines=True)[0]
+    assert found[0] == replace(in_module, trust="assumed")
     assert found[1] == s.module(build_id=second[0]).lookup(addresses, lines=True)[1]
     body = s.lookup(second[0], range(second[2], second[2] + 16), lines=True)
     assert ("twice", "second") in {tuple(f.function for f in one.frames) for one in body}

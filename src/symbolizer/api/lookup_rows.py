@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from symbolizer.api.lookup_result import Locations
-from symbolizer.api.row_columns import addresses_with_nulls, factors_of, module_keys
+from symbolizer.api.row_columns import addresses_with_nulls, distinct_modules, factors_of, module_of
 from symbolizer.columns.arrays import U32
-from symbolizer.engine.rows import Rows
+from symbolizer.engine.rows import name_in_module, name_in_modules
+from symbolizer.modules.table import ModuleTable
 
 
 def lookup_rows(
-    rows: Rows,
+    table: ModuleTable,
     modules: Any,
     addresses: Any,
     paths: Any,
@@ -22,18 +23,28 @@ def lookup_rows(
 ) -> Locations:
     given, nulls = addresses_with_nulls(addresses)
     count = len(given)
-    codes, keys = module_keys(
+    looked_up = given - np.uint64(1) if return_addresses else given
+    if count == 1 and type(modules) is list and len(modules) == 1:
+        modules = modules[0] if isinstance(modules[0], str | bytes) else modules
+    if count and isinstance(modules, str | bytes) and paths is None and nulls is None:
+        answer = name_in_module(
+            table, module_of(modules), looked_up, file_offsets=file_offsets, lines=lines
+        )
+        borrowed = () if type(addresses) is list else (given,)
+        return Locations(*answer, borrowed=borrowed, step_back=return_addresses)
+    codes, distinct = distinct_modules(
         factors_of(modules, "modules", count),
         None if paths is None else factors_of(paths, "paths", count),
     )
 
     def places() -> U32:
         column = codes.astype(np.uint32)
-        np.minimum(column, len(keys) - 1, out=column)  # -1 has become the largest number
+        np.minimum(column, len(distinct) - 1, out=column)  # -1 has become the largest number
         if nulls is not None:
-            column[nulls] = len(keys) - 1
+            column[nulls] = len(distinct) - 1
         return column
 
-    looked_up = given - np.uint64(1) if return_addresses else given
-    answer = rows.lookup(keys, places, looked_up, file_offsets=file_offsets, lines=lines)
+    answer = name_in_modules(
+        table, distinct, places, looked_up, file_offsets=file_offsets, lines=lines
+    )
     return Locations(*answer, borrowed=(given, codes), step_back=return_addresses)

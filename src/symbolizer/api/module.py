@@ -65,11 +65,10 @@ class Module:
         )
 
     def _by_file_offset(self, source: NameSource, offsets: U64) -> "Answer":
-        from symbolizer.engine.routing import name_rows
-        from symbolizer.engine.rows import offset_target
+        from symbolizer.engine.rows import name_in_target, offset_target
 
         target = offset_target(self._parts[0].with_table(NO_NAMES), source, self.binary.file)
-        return name_rows({0: target}, lambda: np.zeros(len(offsets), np.uint32), offsets)
+        return name_in_target(target, offsets)
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a Module cannot be pickled; send its Symbolizer and its path instead")

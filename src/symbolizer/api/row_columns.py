@@ -4,6 +4,8 @@ import math
 import operator
 import os
 import re
+from contextlib import suppress
+from functools import lru_cache
 from itertools import count as counting
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -14,12 +16,14 @@ from numpy.typing import NDArray
 from symbolizer.api.arguments import as_uint64, build_id_of, path_of
 from symbolizer.columns.arrays import U64, Indexes, Mask
 from symbolizer.columns.strings import distinct_rows
-from symbolizer.engine.rows import ModuleKey
 from symbolizer.errors import UsageError, WrongType
+from symbolizer.model.changes import RecordedFile
+from symbolizer.modules.evidence import Evidence
 
 _HEX_ID = re.compile(r"(0x)?([0-9a-f]{2}-?){4,64}", re.IGNORECASE)
 _BYTES_PATH = re.compile(rb"[ -~]*/[ -~]*")
 _EXACT_IN_FLOAT = 1 << 53
+_UNKNOWN = Evidence(RecordedFile(""))
 
 
 class Factors(NamedTuple):
@@ -31,6 +35,9 @@ class Factors(NamedTuple):
 
 def addresses_with_nulls(column: Any) -> tuple[U64, Mask | None]:
     """Also which are null, unless none is."""
+    if type(column) is list:
+        with suppress(WrongType):  # it may hold a null
+            return as_uint64(column), None
     nulls = None
     if hasattr(column, "null_count") and hasattr(column, "fill_null"):  # Arrow
         if column.null_count:
@@ -107,25 +114,36 @@ def _whole(cell: NDArray[Any]) -> Any:
     return value.ljust(size, b"\0")
 
 
-def module_keys(modules: Factors, paths: Factors | None) -> tuple[Indexes, list[ModuleKey]]:
+def distinct_modules(modules: Factors, paths: Factors | None) -> tuple[Indexes, list[Evidence]]:
     """Each row's place among the distinct modules. The last, which -1 leads to, is unknown."""
-    keys = [*map(_key, modules.values), ModuleKey()]
+    distinct = [*map(module_of, modules.values), _UNKNOWN]
     if paths is None:
-        return modules.codes, keys
-    names = [*("" if _is_null(one) else path_of(one, "paths") for one in paths.values), ""]
+        return modules.codes, distinct
+    names = ["" if _is_null(one) else path_of(one, "paths") for one in paths.values]
+    names.append("")
     firsts, codes = distinct_rows(modules.codes, paths.codes)
-    pairs = zip(modules.codes[firsts].tolist(), paths.codes[firsts].tolist(), strict=True)
-    paired = (ModuleKey(keys[key].build_id, names[path] or keys[key].path) for key, path in pairs)
-    return codes, [*paired, ModuleKey()]
+    paired = []
+    for module, path in zip(modules.codes[firsts], paths.codes[firsts], strict=True):
+        recorded = distinct[module].recorded
+        paired.append(Evidence(recorded._replace(path=names[path] or recorded.path)))
+    return codes, [*paired, _UNKNOWN]
 
 
-def _key(value: Any) -> ModuleKey:
+def module_of(value: Any) -> Evidence:
+    """For a build-id, a path or a null."""
+    return _parsed_once(value) if isinstance(value, str | bytes) else _parsed(value)
+
+
+def _parsed(value: Any) -> Evidence:
     if _is_null(value):
-        return ModuleKey()
+        return _UNKNOWN
     is_hex = isinstance(value, str) and _HEX_ID.fullmatch(value.strip())
     if is_hex or (isinstance(value, bytes | bytearray) and not _BYTES_PATH.fullmatch(value)):
-        return ModuleKey(build_id_of(value, "modules"))
-    return ModuleKey(path=path_of(value, "modules"), is_local=True)
+        return Evidence(RecordedFile("", build_id=build_id_of(value, "modules")))
+    return Evidence(RecordedFile(path_of(value, "modules")), is_path_given=True)
+
+
+_parsed_once = lru_cache(1 << 12)(_parsed)
 
 
 def _is_null(value: Any) -> bool:

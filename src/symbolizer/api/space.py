@@ -24,17 +24,17 @@ from symbolizer.api.arguments import (
 )
 from symbolizer.api.lookup_result import Locations
 from symbolizer.columns.arrays import LAST
+from symbolizer.engine.live_files import RunningFiles, file_at, saved_file, stamped
 from symbolizer.engine.live_space import LiveSpace
+from symbolizer.engine.opener import Opener
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
 from symbolizer.formats.proc_maps import executable_mappings
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile, kernel_anchor
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import UsedFile
-from symbolizer.modules.binary_cache import BinaryCache
-from symbolizer.modules.live_files import file_at, saved_file
 from symbolizer.modules.modules import Boot
-from symbolizer.objects.elf import open_object
+from symbolizer.modules.table import ModuleTable
 from symbolizer.runtimes.jit import read_jit_file
 from symbolizer.sources import running_kernel
 
@@ -54,14 +54,14 @@ class AddressSpace:
     covers whatever is there now. Any thread may change the space while others look up.
     """
 
-    def __init__(self, cache: BinaryCache, pid: int | None = None, comm: str | None = None) -> None:
-        self._cache, self._space = cache, LiveSpace(cache)
+    def __init__(self, table: ModuleTable, pid: int | None = None, comm: str | None = None) -> None:
+        self._table, self._space = table, LiveSpace(table)
         self._pid, self._comm = -1, "[unknown]"
         self._set_process(pid, comm)
 
     def copy(self, *, pid: int | None = None, comm: str | None = None) -> "AddressSpace":
         """For a forked child. The two share what they hold now, and change apart."""
-        twin = AddressSpace(self._cache)
+        twin = AddressSpace(self._table)
         twin._space, twin._pid, twin._comm = self._space.copy(), self._pid, self._comm
         twin._set_process(pid, comm)
         return twin
@@ -94,12 +94,12 @@ class AddressSpace:
     def add_module(self, path: StrPath, bias: int, time: int | None = None) -> None:
         """Each segment of the file appears at its link-time address plus `bias`."""
         name, bias, when = path_of(path), bias_of(bias), _time(time)
-        binary = open_object(name).placed("linux")
+        file = stamped(RecordedFile(name))
+        binary = Opener(self._table, Boot(System()), lines=False).file_at_given_path(file)
         if not binary.segments:
             raise FileError(name, "it has no segments to load")
-        file = RecordedFile(name, opened=self._cache.running_files.shared(binary))
         for segment in binary.segments:
-            start = segment.address + bias & LAST
+            start = (segment.address + bias) & LAST
             end = min(start + segment.memory_size, LAST + 1)
             self._space.map(Mapping(0, 0, start, end, file, bias=bias), when, unless_there=True)
 
@@ -111,7 +111,7 @@ class AddressSpace:
             saved_at = Path(source).stat().st_mtime if not running else 0
         for start, end, offset, inode, name in lines:
             if running:
-                file = self._cache.running_files.note(running[1], name, start, end, inode)
+                file = self._table.companion(RunningFiles).note(running[1], name, start, end, inode)
             else:
                 file = saved_file(name, start, inode, saved_at)
             mapping = Mapping(0, max(self._pid, 0), start, end, file, offset)
@@ -192,7 +192,7 @@ class AddressSpace:
 
         profile = profile_of(stacks, times, weights, self._pid, self._comm)
         resolved = self._space.resolve(profile, lines=flag(lines, "lines"))
-        return Result(resolved, fetch_source=self._cache.sources.source_file)
+        return Result(resolved, fetch_source=self._table.sources.source_file)
 
     def unwind(
         self,

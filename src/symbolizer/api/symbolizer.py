@@ -19,11 +19,13 @@ from symbolizer.api.lookup_result import Locations
 from symbolizer.api.module import Module
 from symbolizer.errors import FileError, UsageError, WrongType
 from symbolizer.files import StrPath
-from symbolizer.locks import lazy_property
+from symbolizer.model.changes import RecordedFile
 from symbolizer.model.status import Trust
-from symbolizer.modules.binary_cache import BinaryCache
+from symbolizer.modules.evidence import Evidence
+from symbolizer.modules.search import Searches
+from symbolizer.modules.table import ModuleTable
+from symbolizer.objects import open_object
 from symbolizer.objects.binary import Binary
-from symbolizer.objects.elf import open_object
 from symbolizer.progress import Progress, silent
 from symbolizer.settings import Settings
 from symbolizer.sources.protocol import Request
@@ -32,7 +34,6 @@ from symbolizer.threads import cores
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
     from symbolizer.api.space import AddressSpace
-    from symbolizer.engine.rows import Rows
     from symbolizer.model.profile import Profile
     from symbolizer.model.resolved import Resolved
     from symbolizer.sources.manifest import Manifest
@@ -85,13 +86,7 @@ class Symbolizer:
         )
 
     def _begin(self, settings: Settings) -> None:
-        self.settings, self._cache = settings, BinaryCache(settings)
-
-    @lazy_property
-    def _rows(self) -> "Rows":
-        from symbolizer.engine.rows import Rows
-
-        return Rows(self._cache)
+        self.settings, self._table = settings, ModuleTable(settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As its settings. `progress` belongs to this process, and stays behind."""
@@ -118,23 +113,22 @@ class Symbolizer:
         name = path_of(path)
 
         def load() -> Binary:
-            return self._cache.binary(open_object(name).placed("linux"), os.path.realpath(name))
+            return self._table.binary(open_object(name).placed("linux"), os.path.realpath(name))
 
         return Module(name, load)
 
     def _module_of_build(self, build_id: bytes | None, path: str) -> Module:
-        from symbolizer.engine.rows import ModuleKey
-
         if build_id is None:
             raise UsageError("build_id is empty")
-        found = self._rows.open(ModuleKey(build_id, path), lines=False)
+        evidence = Evidence(RecordedFile(path, build_id=build_id))
+        found = self._table.open(evidence, Searches(), lines=False)
         if (binary := found.binary) is None:
             tried = "".join(f"; {attempt}" for attempt in found.record.tried[:4])
             raise FileError(
                 path or build_id.hex(), f"no usable file of this build was found{tried}"
             )
-        name = found.record.recorded.path
-        return Module(name, lambda: self._cache.binary(binary.file, name), Trust.BUILD_ID)
+        name = path or str(found.record.file)
+        return Module(name, lambda: self._table.binary(binary.file, name), Trust.BUILD_ID)
 
     def lookup(
         self,
@@ -154,7 +148,10 @@ class Symbolizer:
         from symbolizer.api.lookup_rows import lookup_rows
 
         return lookup_rows(
-            *(self._rows, modules, addresses, paths),
+            self._table,
+            modules,
+            addresses,
+            paths,
             file_offsets=flag(file_offsets, "file_offsets"),
             lines=flag(lines, "lines"),
             return_addresses=flag(return_addresses, "return_addresses"),
@@ -164,7 +161,7 @@ class Symbolizer:
         """An empty address space, for a profiler to fill. `pid` and `comm` label its samples."""
         from symbolizer.api.space import AddressSpace
 
-        return AddressSpace(self._cache, pid, comm)
+        return AddressSpace(self._table, pid, comm)
 
     def symbolize(
         self, profile: "Profile | StrPath | Iterable[Profile | StrPath]", lines: bool = False
@@ -176,7 +173,7 @@ class Symbolizer:
         lines = flag(lines, "lines")
         if isinstance(profile, Profile | str | bytes | os.PathLike) or hasattr(profile, "read"):
             return Result(
-                self._resolve(profile, lines), fetch_source=self._cache.sources.source_file
+                self._resolve(profile, lines), fetch_source=self._table.sources.source_file
             )
         from symbolizer.api.merge import merge
 
@@ -189,17 +186,20 @@ class Symbolizer:
         from symbolizer.model.profile import Profile
 
         profile = source if isinstance(source, Profile) else self._read(source)
-        return resolve(profile, self._cache, lines=lines)
+        return resolve(profile, self._table, lines=lines)
 
     def _read(self, source: Any) -> "Profile":
         from symbolizer.formats import listed_builds, open_recording, read_recording
 
         opened = open_recording(source if hasattr(source, "read") else path_of(source, "profile"))
-        if opened.size < _WORTH_PRELOADING or cores() == 1:
+        # These report progress, download or call the user's code, which is for the caller's thread.
+        given = self.settings
+        has_other_sources = given.search or given.sysroot or given.debuginfod or given.sources
+        if opened.size < _WORTH_PRELOADING or cores() == 1 or has_other_sources:
             return read_recording(opened)
-        from symbolizer.modules.preloading import preloading
+        from symbolizer.engine.opener import loading_meanwhile
 
-        with preloading(self._cache, listed_builds(opened)):
+        with loading_meanwhile(self._table, listed_builds(opened)):
             return read_recording(opened)
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
@@ -213,7 +213,7 @@ class Symbolizer:
 
     def close(self) -> None:
         """Let go of loaded names and temporary files."""
-        self._cache.close()
+        self._table.close()
 
     def __enter__(self) -> Self:
         return self

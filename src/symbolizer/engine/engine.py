@@ -41,7 +41,7 @@ def generated_code_at(
 
 def shows_binary(region: Region, module: OpenModule) -> bool:
     """Whether a file that is at hand is itself mapped there."""
-    return not region.marks and module.is_at_hand
+    return not region.marks and module.binary is not None
 
 
 def target_in(region: Region, module: OpenModule, *, strict: bool) -> Target:

@@ -12,6 +12,7 @@ from symbolizer.columns.numbering import Numbering
 from symbolizer.engine.engine import name_all, name_one, targets_for
 from symbolizer.engine.layers import KERNEL_START, Layer, Layers
 from symbolizer.engine.live_layer import LiveLayer
+from symbolizer.engine.live_modules import LiveModules, LiveOpener
 from symbolizer.engine.regions import Regions
 from symbolizer.engine.routing import Answer, link_addresses
 from symbolizer.locks import ForkSafeLock
@@ -19,9 +20,8 @@ from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.locations import LocationTable, Part
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import UsedFile
-from symbolizer.modules.binary_cache import BinaryCache
-from symbolizer.modules.live_modules import LiveModules, LiveOpener
 from symbolizer.modules.modules import UNMAPPED, Boot
+from symbolizer.modules.table import ModuleTable
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.runtimes.jit import JitCode
 from symbolizer.runtimes.jit_search import ProcessNotes
@@ -48,12 +48,12 @@ class _Origins(Numbering[int]):
 class LiveSpace:
     """Addresses are run-time ones, and ranges inclusive. Any thread may call."""
 
-    def __init__(self, cache: BinaryCache) -> None:
-        settings = cache.settings
+    def __init__(self, table: ModuleTable) -> None:
+        settings = table.settings
         self._mappings, self._jit = LiveLayer(Regions()), LiveLayer(JitTable())
         self._announced = LiveLayer(AnnouncedCode([""]))
         self._translations = LiveLayer(_Origins([-1]))
-        self._modules = LiveModules(cache, Boot(System()))
+        self._modules = LiveModules(table, Boot(System()))
         self._kernel = _KERNEL if settings.kallsyms or settings.vmlinux else None
         self._latest_time = self._horizon = 0
         self._lock = ForkSafeLock()
@@ -193,7 +193,7 @@ class LiveSpace:
         from symbolizer.engine.steps import resolve_in_layers
 
         layers, modules = self._snapshot(len(profile.stacks), _KERNEL)
-        opener = LiveOpener(modules, modules.cache.settings, lines)
+        opener = LiveOpener(modules, lines=lines)
         profile = replace(profile, system=modules.boot.system)
         resolved = resolve_in_layers(profile, layers, opener, ProcessNotes())
         mappings = [region.mapping for region in resolved.regions[1:]]

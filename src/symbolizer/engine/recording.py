@@ -7,17 +7,15 @@ import numpy as np
 
 from symbolizer.columns.arrays import LAST, Indexes
 from symbolizer.engine.layers import Layer, Layers
+from symbolizer.engine.opener import Opener
 from symbolizer.engine.regions import Regions
 from symbolizer.engine.steps import resolve_in_layers
 from symbolizer.model.changes import Change, CodeSymbol, Exec, Fork, Kind, Mapping, Unmap
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
-from symbolizer.modules.binary_cache import BinaryCache
-from symbolizer.modules.file_finder import EarlyFinder
 from symbolizer.modules.modules import Boot
-from symbolizer.modules.opener import Opener
-from symbolizer.modules.search import Searches
+from symbolizer.modules.table import ModuleTable
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline, Writes, inherited_from
 from symbolizer.runtimes.generated_code import GeneratedCode
 from symbolizer.runtimes.jit_table import AnnouncedCode
@@ -25,15 +23,14 @@ from symbolizer.runtimes.jit_table import AnnouncedCode
 T = TypeVar("T")
 
 
-def resolve(profile: Profile, cache: BinaryCache, *, lines: bool) -> Resolved:
+def resolve(profile: Profile, table: ModuleTable, *, lines: bool) -> Resolved:
     if stored := profile.hooks.stored_result(profile):
         return stored
-    searches = Searches(cache.settings, cache.sources)
-    finder = EarlyFinder(cache, searches, profile.system)
-    profile = profile.hooks.place_files(profile, finder)
-    generated = GeneratedCode(profile, cache, lines=lines)
-    layers = _layers_of(profile, generated, finder)
-    opener = Opener(cache, searches, _boot(profile, layers.mappings.table), lines=lines)
+    opener = Opener(table, Boot(profile.system), lines=lines)
+    profile = profile.hooks.place_files(profile, opener)
+    generated = GeneratedCode(profile, table, lines=lines)
+    layers = _layers_of(profile, generated, opener)
+    opener.boot = _boot(profile, layers.mappings.table)
     return profile.hooks.prune(resolve_in_layers(profile, layers, opener, generated.notes))
 
 

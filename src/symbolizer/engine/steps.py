@@ -2,50 +2,34 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
-from typing import Protocol
 
 import numpy as np
 
 from symbolizer.columns.arrays import U32
 from symbolizer.columns.ids import groups, present, renumber
 from symbolizer.engine.engine import target_in
+from symbolizer.engine.evidence import evidence_by_module
 from symbolizer.engine.exact_frames import SitesInModule, with_exact_frames
 from symbolizer.engine.layers import Layers, Placed
+from symbolizer.engine.opener import Opener
 from symbolizer.engine.placement import place_sites
 from symbolizer.engine.results import name_sites
 from symbolizer.engine.routing import Target, link_addresses
-from symbolizer.model.changes import RecordedFile
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status
-from symbolizer.modules.callers import reliable_callers, was_running
+from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.modules import UNMAPPED, OpenModule
-from symbolizer.modules.policy import Evidence
 from symbolizer.runtimes.jit_search import ProcessNotes
-from symbolizer.settings import Settings
 from symbolizer.sources.recorded_names import unused_maps
 
 _USER_SPACE_END = 1 << 56
 _log = logging.getLogger(__name__)
 
 
-class ModuleOpener(Protocol):
-    @property
-    def settings(self) -> Settings: ...
-    @property
-    def lines(self) -> bool: ...
-    @property
-    def warnings(self) -> Sequence[str]: ...
-    def open(self, evidence: Evidence) -> OpenModule: ...
-    def open_unjudged(self, recorded: RecordedFile) -> OpenModule | None:
-        """The module, if nothing that was sampled in it could speak against its file."""
-
-
 def resolve_in_layers(
-    profile: Profile, layers: Layers, opener: ModuleOpener, notes: ProcessNotes
+    profile: Profile, layers: Layers, opener: Opener, notes: ProcessNotes
 ) -> Resolved:
     run = _Run(profile, layers, opener, notes)
     run.unwind()
@@ -63,7 +47,7 @@ class _Run:
     placed: Placed
 
     def __init__(
-        self, profile: Profile, layers: Layers, opener: ModuleOpener, notes: ProcessNotes
+        self, profile: Profile, layers: Layers, opener: Opener, notes: ProcessNotes
     ) -> None:
         self.profile, self.layers, self.opener, self.notes = profile, layers, opener, notes
         self.regions = layers.mappings.table.items
@@ -115,38 +99,18 @@ class _Run:
 
     def open_modules(self) -> None:
         """Each is judged by all that was sampled in it, unless the recording names all of that."""
-        sites, site_module = self.profile.sites, self._site_modules()
-        by_module, progress = groups(site_module), self.opener.settings.progress
-        # The origin of translated code is the start of a block, which follows no call.
-        is_return = sites.is_return & ~self.placed.translated
-        is_sampled = was_running(self.profile) & ~self.placed.translated
-        reliable = cache(partial(reliable_callers, self.profile, site_module))
-        files = {region.module: region.mapping.file for region in self.regions}
-        for done, (number, rows) in enumerate(by_module):
-            if number in self.modules:
-                continue
-            progress("Reading symbols", done, len(by_module))
-            if sites.name is not None and sites.name[rows].all() and not self.opener.lines:
-                self.modules[number] = OpenModule(ModuleRecord(files[number], Status.NO_SYMBOLS))
-                continue
-            if number not in self.unwound_with and (
-                module := self.opener.open_unjudged(files[number])
-            ):
-                self.modules[number] = module
-                continue
-            regions, mapping_ids = np.unique_inverse(self.placed.region[rows])
-            mappings = [self.regions[region].mapping for region in regions.tolist()]
-            returns = rows[is_return[rows]]
-            evidence = Evidence(
-                *(mappings[0].file, mappings),
-                *(sites.address[returns], mapping_ids[is_return[rows]].astype(np.uint32)),
-                self.profile.system,
-                partial(lambda own: reliable()[own], returns),
-                sampled_addresses=sites.address[rows[is_sampled[rows]]],
-                sampled_mappings=mapping_ids[is_sampled[rows]].astype(np.uint32),
-                maps_only_code=True,
-            )
-            self.modules[number] = self.opener.open(evidence)
+        by_module = evidence_by_module(self.profile, self.placed, self.regions)
+        progress, names = self.opener.settings.progress, self.profile.sites.name
+        wanted = by_module.keys() - self.modules.keys()
+        if names is not None and not self.opener.lines:
+            wanted &= set(np.unique_inverse(self._site_modules()[names == 0]).values.tolist())
+        for done, (number, evidence) in enumerate(by_module.items()):
+            if number in wanted:
+                progress("Reading symbols", done, len(by_module))
+                self.modules[number] = self.opener.open(evidence)
+            elif number not in self.modules:
+                record = ModuleRecord(evidence.recorded, Status.NO_SYMBOLS)
+                self.modules[number] = OpenModule(record)
         progress("Reading symbols", len(by_module), len(by_module))
 
     def take_back_misled_frames(self) -> None:

@@ -14,8 +14,7 @@ from symbolizer.columns.ids import groups
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import Linking, ObjectFile, Segment
 from symbolizer.modules.lost_offsets import code_with_offsets
-
-_PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
+from symbolizer.sources.binary_keys import PAGE_SIZES, code_extents
 
 
 class Piece(NamedTuple):
@@ -42,7 +41,7 @@ def _at_own_addresses(file: ObjectFile, mapping: Mapping) -> list[Piece]:
 
     A mapping that starts well below the program may instead stand for file offsets.
     """
-    segments, page = file.code_segments, _PAGE_SIZES[-1]
+    segments, page = file.code_segments, PAGE_SIZES[-1]
     shown = [
         s for s in segments if s.address < mapping.end and mapping.start < s.address + s.memory_size
     ]
@@ -78,7 +77,7 @@ def _piece(segment: Segment, bias: int) -> Piece:
 def _by_size(file: ObjectFile, mapping: Mapping) -> list[Piece]:
     """For a mapping that has just the size of one code segment, whatever its offset."""
     size = mapping.end - mapping.start
-    for page in _PAGE_SIZES:
+    for page in PAGE_SIZES:
         fits = [s for s in file.code_segments if _span(s.address, s, page) == size]
         # Loaders first map the whole image with the rights of its first segment.
         if not fits and file.code_segments and file.code_segments[0] is file.segments[0]:
@@ -102,23 +101,6 @@ def extent_of(mapping: Mapping) -> tuple[int, int]:
     return mapping.offset, mapping.offset + mapping.end - mapping.start
 
 
-def code_extents(loads: Sequence[Segment]) -> set[tuple[int, int]]:
-    """Each `extent_of` that loading a file with these segments can give to its code."""
-    extents = set()
-    code = [load for load in loads if load.is_code][:64]
-    for page in _PAGE_SIZES:
-        for index, first in enumerate(code):
-            start = first.offset // page * page
-            # Linux merges neighbouring mappings that have the same rights.
-            ends = [last.offset + last.file_size for last in code[index:]]
-            if first is loads[0]:  # Loaders first map the whole image with this segment's rights.
-                ends.append(
-                    loads[-1].address + loads[-1].memory_size - first.address + first.offset
-                )
-            extents |= {(start, -(-end // page) * page) for end in ends}
-    return extents
-
-
 def shows_code(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
     """Some mapping holds code of this file, at an address where that code can run."""
     return not mappings or any(
@@ -131,7 +113,7 @@ def shows_code(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
 def has_extent(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
     """Some mapping starts and ends just where a loader would put this file's code."""
     # `perf inject` makes up mappings that are not whole pages.
-    extents = [extent_of(m) for m in mappings if (m.end - m.start) % _PAGE_SIZES[0] == 0]
+    extents = [extent_of(m) for m in mappings if (m.end - m.start) % PAGE_SIZES[0] == 0]
     return not (extents and file.has_code and code_extents(file.segments).isdisjoint(extents))
 
 
@@ -176,29 +158,25 @@ def moved_by(file: ObjectFile, mappings: Sequence[Mapping]) -> int:
     for mapping in mappings:
         for piece in _by_size(file, mapping):
             segment = next(s for s in file.code_segments if s.address == piece.first)
-            return (
-                mapping.offset - mapping.start + piece.bias + segment.address - segment.offset
-                & LAST
-            )
+            offset_then = mapping.offset + (piece.bias + segment.address - mapping.start)
+            return (offset_then - segment.offset) & LAST
     return 0
 
 
 def lies_as_stated(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
     """Some mapping is all or part of what a loader maps of this file's code."""
-    if file.linking is not Linking.MOVABLE or has_extent(file, mappings):
+    if file.linking is not Linking.MOVABLE:
         return True
-    page = _PAGE_SIZES[0]
-    return any(
-        mapping.bias is not None
-        or (
-            segment.offset // page * page <= mapping.offset
-            and extent_of(mapping)[1] < segment.offset + segment.file_size + page
-        )
-        for mapping in mappings
-        for segment in file.code_segments
-    )
+    page = PAGE_SIZES[0]
+    for mapping in mappings:
+        start, end = extent_of(mapping)
+        for segment in file.code_segments:
+            first, limit = segment.offset // page * page, segment.offset + segment.file_size + page
+            if mapping.bias is not None or (first <= start and end < limit):
+                return True
+    return has_extent(file, mappings)
 
 
 def moved_back(mapping: Mapping, distance: int) -> Mapping:
     """The mapping as it would be of a file whose code had not been `moved_by` so much."""
-    return replace(mapping, offset=mapping.offset - distance & LAST) if distance else mapping
+    return replace(mapping, offset=(mapping.offset - distance) & LAST) if distance else mapping

@@ -4,18 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from symbolizer.engine.regions import NOWHERE
-from symbolizer.errors import FileError
-from symbolizer.model.changes import DELETED, KERNEL_PATH, Kind, Mapping, RecordedFile
+from symbolizer.locks import lazy_property
+from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, Mark, Part
 from symbolizer.model.names import NO_NAMES, NO_SYMBOLS, NameSource
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.provenance import UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
-from symbolizer.modules.binary_cache import BinaryCache
 from symbolizer.modules.geometry import Piece, moved_back, pieces_of
-from symbolizer.modules.search import Choice
+from symbolizer.modules.policy import Verdict
 from symbolizer.objects.binary import Binary
 
 
@@ -26,63 +25,58 @@ class OpenModule:
     pieces: Callable[[Mapping], Sequence[Piece]] = lambda mapping: ()
     binary: Binary | None = None
 
-    @property
-    def is_at_hand(self) -> bool:
-        """Whether a binary gives its names."""
-        return self.binary is not None or any(used.role == "binary" for used in self.record.used)
+    @classmethod
+    def of_binary(
+        cls,
+        recorded: RecordedFile,
+        verdict: Verdict,
+        file: ObjectFile,
+        binary: Binary,
+        *,
+        lines: bool,
+    ) -> "OpenModule":
+        """Raises `FileError` for a damaged file, now, so that nothing fails later."""
+        source = binary.source(lines=lines)
+        _ = file.has_code, file.code_segments, file.build_id
+        used = UsedFile("binary", verdict.zip_path or file.path, recorded.path)
+        record = ModuleRecord(
+            recorded, Status.NO_SYMBOLS, verdict.trust, file.path, verdict.tried, used=(used,)
+        )
+
+        def pieces(mapping: Mapping) -> list[Piece]:
+            return pieces_of(file, moved_back(mapping, verdict.moved_by))
+
+        return cls(record, source, pieces, binary)
 
     def part(self, marks: Mark = NO_MARKS) -> Part:
-        record = self.record
-        path = None if record.recorded == NOWHERE.file else record.recorded.path
-        if path == "" and self.binary:  # known only by its build-id
-            path = str(self.binary.file.path)
-        trust = Trust.ASSUMED if record.trust and Mark.MOVED_TEXT in marks else record.trust
-        return Part(path, record.unnamed, NO_NAMES, trust, marks, self._build_id)
+        part = self._unmarked_part
+        if not marks:
+            return part
+        trust = Trust.ASSUMED if part.trust and Mark.MOVED_TEXT in marks else part.trust
+        return part._replace(trust=trust, marks=marks)
 
-    @property
-    def _build_id(self) -> str | None:
-        build_id = self.binary.file.build_id if self.binary else self.record.recorded.likely_id
-        return build_id.hex() if build_id else None
+    @lazy_property
+    def _unmarked_part(self) -> Part:
+        record, file = self.record, self.binary.file if self.binary else None
+        path = None if self is UNMAPPED else record.recorded.path
+        if path == "" and file:  # known only by its build-id
+            path = str(record.file)
+        build_id = file.build_id if file else record.recorded.likely_id
+        hex_id = build_id.hex() if build_id else None
+        return Part(path, record.unnamed, NO_NAMES, record.trust, NO_MARKS, hex_id)
 
     def final_record(self, *, lines: bool) -> ModuleRecord:
         """The record, with the debug files that lookups have needed so far."""
         if self.binary is None:
             return self.record
-        return replace(
-            self.record,
-            tried=(*self.record.tried, *self.binary.problems()),
-            used=(*self.record.used, *self.binary.used_files(lines=lines)),
-        )
+        record, problems = self.record, self.binary.problems()
+        debug_files = self.binary.used_files(lines=lines)
+        if not (problems or debug_files):
+            return record
+        return replace(record, tried=(*record.tried, *problems), used=(*record.used, *debug_files))
 
 
-UNMAPPED = OpenModule(ModuleRecord(NOWHERE.file, Status.UNMAPPED))
-
-
-def open_chosen(
-    cache: BinaryCache, recorded: RecordedFile, choice: Choice, *, lines: bool
-) -> OpenModule:
-    """A file that turns out to be damaged gives a module with the status `bad-file`."""
-    file = choice.file
-    record = ModuleRecord(
-        recorded, choice.status, choice.trust, file.path if file else None, choice.tried
-    )
-    if file is None or choice.status is not Status.OK:
-        return OpenModule(record)
-    try:
-        binary = cache.binary(file, recorded.path.removesuffix(DELETED))
-        source = binary.source(lines=lines)
-        _ = file.has_code, file.code_segments, file.build_id  # now, so that they cannot fail later
-    except FileError as error:
-        tried = (*choice.tried, Attempt(error.path, error.cause))
-        return OpenModule(ModuleRecord(recorded, Status.BAD_FILE, tried=tried))
-    used = (UsedFile("binary", choice.zip_path or file.path, recorded.path),)
-    record = replace(record, unnamed=Status.NO_SYMBOLS, used=used)
-    return OpenModule(
-        record,
-        source,
-        lambda mapping: pieces_of(file, moved_back(mapping, choice.moved_by)),
-        binary,
-    )
+UNMAPPED = OpenModule(ModuleRecord(RecordedFile("[unknown]", Kind.ANONYMOUS), Status.UNMAPPED))
 
 
 class Boot(NamedTuple):

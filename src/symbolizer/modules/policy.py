@@ -1,35 +1,30 @@
-"""Weighs what speaks for and against a file. See docs/trust.md."""
+"""The gate: `judge` weighs what speaks for and against a file. See docs/trust.md."""
 
 import filecmp
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from symbolizer.columns.arrays import LAST, U32, U64, Mask
-from symbolizer.columns.ids import ascending
 from symbolizer.errors import FileError, blame
 from symbolizer.files import FileStamp
-from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, Zipped
-from symbolizer.model.status import Trust
-from symbolizer.modules.call_sites import FEWEST_HITS, FEWEST_MISSES, CallSites, Fit
+from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason
+from symbolizer.model.status import Status, Trust
+from symbolizer.modules.call_sites import CLEAR_MISSES, FEWEST_MISSES, CallSites, Fit
+from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import (
     has_extent,
     lies_as_stated,
-    link_addresses_in,
-    moved_back,
     moved_by,
     shows_code,
 )
-from symbolizer.modules.instructions import FEWEST_STARTS, MOST_ADDRESSES, Instructions
+from symbolizer.modules.instructions import Instructions
 from symbolizer.modules.path_history import PathHistory
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
+from symbolizer.settings import Settings
 
 _X86, _ARM = (Processor.X86, Processor.X86_64), (Processor.ARM, Processor.AARCH64)
 _MACHINES = {
@@ -54,132 +49,118 @@ class Refusal(Exception):
         return Attempt(str(place), str(self), self.reason)
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """All that a profile knows of one file."""
-
-    recorded: RecordedFile
-    mappings: Sequence[Mapping] = ()
-    """Those that hold sampled addresses. None are given where the file is needed to place it."""
-    return_addresses: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
-    """Run-time addresses, as recorded, that callers in this file were to return to."""
-    return_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
-    """Each one's place in `mappings`."""
-    system: System = field(default_factory=System)
-    is_reliable: Callable[[], Mask] | None = None
-    """Which return addresses are no junk, asked only in doubt; None for all."""
-    is_provisional: bool = False
-    """The file is needed to find its samples, and is to be judged by them afterwards."""
-    sampled_addresses: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
-    """Run-time addresses at which samples found the processor."""
-    sampled_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
-    maps_only_code: bool = False
-    """No mapping is one of the file's data, as none of a recording's is."""
-
-    @property
-    def has_exact_extents(self) -> bool:
-        """Linux itself described the mappings, so their extents and the inode are exact."""
-        return any(self.recorded.inode)
-
-    @property
-    def may_prove(self) -> bool:
-        """Whether it could prove a file that has another name."""
-        if self.is_provisional:
-            return bool(self.mappings)
-        return (
-            len(self.return_addresses) >= FEWEST_HITS
-            or len(self.sampled_addresses) >= FEWEST_STARTS
-        )
-
-    def moved_back(self, distance: int) -> "Evidence":
-        """As it would be of a file whose code lies that much nearer to its start."""
-        return replace(self, mappings=[moved_back(mapping, distance) for mapping in self.mappings])
-
-    def file_offsets(self) -> tuple[U64, U64]:
-        """Those of the return addresses, and of the sampled ones."""
-        shifts = np.array([m.offset - m.start & LAST for m in self.mappings], np.uint64)
-        return (
-            self.return_addresses + shifts[self.return_mappings],
-            self.sampled_addresses + shifts[self.sampled_mappings],
-        )
-
-    def instructions(self, file: ObjectFile, most: int = MOST_ADDRESSES) -> Instructions:
-        sampled = self.sampled_addresses, self.sampled_mappings
-        link_addresses = ascending(
-            link_addresses_in(file, self.mappings, *sampled, are_returns=False)
-        )
-        return Instructions.of(file, link_addresses[link_addresses != 0], most)
-
-    def call_sites(self, file: ObjectFile, step: int = 1) -> CallSites:
-        returns = self.return_addresses[::step], self.return_mappings[::step]
-        return CallSites.of(file, self.mappings, *returns, self.is_reliable if step == 1 else None)
-
-
 class Verdict(NamedTuple):
-    """A file that nothing speaks against, though no build-id speaks for it."""
+    """Whether names may come from a file, and why."""
 
-    file: ObjectFile
-    origin: Origin
-    trust: Trust
-    reason: str
-    zipped: Zipped | None = None
+    status: Status
+    """`OK`, or the status of the addresses that get no name for want of this file."""
+    tried: Sequence[Attempt]
+    """The attempt that best explains the status or the trust comes first."""
+    file: ObjectFile | None = None
+    """It is set too where `strict` withholds its names."""
+    trust: Trust | None = None
+    origin: Origin = Origin.HOST
+    moved_by: int = 0
+    """How much further into the file that ran the code lay."""
+    zip_path: Path | None = None
+    """Set if `file` is a copy of a library in a zip file."""
 
-    @property
-    def rank(self) -> tuple[bool, bool, Origin]:
-        return self.trust is not Trust.ASSUMED, self.file.has_code, self.origin
+    @classmethod
+    def of_error(cls, path: str | Path, error: FileError) -> "Verdict":
+        if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+            return cls(Status.MISSING_FILE, [Attempt(str(path), reason=Reason.NO_SUCH_FILE)])
+        return cls(Status.BAD_FILE, [Attempt(str(path), error.cause)])
 
 
-def check_build_id(file: ObjectFile, recorded: RecordedFile) -> None:
-    if file.build_id not in (ids := recorded.possible_ids):
+class Namesakes(Protocol):
+    """What a search knows of the other files that have the recorded name."""
+
+    def at_recorded_path(self) -> Candidate | None:
+        """What lies there now, unless `--map` or an archive vouches for the file being judged."""
+
+    def is_sole_namesake(self, file: ObjectFile) -> bool:
+        """Whether the user passed it under the recorded name, and no other build beside it."""
+
+
+def judge(
+    file: ObjectFile, candidate: Candidate, evidence: Evidence, namesakes: Namesakes | None = None
+) -> Verdict:
+    """By the recorded build-id, or if there is none, by the file's code. Never raises."""
+    try:
+        if evidence.recorded.build_id:
+            return _judge_by_build_id(file, evidence, namesakes)
+        return _judge_by_code(file, candidate, evidence)
+    except Refusal as refusal:
+        return Verdict(Status.WRONG_BUILD, [refusal.attempt_at(candidate.path)])
+    except FileError as error:
+        return Verdict.of_error(candidate.path, error)
+
+
+def is_withheld(trust: Trust | None, settings: Settings) -> bool:
+    """The one rule of `strict`, for every source of names."""
+    return settings.strict and trust is Trust.ASSUMED
+
+
+def under_settings(verdict: Verdict, settings: Settings) -> Verdict:
+    """The verdict, or its refusal if the settings ask for more than its trust."""
+    if not is_withheld(verdict.trust, settings):
+        return verdict
+    withheld = verdict.tried[0]._replace(reason=Reason.WITHHELD)
+    return verdict._replace(status=Status.WRONG_BUILD, tried=[withheld, *verdict.tried[1:]])
+
+
+def _judge_by_build_id(
+    file: ObjectFile, evidence: Evidence, namesakes: Namesakes | None
+) -> Verdict:
+    if file.build_id not in (ids := evidence.recorded.possible_ids):
         own = f"is build {file.build_id.hex()[:8]}" if file.build_id else "has no build-id"
         raise Refusal(f"it {own}, but {ids[0].hex()[:8]} was recorded", Reason.OTHER_BUILD)
+    # An id proves the code, not where it lay in the file. Tools such as patchelf move it.
+    distance = 0
+    if evidence.maps_only_code and file.has_code and not lies_as_stated(file, evidence.mappings):
+        distance = moved_by(file, evidence.mappings)
+        evidence = evidence.moved_back(distance)
+        if (instructions := evidence.instructions(file)).fit is Fit.NONE:
+            raise Refusal(f"it has the recorded build-id but another layout: {instructions}")
+    if namesakes and evidence.has_exact_extents:
+        _check_late_build_id(file, evidence, namesakes)
+    return Verdict(Status.OK, (), file, Trust.BUILD_ID, moved_by=distance)
 
 
-def check_late_build_id(
-    file: ObjectFile, evidence: Evidence, at_path: Candidate | None, is_passed: Callable[[], bool]
-) -> None:
+def _check_late_build_id(file: ObjectFile, evidence: Evidence, namesakes: Namesakes) -> None:
     """perf reads the ids of its table from each path as the recording ends.
 
-    By then another file may lie there, and a container's path leads to the host's file. `at_path`
-    is what lies there now, unless `--map` or an archive vouches for `file`. `is_passed` tells
-    whether the user gave `file` as the only build of the recorded name.
+    By then another file may lie there, and a container's path leads to the host's file.
     """
-    if not evidence.has_exact_extents:
-        return
-    reason = "perf took its build-id by path when the recording ended, but"
+    at_path = namesakes.at_recorded_path()
     doubt = _stand_in(file, at_path, evidence) if at_path else None
-    # Without a doubt, only a file that most sites contradict is refused, so a few can clear it.
-    step = len(evidence.return_addresses) // _SPOT_CHECK + 1
-    if not doubt and step > 1 and evidence.call_sites(file, step).fit is Fit.GOOD:
-        return
+    if not doubt:
+        # Only a file that most sites contradict is then refused, so a few can clear it.
+        if len(evidence.return_addresses) < CLEAR_MISSES:
+            return
+        step = len(evidence.return_addresses) // _SPOT_CHECK + 1
+        if step > 1 and evidence.call_sites(file, step).fit is Fit.GOOD:
+            return
+    late_id = "perf took its build-id by path when the recording ended, but"
     sites = evidence.call_sites(file)
     if sites.fit is Fit.NONE:
-        raise Refusal(f"{reason} only {sites}")
+        raise Refusal(f"{late_id} only {sites}")
     if not doubt or sites.fit is Fit.GOOD:
         return
-    instructions = evidence.instructions(file)
-    if instructions.fit is Fit.NONE or not (instructions.fit is Fit.GOOD or is_passed()):
-        raise Refusal(f"{reason} {doubt}", Reason.UNPROVEN)
+    fit = evidence.instructions(file).fit
+    if fit is Fit.NONE or not (fit is Fit.GOOD or namesakes.is_sole_namesake(file)):
+        raise Refusal(f"{late_id} {doubt}", Reason.UNPROVEN)
 
 
-def check_layout(file: ObjectFile, evidence: Evidence) -> tuple[int, Evidence]:
-    """An id proves the code, not where it lay in the file. Tools such as patchelf move it.
-
-    Returns how far it had moved, and the evidence as it would be of this file.
-    """
-    if not evidence.maps_only_code or not file.has_code or lies_as_stated(file, evidence.mappings):
-        return 0, evidence
-    distance = moved_by(file, evidence.mappings)
-    evidence = evidence.moved_back(distance)
-    if (instructions := evidence.instructions(file)).fit is Fit.NONE:
-        raise Refusal(f"it has the recorded build-id but another layout: {instructions}")
-    return distance, evidence
-
-
-def judge(file: ObjectFile, candidate: Candidate, evidence: Evidence) -> Verdict:
-    """For a file that no build-id decides. Raises `Refusal`."""
+def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -> Verdict:
     history = _history(candidate, evidence)
     origin = Origin.ORIGINAL if history.is_original else candidate.origin
+
+    def taken(trust: Trust, grounds: CallSites | Instructions) -> Verdict:
+        reason = Reason.ASSUMED if trust is Trust.ASSUMED else Reason.ACCEPTED
+        attempt = Attempt(str(file.path), str(grounds), reason)
+        return Verdict(Status.OK, [attempt], file, trust, origin)
+
     _check_not_replaced(file, candidate.path, evidence.recorded)
     _check_processor(file, evidence.system)
     _check_geometry(file, origin, evidence)
@@ -190,15 +171,15 @@ def judge(file: ObjectFile, candidate: Candidate, evidence: Evidence) -> Verdict
         raise Refusal(f"only {sites}")
     instructions = _test_instructions(file, evidence, sites, history)
     if sites.fit is Fit.GOOD:
-        return Verdict(file, origin, Trust.CALL_SITES, str(sites))
+        return taken(Trust.CALL_SITES, sites)
     if instructions.fit is Fit.GOOD:
-        return Verdict(file, origin, Trust.INSTRUCTIONS, str(instructions))
+        return taken(Trust.INSTRUCTIONS, instructions)
     _check_system(file, evidence)
     if history.change and not evidence.is_provisional:
         raise Refusal(f"{history.change}, and {sites}", Reason.UNPROVEN)
     if candidate.needs_proof and not evidence.is_provisional:
         raise Refusal(f"nothing shows that it is the file that ran, as {sites}", Reason.UNPROVEN)
-    return Verdict(file, origin, Trust.ASSUMED, str(sites))
+    return taken(Trust.ASSUMED, sites)
 
 
 def is_same_build(one: ObjectFile, other: ObjectFile) -> bool:
@@ -214,11 +195,9 @@ def _test_instructions(
 ) -> Instructions:
     """The untouched original is not refused, as only patches at run time could speak against it."""
     if history.is_original:
-        return (
-            Instructions()
-            if sites.fit is Fit.GOOD
-            else evidence.instructions(file, _ENOUGH_FOR_PROOF)
-        )
+        if sites.fit is Fit.GOOD:
+            return Instructions()
+        return evidence.instructions(file, _ENOUGH_FOR_PROOF)
     if (instructions := evidence.instructions(file)).fit is Fit.NONE:
         raise Refusal(str(instructions))
     return instructions

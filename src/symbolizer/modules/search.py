@@ -1,28 +1,28 @@
-"""Chooses the file for a recorded one, or says why there is none. See docs/trust.md."""
+"""Seeks the candidates for a recorded file in order, and keeps the best that the gate lets pass."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain, islice
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from symbolizer.errors import FileError
+from symbolizer.files import FileWatch
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, Zipped
+from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason
 from symbolizer.model.status import Status, Trust
 from symbolizer.modules import policy
+from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import extent_of
-from symbolizer.modules.policy import Evidence, Refusal, Verdict
-from symbolizer.modules.replay import Replay
-from symbolizer.objects.elf import open_object
-from symbolizer.settings import Settings
-from symbolizer.sources.protocol import Artifact, Extent, Request
-from symbolizer.sources.recorded_names import by_name, live_path, mapped_by_hand
+from symbolizer.modules.policy import Verdict
+from symbolizer.objects import open_object
+from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Request
+from symbolizer.sources.recorded_names import by_name, live_path
 from symbolizer.sources.search_order import SearchOrder
 
 if TYPE_CHECKING:
@@ -35,155 +35,132 @@ MOST_CANDIDATES = 20_000
 _FEW = 16
 _USUAL_ID_SIZES = (8, 16, 20)
 _ARTIFACTS: tuple[Artifact, ...] = ("executable", "debuginfo")
-_NO_FILE = (Status.MISSING_FILE, Status.WRONG_BUILD, Status.BAD_FILE)
-
-
-@dataclass(frozen=True, slots=True)
-class Choice:
-    status: Status
-    """`OK`, or why no names may come from `file`, which `strict` can withhold."""
-    file: ObjectFile | None = None
-    trust: Trust | None = None
-    tried: Sequence[Attempt] = ()
-    """The attempt that best explains the status or the trust comes first."""
-    moved_by: int = 0
-    """How much further into the file that ran the code lay."""
-    zip_path: Path | None = None
-    """Set if `file` is a copy of a library in a zip file."""
+_FAILURES = (Status.WRONG_BUILD, Status.BAD_FILE, Status.MISSING_FILE)
+"""A search that fails has the first of these that any candidate had."""
+_NOT_ARCHIVED = ArchivedVerdict(None, None, None)
 
 
 class Searches:
-    """Those of one run, so that each recorded file is sought once, however often it is needed."""
+    """What the searches of one call share, so that it seeks no file twice."""
 
-    def __init__(self, settings: Settings, sources: SearchOrder) -> None:
-        self._settings, self._sources = settings, sources
-        self._begun: dict[tuple[RecordedFile, Path | None], _Search] = {}
-        self._by_extent: dict[Extent, list[Path] | Sieve] = {}
-
-    def choose(self, evidence: Evidence) -> Choice:
-        """Never raises for a file that is missing or bad."""
-        recorded = evidence.recorded
-        key = recorded, mapped_by_hand(self._settings.maps, recorded, evidence.mappings)
-        if key not in self._begun:
-            self._begun[key] = _Search(self._sources, self._sieved, *key, evidence.system)
-        choice = self._begun[key].choose(evidence)
-        if choice.trust is Trust.ASSUMED and self._settings.strict and not evidence.is_provisional:
-            assumed, *rest = choice.tried
-            withheld = assumed._replace(reason=Reason.WITHHELD)
-            return replace(choice, status=Status.WRONG_BUILD, tried=[withheld, *rest])
-        return choice
-
-    def _sieved(self, evidence: Evidence) -> Iterator[Path]:
-        """The searched binaries that have the extent of a mapping, and that could be proven."""
-        for extent in dict.fromkeys(map(extent_of, evidence.mappings)):
-            if extent not in self._by_extent:
-                paths = list(islice(self._sources.by_extent([extent]), MOST_CANDIDATES))
-                self._by_extent[extent] = paths if len(paths) <= _FEW else _sieve(paths, extent)
-            if isinstance(found := self._by_extent[extent], list):
-                yield from found
-            else:
-                yield from found.passing(*evidence.file_offsets())
+    def __init__(self) -> None:
+        self.begun: dict[object, Search] = {}
+        self.by_extent: dict[Extent, list[Path] | Sieve] = {}
 
 
-def _sieve(paths: list[Path], extent: Extent) -> "Sieve":
-    from symbolizer.modules.sieve import Sieve
+class Search:
+    """For one recorded file. Each candidate is sought and opened once, and judged in each call.
 
-    return Sieve(paths, extent)
-
-
-@dataclass
-class _Attempts:
-    """What came of the candidates that were not taken."""
-
-    refused: list[Attempt] = field(default_factory=list)
-    unreadable: list[Attempt] = field(default_factory=list)
-    absent: list[Attempt] = field(default_factory=list)
-
-    @contextmanager
-    def trying(self, path: Path) -> Iterator[None]:
-        try:
-            yield
-        except Refusal as refusal:
-            self.refused.append(refusal.attempt_at(path))
-        except FileError as error:
-            if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
-                self.absent.append(Attempt(str(path), reason=Reason.NO_SUCH_FILE))
-            else:
-                self.unreadable.append(Attempt(str(path), error.cause))
-
-    def copy(self) -> "_Attempts":
-        return _Attempts(self.refused.copy(), self.unreadable.copy(), self.absent.copy())
-
-    @property
-    def status(self) -> Status:
-        if self.refused:
-            return Status.WRONG_BUILD
-        return Status.BAD_FILE if self.unreadable else Status.MISSING_FILE
-
-    def listed(self) -> list[Attempt]:
-        lists = self.refused, self.unreadable, self.absent
-        return [attempt for one in lists for attempt in list(dict.fromkeys(one))[:MOST_ATTEMPTS]]
-
-
-class _Search:
-    """The order of search for one recorded file. Each candidate is sought and opened once."""
+    With an archive of the recording, it ends as it did where the archive was made.
+    """
 
     def __init__(
-        self,
-        sources: SearchOrder,
-        by_extent: Callable[[Evidence], Iterable[Path]],
-        recorded: RecordedFile,
-        by_hand: Path | None,
-        system: System,
+        self, sources: SearchOrder, recorded: RecordedFile, by_hand: Path | None, system: System
     ) -> None:
         self._sources, self._recorded, self._system = sources, recorded, system
-        self._by_extent, self._by_hand = by_extent, by_hand
-        self._replay = Replay(None if by_hand else sources.verdict_on(recorded))
-        self._opened: dict[Path, ObjectFile | FileError] = {}
+        self._by_hand, self._path = by_hand, live_path(recorded)
+        self._archived = (None if by_hand else sources.verdict_on(recorded)) or _NOT_ARCHIVED
+        # An archive may hold another file of this name or id, which was refused for this one.
+        self._asks_archives = self._archived is _NOT_ARCHIVED
+        self._opened: dict[Path, ObjectFile | Verdict] = {}
         ids = recorded.possible_ids
-        self._likely_ids = [i for i in ids if len(i) in _USUAL_ID_SIZES] or list(ids[-1:])
+        self._likely_ids = [one for one in ids if len(one) in _USUAL_ID_SIZES] or list(ids[-1:])
+        self.watch = FileWatch()
+        """The places that were looked in. While none changes, a new search would find the same."""
 
-    def choose(self, evidence: Evidence) -> Choice:
-        attempts = _Attempts()
-        if verdict := self._best(self._replay.chosen_without_id(), evidence, attempts):
-            return _accepted(verdict, attempts)
-        if not self._likely_ids:
-            return self._without_id(self._all_named, evidence, attempts)
-        file, earlier = self._with_id
-        attempts = earlier.copy()
-        if file is None:
-            return self._failed(attempts)
-        with attempts.trying(file.path):
-            moved_by, as_here = policy.check_layout(file, evidence)
-            is_vouched_for = self._by_hand or self._replay.binary
-            at_path = None if is_vouched_for else self._sources.root.at(live_path(self._recorded))
-            policy.check_late_build_id(
-                file, as_here, at_path, partial(self._is_sole_namesake, file)
-            )
-            return Choice(Status.OK, file, Trust.BUILD_ID, attempts.listed(), moved_by)
-        if self._by_hand:
-            return self._failed(attempts)
-        doubted = [candidate._replace(needs_proof=True) for candidate in self._all_named]
-        return self._without_id(doubted, evidence, attempts)
+    def choose(self, evidence: Evidence, shared: Searches) -> Verdict:
+        """Never raises for a file that is missing or bad."""
+        failures: list[Verdict] = []
+        verdict = None
+        if self._archived.binary and self._archived.trust is not Trust.BUILD_ID:
+            verdict = self._best(self._archived_binary(), evidence, failures)
+        if not verdict and self._likely_ids:
+            verdict = self._with_build_id(evidence, shared, failures)
+        elif not verdict:
+            verdict = self._by_code(self._all_named, evidence, shared, failures)
+        if verdict is None:
+            return self._failed(failures)
+        return verdict._replace(tried=[*verdict.tried, *_listed(failures)]) if failures else verdict
 
-    def _is_sole_namesake(self, file: ObjectFile) -> bool:
-        """Whether the user passed it under the recorded name, and no other build beside it."""
+    def at_recorded_path(self) -> Candidate | None:
+        is_vouched_for = self._by_hand or self._archived.binary
+        return None if is_vouched_for else self._sources.root.at(self._path)
+
+    def is_sole_namesake(self, file: ObjectFile) -> bool:
         passed = [one.path for one in self._all_named if one.origin is not Origin.HOST]
-        if file.path not in passed or file.path == Path(live_path(self._recorded)):
+        if file.path not in passed or file.path == Path(self._path):
             return False
-        for path in passed:
+        for other in map(self._open, passed):
             with suppress(FileError):
-                if self._open(path).build_id != file.build_id:
+                if not isinstance(other, Verdict) and other.build_id != file.build_id:
                     return False
         return True
 
-    def _named(self) -> Iterator[Candidate]:
+    # With a build-id.
+
+    def _with_build_id(
+        self, evidence: Evidence, shared: Searches, failures: list[Verdict]
+    ) -> Verdict | None:
+        found, passed_over = self._first_with_id
+        failures += passed_over
+        if found is None:
+            return None
+        verdict = policy.judge(*found, evidence, self)
+        if verdict.status is Status.OK:
+            return verdict
+        failures.append(verdict)
         if self._by_hand:
-            yield Candidate(self._by_hand, Origin.BY_HAND)
-        else:
-            archived = self._replay.allows_archives
-            found = by_name(self._sources, self._recorded, self._system, archived=archived)
-            yield from self._replay.with_its_binary(found)
+            return None
+        doubted = [candidate._replace(needs_proof=True) for candidate in self._all_named]
+        return self._by_code(doubted, evidence, shared, failures)
+
+    @lazy_property
+    def _first_with_id(self) -> tuple[tuple[ObjectFile, Candidate] | None, list[Verdict]]:
+        """A file with the code, or else with only the debug data; and those passed over."""
+        failures, debug_only = [], None
+        for candidate in self._named_or_by_id():
+            if isinstance(file := self._open(candidate.path), Verdict):
+                failures.append(file)
+                continue
+            try:
+                if file.build_id not in self._recorded.possible_ids:
+                    failures.append(policy.judge(file, candidate, Evidence(self._recorded)))
+                elif file.has_code or candidate.path == self._archived.binary:
+                    return (file, candidate), failures
+                else:
+                    debug_only = debug_only or (file, candidate)
+            except FileError as error:
+                failures.append(Verdict.of_error(candidate.path, error))
+        return debug_only, failures
+
+    def _named_or_by_id(self) -> Iterator[Candidate]:
+        yield from self._named()
+        if self._by_hand:
+            return
+        for artifact in _ARTIFACTS:
+            for build_id in self._likely_ids:
+                for path in self._sources.by_build_id(
+                    build_id, artifact, archived=self._asks_archives, recorded=self._path
+                ):
+                    yield Candidate(path, Origin.NAMESAKE)
+
+    # Without one, or with one that was set aside.
+
+    def _by_code(
+        self,
+        named: Sequence[Candidate],
+        evidence: Evidence,
+        shared: Searches,
+        failures: list[Verdict],
+    ) -> Verdict | None:
+        verdict = self._best(named, evidence, failures)
+        if verdict or self._by_hand:
+            return verdict
+        self.watch.give_up()  # a store may answer otherwise next time
+        verdict = self._best(self._from_stores, evidence, failures)
+        if verdict or not evidence.may_prove:
+            return verdict
+        return self._best(self._renamed(evidence, shared), evidence, failures, is_quiet=True)
 
     @lazy_property
     def _all_named(self) -> list[Candidate]:
@@ -195,110 +172,142 @@ class _Search:
         return list(best.values())
 
     @lazy_property
-    def _with_id(self) -> tuple[ObjectFile | None, _Attempts]:
-        """A file with the recorded id: one that has the code, or else only the debug data."""
-        archived, recorded = self._replay.allows_archives, live_path(self._recorded)
-        by_id = (
-            path
-            for artifact in _ARTIFACTS
-            for build_id in (() if self._by_hand else self._likely_ids)
-            for path in self._sources.by_build_id(
-                build_id, artifact, archived=archived, recorded=recorded
-            )
-        )
-        attempts, debug_only = _Attempts(), None
-        for path in chain((candidate.path for candidate in self._named()), by_id):
-            with attempts.trying(path):
-                policy.check_build_id(file := self._open(path), self._recorded)
-                if file.has_code or path == self._replay.binary:
-                    return file, attempts
-                debug_only = debug_only or file
-        return debug_only, attempts
-
-    def _without_id(
-        self, named: Sequence[Candidate], evidence: Evidence, attempts: _Attempts
-    ) -> Choice:
-        verdict = self._best(named, evidence, attempts)
-        if not (verdict or self._by_hand):
-            verdict = self._best(self._from_stores, evidence, attempts)
-        if not verdict and evidence.may_prove and not self._by_hand:
-            verdict = self._best(self._renamed(evidence), evidence, attempts, is_quiet=True)
-        return _accepted(verdict, attempts) if verdict else self._failed(attempts)
-
-    @lazy_property
     def _from_stores(self) -> list[Candidate]:
-        if self._likely_ids or not (path := live_path(self._recorded)):
+        if self._likely_ids or not self._path:
             return []
-        found = self._sources.by_request(Request(None, path, wants_debug=False))
-        return [Candidate(one, Origin.PASSED) for one in found]
+        found = self._sources.by_request(Request(None, self._path, wants_debug=False))
+        return [Candidate(path, Origin.PASSED) for path in found]
 
-    def _renamed(self, evidence: Evidence) -> list[Candidate]:
+    def _renamed(self, evidence: Evidence, shared: Searches) -> list[Candidate]:
         """The binaries in the search paths that may fit, whatever they are called."""
         paths: Iterable[Path] = ()
         if evidence.has_exact_extents or self._recorded.kind is Kind.ANONYMOUS:
-            paths = self._by_extent(evidence)
-        elif not live_path(self._recorded):
+            paths = self._with_same_extent(evidence, shared)
+        elif not self._path:
             paths = self._sources.by_extent(None)
         distinct = dict.fromkeys(islice(paths, MOST_CANDIDATES))
         return [Candidate(path, Origin.NAMESAKE, needs_proof=True) for path in distinct]
+
+    def _with_same_extent(self, evidence: Evidence, shared: Searches) -> Iterator[Path]:
+        """Where many have a mapping's extent, only those that the samples could prove."""
+        from symbolizer.modules.sieve import Sieve
+
+        for extent in dict.fromkeys(map(extent_of, evidence.mappings)):
+            if extent not in shared.by_extent:
+                paths = list(islice(self._sources.by_extent([extent]), MOST_CANDIDATES))
+                shared.by_extent[extent] = paths if len(paths) <= _FEW else Sieve(paths, extent)
+            if isinstance(found := shared.by_extent[extent], list):
+                yield from found
+            else:
+                yield from found.passing(*evidence.file_offsets())
 
     def _best(
         self,
         candidates: Iterable[Candidate],
         evidence: Evidence,
-        attempts: _Attempts,
+        failures: list[Verdict],
         *,
         is_quiet: bool = False,
     ) -> Verdict | None:
-        """The likeliest candidate, unless another build is as likely."""
-        verdicts, noted = [], _Attempts() if is_quiet else attempts
+        """The likeliest candidate by its code, unless another build is as likely."""
+        if evidence.recorded.build_id:
+            evidence = replace(evidence, recorded=evidence.recorded._replace(build_id=None))
+        passed = []
         for candidate in candidates:
-            with noted.trying(candidate.path):
-                verdicts.append(self._judge(candidate, evidence))
-        if not verdicts:
+            verdict = self._judge(candidate, evidence)
+            if verdict.file:
+                passed.append((_rank(verdict, verdict.file, evidence), verdict.file, verdict))
+            elif not is_quiet:
+                failures.append(verdict)
+        if not passed:
             return None
-        best = max(verdicts, key=lambda verdict: verdict.rank)
-        for other in verdicts:
-            if other.rank == best.rank and not policy.is_same_build(best.file, other.file):
-                detail = f"{other.file.path} is another build, and fits as well"
-                attempts.refused.insert(0, Attempt(str(best.file.path), detail, Reason.UNPROVEN))
+        best_rank, best_file, best = max(passed, key=lambda ranked: ranked[0])
+        for rank, file, _ in passed:
+            if rank == best_rank and not policy.is_same_build(best_file, file):
+                detail = f"{file.path} is another build, and fits as well"
+                tie = Attempt(str(best_file.path), detail, Reason.AMBIGUOUS)
+                failures.insert(0, Verdict(Status.WRONG_BUILD, [tie]))
                 return None
         return best
 
     def _judge(self, candidate: Candidate, evidence: Evidence) -> Verdict:
+        """The candidate may be a zip file, out of which a library was mapped."""
         offset = evidence.mappings[0].offset_in_zip if evidence.mappings else 0
-        if not (offset and (member := self._sources.zip_member(candidate.path, offset))):
-            return policy.judge(self._open(candidate.path), candidate, evidence)
-        library = self._open(member.path)
-        verdict = policy.judge(library, candidate, evidence.moved_back(member.offset))
-        return verdict._replace(
-            reason=f"{member.name} of {candidate.path}; {verdict.reason}",
-            zipped=Zipped(candidate.path, member.offset),
-        )
-
-    def _open(self, path: Path) -> ObjectFile:
-        if path not in self._opened:
+        member = None
+        if offset:
+            self.watch.add(candidate.path)
             try:
-                self._opened[path] = open_object(path).placed(self._system.os)
+                member = self._sources.zip_member(candidate.path, offset)
             except FileError as error:
-                self._opened[path] = error
-        if isinstance(outcome := self._opened[path], FileError):
-            raise outcome
-        return outcome
+                return Verdict.of_error(candidate.path, error)
+        if isinstance(file := self._open(member.path if member else candidate.path), Verdict):
+            return file
+        if member is None:
+            return policy.judge(file, candidate, evidence)
+        verdict = policy.judge(file, candidate, evidence.moved_back(member.offset))
+        if verdict.file is None:
+            return verdict
+        place, detail, reason = verdict.tried[0]
+        attempt = Attempt(place, f"{member.name} of {candidate.path}; {detail}", reason)
+        return verdict._replace(tried=[attempt], moved_by=member.offset, zip_path=candidate.path)
 
-    def _failed(self, attempts: _Attempts) -> Choice:
-        status = attempts.status
-        if (missing := self._replay.missing) in _NO_FILE:
-            status, outcome = Status(missing), f"it was {missing} when the archive was made"
-            attempts.refused.insert(0, Attempt(self._recorded.path, outcome))
+    # For both.
+
+    def _named(self) -> Iterator[Candidate]:
+        if self._by_hand:
+            yield Candidate(self._by_hand, Origin.BY_HAND)
+            return
+        yield from self._archived_binary()
+        for found in by_name(
+            self._sources, self._recorded, self._system, archived=self._asks_archives
+        ):
+            # What the archive's maker did not find is here likely another machine's file.
+            is_late_find = found.origin is Origin.HOST and not self._asks_archives
+            yield found._replace(needs_proof=True) if is_late_find else found
+
+    def _archived_binary(self) -> list[Candidate]:
+        path, trust, _ = self._archived
+        if path is None:
+            return []
+        return [Candidate(path, Origin.ARCHIVED, was_assumed=trust is Trust.ASSUMED)]
+
+    def _open(self, path: Path) -> ObjectFile | Verdict:
+        """The file, or the verdict on a path that cannot be opened."""
+        if (opened := self._opened.get(path)) is None:
+            self.watch.add(path)
+            try:
+                opened = open_object(path).placed(self._system.os)
+            except FileError as error:
+                opened = Verdict.of_error(path, error)
+            self._opened[path] = opened
+        return opened
+
+    def _failed(self, failures: list[Verdict]) -> Verdict:
+        statuses = [failure.status for failure in failures]
+        status = min(statuses, key=_FAILURES.index, default=Status.MISSING_FILE)
+        if (missing := self._archived.missing) in _FAILURES:
+            status = Status(missing)
+            then = Attempt(self._recorded.path, f"it was {missing} when the archive was made")
+            failures.insert(0, Verdict(Status.WRONG_BUILD, [then]))
         if not self._by_hand:
-            attempts.absent += self._sources.misses(self._likely_ids)
-        return Choice(status, tried=attempts.listed())
+            failures.append(Verdict(Status.MISSING_FILE, self._sources.misses(self._likely_ids)))
+        return Verdict(status, _listed(failures))
 
 
-def _accepted(verdict: Verdict, attempts: _Attempts) -> Choice:
-    reason = Reason.ASSUMED if verdict.trust is Trust.ASSUMED else Reason.ACCEPTED
-    attempt = Attempt(str(verdict.file.path), verdict.reason, reason)
-    zip_path, offset = verdict.zipped or (None, 0)
-    tried = [attempt, *attempts.listed()]
-    return Choice(Status.OK, verdict.file, verdict.trust, tried, offset, zip_path)
+def _rank(verdict: Verdict, file: ObjectFile, evidence: Evidence) -> tuple[int, ...]:
+    """A proven file is best; then one that has code; then the one that was named most exactly."""
+    is_the_given_file = False
+    if evidence.is_path_given:
+        with suppress(OSError, ValueError):
+            is_the_given_file = os.path.samefile(file.path, evidence.recorded.path)  # noqa: PTH121
+    return verdict.trust is not Trust.ASSUMED, file.has_code, verdict.origin, is_the_given_file
+
+
+def _listed(failures: Sequence[Verdict]) -> list[Attempt]:
+    listed = []
+    for status in _FAILURES:
+        attempts = [
+            one for failure in failures if failure.status is status for one in failure.tried
+        ]
+        listed += list(dict.fromkeys(attempts))[:MOST_ATTEMPTS]
+    return listed

@@ -15,7 +15,7 @@ from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Trust
-from symbolizer.modules.binary_cache import BinaryCache
+from symbolizer.modules.table import ModuleTable
 from symbolizer.native.timeline import Writes
 from symbolizer.runtimes.jit import JitCode, read_jit_file
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
@@ -28,9 +28,9 @@ _CLOCK_MONOTONIC = 1
 
 
 class GeneratedCode:
-    def __init__(self, profile: Profile, cache: BinaryCache, *, lines: bool) -> None:
-        self._profile, self._settings, self._lines = profile, cache.settings, lines
-        self._search = JitSearch(profile, cache.sources, strict=cache.settings.strict)
+    def __init__(self, profile: Profile, table: ModuleTable, *, lines: bool) -> None:
+        self._profile, self._settings, self._lines = profile, table.settings, lines
+        self._search = JitSearch(profile, table.sources, strict=table.settings.strict)
         self.notes = self._search.notes
         self._has_qemu = False
         self.guest_mappings: list[Mapping] = []

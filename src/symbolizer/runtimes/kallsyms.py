@@ -11,7 +11,7 @@ from symbolizer.errors import FormatError
 from symbolizer.model.names import NameTree
 from symbolizer.model.object_file import Binding, FunctionSymbols
 from symbolizer.native.jit_scan import hex_lines
-from symbolizer.objects.symtab import ending_with, source_of, starting_with
+from symbolizer.objects.symtab import source_of
 
 LARGEST_KALLSYMS = 1 << 29
 PAGE_SIZE = 4096
@@ -21,7 +21,7 @@ KERNEL_ITSELF = ""
 _BINDINGS = {"t": Binding.LOCAL, "T": Binding.GLOBAL, "w": Binding.WEAK, "W": Binding.WEAK}
 _NOT_CODE = 255
 _TEXT_ENDS = ("_etext", "_einittext", "__init_end", "_eexittext", "__exittext_end")
-_SECTION_LABELS = (b"_text", b"_stext", b"_sinittext", b"_start", b"_begin", b"_end", b"_array")
+_SECTION_LABELS = ("_text", "_stext", "_sinittext", "_start", "_begin", "_end", "_array")
 """How names such as `__sched_text_start` end, which share a function's address."""
 _TAG = re.compile(r"(\[[^\s\[\]]+\])? *")
 
@@ -120,10 +120,12 @@ class Kallsyms:
         return source_of(FunctionSymbols(start, sizes, reach, self._binding[rows], names), edges)
 
     def _is_shadowing_label(self, rows: Indexes) -> Mask:
-        names, start = self._names.take(rows), self._address[rows]
-        is_label = starting_with(names, b"_")
-        is_label &= np.any([ending_with(names, end) for end in _SECTION_LABELS], axis=0)
-        is_label[is_label] = is_among(start[is_label], start[~is_label])
+        start, is_label = self._address[rows], np.zeros(len(rows), bool)
+        ordered = np.sort(start, kind="stable")
+        shared = np.flatnonzero(is_among(start, ordered[1:][ordered[1:] == ordered[:-1]]))
+        names = self._names.take(rows[shared]).decoded()
+        is_label[shared] = [name[0] == "_" and name.endswith(_SECTION_LABELS) for name in names]
+        is_label[is_label] = is_among(start[is_label], start[shared[~is_label[shared]]])
         return is_label
 
     def _code(self, modules: Set[str] | None) -> Indexes:

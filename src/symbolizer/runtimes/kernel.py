@@ -3,29 +3,30 @@
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST
-from symbolizer.compression import read_file
-from symbolizer.errors import FileError, blame, skipping
+from symbolizer.errors import FileError, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import NameSource, NameTree
-from symbolizer.model.provenance import Attempt, Reason, UsedFile
+from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
-from symbolizer.modules.binary_cache import BinaryCache
+from symbolizer.modules import policy
 from symbolizer.modules.call_sites import Fit
+from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import Piece
-from symbolizer.modules.modules import Boot, OpenModule, open_chosen
-from symbolizer.modules.policy import Evidence
-from symbolizer.modules.search import Choice, Searches
-from symbolizer.objects.elf import open_object
-from symbolizer.runtimes.kallsyms import KERNEL_ITSELF, LARGEST_KALLSYMS, PAGE_SIZE, Kallsyms
-from symbolizer.runtimes.running_symbols import RunningSymbols
+from symbolizer.modules.modules import Boot, OpenModule
+from symbolizer.modules.search import Searches
+from symbolizer.modules.table import ModuleTable
+from symbolizer.objects import open_object
+from symbolizer.runtimes.kallsyms import KERNEL_ITSELF, PAGE_SIZE, Kallsyms
+from symbolizer.runtimes.running_symbols import KernelSymbols
 from symbolizer.runtimes.vdso import open_vdso
 from symbolizer.sources import running_kernel
 
@@ -36,7 +37,7 @@ _VMLINUX_PATHS = (
     "/boot/vmlinux-{}",
 )
 _NO_ANCHOR = "the recording does not say where the kernel lay, as happens under kptr_restrict"
-_WITHHELD = "not verified by a build-id, so --strict withholds it"
+_NO_PROOF = "no build-id proves it, as --strict demands"
 
 
 class _KallsymsOrigin(StrEnum):
@@ -82,17 +83,17 @@ class _PlacedKallsyms:
 
 
 class Kernel:
-    def __init__(self, cache: BinaryCache, searches: Searches, boot: Boot, *, lines: bool) -> None:
-        self._cache, self._searches, self._lines = cache, searches, lines
+    def __init__(self, table: ModuleTable, searches: Searches, boot: Boot, *, lines: bool) -> None:
+        self._table, self._searches, self._lines = table, searches, lines
         self._boot, self._system, self._recorded = boot, boot.system, boot.kernel
-        self._settings = cache.settings
+        self._settings = table.settings
         self._tried: list[Attempt] = []
         self.warnings: list[str] = []
 
     def open(self, evidence: Evidence) -> OpenModule:
         if evidence.recorded.kind is Kind.VDSO:
             return open_vdso(
-                self._cache, self._boot, evidence, self._archived_as("vdso"), lines=self._lines
+                self._table, self._boot, evidence, self._archived_as("vdso"), lines=self._lines
             )
         if evidence.recorded.kind is Kind.KERNEL_MODULE:
             return self._open_module(evidence)
@@ -109,6 +110,12 @@ class Kernel:
         modules = None if symbols.is_of_recorded_boot else {KERNEL_ITSELF}
         return self._from_symbols(evidence.recorded, symbols, modules, symbols.shift)
 
+    def load_symbols(self) -> None:
+        """Read the likeliest kallsyms, before the recording has said where its kernel lay."""
+        for path, _ in islice(self._kallsyms_candidates(), 1):
+            with skipping(path):
+                self._table.companion(KernelSymbols).read(path).source({KERNEL_ITSELF})
+
     def _from_symbols(
         self, recorded: RecordedFile, symbols: _PlacedKallsyms, modules: Set[str] | None, shift: int
     ) -> OpenModule:
@@ -116,8 +123,8 @@ class Kernel:
         record = ModuleRecord(
             recorded, Status.NO_SYMBOLS, symbols.trust, used.path, self._tried, [used]
         )
-        if self._settings.strict and symbols.trust is Trust.ASSUMED:
-            tried = [*self._tried, Attempt(str(used.path), _WITHHELD)]
+        if policy.is_withheld(symbols.trust, self._settings):
+            tried = [*self._tried, Attempt(str(used.path), _NO_PROOF, Reason.WITHHELD)]
             return OpenModule(replace(record, unnamed=Status.NO_KERNEL_SYMBOLS, tried=tried))
         return OpenModule(record, symbols.source(modules), _shifted(shift))
 
@@ -130,19 +137,14 @@ class Kernel:
             try:
                 return self._place(path, origin)
             except FileError as error:
-                self._refuse(error)
+                self._refuse(Attempt(error.path, error.cause))
         return None
 
     def _place(self, path: Path, origin: _KallsymsOrigin) -> _PlacedKallsyms:
-        source: Callable[[Set[str] | None], NameSource]
-        if self._system.is_running and path == running_kernel.KALLSYMS:
-            running = RunningSymbols.of(self._cache)
-            table, source = running.table(), running.source
-        else:
-            text = read_file(path, LARGEST_KALLSYMS)
-            with blame(path):
-                table = self._cache.kallsyms(text)
-            source = table.source
+        kept = self._table.companion(KernelSymbols)
+        table = kept.read(path)
+        is_live = self._system.is_running and path == running_kernel.KALLSYMS
+        source = kept.running_source if is_live else table.source
         shift = self._shift(path, table.address_of, origin in _OF_RECORDED_BOOT)
         if shift and origin is _KallsymsOrigin.SAME_HOST:
             raise FileError(path, "no build-id was recorded, and the kernel lay elsewhere")
@@ -153,14 +155,14 @@ class Kernel:
         used = UsedFile("kallsyms", path, self._archived_as(origin), table.text)
         return _PlacedKallsyms(table, shift, origin, used, source)
 
-    def _refuse(self, error: FileError) -> None:
-        self._tried.append(Attempt(error.path, error.cause))
+    def _refuse(self, attempt: Attempt) -> None:
+        self._tried.append(attempt)
         expected = self._settings.kallsyms, self._settings.vmlinux, self._system.kallsyms
-        if Path(error.path) in expected:
-            self.warnings.append(f"{error.path} was not used: {error.cause}")
+        if Path(attempt.place) in expected:
+            self.warnings.append(f"{attempt.place} was not used: {attempt.detail}")
 
     def _kallsyms_candidates(self) -> Iterator[tuple[Path, _KallsymsOrigin]]:
-        sources = self._cache.sources
+        sources = self._table.sources
         if self._settings.kallsyms:
             yield self._settings.kallsyms, _KallsymsOrigin.GIVEN
             return
@@ -170,27 +172,18 @@ class Kernel:
         if self._system.kallsyms:
             yield self._system.kallsyms, _KallsymsOrigin.RECORDED
         for origin in _KallsymsOrigin:
-            yield from (
-                (path, origin) for path in _existing(sources.by_path(self._archived_as(origin)))
-            )
+            for path in _existing(sources.by_path(self._archived_as(origin))):
+                yield path, origin
         for build_id in self._recorded.possible_ids:
             for path in _existing(sources.by_build_id(build_id, "kallsyms")):
                 yield path, _KallsymsOrigin.BY_BUILD_ID
         if trust := running_kernel.kernel_trust(self._recorded, self._system):
-            yield (
-                running_kernel.KALLSYMS,
-                _KallsymsOrigin.BY_BUILD_ID
-                if trust is Trust.BUILD_ID
-                else _KallsymsOrigin.SAME_HOST,
-            )
+            is_proven = trust is Trust.BUILD_ID
+            origin = _KallsymsOrigin.BY_BUILD_ID if is_proven else _KallsymsOrigin.SAME_HOST
+            yield running_kernel.KALLSYMS, origin
         else:
-            self._tried.append(
-                Attempt(
-                    str(running_kernel.KALLSYMS),
-                    "not shown to be the recorded kernel",
-                    Reason.NOT_RECORDED_SYSTEM,
-                )
-            )
+            place, detail = str(running_kernel.KALLSYMS), "not shown to be the recorded kernel"
+            self._tried.append(Attempt(place, detail, Reason.NOT_RECORDED_SYSTEM))
 
     def _shift(self, path: Path, address_of: Callable[[str], int | None], is_given: bool) -> int:
         """How far KASLR moved the recorded kernel from where a file has it."""
@@ -210,19 +203,21 @@ class Kernel:
         for path, is_given in self._vmlinux_candidates():
             try:
                 file = open_object(path)
-                if recorded.build_id and file.build_id not in recorded.possible_ids:
-                    raise FileError(path, "another build than the recorded one")
+                verdict = policy.judge(file, Candidate(path, Origin.PASSED), Evidence(recorded))
+                if verdict.status is not Status.OK:
+                    self._refuse(verdict.tried[0])
+                    continue
                 if not (is_given or file.has_symbol_table):
                     raise FileError(path, "it is stripped")
-                if not recorded.build_id and self._settings.strict:
-                    raise FileError(path, _WITHHELD)
+                if policy.is_withheld(verdict.trust, self._settings):
+                    self._refuse(Attempt(str(path), _NO_PROOF, Reason.WITHHELD))
+                    continue
                 shift = self._shift(path, file.address_of, is_given)
             except FileError as error:
-                self._refuse(error)
+                self._refuse(Attempt(error.path, error.cause))
                 continue
-            trust = Trust.BUILD_ID if recorded.build_id else Trust.ASSUMED
-            choice = Choice(Status.OK, file, trust, self._tried)
-            module = open_chosen(self._cache, recorded, choice, lines=self._lines)
+            verdict = verdict._replace(tried=self._tried)
+            module = self._table.load(recorded, verdict, lines=self._lines)
             if module.binary is None:
                 self._tried = list(module.record.tried)
                 continue
@@ -233,17 +228,16 @@ class Kernel:
         return None
 
     def _vmlinux_candidates(self) -> Iterator[tuple[Path, bool]]:
-        sources = self._cache.sources
+        sources = self._table.sources
         if self._settings.vmlinux:
             yield self._settings.vmlinux, True
             return
-        yield from (
-            (path, True) for path in _existing(sources.by_path(self._archived_as("vmlinux")))
-        )
-        for build_id in self._recorded.possible_ids[:1]:
-            usual = (path.format(self._system.release) for path in _VMLINUX_PATHS)
-            for paths in (*map(sources.by_path, usual), sources.by_build_id(build_id, "debuginfo")):
-                yield from ((path, False) for path in _existing(paths))
+        for path in _existing(sources.by_path(self._archived_as("vmlinux"))):
+            yield path, True
+        if build_id := self._recorded.build_id:
+            usual = [sources.by_path(path.format(self._system.release)) for path in _VMLINUX_PATHS]
+            for path in _existing(chain(*usual, sources.by_build_id(build_id, "debuginfo"))):
+                yield path, False
 
     def _open_module(self, evidence: Evidence) -> OpenModule:
         recorded, start = evidence.recorded, evidence.mappings[0].start
@@ -257,8 +251,7 @@ class Kernel:
                 return listed
         placed = [replace(mapping, bias=mapping.start) for mapping in evidence.mappings]
         evidence = replace(evidence, mappings=placed)
-        choice = self._searches.choose(evidence)
-        module = open_chosen(self._cache, recorded, choice, lines=self._lines)
+        module = self._table.open(evidence, self._searches, lines=self._lines)
         if module.record.unnamed is Status.MISSING_FILE:
             tried = [*self._tried, *module.record.tried]
             module = OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))

@@ -1,13 +1,15 @@
 """What binaries are indexed by. As a rule, their first page tells."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from symbolizer.errors import FileError
-from symbolizer.modules.geometry import code_extents
+from symbolizer.model.object_file import Segment
 from symbolizer.objects.elf import MAGIC, build_id_in_first_page, object_of_bytes, open_object
 from symbolizer.sources.protocol import Extent
 
+PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
 _HEAD_SIZE = 4096
 
 
@@ -27,6 +29,23 @@ def read_extents(path: str) -> list[Extent]:
     with suppress(FileError):  # patchelf moves the program headers to the end
         return sorted(code_extents(open_object(path).segments))
     return []
+
+
+def code_extents(loads: Sequence[Segment]) -> set[Extent]:
+    """Each extent that loading a file with these segments can give to its code."""
+    extents = set()
+    code = [load for load in loads if load.is_code][:64]
+    for page in PAGE_SIZES:
+        for index, first in enumerate(code):
+            start = first.offset // page * page
+            # Linux merges neighbouring mappings that have the same rights.
+            ends = [last.offset + last.file_size for last in code[index:]]
+            if first is loads[0]:  # Loaders first map the whole image with this segment's rights.
+                ends.append(
+                    loads[-1].address + loads[-1].memory_size - first.address + first.offset
+                )
+            extents |= {(start, -(-end // page) * page) for end in ends}
+    return extents
 
 
 def _head(path: str) -> bytes:

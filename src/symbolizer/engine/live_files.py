@@ -15,7 +15,7 @@ from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Reco
 from symbolizer.model.object_file import ObjectFile, OpenedFile
 from symbolizer.model.profile import System
 from symbolizer.modules.path_history import PathHistory
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from symbolizer.sources import running_kernel
 
 MOST_HELD = 256
@@ -30,8 +30,14 @@ def file_at(path: str, start: int, build_id: bytes | None = None) -> RecordedFil
     recorded = RecordedFile(path) if build_id and not path else RecordedFile.of_user_path(path)
     if build_id or recorded.kind is not Kind.FILE:
         return recorded._replace(build_id=build_id)
+    return stamped(recorded)
+
+
+def stamped(recorded: RecordedFile) -> RecordedFile:
+    """With the state of what lies at its path now, so that a later replacement is refused."""
     with suppress(OSError, ValueError):
-        return recorded._replace(stamp=FileStamp.of(os.stat(path)))  # noqa: PTH116 (for speed)
+        status = os.stat(recorded.path)  # noqa: PTH116 (for speed)
+        return recorded._replace(stamp=FileStamp.of(status))
     return recorded
 
 
@@ -66,11 +72,6 @@ class RunningFiles:
                     build_id=file.build_id, opened=opened
                 )
         return file_at(path, start)
-
-    def shared(self, file: ObjectFile) -> OpenedFile:
-        """The one object for this file, so that adding it again changes nothing. It is not held."""
-        with self._lock:
-            return self._opened.setdefault(file.identity, OpenedFile(file))
 
     def close(self) -> None:
         with self._lock:

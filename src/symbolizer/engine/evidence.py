@@ -1,0 +1,63 @@
+"""Sorts what a profile sampled by module, as the evidence that each one's file is judged by."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import pairwise
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32, Indexes, Mask
+from symbolizer.columns.ids import renumber
+from symbolizer.engine.layers import Placed
+from symbolizer.model.changes import Mapping
+from symbolizer.model.profile import Profile
+from symbolizer.model.resolved import Region
+from symbolizer.modules.callers import reliable_callers, was_running
+from symbolizer.modules.evidence import Evidence
+
+
+def evidence_by_module(
+    profile: Profile, placed: Placed, regions: Sequence[Region]
+) -> dict[int, Evidence]:
+    """For each module that holds a site, by its number in `regions`."""
+    numbers, site_region = renumber(placed.region, len(regions))
+    mappings: dict[int, list[Mapping]] = {}
+    modules, places = [], []
+    for region in map(regions.__getitem__, numbers.tolist()):
+        own = mappings.setdefault(region.module, [])
+        modules.append(region.module)
+        places.append(len(own))
+        own.append(region.mapping)
+    site_module = np.array(modules, np.uint32)[site_region]
+    site_mapping = np.array(places, np.uint32)[site_region]
+    sites, used = profile.sites, sorted(mappings)
+    # The origin of translated code is the start of a block, which follows no call.
+    returns = _by_module(sites.is_return & ~placed.translated, site_module, used)
+    sampled = _by_module(was_running(profile) & ~placed.translated, site_module, used)
+    reliable = cache(partial(reliable_callers, profile, site_module))
+
+    def reliable_among(rows: Indexes) -> Mask:
+        return reliable()[rows]
+
+    return {
+        module: Evidence(
+            recorded=mappings[module][0].file,
+            mappings=mappings[module],
+            system=profile.system,
+            return_addresses=sites.address[own_returns],
+            return_mappings=site_mapping[own_returns],
+            is_reliable=partial(reliable_among, own_returns),
+            sampled_addresses=sites.address[own_sampled],
+            sampled_mappings=site_mapping[own_sampled],
+            maps_only_code=True,
+        )
+        for module, own_returns, own_sampled in zip(used, returns, sampled, strict=True)
+    }
+
+
+def _by_module(chosen: Mask, site_module: U32, modules: list[int]) -> Iterator[Indexes]:
+    """The chosen sites of each of these modules, which ascend."""
+    rows = np.flatnonzero(chosen)
+    rows = rows[np.argsort(site_module[rows], kind="stable")]
+    starts = np.searchsorted(site_module[rows], modules).tolist()
+    return (rows[start:end] for start, end in pairwise([*starts, len(rows)]))

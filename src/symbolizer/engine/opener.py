@@ -1,0 +1,129 @@
+"""Opens a module of any kind through the table: a file, anonymous code, or part of the kernel."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from symbolizer.engine.regions import NOWHERE, owner_of
+from symbolizer.errors import FileError, blame, is_transient
+from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
+from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.profile import System
+from symbolizer.model.provenance import Attempt
+from symbolizer.model.resolved import ModuleRecord
+from symbolizer.model.status import Status, Trust
+from symbolizer.modules.evidence import Evidence
+from symbolizer.modules.modules import UNMAPPED, Boot, OpenModule
+from symbolizer.modules.policy import Verdict
+from symbolizer.modules.search import Searches
+from symbolizer.modules.table import ModuleTable
+from symbolizer.sources.recorded_names import mapped_by_hand
+
+if TYPE_CHECKING:
+    from symbolizer.runtimes.kernel import Kernel
+
+
+class Opener:
+    """For one call, in which each file is sought once. It is that call's `FileFinder` too."""
+
+    def __init__(self, table: ModuleTable, boot: Boot, *, lines: bool) -> None:
+        self.settings, self.boot, self.lines = table.settings, boot, lines
+        self._table, self._searches = table, Searches()
+        self._kernel: Kernel | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._kernel.warnings if self._kernel else []
+
+    def open(self, evidence: Evidence) -> OpenModule:
+        """Never raises for a file that is missing or bad."""
+        try:
+            with blame(evidence.recorded.path):  # even an import fails without descriptors
+                return self._open(evidence)
+        except FileError as error:
+            if not is_transient(error):
+                raise
+            tried = [Attempt(error.path, error.cause)]
+            return OpenModule(ModuleRecord(evidence.recorded, Status.BAD_FILE, tried=tried))
+
+    def find(self, recorded: RecordedFile, start: int | None = None) -> ObjectFile | RecordedFile:
+        mappings = [Mapping(0, 0, start, start + 1, recorded, bias=start)] if start else []
+        by_path = mapped_by_hand(self.settings.maps, recorded, ())
+        if mapped_by_hand(self.settings.maps, recorded, mappings) == by_path:
+            mappings = []
+        evidence = Evidence(recorded, mappings, self.boot.system, is_provisional=True)
+        verdict = self._table.choose(evidence, self._searches)
+        if file := verdict.file:
+            try:
+                _ = file.code_segments, file.has_code  # parsed now, so that placing it cannot fail
+                return file
+            except FileError as error:
+                verdict = Verdict.of_error(error.path, error)
+        return recorded._replace(refusal=(verdict.status, tuple(verdict.tried)))  # type: ignore[arg-type]
+
+    def file_at_given_path(self, recorded: RecordedFile) -> ObjectFile:
+        """As `find`, for a path that the user gave. Raises `FileError` if no file serves."""
+        evidence = Evidence(recorded, is_provisional=True, is_path_given=True)
+        verdict = self._table.choose(evidence, self._searches)
+        if verdict.file is None:
+            place, cause = recorded.path, "no such file"
+            if verdict.tried:
+                place, cause = verdict.tried[0].place, verdict.tried[0].outcome
+            raise FileError(place, cause)
+        return verdict.file
+
+    def debug_file(self, file: ObjectFile, recorded: RecordedFile) -> ObjectFile | None:
+        return self._table.binary(file, recorded.path.removesuffix(DELETED)).debug_file
+
+    def _open(self, evidence: Evidence) -> OpenModule:
+        recorded, mapping = evidence.recorded, evidence.mappings[0]
+        if mapping is NOWHERE:
+            return UNMAPPED
+        if recorded.refusal:
+            status, attempts = recorded.refusal
+            return OpenModule(
+                ModuleRecord(recorded, status, tried=[Attempt(*one) for one in attempts])
+            )
+        is_by_hand = mapped_by_hand(self.settings.maps, recorded, evidence.mappings) is not None
+        if recorded.opened and not is_by_hand:
+            trust = Trust.BUILD_ID if recorded.build_id else None
+            verdict = Verdict(Status.OK, (), recorded.opened.file, trust)
+            return self._table.load(recorded, verdict, lines=self.lines)
+        if recorded.kind is Kind.FILE or (recorded.kind is Kind.VDSO and is_by_hand):
+            return self._table.open(evidence, self._searches, lines=self.lines)
+        if recorded.kind is not Kind.ANONYMOUS:
+            return self._the_kernel().open(evidence)
+        if recorded.may_be_binary:
+            module = self._table.open(evidence, self._searches, lines=self.lines)
+            if module.binary:
+                return module
+        return OpenModule(ModuleRecord(recorded, Status.NO_JIT_MAP, pid=owner_of(mapping)))
+
+    def _the_kernel(self) -> "Kernel":
+        if self._kernel is None:
+            from symbolizer.runtimes.kernel import Kernel
+
+            self._kernel = Kernel(self._table, self._searches, self.boot, lines=self.lines)
+        return self._kernel
+
+
+@contextmanager
+def loading_meanwhile(table: ModuleTable, builds: Iterable[RecordedFile]) -> Iterator[None]:
+    """Has another thread load the names of these builds into the table."""
+    from concurrent.futures import ThreadPoolExecutor  # whose transient errors are its own
+
+    def load(recorded: RecordedFile) -> None:
+        if recorded.kind is Kind.KERNEL:
+            from symbolizer.runtimes.kernel import Kernel
+
+            Kernel(table, Searches(), Boot(System(), recorded), lines=False).load_symbols()
+        else:
+            table.open(Evidence(recorded), Searches(), lines=False)
+
+    thread = ThreadPoolExecutor(1)
+    try:
+        for recorded in builds:
+            thread.submit(load, recorded)
+        yield
+    finally:
+        thread.shutdown(cancel_futures=True)

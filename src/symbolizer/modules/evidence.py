@@ -1,0 +1,81 @@
+"""All that a door knows of one file, by which the candidates for it are judged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, U32, U64, Mask
+from symbolizer.columns.ids import ascending
+from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.profile import System
+from symbolizer.modules.call_sites import FEWEST_HITS, CallSites
+from symbolizer.modules.geometry import link_addresses_in, moved_back
+from symbolizer.modules.instructions import FEWEST_STARTS, MOST_ADDRESSES, Instructions
+
+
+@dataclass(eq=False, slots=True)
+class Evidence:
+    recorded: RecordedFile
+    mappings: Sequence[Mapping] = ()
+    """Those that hold sampled addresses. None are given where the file is needed to place it."""
+    system: System = field(default_factory=System)
+    return_addresses: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
+    """Run-time addresses, as recorded, that callers in this file were to return to."""
+    return_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
+    """Each one's place in `mappings`."""
+    is_reliable: Callable[[], Mask] | None = None
+    """Which return addresses are no junk, asked only in doubt; None for all."""
+    sampled_addresses: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
+    """Run-time addresses at which samples found the processor."""
+    sampled_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
+    is_provisional: bool = False
+    """The file is needed to find its samples, and is to be judged by them afterwards."""
+    maps_only_code: bool = False
+    """No mapping is one of the file's data, as none of a recording's is."""
+    is_path_given: bool = False
+    """The user gave the path, and not a recording or a log."""
+
+    @property
+    def has_exact_extents(self) -> bool:
+        """Linux itself described the mappings, so their extents and the inode are exact."""
+        return any(self.recorded.inode)
+
+    @property
+    def may_prove(self) -> bool:
+        """Whether it could prove a file that has another name."""
+        if self.is_provisional:
+            return bool(self.mappings)
+        return (
+            len(self.return_addresses) >= FEWEST_HITS
+            or len(self.sampled_addresses) >= FEWEST_STARTS
+        )
+
+    def moved_back(self, distance: int) -> "Evidence":
+        """As it would be of a file whose code lies that much nearer to its start."""
+        return replace(self, mappings=[moved_back(mapping, distance) for mapping in self.mappings])
+
+    def file_offsets(self) -> tuple[U64, U64]:
+        """Those of the return addresses, and of the sampled ones."""
+        shifts = np.array([(m.offset - m.start) & LAST for m in self.mappings], np.uint64)
+        return (
+            self.return_addresses + shifts[self.return_mappings],
+            self.sampled_addresses + shifts[self.sampled_mappings],
+        )
+
+    def instructions(self, file: ObjectFile, most: int = MOST_ADDRESSES) -> Instructions:
+        sampled = link_addresses_in(
+            file, self.mappings, self.sampled_addresses, self.sampled_mappings, are_returns=False
+        )
+        link_addresses = ascending(sampled)
+        return Instructions.of(file, link_addresses[link_addresses != 0], most)
+
+    def call_sites(self, file: ObjectFile, step: int = 1) -> CallSites:
+        return CallSites.of(
+            file,
+            self.mappings,
+            addresses=self.return_addresses[::step],
+            mapping_ids=self.return_mappings[::step],
+            is_reliable=self.is_reliable if step == 1 else None,
+        )

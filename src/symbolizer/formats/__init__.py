@@ -32,7 +32,7 @@ class _InputFormat(NamedTuple):
 # Text formats come late, as it takes longest to rule them out.
 _FORMATS = (
     _InputFormat("perf", "perf.data", signatures.is_perf_data),
-    _InputFormat("parquet", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
+    _InputFormat("parquet.reader", "our own Parquet files", lambda head: head[:4] == b"PAR1"),
     _InputFormat("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
     _InputFormat("pprof", "pprof", signatures.is_pprof),
     _InputFormat("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),

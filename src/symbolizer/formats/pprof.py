@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -170,25 +171,26 @@ class _StringTable:
     def __init__(self, strings: Strings) -> None:
         if not len(strings) or strings.sizes[0]:
             raise FormatError("cut short or damaged: it lacks its table of strings")
-        self._strings = strings
+        self._strings, self._decoded = strings, cache(strings.__getitem__)
 
     def check(self, indexes: U64) -> None:
         if indexes.max(initial=0) >= len(self._strings):
             raise FormatError("cut short or damaged: it refers to a string that it lacks")
 
+    def _check_names(self, indexes: U64) -> None:
+        self.check(indexes)
+        if self._strings.sizes.take(indexes.view(np.int64)).max(initial=0) > LONGEST_NAME:
+            raise FormatError(f"a name is longer than the limit of {LONGEST_NAME:,} bytes")
+
     def column(self, indexes: U64) -> tuple[Strings, U32]:
         """The strings that are used, each once, and each index's place among them."""
-        self.check(indexes)
+        self._check_names(indexes)
         used, ids = renumber(indexes.astype(np.uint32), len(self._strings))
-        strings = self._strings.take(used)
-        if strings.sizes.max(initial=0) > LONGEST_NAME:
-            raise FormatError(f"a name is longer than the limit of {LONGEST_NAME:,} bytes")
-        return strings, ids
+        return self._strings.take(used), ids
 
     def texts(self, indexes: U64) -> list[str]:
-        strings, ids = self.column(indexes)
-        decoded = strings.decoded()
-        return [decoded[index] for index in ids.tolist()]
+        self._check_names(indexes)
+        return list(map(self._decoded, indexes.tolist()))
 
 
 class _SampleTypes:

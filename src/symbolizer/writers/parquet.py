@@ -10,8 +10,8 @@ import numpy as np
 from symbolizer.analysis.selection import Weight
 from symbolizer.errors import blame
 from symbolizer.files import StrPath, open_regular
+from symbolizer.formats.parquet import EVENTS_KEY, FRAME_TABLE, STACK, VERSION, VERSION_KEY
 from symbolizer.formats.parquet.export import opened_export, retyped
-from symbolizer.formats.parquet.fields import EVENTS_KEY, FRAME_TABLE, STACK, VERSION, VERSION_KEY
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers.tables import ResultTable, ResultTables, stacks_table
 

@@ -1,6 +1,5 @@
 """The text of `perf script -F +pid`."""
 
-import re
 from typing import IO
 
 import numpy as np
@@ -67,7 +66,10 @@ def _comm(name: str) -> str:
 
 def _function(name: str) -> str:
     """The Firefox Profiler drops a frame that starts with `(`, as `(anonymous namespace)` does."""
-    return re.sub(r"^\(([^)]*)\)?", r"{\1}", printable(name))
+    if name.startswith("("):
+        inside, _, rest = name[1:].partition(")")
+        name = f"{{{inside}}}{rest}"
+    return printable(name)
 
 
 def _module(path: str | None) -> str:

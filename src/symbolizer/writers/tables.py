@@ -12,7 +12,7 @@ from symbolizer.columns.arrays import LAST, NONE, U32, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import Error
-from symbolizer.formats.parquet.fields import CUT_NAMES, MISSING_PACKAGE, VERSION, VERSION_KEY
+from symbolizer.formats.parquet import CUT_NAMES, MISSING_PACKAGE, VERSION, VERSION_KEY
 from symbolizer.locks import lazy_property
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.resolved import Region, Resolved

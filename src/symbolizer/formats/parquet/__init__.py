@@ -1,14 +1,11 @@
-"""Our own Parquet file, with the names that it was written with."""
+"""What the writer and the reader of our Parquet files agree on, beside the tables' columns."""
 
-from typing import TYPE_CHECKING
+from symbolizer.model.stack_copies import Cut
 
-if TYPE_CHECKING:
-    from symbolizer.formats.input import Input
-    from symbolizer.model.profile import Profile
-
-
-def read(source: "Input") -> "Profile":
-    # It needs pyarrow, and `fields` does not.
-    from symbolizer.formats.parquet.to_profile import read_export
-
-    return read_export(source)
+VERSION = 1
+VERSION_KEY = b"symbolizer.version"
+EVENTS_KEY = b"symbolizer.events"
+"""JSON: a list of each event's fields. The first files lack it."""
+STACK, FRAME_TABLE = "frames", "frame_table"
+CUT_NAMES = tuple(cut.name.lower().replace("_", "-") if cut else "" for cut in Cut)
+MISSING_PACKAGE = "tables need the package `{}`, which is missing"

@@ -1,23 +1,18 @@
 """The three tables in a Parquet file that we wrote."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from symbolizer.columns.arrays import U32
+from symbolizer.columns.arrays import U8, U32
 from symbolizer.columns.ragged import Ragged
 from symbolizer.errors import Error, FormatError
 from symbolizer.formats import UnknownFormat
 from symbolizer.formats.input import most_expanded, most_records
-from symbolizer.formats.parquet.fields import (
-    FRAME_TABLE,
-    MISSING_PACKAGE,
-    STACK,
-    VERSION,
-    VERSION_KEY,
-)
+from symbolizer.formats.parquet import FRAME_TABLE, MISSING_PACKAGE, STACK, VERSION, VERSION_KEY
 
 try:
     import pyarrow as pa
@@ -89,3 +84,49 @@ def retyped(table: pa.Table, kind: pa.DataType) -> pa.Table:
         return bool(pa.types.is_string(field.type) or pa.types.is_dictionary(field.type))
 
     return table.cast(pa.schema(f.with_type(kind) if is_text(f) else f for f in table.schema))
+
+
+class Texts(NamedTuple):
+    values: list[str]
+    """Those that occur. A null is empty."""
+    ids: U32
+
+    def at(self, row: int) -> str:
+        return self.values[self.ids.item(row)]
+
+
+class Columns:
+    """A table's columns as arrays of given types. One that an old file lacks is all null."""
+
+    def __init__(self, table: pa.Table, required: Sequence[str]) -> None:
+        if missing := [name for name in required if name not in table.column_names]:
+            raise FormatError(f"damaged: it lacks the column {missing[0]}")
+        self._table = table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def numbers(self, name: str, dtype: DTypeLike, null: int = 0) -> NDArray[Any]:
+        filler = pa.array(np.full(1, null, dtype))[0]
+        return np.array(self._column(name, filler.type).fill_null(filler).to_numpy(), dtype)
+
+    def texts(self, name: str) -> Texts:
+        column = self._column(name, pa.dictionary(pa.int32(), pa.string())).combine_chunks()
+        values = [value or "" for value in column.dictionary.to_pylist()]
+        column.validate(full=True)
+        used = column.indices.fill_null(len(values)).dictionary_encode()
+        values.append("")
+        ids = used.indices.to_numpy().astype(np.uint32)
+        return Texts([values[number] for number in used.dictionary.to_pylist()], ids)
+
+    def choices(self, name: str, known: Sequence[str]) -> U8:
+        """Each row's place in `known`."""
+        values, ids = self.texts(name)
+        if unknown := [value for value in values if value not in known]:
+            raise FormatError(f"damaged, or from a later version: a {name} is {unknown[0]!r}")
+        return np.array([known.index(value) for value in values], np.uint8)[ids]
+
+    def _column(self, name: str, kind: pa.DataType) -> pa.ChunkedArray:
+        if name not in self._table.column_names:
+            return pa.chunked_array([pa.nulls(len(self), kind)])
+        return self._table[name].cast(kind)

@@ -1,28 +1,45 @@
-"""From an export's table of frames back to sites, locations and modules."""
+"""Our own Parquet file, with the names that it was written with."""
 
+import io
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, NONE, U32, U64
+from symbolizer.columns.arrays import LAST, NONE, U32
 from symbolizer.columns.ids import highest
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import FormatError
-from symbolizer.formats.parquet.columns import Columns
+from symbolizer.formats.input import Input, check_total
+from symbolizer.formats.parquet import CUT_NAMES, EVENTS_KEY
+from symbolizer.formats.parquet.export import Columns, opened_export
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark, Part
-from symbolizer.model.names import NO_NAMES, Names
-from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
+from symbolizer.model.names import Names
+from symbolizer.model.profile import (
+    NO_HOOKS,
+    Event,
+    FormatHooks,
+    Profile,
+    Recording,
+    Samples,
+    Sites,
+    System,
+)
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
 from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL, SITE_RETURN
 
-REQUIRED = "address", "code", "raw_name", "module", "file", "line", "inlined", "status"
+_SAMPLE_COLUMNS = "event", "count", "period", "stack"
+_NEVER = -1
+_FRAME_COLUMNS = "address", "code", "raw_name", "module", "file", "line", "inlined", "status"
 _CODES = "user", "kernel", "jit"
 _USER, _KERNEL, _JIT = range(len(_CODES))
 _TRUSTS = (None, *Trust)
@@ -31,7 +48,94 @@ _NOWHERE = RecordedFile("[unknown]", Kind.ANONYMOUS)
 _NOT_SOUGHT = Attempt("Parquet", reason=Reason.NOT_SOUGHT)
 
 
-class StoredFrames(FormatHooks):
+def read(source: Input) -> Profile:
+    with opened_export(io.BytesIO(b"".join(source.chunks())), source.stored_size) as export:
+        table = Columns(export.samples(), _SAMPLE_COLUMNS)
+        stored = _StoredFrames(Columns(export.frames(), _FRAME_COLUMNS))
+        stack_ids, frame_stacks = export.stacks()
+        stacks, nodes = StackTree.of_rows(stored.site_stacks(frame_stacks))
+        events, event = _events(table, export.metadata.get(EVENTS_KEY, b"[]"))
+        (comms, comm), (recordings, recording) = table.texts("comm"), _recordings(table)
+        time, cut = table.numbers("time", np.int64).view(np.uint64), table.choices("cut", CUT_NAMES)
+        samples = Samples(
+            time=time,
+            clock=time,
+            pid=table.numbers("pid", np.int32, -1),
+            tid=table.numbers("tid", np.int32, -1),
+            cpu=table.numbers("cpu", np.int32, -1),
+            event=event,
+            period=table.numbers("period", np.uint64),
+            stack=nodes[np.searchsorted(stack_ids, table.numbers("stack", np.uint32))],
+            comm=comm,
+            count=table.numbers("count", np.uint64),
+            cut=cut if cut.any() else None,
+            recording=recording if recordings else None,
+        )
+        check_total(samples.counts)
+        return Profile(
+            path=source.path,
+            format="parquet",
+            events=events,
+            samples=samples,
+            stacks=stacks,
+            sites=stored.sites(),
+            comms=comms,
+            system=_system(recordings),
+            recordings=recordings,
+            hooks=stored,
+        )
+
+
+def _events(table: Columns, described: bytes) -> tuple[list[Event], U32]:
+    try:
+        events = {
+            str(fields["name"]): Event(
+                name=str(fields["name"]),
+                unit=str(fields["unit"]),
+                has_chains=bool(fields["has_chains"]),
+                excludes_kernel=bool(fields["excludes_kernel"]),
+                weighs_by_period=bool(fields["weighs_by_period"]),
+            )
+            for fields in json.loads(described)
+        }
+    except (ValueError, TypeError, RecursionError) as error:
+        raise FormatError("damaged: its list of events cannot be read") from error
+    names, ids = table.texts("event")
+    for name in names:
+        events.setdefault(name, _usual_event(name))
+    places = {name: place for place, name in enumerate(events)}
+    numbers = np.array([places[name] for name in names], np.uint32)
+    return list(events.values()) or [Event("samples")], numbers[ids]
+
+
+def _usual_event(name: str) -> Event:
+    """The first files have only an event's name."""
+    if name.endswith("_space"):
+        return Event(name, "bytes", weighs_by_period=True)
+    is_time = name.startswith(("cpu-clock", "task-clock")) or name in ("cpu", "delay")
+    return Event(name, "nanoseconds" if is_time else "count")
+
+
+def _recordings(table: Columns) -> tuple[list[Recording], U32]:
+    paths, hosts = table.texts("profile"), table.texts("host")
+    when = table.numbers("recorded_at", np.int64, _NEVER)
+    firsts, ids = distinct_rows(paths.ids, hosts.ids, when)
+    recordings = [
+        Recording(paths.at(row), hosts.at(row) or None, None if at == _NEVER else at / 1e6)
+        for row, at in zip(firsts.tolist(), when[firsts].tolist(), strict=True)
+    ]
+    return (recordings if any(paths.values) else []), ids
+
+
+def _system(recordings: Sequence[Recording]) -> System:
+    hosts = {recording.host for recording in recordings}
+    ends = (one.recorded_at for one in recordings if one.recorded_at is not None)
+    return System(
+        hostname=hosts.pop() if len(hosts) == 1 else None, recorded_at=max(ends, default=None)
+    )
+
+
+class _StoredFrames(FormatHooks):
     """A site's frames follow each other, and end with the one that is not inlined."""
 
     def __init__(self, table: Columns) -> None:
@@ -55,8 +159,8 @@ class StoredFrames(FormatHooks):
 
     def sites(self) -> Sites:
         in_kernel = self._code == _KERNEL
-        flags = in_kernel * SITE_KERNEL | self._is_return * SITE_RETURN
-        pid = (in_kernel * KERNEL_PID).astype(np.int32)
+        flags = np.where(in_kernel, SITE_KERNEL, 0) | np.where(self._is_return, SITE_RETURN, 0)
+        pid = np.where(in_kernel, KERNEL_PID, 0).astype(np.int32)
         return Sites(self._address, pid, flags.astype(np.uint8))
 
     def site_stacks(self, frame_stacks: Ragged) -> Ragged:
@@ -93,19 +197,24 @@ class StoredFrames(FormatHooks):
         table, (raw_names, function) = self._table, self._table.texts("raw_name")
         files, file = table.texts("file")
         names = Names(
-            Ragged.of_lengths(self._depths, np.arange(self._depths.sum())),
-            *(function, file, table.numbers("line", np.uint32)),
-            *(Strings.of(raw_names), Strings.of(files)),
-            table.numbers("start", np.uint64, LAST)[self._holders],
+            chains=Ragged.of_lengths(self._depths, np.arange(self._depths.sum())),
+            function=function,
+            file=file,
+            line=table.numbers("line", np.uint32),
+            raw_names=Strings.of(raw_names),
+            files=Strings.of(files),
+            starts=table.numbers("start", np.uint64, LAST)[self._holders],
         )
         firsts, part = distinct_rows(
             self._module.ids, self._status, self._trust, self._marks.ids, self._build_id.ids
         )
         parts = [
             Part(
-                *(self._module.at(site) or None, _unnamed(self._status[site]), NO_NAMES),
-                *(_TRUSTS[self._trust[site]], _marks_of(self._marks.at(site))),
-                self._build_id.at(site) or None,
+                module=self._module.at(site) or None,
+                unnamed=_unnamed(self._status[site]),
+                trust=_TRUSTS[self._trust[site]],
+                marks=_marks_of(self._marks.at(site)),
+                build_id=self._build_id.at(site) or None,
             )
             for site in firsts.tolist()
         ]
@@ -146,24 +255,24 @@ class StoredFrames(FormatHooks):
         )
         # The first files have no mappings. An offset past any file keeps readers from guessing.
         is_old = start == LAST
-        lowest, highest = _spans(module, self._address, len(modules))
+        lowest = ~highest(module, ~self._address, len(modules))
+        last = highest(module, self._address, len(modules))
         start, offset = (np.where(is_old, lowest[module], column) for column in (start, offset))
-        end = np.where(is_old, highest[module].clip(max=LAST - 1) + np.uint64(1), end)
+        end = np.where(is_old, last[module].clip(max=LAST - 1) + np.uint64(1), end)
         mapped = np.flatnonzero(module)
-        firsts, ids = distinct_rows(*(column[mapped] for column in (module, start, end, offset)))
+        firsts, ids = distinct_rows(module[mapped], start[mapped], end[mapped], offset[mapped])
         regions = [Region(0, Mapping(0, 0, 0, 0, _NOWHERE))]
         for site in mapped[firsts].tolist():
-            place = 0, 0, start.item(site), end.item(site), modules[module[site]].recorded
-            is_told = offset[site] != LAST
-            mapping = Mapping(*place, offset.item(site)) if is_told else Mapping(*place, bias=0)
+            file = modules[module[site]].recorded
+            mapping = Mapping(0, 0, start.item(site), end.item(site), file)
+            if offset[site] == LAST:
+                mapping = replace(mapping, bias=0)
+            else:
+                mapping = replace(mapping, offset=offset.item(site))
             regions.append(Region(module.item(site), mapping))
         site_region = np.zeros(len(module), np.uint32)
         site_region[mapped] = ids + np.uint32(1)
         return site_region, regions
-
-
-def _spans(groups: U32, addresses: U64, count: int) -> tuple[U64, U64]:
-    return ~highest(groups, ~addresses, count), highest(groups, addresses, count)
 
 
 def _unnamed(status: int) -> Status:

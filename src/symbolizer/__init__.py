@@ -5,64 +5,39 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` would delay the command's handling of Ctrl-C
 
 if TYPE_CHECKING:
-    from symbolizer.analysis.comparison import DiffRow
-    from symbolizer.analysis.top import Row
-    from symbolizer.api.annotation import Annotation
-    from symbolizer.api.diff import Diff, diff
-    from symbolizer.api.lookup_result import Locations
-    from symbolizer.api.merge import merge
-    from symbolizer.api.module import Module
-    from symbolizer.api.read_table import read_table
-    from symbolizer.api.result import Result, Top
-    from symbolizer.api.space import AddressSpace
-    from symbolizer.api.symbolizer import Symbolizer
-    from symbolizer.batch import symbolize_many
-    from symbolizer.batch.outcomes import Batch, Outcome
-    from symbolizer.doctor.diagnosis import Diagnosis
-    from symbolizer.errors import Error, FileError, UsageError
-    from symbolizer.formats import read_profile
-    from symbolizer.model.locations import Location, Mark
-    from symbolizer.model.names import Frame
-    from symbolizer.model.profile import Profile
-    from symbolizer.model.stack_copies import Cut, Unwound
-    from symbolizer.model.status import Status, Trust
-    from symbolizer.sources.manifest import Manifest
-    from symbolizer.sources.protocol import Request
+    from symbolizer.analysis.comparison import DiffRow as DiffRow
+    from symbolizer.analysis.top import Row as Row
+    from symbolizer.api.annotation import Annotation as Annotation
+    from symbolizer.api.diff import Diff as Diff
+    from symbolizer.api.diff import diff as diff
+    from symbolizer.api.lookup_result import Locations as Locations
+    from symbolizer.api.merge import merge as merge
+    from symbolizer.api.module import Module as Module
+    from symbolizer.api.result import Result as Result
+    from symbolizer.api.result import Top as Top
+    from symbolizer.api.result import read_table as read_table
+    from symbolizer.api.space import AddressSpace as AddressSpace
+    from symbolizer.api.symbolizer import Symbolizer as Symbolizer
+    from symbolizer.batch import symbolize_many as symbolize_many
+    from symbolizer.batch.outcomes import Batch as Batch
+    from symbolizer.batch.outcomes import Outcome as Outcome
+    from symbolizer.doctor.diagnosis import Diagnosis as Diagnosis
+    from symbolizer.errors import Error as Error
+    from symbolizer.errors import FileError as FileError
+    from symbolizer.errors import UsageError as UsageError
+    from symbolizer.formats import read_profile as read_profile
+    from symbolizer.model.locations import Location as Location
+    from symbolizer.model.locations import Mark as Mark
+    from symbolizer.model.names import Frame as Frame
+    from symbolizer.model.profile import Profile as Profile
+    from symbolizer.model.stack_copies import Cut as Cut
+    from symbolizer.model.stack_copies import Unwound as Unwound
+    from symbolizer.model.status import Status as Status
+    from symbolizer.model.status import Trust as Trust
+    from symbolizer.sources.manifest import Manifest as Manifest
+    from symbolizer.sources.protocol import Request as Request
 
 __version__ = "0.1.0"
-__all__ = [
-    "AddressSpace",
-    "Annotation",
-    "Batch",
-    "Cut",
-    "Diagnosis",
-    "Diff",
-    "DiffRow",
-    "Error",
-    "FileError",
-    "Frame",
-    "Location",
-    "Locations",
-    "Manifest",
-    "Mark",
-    "Module",
-    "Outcome",
-    "Profile",
-    "Request",
-    "Result",
-    "Row",
-    "Status",
-    "Symbolizer",
-    "Top",
-    "Trust",
-    "Unwound",
-    "UsageError",
-    "diff",
-    "merge",
-    "read_profile",
-    "read_table",
-    "symbolize_many",
-]
 
 # Each name is imported on first use, which keeps `import symbolizer` free of numpy.
 _HOMES = {
@@ -95,9 +70,10 @@ _HOMES = {
     "diff": "api.diff",
     "merge": "api.merge",
     "read_profile": "formats",
-    "read_table": "api.read_table",
+    "read_table": "api.result",
     "symbolize_many": "batch",
 }
+__all__ = list(_HOMES)
 
 if not TYPE_CHECKING:
 

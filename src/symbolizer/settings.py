@@ -36,6 +36,10 @@ class Settings:
         """`cache_dir`, else `SYMBOLIZER_CACHE_DIR`, else the user's cache folder."""
         if chosen := self.cache_dir or os.environ.get("SYMBOLIZER_CACHE_DIR"):
             return Path(chosen)
-        import platformdirs
+        return user_cache_home() / "symbolizer"
 
-        return platformdirs.user_cache_path("symbolizer")
+
+def user_cache_home() -> Path:
+    """Where the XDG convention puts the caches of all programs."""
+    default = os.path.expanduser("~/.cache")  # noqa: PTH111 (pathlib raises without a home)
+    return Path(os.environ.get("XDG_CACHE_HOME") or default)

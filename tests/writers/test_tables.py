@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from symbolizer import Error, Symbolizer, UsageError
-from symbolizer.api.read_table import read_table
+from symbolizer import Error, Symbolizer, UsageError, read_table
 from symbolizer.writers import parquet
 from tests.support.known import BIAS, DEMO, HOSTILE, JIT, PERIODS, STACKS
 from tests.support.pprof import Pprof

@@ -55,17 +55,7 @@ class Annotation:
             )
         if self.addresses:
             paths = short_paths(address.file for address in self.addresses)
-            rows = [
-                (
-                    *(f"{hot.self_percent:.2f}%", hex(hot.address)),
-                    "-" if hot.offset is None else f"{hot.offset:+#x}",
-                    f"{paths[hot.file]}:{hot.line or 0}",
-                    hot.function
-                    if hot.function == hot.symbol
-                    else f"{hot.function} in {hot.symbol}",
-                )
-                for hot in self.addresses
-            ]
+            rows = [_address_cells(hot, paths[hot.file]) for hot in self.addresses]
             titles = "self", "address", "offset", "line", "function"
             yield Table("The hottest addresses", [titles, *rows], numeric=3)
 
@@ -76,4 +66,14 @@ def _line_cells(line: SourceLine) -> tuple[str, ...]:
         f"{line.total_percent:.2f}%" if line.total else "",
         str(line.line or "?"),
         (line.text or "").expandtabs().rstrip(),
+    )
+
+
+def _address_cells(hot: HotAddress, path: str) -> tuple[str, ...]:
+    return (
+        f"{hot.self_percent:.2f}%",
+        hex(hot.address),
+        "-" if hot.offset is None else f"{hot.offset:+#x}",
+        f"{path}:{hot.line or 0}",
+        hot.function if hot.function == hot.symbol else f"{hot.function} in {hot.symbol}",
     )

@@ -51,9 +51,8 @@ def _listed(numbers: Integers) -> list[SupportsIndex]:
 
 def unsigned_column(numbers: Integers, what: str) -> U64:
     """For times, weights and lengths, none of which may be negative."""
-    column = as_uint64(
-        listed := numbers if hasattr(numbers, "__len__") else _sequence(numbers, what), what
-    )
+    listed = numbers if hasattr(numbers, "__len__") else _sequence(numbers, what)
+    column = as_uint64(listed, what)
     if len(column) and column.max() >> np.uint64(63):
         suspects = np.asarray(listed, object if isinstance(listed, list | tuple) else None)
         if suspects.min() < 0 or suspects.max() > LAST:
@@ -73,12 +72,9 @@ def integer(value: Any, what: str, low: int = 0, high: int = LAST) -> int:
             raise WrongType(f"{what} must be an integer, not {_kind(value)}")
         value = operator.index(value)
     if not low <= value <= high:
-        limits = (
-            "fit in 64 bits without a sign"
-            if (low, high) == (0, LAST)
-            else f"be from {low} to {high}"
-        )
-        raise UsageError(f"{what} must {limits}, but is {value}")
+        if (low, high) == (0, LAST):
+            raise UsageError(f"{what} must fit in 64 bits without a sign, but is {value}")
+        raise UsageError(f"{what} must be from {low} to {high}, but is {value}")
     return int(value)
 
 

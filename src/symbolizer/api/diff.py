@@ -33,10 +33,8 @@ class Diff(list[DiffRow]):
         keys, comparison = [field.name for field in fields(DiffRow)], self._comparison
         return {
             "version": report.JSON_VERSION,
-            **{
-                side: {**report.about(one.profile), "event": one.profile.events[0].name}
-                for side, one in (("before", comparison.before), ("after", comparison.after))
-            },
+            "before": _side_json(comparison.before),
+            "after": _side_json(comparison.after),
             "weight": comparison.weight.value,
             "rows": [{key: getattr(row, key) for key in keys} for row in self],
         }
@@ -73,17 +71,20 @@ class Diff(list[DiffRow]):
 
 
 def _cells(row: DiffRow) -> list[str]:
-    def shares(before: float, after: float, delta: float, is_noise: bool) -> list[str]:
-        return [f"{before:.2f}%", f"{after:.2f}%", f"{delta:+.2f}{_NOISE if is_noise else ' '}"]
-
     return [
-        *shares(row.before_percent, row.after_percent, row.delta_percent, row.noise),
-        *shares(
-            *(row.before_total_percent, row.after_total_percent),
-            *(row.delta_total_percent, row.total_noise),
-        ),
-        *(short_module(row.module), row.function),
+        f"{row.before_percent:.2f}%",
+        f"{row.after_percent:.2f}%",
+        f"{row.delta_percent:+.2f}{_NOISE if row.noise else ' '}",
+        f"{row.before_total_percent:.2f}%",
+        f"{row.after_total_percent:.2f}%",
+        f"{row.delta_total_percent:+.2f}{_NOISE if row.total_noise else ' '}",
+        short_module(row.module),
+        row.function,
     ]
+
+
+def _side_json(side: Resolved) -> dict[str, Any]:
+    return {**report.about(side.profile), "event": side.profile.events[0].name}
 
 
 def diff(
@@ -99,13 +100,11 @@ def diff(
 
     `event` may be a pair, to compare one event before with another after.
     """
-    sides = result_of(before, "before"), result_of(after, "after")
-    for side in sides:
+    for side in (result_of(before, "before"), result_of(after, "after")):
         _need_samples(side.resolved)
-    old, new = (
-        _need_samples(first_event(Filter(name).apply(side.resolved)))
-        for side, name in zip(sides, _events(*sides, event), strict=True)
-    )
+    old_event, new_event = _events(before, after, event)
+    old = _need_samples(first_event(Filter(old_event).apply(before.resolved)))
+    new = _need_samples(first_event(Filter(new_event).apply(after.resolved)))
     if old.has_lines != new.has_lines:
         _log.warning("only one side has lines, so inlined functions differ; pass --lines")
     weights = {weight_for(side, weight_of(weight)) for side in (old, new)}

@@ -1,4 +1,4 @@
-"""A named recording."""
+"""A named recording, and the tables that it was exported as."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -181,10 +181,13 @@ class Result:
         weighing, first = weight_for(chosen, weight_of(weight)), chosen.profile.events[0]
         annotator = Annotator(chosen, text_of(name, "name"), weighing)
         return Annotation(
-            *(first.name, len(chosen.profile), annotator.whole, weighing.unit(first)),
-            annotator.listings(finder),
-            annotator.hottest_addresses(count_of(addresses, "addresses")),
-            annotator.warnings,
+            event=first.name,
+            samples=len(chosen.profile),
+            total=annotator.whole,
+            unit=weighing.unit(first),
+            listings=annotator.listings(finder),
+            addresses=annotator.hottest_addresses(count_of(addresses, "addresses")),
+            warnings=annotator.warnings,
         )
 
     def write(
@@ -234,6 +237,13 @@ class Result:
     def _repr_html_(self) -> str:
         notes = filter(None, (self._summary(), coverage(self.resolved).line()))
         return html_notes(notes) + self.top(10)._repr_html_()
+
+
+def read_table(path: StrPath, table: str = "samples") -> "pyarrow.Table":
+    """The `samples`, `stacks` or `frames` of a Parquet export, as `Result.to_arrow` gave them."""
+    from symbolizer.writers import parquet, tables
+
+    return parquet.read(path_of(path), choice(tables.ResultTable, table))
 
 
 def result_of(value: Any, what: str) -> Result:

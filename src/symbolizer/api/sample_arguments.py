@@ -18,9 +18,6 @@ _T = TypeVar("_T")
 _UNKNOWN_PID = -1
 
 
-USUAL_WEIGHT = None
-
-
 def weight_of(weight: Any) -> Weight | None:
     """None leaves it to each event: samples, except for one that `weighs_by_period`."""
     return None if weight is None else choice(Weight, weight, "weight")
@@ -36,11 +33,13 @@ def count_of(count: Any, what: str = "count") -> int | None:
 def filter_of(
     event: Any = None, pid: Any = (), comm: Any = (), time: Any = None, function: Any = ()
 ) -> Filter:
+    start, end = _span(time)
     return Filter(
-        None if event is None else text_of(event, "event"),
-        _each(pid, _pid),
-        _each(comm, lambda name: text_of(name, "comm")),
-        *_span(time),
+        event=None if event is None else text_of(event, "event"),
+        pids=_each(pid, _pid),
+        comms=_each(comm, lambda name: text_of(name, "comm")),
+        start=start,
+        end=end,
         functions=_each(function, lambda name: text_of(name, "function")),
     )
 
@@ -56,9 +55,8 @@ def _each(values: Any, check: Callable[[Any], _T]) -> tuple[_T, ...]:
 def _pid(value: Any) -> int:
     # pandas turns a column with a missing value into floats.
     number = int(value) if isinstance(value, float) and value.is_integer() else value
-    return (
-        _UNKNOWN_PID if isinstance(number, int) and number == _UNKNOWN_PID else process_id(number)
-    )
+    is_unknown = isinstance(number, int) and number == _UNKNOWN_PID
+    return _UNKNOWN_PID if is_unknown else process_id(number)
 
 
 def _span(time: Any) -> Span:

@@ -52,11 +52,3 @@ class _Interrupt:
         if self.has_come:
             os._exit(_INTERRUPTED)
         sys.__unraisablehook__(failure)
-
-
-def __getattr__(name: str) -> object:
-    if name != "commands":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from symbolizer.cli.group import commands
-
-    return commands

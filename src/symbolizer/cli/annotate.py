@@ -2,12 +2,15 @@
 
 import click
 
-from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.options import sum_up, with_symbolizer
-from symbolizer.cli.report import json_option, show_json
-from symbolizer.cli.sample_options import chosen_samples, with_filter
-from symbolizer.cli.terminal import show
+from symbolizer.cli.options import json_option, with_symbolizer
+from symbolizer.cli.sample_options import (
+    Selection,
+    selected,
+    sum_up,
+    with_selection,
+)
+from symbolizer.cli.terminal import show, show_json
 from symbolizer.files import StrPath
 
 
@@ -38,7 +41,7 @@ def _by_prefix(_context: object, _option: object, values: tuple[str, ...]) -> di
     metavar="N",
     help="How many of the hottest addresses to show; 0 for all.",
 )
-@with_filter
+@with_selection
 @click.option("--lines", is_flag=True, expose_value=False, help="It is always on.")
 @with_symbolizer
 def command(
@@ -48,11 +51,11 @@ def command(
     as_json: bool,
     source_map: dict[StrPath, StrPath],
     top: int,
-    chosen: Filter,
-    weight: Weight | None,
+    selection: Selection,
+    weight: str | None,
 ) -> None:
     """Show a function's source with each line's share, and its hottest addresses."""
-    result = chosen_samples(symbolizer.symbolize(profiles, lines=True), chosen)
+    result = selected(symbolizer.symbolize(profiles, lines=True), selection)
     annotation = result.annotate(
         function, source_map=source_map, addresses=top or None, weight=weight
     )

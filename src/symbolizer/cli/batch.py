@@ -6,16 +6,17 @@ from dataclasses import asdict
 
 import click
 
-from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.batch import symbolize_many
 from symbolizer.batch.outcomes import Batch
 from symbolizer.batch.workers import dask_executor
 from symbolizer.cli.convert import format_option
-from symbolizer.cli.options import lines_option, with_symbolizer
-from symbolizer.cli.report import json_option
-from symbolizer.cli.sample_options import with_filter
-from symbolizer.cli.terminal import say, show
+from symbolizer.cli.options import json_option, lines_option, with_symbolizer
+from symbolizer.cli.sample_options import (
+    Selection,
+    with_selection,
+)
+from symbolizer.cli.terminal import say, show, show_json
 from symbolizer.errors import Error, UsageError
 from symbolizer.writers import FORMATS, format_for
 
@@ -38,7 +39,7 @@ _SUFFIXES = tuple(known.suffix for known in FORMATS)
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 @click.option("--force", is_flag=True, help="Redo finished work too.")
 @json_option
-@with_filter
+@with_selection
 @lines_option
 @with_symbolizer
 def command(
@@ -51,8 +52,8 @@ def command(
     scheduler: str | None,
     force: bool,
     as_json: bool,
-    chosen: Filter,
-    weight: Weight | None,
+    selection: Selection,
+    weight: str | None,
     lines: bool,
 ) -> None:
     """Convert every recording in some files and folders."""
@@ -72,16 +73,12 @@ def command(
             symbolizer=symbolizer,
             lines=lines,
             weight=weight,
-            event=chosen.event,
-            pid=chosen.pids,
-            comm=chosen.comms,
-            time=(chosen.start, chosen.end),
-            function=chosen.functions,
             merge=merge,
             merge_format=format_name if output is None else None,
             executor=executor,
             jobs=jobs,
             force=force,
+            **selection,
         )
     if not batch:
         raise Error(f"there is no recording in {', '.join(paths)}")
@@ -90,14 +87,18 @@ def command(
             say(f"warning: {outcome.path}: {warning}")
     for outcome in batch.failed:
         say(f"{outcome.path}: {outcome.error}")
-    show(_as_json(batch) if as_json else repr(batch))
+    if as_json:
+        show_json(_as_json(batch))
+    else:
+        show(repr(batch))
     if batch.failed:
         sys.exit(1)
 
 
-def _as_json(batch: Batch) -> str:
-    import json
-
-    profiles = [asdict(outcome) for outcome in batch]
-    fields = {"profiles": profiles, "ignored": batch.ignored, "merged": batch.merged}
-    return json.dumps({"version": _JSON_VERSION, **fields}, default=str)
+def _as_json(batch: Batch) -> dict[str, object]:
+    return {
+        "version": _JSON_VERSION,
+        "profiles": [asdict(outcome) for outcome in batch],
+        "ignored": batch.ignored,
+        "merged": batch.merged,
+    }

@@ -5,15 +5,16 @@ from functools import partial
 
 import click
 
-from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.options import lines_option, sum_up, with_symbolizer
+from symbolizer.cli.options import lines_option, with_symbolizer
 from symbolizer.cli.sample_options import (
-    chosen_samples,
+    Selection,
     fold_option,
     refuse_to_replace,
+    selected,
+    sum_up,
     symbolize_all,
-    with_filter,
+    with_selection,
 )
 from symbolizer.cli.terminal import standard_output
 from symbolizer.errors import UsageError
@@ -33,7 +34,7 @@ format_option = partial(
 @format_option(required=True)
 @click.option("-o", "--output", metavar="FILE", default="-", help="By default, standard output.")
 @fold_option
-@with_filter
+@with_selection
 @lines_option
 @with_symbolizer
 def command(
@@ -42,8 +43,8 @@ def command(
     format_name: str,
     output: str,
     fold: bool,
-    chosen: Filter,
-    weight: Weight | None,
+    selection: Selection,
+    weight: str | None,
     lines: bool,
 ) -> None:
     """Write a recording, with names, in another format. Several recordings add up."""
@@ -51,7 +52,7 @@ def command(
     if to_stdout and format_named(format_name).is_binary and sys.stdout.isatty():
         raise UsageError(f"{format_name} is a binary format; write it to a file with -o")
     refuse_to_replace(profiles, output, "-o")
-    result = chosen_samples(symbolize_all(symbolizer, profiles, lines=lines), chosen, fold=fold)
+    result = selected(symbolize_all(symbolizer, profiles, lines=lines), selection, fold=fold)
     if to_stdout:
         with standard_output() as out:
             result.write(out, format_name, weight=weight)

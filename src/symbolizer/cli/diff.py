@@ -1,18 +1,20 @@
 """`symbolizer diff`."""
 
-from dataclasses import replace
-
 import click
 
 from symbolizer.analysis.comparison import Share
-from symbolizer.analysis.selection import Filter, Weight
-from symbolizer.analysis.summary import coverage
 from symbolizer.api.diff import diff
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.options import lines_option, with_symbolizer
-from symbolizer.cli.report import json_option, row_count, show_json, top_option
-from symbolizer.cli.sample_options import chosen_samples, refuse_to_replace, with_filter
-from symbolizer.cli.terminal import say, show
+from symbolizer.cli.options import json_option, lines_option, with_symbolizer
+from symbolizer.cli.report import row_count, top_option
+from symbolizer.cli.sample_options import (
+    Selection,
+    refuse_to_replace,
+    selected,
+    sum_up,
+    with_selection,
+)
+from symbolizer.cli.terminal import show, show_json
 
 
 @click.command("diff")
@@ -29,7 +31,7 @@ from symbolizer.cli.terminal import say, show
 )
 @click.option("--flamegraph", metavar="FILE", help="Write a flame graph of the change too.")
 @click.option("--after-event", metavar="NAME", help="AFTER's event, if it is not that of BEFORE.")
-@with_filter
+@with_selection
 @lines_option
 @with_symbolizer
 def command(
@@ -41,25 +43,22 @@ def command(
     sort: str,
     flamegraph: str | None,
     after_event: str | None,
-    chosen: Filter,
-    weight: Weight | None,
+    selection: Selection,
+    weight: str | None,
     lines: bool,
 ) -> None:
     """Show the functions whose share of the samples changed most."""
     if flamegraph:
         refuse_to_replace([before, after], flamegraph, "--flamegraph")
-    filters = chosen, replace(chosen, event=after_event or chosen.event)
-    old, new = (
-        chosen_samples(symbolizer.symbolize(path, lines=lines), own, fold=bool(own.functions))
-        for path, own in zip((before, after), filters, strict=True)
-    )
-    events = (*old.events[:1], *new.events[:1]) if chosen.event or after_event else ()
-    changes = diff(
-        *(old, new, row_count(top, as_json)),
-        sort=sort,
-        weight=weight,
-        event=events if len(events) == 2 else None,
-    )
+    new_selection = selection.copy()
+    new_selection["event"] = after_event or selection["event"]
+    fold = bool(selection["function"])
+    old = selected(symbolizer.symbolize(before, lines=lines), selection, fold=fold)
+    new = selected(symbolizer.symbolize(after, lines=lines), new_selection, fold=fold)
+    events = None
+    if new_selection["event"] and old.events and new.events:
+        events = old.events[0], new.events[0]
+    changes = diff(old, new, row_count(top, as_json), sort=sort, weight=weight, event=events)
     if flamegraph:
         changes.write(flamegraph)
     if as_json:
@@ -67,5 +66,4 @@ def command(
     else:
         show(changes.text(None))
     for result in (old, new):
-        if line := coverage(result.resolved).line():
-            say(f"{result.resolved.profile.path}: {line}; `symbolizer doctor` says why")
+        sum_up(result, prefix=f"{result.resolved.profile.path}: ")

@@ -1,20 +1,19 @@
 """`symbolizer doctor`."""
 
-import json
 import shutil
 
 import click
 
 from symbolizer.analysis.selection import Filter
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.options import event_option, lines_option, with_symbolizer
-from symbolizer.cli.terminal import show
+from symbolizer.cli.options import event_option, json_option, lines_option, with_symbolizer
+from symbolizer.cli.terminal import show, show_json
 from symbolizer.doctor.diagnosis import diagnose
 
 
 @click.command("doctor")
 @click.argument("profile")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--all", "everything", is_flag=True, help="Show every module and every place tried.")
 @event_option
 @lines_option
@@ -31,8 +30,7 @@ def command(
     resolved = symbolizer.symbolize(profile, lines=lines).resolved
     diagnosis = diagnose(Filter(event).apply(resolved), symbolizer.settings)
     if as_json:
-        text = json.dumps(diagnosis.to_dict())
+        show_json(diagnosis.to_dict())
     else:
         width = min(shutil.get_terminal_size((100, 0)).columns, 100)
-        text = diagnosis.text(width=width, everything=everything)
-    show(text)
+        show(diagnosis.text(width=width, everything=everything))

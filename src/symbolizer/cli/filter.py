@@ -71,9 +71,9 @@ def _batches(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
     pending, is_too_long = bytearray(), False
     for block in blocks:
         if is_too_long:
-            end = block.find(b"\n") + 1
-            yield block[: end or None], False
-            block, is_too_long = block[end:] if end else b"", not end
+            rest_of_line, newline, block = block.partition(b"\n")
+            yield rest_of_line + newline, False
+            is_too_long = not newline
         if end := block.rfind(b"\n") + 1:
             yield b"".join((pending, memoryview(block)[:end])), True
             pending.clear()

@@ -10,8 +10,21 @@ from typing import Any, NoReturn
 import click
 
 import symbolizer
-from symbolizer.cli.command_table import COMMANDS
 from symbolizer.cli.terminal import discard, say
+
+COMMANDS = (
+    "report",
+    "convert",
+    "diff",
+    "annotate",
+    "lookup",
+    "filter",
+    "doctor",
+    "archive",
+    "batch",
+    "cache",
+)
+"""Each is a module here with a `command`, and is imported when it is called."""
 
 
 class _Commands(click.Group):

@@ -1,41 +1,39 @@
 """The options that commands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from symbolizer.cli.terminal import progress_bars, say
+from symbolizer.cli.terminal import progress_bars
 from symbolizer.files import is_regular
-
-if TYPE_CHECKING:
-    from symbolizer.api.result import Result
 
 Command = Callable[..., None]
 
 
 def _by_process(_context: object, _option: object, values: tuple[str, ...]) -> list[Any]:
-    parts = ((value, *value.partition("=")) for value in values)
-    return [
-        (int(pid), path) if path and pid.isdecimal() else value for value, pid, _, path in parts
-    ]
+    files: list[Any] = []
+    for value in values:
+        pid, _, path = value.partition("=")
+        files.append((int(pid), path) if path and pid.isdecimal() else value)
+    return files
 
 
 def _by_mapping(_context: object, _option: object, values: tuple[str, ...]) -> dict[str, str]:
-    pairs = [value.partition("=")[::2] for value in values]
-    if not all(name and path for name, path in pairs):
+    parts = [value.partition("=") for value in values]
+    if not all(name and path for name, _, path in parts):
         raise click.BadParameter("write it as NAME=FILE or START=FILE")
-    return dict(pairs)
+    return {name: path for name, _, path in parts}
 
 
 def _with_bias(_context: object, _option: object, values: tuple[str, ...]) -> list[Any]:
-    parts = ((value, re.fullmatch(r"(?is)(.+)@(-?(0x)?[0-9a-f]{1,16})", value)) for value in values)
-    return [
-        (split[1], int(split[2], 16)) if split and not is_regular(value) else value
-        for value, split in parts
-    ]
+    files: list[Any] = []
+    for value in values:
+        split = re.fullmatch(r"(?is)(.+)@(-?(0x)?[0-9a-f]{1,16})", value)
+        files.append((split[1], int(split[2], 16)) if split and not is_regular(value) else value)
+    return files
 
 
 _SETTINGS = {
@@ -92,6 +90,7 @@ _SETTINGS = {
     ),
 }
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 lines_option = click.option("--lines", is_flag=True, help="Add files, lines and inlined frames.")
 event_option = click.option("--event", metavar="NAME", help="Use only this event's samples.")
 
@@ -107,15 +106,11 @@ def with_symbolizer(command: Command) -> Command:
         with progress_bars() as progress, Symbolizer(**settings, progress=progress) as symbolizer:
             command(symbolizer, **options)
 
-    decorated: Command = run
-    for option in reversed(_SETTINGS.values()):
-        decorated = option(decorated)
-    return decorated
+    return with_options(run, list(_SETTINGS.values()))
 
 
-def sum_up(result: "Result") -> None:
-    """One line on standard error about unnamed frames, unverified files and cut stacks."""
-    from symbolizer.analysis.summary import coverage
-
-    if line := coverage(result.resolved).line():
-        say(f"{line}; `symbolizer doctor` says why")
+def with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
+    """`--help` lists them in this order."""
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -2,18 +2,25 @@
 
 import click
 
-from symbolizer.analysis.selection import Filter, Weight, weight_for
+from symbolizer.analysis.selection import weight_for
 from symbolizer.analysis.top import By, rank
+from symbolizer.api.sample_arguments import weight_of
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.options import lines_option, sum_up, with_symbolizer
-from symbolizer.cli.sample_options import chosen_samples, fold_option, symbolize_all, with_filter
-from symbolizer.cli.terminal import show
+from symbolizer.cli.options import json_option, lines_option, with_symbolizer
+from symbolizer.cli.sample_options import (
+    Selection,
+    fold_option,
+    selected,
+    sum_up,
+    symbolize_all,
+    with_selection,
+)
+from symbolizer.cli.terminal import show, show_json
 from symbolizer.errors import UsageError
 from symbolizer.writers import report
 
 _TEXT_ROWS = 30
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 top_option = click.option(
     "-n",
     "--top",
@@ -25,12 +32,6 @@ top_option = click.option(
 
 def row_count(top: int | None, as_json: bool) -> int | None:
     return _TEXT_ROWS if top is None and not as_json else top or None
-
-
-def show_json(value: object) -> None:
-    import json
-
-    show(json.dumps(value))
 
 
 @click.command("report")
@@ -47,7 +48,7 @@ def show_json(value: object) -> None:
 @click.option("--callers", metavar="FUNCTION", help="Show only what calls this function.")
 @click.option("--callees", metavar="FUNCTION", help="Show only what this function calls.")
 @fold_option
-@with_filter
+@with_selection
 @lines_option
 @with_symbolizer
 def command(
@@ -59,27 +60,28 @@ def command(
     callers: str | None,
     callees: str | None,
     fold: bool,
-    chosen: Filter,
-    weight: Weight | None,
+    selection: Selection,
+    weight: str | None,
     lines: bool,
 ) -> None:
     """Show the functions with the most samples, self and total. Several recordings add up."""
     if callers is not None and callees is not None:
         raise UsageError("pass either --callers or --callees")
     grouping, count = By(by), row_count(top, as_json)
+    weighing = weight_of(weight)
     lines = lines or grouping.needs_lines
-    result = chosen_samples(symbolize_all(symbolizer, profiles, lines=lines), chosen, fold=fold)
+    result = selected(symbolize_all(symbolizer, profiles, lines=lines), selection, fold=fold)
     resolved, name = result.resolved, callees if callers is None else callers
     if name is None:
-        rankings = rank(resolved, count, grouping, weight)
+        rankings = rank(resolved, count, grouping, weighing)
     else:
         from symbolizer.analysis.neighbours import Side, rank_neighbours
 
         side = Side.CALLEES if callers is None else Side.CALLERS
-        rankings = rank_neighbours(resolved, name, side, count, grouping, weight)
+        rankings = rank_neighbours(resolved, name, side, count, grouping, weighing)
     if as_json:
-        weight = weight_for(resolved, weight)
-        show_json(report.as_json(resolved.profile, rankings, grouping, weight))
+        weighing = weight_for(resolved, weighing)
+        show_json(report.as_json(resolved.profile, rankings, grouping, weighing))
     else:
         show(report.as_text(rankings, grouping))
     sum_up(result)

@@ -1,17 +1,20 @@
-"""The options that choose and weigh samples."""
+"""What the commands share that choose, weigh and show samples."""
 
 import math
 from collections.abc import Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import click
 
-from symbolizer.analysis.selection import Filter, Weight
+from symbolizer.analysis.selection import Weight
+from symbolizer.analysis.summary import coverage
 from symbolizer.api.result import Result
+from symbolizer.api.sample_arguments import Span
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.options import Command, event_option
+from symbolizer.cli.options import Command, event_option, with_options
+from symbolizer.cli.terminal import say
 from symbolizer.errors import UsageError
 from symbolizer.files import is_regular
 from symbolizer.threads import cores
@@ -20,11 +23,21 @@ _WORTH_WORKERS = 16
 """So many recordings repay the start of workers, each of which loads the binaries again."""
 
 
-def _span(_context: object, _option: object, value: str | None) -> list[float | None]:
+class Selection(TypedDict):
+    """The keyword arguments of `Result.filter`."""
+
+    event: str | None
+    pid: tuple[int, ...]
+    comm: tuple[str, ...]
+    time: Span
+    function: tuple[str, ...]
+
+
+def _span(_context: object, _option: object, value: str | None) -> Span:
     try:
         start, end = (float(part) if part.strip() else None for part in (value or ",").split(","))
         if 0 <= (start or 0) < (math.inf if end is None else end):
-            return [start, end]
+            return start, end
     except ValueError:
         pass
     raise click.BadParameter("write it as START,END in seconds, such as 1.5,4 or 10, or ,2")
@@ -60,19 +73,21 @@ fold_option = click.option(
 )
 
 
-def with_filter(command: Command) -> Command:
-    """Add the options, and pass the command `chosen`, a `Filter`, and `weight`."""
+def with_selection(command: Command) -> Command:
+    """Add the options, and pass the command its `selection` and `weight`."""
 
     @wraps(command)
-    def run(*arguments: Any, weight: str | None, **options: Any) -> None:
-        event, pids, comms, time = map(options.pop, ("event", "pid", "comm", "time"))
-        chosen = Filter(event, pids, comms, time[0], time[1], options.pop("focus"))
-        command(*arguments, chosen=chosen, weight=Weight(weight) if weight else None, **options)
+    def run(*arguments: Any, **options: Any) -> None:
+        selection = Selection(
+            event=options.pop("event"),
+            pid=options.pop("pid"),
+            comm=options.pop("comm"),
+            time=options.pop("time"),
+            function=options.pop("focus"),
+        )
+        command(*arguments, selection=selection, **options)
 
-    decorated: Command = run
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_options(run, _OPTIONS)
 
 
 def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) -> Result:
@@ -87,14 +102,16 @@ def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) 
     return symbolizer.symbolize(paths, lines=lines)
 
 
-def chosen_samples(result: Result, chosen: Filter, *, fold: bool = False) -> Result:
-    return (result.fold() if fold else result).filter(
-        event=chosen.event,
-        pid=chosen.pids,
-        comm=chosen.comms,
-        time=(chosen.start, chosen.end),
-        function=chosen.functions,
-    )
+def selected(result: Result, selection: Selection, *, fold: bool = False) -> Result:
+    if fold:
+        result = result.fold()
+    return result.filter(**selection)
+
+
+def sum_up(result: Result, prefix: str = "") -> None:
+    """One line on standard error about unnamed frames, unverified files and cut stacks."""
+    if line := coverage(result.resolved).line():
+        say(f"{prefix}{line}; `symbolizer doctor` says why")
 
 
 def refuse_to_replace(recordings: Sequence[str], output: str, option: str) -> None:

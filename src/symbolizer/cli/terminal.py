@@ -44,6 +44,12 @@ def show(text: str) -> None:
         out.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
 
 
+def show_json(value: object) -> None:
+    import json
+
+    show(json.dumps(value, default=str))
+
+
 def say(message: str) -> None:
     """A message that cannot be shown does not stop the work."""
     try:

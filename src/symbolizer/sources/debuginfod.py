@@ -20,6 +20,7 @@ from symbolizer.locks import file_locked
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects.elf import open_object
 from symbolizer.progress import Progress
+from symbolizer.settings import user_cache_home
 from symbolizer.sources.protocol import Artifact, Priority, Source
 
 if TYPE_CHECKING:
@@ -187,10 +188,8 @@ def _cache_folder() -> Path:
     """That of elfutils' client, which gdb and perf share."""
     if chosen := os.environ.get("DEBUGINFOD_CACHE_PATH"):
         return Path(chosen).absolute()
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises for a user without one)
-    if (old := home / ".debuginfod_client_cache").is_dir():
-        return old
-    return Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache") / "debuginfod_client"
+    old = Path(os.path.expanduser("~/.debuginfod_client_cache"))  # noqa: PTH111 (never raises)
+    return old if old.is_dir() else user_cache_home() / "debuginfod_client"
 
 
 def source_names(path: str) -> list[str]:

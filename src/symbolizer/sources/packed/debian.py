@@ -39,5 +39,7 @@ class DebianPackage(Reader):
                     break
                 if header.name.startswith(name):
                     file.seek(header.file_offset)
-                    return TarStream(decompressed(span(file.read, header.size)), self.spend)
+                    return TarStream(
+                        decompressed(span(file.read, header.size)), self.count_unpacked
+                    )
         raise FormatError(f"the package is cut short or damaged: it has no {name.decode()}")

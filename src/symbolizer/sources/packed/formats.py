@@ -37,7 +37,7 @@ _TARBALLS = (".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tgz", ".tbz
 FORMATS = (
     PackedFormat("debian", "DebianPackage", (".deb", ".ddeb", ".udeb"), has_list=True),
     PackedFormat("rpm", "RpmPackage", (".rpm",), has_list=True),
-    PackedFormat("conda", "CondaPackage", (".conda",)),
+    PackedFormat("zip_file", "CondaPackage", (".conda",)),
     PackedFormat("zip_file", "ZipArchive", (".zip", ".whl", ".egg", ".aar")),
     PackedFormat("image", "ContainerImage", markers=("oci-layout", "manifest.json")),
     PackedFormat("tarball", "Tarball", (*_TARBALLS, ".apk")),
@@ -52,7 +52,7 @@ _FOREIGN_MAGICS = {
     b"\x04\x22\x4d\x18": "compressed with LZ4",
 }
 _FOREIGN_SUFFIXES = (".snap", ".squashfs", ".sif", ".7z", ".rar", ".tar.lz4")
-_SUFFIXES = (*(suffix for one in FORMATS for suffix in one.suffixes), *_FOREIGN_SUFFIXES)
+_SUFFIXES = tuple(suffix for one in FORMATS for suffix in one.suffixes) + _FOREIGN_SUFFIXES
 _MARKERS = tuple(f"/{marker}" for one in FORMATS for marker in one.markers)
 _USEFUL_NAME = re.compile(
     rf"perf-\d+\.map|jit-\d+\.dump|.*\.(ko|debug)\.(gz|xz|zst)|modules\.dep|{MANIFEST_NAME}", re.S
@@ -61,8 +61,11 @@ _USEFUL_NAME = re.compile(
 
 def open_reader(path: Path) -> "Reader":
     """Raises `FormatError` for a file that is of no format."""
-    head = b"" if (is_folder := path.is_dir()) else _head(path)
-    for one in (one for one in FORMATS if one.markers or not is_folder):
+    is_folder = path.is_dir()
+    head = b"" if is_folder else _head(path)
+    for one in FORMATS:
+        if is_folder and not one.markers:
+            continue
         with ExitStack() as cleanup:
             reader = cleanup.enter_context(closing(one.open(path)))
             if reader.recognizes(head):

@@ -59,7 +59,7 @@ class ContainerImage(Reader):
 
             blob = span(read_and_digest if named else file.read, size)
             try:
-                for member in TarStream(decompressed(blob), self.spend).members():
+                for member in TarStream(decompressed(blob), self.count_unpacked).members():
                     yield member._replace(read=partial(_read_whole, part, member))
             except EOFError as error:
                 # umoci leaves out the end of the tar format, so a digest has the last word.

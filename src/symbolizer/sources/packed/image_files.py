@@ -65,7 +65,7 @@ class FilesInTarball:
         self._documents: dict[str, bytes] = {}
         try:
             with compression.codec_errors():
-                self._list(TarStream(decompressed(reader.open()), reader.spend))
+                self._list(TarStream(decompressed(reader.open()), reader.count_unpacked))
         except FormatError as error:
             if any("blobs/sha256/" in name or name.endswith("/layer.tar") for name in self._spans):
                 is_cut = isinstance(error.__cause__, EOFError)

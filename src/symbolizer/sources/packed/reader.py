@@ -93,8 +93,8 @@ class Reader:
         """How many packed bytes have been read."""
         return self._closed_size + sum(file.tell() for file in self._opened if not file.closed)
 
-    def spend(self, size: int) -> None:
-        """Count bytes that are about to be decompressed."""
+    def count_unpacked(self, size: int) -> None:
+        """Called before the bytes are decompressed, so that too many are refused at once."""
         limit = min(ALWAYS_UNPACKED + MOST_EXPANSION * self._packed_size, LARGEST_UNPACKED)
         self._unpacked_size += size
         if self._unpacked_size > limit:

@@ -62,7 +62,7 @@ class RpmPackage(Reader):
     def members(self, part: str) -> Iterator[Member]:
         header = _Header.main(file := self.open())
         payload = span(file.read, os.fstat(file.fileno()).st_size)
-        stream = Forward(decompressed(payload), self.spend)
+        stream = Forward(decompressed(payload), self.count_unpacked)
         waiting: dict[Hashable, list[str]] = defaultdict(list)
         for name, mode, size, inode, link_count in _cpio_entries(stream, header):
             if stat.S_ISLNK(mode) and size <= LONGEST_PATH:
@@ -117,7 +117,8 @@ class _Header:
         entries = []
         for number, (path, mode, size, file) in enumerate(rows):
             has_content = stat.S_ISLNK(mode) or links[file][-1:] == [number]
-            entries.append(_CpioEntry(path, mode, size * has_content, file, len(links[file])))
+            stored_size = size if has_content else 0
+            entries.append(_CpioEntry(path, mode, stored_size, file, len(links[file])))
         return entries
 
     def _strings(self, tag: _Tag) -> list[str]:
@@ -171,7 +172,7 @@ def _newc_entry(stream: Forward) -> _CpioEntry:
 
 
 def _aligned(position: int) -> int:
-    return position + -position % 4
+    return position + (-position % 4)
 
 
 def _exactly(file: IO[bytes], size: int) -> bytes:

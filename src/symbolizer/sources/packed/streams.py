@@ -46,10 +46,10 @@ def decompressed(file: io.BufferedReader) -> IO[bytes]:
 class Forward:
     """Goes through a stream once. It counts what is decompressed, and notices a cut."""
 
-    def __init__(self, stream: IO[bytes], spend: Callable[[int], None]) -> None:
-        self._stream, self._spend = stream, spend
+    def __init__(self, stream: IO[bytes], count_unpacked: Callable[[int], None]) -> None:
+        self._stream, self._count_unpacked = stream, count_unpacked
         self._can_skip = isinstance(stream, io.BufferedReader) and stream.seekable()
-        self._position = self._paid_for = 0
+        self._position = self._counted = 0
 
     def tell(self) -> int:
         return self._position
@@ -61,9 +61,9 @@ class Forward:
 
     def expect(self, size: int) -> None:
         """Count the next bytes now, so that too many are refused before any is read."""
-        if (end := self._position + size) > self._paid_for:
-            self._spend(end - self._paid_for)
-            self._paid_for = end
+        if (end := self._position + size) > self._counted:
+            self._count_unpacked(end - self._counted)
+            self._counted = end
 
     def seek(self, position: int) -> None:
         if position < self._position:

@@ -18,18 +18,22 @@ _TAR_ERRORS = tarfile.TarError, ValueError, OverflowError, IndexError, Recursion
 class Tarball(Reader):
     def recognizes(self, head: bytes) -> bool:
         with suppress(FormatError), compression.codec_errors():
-            return Forward(decompressed(self.open()), self.spend).content(262).endswith(b"ustar")
+            return (
+                Forward(decompressed(self.open()), self.count_unpacked)
+                .content(262)
+                .endswith(b"ustar")
+            )
         return False
 
     def members(self, part: str) -> Iterator[Member]:
-        return TarStream(decompressed(self.open()), self.spend).members()
+        return TarStream(decompressed(self.open()), self.count_unpacked).members()
 
 
 class TarStream(Forward):
     """What tarfile reads from. It holds the limits, and tells a cut file from a whole one."""
 
-    def __init__(self, stream: IO[bytes], spend: Callable[[int], None]) -> None:
-        super().__init__(stream, spend)
+    def __init__(self, stream: IO[bytes], count_unpacked: Callable[[int], None]) -> None:
+        super().__init__(stream, count_unpacked)
         self._header_work, self._last_header = 0, b""
 
     def members(self) -> Iterator[Member]:

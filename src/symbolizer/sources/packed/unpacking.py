@@ -43,7 +43,10 @@ class Unpacking:
         for system in systems:
             overlay = Overlay()
             for part in system.parts:
-                (overlay.add_layer if self._reader.has_whiteouts else overlay.add)(layers[part])
+                if self._reader.has_whiteouts:
+                    overlay.add_layer(layers[part])
+                else:
+                    overlay.add(layers[part])
             file_systems.append(FileSystem(system.platform, *overlay.flattened()))
         cut = "it is cut short, so only its first files are used" if self._is_cut else None
         return Listing(file_systems, cut or self._reader.problem, self._inner_package)

@@ -1,11 +1,12 @@
-"""Zip files, which wheels and Android's packages are."""
+"""Zip files, which wheels and the packages of Android and conda are."""
 
 import os
+import re
 import stat
 import struct
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -20,10 +21,13 @@ from symbolizer.sources.packed.reader import (
     check_member_count,
 )
 from symbolizer.sources.packed.store import FileStore
+from symbolizer.sources.packed.streams import decompressed, span
+from symbolizer.sources.packed.tarball import TarStream
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """It ends with the sizes of the name and of the extra field, which follow it."""
 _ENCRYPTED = 1
+_CONDA_PAYLOAD = re.compile(r"pkg-[^/]*\.tar\.zst")
 
 
 class StoredMember(NamedTuple):
@@ -46,7 +50,7 @@ class ZipArchive(Reader):
             if info.filename.endswith("/"):
                 yield Member(info.filename, MemberKind.FOLDER)
                 continue
-            self.spend(info.file_size)
+            self.count_unpacked(info.file_size)
             read = self.reading(archive, info)
             if stat.S_ISLNK(info.external_attr >> 16) and info.file_size <= LONGEST_PATH:
                 target = os.fsdecode(read(info.file_size))
@@ -72,6 +76,26 @@ class ZipArchive(Reader):
             return partial(_exactly, archive.open(info))
 
 
+class CondaPackage(ZipArchive):
+    """A zip file with a tarball in it. Those of the older kind are plain tarballs."""
+
+    skips_cheaply = False
+
+    def recognizes(self, head: bytes) -> bool:
+        with suppress(FormatError):
+            names = self.directory().namelist() if super().recognizes(head) else []
+            return "metadata.json" in names and any(map(_CONDA_PAYLOAD.fullmatch, names))
+        return False
+
+    def members(self, part: str) -> Iterator[Member]:
+        archive = self.directory()
+        for info in archive.infolist():
+            if _CONDA_PAYLOAD.fullmatch(info.filename):
+                payload = span(self.reading(archive, info), info.file_size)
+                return TarStream(decompressed(payload), self.count_unpacked).members()
+        raise FormatError("the package is damaged: it has no pkg-*.tar.zst")
+
+
 def stored_member(path: Path, offset: int, store: FileStore) -> StoredMember | None:
     """The binary that lies uncompressed at a file offset of a zip, so that it can be mapped."""
     with skipping(path), closing(ZipArchive(path)) as reader:
@@ -80,8 +104,10 @@ def stored_member(path: Path, offset: int, store: FileStore) -> StoredMember | N
         if not before:
             return None
         number, info = max(before, key=lambda member: member[1].header_offset)
-        (file := reader.open()).seek(info.header_offset)
-        start = sum(_LOCAL_HEADER.unpack(_exactly(file, _LOCAL_HEADER.size)), file.tell())
+        file = reader.open()
+        file.seek(info.header_offset)
+        name_size, extra_size = _LOCAL_HEADER.unpack(_exactly(file, _LOCAL_HEADER.size))
+        start = file.tell() + name_size + extra_size
         if info.compress_type == zipfile.ZIP_STORED and start <= offset < start + info.file_size:
             package = Package(path, store)
             for copy in package.files(f for f in package.listing().files if f.number == number):

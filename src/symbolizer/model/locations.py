@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 from enum import IntFlag
 from itertools import accumulate
 from typing import NamedTuple, Self, TypeVar, cast, overload
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes
 from symbolizer.columns.ids import groups, present, renumber
 from symbolizer.errors import Error
-from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable, OneName, SparseNames
+from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable, SparseNames
 from symbolizer.model.status import STATUSES, Status, Trust
-from symbolizer.native.names import LentNames, NameColumns, gather_names
 
 T = TypeVar("T")
 
@@ -86,7 +84,7 @@ class LocationColumns:
     @classmethod
     def gather(cls, parts: Sequence[Part], part_ids: U32, rows: U32) -> Self:
         """Row `rows[i]` of the table of `parts[part_ids[i]]`, for each i."""
-        names = _gather([part.table for part in parts], part_ids, rows)
+        names = Names.gather([part.table for part in parts], part_ids, rows)
         status = np.array([_STATUS_NUMBERS[part.unnamed] for part in parts], np.uint8)[part_ids]
         status[names.holders() < len(names.raw_names)] = _STATUS_NUMBERS[Status.OK]
         return cls(names, part_ids, status, [part.with_table(NO_NAMES) for part in parts])
@@ -183,7 +181,7 @@ class LocationTable(Sequence[Location]):
         used, kept = dict(groups(part_ids)), []
         for number, part in enumerate(self.parts):
             own = np.union1d(rows[used.get(number, [])], np.zeros(1, np.uint32))
-            names = _gather([part.table], np.zeros_like(own), own)
+            names = Names.gather([part.table], np.zeros_like(own), own)
             kept.append(part.with_table(SparseNames(len(part.table), own, names)))
         return kept
 
@@ -207,35 +205,3 @@ def pick(values: Sequence[T], indexes: Indexes) -> list[T]:
 
 def _or_none(values: Iterable[T]) -> list[T | None]:
     return [value or None for value in values]
-
-
-def _gather(tables: Sequence[NameTable], table_ids: U32, rows: U32) -> Names:
-    """C reads `Names` in place. Any other kind of table first makes `Names` of its rows."""
-    lent = [_lend(table if isinstance(table, Names) else NO_NAMES) for table in tables]
-    is_other = np.array([not isinstance(table, Names) for table in tables], bool)
-    others, rows, table_ids = np.flatnonzero(is_other[table_ids]), rows.copy(), table_ids.copy()
-    single = []
-    for number, among in groups(table_ids[others]):
-        positions, table = others[among], tables[number]
-        if isinstance(table, OneName):
-            single.append((table, rows[positions], positions))
-            continue
-        lent[number] = _lend(table.take(rows[positions]))
-        rows[positions] = np.arange(len(positions))
-    if single:
-        one_names, own_rows, places = zip(*single, strict=True)
-        positions = np.concatenate(places)
-        table_ids[positions], rows[positions] = len(lent), np.arange(len(positions))
-        lent.append(_lend(OneName.take_all(one_names, own_rows)))
-    return Names(*gather_names(lent, table_ids, rows))
-
-
-_lent: WeakKeyDictionary[Names, LentNames] = WeakKeyDictionary()
-
-
-def _lend(names: Names) -> LentNames:
-    """It is kept beside the table, which would not pickle with it."""
-    if (lent := _lent.get(names)) is None:
-        columns = NameColumns._make(getattr(names, field) for field in NameColumns._fields)
-        lent = _lent[names] = LentNames(columns)
-    return lent

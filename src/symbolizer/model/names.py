@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Protocol, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes
-from symbolizer.columns.ids import renumber
+from symbolizer.columns.ids import groups, renumber
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import Strings, decode, distinct_rows
+from symbolizer.columns.strings import Strings
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle, demangle_table
+from symbolizer.native.names import LentNames, NameColumns, gather_names
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree, flatten
 
 
@@ -76,22 +79,27 @@ class Names:
         )
 
     @classmethod
-    def concatenate(cls, tables: Sequence["Names"]) -> "Names":
+    def gather(cls, tables: Sequence[NameTable], table_ids: U32, rows: U32) -> Self:
+        """A copy of row `rows[i]` of `tables[table_ids[i]]`, for each i.
+
+        Each string and each frame is kept once. C reads `Names` in place, so that a further table
+        costs next to nothing; a table of another kind first makes `Names` of its rows.
+        """
+        lent = [_lend(table if isinstance(table, Names) else NO_NAMES) for table in tables]
+        is_other = np.array([not isinstance(table, Names) for table in tables], bool)
+        others, rows = np.flatnonzero(is_other[table_ids]), rows.copy()
+        for number, among in groups(table_ids[others]):
+            positions = others[among]
+            lent[number] = _lend(tables[number].take(rows[positions]))
+            rows[positions] = np.arange(len(positions))
+        return cls(*gather_names(lent, table_ids, rows))
+
+    @classmethod
+    def concatenate(cls, tables: Sequence["Names"]) -> Self:
         """The rows of every table, with each string and each frame kept once."""
-        if not tables:
-            return NO_NAMES.take(np.empty(0, np.uint32))
-        raw_names, name_ids = Strings.concatenate([t.raw_names for t in tables]).distinct()
-        files, file_ids = Strings.concatenate([t.files for t in tables]).distinct()
-        function = name_ids[_chain([(t.function, len(t.raw_names)) for t in tables])]
-        file = file_ids[_chain([(t.file, len(t.files)) for t in tables])]
-        line = np.concatenate([t.line for t in tables])
-        kept, frame_ids = distinct_rows(function, file, line)
-        chains = Ragged.of_lengths(
-            np.concatenate([t.chains.lengths for t in tables]),
-            frame_ids[_chain([(t.chains.items, len(t.line)) for t in tables])],
-        )
-        starts = np.concatenate([table.all_starts for table in tables])
-        return cls(chains, function[kept], file[kept], line[kept], raw_names, files, starts)
+        rows = [np.arange(len(table), dtype=np.uint32) for table in tables]
+        table_ids = np.repeat(np.arange(len(tables), dtype=np.uint32), list(map(len, rows)))
+        return cls.gather(tables, table_ids, np.concatenate([np.empty(0, np.uint32), *rows]))
 
     def __len__(self) -> int:
         return len(self.chains)
@@ -105,9 +113,8 @@ class Names:
         return tuple(map(self._frame, self.chains[row].tolist()))
 
     def start(self, row: int) -> int | None:
-        return (
-            None if self.starts is None or self.starts.item(row) == LAST else self.starts.item(row)
-        )
+        address = LAST if self.starts is None else self.starts.item(row)
+        return None if address == LAST else address
 
     @property
     def all_starts(self) -> U64:
@@ -144,12 +151,15 @@ class Names:
         return holders
 
 
-def _chain(columns: Sequence[tuple[U32, int]]) -> Indexes:
-    """Indexes into several tables, each given with its length, as indexes into them end to end."""
-    bases = np.cumsum([0, *(length for _, length in columns)])
-    return np.concatenate([ids + base for (ids, _), base in zip(columns, bases, strict=False)])
+def _lend(names: Names) -> LentNames:
+    if (lent := _lent.get(names)) is None:
+        lent = _lent[names] = LentNames(NameColumns._make(_columns_of(names)))
+    return lent
 
 
+_columns_of = attrgetter(*NameColumns._fields)
+_lent: WeakKeyDictionary[Names, LentNames] = WeakKeyDictionary()
+"""These are kept beside the tables, which could not be pickled with them."""
 _NO_START, _NO_FILES = np.array([LAST], np.uint64), Strings.of([""])
 NO_NAMES = Names.of_functions(Strings.of([]))
 
@@ -196,37 +206,6 @@ def _one_range(first: int, last: int) -> tuple[IntervalTree, Names]:
 NO_SYMBOLS = NameTree()
 
 
-@dataclass(frozen=True, eq=False)
-class OneName:
-    """A `NameTable` of one function, in row 1. Many of these become columns together."""
-
-    raw_name: bytes
-    address: int
-
-    def __len__(self) -> int:
-        return 2
-
-    def frames(self, row: int) -> tuple[Frame, ...]:
-        return self._columns([self]).frames(row)
-
-    def start(self, row: int) -> int | None:
-        return self.address if row else None
-
-    def take(self, rows: U32) -> Names:
-        return self._columns([self]).take(rows)
-
-    @classmethod
-    def take_all(cls, tables: Sequence["OneName"], rows: Sequence[U32]) -> Names:
-        """Some rows of each table, end to end."""
-        numbers = np.repeat(np.arange(1, len(tables) + 1), list(map(len, rows)))
-        return cls._columns(tables).take(numbers * np.concatenate(rows))
-
-    @staticmethod
-    def _columns(tables: Sequence["OneName"]) -> Names:
-        addresses = np.array([table.address for table in tables], np.uint64)
-        return Names.of_functions(Strings.of(decode(table.raw_name) for table in tables), addresses)
-
-
 class NameList:
     """A `NameTable` over a list of function names that may go on growing. Its item 0 is empty."""
 
@@ -247,7 +226,7 @@ class NameList:
 
     def take(self, rows: U32) -> Names:
         names = Names.of_functions(Strings.of(map(self._raw_names.__getitem__, rows.tolist())))
-        return names.take(np.arange(1, len(rows) + 1) * (rows != 0))
+        return names.take(np.where(rows == 0, 0, np.arange(1, len(rows) + 1)))
 
 
 @dataclass(frozen=True, eq=False)

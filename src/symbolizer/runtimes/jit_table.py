@@ -96,18 +96,16 @@ class JitTable:
             if not number:
                 continue
             entry = self._entries[number - 1]
-            rows = entry.rows(values[positions], lines=True)
-            used = ascending(
-                np.concatenate([[0], rows, entry.rows(values[positions], lines=False)])
-            )
+            own = values[positions]
+            rows, plain_rows = entry.rows(own, lines=True), entry.rows(own, lines=False)
+            used = ascending(np.concatenate([np.zeros(1, np.uint32), rows, plain_rows]))
             plain_rows = np.searchsorted(used, entry.rows(used + entry.base, lines=False))
-            names = Names.concatenate([entry.names.take(used)])
-            functions = None if entry.functions is None else entry.functions[used]
-            part = entry._replace(
-                names=names, plain_rows=plain_rows.astype(np.uint32), functions=functions
+            smaller = entry._replace(
+                names=Names.gather([entry.names], np.zeros_like(used), used),
+                plain_rows=plain_rows.astype(np.uint32),
+                functions=None if entry.functions is None else entry.functions[used],
             )
-            base = kept._append(part).base
-            new[positions] = base + np.searchsorted(used, rows)
+            new[positions] = kept._append(smaller).base + np.searchsorted(used, rows)
         return kept, new
 
     def _append(self, entry: CodeNames) -> CodeNames:

@@ -1,6 +1,6 @@
 /* The scans of DynamoRIO's logs, the matching of a trace to its origins, and QEMU's names. */
 #include "core/scan/dynamorio.h"
-#include "core/scan/qemu.h"
+#include "core/scan/jit_files.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -159,6 +159,24 @@ SYM_INLINE bool sym_take_id(sym_cursor *c, int32_t *id)
     return true;
 }
 
+/* How far on `byte` last stands; the size of the cursor's text if it does not. */
+static inline size_t sym_last_place(sym_cursor c, uint8_t byte)
+{
+    for (size_t place = sym_left(&c); place--;)
+        if (sym_peek(c, place) == byte)
+            return place;
+    return sym_left(&c);
+}
+
+/* How far on the last word starts, in a text that does not end in a space. */
+static inline size_t sym_last_word_place(sym_cursor c)
+{
+    size_t place = sym_left(&c);
+    while (place && !sym_is_space(sym_peek(c, place - 1)))
+        place--;
+    return place;
+}
+
 SYM_INLINE sym_error sym_intern_text(sym_interner *interner, sym_cursor c, uint32_t *id)
 {
     size_t size = sym_left(&c);

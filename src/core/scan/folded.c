@@ -1,6 +1,6 @@
 #include "core/scan/folded.h"
 
-#include "core/scan/backwards.h"
+#include "core/base/words.h"
 
 enum { MOST_COUNT_DIGITS = 19 }; /* so many always fit in 64 bits */
 

@@ -2,7 +2,7 @@
 #ifndef SYM_FOLDED_H
 #define SYM_FOLDED_H
 
-#include "core/scan/side_records.h"
+#include "core/scan/recorder.h"
 
 /* cffi: begin */
 typedef enum {

@@ -2,7 +2,7 @@
 #ifndef SYM_GPERFTOOLS_H
 #define SYM_GPERFTOOLS_H
 
-#include "core/scan/side_records.h"
+#include "core/scan/recorder.h"
 
 /* cffi: begin */
 #define SYM_MOST_COUNTS 4

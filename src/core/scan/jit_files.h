@@ -2,7 +2,7 @@
 #ifndef SYM_JIT_FILES_H
 #define SYM_JIT_FILES_H
 
-#include "core/base/base.h"
+#include "core/base/strings.h"
 
 /* cffi: begin */
 #define SYM_MOST_NUMBERS 3
@@ -39,6 +39,9 @@ typedef struct {
  * record of lines that is left out adds to `damaged_lines`. */
 sym_error sym_jitdump_scan(const uint8_t *data, size_t size, size_t start, bool big_endian,
                            sym_vec *codes, sym_vec *lines, size_t *end, size_t *damaged_lines);
+
+/* addresses[i] = the number in a name like QEMU's `guest-0x4005d0`; else UINT64_MAX. */
+void sym_guest_addresses(const sym_strings *names, uint64_t *addresses);
 /* cffi: end */
 
 #endif

@@ -1,6 +1,6 @@
 #include "core/scan/log_frames.h"
 
-#include "core/scan/backwards.h"
+#include "core/base/words.h"
 
 enum { BPF_BUILD_ID_DIGITS = 40, SMALLEST_PAGE = 4096 };
 

@@ -2,10 +2,10 @@
 #ifndef SYM_PERF_DATA_H
 #define SYM_PERF_DATA_H
 
-#include "core/scan/side_records.h"
+#include "core/scan/recorder.h"
 #include "core/unwind/capture.h"
 #include "_lookup.h"
-#include "core/scan/perf_chain.h"
+#include "core/scan/perf_sample.h"
 
 /* cffi: begin */
 /* A sample that waits for a deferred user chain, or such a chain's stack. */

@@ -1,4 +1,4 @@
-/* The fields of one sample of a perf.data file. */
+/* One sample of a perf.data file: its fields, and the frames of its call chain. */
 #ifndef SYM_PERF_SAMPLE_H
 #define SYM_PERF_SAMPLE_H
 
@@ -29,6 +29,12 @@ typedef struct {
 /* Fills a zeroed sample from a record's `misc` and body, which fails if it is damaged. */
 void sym_perf_parse_sample(const sym_perf_attr *attr, unsigned misc, sym_cursor *body,
                            sym_perf_sample *p);
+
+/* Adds the sample's frames to the stack being read, and sets its cookie if its chain has one. */
+sym_error sym_perf_record_chain(sym_recorder *recorder, sym_perf_sample *p);
+
+/* Where the sample's process was running, or was interrupted; 0 if the chain does not say. */
+uint64_t sym_perf_user_address(const sym_perf_sample *p);
 
 /* The size of those 8-byte `fields` that `present` has. */
 SYM_INLINE uint64_t sym_perf_size_of(uint64_t present, uint64_t fields)

@@ -2,7 +2,7 @@
 #ifndef SYM_PERF_SCRIPT_H
 #define SYM_PERF_SCRIPT_H
 
-#include "core/scan/side_records.h"
+#include "core/scan/recorder.h"
 
 /* cffi: begin */
 #define SYM_FRAME_KERNEL 1

@@ -3,7 +3,7 @@
 #ifndef SYM_PMCLOG_H
 #define SYM_PMCLOG_H
 
-#include "core/scan/side_records.h"
+#include "core/scan/recorder.h"
 
 /* cffi: begin */
 /* Valid when zeroed. */

@@ -6,7 +6,7 @@
 #ifndef SYM_RECORDER_H
 #define SYM_RECORDER_H
 
-#include "core/base/intern.h"
+#include "core/base/cursor.h"
 #include "core/base/stack_tree.h"
 
 /* cffi: begin */
@@ -64,6 +64,18 @@ typedef struct {
 /* Looks up the stacks that wait. */
 sym_error sym_recorder_flush(sym_recorder *recorder);
 void sym_recorder_free(sym_recorder *recorder);
+
+/* The rare records or lines that a scan leaves to Python, with their place among the samples. */
+typedef struct {
+    uint64_t time, samples_before;
+    uint64_t end; /* in `bytes` */
+} sym_side_record;
+
+/* Valid when zeroed. */
+typedef struct {
+    sym_vec rows;  /* sym_side_record */
+    sym_vec bytes; /* uint8 */
+} sym_side_records;
 /* cffi: end */
 
 /* Flushes while it calls `scan`, which may record more; on a second thread if that is allowed. */
@@ -86,5 +98,22 @@ sym_error sym_record_stack(sym_recorder *recorder, int32_t tid, uint32_t *stack)
 
 /* Ends the stack being read, and adds a sample that has it. */
 sym_error sym_record_sample(sym_recorder *recorder, sym_sample sample);
+
+/* Keeps what is left of `content`. */
+static inline sym_error sym_keep_side_record(sym_side_records *side_records,
+                                             const sym_recorder *recorder, uint64_t time,
+                                             sym_cursor content)
+{
+    size_t size = sym_left(&content);
+    SYM_TRY(sym_vec_append(&side_records->bytes, sym_bytes(&content, size), size, 1));
+    return SYM_PUSH(&side_records->rows, sym_side_record, time, recorder->samples.length,
+                    side_records->bytes.length);
+}
+
+static inline void sym_side_records_free(sym_side_records *side_records)
+{
+    sym_vec_free(&side_records->rows);
+    sym_vec_free(&side_records->bytes);
+}
 
 #endif

@@ -163,7 +163,9 @@ class Annotator:
         for warning in warnings:
             self._warn(warning)
         within = [line for line in sampled if line <= len(lines)]
-        numbers = function_lines(lines, within, own_name(function)) if within else ()
+        if not within:
+            return path, {}
+        numbers = function_lines(lines, within, own_name(function))
         return path, {number: lines[number - 1] for number in numbers}
 
     def _builds(self, frames: Indexes) -> Iterator[Build]:

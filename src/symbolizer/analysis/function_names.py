@@ -30,14 +30,13 @@ _SUGGESTIONS = 5
 
 
 def folding(names: Iterable[str]) -> Fold:
-    """What takes compilers' suffixes and JITs' addresses off these names."""
+    """A function that removes compilers' suffixes and JITs' addresses from these names."""
     # `main.cold` is a part of C's `main`, unless others show that `main` is a package of Go's.
-    packages = {
-        package
-        for name in names
-        for package, _, member in [name.partition(".")]
-        if member[:1].isalpha() and not _C_PART.fullmatch(name)
-    }
+    packages = set()
+    for name in names:
+        package, _, member = name.partition(".")
+        if member[:1].isalpha() and not _C_PART.fullmatch(name):
+            packages.add(package)
 
     def fold(name: str) -> str:
         if part := _C_PART.fullmatch(name):
@@ -126,8 +125,10 @@ def _without_parameters(label: str) -> str:
 
 def _without_last(text: str, opening: str, closing: str) -> str:
     """Without the brackets that it ends with, and what they hold."""
+    if not text.endswith(closing):
+        return text
     depth = 0
-    for place in range(len(text) - 1, 0, -1) if text.endswith(closing) else ():
+    for place in range(len(text) - 1, 0, -1):
         depth += (text[place] == closing) - (text[place] == opening)
         if not depth:
             return text[:place]

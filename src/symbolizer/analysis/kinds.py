@@ -23,8 +23,9 @@ CODES = tuple(CodeKind)
 
 def location_codes(resolved: Resolved) -> U8:
     """For each location, its place in `CODES`."""
-    in_jit = [is_jit(region.mapping.file) for region in resolved.regions]
-    by_site = np.array(in_jit, np.uint8)[resolved.site_region] * CODES.index(CodeKind.JIT)
+    jit, user = CODES.index(CodeKind.JIT), CODES.index(CodeKind.USER)
+    by_region = [jit if is_jit(region.mapping.file) else user for region in resolved.regions]
+    by_site = np.array(by_region, np.uint8)[resolved.site_region]
     by_site[resolved.profile.sites.in_kernel] = CODES.index(CodeKind.KERNEL)
     codes = np.zeros(len(resolved.locations), np.uint8)
     codes[resolved.site_location] = by_site

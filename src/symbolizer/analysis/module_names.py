@@ -19,7 +19,7 @@ def module_key(module: str | None) -> str | None:
 
 
 def common_names(modules: Iterable[str | None]) -> dict[str | None, str | None]:
-    """What to call each module: its path if all of its namesakes have that, or else its key."""
+    """What to call each module: its path or, if several paths share its key, that key."""
     distinct = dict.fromkeys(modules)
     names: dict[str | None, str | None] = {}
     for module in distinct:

@@ -90,10 +90,8 @@ class Filter:
             raise UsageError(f"{profile.path}: its samples have no times to filter by")
         timed = times > 0
         # Each of several recordings has a clock of its own.
-        recording, firsts = (
-            profile.samples.recordings,
-            np.full(len(profile.all_recordings), LAST, np.uint64),
-        )
+        recording = profile.samples.recordings
+        firsts = np.full(len(profile.all_recordings), LAST, np.uint64)
         np.minimum.at(firsts, recording[timed], times[timed])
         seconds = (times - firsts[recording]) / 1e9
         end = np.inf if self.end is None else self.end
@@ -149,7 +147,9 @@ def _narrow(resolved: Resolved, event: int, samples: Samples) -> Resolved:
 def _find_event(profile: Profile, wanted: str) -> list[int]:
     """By its whole name, or else by the name without its modifiers or PMU."""
     names = [event.name for event in profile.events]
-    matches = {wanted} & {*names} or {name for name in names if wanted in _short_names(name)}
+    matches = {name for name in names if wanted in _short_names(name)}
+    if wanted in names:
+        matches = {wanted}
     if len(matches) != 1:
         problem = "several events match" if matches else "no event is called"
         listed = ", ".join(sorted(matches) or names)
@@ -159,6 +159,7 @@ def _find_event(profile: Profile, wanted: str) -> list[int]:
 
 def _short_names(name: str) -> Iterable[str]:
     """`cycles` is short for `cycles:u`, `cycles/period=9/` and `cpu_core/cycles/`."""
-    return name.rpartition(":")[0], *(
-        part.partition(":")[0] for part in name.split("/")[:2] if "/" in name
-    )
+    short_names = [name.rpartition(":")[0]]
+    if "/" in name:
+        short_names += [part.partition(":")[0] for part in name.split("/")[:2]]
+    return short_names

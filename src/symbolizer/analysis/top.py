@@ -121,8 +121,8 @@ class FrameGroups:
         return Row(
             function=frames.labels[frames.label[frame]] if "function" in fields else None,
             module=frames.modules[frames.module[frame]],
-            file=frames.files[frames.file[frame]] or None if "file" in fields else None,
-            line=frames.line.item(frame) or None if "line" in fields else None,
+            file=(frames.files[frames.file[frame]] or None) if "file" in fields else None,
+            line=(frames.line.item(frame) or None) if "line" in fields else None,
         )
 
     def sum_up(self, profile: Profile, weights: U64) -> Sums:
@@ -182,14 +182,12 @@ def _by_task(by: By) -> SumUp:
             # A process is called as its main thread is, or else as its busiest one.
             order = np.lexsort((~sums, samples.tid[threads] != samples.pid[threads]))
             threads, pids = threads[order], samples.pid[threads[order]]
-            firsts, process = distinct_rows(
-                pids, samples.comm[threads] * (pids < 0), recording[threads]
-            )
+            comm_without_pid = np.where(pids < 0, samples.comm[threads], 0)
+            firsts, process = distinct_rows(pids, comm_without_pid, recording[threads])
             threads, sums = threads[firsts], add_up(process, sums[order], len(firsts))
-        # In several recordings, a number is one task's only if it has one name.
-        firsts, task = distinct_rows(
-            samples.pid[threads], samples.tid[threads] * (by is By.THREAD), samples.comm[threads]
-        )
+        # Tasks of different recordings are one if they have the same numbers and name.
+        numbers = [samples.pid, samples.tid] if by is By.THREAD else [samples.pid]
+        firsts, task = distinct_rows(*(column[threads] for column in [*numbers, samples.comm]))
         threads, sums = threads[firsts], add_up(task, sums, len(firsts))
 
         def describe(group: int) -> Row:

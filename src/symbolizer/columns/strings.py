@@ -83,9 +83,9 @@ class Strings:
 
     def join(self, ids: U32 | None = None) -> U8:
         """The bytes of strings `ids`, by default of all, one after the other."""
-        return loops.join_strings(
-            self, np.arange(len(self), dtype=np.uint32) if ids is None else ids
-        )
+        if ids is None:
+            ids = np.arange(len(self), dtype=np.uint32)
+        return loops.join_strings(self, ids)
 
     def numbers(self) -> U32:
         """A number for each string that equal ones share, from 0 in order of first sight."""

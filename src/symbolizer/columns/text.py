@@ -51,6 +51,15 @@ def paste(*columns: Strings | bytes) -> Strings:
     return pasted
 
 
+def fill(template: bytes, *columns: Strings) -> Strings:
+    """For each row, the template with the next column's string in the place of each `{}`."""
+    first, *others = template.split(b"{}")
+    parts: list[Strings | bytes] = [first]
+    for column, following in zip(columns, others, strict=True):
+        parts += [column, following]
+    return paste(*(part for part in parts if part != b""))
+
+
 def row_sizes(rows: Ragged, words: Strings) -> U64:
     """For each row, the bytes that its words take."""
     ends = np.zeros(len(rows.items) + 1, np.uint64)

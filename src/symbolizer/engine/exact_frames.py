@@ -142,7 +142,7 @@ def _follow_no_call(modules: list[SitesInModule], sites: U32, site_count: int) -
     """Marks those of these sites whose files show that no call ends there."""
     is_asked, answers = np.zeros((2, site_count), bool)
     is_asked[sites] = True
-    for module, own, link in modules if len(sites) else ():
+    for module, own, link in modules:
         if module.binary and (asked := is_asked[own]).any():
             with skipping(module.binary.file.path):
                 follows = follows_call(module.binary.file, link[asked] + np.uint64(1))

@@ -27,7 +27,7 @@ from symbolizer.model.object_file import FileFinder, ObjectFile
 from symbolizer.model.profile import NO_HOOKS, Event, FormatHooks, Profile, Samples, Sites
 from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
-from symbolizer.native.folded_scan import FOLDED_OFFSET, FOLDED_UNKNOWN, FoldedScan
+from symbolizer.native.scan import FOLDED_OFFSET, FOLDED_UNKNOWN, FoldedScan
 
 MOST_FILES = 1 << 16
 _SURELY_A_FILE = re.compile(r"\.{0,2}/[^`!:]*|[^\s(]*\.so(\.\d+)*")

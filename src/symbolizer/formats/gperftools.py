@@ -24,8 +24,8 @@ from symbolizer.formats.signatures import gperftools_cpu_header, heap_header
 from symbolizer.formats.text_input import not_understood, scan_text
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import Event, Profile, Samples, Sites
-from symbolizer.native.gperftools_scan import GperftoolsScan
 from symbolizer.native.recorder import Scanned
+from symbolizer.native.scan import GperftoolsScan
 
 MOST_MAPPINGS = 1 << 17
 _LONGEST_VALUE = 4096

@@ -1,4 +1,4 @@
-"""The C scan of perf.data records."""
+"""The C scans of perf.data's records, and of the symbols that simpleperf embeds in it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import NONE, Records
 from symbolizer.columns.stack_tree import join_chains
-from symbolizer.columns.strings import distinct_rows
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.captures import Captures, Machine
@@ -16,7 +16,8 @@ from symbolizer.native.scan import SideRecords
 from symbolizer.native.tree import IntervalTree
 from symbolizer.threads import cores
 
-_DEFERRED = record_type("sym_perf_deferred")
+_DEFERRED, _SYMBOL = record_type("sym_perf_deferred"), record_type("sym_embedded_symbol")
+_ENTRY, _FILE = record_type("sym_embedded_entry"), record_type("sym_embedded_file")
 
 
 class SampleLayout(NamedTuple):
@@ -135,11 +136,41 @@ def _joined(scanned: Scanned, waiting: Records, chains: Records) -> Scanned:
     both = np.concatenate([chains, waiting])
     firsts, ids = distinct_rows(both["cookie"], both["tid"])
     partner = firsts[ids[len(chains) :]]
-    rows, found = (
-        waiting["row"][partner < len(chains)],
-        chains["row"][partner[partner < len(chains)]],
-    )
+    has_chain = partner < len(chains)
+    rows, found = waiting["row"][has_chain], chains["row"][partner[has_chain]]
     user = np.full(len(own), NONE, np.uint32)
     user[rows] = np.where(lengths[found] > lengths[own[rows]], found, NONE)
     stacks, scanned.samples["stack"] = join_chains(stacks, own, stacks, user, in_user)
     return scanned._replace(stacks=stacks)
+
+
+class FileEntries(NamedTuple):
+    """The entries of the feature, one for each file."""
+
+    rows: Records
+    contents: Strings
+    is_damaged: bool
+
+
+def file_entries(feature: bytes) -> FileEntries:
+    out = ffi.new("sym_vec *")
+    error = lib.sym_simpleperf_entries(pointer(feature), len(feature), out)
+    rows = adopt(out, _ENTRY)
+    contents = Strings(np.frombuffer(feature, np.uint8), rows["start"].copy(), rows["size"].copy())
+    return FileEntries(rows, contents, _is_damage(error))
+
+
+def files_and_symbols(entries: FileEntries) -> tuple[Records, Records, bool]:
+    """Rows of `sym_embedded_file` and `sym_embedded_symbol`, and whether any were left out."""
+    files, symbols, feature = ffi.new("sym_vec *"), ffi.new("sym_vec *"), entries.contents.blob
+    rows = ffi.from_buffer("sym_embedded_entry[]", entries.rows)
+    error = lib.sym_simpleperf_files(
+        pointer(feature), len(feature), rows, len(rows), files, symbols
+    )
+    return adopt(files, _FILE), adopt(symbols, _SYMBOL), _is_damage(error)
+
+
+def _is_damage(error: int) -> bool:
+    if error != lib.SYM_MALFORMED:
+        check(error, "the table")
+    return bool(error)

@@ -1,19 +1,26 @@
-"""What the scans of text and of hwpmc logs share."""
+"""The C scans of every format of recording but perf.data, and what they share with that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from symbolizer.columns.arrays import U64, Buffer, Indexes, Records
+from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
+from symbolizer.native.loops import adopt_strings
 from symbolizer.native.recorder import Recorder
 
 MOST_SAMPLES, MOST_SIDE_RECORDS = 1 << 30, 1 << 22
-_SIDE_RECORD = record_type("sym_side_record")
+FOLDED_UNKNOWN: int = lib.SYM_FOLDED_UNKNOWN
+FOLDED_OFFSET: int = lib.SYM_FOLDED_OFFSET
+FRAME_FILE_OFFSET: int = lib.SYM_FRAME_FILE_OFFSET
+
+_SIDE_RECORD, _FOLDED_FRAME = record_type("sym_side_record"), record_type("sym_folded_frame")
+_SCRIPT_FRAME, _ENTRY = record_type("sym_script_frame"), record_type("sym_script_entry")
 
 
 class SideRecord(NamedTuple):
@@ -39,9 +46,8 @@ class SideRecords:
         return cls(rows, np.append(np.uint64(0), rows["end"])[:-1], data.tobytes())
 
     def __iter__(self) -> Iterator[SideRecord]:
-        for (time, before, end), start in zip(
-            self.rows.tolist(), self.starts.tolist(), strict=True
-        ):
+        starts = self.starts.tolist()
+        for (time, before, end), start in zip(self.rows.tolist(), starts, strict=True):
             yield SideRecord(time, before, self.data[start:end])
 
     def without(self, places: Indexes) -> "SideRecords":
@@ -94,3 +100,109 @@ class Scan:
 
     def side_records(self) -> SideRecords:
         return SideRecords.adopt(self._c.side_records)
+
+
+class FoldedFrames(NamedTuple):
+    """The distinct frames. `core/scan/folded.h` describes the records."""
+
+    texts: Strings
+    records: Records
+    bases: Strings
+
+
+class FoldedScan(Scan):
+    def __init__(self) -> None:
+        super().__init__("folded")
+
+    @property
+    def rounded(self) -> int:
+        """How many counts had a fraction."""
+        return int(self._c.rounded)
+
+    def frames(self) -> FoldedFrames:
+        """Hand them over. This ends the scan."""
+        texts, bases = (
+            Strings.packed_in(*adopt_strings(table)) for table in (self._c.texts, self._c.bases)
+        )
+        return FoldedFrames(texts, adopt(self._c.frames, _FOLDED_FRAME), bases)
+
+
+class GperftoolsScan(Scan):
+    def __init__(self, counts_per_stack: int) -> None:
+        super().__init__("gperftools")
+        self._c.counts_per_stack = counts_per_stack
+
+    def words(self, data: Buffer, word_size: int, *, big_endian: bool) -> int:
+        """Scan the whole records of a CPU profile, and return how many bytes they took."""
+        self._call("words", data, word_size, big_endian)
+        return int(self._c.used)
+
+    @property
+    def in_map(self) -> bool:
+        """The stacks have ended."""
+        return bool(self._c.in_map)
+
+    def counts(self) -> U64:
+        """Hand over a row of counts for each sample."""
+        return adopt(self._c.counts, np.uint64).reshape(-1, self._c.counts_per_stack)
+
+
+class PmclogScan(Scan):
+    def __init__(self) -> None:
+        super().__init__("pmclog")
+
+    def describe(
+        self, *, big_endian: bool, is_short: bool, width: int, wanted: Iterable[int]
+    ) -> None:
+        """Set a binary log's layout, and the types of record to set aside."""
+        self._c.big_endian, self._c.is_short, self._c.width = big_endian, is_short, width
+        self._c.wanted = sum(1 << kind for kind in wanted)
+
+    def records(self, data: bytes) -> int:
+        """Scan whole records; return how many bytes they took."""
+        used = ffi.new("size_t *")
+        self._call("records", data, used)
+        return int(used[0])
+
+    @property
+    def is_damaged(self) -> bool:
+        """The scan has met something that is no record."""
+        return bool(self._c.is_damaged)
+
+
+class ScriptTables(NamedTuple):
+    """What the tags of samples and sites index. `core/scan/perf_script.h` describes the records."""
+
+    comms: Strings
+    events: Strings
+    names: Strings
+    modules: Strings
+    files: Strings
+    frames: Records
+    entries: Records
+    group_lengths: Indexes
+    """How many of `entries`, in order, each group has."""
+
+
+class ScriptScan(Scan):
+    def __init__(self) -> None:
+        super().__init__("script")
+
+    @property
+    def has_times(self) -> bool:
+        return bool(self._c.has_times)
+
+    @property
+    def has_periods(self) -> bool:
+        return bool(self._c.has_periods)
+
+    def tables(self) -> ScriptTables:
+        """Hand them over. This ends the scan."""
+        c = self._c
+        comms, events, names, modules, files, groups = (
+            Strings.packed_in(*adopt_strings(table))
+            for table in (c.comms, c.events, c.names, c.modules, c.files, c.groups)
+        )
+        frames, entries = adopt(c.frames, _SCRIPT_FRAME), groups.blob.view(_ENTRY)
+        lengths = groups.sizes // _ENTRY.itemsize
+        return ScriptTables(comms, events, names, modules, files, frames, entries, lengths)

@@ -36,8 +36,8 @@ def flatten(firsts: U64, lasts: U64) -> Flattened:
 
 def _bucket_count(starts: U64) -> int:
     """Few, to stay in the CPU's caches; but enough for `lows` to serve, if the code is dense."""
-    segments = len(starts)
-    narrow = (int(starts[-1]) - int(starts[:2][-1]) + 1 >> lib.SYM_LOW_BITS) + 1
+    segments, span = len(starts), int(starts[-1]) - int(starts[:2][-1]) + 1
+    narrow = (span >> lib.SYM_LOW_BITS) + 1
     most = max(segments, min(4 * segments, 1 << 19), min(32 * segments, 1 << 12))
     return max(narrow, segments // 4) if narrow <= most else most
 

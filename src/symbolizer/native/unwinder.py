@@ -141,11 +141,16 @@ class Unwinder:
         self.link_callers = np.full(len(pids), NONE, np.uint32)
         self._layers, self._code_of = layers, code_of
         self._opened: dict[int, Code] = {}
-        self._fields = (
-            *([layer.fields for layer in layers], highest, len(pids)),
-            *(pointer(pids), pointer(clocks), pointer(self.stacks), pointer(self.cuts)),
-            pointer(self.link_callers),
-        )
+        self._fields = {
+            "layers": [layer.fields for layer in layers],
+            "highest": highest,
+            "sample_count": len(pids),
+            "pids": pointer(pids),
+            "clocks": pointer(clocks),
+            "stacks": pointer(self.stacks),
+            "cuts": pointer(self.cuts),
+            "link_callers": pointer(self.link_callers),
+        }
         self._c: Any = ffi.gc(ffi.new("sym_unwinder *", self._fields), lib.sym_unwinder_free)
 
     def unwind(self, captures: Captures) -> None:

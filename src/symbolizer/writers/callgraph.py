@@ -52,18 +52,15 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
 
 def _heads(depth: Indexes, total: U64, whole: U64) -> Strings:
     hundredths = np.rint(total / whole.clip(1) * 1e4).clip(max=9999).astype(np.uint32)
-    shares = text.paste(
-        text.numbers(hundredths // 100, 2, pad=b"0"),
-        b".",
-        text.numbers(hundredths % 100, 2, pad=b"0"),
-    )
+    units, decimals = (text.numbers(part, 2, pad=b"0") for part in np.divmod(hundredths, 100))
     counts, indent = text.numbers(total), text.runs(b" ", depth)
-    return text.paste(
+    return text.fill(
+        b"{}{}{}{}%  [{}]{}{}",
         text.runs(b"\n", (depth == 0).view(np.uint8)),
         indent,
-        text.only(total != whole, shares),
+        text.only(total != whole, text.fill(b"{}.{}", units, decimals)),
         text.only(total == whole, text.repeated(b"100.0", len(total))),
-        *(b"%  [", counts, b"]"),
+        counts,
         text.runs(b" ", (_COUNT_COLUMNS - 1 - counts.sizes.view(np.int32)).clip(1)),
         indent,
     )

@@ -25,14 +25,12 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
     profile, frames = resolved.profile, Frames.of(resolved.locations)
     # A place is a line of a function. Threads are functions too, so that every root has a caller.
     places, by_location = frames.group(frames.label, frames.module, frames.file, frames.line)
-    firsts, function = distinct_rows(
-        *(c[places] for c in (frames.label, frames.module, frames.file))
-    )
-    rows = zip(
-        *(column[places[firsts]].tolist() for column in (frames.module, frames.file, frames.label)),
-        strict=True,
-    )
-    named = [(frames.modules[m], frames.files[f], frames.labels[n]) for m, f, n in rows]
+    label, module, file = frames.label[places], frames.module[places], frames.file[places]
+    firsts, function = distinct_rows(label, module, file)
+    named = [
+        (frames.modules[module[row]], frames.files[file[row]], frames.labels[label[row]])
+        for row in firsts.tolist()
+    ]
     named += [(None, "", f"[thread {comm}]") for comm in profile.comms]
     threads = np.arange(len(profile.comms), dtype=np.uint32)
     function = np.append(function, threads + np.uint32(len(firsts)))
@@ -51,7 +49,8 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
     stream.write(_header(resolved, events, [int(paths.weights.sum()) for paths in trees]).encode())
     references = _define(stream, list(compress(named, is_used)))
     for column, paths in enumerate(trees):
-        for part in _costs(paths, function, line, references, b" 0" * column + b" "):
+        other_events = b" 0" * column
+        for part in _costs(paths, function, line, references, other_events):
             stream.write(part.join().data)
 
 
@@ -64,7 +63,9 @@ def _header(resolved: Resolved, events: Sequence[str], totals: Sequence[int]) ->
             word += "_"
         words[word] = event
     lines = [
-        *("# callgrind format", "version: 1", "creator: symbolizer"),
+        "# callgrind format",
+        "version: 1",
+        "creator: symbolizer",
         f"cmd: {resolved.profile.path}",
         "positions: line",
         *(f"event: {word} : {event}" for word, event in words.items()),
@@ -90,23 +91,23 @@ def _define(stream: IO[bytes], functions: Sequence[tuple[str | None, str, str]])
 
 
 def _costs(
-    paths: CallTree, function: U32, line: U32, references: Sequence[Strings], gap: bytes
+    paths: CallTree, function: U32, line: U32, references: Sequence[Strings], other_events: bytes
 ) -> Iterator[Strings]:
     """The own cost of each place, and then the cost of each call from one."""
 
-    def naming(keys: Sequence[bytes], functions: Indexes) -> Iterator[Strings | bytes]:
-        for key, numbers in zip(keys, references, strict=True):
-            yield from (key + b"=(", numbers.take(functions), b")\n")
+    def naming(template: bytes, functions: Indexes) -> Strings:
+        return text.fill(template, *(numbers.take(functions) for numbers in references))
+
+    def charge(places: Indexes, call: Strings | bytes, costs: Indexes) -> Strings:
+        owner = naming(b"ob=({})\nfl=({})\nfn=({})\n", function[places])
+        lines = text.numbers(line[places])
+        return text.paste(owner, call, lines, other_events + b" ", text.numbers(costs), b"\n")
 
     tree = paths.tree
     own = tree.leading(paths.ends, paths.weights, len(function))
     costly = np.flatnonzero(own)
     for chunk in text.chunks(len(costly)):
-        place = costly[chunk]
-        yield text.paste(
-            *naming((b"ob", b"fl", b"fn"), function[place]),
-            *(text.numbers(line[place]), gap, text.numbers(own[place]), b"\n"),
-        )
+        yield charge(costly[chunk], b"", own[costly[chunk]])
     nodes = np.flatnonzero(tree.parent[1:]) + 1
     caller, callee = tree.site[tree.parent[nodes]], function[tree.site[nodes]]
     firsts, call = distinct_rows(caller, callee)
@@ -117,10 +118,6 @@ def _costs(
     is_recursive = functions.has_caller(functions.site, len(references[0]))
     costs = add_up(call, totals * ~is_recursive[nodes], len(firsts))
     for chunk in text.chunks(len(firsts)):
-        site = caller[firsts[chunk]]
-        yield text.paste(
-            *naming((b"ob", b"fl", b"fn"), function[site]),
-            *naming((b"cob", b"cfi", b"cfn"), callee[firsts[chunk]]),
-            *(b"calls=", text.numbers(calls[chunk]), b" 0\n"),
-            *(text.numbers(line[site]), gap, text.numbers(costs[chunk]), b"\n"),
-        )
+        target = naming(b"cob=({})\ncfi=({})\ncfn=({})\n", callee[firsts[chunk]])
+        call_lines = text.fill(b"{}calls={} 0\n", target, text.numbers(calls[chunk]))
+        yield charge(caller[firsts[chunk]], call_lines, costs[chunk])

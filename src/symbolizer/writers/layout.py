@@ -65,7 +65,7 @@ def text_table(rows: Sequence[Sequence[str]], numeric: int) -> Iterator[str]:
 
 
 def counted(samples: int) -> str:
-    return f"{samples:,} sample{'s' * (samples != 1)}"
+    return "1 sample" if samples == 1 else f"{samples:,} samples"
 
 
 def left_out(count: int) -> str:

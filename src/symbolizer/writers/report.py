@@ -72,11 +72,7 @@ def heading(event: str, samples: int, total: int, unit: str) -> str:
 def _table(ranking: Ranking, by: By) -> Table:
     paths = short_paths(row.file for row in ranking.rows)
     rows = [
-        (
-            *(f"{row.self:,}", f"{row.self_percent:.2f}%"),
-            *(f"{row.total:,}", f"{row.total_percent:.2f}%"),
-            *(_cell(row, title, by, paths[row.file]) for title in _TITLES[by]),
-        )
+        _sums(row) + [_cell(row, title, by, paths[row.file]) for title in _TITLES[by]]
         for row in ranking.rows
     ]
     caption = heading(ranking.event, ranking.samples, ranking.total, ranking.unit)
@@ -88,10 +84,15 @@ def _table(ranking: Ranking, by: By) -> Table:
     )
 
 
+def _sums(row: Row) -> list[str]:
+    own_share, total_share = f"{row.self_percent:.2f}%", f"{row.total_percent:.2f}%"
+    return [f"{row.self:,}", own_share, f"{row.total:,}", total_share]
+
+
 def _cell(row: Row, title: str, by: By, path: str) -> str:
     if title in ("file", "line"):
         return path if title == "file" else f"{path}:{row.line or 0}"
     if title == "module":
-        return row.module or UNKNOWN if by is By.MODULE else short_module(row.module)
+        return (row.module or UNKNOWN) if by is By.MODULE else short_module(row.module)
     value = getattr(row, title)
     return "-" if value is None else str(value)

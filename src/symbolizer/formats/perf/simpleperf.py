@@ -18,9 +18,9 @@ from symbolizer.formats.perf.header import LARGEST_FEATURE, Header, SimpleperfFe
 from symbolizer.model.changes import KERNEL_PATH, Change, CodeSymbol, Exec, Fork, Kind, Mapping
 from symbolizer.model.names import NameTree
 from symbolizer.model.profile import FormatHooks
+from symbolizer.native.perf_scan import file_entries, files_and_symbols
 from symbolizer.native.protobuf import Contents, Messages, Number, Repeated
 from symbolizer.native.recorder import SITE_RETURN, Scanned
-from symbolizer.native.simpleperf_scan import file_entries, files_and_symbols
 from symbolizer.runtimes.kallsyms import Kallsyms
 
 _KERNEL_SYMBOL, _SPLIT, _SPLIT_END = 32769, 32772, 32773

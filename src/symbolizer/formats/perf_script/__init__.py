@@ -11,7 +11,7 @@ from symbolizer.formats.perf_script.side_lines import SideLines
 from symbolizer.formats.perf_script.sites import PrintedSites
 from symbolizer.formats.text_input import scan_text
 from symbolizer.model.profile import Event, Profile, Samples
-from symbolizer.native.script_scan import ScriptScan
+from symbolizer.native.scan import ScriptScan
 
 _CLOCKS = ("cpu-clock", "task-clock")
 

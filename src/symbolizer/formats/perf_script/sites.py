@@ -18,7 +18,7 @@ from symbolizer.model.names import Names
 from symbolizer.model.profile import Sites
 from symbolizer.model.status import Status
 from symbolizer.native.recorder import TAG_SHIFT, Scanned
-from symbolizer.native.script_scan import FRAME_FILE_OFFSET, ScriptTables
+from symbolizer.native.scan import FRAME_FILE_OFFSET, ScriptTables
 
 MOST_MODULES = 1 << 16
 _ON_HEADING, _IN_CHAIN, _STATED_OFFSET = range(3)

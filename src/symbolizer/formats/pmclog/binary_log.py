@@ -16,7 +16,7 @@ from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
 from symbolizer.formats.pmclog import FREEBSD_10, FREEBSD_14, ProfileBuilder
 from symbolizer.model.profile import Profile
-from symbolizer.native.pmclog_scan import PmclogScan
+from symbolizer.native.scan import PmclogScan
 
 _DROP_NOTIFY, _ALLOCATE, _ATTACH, _EXEC, _FORK = 2, 5, 6, 9, 11
 _MAP_IN, _MAP_OUT, _ALLOCATE_BY_NAME, _THREAD_CREATE, _PROCESS_CREATE = 14, 15, 17, 18, 20

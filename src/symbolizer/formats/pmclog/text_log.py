@@ -11,7 +11,7 @@ from symbolizer.formats.input import Input
 from symbolizer.formats.pmclog import ProfileBuilder
 from symbolizer.formats.text_input import not_understood, scan_text
 from symbolizer.model.profile import Profile
-from symbolizer.native.pmclog_scan import PmclogScan
+from symbolizer.native.scan import PmclogScan
 
 _NUMBER = re.compile(rb"0[xX][0-9a-fA-F]{1,16}|-1|0|[1-9]\d{0,8}")
 _WITHOUT_EFFECT = b"detach exit exitval userdata drop closelog thr-create thr-exit".split()

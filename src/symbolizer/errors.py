@@ -106,11 +106,6 @@ class TransientErrors:
         _thread.transient_errors = self._tally
 
 
-class PassingErrors(TransientErrors):
-    def __bool__(self) -> bool:
-        return self.occurred
-
-
 is_passing = is_transient
 
 

@@ -5,7 +5,7 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
@@ -24,19 +24,6 @@ def is_regular(path: StrPath) -> bool:
 def open_regular(path: StrPath) -> BufferedReader:
     """Open a path that a recording names. A device or pipe could block, so it is refused."""
     return open(_open_regular(path), "rb")
-
-
-def read_small(path: StrPath, limit: int) -> bytes:
-    """All of a regular file; nothing if it is larger than `limit`, or cannot be read."""
-    with suppress(OSError, ValueError):
-        status = os.stat(path)  # noqa: PTH116
-        if stat.S_ISREG(status.st_mode) and status.st_size <= limit:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-            try:
-                return os.read(descriptor, status.st_size)
-            finally:
-                os.close(descriptor)
-    return b""
 
 
 def remove_tree(folder: StrPath, *, ignore_errors: bool = True) -> None:

@@ -4,11 +4,20 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from symbolizer.files import StrPath
 from symbolizer.locks import lazy_property
-from symbolizer.progress import Progress, silent
+
+
+class Progress(Protocol):
+    """Called with a task's name and its done and total units; `done == total` ends the task."""
+
+    def __call__(self, task: str, done: int, total: int, /) -> None: ...
+
+
+def silent(task: str, done: int, total: int, /) -> None:
+    """The default `Progress`."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from symbolizer import Symbolizer
-from symbolizer.progress import silent
-from symbolizer.settings import Settings
+from symbolizer.settings import Settings, silent
 from symbolizer.sources import binary_keys
 from symbolizer.sources import folder as folders
 from symbolizer.sources.search_order import SearchOrder

@@ -26,8 +26,7 @@ from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
 from symbolizer.objects import open_object
 from symbolizer.objects.binary import Binary
-from symbolizer.progress import Progress, silent
-from symbolizer.settings import Settings
+from symbolizer.settings import Progress, Settings, silent
 from symbolizer.sources.protocol import Request
 from symbolizer.threads import cores
 

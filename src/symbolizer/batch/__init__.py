@@ -22,8 +22,7 @@ from symbolizer.batch.workers import run
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath, atomic_output
 from symbolizer.model.resolved import Resolved
-from symbolizer.progress import silent
-from symbolizer.settings import Settings
+from symbolizer.settings import Settings, silent
 from symbolizer.threads import cores
 from symbolizer.writers import Format, format_for, format_named
 

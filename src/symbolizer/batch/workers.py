@@ -18,7 +18,7 @@ from multiprocessing import connection, util
 from symbolizer.batch.job import Done, Job, failure, release
 from symbolizer.batch.plan import Task
 from symbolizer.errors import Error
-from symbolizer.progress import Progress
+from symbolizer.settings import Progress
 
 _MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
 _CONNECT_SECONDS = 15

@@ -35,7 +35,6 @@ class Subfolder(StrEnum):
     lock and running total lie here too."""
 
 
-Shelf = Subfolder
 _ENTRY_NAME = re.compile(
     r"\.?(([0-9a-f]+|content)-)?[0-9a-f]{32}\.(index|lock|listing|file|staged)(\.[0-9a-f]+\.part)?"
 )
@@ -88,9 +87,6 @@ class DiskCache(NamedTuple):
         """Wait for any other thread or process that is making this entry, and make them wait."""
         with file_locked(entry.with_suffix(".lock"), wait_seconds=wait_seconds):
             yield
-
-    def turn_to_make(self, entry: Path) -> AbstractContextManager[None]:
-        return self.making(entry)
 
     def tidy(self) -> None:
         """Remove what only ended leases kept: staged files, and whatever is over the limit."""

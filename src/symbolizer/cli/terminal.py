@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, TextIO
 
 from symbolizer.model.printable import printable
-from symbolizer.progress import Progress, silent
+from symbolizer.settings import Progress, silent
 
 _QUIET_SECONDS = 0.5
 

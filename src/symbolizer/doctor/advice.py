@@ -9,14 +9,14 @@ from pathlib import PurePosixPath
 
 from symbolizer.doctor.commands import Commands, shown
 from symbolizer.doctor.debug_packages import ANY_SERVER, DebugPackages
-from symbolizer.doctor.findings import REFUSALS, Advice, first_attempt, first_failure
+from symbolizer.doctor.findings import Advice, first_attempt, first_failure
 from symbolizer.doctor.jit_advice import JitAdviser
 from symbolizer.doctor.runtimes import Processes
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Kind, Mapping
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.model.provenance import Reason
+from symbolizer.model.provenance import REFUSALS, Reason
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status, Trust
 from symbolizer.objects.elf import open_object

@@ -19,9 +19,8 @@ from symbolizer.doctor.findings import (
     ModuleDiagnosis,
     first_attempt,
 )
-from symbolizer.doctor.recording_findings import option_findings, python_findings
+from symbolizer.doctor.recording_findings import RecordingFindings
 from symbolizer.doctor.runtimes import Processes
-from symbolizer.doctor.stack_findings import StackFindings
 from symbolizer.model.changes import Mapping
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord, Resolved
@@ -109,11 +108,7 @@ def diagnose(resolved: Resolved, settings: Settings | None = None) -> Diagnosis:
     profile, processes = resolved.profile, Processes(resolved)
     commands = Commands(profile, settings or Settings())
     adviser = Adviser(resolved, commands, processes)
-    findings = list(StackFindings(resolved, commands, processes))
-    is_whole = profile.samples.cut is None and all(f.kind != "short-stacks" for f in findings)
-    is_whole &= any(event.has_chains for event in profile.events)
-    findings += python_findings(resolved, commands, processes, has_whole_chains=is_whole)
-    findings += option_findings(resolved, commands, adviser)
+    findings = RecordingFindings(resolved, commands, processes, adviser).all()
     modules = list(_modules(resolved, adviser, processes))
     return Diagnosis(str(profile.path), len(profile), modules, findings, list(resolved.warnings))
 

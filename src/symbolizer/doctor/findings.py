@@ -8,7 +8,6 @@ from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 
-REFUSALS = (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN, Reason.AMBIGUOUS)
 _ROUTINE = (
     Reason.ACCEPTED,
     Reason.ASSUMED,

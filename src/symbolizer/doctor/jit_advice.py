@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from symbolizer.doctor.commands import Commands, shown
-from symbolizer.doctor.findings import REFUSALS, Advice, first_attempt, first_failure
+from symbolizer.doctor.findings import Advice, first_attempt, first_failure
 from symbolizer.doctor.runtimes import DYNAMORIO, PYTHON, QEMU, Processes, Running, is_jitdump
-from symbolizer.model.provenance import Reason
+from symbolizer.model.provenance import REFUSALS, Reason
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.runtimes.dynamorio import DUMP_OPTIONS
 

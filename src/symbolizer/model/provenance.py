@@ -42,11 +42,8 @@ class Reason(StrEnum):
     SAMPLES_ONLY = "samples-only"
     NO_TRACES = "no-traces"
 
-    @property
-    def is_refusal(self) -> bool:
-        return self in (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN, Reason.AMBIGUOUS)
 
-
+REFUSALS = (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN, Reason.AMBIGUOUS)
 _SENTENCES = {
     Reason.ACCEPTED: "accepted: {}",
     Reason.ASSUMED: "assumed: {}",

@@ -1,6 +1,6 @@
 """One binary with its debug data, and the names that they give."""
 
-from symbolizer.errors import PassingErrors
+from symbolizer.errors import TransientErrors
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
@@ -20,7 +20,7 @@ class Binary:
         self, file: ObjectFile, recorded_path: str, finder: DebugFinder, settings: Settings
     ) -> None:
         """Raises `FileError` if `file` itself cannot be read; never for its debug data."""
-        passing = PassingErrors()
+        transient_errors = TransientErrors()
         search = _NOT_SOUGHT if file.is_generated else finder.separate(file, recorded_path)
         self._debug, self._tried = search
         if self._debug:
@@ -31,7 +31,7 @@ class Binary:
         self._source = open_source(
             SourceFiles(KnownFile(file, recorded_path), self._debug, finder, settings)
         )
-        self.is_provisional = bool(passing)
+        self.is_provisional = transient_errors.occurred
         """A transient error may have cost it debug data, so it is to be loaded again."""
 
     @property

@@ -3,7 +3,7 @@
 import logging
 from typing import TYPE_CHECKING
 
-from symbolizer.errors import FileError, PassingErrors, blame, is_passing
+from symbolizer.errors import FileError, TransientErrors, blame, is_transient
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import NO_SYMBOLS, Names, NameSource, NameTree
 from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile
@@ -44,13 +44,13 @@ class DwarfSource:
             return self._finished
         if self._lines is None:
             with self._lock:
-                passing, opened = PassingErrors(), self._lines
+                transient_errors, opened = TransientErrors(), self._lines
                 try:
                     with blame(self._elf.path):
                         opened = opened or self._open_lines()
                 except FileError as error:
                     self._note_damage(error)
-                if passing:
+                if transient_errors.occurred:
                     return opened or self._symbols
                 self._lines = opened
         if self._lines is None:
@@ -135,7 +135,7 @@ class DwarfSource:
             )
 
     def _note_damage(self, error: FileError) -> None:
-        if not is_passing(error.__cause__):
+        if not is_transient(error):
             log.warning("%s", error)
             self._problems.append(Attempt(error.path, error.cause))
 

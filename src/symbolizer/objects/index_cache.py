@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from symbolizer.cache.folder import DiskCache, Shelf, mark_used
+from symbolizer.cache.folder import DiskCache, Subfolder, mark_used
 from symbolizer.errors import FileError
 from symbolizer.objects.index import Index, read_index, write_index
 from symbolizer.settings import Settings
@@ -40,8 +40,8 @@ class IndexCache:
         except (OSError, FileError) as error:
             log.info("the index is not kept: %s", error)
 
-    def turn_to_build(self, key: str) -> AbstractContextManager[None]:
-        return self._cache.turn_to_make(self._path(key))
+    def building(self, key: str) -> AbstractContextManager[None]:
+        return self._cache.making(self._path(key))
 
     def _path(self, key: str) -> Path:
-        return self._cache.folder / Shelf.INDEXES / f"{key}.index"
+        return self._cache.folder / Subfolder.INDEXES / f"{key}.index"

@@ -28,7 +28,7 @@ from symbolizer.objects.frame_table import FrameTable, FunctionStarts, demangled
 from symbolizer.objects.index import VERSION, Index
 from symbolizer.objects.index_plan import Earlier, Plan, plan_index
 from symbolizer.objects.split import SplitFiles
-from symbolizer.progress import Progress
+from symbolizer.settings import Progress
 from symbolizer.threads import one_behind
 
 if TYPE_CHECKING:

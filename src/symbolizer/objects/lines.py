@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symbolizer.columns.arrays import LAST, NONE, U32, U64
-from symbolizer.errors import FileError, PassingErrors, blame, is_passing
+from symbolizer.errors import FileError, TransientErrors, blame, is_transient
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import NameTable, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
@@ -64,20 +64,20 @@ class LineSource:
         return known if known and known.cover(link_addresses) else None
 
     def _extend(self, link_addresses: U64) -> KnownLines:
-        """What a passing error may have cost lines is used once, and not kept."""
+        """After a transient error, the lines may be incomplete, so they are not kept."""
         try:
-            with blame(self._inputs.file.path), self._cache.turn_to_build(self._inputs.key):
+            with blame(self._inputs.file.path), self._cache.building(self._inputs.key):
                 self._load()  # another process may have built it by now
                 return self._covering(link_addresses) or self._build(link_addresses)
         except FileError as error:
             return self._give_up(error)
 
     def _build(self, link_addresses: U64) -> KnownLines:
-        split_files, passing = self._split_files(), PassingErrors()
+        split_files, transient_errors = self._split_files(), TransientErrors()
         indexer = Indexer(self._inputs, split_files, self._progress)
         earlier = Earlier(self.known.source.tree, self.known.work) if self.known else None
         index = indexer.build(link_addresses, earlier)
-        if passing:
+        if transient_errors.occurred:
             return KnownLines(NameTree(index.tree, index.table), index.is_complete)
         self._cache.store(self._inputs.key, index)
         return self._publish(index, split_files.unchanged(index.split_states) or ())
@@ -107,7 +107,7 @@ class LineSource:
         return self.known
 
     def _give_up(self, error: FileError) -> KnownLines:
-        if is_passing(error.__cause__):
+        if is_transient(error):
             return KnownLines(self._inputs.symbols)
         log.warning("%s; only function names are given", error)
         problem = Attempt(error.path, error.cause)

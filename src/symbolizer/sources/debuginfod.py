@@ -19,8 +19,7 @@ from symbolizer.files import atomic_output
 from symbolizer.locks import file_locked
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects.elf import open_object
-from symbolizer.progress import Progress
-from symbolizer.settings import user_cache_home
+from symbolizer.settings import Progress, user_cache_home
 from symbolizer.sources.protocol import Artifact, Priority, Source
 
 if TYPE_CHECKING:

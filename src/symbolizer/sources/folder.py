@@ -13,7 +13,7 @@ from symbolizer.errors import TransientErrors, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import Once
 from symbolizer.model.provenance import Candidate, Origin
-from symbolizer.progress import Progress
+from symbolizer.settings import Progress
 from symbolizer.sources.binary_keys import read_build_id, read_extents
 from symbolizer.sources.machine import inside
 from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id

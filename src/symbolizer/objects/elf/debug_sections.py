@@ -15,7 +15,7 @@ from symbolizer.model.object_file import LARGEST_SECTION, DebugLinks, FileLink, 
 from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf.headers import ElfHeaders, Packed, SectionHeader
 from symbolizer.objects.elf.relocations import linked
-from symbolizer.threads import cores
+from symbolizer.threads import cores, thread_pool
 
 if TYPE_CHECKING:
     from symbolizer.native.paged import PagedBytes, SectionBytes
@@ -91,9 +91,7 @@ def _contents(
     large = [section for section in sections if section.size >= _WORTH_A_THREAD]
     if cores() == 1 or not any(map(file.packed, large)):
         return {name: content(parts) for name, parts in chosen.items()}
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(cores()) as pool:
+    with thread_pool(cores()) as pool:
         return dict(zip(chosen, pool.map(content, chosen.values()), strict=True))
 
 

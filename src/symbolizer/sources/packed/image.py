@@ -8,7 +8,7 @@ from typing import Any
 
 from symbolizer.errors import FormatError
 from symbolizer.locks import lazy_property
-from symbolizer.sources.packed.image_files import FilesInFolder, FilesInTarball, ImageFiles
+from symbolizer.sources.packed.image_files import FilesInFolder, FilesInTarball
 from symbolizer.sources.packed.reader import LayerStack, Member, Reader
 from symbolizer.sources.packed.streams import CHUNK, decompressed, span
 from symbolizer.sources.packed.tarball import TarStream
@@ -22,7 +22,7 @@ class ContainerImage(Reader):
     has_whiteouts = True
 
     @lazy_property
-    def _files(self) -> ImageFiles:
+    def _files(self) -> FilesInFolder | FilesInTarball:
         return FilesInFolder(self) if self.path.is_dir() else FilesInTarball(self)
 
     def recognizes(self, head: bytes) -> bool:

@@ -3,9 +3,9 @@
 import json
 import posixpath
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from symbolizer import compression
 from symbolizer.errors import FormatError
@@ -22,32 +22,24 @@ _DEEPEST_FILE = 4
 _INDEXES = ("index.json", "manifest.json")
 
 
-class ImageFiles(Protocol):
-    def document(self, name: str) -> Any:
-        """None if there is no such JSON file."""
-
-    def place(self, name: str) -> int | None:
-        """Files are quickest to read in this order. None if there is no such file."""
-
-    def opened(self, name: str) -> AbstractContextManager[tuple[IO[bytes], int]]:
-        """A stream that is at the file's start, and its size."""
-
-
 class FilesInFolder:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
     def document(self, name: str) -> Any:
+        """None if there is no such JSON file."""
         if self.place(name) is None:
             return None
         with open_regular(self._path(name)) as file:
             return _parsed(file.read(_LARGEST_DOCUMENT))
 
     def place(self, name: str) -> int | None:
+        """Files are quickest to read in this order. None if there is no such file."""
         return 0 if is_regular(self._path(name)) else None
 
     @contextmanager
     def opened(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
+        """A stream that is at the file's start, and its size."""
         with self._reader.open(path := self._path(name)) as file:
             yield file, path.stat().st_size
 
@@ -57,7 +49,10 @@ class FilesInFolder:
 
 
 class FilesInTarball:
-    """Empty for a tarball that is plainly no image. `docker save` writes its manifest last."""
+    """As `FilesInFolder`. All of it is read first, as `docker save` writes its manifest last.
+
+    It is empty for a tarball that is plainly no image.
+    """
 
     def __init__(self, reader: Reader) -> None:
         self._spans: dict[str, tuple[int, int]] = {}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from symbolizer.locks import Once
 from symbolizer.model.provenance import Attempt, Candidate
-from symbolizer.progress import Progress
+from symbolizer.settings import Progress
 from symbolizer.sources.folder import Folder
 from symbolizer.sources.packed.formats import packed_among
 from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Priority, Source

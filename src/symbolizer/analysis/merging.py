@@ -144,7 +144,7 @@ def _join(recordings: Sequence[Resolved], events: _MergedEvents, *, keep_samples
         stacks=stacks,
         sites=sites.take(kept),
         comms=comms.items,
-        system=_common_system([profile.system for profile in profiles]),
+        system=System.common([profile.system for profile in profiles]),
         recordings=origins.items,
         lost=sum(profile.lost for profile in profiles),
     )
@@ -308,21 +308,6 @@ def _added_up(samples: Samples) -> Samples:
         cpu=unknown,
         count=add_up(row, samples.counts, len(firsts)),
         period=add_up(row, samples.period, len(firsts)),
-    )
-
-
-def _common_system(systems: Sequence[System]) -> System:
-    def agreed(field: str) -> str | None:
-        values = {getattr(system, field) for system in systems}
-        return values.pop() if len(values) == 1 else None
-
-    ends = (system.recorded_at for system in systems if system.recorded_at is not None)
-    return System(
-        systems[0].os,
-        machine=agreed("machine"),
-        release=agreed("release"),
-        hostname=agreed("hostname"),
-        recorded_at=max(ends, default=None),
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
-from typing import IO, NamedTuple
+from typing import IO
 
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import StrPath
@@ -23,24 +23,19 @@ class UnknownFormat(FormatError):
     """A file that is no recording at all, as against a damaged one."""
 
 
-class _InputFormat(NamedTuple):
-    module: str
-    title: str
-    recognizes: Callable[[bytes], bool]
-
-
-# Text formats come late, as it takes longest to rule them out.
-_FORMATS = (
-    _InputFormat("perf", "perf.data", signatures.is_perf_data),
-    _InputFormat("parquet.reader", "our own Parquet files", lambda head: head[:4] == b"PAR1"),
-    _InputFormat("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
-    _InputFormat("pprof", "pprof", signatures.is_pprof),
-    _InputFormat("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),
-    _InputFormat("gperftools", "gperftools' CPU profiles", signatures.is_gperftools_cpu),
-    _InputFormat("gperftools", "its and jemalloc's heap profiles", signatures.is_heap_profile),
-    _InputFormat("gperftools", "contention profiles", signatures.is_contention_profile),
-    _InputFormat("folded", "folded stacks", signatures.is_folded),
-    _InputFormat("perf_script", "`perf script` text", signatures.is_perf_script),
+# The module that reads each, its title, and a test of a file's first bytes. Text formats come late,
+# as it takes longest to rule them out.
+_FORMATS: tuple[tuple[str, str, Callable[[bytes], object]], ...] = (
+    ("perf", "perf.data", signatures.is_perf_data),
+    ("parquet.reader", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
+    ("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
+    ("pprof", "pprof", signatures.is_pprof),
+    ("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),
+    ("gperftools", "gperftools' CPU profiles", signatures.gperftools_cpu_header),
+    ("gperftools", "its and jemalloc's heap profiles", signatures.heap_header),
+    ("gperftools", "contention profiles", signatures.is_contention_profile),
+    ("folded", "folded stacks", signatures.is_folded),
+    ("perf_script", "`perf script` text", signatures.is_perf_script),
 )
 
 
@@ -76,10 +71,8 @@ def _reader_of(opened: Input) -> ModuleType:
 
 
 def _format_of(head: bytes) -> str:
-    for candidate in _FORMATS:
-        if candidate.recognizes(head):
-            return candidate.module
-    raise UnknownFormat(
-        signatures.mistake(head)
-        or f"not a recording; the formats are {', '.join(known.title for known in _FORMATS)}"
-    )
+    for module, _, recognizes in _FORMATS:
+        if recognizes(head):
+            return module
+    titles = ", ".join(title for _, title, _ in _FORMATS)
+    raise UnknownFormat(signatures.mistake(head) or f"not a recording; the formats are {titles}")

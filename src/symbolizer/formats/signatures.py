@@ -88,10 +88,6 @@ def has_script_lines(head: bytes) -> bool:
     )
 
 
-def is_gperftools_cpu(head: bytes) -> bool:
-    return gperftools_cpu_header(head) is not None
-
-
 def gperftools_cpu_header(head: bytes) -> struct.Struct | None:
     """The layout of its five words: 0, 3, the version, the period in microseconds, and 0."""
     for header in (header for header in _CPU_HEADERS if len(head) >= header.size):
@@ -99,10 +95,6 @@ def gperftools_cpu_header(head: bytes) -> struct.Struct | None:
         if start == [0, 3, 0] and period and not padding:
             return header
     return None
-
-
-def is_heap_profile(head: bytes) -> bool:
-    return heap_header(head) is not None
 
 
 def heap_header(head: bytes) -> re.Match[bytes] | None:

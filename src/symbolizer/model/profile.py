@@ -63,6 +63,22 @@ class System:
     kallsyms: Path | None = None
     """A copy from the recorded boot that is part of the recording."""
 
+    @classmethod
+    def common(cls, systems: Sequence["System"]) -> Self:
+        """What several recordings agree on, and the end of the last."""
+
+        def agreed(values: set[str | None]) -> str | None:
+            return values.pop() if len(values) == 1 else None
+
+        ends = (system.recorded_at for system in systems if system.recorded_at is not None)
+        return cls(
+            os=systems[0].os if systems else "linux",
+            machine=agreed({system.machine for system in systems}),
+            release=agreed({system.release for system in systems}),
+            hostname=agreed({system.hostname for system in systems}),
+            recorded_at=max(ends, default=None),
+        )
+
 
 class Recording(NamedTuple):
     """Where some samples are from."""

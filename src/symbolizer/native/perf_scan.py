@@ -12,7 +12,7 @@ from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.recorder import Recorder, Scanned
-from symbolizer.native.scan import SideRecords
+from symbolizer.native.scan import SideRecords, check_counts
 from symbolizer.native.tree import IntervalTree
 from symbolizer.threads import cores
 
@@ -59,6 +59,7 @@ class PerfScan:
         used, self._data = ffi.new("size_t *"), data
         error = lib.sym_perf_scan_records(self._c, self._output, pointer(data), len(data), used)
         check(error, "the recording")
+        check_counts(self.sample_count, self._c.side_records)
         return int(used[0])
 
     def take_packed(self) -> bytes:
@@ -100,8 +101,8 @@ class PerfScan:
         return int(self._c.unknown_records), int(self._c.first_unknown_type)
 
     @property
-    def side_record_count(self) -> int:
-        return int(self._c.side_records.rows.length)
+    def record_count(self) -> int:
+        return self.sample_count + int(self._c.side_records.rows.length)
 
     @property
     def lost(self) -> int:

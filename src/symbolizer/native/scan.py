@@ -54,6 +54,12 @@ class SideRecords:
         return SideRecords(np.delete(self.rows, places), np.delete(self.starts, places), self.data)
 
 
+def check_counts(sample_count: int, side_records: Any) -> None:
+    if sample_count > MOST_SAMPLES or side_records.rows.length > MOST_SIDE_RECORDS:
+        limits = f"{MOST_SAMPLES:,} samples or {MOST_SIDE_RECORDS:,} mappings and other records"
+        raise FormatError(f"has over {limits}")
+
+
 class Scan:
     """Owns the C struct `sym_NAME_scan`, and calls the functions that start with its name."""
 
@@ -66,13 +72,7 @@ class Scan:
         scan = getattr(lib, f"{self._name}_{function}")
         check(scan(self._c, self.recorder.c, pointer(data), len(data), *more), "a stack")
         self.recorder.flush()
-        if (
-            len(self.recorder) > MOST_SAMPLES
-            or self._c.side_records.rows.length > MOST_SIDE_RECORDS
-        ):
-            raise FormatError(
-                f"has over {MOST_SAMPLES:,} samples or {MOST_SIDE_RECORDS:,} other records"
-            )
+        check_counts(len(self.recorder), self._c.side_records)
 
     def lines(self, whole_lines: Buffer) -> None:
         self._call("lines", whole_lines)

@@ -2,7 +2,6 @@
 
 import io
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -72,6 +71,7 @@ def read(source: Input) -> Profile:
             recording=recording if recordings else None,
         )
         check_total(samples.counts)
+        systems = [System(hostname=one.host, recorded_at=one.recorded_at) for one in recordings]
         return Profile(
             path=source.path,
             format="parquet",
@@ -80,7 +80,7 @@ def read(source: Input) -> Profile:
             stacks=stacks,
             sites=stored.sites(),
             comms=comms,
-            system=_system(recordings),
+            system=System.common(systems),
             recordings=recordings,
             hooks=stored,
         )
@@ -125,14 +125,6 @@ def _recordings(table: Columns) -> tuple[list[Recording], U32]:
         for row, at in zip(firsts.tolist(), when[firsts].tolist(), strict=True)
     ]
     return (recordings if any(paths.values) else []), ids
-
-
-def _system(recordings: Sequence[Recording]) -> System:
-    hosts = {recording.host for recording in recordings}
-    ends = (one.recorded_at for one in recordings if one.recorded_at is not None)
-    return System(
-        hostname=hosts.pop() if len(hosts) == 1 else None, recorded_at=max(ends, default=None)
-    )
 
 
 class _StoredFrames(FormatHooks):

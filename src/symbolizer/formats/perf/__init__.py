@@ -5,17 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from symbolizer.errors import FormatError
 from symbolizer.files import is_regular
 from symbolizer.formats.input import Input, open_input
-from symbolizer.formats.perf import off_cpu
 from symbolizer.formats.perf.header import Header
 from symbolizer.formats.perf.process_records import ProcessRecords, without_unsampled_jit_code
 from symbolizer.formats.perf.stream import scan_recording
-from symbolizer.model.changes import KERNEL_PATH, Kind, RecordedFile
+from symbolizer.model.changes import KERNEL_PATH, Change, Kind, RecordedFile
 from symbolizer.model.profile import NO_HOOKS, Profile, Samples, Sites
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.perf_scan import PerfScan
+from symbolizer.native.recorder import Scanned
+
+_FIRST_DUMMY_TIME = 0xFFFF_FFFF << 32
 
 
 def read(source: Input) -> Profile:
@@ -43,7 +47,7 @@ def read(source: Input) -> Profile:
         processes.changes += embedded.perf_map_symbols(processes.changes)
     wait_events = [n for n, attr in enumerate(header.attrs) if attr.layout.may_be_off_cpu]
     if wait_events:
-        scanned = off_cpu.with_true_pids(scanned, wait_events, processes.changes)
+        scanned = _with_true_pids(scanned, wait_events, processes.changes)
     samples, comms = processes.threads.apply(Samples.of_scan(scanned, timed=header.is_timed))
     copies = _PerfCopies(source, thread_files, header.machine, len(samples), captures)
     profile = Profile(
@@ -61,7 +65,7 @@ def read(source: Input) -> Profile:
         lost=scan.lost,
         warnings=[*header.warnings, *_scan_warnings(scan)],
     )
-    return off_cpu.without_dummy_times(profile, scanned) if wait_events else profile
+    return _without_dummy_times(profile, scanned) if wait_events else profile
 
 
 def listed_builds(source: Input) -> list[RecordedFile]:
@@ -142,3 +146,36 @@ class _PerfCopies:
 
 def _capture_count(scan: PerfScan, machine: Machine) -> int:
     return scan.copy_count + (scan.link_count if machine is Machine.AARCH64 else 0)
+
+
+def _with_true_pids(scanned: Scanned, events: Sequence[int], changes: Sequence[Change]) -> Scanned:
+    """For `--off-cpu`, perf 6.16's `off_cpu.bpf.c` writes a wait's tid before its pid.
+
+    perf itself writes it after. The one that is a process of the recording is taken for the pid.
+    """
+    samples, sites = scanned.samples, scanned.sites
+    processes = list({change.pid for change in changes})
+    is_swapped = np.isin(samples["tid"], processes) & ~np.isin(samples["pid"], processes)
+    rows = np.flatnonzero(is_swapped & np.isin(samples["event"], events))
+    if not len(rows):
+        return scanned
+    tids, pids = samples["pid"][rows], samples["tid"][rows]
+    samples["pid"][rows], samples["tid"][rows] = pids, tids
+    frames = scanned.stacks.rows(samples["stack"][rows])
+    sites["pid"][frames.items] = np.repeat(pids, frames.lengths)
+    return scanned.with_distinct_sites()
+
+
+def _without_dummy_times(profile: Profile, scanned: Scanned) -> Profile:
+    """For `--off-cpu`, perf adds up short waits at the end, and sorts them last by a made-up time.
+
+    Their clock keeps that, so they are named by the last mappings.
+    """
+    samples = profile.samples
+    as_recorded = replace(samples, tid=scanned.samples["tag"].astype(np.int32))
+    fingerprint = replace(profile, samples=as_recorded).fingerprint
+    is_total = samples.time >= _FIRST_DUMMY_TIME
+    time, cpu = samples.time.copy(), samples.cpu.copy()
+    time[is_total], cpu[is_total] = 0, -1
+    samples = replace(samples, time=time, cpu=cpu)
+    return replace(profile, samples=samples, recorded_fingerprint=fingerprint)

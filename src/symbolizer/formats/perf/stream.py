@@ -9,7 +9,6 @@ from symbolizer.formats.input import Input, most_expanded, most_records
 from symbolizer.formats.perf.header import ATTR_RECORD, MOST_IDS, Header, SimpleperfFeature
 from symbolizer.locks import lazy_property
 from symbolizer.native.perf_scan import PerfScan
-from symbolizer.native.scan import MOST_SAMPLES, MOST_SIDE_RECORDS
 
 _WINDOW = 1 << 20
 """Larger than any record, and small enough to stay in the processor's cache."""
@@ -29,9 +28,8 @@ def scan_recording(
         if offset + size <= source.size:
             warnings = yield from _Stream(header, scan).scan(source, offset, offset + size)
             header.warnings += [f"its first mappings: {warning}" for warning in warnings]
-    header.warnings += yield from _Stream(header, scan).scan(
-        source, header.data_start, header.data_end
-    )
+    warnings = yield from _Stream(header, scan).scan(source, header.data_start, header.data_end)
+    header.warnings += warnings
     for part in thread_files:
         warnings = yield from _Stream(header, scan).scan(part, 0, None)
         header.warnings += [f"{part.path.name}: {warning}" for warning in warnings]
@@ -51,7 +49,7 @@ class _Stream:
 
     def scan(self, source: Input, start: int, end: int | None) -> Generator[None, None, list[str]]:
         """Scan the records of a byte range, and return what is wrong with their end."""
-        before = self._scan.sample_count + self._scan.side_record_count
+        before = self._scan.record_count
         is_all_there = end is not None
         end, self._scan.payload_left = source.size if end is None else end, 0
         # Filling fresh memory for each window takes several times as long as the copy itself.
@@ -62,8 +60,7 @@ class _Stream:
                 if not (used := (yield from self._feed(data))):
                     break
                 start += used
-                records = self._scan.sample_count + self._scan.side_record_count
-                source.check_expansion(records - before - self._unpacked_records)
+                source.check_expansion(self._scan.record_count - before - self._unpacked_records)
                 yield from self._unpack(self._scan.take_packed())
         except _EndOfRecordsError as stop:
             return [warning for warning in stop.args if warning]
@@ -71,9 +68,8 @@ class _Stream:
         if not (is_overrun or self._unfinished) or self._header.early_end:
             return []
         rest = (self._unfinished or source.read(start, min(4, end - start))).ljust(4, b"\0")
-        if (is_overrun and is_all_there) or self._header.unpack("I", rest)[
-            0
-        ] >= _FIRST_UNLIKELY_TYPE:
+        (kind,) = self._header.unpack("I", rest)
+        if (is_overrun and is_all_there) or kind >= _FIRST_UNLIKELY_TYPE:
             return [self._damage("a record")]
         self._header.early_end = "cut short"
         return ["cut short: its last record is incomplete"]
@@ -95,13 +91,6 @@ class _Stream:
                 self._describe()
             if used := self._scan.scan(data):
                 data = data[used:]
-                if (
-                    self._scan.sample_count > MOST_SAMPLES
-                    or self._scan.side_record_count > MOST_SIDE_RECORDS
-                ):
-                    raise FormatError(
-                        f"has over {MOST_SAMPLES:,} samples or {MOST_SIDE_RECORDS:,} mappings"
-                    )
                 yield
                 if not is_whole:
                     break
@@ -137,9 +126,8 @@ class _Stream:
 
     def _damage(self, what: str) -> str:
         self._header.early_end = self._header.early_end or "damaged"
-        return (
-            f"{what} is damaged; only the {self._scan.sample_count:,} samples before it were read"
-        )
+        count = self._scan.sample_count
+        return f"{what} is damaged; only the {count:,} samples before it were read"
 
     @lazy_property
     def _decompressor(self) -> Any:
@@ -161,15 +149,14 @@ class _Stream:
             if self._decompressor.eof:
                 packed = self._decompressor.unused_data
                 del self._decompressor
-            records, data = scan.sample_count + scan.side_record_count, self._unfinished + chunk
+            records, data = scan.record_count, self._unfinished + chunk
             used = yield from self._feed(memoryview(data), is_whole=True)
             self._unfinished = data[used:]
             if scan.take_packed():
                 raise _EndOfRecordsError(self._damage("a compressed record"))
             self._unpacked_size += len(chunk)
-            self._unpacked_records += scan.sample_count + scan.side_record_count - records
-            if self._unpacked_size > most_expanded(
-                _COPY_ALLOWANCE * self._packed_size
-            ) or self._unpacked_records > most_records(self._packed_size):
+            self._unpacked_records += scan.record_count - records
+            is_too_large = self._unpacked_size > most_expanded(_COPY_ALLOWANCE * self._packed_size)
+            if is_too_large or self._unpacked_records > most_records(self._packed_size):
                 raise FormatError("its compressed records expand past the limit")
         self._inner_payload, scan.payload_left = scan.payload_left, outer_payload

@@ -17,6 +17,7 @@ from symbolizer.modules.modules import UNMAPPED, Boot, OpenModule
 from symbolizer.modules.policy import Verdict
 from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
+from symbolizer.runtimes.perf_inject import INJECTED, open_injected
 from symbolizer.sources.recorded_names import mapped_by_hand
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Opener:
         self.settings, self.boot, self.lines = table.settings, boot, lines
         self._table, self._searches = table, Searches()
         self._kernel: Kernel | None = None
+        self._unwinds = False
 
     @property
     def warnings(self) -> list[str]:
@@ -89,6 +91,10 @@ class Opener:
             trust = Trust.BUILD_ID if recorded.build_id else None
             verdict = Verdict(Status.OK, (), recorded.opened.file, trust)
             return self._table.load(recorded, verdict, lines=self.lines)
+        self._unwinds |= evidence.is_provisional
+        needs_only_names = evidence.maps_only_code and not self._unwinds
+        if needs_only_names and (module := open_injected(self._table, recorded, lines=self.lines)):
+            return module
         if recorded.kind is Kind.FILE or (recorded.kind is Kind.VDSO and is_by_hand):
             return self._table.open(evidence, self._searches, lines=self.lines)
         if recorded.kind is not Kind.ANONYMOUS:
@@ -123,7 +129,8 @@ def loading_meanwhile(table: ModuleTable, builds: Iterable[RecordedFile]) -> Ite
     thread = ThreadPoolExecutor(1)
     try:
         for recorded in builds:
-            thread.submit(load, recorded)
+            if not INJECTED.search(recorded.path):
+                thread.submit(load, recorded)
         yield
     finally:
         thread.shutdown(cancel_futures=True)

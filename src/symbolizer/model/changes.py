@@ -81,7 +81,9 @@ class RecordedFile(NamedTuple):
         """The build-ids that the recorded one may stand for, longest first."""
         if (recorded := self.build_id) is None:
             return ()
-        shortest = len(recorded.rstrip(b"\0")) if self.padded_id else len(recorded)
+        if not self.padded_id:
+            return (recorded,) if recorded else ()
+        shortest = len(recorded.rstrip(b"\0"))
         return tuple(recorded[:size] for size in range(len(recorded), max(shortest, 1) - 1, -1))
 
 

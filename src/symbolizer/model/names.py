@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from operator import attrgetter
 from typing import Protocol, Self
 from weakref import WeakKeyDictionary
@@ -85,9 +84,16 @@ class Names:
         Each string and each frame is kept once. C reads `Names` in place, so that a further table
         costs next to nothing; a table of another kind first makes `Names` of its rows.
         """
-        lent = [_lend(table if isinstance(table, Names) else NO_NAMES) for table in tables]
-        is_other = np.array([not isinstance(table, Names) for table in tables], bool)
-        others, rows = np.flatnonzero(is_other[table_ids]), rows.copy()
+        nothing, rows = _lend(NO_NAMES), rows.copy()
+        lent = [_lend(table) if isinstance(table, Names) else nothing for table in tables]
+        if singles := {n: table for n, table in enumerate(tables) if isinstance(table, OneName)}:
+            joined = _lend(_joined(list(singles.values())))
+            row_of = np.ones(len(tables), np.uint32)
+            for row, number in enumerate(singles, 1):
+                lent[number], row_of[number] = joined, row
+            rows *= row_of[table_ids]  # row 1 becomes that in `joined`, and row 0 stays
+        is_other = np.array([not isinstance(table, Names | OneName) for table in tables], bool)
+        others = np.flatnonzero(is_other[table_ids])
         for number, among in groups(table_ids[others]):
             positions = others[among]
             lent[number] = _lend(tables[number].take(rows[positions]))
@@ -179,28 +185,33 @@ class NameTree:
         tree = IntervalTree.of_segments(segments.starts, rows)
         return cls(tree, Names.of_functions(raw_names, firsts))
 
-    @classmethod
-    def of_one_symbol(cls, first: int, last: int, raw_name: bytes) -> Self:
-        """Thousands of these are cheap, as those with one range share all but their names."""
-        tree, like = _one_range(first, last)
-        sizes = np.array([len(raw_name)], np.uint32)
-        raw_names = Strings(np.frombuffer(raw_name, np.uint8), like.raw_names.starts, sizes)
-        return cls(
-            tree,
-            Names(
-                like.chains, like.function, like.file, like.line, raw_names, like.files, like.starts
-            ),
-        )
-
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
         return self.tree.lookup(addresses, bias), self.table
 
 
-@lru_cache(4096)
-def _one_range(first: int, last: int) -> tuple[IntervalTree, Names]:
-    firsts, lasts = np.array([first], np.uint64), np.array([last], np.uint64)
-    tree = IntervalTree.of_intervals(firsts, lasts, np.ones(1, np.uint32))
-    return tree, Names.of_functions(Strings.of([""]), firsts)
+@dataclass(eq=False, slots=True)
+class OneName:
+    """A `NameTable` of one function, in row 1. `Names.gather` reads thousands of these as one."""
+
+    raw_name: bytes
+    address: int
+
+    def __len__(self) -> int:
+        return 2
+
+    def frames(self, row: int) -> tuple[Frame, ...]:
+        return _joined([self]).frames(row)
+
+    def start(self, row: int) -> int | None:
+        return self.address if row else None
+
+    def take(self, rows: U32) -> Names:
+        return _joined([self]).take(rows)
+
+
+def _joined(tables: Sequence[OneName]) -> Names:
+    raw_names = Strings.of_bytes([table.raw_name for table in tables])
+    return Names.of_functions(raw_names, np.array([table.address for table in tables], np.uint64))
 
 
 NO_SYMBOLS = NameTree()

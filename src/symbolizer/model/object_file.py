@@ -80,17 +80,6 @@ class FileLink(NamedTuple):
     check: bytes
 
 
-class JittedFunction(NamedTuple):
-    """All that a file of one function says of its name and place."""
-
-    build_id: bytes
-    raw_name: bytes
-    offset: int
-    address: int
-    size: int
-    has_debug_data: bool
-
-
 class DebugLinks(NamedTuple):
     debug_file: FileLink | None = None
     supplement: FileLink | None = None

@@ -3,6 +3,9 @@
 import logging
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, TransientErrors, blame, is_transient
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import NO_SYMBOLS, Names, NameSource, NameTree
@@ -143,8 +146,10 @@ class DwarfSource:
 class JittedSource(DwarfSource):
     def _read_symbols(self) -> NameTree:
         assert isinstance(self._elf, JittedFile) and self._elf.function
-        raw_name, address, size, _ = self._elf.function
-        return NameTree.of_one_symbol(address, address + size - 1, raw_name)
+        function = self._elf.function
+        first = np.array([function.address], np.uint64)
+        last = first + np.uint64(function.size - 1)
+        return NameTree.of_symbols(first, last, Strings.of_bytes([function.raw_name]))
 
 
 def _prelink_shift(file: ObjectFile, debug: ObjectFile) -> int:

@@ -4,7 +4,7 @@ from symbolizer.files import StrPath
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.objects.elf.file import ElfFile
 from symbolizer.objects.elf.headers import MAGIC, build_id_in_first_page, build_id_in_notes
-from symbolizer.objects.elf.jitted import JittedFile, jitted_function
+from symbolizer.objects.elf.jitted import JittedFile, only_function
 
 __all__ = [
     "MAGIC",
@@ -12,8 +12,8 @@ __all__ = [
     "JittedFile",
     "build_id_in_first_page",
     "build_id_in_notes",
-    "jitted_function",
     "object_of_bytes",
+    "only_function",
     "open_object",
 ]
 

@@ -10,13 +10,15 @@ from typing import NamedTuple, Self
 
 from symbolizer.locks import lazy_property
 from symbolizer.model.content import Content
-from symbolizer.model.object_file import JittedFunction, Linking
+from symbolizer.model.object_file import Linking
 from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf.file import ElfFile
 from symbolizer.objects.elf.headers import build_id_in_notes
 
 _HEAD = b"\x7fELF\2\1"
 """64 bits, little-endian."""
+_FILE_HEADER = struct.Struct("<16xH22xQ10xHH")
+"""The type, and the offset, entry size and length of the section table."""
 _SECTION = struct.Struct("<4xI8xQQQI20x")
 """The type, address, offset, size and link."""
 _SYMBOLS = struct.Struct("<24xIBxHQQ")
@@ -28,6 +30,8 @@ class OnlyFunction(NamedTuple):
     address: int
     size: int
     build_id: bytes
+    offset: int
+    has_debug_data: bool
 
 
 class JittedFile(ElfFile):
@@ -51,49 +55,38 @@ class JittedFile(ElfFile):
 
     @lazy_property
     def function(self) -> OnlyFunction | None:
-        """None unless it has a build-id, and one function that fills a section."""
-        try:
-            return self._read_function()
-        except (struct.error, IndexError, KeyError):
-            return None
-
-    def _read_function(self) -> OnlyFunction | None:
-        data = self.content.head
-        table_at, entry_size, count = self.section_table
-        if entry_size != _SECTION.size:
-            return None
-        sections = list(_SECTION.iter_unpack(data[table_at : table_at + entry_size * count]))
-        by_type = {section[0]: section for section in sections}
-
-        def bytes_of(section: tuple[int, ...]) -> bytes:
-            _, _, offset, size, _ = section
-            return data[offset : offset + size]
-
-        symbols = by_type[c.SHT_SYMTAB]
-        name_at, info, home, address, size = _SYMBOLS.unpack(bytes_of(symbols))
-        home_type, home_address, _, home_size, _ = sections[home]
-        if (info & 15, home_type) != (c.STT_FUNC, c.SHT_PROGBITS):
-            return None
-        if (address, size) != (home_address, home_size) or not size or (address + size) >> 64:
-            return None
-        name, terminator, _ = bytes_of(sections[symbols[-1]])[name_at:].partition(b"\0")
-        name, _, _ = name.partition(b"@")
-        build_id = build_id_in_notes(bytes_of(by_type[c.SHT_NOTE]), "<", 4)
-        if not (name and terminator and build_id):
-            return None
-        return OnlyFunction(name, address, size, build_id)
+        return only_function(self.content.head)
 
 
-def jitted_function(data: bytes) -> JittedFunction | None:
-    from contextlib import suppress
+def only_function(data: bytes) -> OnlyFunction | None:
+    """From a whole file. None unless it has a build-id, and one function that fills a section."""
+    try:
+        return _read_function(data) if data.startswith(_HEAD) else None
+    except (struct.error, IndexError, KeyError):
+        return None
 
-    from symbolizer.errors import FileError
-    from symbolizer.model.content import InMemory
 
-    with suppress(FileError):
-        file = JittedFile.parse(Path(), InMemory(data))
-        if file and (one := file.function) and (text := file.section(".text")):
-            return JittedFunction(
-                one.build_id, one.raw_name, text.offset, one.address, one.size, file.has_dwarf
-            )
-    return None
+def _read_function(data: bytes) -> OnlyFunction | None:
+    linking, table_at, entry_size, count = _FILE_HEADER.unpack_from(data)
+    if linking != c.ET_DYN or entry_size != _SECTION.size:
+        return None
+    sections = list(_SECTION.iter_unpack(data[table_at : table_at + entry_size * count]))
+    last_of_type = {section[0]: section for section in sections}
+
+    def bytes_of(section: tuple[int, ...]) -> bytes:
+        _, _, offset, size, _ = section
+        return data[offset : offset + size]
+
+    symbols = last_of_type[c.SHT_SYMTAB]
+    name_at, info, home, address, size = _SYMBOLS.unpack(bytes_of(symbols))
+    home_type, home_address, offset, home_size, _ = sections[home]
+    if (info & 15, home_type) != (c.STT_FUNC, c.SHT_PROGBITS):
+        return None
+    if (address, size) != (home_address, home_size) or not size or (address + size) >> 64:
+        return None
+    name, terminator, _ = bytes_of(sections[symbols[-1]])[name_at:].partition(b"\0")
+    name, _, _ = name.partition(b"@")
+    build_id = build_id_in_notes(bytes_of(last_of_type[c.SHT_NOTE]), "<", 4)
+    if not (name and terminator and build_id):
+        return None
+    return OnlyFunction(name, address, size, build_id, offset, b"debug_info\0" in data)

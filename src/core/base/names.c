@@ -1,90 +1,102 @@
 #include "core/base/names.h"
 
-#include "core/base/words.h"
+enum { FRAME_FIELDS = 3 };
 
-/* The strings that were copied so far, so that a long one is read once however often it is used. */
+/* The table that rows are being copied from. For each of its frames and strings, these arrays hold
+ * the number of its copy plus one, or 0. So each is read once, however many rows have it. */
 typedef struct {
-    sym_interner *texts;
-    sym_interner sources; /* two uint32 each: a table, and a string's index there */
-    sym_vec ids;          /* uint32: for each source, its number in `texts` */
-} copied_strings;
+    const sym_names *table;
+    uint32_t *frames, *raw_names, *files;
+} source;
 
-static sym_error copy_string(copied_strings *copied, uint32_t table_id, const sym_strings *strings,
-                             uint32_t index, uint32_t *id)
+/* The three arrays share one allocation, which `frames` points to. */
+static sym_error begin_table(source *from, const sym_names *table)
 {
-    uint32_t source[] = {table_id, index}, number;
-    SYM_TRY(sym_intern(&copied->sources, source, sizeof source, &number));
-    if (number < copied->ids.length) {
-        *id = SYM_ITEMS(copied->ids, uint32_t)[number];
-        return SYM_OK;
-    }
-    sym_cursor text = sym_string_at(strings, index);
-    if (text.failed)
-        return SYM_MALFORMED;
-    SYM_TRY(sym_intern_text(copied->texts, text, id));
-    return SYM_PUSH(&copied->ids, uint32_t, *id);
-}
-
-typedef struct {
-    copied_strings raw_names, files;
-    sym_gathered_names *out;
-} gatherer;
-
-static sym_error copy_frame(gatherer *g, uint32_t table_id, const sym_names *table, uint32_t frame)
-{
-    if (frame >= table->frame_count)
-        return SYM_MALFORMED;
-    struct {
-        uint32_t function, file, line;
-    } copy = {.line = table->line[frame]};
-    uint32_t function = table->function[frame], file = table->file[frame], id;
-    SYM_TRY(copy_string(&g->raw_names, table_id, &table->raw_names, function, &copy.function));
-    SYM_TRY(copy_string(&g->files, table_id, &table->files, file, &copy.file));
-    SYM_TRY(sym_intern(&g->out->frames, &copy, sizeof copy, &id));
-    return SYM_PUSH(&g->out->items, uint32_t, id);
-}
-
-static sym_error copy_row(gatherer *g, uint32_t table_id, const sym_names *table, uint32_t row,
-                          uint32_t *length, uint64_t *start)
-{
-    if (row >= table->chains.rows)
-        return SYM_MALFORMED;
-    uint64_t first = table->chains.starts[row], end = table->chains.starts[row + 1];
-    for (uint64_t item = first; item < end; item++)
-        SYM_TRY(copy_frame(g, table_id, table, table->chains.items[item]));
-    *length = (uint32_t)(end - first);
-    *start = table->starts ? table->starts[row] : UINT64_MAX;
+    free(from->frames);
+    size_t count = table->frame_count + table->raw_names.count + table->files.count;
+    *from = (source){.table = table, .frames = SYM_ARRAY(uint32_t, count)};
+    if (!from->frames)
+        return SYM_NO_MEMORY;
+    from->raw_names = from->frames + table->frame_count;
+    from->files = from->raw_names + table->raw_names.count;
     return SYM_OK;
 }
 
-static void free_copied(copied_strings *copied)
+static sym_error copy_string(const sym_strings *strings, uint32_t index, uint32_t *copies,
+                             sym_gathered_strings *out, uint32_t *id)
 {
-    sym_interner_free(&copied->sources);
-    sym_vec_free(&copied->ids);
+    if (index >= strings->count)
+        return SYM_MALFORMED;
+    if (!copies[index]) {
+        sym_cursor text = sym_string_at(strings, index);
+        if (text.failed)
+            return SYM_MALFORMED;
+        if (out->sizes.length == SYM_NONE)
+            return SYM_TOO_LARGE;
+        SYM_TRY(sym_vec_append(&out->bytes, sym_bytes(&text, text.size), text.size, 1));
+        SYM_TRY(SYM_PUSH(&out->sizes, uint32_t, (uint32_t)text.size));
+        copies[index] = (uint32_t)out->sizes.length;
+    }
+    *id = copies[index] - 1;
+    return SYM_OK;
+}
+
+static sym_error copy_frame(source *from, uint32_t frame, sym_gathered_names *out)
+{
+    const sym_names *table = from->table;
+    if (frame >= table->frame_count)
+        return SYM_MALFORMED;
+    if (!from->frames[frame]) {
+        if (out->frames.length / FRAME_FIELDS == SYM_NONE)
+            return SYM_TOO_LARGE;
+        uint32_t function, file;
+        SYM_TRY(copy_string(&table->raw_names, table->function[frame], from->raw_names,
+                            &out->raw_names, &function));
+        SYM_TRY(copy_string(&table->files, table->file[frame], from->files, &out->files, &file));
+        uint32_t copy[FRAME_FIELDS] = {function, file, table->line[frame]};
+        SYM_TRY(sym_vec_append(&out->frames, copy, FRAME_FIELDS, sizeof *copy));
+        from->frames[frame] = (uint32_t)(out->frames.length / FRAME_FIELDS);
+    }
+    return SYM_PUSH(&out->items, uint32_t, from->frames[frame] - 1);
+}
+
+static sym_error copy_row(source *from, const sym_names *table, uint32_t row, uint32_t *length,
+                          uint64_t *start, sym_gathered_names *out)
+{
+    if (row >= table->chains.rows)
+        return SYM_MALFORMED;
+    if (from->table != table)
+        SYM_TRY(begin_table(from, table));
+    uint64_t first = table->chains.starts[row], end = table->chains.starts[row + 1];
+    for (uint64_t item = first; item < end; item++)
+        SYM_TRY(copy_frame(from, table->chains.items[item], out));
+    *length = (uint32_t)(end - first);
+    *start = table->starts ? table->starts[row] : UINT64_MAX;
+    return SYM_OK;
 }
 
 sym_error sym_names_gather(sym_names *const *tables, size_t table_count, const uint32_t *table_ids,
                            const uint32_t *rows, size_t count, uint32_t *lengths, uint64_t *starts,
                            sym_gathered_names *out)
 {
-    gatherer g = {.raw_names.texts = &out->raw_names, .files.texts = &out->files, .out = out};
+    source from = {0};
     sym_error error = SYM_OK;
     for (size_t i = 0; !error && i < count; i++) {
-        uint32_t id = table_ids[i];
-        if (id < table_count)
-            error = copy_row(&g, id, tables[id], rows[i], &lengths[i], &starts[i]);
+        if (table_ids[i] < table_count)
+            error = copy_row(&from, tables[table_ids[i]], rows[i], &lengths[i], &starts[i], out);
         else
             error = SYM_MALFORMED;
     }
-    free_copied(&g.raw_names);
-    free_copied(&g.files);
+    free(from.frames);
     return error;
 }
 
 void sym_gathered_names_free(sym_gathered_names *names)
 {
-    sym_interner_free(&names->raw_names);
-    sym_interner_free(&names->files);
-    sym_interner_free(&names->frames);
+    sym_vec_free(&names->raw_names.bytes);
+    sym_vec_free(&names->raw_names.sizes);
+    sym_vec_free(&names->files.bytes);
+    sym_vec_free(&names->files.sizes);
+    sym_vec_free(&names->frames);
     sym_vec_free(&names->items);
 }

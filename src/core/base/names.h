@@ -2,7 +2,6 @@
 #ifndef SYM_NAMES_H
 #define SYM_NAMES_H
 
-#include "core/base/intern.h"
 #include "core/base/ragged.h"
 #include "core/base/strings.h"
 
@@ -16,17 +15,23 @@ typedef struct {
     const uint64_t *starts; /* for each row; NULL if no row has one */
 } sym_names;
 
-/* Valid when zeroed. Each string and each frame is kept once. */
 typedef struct {
-    sym_interner raw_names, files;
-    sym_interner frames; /* three uint32 each: function, file and line */
-    sym_vec items;       /* uint32: the frames of every row, one row after the other */
+    sym_vec bytes; /* uint8: the strings, one after the other */
+    sym_vec sizes; /* uint32 */
+} sym_gathered_strings;
+
+/* Valid when zeroed. */
+typedef struct {
+    sym_gathered_strings raw_names, files;
+    sym_vec frames; /* uint32, three for each frame: its function, file and line */
+    sym_vec items;  /* uint32: the frames of every row, one row after the other */
 } sym_gathered_names;
 
 void sym_gathered_names_free(sym_gathered_names *names);
 
 /* Appends row rows[i] of tables[table_ids[i]] to `out`, for each i below `count`. Sets lengths[i]
- * to its number of frames, and starts[i] to its start or else to UINT64_MAX. */
+ * to its number of frames, and starts[i] to its start or else to UINT64_MAX. Each change of
+ * table costs time, so the rows of one should follow each other. */
 sym_error sym_names_gather(sym_names *const *tables, size_t table_count, const uint32_t *table_ids,
                            const uint32_t *rows, size_t count, uint32_t *lengths, uint64_t *starts,
                            sym_gathered_names *out);

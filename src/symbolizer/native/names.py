@@ -1,16 +1,16 @@
 """Copies rows out of many tables of names in one call."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U8, U32, U64
+from symbolizer.columns.arrays import U32, U64
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import Strings
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer
-from symbolizer.native.loops import adopt_strings, lend_strings
+from symbolizer.native.loops import lend_strings
 
 
 class NameColumns(NamedTuple):
@@ -64,14 +64,21 @@ def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> Name
         out,
     )
     check(error, "a table of names")
-    frames: U8 = adopt(out.frames.bytes, np.uint8)
-    function, file, line = frames.view(np.uint32).reshape(-1, 3).T.copy()
+    raw_names, name_ids = _adopt_strings(out.raw_names).distinct()
+    files, file_ids = _adopt_strings(out.files).distinct()
+    function, file, line = adopt(out.frames, np.uint32).reshape(-1, 3).T
+    function, file = name_ids[function], file_ids[file]
+    kept, frame_ids = distinct_rows(function, file, line)
     return NameColumns(
-        chains=Ragged.of_lengths(lengths, adopt(out.items, np.uint32)),
-        function=function,
-        file=file,
-        line=line,
-        raw_names=Strings.packed_in(*adopt_strings(out.raw_names)),
-        files=Strings.packed_in(*adopt_strings(out.files)),
+        chains=Ragged.of_lengths(lengths, frame_ids.take(adopt(out.items, np.uint32))),
+        function=function[kept],
+        file=file[kept],
+        line=line[kept],
+        raw_names=raw_names,
+        files=files,
         starts=starts,
     )
+
+
+def _adopt_strings(strings: Any) -> Strings:
+    return Strings.packed_in(adopt(strings.bytes, np.uint8), adopt(strings.sizes, np.uint32))

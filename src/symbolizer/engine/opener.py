@@ -61,7 +61,7 @@ class Opener:
                 return file
             except FileError as error:
                 verdict = Verdict.of_error(error.path, error)
-        return recorded._replace(refusal=(verdict.status, tuple(verdict.tried)))  # type: ignore[arg-type]
+        return recorded.refused(verdict.status, *verdict.tried)
 
     def file_at_given_path(self, recorded: RecordedFile) -> ObjectFile:
         """As `find`, for a path that the user gave. Raises `FileError` if no file serves."""
@@ -83,9 +83,7 @@ class Opener:
             return UNMAPPED
         if recorded.refusal:
             status, attempts = recorded.refusal
-            return OpenModule(
-                ModuleRecord(recorded, status, tried=[Attempt(*one) for one in attempts])
-            )
+            return OpenModule(ModuleRecord(recorded, status, tried=attempts))
         is_by_hand = mapped_by_hand(self.settings.maps, recorded, evidence.mappings) is not None
         if recorded.opened and not is_by_hand:
             trust = Trust.BUILD_ID if recorded.build_id else None

@@ -19,13 +19,12 @@ from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.errors import FileError, FormatError
 from symbolizer.formats import UnknownFormat
 from symbolizer.formats.input import Input, check_total
-from symbolizer.formats.placing_files import in_code, refused, unreadable
+from symbolizer.formats.placing_files import contradicted, in_code, unreadable
 from symbolizer.formats.text_input import scan_text
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.object_file import FileFinder, ObjectFile
 from symbolizer.model.profile import NO_HOOKS, Event, FormatHooks, Profile, Samples, Sites
-from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
 from symbolizer.native.scan import FOLDED_OFFSET, FOLDED_UNKNOWN, FoldedScan
 
@@ -131,8 +130,7 @@ def _place(
                 links[sites.is_return] += np.uint64(reading.step)
                 is_entry = np.isin(links, _function_starts(file, recorded, finder))
                 return _whole(recorded), links, reading.follows_call | ~is_entry
-            why = "refused: the offsets in the text lie outside its code"
-            recorded = refused(recorded, Status.WRONG_BUILD, file, why)
+            recorded = contradicted(recorded, file, "the offsets in the text lie outside its code")
         except FileError as error:
             recorded = unreadable(recorded, error)
     return (_whole(recorded), sites.address, sites.is_return) if is_sure else None

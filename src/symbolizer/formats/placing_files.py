@@ -6,6 +6,7 @@ from symbolizer.columns.arrays import U64, Mask
 from symbolizer.errors import FileError
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.status import Status
 
 
@@ -17,9 +18,9 @@ def in_code(file: ObjectFile, link_addresses: U64) -> Mask:
     return inside
 
 
-def refused(recorded: RecordedFile, status: Status, file: ObjectFile, why: str) -> RecordedFile:
-    return recorded._replace(refusal=(status, ((str(file.path), why),)))
+def contradicted(recorded: RecordedFile, file: ObjectFile, why: str) -> RecordedFile:
+    return recorded.refused(Status.WRONG_BUILD, Attempt(str(file.path), why, Reason.CONTRADICTED))
 
 
 def unreadable(recorded: RecordedFile, error: FileError) -> RecordedFile:
-    return recorded._replace(refusal=(Status.BAD_FILE, ((error.path, error.cause),)))
+    return recorded.refused(Status.BAD_FILE, Attempt(error.path, error.cause))

@@ -18,6 +18,7 @@ from symbolizer.formats.pruning import Pruning
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Event, FormatHooks, Profile, Samples, Sites, System
+from symbolizer.model.provenance import Attempt
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import Status
 from symbolizer.native import protobuf
@@ -378,8 +379,7 @@ def _mapping(path: str, build_id: str, start: int, limit: int, offset: int) -> M
 
 
 def _refused(mapping: Mapping, status: Status, why: str) -> Mapping:
-    refusal = status, ((mapping.file.path, why),)
-    return replace(mapping, file=mapping.file._replace(refusal=refusal))
+    return replace(mapping, file=mapping.file.refused(status, Attempt(mapping.file.path, why)))
 
 
 def _file(path: str, build_id: str, start: int) -> RecordedFile:

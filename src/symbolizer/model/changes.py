@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from symbolizer.files import FileStamp
+from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status
 
 if TYPE_CHECKING:
@@ -38,8 +39,8 @@ class RecordedFile(NamedTuple):
     """The id's length was not recorded, so zeros at its end may be padding."""
     inode: tuple[int, ...] = ()
     """Tells apart two files that had one path. It means nothing on another machine or day."""
-    refusal: tuple[Status, tuple[tuple[str, str], ...]] | None = None
-    """Set where placing it has shown that no file may name it: why, and each place and outcome."""
+    refusal: tuple[Status, tuple[Attempt, ...]] | None = None
+    """Set if no file may name it: the status of its addresses, and what was tried."""
     stamp: FileStamp | None = None
     """In a live address space, the state of what lay at `path` when it was mapped."""
     opened: "OpenedFile | None" = None
@@ -47,6 +48,9 @@ class RecordedFile(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecordedFile, tuple(self._replace(opened=None))
+
+    def refused(self, status: Status, *tried: Attempt) -> "RecordedFile":
+        return self._replace(refusal=(status, tried))
 
     @classmethod
     def of_user_path(cls, path: str) -> "RecordedFile":

@@ -14,10 +14,11 @@ from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import groups
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import FileError
-from symbolizer.formats.placing_files import in_code, refused, unreadable
+from symbolizer.formats.placing_files import contradicted, in_code, unreadable
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FileFinder, FunctionSymbols, Linking, ObjectFile
 from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
+from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
 from symbolizer.modules.geometry import pieces_of
@@ -201,6 +202,7 @@ class _Placer:
             # A reading that needs no file stands, so that call sites may yet find one.
             sure = {True: self._offsets, False: self._listed, None: nothing}[self._are_offsets]
             return sure, file
+        not_placed = recorded.refused(Status.UNMAPPED, Attempt(str(file.path), _NOT_PLACED))
         try:
             debug_file = finder.debug_file(file, recorded)
             check = _NameCheck(self._load.named, [file, debug_file] if debug_file else [file])
@@ -209,13 +211,13 @@ class _Placer:
             confirmed = [(reading, score) for reading, score in viable if score.agreeing]
             if len(best := confirmed or viable) == 1:
                 self._test_callers(best[0][0], file)
-                return best[0][0], refused(recorded, Status.UNMAPPED, file, _NOT_PLACED)
+                return best[0][0], not_placed
         except FileError as error:
             return nothing, unreadable(recorded, error)
         if viable or not any(score.is_refuted for _, score in scored):
-            return nothing, refused(recorded, Status.UNMAPPED, file, _NOT_PLACED)
-        why = "refused: the functions that the text names lie elsewhere in it"
-        return nothing, refused(recorded, Status.WRONG_BUILD, file, why)
+            return nothing, not_placed
+        why = "the functions that the text names lie elsewhere in it"
+        return nothing, contradicted(recorded, file, why)
 
     def _readings(self, file: ObjectFile, check: _NameCheck) -> list[_Reading]:
         # A separate debug file has lost its offsets, but the names can stand in for them.

@@ -16,6 +16,7 @@ from symbolizer.formats.perf_script.side_lines import SideLines
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Sites
+from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status
 from symbolizer.native.recorder import TAG_SHIFT, Scanned
 from symbolizer.native.scan import FRAME_FILE_OFFSET, ScriptTables
@@ -86,8 +87,8 @@ class PrintedSites:
             self._add_file(file, rows, listed)
 
     def _add_kernel_module(self, path: str, rows: Indexes, listed: list[Mapping]) -> None:
-        tried = ((path, "the text does not say where it was loaded"),)
-        file = RecordedFile(path, Kind.KERNEL_MODULE, refusal=(Status.UNMAPPED, tried))
+        tried = Attempt(path, "the text does not say where it was loaded")
+        file = RecordedFile(path, Kind.KERNEL_MODULE).refused(Status.UNMAPPED, tried)
         self._pin(rows, replace(self._records.kernel, file=file))
         if len(listed) == 1:
             address = self.sites.address[rows]
@@ -96,10 +97,10 @@ class PrintedSites:
     def _add_file(self, file: RecordedFile, rows: Indexes, listed: list[Mapping]) -> None:
         builds = {mapping.file for mapping in listed} or {file}
         if len(builds) > 1:
-            tried = ((file.path, "the text lists several builds with this path"),)
-            file = file._replace(refusal=(Status.WRONG_BUILD, tried))
+            tried = Attempt(file.path, "the text lists several builds with this path")
+            file = file.refused(Status.WRONG_BUILD, tried)
         elif self._is_named[rows].all():
-            file = builds.pop()._replace(refusal=(Status.NO_SYMBOLS, ()))  # there is nothing to add
+            file = builds.pop().refused(Status.NO_SYMBOLS)  # there is nothing to add
         else:
             file = builds.pop()
         for place, own in groups(self._place[rows]):

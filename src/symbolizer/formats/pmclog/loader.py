@@ -18,11 +18,10 @@ from sortedcontainers import SortedKeyList
 
 from symbolizer.columns.arrays import LAST, U64
 from symbolizer.errors import FileError
-from symbolizer.formats.placing_files import in_code, refused, unreadable
+from symbolizer.formats.placing_files import contradicted, in_code, unreadable
 from symbolizer.model.changes import Change, Exec, Fork, Mapping, RecordedFile, Unmap
 from symbolizer.model.object_file import FileFinder, Linking, ObjectFile, Processor
 from symbolizer.model.profile import FormatHooks, Profile, RecoveredBiases, Sites
-from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
 from symbolizer.native.recorder import KERNEL_PID
 
@@ -175,8 +174,8 @@ class _Loader:
         code = _code_mappings(load, recorded, file, bias or 0)
         is_possible = bias == 0 if file.linking is Linking.FIXED else bias is not None
         if not (code and is_possible) or (file.linking is Linking.MOVABLE and (bias or 0) % 4096):
-            why = "refused: it cannot have been loaded at the recorded address"
-            return self._guess(load, start, refused(recorded, Status.WRONG_BUILD, file, why))
+            why = "it cannot have been loaded at the recorded address"
+            return self._guess(load, start, contradicted(recorded, file, why))
         return self._insert(load, code)
 
     def _guess(

@@ -1,7 +1,7 @@
 """How much of a recording has names, in one line."""
 
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import STATUSES, Status, Trust
 
 
-@dataclass(frozen=True, slots=True)
-class Coverage:
+class Coverage(NamedTuple):
     frames: Counter[Status]
     assumed: int
     """Named frames whose file could not be verified."""

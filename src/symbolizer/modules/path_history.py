@@ -1,15 +1,14 @@
 """What this host's file system says of the file at a recorded path."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from symbolizer.model.changes import DELETED, RecordedFile
 from symbolizer.model.profile import System
 
 
-@dataclass(frozen=True, slots=True)
-class PathHistory:
+class PathHistory(NamedTuple):
     is_original: bool = False
     """It has the recorded inode, and was not written since."""
     is_stand_in: bool = False

@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from symbolizer.cache.folder import DiskCache, Subfolder
-from symbolizer.cache.listings import CachedListing, unsettled_seconds, version_of
 from symbolizer.errors import TransientErrors, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import Once
@@ -66,6 +65,12 @@ class Folder(Source):
         self, what: str, paths: Sequence[str], read: Callable[[str], Any]
     ) -> dict[str, Any]:
         """What `read` makes of each file, unless that is None."""
+        from symbolizer.cache.listings import (
+            CachedListing,
+            unsettled_seconds,
+            version_of,
+        )  # with it come json and xxhash
+
         listing = self._cache and CachedListing(self._cache, what, os.path.normpath(self.root))
         earlier = (listing and listing.load()) or {}
         rows, task = {}, f"Indexing {self.root.name}"

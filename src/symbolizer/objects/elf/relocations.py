@@ -1,8 +1,7 @@
 """Tables of relocations, as columns, and their effect on the bytes that they are for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +26,7 @@ _NAMES_IN_PYELFTOOLS = {
 _WITHOUT_EFFECT_ON_LINES = ("NONE", "TLS", "DTP")
 
 
-@dataclass(frozen=True, eq=False)
-class Relocations:
+class Relocations(NamedTuple):
     offset: U64
     type: U32
     symbol: U32

@@ -1,7 +1,6 @@
 """Symbol tables, as columns, and the functions in them."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +20,7 @@ _FIELDS: dict[int, Any] = {
 """Those of a symbol, by the size of a word."""
 
 
-@dataclass(frozen=True, eq=False)
-class SymbolTable:
+class SymbolTable(NamedTuple):
     value: U64
     type: U8
     section: U32

@@ -1,4 +1,6 @@
-"""The walk through a mangled C++ name that bounds what LLVM would print."""
+"""Mangled names, which must never crash or stall the libraries that read them."""
+
+from symbolizer.model.demangle import demangle
 
 NAMES = """
 _ZN3geo4areaIiEET_S1_S1_.cold
@@ -21,4 +23,9 @@ _ZTC1A8_1B
 
 
 def seeds(folder):
-    return NAMES.encode().split()
+    yield from NAMES.encode().split()
+    yield from (b"$s4main3FooV3baryS2i_SStF", b"_D3std5stdio__T7writelnTAyaZQnFNfQjZv")
+
+
+def parse(data, folder):
+    demangle(data.decode(errors="backslashreplace"))

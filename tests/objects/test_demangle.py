@@ -2,7 +2,7 @@
 
 import random
 import re
-import sys
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,8 @@ import pycxxfilt
 import pytest
 
 from fuzz.targets import mangled
-from symbolizer.model import confined
 from symbolizer.model import demangle as demangling
-from symbolizer.model.demangle import demangle, demangle_table
-from symbolizer.native.mangled import bound
+from symbolizer.model.demangle import demangle, demangle_table, is_safe_for_llvm
 from tests.support.tools import nm, run
 
 
@@ -21,6 +19,10 @@ def doubling(times):
     """Each argument names the one before it twice."""
     numbers = (np.base_repr(n, 36) for n in range(times))
     return "_Z1f1AIiiE" + "".join(f"S_IS{n}_S{n}_E" for n in numbers)
+
+
+def nested_packs(times):
+    return "_Z1fIJiiiiiiiiEEv" + "DpFvT_" * times + "E" * times
 
 
 def doubling_in_swift(times):
@@ -32,18 +34,27 @@ def filtered(tool, names, *options):
     return run(tool, *options, input="\n".join(names)).splitlines()
 
 
-@pytest.fixture
-def no_child(monkeypatch):
-    monkeypatch.setattr(confined, "ask_child", lambda *question: pytest.fail(str(question)))
-
-
-def test_heavily_templated_library_is_spelled_as_by_llvm_in_this_process(no_child):
+def test_heavily_templated_library_is_spelled_as_by_llvm():
     folder = Path(pytest.importorskip("pyarrow").__file__).parent
     raw = [name for name in nm(next(folder.glob("libarrow_acero.so.*"))) if name.startswith("_Z")]
     rows = list(zip(raw, demangle_table(raw), filtered("llvm-cxxfilt-19", raw), strict=True))
-    assert sum(name.count("_") > 28 for name in raw) > 10
-    assert [name for name, ours, theirs in rows if theirs not in (name, ours)] == []
     assert [name for name, ours, _ in rows if ours == name] == []
+    # Where a type is local to another template, LLVM is no oracle: the next test shows why.
+    rows = [row for row in rows if is_safe_for_llvm(row[0]) or "Z" not in row[0][2:]]
+    assert sum(not is_safe_for_llvm(name) for name, _, _ in rows) > 10
+    assert [name for name, ours, theirs in rows if theirs not in (name, ours)] == []
+
+
+def test_parameters_of_a_long_name_are_those_of_its_own_template():
+    """libstdc++ declares four iterators and a comparison. LLVM takes the inner template's type."""
+    raw = "_ZSt22__move_median_to_firstIPN4llvm3cfg6UpdateIPNS0_10BasicBlockEEEN9__gnu_cxx5__ops15_Iter_comp_iterIZNS1_15LegalizeUpdatesIS4_EEvNS0_8ArrayRefINS2_IT_EEEERNS0_15SmallVectorImplISD_EEbbEUlRKS5_SJ_E_EEEvSC_SC_SC_SC_T0_"
+    iterators = ", ".join(["llvm::cfg::Update<llvm::BasicBlock*>*"] * 4)
+    assert f"({iterators}, __gnu_cxx::__ops::_Iter_comp_iter<" in demangle(raw)
+
+
+def test_back_references_count_the_scopes_that_gcc_writes_as_types():
+    raw = "_ZN5arrow12_GLOBAL__N_116NullArrayFactory5VisitINS_13LargeListTypeEEENSt9enable_ifIXsrSt11disjunctionIJSt17integral_constantIbXoosrSt10is_base_ofIS3_T_E5valuesrS7_INS_8ListTypeES8_E5valueEES5_IJSt7is_sameIS8_NS_12ListViewTypeEESD_IS8_NS_17LargeListViewTypeEEEEEE5valueENS_6StatusEE4typeERKS8_"
+    assert demangle(raw).replace(" ", "") == filtered("c++filt", [raw])[0].replace(" ", "")
 
 
 @pytest.mark.parametrize(
@@ -56,14 +67,14 @@ def test_heavily_templated_library_is_spelled_as_by_llvm_in_this_process(no_chil
     ],
     ids=["std scope", "scope", "conversion", "old pack"],
 )
-def test_name_that_llvm_cannot_read_is_spelled_as_by_binutils(raw, no_child):
+def test_name_that_llvm_cannot_read_is_spelled_as_by_binutils(raw):
     assert filtered("llvm-cxxfilt-19", [raw]) == [raw]
     assert demangle(raw) == re.sub("(?<=>) >", ">", filtered("c++filt", [raw])[0])
 
 
-@pytest.mark.parametrize("raw", [doubling(13), "_Z1f" + "P" * 600 + "i"], ids=["large", "deep"])
-def test_name_too_costly_for_this_process_is_spelled_by_the_child(raw):
-    assert bound(raw.encode()) > 512 * len(raw)
+@pytest.mark.parametrize("raw", [doubling(11), "_Z1f" + "Pi" * 600], ids=["large", "long"])
+def test_name_that_could_cost_llvm_too_much_is_spelled_all_the_same(raw):
+    assert not is_safe_for_llvm(raw)
     assert demangle(raw) == filtered("llvm-cxxfilt-19", [raw])[0] != raw
 
 
@@ -72,37 +83,39 @@ def test_name_too_costly_for_this_process_is_spelled_by_the_child(raw):
     [
         doubling(60),
         "_Z1f" + "P" * 1_000_000 + "i",
-        "_Z1fIJiiiiiiiiEEv" + "DpFvT_" * 30 + "E" * 30,
+        nested_packs(30),
+        doubling(12) + "SC_" * 20_000,
         "_Z\0x",
         "_Z1f\udcff",
         doubling_in_swift(60),
+        f"$s1a1fyyF{len(doubling_in_swift(60))}{doubling_in_swift(60)}Tf1pf_n",
         "_D1a1fF" + "P" * 60_000 + "iZv",
     ],
-    ids=["doubling", "deep", "packs", "nul", "surrogate", "swift", "d"],
+    ids=["doubling", "deep", "packs", "wide", "nul", "surrogate", "swift", "payload", "d"],
 )
 def test_hostile_name_stays_mangled_and_the_next_is_read(raw):
     assert demangle(raw) == raw
-    assert confined.ask_child("cxx", "_Z1fv")[0] == "f()"
+    assert demangle("_Z1fv") == "f()"
 
 
 def test_table_of_hostile_names_is_given_up(monkeypatch):
     monkeypatch.setattr(demangling, "_TABLE_SECONDS", 0)
-    names = ["_Z1fv", *(doubling(times) for times in range(50, 55)), "_Z1gv"]
+    names = ["_Z1fv", *(nested_packs(times) for times in range(30, 35)), "_Z1gv"]
     assert demangle_table(names) == ["f()", *names[1:]]
 
 
-def test_llvm_never_prints_more_than_the_bound():
-    chance, seeds, read = random.Random(1), mangled.NAMES.split(), 0
+def test_llvm_prints_little_for_any_name_that_it_is_given():
+    chance, seeds, read = random.Random(1), [*mangled.NAMES.split(), doubling(6)], 0
     for _ in range(30_000):
         name, other = chance.choices(seeds, k=2)
         at, start = chance.randrange(2, len(name)), chance.randrange(2, len(other))
         name = name[:at] + other[start:][: chance.randrange(9)] + name[at + chance.randrange(3) :]
-        if (most := bound(name.encode())) < 1 << 20:
+        if is_safe_for_llvm(name):
             try:
                 spelling = pycxxfilt.itanium_demangle(name)
             except ValueError:
                 continue
-            assert len(spelling) <= most, name
+            assert len(spelling or "") <= 1 << 16, name
             read += 1
     assert read > 2000
 
@@ -135,14 +148,11 @@ def test_other_languages_and_suffixes(raw, name):
 
 
 @pytest.mark.parametrize("raw", ["caml_alloc", "camlInit", "_DYNAMIC", "$ssl", "_ZGVbN2v_cos"])
-def test_name_that_only_starts_like_a_mangled_one_is_kept(raw, no_child):
+def test_name_that_only_starts_like_a_mangled_one_is_kept(raw):
     assert demangle(raw) == raw
 
 
-def test_without_a_child_the_name_stays_mangled_for_now(monkeypatch, caplog):
-    confined._stop_idle()
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "executable", "/no/such/python")
-        assert demangle("$s1a1fyyF") == "$s1a1fyyF"
-    assert "some names stay mangled: /no/such/python" in caplog.text
-    assert demangle("$s1a1fyyF") == "a.f() -> ()"
+def test_no_process_is_started(monkeypatch):
+    """In a program that embeds Python, `sys.executable` is that program."""
+    monkeypatch.setattr(subprocess, "Popen", None)
+    assert demangle_table(["$s1a1fyyF", "_D1a1fFZv"], remember=False) == ["a.f() -> ()", "a.f()"]

@@ -1,100 +1,123 @@
 """The names of C++, Rust, D, Swift and OCaml as their source spells them.
 
-A few hundred bytes can stand for a name of terabytes, or for one nested deeper than any stack. So a
-library reads a name in this process only if that is sure to be cheap, and otherwise in a child.
+A few hundred bytes can stand for a name of terabytes, or for one nested deeper than any stack.
+LLVM's demangler has no limits, so it gets only the C++ names that cannot cost much, which are
+nearly all. The `demangle` package has limits, and reads the rest about 40 times slower.
 """
 
 import re
+import time
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
-
-from symbolizer.errors import FileError
-
-if TYPE_CHECKING:
-    from symbolizer.model.confined import Language
+from types import ModuleType
 
 _SWIFT_STARTS = "$s", "$S", "$e", "_T0"
 _STARTS = "_Z", "_R", "_D", "caml", *_SWIFT_STARTS
 _LEGACY_RUST = re.compile(r"17h[0-9a-f]{16}E")
-# The profiles of a batch mostly sample the same functions.
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 512
+
 # What all the names of a table may take: so much, and so much more for each byte of theirs.
 _TABLE_BYTES, _TABLE_GROWTH = 64 << 20, 64
 _TABLE_SECONDS, _TABLE_SECONDS_PER_BYTE = 2.0, 20e-6
+# The profiles of a batch mostly sample the same functions.
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 512
 
-Spelling = tuple[str, float]
-"""A name, and the seconds of processor time that the child spent on it."""
+# These match wherever the Itanium ABI's codes might stand, within identifiers too.
+_BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]*_")
+_PACK_EXPANSION = re.compile(r"Dp|s[pZ]|f[lrLR]")
+_FORWARD_REFERENCE = re.compile(r"cv.*T[0-9L]*_", re.DOTALL)
+_LONGEST_FOR_LLVM = 768
+"""A name nests no deeper than it is long."""
+_MOST_EXPANDED_FOR_LLVM = 1 << 20
+"""How long a name may be with all that it refers to written out. A byte prints at most 20."""
 
 
 def demangle(raw: str) -> str:
     """The demangled name, or `raw` itself if it is not a mangled one or is past a limit."""
     if not raw.startswith(_STARTS):
         return raw
-    try:
-        return (_remembered if len(raw) <= _LONGEST_REMEMBERED else _spell)(raw)[0]
-    except FileError:
-        return raw
+    return _remembered(raw) if len(raw) <= _LONGEST_REMEMBERED else _spell(raw)
 
 
 def demangle_table(raw_names: Sequence[str], *, remember: bool = True) -> list[str]:
     """Like `demangle`, but once the names have cost far more than real ones do, the rest stay."""
     names, size = list(raw_names), sum(map(len, raw_names))
     bytes_left = _TABLE_BYTES + _TABLE_GROWTH * size
-    seconds_left = _TABLE_SECONDS + _TABLE_SECONDS_PER_BYTE * size
+    deadline = time.thread_time() + _TABLE_SECONDS + _TABLE_SECONDS_PER_BYTE * size
     # A table that does not fit among the remembered names would only push them out.
-    longest_remembered = _LONGEST_REMEMBERED if remember and len(names) <= _MOST_REMEMBERED else 0
+    spell = demangle if remember and len(names) <= _MOST_REMEMBERED else _spell
     for number, raw in enumerate(raw_names):
         if not raw.startswith(_STARTS):
             continue
-        try:
-            name, seconds = (_remembered if len(raw) <= longest_remembered else _spell)(raw)
-        except FileError:
-            continue
-        names[number] = name
+        name = names[number] = spell(raw)
         bytes_left -= len(name)
-        seconds_left -= seconds
-        if bytes_left < 0 or seconds_left < 0:
+        # Reading the clock takes about as long as a usual name does.
+        if bytes_left < 0 or ((name == raw or number % 16 == 0) and time.thread_time() > deadline):
             break
     return names
 
 
-def _spell(raw: str) -> Spelling:
-    """Raises `FileError` if the name needs the child, and that cannot be started."""
+def _spell(raw: str) -> str:
     if "@" in raw:
         symbol, _, version = raw.partition("@")
-        name, seconds = _spell(symbol)
-        return f"{name}@{'plt' if version.endswith('@plt') else version}", seconds
+        return f"{_spell(symbol)}@{'plt' if version.endswith('@plt') else version}"
     if raw.startswith("_Z"):
         if "17h" in raw and _LEGACY_RUST.search(raw) and (name := _rust(raw)) != raw:
-            return name, 0
-        return _cxx()(raw)
+            return name
+        return _cxx(raw)
     if raw.startswith("_R"):
-        return _rust(raw), 0
+        return _rust(raw)
     # Without a digit or a standard type it is likelier to be a script's name, such as `$ssl`.
     if raw.startswith(_SWIFT_STARTS) and re.match(r"_T0|\$.(S|.*\d)", raw):
-        return _in_child("swift", raw)
+        return _limited().spell_swift(raw) or raw
     if re.match(r"_D([1-9]|main\b)", raw):
         symbol, dot, suffix = raw.partition(".")  # as gdc's `.part.0`
-        name, seconds = _in_child("d", symbol)
-        return name + dot + suffix, seconds
-    return _ocaml(raw), 0
+        return (_limited().spell(symbol, "d") or symbol) + dot + suffix
+    return _ocaml(raw)
 
 
 _remembered = lru_cache(_MOST_REMEMBERED)(_spell)
 
 
+def _cxx(raw: str) -> str:
+    if is_safe_for_llvm(raw):
+        try:
+            return _llvm()(raw) or raw
+        except ValueError:
+            pass  # it cannot read all that gcc writes
+    return _limited().spell_cxx(raw) or raw
+
+
+def is_safe_for_llvm(raw: str) -> bool:
+    """Whether a C++ name is sure to be cheap, however a demangler parses it.
+
+    A back-reference stands for a part of what came before it, so it at most doubles the name.
+    The expansion of a pack repeats a part for each element, and no pack is longer than the name.
+    """
+    expanded = size = len(raw)
+    if size > _LONGEST_FOR_LLVM or ("cv" in raw and _FORWARD_REFERENCE.search(raw)):
+        return False
+    if "J" in raw:  # every pack starts so
+        if "JE" in raw and "A" in raw:  # LLVM can crash on an array of an empty pack
+            return False
+        expanded *= size ** len(_PACK_EXPANSION.findall(raw))
+    # Each reference has an underscore, and those are quicker to count.
+    return (
+        expanded << raw.count("_") <= _MOST_EXPANDED_FOR_LLVM
+        or expanded << len(_BACK_REFERENCE.findall(raw)) <= _MOST_EXPANDED_FOR_LLVM
+    )
+
+
 @cache
-def _cxx() -> Callable[[str], Spelling]:
-    from symbolizer.model.demangle_cxx import spell
+def _llvm() -> Callable[[str], str | None]:
+    from pycxxfilt import itanium_demangle
 
-    return spell
+    return itanium_demangle
 
 
-def _in_child(language: "Language", raw: str) -> Spelling:
-    from symbolizer.model.confined import ask_child
+def _limited() -> ModuleType:
+    from symbolizer.model import demangle_limited
 
-    return ask_child(language, raw)
+    return demangle_limited
 
 
 def _rust(raw: str) -> str:

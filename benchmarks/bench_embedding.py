@@ -11,7 +11,7 @@ import pytest
 
 import symbolizer
 from benchmarks.harness import LIBJVM, Process
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from tests.support.tools import ROOT
 
 ROWS, LIBRARIES, CHANGES, JIT = 10_000_000, 300, 200_000, 0x7000_0000_0000

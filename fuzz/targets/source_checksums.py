@@ -1,6 +1,6 @@
 """The reader of the checksums in `.debug_line`."""
 
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from symbolizer.objects.source_checksums import SourceChecksums
 from tests.support.known import SOURCE
 from tests.support.tools import compile_c

@@ -12,7 +12,7 @@ from symbolizer import Symbolizer
 from symbolizer.modules import policy
 from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.instructions import Instructions
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from tests.support.perf_data import PerfData
 from tests.support.tools import PROGRAMS, build_id_of, compile_c, need, nm, record, run
 

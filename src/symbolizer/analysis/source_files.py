@@ -13,7 +13,7 @@ from symbolizer.columns.strings import decode
 from symbolizer.errors import FileError, blame, skipping
 from symbolizer.files import is_regular, open_regular
 from symbolizer.model.resolved import ModuleRecord
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from symbolizer.objects.source_checksums import SourceChecksums
 
 FetchSource: TypeAlias = Callable[[bytes, str], Path | None]

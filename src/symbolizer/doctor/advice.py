@@ -19,7 +19,7 @@ from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import REFUSALS, Reason
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status, Trust
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 
 _SEARCH = "--search", "FILE_FOLDER_OR_PACKAGE"
 _SYSTEM_FOLDERS = "/usr/", "/lib", "/bin/", "/sbin/"

@@ -13,7 +13,7 @@ from symbolizer.compression import read_file
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from symbolizer.settings import Settings
 from symbolizer.sources.machine import inside
 from symbolizer.sources.search_order import SearchOrder

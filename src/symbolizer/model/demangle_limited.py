@@ -1,5 +1,7 @@
 """Demangling by the `demangle` package, which is slow to import and to run, but has limits."""
 
+# mypy: allow-untyped-calls
+
 from contextlib import suppress
 
 import demangle

@@ -19,7 +19,7 @@ from symbolizer.modules import x86
 from symbolizer.modules.call_sites import FEWEST_HITS
 from symbolizer.modules.calls import follows_call
 from symbolizer.modules.instructions import FEWEST_STARTS, can_decode
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 
 MOST_BYTES = 128 << 20
 

@@ -21,7 +21,7 @@ from symbolizer.errors import FileError
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile, OpenedFile
 from symbolizer.modules.policy import Refusal
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
 from symbolizer.runtimes.translations import NO_ORIGIN
 from symbolizer.settings import Settings

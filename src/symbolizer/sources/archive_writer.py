@@ -14,7 +14,7 @@ from symbolizer.model.changes import RecordedFile
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status
-from symbolizer.objects.elf import object_of_bytes, open_object
+from symbolizer.objects import object_of_bytes, open_object
 from symbolizer.settings import Progress, silent
 from symbolizer.sources.manifest import ArchivedFile, ArchivedModule, Manifest
 from symbolizer.sources.protocol import MANIFEST_NAME

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import Segment
-from symbolizer.objects.elf import MAGIC, build_id_in_first_page, object_of_bytes, open_object
+from symbolizer.objects import object_of_bytes, open_object
+from symbolizer.objects.elf import MAGIC, build_id_in_first_page
 from symbolizer.sources.protocol import Extent
 
 PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)

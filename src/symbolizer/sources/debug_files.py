@@ -11,7 +11,7 @@ from pathlib import Path
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import FileLink, ObjectFile
 from symbolizer.model.provenance import Attempt, Reason
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from symbolizer.objects.finder import DebugSearch, KnownFile, PossiblePaths
 from symbolizer.sources.protocol import Request, installed_debug_path
 from symbolizer.sources.search_order import SearchOrder

@@ -18,7 +18,7 @@ from symbolizer.errors import Error, FileError, TransientErrors
 from symbolizer.files import atomic_output
 from symbolizer.locks import file_locked
 from symbolizer.model.provenance import Attempt, Reason
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 from symbolizer.settings import Progress, user_cache_home
 from symbolizer.sources.protocol import Artifact, Priority, Source
 

@@ -11,7 +11,8 @@ from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.model.status import Trust
-from symbolizer.objects.elf import build_id_in_notes, object_of_bytes
+from symbolizer.objects import object_of_bytes
+from symbolizer.objects.elf import build_id_in_notes
 
 KALLSYMS = Path("/proc/kallsyms")
 MODULES = Path("/proc/modules")

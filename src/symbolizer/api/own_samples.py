@@ -27,16 +27,18 @@ def profile_of(
     addresses, lengths = _flattened(stacks)
     count, frames = len(lengths), Ragged.of_lengths(lengths, np.arange(len(addresses)))
     in_kernel = is_in_kernel(addresses)
-    # A thread that entered the kernel stands at its first frame outside, which made no call.
+    # The first user frame after the kernel's is where the thread was stopped, not a caller.
     is_return = np.append(False, in_kernel[1:] >= in_kernel[:-1])[: len(addresses)]
     is_return[frames.starts[:-1][lengths > 0]] = False
-    flags = (in_kernel * SITE_KERNEL | is_return * SITE_RETURN).astype(np.uint8)
+    flags = np.zeros(len(addresses), np.uint8)
+    flags[in_kernel] |= SITE_KERNEL
+    flags[is_return] |= SITE_RETURN
     firsts, site = distinct_rows(addresses, flags)
     tree, stack = StackTree.of_rows(replace(frames, items=site))
     clock = times_for(count, times, "stacks")
-    period = (
-        np.ones(count, np.uint64) if weights is None else unsigned_column(weights, "weights").copy()
-    )
+    period = np.ones(count, np.uint64)
+    if weights is not None:
+        period = unsigned_column(weights, "weights").copy()
     if len(period) != count:
         raise UsageError(f"there are {count} stacks but {len(period)} weights")
     pids, zeros = np.full(count, pid, np.int32), np.zeros(count, np.uint32)

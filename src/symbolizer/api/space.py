@@ -83,9 +83,11 @@ class AddressSpace:
         time: int | None = None,
     ) -> None:
         """The file, from `offset` on, appears at `start`. `build_id` is hex or bytes."""
-        (start, end), offset = _range(start, end), integer(offset, "offset")
+        start, end = _range(start, end)
+        offset = integer(offset, "offset")
         known_id = None if build_id is None else build_id_of(build_id)
-        name, when = "" if path is None and known_id else path_of(path), _time(time)
+        name = "" if path is None and known_id else path_of(path)
+        when = _time(time)
         file = file_at(name, start, known_id)
         if file.kind is Kind.KERNEL:
             self._space.learn_kernel(Boot(System(kernel_anchor=kernel_anchor(name, offset)), file))
@@ -172,7 +174,7 @@ class AddressSpace:
             times = times[0]
         if type(times) is not int or not 0 <= times <= LAST:
             times = LAST if (column := times_for(1, times)) is None else column.item()
-        part, row, link = self._space.lookup_one(address - step_back & LAST, times, lines=lines)
+        part, row, link = self._space.lookup_one((address - step_back) & LAST, times, lines=lines)
         ids = np.array([row], np.uint32)
         return Locations(ids, (part,), lambda: np.array([link], np.uint64), step_back=step_back)
 
@@ -253,12 +255,10 @@ def _sized(start: int, size: int) -> tuple[int, int]:
 
 
 def _name(name: object) -> str:
-    """Any object that can be printed serves, as a JIT's own method does."""
-    return (
-        text_of(name, "name")
-        if name is None or isinstance(name, bytes | bytearray | list | tuple)
-        else str(name)
-    )
+    """A JIT may pass its own object for a method, which is named by `str`."""
+    if name is None or isinstance(name, bytes | bytearray | list | tuple):
+        return text_of(name, "name")
+    return str(name)
 
 
 def _time(time: int | None) -> int | None:

@@ -17,7 +17,7 @@ import numpy as np
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.ids import highest, renumber
 from symbolizer.columns.stack_tree import StackTree
-from symbolizer.errors import skipping
+from symbolizer.errors import FileError, skipping
 from symbolizer.model.changes import Kind
 from symbolizer.model.names import NO_SYMBOLS, NameTable
 from symbolizer.model.object_file import ObjectFile, Processor
@@ -26,6 +26,7 @@ from symbolizer.modules.calls import follows_call
 from symbolizer.modules.modules import OpenModule
 from symbolizer.native.loops import gather, mark
 from symbolizer.native.recorder import SITE_RETURN
+from symbolizer.native.tree import Route, follow_routes
 
 _IN_KERNEL = Kind.KERNEL, Kind.KERNEL_MODULE
 _INTERRUPT_ENTRY = re.compile(
@@ -71,7 +72,7 @@ def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> Exa
     is_return, stacks = profile.sites.is_return, profile.stacks
     modules = [one for one in modules if _can_tell(one.module)]
     is_entry, is_trampoline, is_exact = np.zeros((3, len(is_return)), bool)
-    for one in modules:
+    for one in _worth_asking(modules, is_return):
         is_entry[one.sites], is_trampoline[one.sites], is_exact[one.sites] = _roles(one, profile)
     is_exact &= is_return
     if not (is_entry.any() or is_exact.any()):
@@ -96,6 +97,39 @@ def _can_tell(module: OpenModule) -> bool:
     return is_known and module.source is not NO_SYMBOLS
 
 
+def _worth_asking(modules: list[SitesInModule], is_return: Mask) -> list[SitesInModule]:
+    """Leaves out the modules in which no site can have a role, in one pass over them all.
+
+    Outside the kernel and Go, only a return address at the edge of a symbol has one.
+    """
+    if not modules:
+        return []
+    routes = {
+        number: Route(0, one.module.binary.symbols.tree) if one.module.binary else Route(0)
+        for number, one in enumerate(modules)
+    }
+    lengths = [len(one.sites) for one in modules]
+    numbers = np.repeat(np.arange(len(modules), dtype=np.uint32), lengths)
+    links = np.concatenate([one.link_addresses for one in modules])
+    rows, next_rows = numbers.copy(), numbers.copy()
+    follow_routes(routes, rows, links)
+    follow_routes(routes, next_rows, links + np.uint64(1))
+    is_edge = (rows != next_rows) & is_return[np.concatenate([one.sites for one in modules])]
+    has_edge = mark(numbers[is_edge], len(modules)).tolist()
+    return [
+        one
+        for one, edge in zip(modules, has_edge, strict=True)
+        if edge or one.module.record.recorded.kind in _IN_KERNEL or _is_go(one.module)
+    ]
+
+
+def _is_go(module: OpenModule) -> bool:
+    try:
+        return module.binary is not None and bool(module.binary.file.section(".go.buildinfo"))
+    except FileError:
+        return False
+
+
 def _roles(found: SitesInModule, profile: Profile) -> tuple[Mask, Mask, Mask]:
     """Which sites are in code that interrupts enter by, which a trampoline, and which exact."""
     module, _, link = found
@@ -114,8 +148,8 @@ def _roles(found: SitesInModule, profile: Profile) -> tuple[Mask, Mask, Mask]:
         with skipping(file.path):
             for edge in edges.tolist():
                 is_trampoline[edge] |= _returns_from_signal(file, link.item(edge) + 1)
-            if file.section(".go.buildinfo"):
-                is_entry = _named(table, rows, _GO_PREEMPTION)
+        if _is_go(module):
+            is_entry = _named(table, rows, _GO_PREEMPTION)
     return is_entry, is_trampoline, is_trampoline | is_after_padding
 
 

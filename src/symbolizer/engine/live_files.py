@@ -54,7 +54,7 @@ def saved_file(path: str, start: int, inode: int, saved_at: float) -> RecordedFi
 class RunningFiles:
     """The files of running processes, each opened once and held while any space maps it.
 
-    They are reached through /proc, deleted or in a container, and that goes with the process.
+    /proc reaches even a deleted file or one in a container, but only until the process exits.
     """
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class RunningFiles:
                 opened.descriptor = None
 
     def _held(self, file: ObjectFile) -> OpenedFile:
-        # Each container has its own view of an image's file, which only a build-id shows to be one.
+        # An image's file has another inode in each container, so the build-id is a better key.
         stamp = file.stamp
         key: Hashable = stamp or file.identity
         if file.build_id:
@@ -110,11 +110,12 @@ class RunningFiles:
 
 def _reach(process: str, path: str, start: int, end: int, inode: int) -> ObjectFile | None:
     if path == "[vdso]":
-        own = running_kernel.own_vdso() if start >> 32 else None
+        is_64_bit = start >= 1 << 32
+        own = running_kernel.own_vdso() if is_64_bit else None
         return own[0] if own else None
-    for route in (
-        (f"{process}/root{path}", f"{process}/map_files/{start:x}-{end:x}") if inode else ()
-    ):
+    if not inode:
+        return None
+    for route in f"{process}/root{path}", f"{process}/map_files/{start:x}-{end:x}":
         with skipping(route):
             if (status := Path(route).stat()).st_ino == inode:
                 is_ours_too = is_regular(path) and os.path.samestat(status, Path(path).stat())

@@ -13,7 +13,7 @@ from symbolizer.engine.layers import Layer
 from symbolizer.native.timeline import NO_WRITES, Level, Timeline, Writes, writes_of
 
 SPARE_WRITES = 1 << 12
-"""How many writes that can never be asked for may be kept, beyond as many as are live."""
+"""How many writes that no lookup can reach may be kept, beyond as many as are live."""
 
 _SMALLEST_LEVEL, _LARGEST_MERGE, _GROWTH = 128, 1 << 15, 4
 _ADDRESSES_WORTH_A_WRITE = 8
@@ -34,8 +34,8 @@ class CurrentRanges:
     """What the newest write gave each address, kept up to date write by write."""
 
     def __init__(self, visible: Writes) -> None:
-        firsts, *rest = (visible[name].tolist() for name in ("first", "last", "value", "time"))
-        self._ranges = SortedDict(zip(firsts, zip(*rest, strict=True), strict=True))
+        ranges = visible[["last", "value", "time"]].tolist()
+        self._ranges = SortedDict(zip(visible["first"].tolist(), ranges, strict=True))
         """By its first address, each range's last address, value and time."""
 
     def at(self, address: int) -> tuple[int, int, int, int] | None:
@@ -76,10 +76,10 @@ class CurrentRanges:
 
 
 class LiveLayer(Layer[T]):
-    """The caller keeps other threads out.
+    """A log of writes. The caller must hold a lock.
 
-    Only the log is the truth. `CurrentRanges` is made from it once single lookups call for that,
-    and is put aside while it changes, so that a forked child never sees half of a change.
+    `CurrentRanges` is a cache of the log, built once there have been enough single lookups. It is
+    detached while it is updated, so that a forked child never sees half of a change.
     """
 
     def __init__(self, table: T, levels: Sequence[Level] = ()) -> None:
@@ -91,7 +91,7 @@ class LiveLayer(Layer[T]):
         self._slow_lookups = 0
         self._horizon = 0
         self._old_writes, self._most_old_writes = 0, SPARE_WRITES
-        """Those up to the horizon, of which only what is left visible can be asked for."""
+        """Old writes are those up to the horizon. A lookup can reach only their last state."""
 
     def __len__(self) -> int:
         return sum(map(len, self._log[0].levels)) + len(self._log[1]) // 4
@@ -123,10 +123,11 @@ class LiveLayer(Layer[T]):
         if not self.is_used:
             return 0
         if self._current or self._slow_lookups * _WRITES_WORTH_A_SLOW_LOOKUP >= len(self):
-            if (found := (self._current or self.current()).at(address)) is None:
+            if (found := self.current().at(address)) is None:
                 return 0
-            if found[3] <= time:
-                return found[2]
+            _, _, value, since = found
+            if since <= time:
+                return value
         self._slow_lookups += 1
         addresses, times = np.array([[address], [time]], np.uint64)
         return int(self.timeline(1).values(None, addresses, times)[0])
@@ -137,9 +138,9 @@ class LiveLayer(Layer[T]):
         return self._current
 
     def timeline(self, address_count: int = 0) -> Timeline:
-        """For looking up this many addresses. It never changes.
+        """An unchanging timeline, for looking up this many addresses.
 
-        Levels are merged only up to a size, lest a lookup pause; a large batch pays for more.
+        Only small levels are merged, so that no lookup pauses. A large batch merges them all.
         """
         return self._compiled(address_count) if self.is_used else NO_WRITES
 
@@ -174,7 +175,7 @@ class LiveLayer(Layer[T]):
         return self._old_writes > self._most_old_writes and 4 * self._old_writes > len(self)
 
     def compacted(self) -> "LiveLayer[T]":
-        """With only what can still be asked for. Its values are numbered anew."""
+        """A copy with only the writes that a lookup can reach. Its values are renumbered."""
         writes = self._writes()
         is_old = writes["time"] <= self._horizon
         left = Level(writes[is_old]).visible()

@@ -70,6 +70,7 @@ class LiveSpace:
     # Changes. One without a time holds from the beginning, and also covers what is there now.
 
     def map(self, mapping: Mapping, time: int | None, *, unless_there: bool = False) -> None:
+        """With `unless_there`, a mapping that is already in place adds nothing to the history."""
         first, last = mapping.start, mapping.end - 1
         if first > last:
             return
@@ -86,7 +87,7 @@ class LiveSpace:
                 if not is_anonymous:  # a file ends what the profiler announced there
                     self._announced.write(when, first, last, 0)
                     self._translations.write(when, first, last, 0)
-            self._let_go()
+            self._compact()
 
     def learn_kernel(self, boot: Boot) -> None:
         with self._lock:
@@ -109,39 +110,40 @@ class LiveSpace:
             else:
                 self._latest_time = max(self._latest_time, int(own_times.max(initial=0)))
                 self._jit.extend(writes)
-            self._let_go()
+            self._compact()
 
     def announce(self, first: int, last: int, name: str, time: int | None) -> None:
         with self._lock:
             layer = self._announced
             self._write(layer, first, last, layer.own_table().number(name), time)
             if layer.is_wasteful:
-                self._let_go()
+                self._compact()
 
     def translate(self, first: int, last: int, origin: int, time: int | None) -> None:
         with self._lock:
             layer = self._translations
             self._write(layer, first, last, layer.own_table().number(origin), time)
-            self._let_go()
+            self._compact()
 
     def remove(self, first: int, last: int, time: int | None) -> None:
         with self._lock:
             for layer in self._layers:
                 self._write(layer, first, last, 0, time)
-            self._let_go()
+            self._compact()
 
     def forget(self, before: int) -> None:
         with self._lock:
             self._horizon = max(self._horizon, before)
             for layer in self._layers:
                 layer.forget(self._horizon)
-            self._let_go()
+            self._compact()
 
     @property
     def _layers(self) -> tuple[LiveLayer[Any], LiveLayer[Any], LiveLayer[Any], LiveLayer[Any]]:
         return self._mappings, self._announced, self._jit, self._translations
 
     def _times(self, time: int | None) -> tuple[int, ...]:
+        """When a change is written. One without a time must also cover the timed ones so far."""
         if time is None:
             return (0, self._latest_time) if self._latest_time else (0,)
         if time > self._latest_time:
@@ -160,8 +162,8 @@ class LiveSpace:
         is_whole = found is not None and found[1] >= last and found[2] == region
         return is_whole and all(self._mappings.value_at(first, when) == region for when in times)
 
-    def _let_go(self) -> None:
-        """Of whatever can no longer be asked for, once there is enough of that."""
+    def _compact(self) -> None:
+        """Drops the writes that no lookup can reach any more, once there are enough of them."""
         if self._mappings.is_wasteful:
             self._mappings = self._mappings.compacted()
             self._modules = self._modules.keeping(self._mappings.table)
@@ -226,7 +228,7 @@ class LiveSpace:
     def _snapshot(
         self, address_count: int, kernel: Mapping | None = None
     ) -> tuple[Layers, LiveModules]:
-        """What later changes leave as it is."""
+        """The space as it is now. Later changes do not affect the copy."""
         with self._lock:
             kernel_region = self._kernel_region(self._kernel or kernel)
             layers = Layers(

@@ -25,7 +25,9 @@ class Regions:
         file = mapping.file
         module = file, owner_of(mapping), mapping.offset_in_zip
         # Anonymous memory is announced again whenever it grows, and means the same each time.
-        place = file.may_be_binary and (mapping.start, mapping.end, mapping.offset, mapping.bias)
+        place = None
+        if file.may_be_binary:
+            place = mapping.start, mapping.end, mapping.offset, mapping.bias
         if (number := self._numbers.get(key := (module, place, marks))) is None:
             self.items.append(Region(self._modules.number(module), mapping, marks))
             number = self._numbers[key] = len(self.items) - 1
@@ -50,7 +52,7 @@ class Regions:
     def keeping(self, numbers: U32) -> tuple["Regions", U32]:
         """A table of only these, and the number that each has there."""
         kept, old = Regions(), map(self.items.__getitem__, numbers.tolist())
-        new = (region.module and kept.number(region.mapping, region.marks) for region in old)
+        new = (kept.number(one.mapping, one.marks) if one.module else 0 for one in old)
         return kept, np.fromiter(new, np.uint32, len(numbers))
 
 

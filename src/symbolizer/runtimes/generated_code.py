@@ -28,6 +28,8 @@ _CLOCK_MONOTONIC = 1
 
 
 class GeneratedCode:
+    """Finds and reads a recording's JIT and translation files, and makes writes of them."""
+
     def __init__(self, profile: Profile, table: ModuleTable, *, lines: bool) -> None:
         self._profile, self._settings, self._lines = profile, table.settings, lines
         self._search = JitSearch(profile, table.sources, strict=table.settings.strict)
@@ -83,8 +85,10 @@ class GeneratedCode:
     def _read_jit_files(self) -> Iterator[tuple[int, JitFile, JitCode]]:
         """For each process, those that the user gave, or else those that are found."""
         given: dict[int, list[tuple[Path, JitCode]]] = defaultdict(list)
-        of_qemu = self._caches.given_as_jit if self._settings.translations else ()
-        for pid, path in (*self._settings.jit_maps, *of_qemu):
+        paths = list(self._settings.jit_maps)
+        if self._settings.translations:
+            paths += self._caches.given_as_jit
+        for pid, path in paths:
             code = read_jit_file(path, lines=self._lines)
             owners = [pid] if pid is not None else self._search.owners(path, code.pid, code.first)
             if len(owners) == 1:
@@ -95,8 +99,11 @@ class GeneratedCode:
                     f"{path} fits {fits}; say whose it is, as in --jit-map PID=FILE"
                 )
         for pid in sorted({*self._search.processes(), *given}):
-            yield from ((pid, JitFile(path, True), code) for path, code in given.get(pid, ()))
-            for file in [] if pid in given else self._search.jit_files(pid):
+            if pid in given:
+                for path, code in given[pid]:
+                    yield pid, JitFile(path, is_vouched_for=True), code
+                continue
+            for file in self._search.jit_files(pid):
                 try:
                     yield pid, file, read_jit_file(file.path, lines=self._lines)
                 except FileError as error:
@@ -115,8 +122,9 @@ class GeneratedCode:
             return None
         if code.counts_cycles and system.tsc and system.clock_id is None and system.tsc.shift < 64:
             shift, multiplier, zero = map(np.uint64, system.tsc)
-            whole = times >> shift
-            times = zero + whole * multiplier + ((times - (whole << shift)) * multiplier >> shift)
+            quotient = times >> shift
+            remainder = times - (quotient << shift)
+            times = zero + quotient * multiplier + ((remainder * multiplier) >> shift)
         elif code.counts_cycles or system.clock_id != _CLOCK_MONOTONIC:
             return None
         overlaps = times.min() <= samples.time.max() and times.max() >= self._search.birth(pid)

@@ -106,9 +106,6 @@ class TransientErrors:
         _thread.transient_errors = self._tally
 
 
-is_passing = is_transient
-
-
 @contextmanager
 def skipping(path: str | os.PathLike[str]) -> Iterator[None]:
     """Go on without a file that cannot be used."""

@@ -112,6 +112,11 @@ class Descriptor:
             close(self.number)
 
 
+def version_of(status: os.stat_result) -> str:
+    """Any write changes it, even one that puts the old size and modification time back."""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 def unsettled_seconds(status: os.stat_result) -> float:
     """For how long a write could still leave a file's times as they are, since they tick."""
     tick = _SECOND // 50 if status.st_ctime_ns % _SECOND else 2 * _SECOND

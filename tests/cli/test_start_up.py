@@ -15,6 +15,7 @@ NOT_NEEDED = (
     "tempfile",
     "symbolizer.batch",
     "symbolizer.doctor",
+    "symbolizer.runtimes.jit",
     "symbolizer.sources.packed.package",
     "symbolizer.unwind",
     "symbolizer.writers.flamegraph",

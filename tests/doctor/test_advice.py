@@ -12,6 +12,7 @@ import pytest
 
 import symbolizer
 from symbolizer.model.profile import FormatHooks
+from symbolizer.model.provenance import Attempt
 from tests.support.builds import BIAS, debian_package, debug_path, made_up, split, with_id
 from tests.support.code_caches import ARM_ROOT, need_qemu
 from tests.support.following import (
@@ -122,6 +123,21 @@ def test_builds_that_fit_equally_are_decided_by_map(builds, tmp_path):
     given = "--search", builds["ran"].parent, "--search", builds["renamed"].parent
     (command,) = entry(diagnosis("p", *given), "app")["commands"]
     assert "--map" in command and reported(command) == ["hot"]
+
+
+def test_advice_does_not_depend_on_the_wording_of_an_attempt(builds, tmp_path):
+    one_sample(builds["ran"], "/gone/app").write(tmp_path / "p")
+    search = [builds["ran"].parent, builds["renamed"].parent]
+    result = symbolizer.Symbolizer(search=search).symbolize("p")
+
+    def reworded(record):
+        tried = [Attempt(one.place, "in other words", one.reason) for one in record.tried]
+        return replace(record, tried=tried)
+
+    modules = [reworded(record) for record in result.resolved.modules]
+    (app,) = symbolizer.Result(replace(result.resolved, modules=modules)).diagnose().modules
+    assert "in other words" in app.advice.cause and "--map" in app.advice.commands[0]
+    assert app.advice.commands == result.diagnose().modules[0].advice.commands
 
 
 def test_map_of_the_wrong_build_is_replaced_and_namesakes_are_told_apart(builds, tmp_path):

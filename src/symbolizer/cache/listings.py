@@ -2,8 +2,6 @@
 
 import json
 import logging
-import os
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,6 @@ from symbolizer.errors import FileError
 
 VERSION = 1
 """Goes up whenever the same files would get another listing."""
-_SECOND = 10**9
 
 _log = logging.getLogger(__name__)
 
@@ -53,14 +50,3 @@ class CachedListing:
 
     def _checksum(self, text: bytes) -> bytes:
         return xxhash.xxh3_64_hexdigest(self.key.encode() + text).encode()
-
-
-def version_of(status: os.stat_result) -> str:
-    """Any write changes it, even one that puts the old size and modification time back."""
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def unsettled_seconds(status: os.stat_result) -> float:
-    """For how long a write could still leave `version_of` as it is, since file times tick."""
-    tick = _SECOND // 50 if status.st_ctime_ns % _SECOND else 2 * _SECOND
-    return min(max(status.st_ctime_ns + tick - time.time_ns(), 0), tick) / _SECOND

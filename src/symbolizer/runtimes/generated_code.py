@@ -17,12 +17,12 @@ from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Trust
 from symbolizer.modules.table import ModuleTable
 from symbolizer.native.timeline import Writes
-from symbolizer.runtimes.jit import JitCode, read_jit_file
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
 from symbolizer.runtimes.jit_table import JitTable
 
 if TYPE_CHECKING:
     from symbolizer.runtimes.code_caches import CodeCaches
+    from symbolizer.runtimes.jit import JitCode
 
 _CLOCK_MONOTONIC = 1
 
@@ -82,14 +82,14 @@ class GeneratedCode:
         writes, origins, self.guest_mappings = self._caches.layer(finder)
         return origins, writes
 
-    def _read_jit_files(self) -> Iterator[tuple[int, JitFile, JitCode]]:
+    def _read_jit_files(self) -> Iterator[tuple[int, JitFile, "JitCode"]]:
         """For each process, those that the user gave, or else those that are found."""
         given: dict[int, list[tuple[Path, JitCode]]] = defaultdict(list)
         paths = list(self._settings.jit_maps)
         if self._settings.translations:
             paths += self._caches.given_as_jit
         for pid, path in paths:
-            code = read_jit_file(path, lines=self._lines)
+            code = self._read(path)
             owners = [pid] if pid is not None else self._search.owners(path, code.pid, code.first)
             if len(owners) == 1:
                 given[owners[0]].append((path, code))
@@ -105,12 +105,17 @@ class GeneratedCode:
                 continue
             for file in self._search.jit_files(pid):
                 try:
-                    yield pid, file, read_jit_file(file.path, lines=self._lines)
+                    yield pid, file, self._read(file.path)
                 except FileError as error:
                     self.notes.tried[pid].append(Attempt(error.path, error.cause))
                     self.notes.warnings.append(str(error))
 
-    def _recording_times(self, code: JitCode, pid: int) -> U64 | None:
+    def _read(self, path: Path) -> "JitCode":
+        from symbolizer.runtimes.jit import read_jit_file
+
+        return read_jit_file(path, lines=self._lines)
+
+    def _recording_times(self, code: "JitCode", pid: int) -> U64 | None:
         """A jitdump's times on the recording's clock, if the two can be shown to agree."""
         system, samples, times = self._profile.system, self._profile.samples, code.time
         if (

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from symbolizer.model.names import NameList, Names, NameTable
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.status import Trust
 from symbolizer.native.timeline import Level, Timeline, Writes, writes_of
-from symbolizer.runtimes.jit import JitCode, JitRules
+
+if TYPE_CHECKING:
+    from symbolizer.runtimes.jit import JitCode, JitRules
 
 
 class CodeNames(NamedTuple):
@@ -28,7 +30,7 @@ class CodeNames(NamedTuple):
     marks: Mark = NO_MARKS
     used: UsedFile | None = None
     """The JIT file that has them."""
-    rules: JitRules | None = None
+    rules: "JitRules | None" = None
     functions: U32 | None = None
     """With `rules`, for each row, the number that its function has there."""
 
@@ -58,7 +60,9 @@ class JitTable:
         self._entries = list(entries)
         self._bases = [entry.base for entry in self._entries]
 
-    def add(self, code: JitCode, times: U64 | None, trust: Trust | None, used: UsedFile) -> Writes:
+    def add(
+        self, code: "JitCode", times: U64 | None, trust: Trust | None, used: UsedFile
+    ) -> Writes:
         """The writes that put a file's code into the layer, at these times or else at time 0."""
         plain_rows = np.append(np.uint32(0), code.names.function + np.uint32(1))
         entry = CodeNames(code.names, plain_rows=plain_rows, trust=trust, used=used)

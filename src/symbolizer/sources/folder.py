@@ -9,7 +9,7 @@ from typing import Any
 
 from symbolizer.cache.folder import DiskCache, Subfolder
 from symbolizer.errors import TransientErrors, skipping
-from symbolizer.files import is_regular
+from symbolizer.files import is_regular, unsettled_seconds, version_of
 from symbolizer.locks import Once
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.settings import Progress
@@ -65,11 +65,7 @@ class Folder(Source):
         self, what: str, paths: Sequence[str], read: Callable[[str], Any]
     ) -> dict[str, Any]:
         """What `read` makes of each file, unless that is None."""
-        from symbolizer.cache.listings import (
-            CachedListing,
-            unsettled_seconds,
-            version_of,
-        )  # with it come json and xxhash
+        from symbolizer.cache.listings import CachedListing  # with it come json and xxhash
 
         listing = self._cache and CachedListing(self._cache, what, os.path.normpath(self.root))
         earlier = (listing and listing.load()) or {}

@@ -13,8 +13,9 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from symbolizer import compression
-from symbolizer.cache.listings import CachedListing, unsettled_seconds, version_of
+from symbolizer.cache.listings import CachedListing
 from symbolizer.errors import FileError, FormatError, TransientErrors, blame, skipping
+from symbolizer.files import unsettled_seconds, version_of
 from symbolizer.locks import ForkSafeLock, Once, lazy_property
 from symbolizer.model.provenance import Attempt, Candidate, Origin
 from symbolizer.sources.folder import walk

@@ -21,6 +21,8 @@ from symbolizer.errors import Error
 from symbolizer.settings import Progress
 
 _MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
+_AHEAD_OF_MERGE = 12
+"""Tasks that keep local workers busy while this process joins what they have sent."""
 _CONNECT_SECONDS = 15
 
 
@@ -53,10 +55,11 @@ def _on_own_pool(job: Job, tasks: deque[Task], size: int) -> Generator[Done, Non
     if not _can_be_sent(job):
         with ThreadPoolExecutor(size) as threads:
             yield from _on_executor(job, tasks, threads)
+    most = 2 * size + (_AHEAD_OF_MERGE if job.merging else 0)
     while tasks:
         lost: list[Task] = []
         with _pool(job, min(size, len(tasks))) as pool:
-            yield from _until_broken(job, tasks, pool, 2 * size, lost)
+            yield from _until_broken(job, tasks, pool, most, lost)
         for task in lost:
             again: list[Task] = []
             with _pool(job, 1) as pool:

@@ -326,11 +326,12 @@ class _Mappings:
             raise FormatError(f"more mappings than the limit of {MOST_MAPPINGS:,}")
         mappings = proto.Mapping(encoded)
         self._ids = _Ids(mappings.id, "mapping")
-        places = [mappings.start.tolist(), mappings.limit.tolist(), mappings.offset.tolist()]
+        starts, limits = mappings.start.tolist(), mappings.limit.tolist()
+        offsets = mappings.offset.tolist()
         paths, build_ids = strings.texts(mappings.file), strings.texts(mappings.build_id)
-        self.pinned = list(map(_mapping, paths, build_ids, *places))
+        self.pinned = list(map(_mapping, paths, build_ids, starts, limits, offsets))
         kernels = {
-            row: (self.pinned[row].file, _anchor(path, *(column[row] for column in places)))
+            row: (self.pinned[row].file, _anchor(path, starts[row], limits[row], offsets[row]))
             for row, path in enumerate(paths)
             if self.pinned[row].file.kind is Kind.KERNEL
         }

@@ -2,7 +2,7 @@
 
 import gzip
 from collections.abc import Iterable, Iterator
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -152,7 +152,8 @@ def _mappings(
     mappings = [regions[number].mapping for number in used]
     anchor = resolved.profile.system.kernel_anchor
     stated = [_as_stated(mapping, anchor) for mapping in mappings]
-    start, limit, offset = np.array([(0, 0, 0), *(row[1:] for row in stated)], np.uint64).T
+    start = np.array([0] + [one.start for one in stated], np.uint64)
+    limit = np.array([0] + [one.limit for one in stated], np.uint64)
     # One region stands for all of a process's anonymous memory, and one for all of the kernel.
     kinds = (m.file.kind in (Kind.ANONYMOUS, Kind.KERNEL) for m in mappings)
     grows = np.array([False, *kinds])[ids[region]]
@@ -163,28 +164,37 @@ def _mappings(
         proto.Mapping.id.encode(ids[used]),
         proto.Mapping.start.encode(start[1:]),
         proto.Mapping.limit.encode(limit[1:]),
-        proto.Mapping.offset.encode(offset[1:]),
-        proto.Mapping.file.encode(strings.indexes(row[0] for row in stated)),
+        proto.Mapping.offset.encode(np.array([one.offset for one in stated], np.uint64)),
+        proto.Mapping.file.encode(strings.indexes(one.name for one in stated)),
         proto.Mapping.build_id.encode(strings.indexes(build_ids)),
     )
     return encoded, ids[region]
 
 
-def _as_stated(mapping: Mapping, anchor: tuple[str, int] | None) -> tuple[str, int, int, int]:
-    """The name, start, limit and offset by which pprof places its addresses rightly."""
+class _Stated(NamedTuple):
+    """A mapping in the form by which pprof places its addresses rightly."""
+
+    name: str
+    start: int
+    limit: int
+    offset: int = 0
+
+
+def _as_stated(mapping: Mapping, anchor: tuple[str, int] | None) -> _Stated:
     path = mapping.file.path
-    if mapping.file.kind is Kind.KERNEL and anchor:  # as perf tells of KASLR
-        return path + anchor[0], anchor[1], LAST, anchor[1]
+    if mapping.file.kind is Kind.KERNEL and anchor:  # perf's way to give the shift of KASLR
+        symbol, address = anchor
+        return _Stated(path + symbol, start=address, limit=LAST, offset=address)
     if _known_bias(mapping) is not None:  # the whole address space means link-time addresses
-        return path, 0, LAST, 0
+        return _Stated(path, start=0, limit=LAST)
     if mapping.start == 0 and mapping.end >= LAST and mapping.file.kind is not Kind.KERNEL:
-        # These are file offsets or, without the file, addresses of a kind that nobody knows.
-        return path, 0, 1 if mapping.file.refusal else LAST >> 1, 0
-    return path, mapping.start, min(mapping.end, LAST), mapping.offset & LAST
+        # These are file offsets or, without the file, addresses of an unknown kind.
+        return _Stated(path, start=0, limit=1 if mapping.file.refusal else LAST >> 1)
+    return _Stated(path, mapping.start, min(mapping.end, LAST), mapping.offset & LAST)
 
 
 def _known_bias(mapping: Mapping) -> int | None:
-    """That of a file which has no offset to be placed by. Where it is missing, it is a guess."""
+    """The bias of a mapping that has no file offset, unless it was guessed for a missing file."""
     is_guess = mapping.file.refusal and mapping.start
     return None if mapping.bias is None or is_guess else mapping.bias & LAST
 
@@ -229,7 +239,7 @@ class _SiteFunctions:
         self._has_line[owners[frames.line[chains.items] > 0]] = True
 
     def flags(self, mapping: Indexes, count: int) -> Strings:
-        """What each mapping now has, given each site's, from 1. pprof tries to name the rest."""
+        """The `has_...` fields of each mapping. `mapping` has each site's, numbered from 1."""
 
         def any_site(where: Mask) -> Indexes:
             return np.bincount(mapping[where], minlength=count + 1)[1 : count + 1].clip(max=1)

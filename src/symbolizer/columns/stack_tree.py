@@ -130,7 +130,7 @@ class StackTree:
 
 
 class StackBuilder:
-    """A tree that grows. `c` is its `sym_stack_builder`."""
+    """A tree that grows. `c` is a `sym_stack_builder` to go on with, such as a recorder's."""
 
     def __init__(self, c: Any = None) -> None:
         self._c = c or loops.new_stack_builder()

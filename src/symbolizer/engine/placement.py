@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U64, Mask
+from symbolizer.columns.arrays import LAST, U32, U64, Mask
 from symbolizer.columns.ids import highest
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.stack_tree import StackBuilder
+from symbolizer.columns.stack_tree import StackBuilder, StackTree
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.engine.layers import Layers, Placed
 from symbolizer.model.profile import Profile, Sites
@@ -21,6 +21,7 @@ _FRAMES_AT_ONCE = 1 << 21
 
 def place_sites(profile: Profile, layers: Layers) -> tuple[Profile, Placed]:
     """The profile, with its changing sites split, and where each site lies."""
+    # The lowest value is the complement of the highest complement.
     first = ~_highest_of_samples(profile, ~profile.samples.clock)
     last = _highest_of_samples(profile, profile.samples.clock)
     steady_until = np.full(len(first), LAST, np.uint64)
@@ -49,32 +50,36 @@ def _split(
     depths = changing_tree.lengths[changing_stack]
     affected = np.flatnonzero(depths)
     limits = np.arange(_FRAMES_AT_ONCE, int(depths.sum()), _FRAMES_AT_ONCE)
-    origins, places, versions = [np.arange(len(sites), dtype=np.uint32)], [placed], []
+    # A version is a site with one of its places. The old sites are the first versions.
+    origins, places, sample_versions = [np.arange(len(sites), dtype=np.uint32)], [placed], []
     for rows in np.split(affected, np.searchsorted(np.cumsum(depths[affected]), limits)):
         frames = changing_tree.rows(changing_stack[rows])
         times = np.repeat(samples.clock[rows], frames.lengths)
         found = _place(layers, sites.take(frames.items), times)
         firsts, ids = distinct_rows(frames.items, *found)
-        versions.append(replace(frames, items=ids + np.uint32(sum(map(len, origins)))))
+        sample_versions.append(replace(frames, items=ids + np.uint32(sum(map(len, origins)))))
         origins.append(frames.items[firsts])
         places.append(found.take(firsts))
-    origin, placed = (
-        np.concatenate(origins),
-        Placed._make(map(np.concatenate, zip(*places, strict=True))),
-    )
-    kept, site_ids = distinct_rows(origin, *placed)  # the old sites keep their numbers
-    chosen = Ragged.concatenate(versions)
-    chosen = replace(chosen, items=site_ids[chosen.items])
-    firsts, variant = distinct_rows(samples.stack[affected], chosen.numbers())
-    variants = stacks.rows(samples.stack[affected[firsts]])
-    variants.items[changing[variants.items]] = chosen.take(firsts).items
+    origin = np.concatenate(origins)
+    placed = Placed._make(np.concatenate(column) for column in zip(*places, strict=True))
+    kept, site_of_version = distinct_rows(origin, *placed)
+    versions = Ragged.concatenate(sample_versions)
+    new_sites = replace(versions, items=site_of_version[versions.items])
+
     builder, stack = StackBuilder(), np.empty_like(samples.stack)
     stack[depths == 0] = builder.add(stacks, samples.stack[depths == 0])
+    variants, variant = _variants(stacks, samples.stack[affected], changing, new_sites)
     stack[affected] = builder.add_rows(variants)[variant]
-    split = replace(
-        profile,
-        samples=replace(samples, stack=stack),
-        stacks=builder.finish(),
-        sites=sites.take(origin[kept]),
-    )
+    samples, sites = replace(samples, stack=stack), sites.take(origin[kept])
+    split = replace(profile, samples=samples, stacks=builder.finish(), sites=sites)
     return split, placed.take(kept)
+
+
+def _variants(
+    tree: StackTree, stacks: U32, changing: Mask, new_sites: Ragged
+) -> tuple[Ragged, U32]:
+    """The distinct stacks once each has its new sites for its changing ones; and which each is."""
+    firsts, variant = distinct_rows(stacks, new_sites.numbers())
+    variants = tree.rows(stacks[firsts])
+    variants.items[changing[variants.items]] = new_sites.take(firsts).items
+    return variants, variant

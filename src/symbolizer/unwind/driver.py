@@ -35,7 +35,8 @@ def unwind_capture(capture: Captures, finder: CodeFinder, time: int) -> Unwound:
     unwinder = Unwinder(*finder, np.zeros(1, np.int32), np.array([time], np.uint64))
     unwinder.unwind(capture)
     scanned, cut = unwinder.recorder.finish(), Cut(unwinder.cuts.item())
-    frames = Sites.of_scan(scanned).take(scanned.stacks[unwinder.stacks.item()])
+    leaf_first = scanned.stacks.site[:0:-1]  # the tree holds only this stack
+    frames = Sites.of_scan(scanned).take(leaf_first)
     unmapped_address = unwinder.last_address if cut is Cut.UNMAPPED else None
     return Unwound(frames.address, frames.is_return, cut, unmapped_address)
 

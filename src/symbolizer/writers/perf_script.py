@@ -39,10 +39,13 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
         share, rest = np.divmod(samples.period, count)
         period = share + (ends[rows] - chunk <= rest)
         time = samples.time if is_timed else (chunk + 1) * _UNTIMED_STEP
-        heads = text.paste(
+        heads = text.fill(
+            b"{} {}{}: {} {}: \n",
             comms.take(samples.comm),
-            *_ids_and_time(samples, time),
-            *(text.numbers(period, 10), b" ", events.take(samples.event), b": \n"),
+            _ids(samples),
+            _seconds(time),
+            text.numbers(period, 10),
+            events.take(samples.event),
         )
         tails = text.repeated(b"\n", len(chunk))
         stacks, picks = renumber(samples.stack, len(profile.stacks))
@@ -77,17 +80,18 @@ def _module(path: str | None) -> str:
     return printable(path or UNKNOWN).replace("(", r"\x28").replace(")", r"\x29")
 
 
-def _ids_and_time(samples: Samples, time: Indexes) -> list[Strings | bytes]:
+def _ids(samples: Samples) -> Strings:
     tid = np.where(samples.tid < 0, samples.pid, samples.tid).clip(0)
     pid, tids = np.where(samples.pid < 0, tid, samples.pid), text.numbers(tid)
-    cpu = text.paste(b"[", text.numbers(samples.cpu.clip(0), 3, pad=b"0"), b"] ")
-    seconds, nanoseconds = np.divmod(time, 1_000_000_000)
-    return [
-        *(b" ", text.numbers(pid, 5), b"/", tids),
-        text.runs(b" ", (6 - tids.sizes.view(np.int32)).clip(1)),
-        text.only(samples.cpu >= 0, cpu),
-        *(text.numbers(seconds, 5), b".", text.numbers(nanoseconds // 1000, 6, pad=b"0"), b": "),
-    ]
+    gap = text.runs(b" ", (6 - tids.sizes.view(np.int32)).clip(1))
+    cpu = text.fill(b"[{}] ", text.numbers(samples.cpu.clip(0), 3, pad=b"0"))
+    known_cpu = text.only(samples.cpu >= 0, cpu)
+    return text.fill(b"{}/{}{}{}", text.numbers(pid, 5), tids, gap, known_cpu)
+
+
+def _seconds(time: Indexes) -> Strings:
+    seconds, microseconds = np.divmod(time // 1000, 1_000_000)
+    return text.fill(b"{}.{}", text.numbers(seconds, 5), text.numbers(microseconds, 6, pad=b"0"))
 
 
 def _site_lines(resolved: Resolved) -> Strings:

@@ -53,7 +53,7 @@ class _Stream:
         is_all_there = end is not None
         end, self._scan.payload_left = source.size if end is None else end, 0
         # Filling fresh memory for each window takes several times as long as the copy itself.
-        window = memoryview(bytearray(_WINDOW))
+        window = memoryview(bytearray(min(source.size, _WINDOW)))
         try:
             # What is left of one window is read again with the next, which spares copying both.
             while data := source.read_into(window[: max(end - start, 0)], start):

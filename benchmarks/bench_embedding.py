@@ -30,6 +30,21 @@ def libraries():
     return found
 
 
+def test_one_row(compare):
+    s = symbolizer.Symbolizer(search=LIBJVM)
+    module = s.module(LIBJVM)
+    build_id, address = module.build_id, int(module.binary.file.functions()[0].start.max())
+    assert s.lookup([build_id], [address]).statuses == ["ok"]
+    calls = range(10_000)
+    compare(
+        "one row through `s.lookup`, each",
+        lambda: [s.lookup([build_id], [address]) for _ in calls],
+        "one `Module.lookup`",
+        lambda: [module.lookup([address]) for _ in calls],
+        reach=0.2, rounds=10, per=len(calls),
+    )  # fmt: skip
+
+
 def test_rows(compare):
     functions, random = libraries(), np.random.default_rng(1)
     codes, addresses = random.integers(len(functions), size=ROWS), np.empty(ROWS, np.uint64)

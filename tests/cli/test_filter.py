@@ -82,7 +82,7 @@ def test_thread_sanitizer_has_base_names_and_data_addresses(tmp_path):
     assert re.search("Location is global .*", report)[0] + "\n" in text
 
 
-@pytest.mark.parametrize("flags", ["-pie", "-no-pie", "-pie -rdynamic"])
+@pytest.mark.parametrize("flags", ["-pie", "-no-pie", "-pie -rdynamic -Wl,--build-id=none"])
 def test_backtrace_symbols_has_return_addresses_but_where_a_signal_struck(tmp_path, flags):
     (tmp_path / "my apps").mkdir()
     report = output_of(compile_c(tmp_path / "my apps" / "app", SOURCE, "-g", *flags.split()))

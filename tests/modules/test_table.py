@@ -1,10 +1,12 @@
 """The module table: what it keeps, what it notices, and that every door goes through it."""
 
+import ast
 import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from symbolizer import Symbolizer
@@ -12,6 +14,7 @@ from symbolizer.objects.binary import Binary
 from tests.support.tools import build_id_of, compile_c, nm
 
 BIAS = 0x7000_0000
+FLAGS = "-shared", "-fPIC", "-g"
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +22,7 @@ def libraries(tmp_path_factory):
     """Two builds that have different functions at one address, and that address."""
     folder = tmp_path_factory.mktemp("libraries")
     built = {
-        name: compile_c(folder / name, f"int {name}(int x) {{ return x; }}", "-shared", "-fPIC")
+        name: compile_c(folder / name, f"int {name}(int x) {{ return x; }}", *FLAGS)
         for name in ("ran", "not")
     }
     assert nm(built["ran"])["ran"] == nm(built["not"])["not"]
@@ -149,3 +152,14 @@ def test_threads_that_want_one_file_wait_for_one_load(libraries, monkeypatch, lo
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(name, range(4))) == ["ran"] * 4
     assert loads == [ran]
+
+
+def test_loading_has_numpy_parse_no_python(libraries, monkeypatch):
+    """It does for a dtype such as "(2,)i4", and CPython 3.11's parser is not safe among threads."""
+    library, _, address = libraries
+    parsed, parse = [], ast.literal_eval
+    monkeypatch.setattr(ast, "literal_eval", lambda text: parsed.append(text) or parse(text))
+    np.dtype("(2,)i4")
+    assert parsed.pop()
+    assert Symbolizer().lookup(library, [address], lines=True)[0].frames[0].line == 1
+    assert not parsed

@@ -21,8 +21,6 @@ from symbolizer.errors import FileError, UsageError, WrongType
 from symbolizer.files import StrPath
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.status import Trust
-from symbolizer.modules.evidence import Evidence
-from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
 from symbolizer.objects import open_object
 from symbolizer.objects.binary import Binary
@@ -64,13 +62,12 @@ class Symbolizer:
     ) -> None:
         if not (progress is None or callable(progress)):
             raise WrongType("progress must be a function of a task, and its done and total units")
+        cache = None if cache_dir is None else Path(path_of(cache_dir, "cache_dir")).absolute()
         self._begin(
             Settings(
                 search=tuple(_existing(path, "search") for path in paths_of(search, "search")),
                 sysroot=None if sysroot is None else _existing(sysroot, "sysroot"),
-                cache_dir=None
-                if cache_dir is None
-                else Path(path_of(cache_dir, "cache_dir")).absolute(),
+                cache_dir=cache,
                 debuginfod=flag(debuginfod, "debuginfod"),
                 strict=flag(strict, "strict"),
                 maps=_by_mapping({} if maps is None else maps),
@@ -117,10 +114,12 @@ class Symbolizer:
         return Module(name, load)
 
     def _module_of_build(self, build_id: bytes | None, path: str) -> Module:
+        from symbolizer.modules.evidence import Evidence
+
         if build_id is None:
             raise UsageError("build_id is empty")
         evidence = Evidence(RecordedFile(path, build_id=build_id))
-        found = self._table.open(evidence, Searches(), lines=False)
+        found = self._table.open(evidence, lines=False)
         if (binary := found.binary) is None:
             tried = "".join(f"; {attempt}" for attempt in found.record.tried[:4])
             raise FileError(

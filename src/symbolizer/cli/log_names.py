@@ -16,6 +16,7 @@ from symbolizer.columns.ids import groups, present
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import skipping
+from symbolizer.model.changes import RecordedFile
 from symbolizer.model.demangle import demangle
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.names import Names
@@ -23,6 +24,7 @@ from symbolizer.model.object_file import FunctionSymbols, ObjectFile
 from symbolizer.model.printable import printable
 from symbolizer.model.status import STATUSES, Status, Trust
 from symbolizer.modules.calls import follows_call
+from symbolizer.modules.evidence import Evidence
 from symbolizer.native.log_scan import LOG_BARE, LOG_FILE_OFFSET, LOG_NAMED, LOG_RETURN, LogScan
 
 _PAGE_SIZE = 4096
@@ -48,7 +50,7 @@ class LogNamer:
             return
         firsts, frame = distinct_rows(*(records[name] for name in _IDENTITY))
         distinct, uses = records[firsts], np.bincount(frame)
-        in_bpftrace = distinct["flags"] & LOG_FILE_OFFSET != 0
+        in_bpftrace = _has(distinct, LOG_FILE_OFFSET)
         kinds = [rows for _, rows in groups(in_bpftrace.view(np.uint8))]
         names = Strings.concatenate([self._names(distinct[r], uses[r], words) for r in kinds])
         _splice(whole_lines, records, names.take(np.argsort(np.concatenate(kinds))), frame, out)
@@ -56,7 +58,7 @@ class LogNamer:
     def summary(self) -> str | None:
         line = Coverage(self._statuses, self._assumed, 0).line()
         listed = ", ".join(map(str, list(self._lacking)[:_MOST_LISTED]))
-        more = " and others" * (len(self._lacking) > _MOST_LISTED)
+        more = " and others" if len(self._lacking) > _MOST_LISTED else ""
         return f"{line}; --search can give the files for {listed}{more}" if listed else line
 
     def _names(self, frames: Records, uses: Indexes, words: Strings) -> Strings:
@@ -64,9 +66,12 @@ class LogNamer:
         are_offsets = bool(frames["flags"][0] & LOG_FILE_OFFSET)
         paths = np.array([os.fsdecode(path) for path in _used(words, frames["path"])], object)
         build_ids = np.array(_build_ids(words, frames["build_id"], padded=are_offsets), object)
-        addresses = frames["address"] - (frames["flags"] & LOG_RETURN != 0)
-        for path, rows in groups(frames["path"]):
-            if len(rows := rows[frames["flags"][rows] & LOG_RETURN != 0]) and not are_offsets:
+        is_return = _has(frames, LOG_RETURN)
+        addresses = frames["address"] - is_return
+        if not are_offsets:
+            returns = np.flatnonzero(is_return)
+            for path, among in groups(frames["path"][returns]):
+                rows = returns[among]
                 addresses[rows] = self._glibc_addresses(paths[path], frames[rows], words)
         found = self._symbolizer.lookup(
             build_ids[frames["build_id"]],
@@ -78,30 +83,29 @@ class LogNamer:
         location, locations = found.columns()
         descriptions, has_line = _described(locations.names)
         is_named = (locations.status == STATUSES.index(Status.OK))[location]
-        had_name = frames["flags"] & LOG_NAMED != 0
+        had_name = _has(frames, LOG_NAMED)
         gains = is_named & (has_line[location] | ~had_name)
         self._count(locations, location, uses * (gains | ~had_name))
-        before = text.only(frames["flags"] & LOG_BARE == 0, text.repeated(b" in ", len(frames)))
+        before = text.only(~_has(frames, LOG_BARE), text.repeated(b" in ", len(frames)))
         return text.only(gains, text.paste(before, descriptions.take(location)))
 
     def _glibc_addresses(self, path: str, frames: Records, words: Strings) -> U64:
         """The link-time address to name for each frame; `LAST` where that is not known."""
         addresses, is_call = frames["address"].copy(), None
-        by_symbol = frames["flags"] & LOG_NAMED != 0
+        by_symbol = _has(frames, LOG_NAMED)
         addresses[by_symbol] = LAST
-        with skipping(path):
-            if file := self._file_at(path):
+        module = self._symbolizer._table.open(Evidence(RecordedFile(path)), lines=self._lines)
+        if binary := module.binary:
+            with skipping(path):
                 if by_symbol.any():
-                    addresses[by_symbol] = _after_symbols(file, frames[by_symbol], words)
+                    addresses[by_symbol] = _after_symbols(binary.file, frames[by_symbol], words)
                 # A signal's trampoline, and the frame that the signal stopped, follow no call.
-                is_call = follows_call(file, addresses)
-        addresses[(addresses != LAST) & (True if is_call is None else is_call)] -= np.uint64(1)
+                is_call = follows_call(binary.file, addresses)
+        is_return = addresses != LAST
+        if is_call is not None:
+            is_return &= is_call
+        addresses[is_return] -= np.uint64(1)
         return addresses
-
-    def _file_at(self, path: str) -> ObjectFile | None:
-        """The file that names this path's addresses, if it has a build-id to be asked for by."""
-        build_id = self._symbolizer.lookup([None], [0], paths=[path])[0].build_id
-        return self._symbolizer.module(path, build_id=build_id).binary.file if build_id else None
 
     def _count(self, locations: LocationColumns, location: Indexes, uses: Indexes) -> None:
         pairs = locations.part[location].astype(np.int64) * len(STATUSES)
@@ -116,6 +120,11 @@ class LogNamer:
                 if part.module not in self._doubted:  # said now, as a log may never end
                     self._doubted.add(part.module)
                     say(f"warning: {part.module}: no build-id shows that it is the file that ran")
+
+
+def _has(frames: Records, flag: int) -> Mask:
+    is_set: Mask = (frames["flags"] & flag) != 0
+    return is_set
 
 
 def _used(words: Strings, ids: Indexes) -> list[bytes]:

@@ -7,12 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from symbolizer.columns.arrays import U32, Indexes, Mask
-from symbolizer.columns.ids import renumber
+from symbolizer.columns.ids import is_among, renumber
 from symbolizer.engine.layers import Placed
 from symbolizer.model.changes import Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Region
-from symbolizer.modules.callers import reliable_callers, was_running
 from symbolizer.modules.evidence import Evidence
 
 
@@ -33,8 +32,8 @@ def evidence_by_module(
     sites, used = profile.sites, sorted(mappings)
     # The origin of translated code is the start of a block, which follows no call.
     returns = _by_module(sites.is_return & ~placed.translated, site_module, used)
-    sampled = _by_module(was_running(profile) & ~placed.translated, site_module, used)
-    reliable = cache(partial(reliable_callers, profile, site_module))
+    sampled = _by_module(_was_running(profile) & ~placed.translated, site_module, used)
+    reliable = cache(partial(_reliable_callers, profile, site_module))
 
     def reliable_among(rows: Indexes) -> Mask:
         return reliable()[rows]
@@ -61,3 +60,36 @@ def _by_module(chosen: Mask, site_module: U32, modules: list[int]) -> Iterator[I
     rows = rows[np.argsort(site_module[rows], kind="stable")]
     starts = np.searchsorted(site_module[rows], modules).tolist()
     return (rows[start:end] for start, end in pairwise([*starts, len(rows)]))
+
+
+def _reliable_callers(profile: Profile, site_module: U32) -> Mask:
+    """The sites that have a mapped caller, in modules where most do. Module 0 is unmapped.
+
+    In code without frame pointers the kernel follows whatever the register holds, and records data
+    as callers. A small integer is a valid address in a program that is not position-independent.
+    """
+    if profile.samples.cut is not None:  # unwound by rules
+        return np.ones(len(site_module), bool)
+    stacks = profile.stacks
+    has_mapped_caller = stacks.at_leaves(site_module != 0).take(stacks.parent)
+    is_link = has_mapped_caller & (stacks.site.take(stacks.parent) != stacks.site)
+    has_caller = np.zeros(len(site_module), bool)
+    has_caller[stacks.site[is_link]] = True
+    keeps_chains = 2 * np.bincount(site_module, has_caller) > np.bincount(site_module)
+    # Go's preemption, and an interrupt in the kernel, make any running instruction a "caller".
+    address = profile.sites.address
+    has_run = is_among(address, address[~profile.sites.is_return])
+    reliable: Mask = has_caller & keeps_chains[site_module] & ~has_run
+    return reliable
+
+
+def _was_running(profile: Profile) -> Mask:
+    """The sites at which a sample found a process. Linux rewrites its own code as it boots."""
+    stacks, sites = profile.stacks, profile.sites
+    is_leaf = np.zeros(len(sites), bool)
+    # AMD's samples of instruction fetches give the block that was fetched.
+    if not any(event.name.startswith("ibs_fetch") for event in profile.events):
+        sampled = profile.samples.stack
+        is_leaf[stacks.site[sampled[sampled != 0]]] = True
+    running: Mask = is_leaf & ~sites.is_return & ~sites.in_kernel
+    return running

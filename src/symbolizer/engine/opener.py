@@ -31,6 +31,7 @@ class Opener:
         self.settings, self.boot, self.lines = table.settings, boot, lines
         self._table, self._searches = table, Searches()
         self._kernel: Kernel | None = None
+        self._found: dict[tuple[RecordedFile, int | None], ObjectFile | RecordedFile] = {}
         self._unwinds = False
 
     @property
@@ -52,7 +53,12 @@ class Opener:
         mappings = [Mapping(0, 0, start, start + 1, recorded, bias=start)] if start else []
         by_path = mapped_by_hand(self.settings.maps, recorded, ())
         if mapped_by_hand(self.settings.maps, recorded, mappings) == by_path:
-            mappings = []
+            mappings, start = [], None
+        if (recorded, start) not in self._found:
+            self._found[recorded, start] = self._find(recorded, mappings)
+        return self._found[recorded, start]
+
+    def _find(self, recorded: RecordedFile, mappings: list[Mapping]) -> ObjectFile | RecordedFile:
         evidence = Evidence(recorded, mappings, self.boot.system, is_provisional=True)
         verdict = self._table.choose(evidence, self._searches)
         if file := verdict.file:
@@ -68,10 +74,8 @@ class Opener:
         evidence = Evidence(recorded, is_provisional=True, is_path_given=True)
         verdict = self._table.choose(evidence, self._searches)
         if verdict.file is None:
-            place, cause = recorded.path, "no such file"
-            if verdict.tried:
-                place, cause = verdict.tried[0].place, verdict.tried[0].outcome
-            raise FileError(place, cause)
+            first = verdict.tried[0] if verdict.tried else Attempt(recorded.path, "no such file")
+            raise FileError(first.place, first.outcome)
         return verdict.file
 
     def debug_file(self, file: ObjectFile, recorded: RecordedFile) -> ObjectFile | None:
@@ -107,7 +111,7 @@ class Opener:
         if self._kernel is None:
             from symbolizer.runtimes.kernel import Kernel
 
-            self._kernel = Kernel(self._table, self._searches, self.boot, lines=self.lines)
+            self._kernel = Kernel(self._table, self.boot, lines=self.lines)
         return self._kernel
 
 
@@ -120,9 +124,9 @@ def loading_meanwhile(table: ModuleTable, builds: Iterable[RecordedFile]) -> Ite
         if recorded.kind is Kind.KERNEL:
             from symbolizer.runtimes.kernel import Kernel
 
-            Kernel(table, Searches(), Boot(System(), recorded), lines=False).load_symbols()
+            Kernel(table, Boot(System(), recorded), lines=False).load_symbols()
         else:
-            table.open(Evidence(recorded), Searches(), lines=False)
+            table.open(Evidence(recorded), lines=False)
 
     thread = ThreadPoolExecutor(1)
     try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64
+from symbolizer.columns.arrays import LAST, U32, U64
 from symbolizer.columns.ids import present
 from symbolizer.engine.routing import Answer, Target, name_rows
 from symbolizer.model.locations import Part
@@ -15,7 +15,6 @@ from symbolizer.model.status import Status
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import Piece, pieces_by_offset
 from symbolizer.modules.modules import UNMAPPED
-from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
 
 _AS_LINKED = (Piece(0),)
@@ -32,9 +31,9 @@ def name_in_modules(
     lines: bool,
 ) -> Answer:
     """`places` makes a new column with each row's place in `modules`."""
-    column, searches = places(), Searches()
+    column = places()
     targets = {
-        place: _target(table, modules[place], searches, file_offsets, lines)
+        place: _target(table, modules[place], file_offsets, lines)
         for place in present(column, len(modules)).tolist()
     }
     return name_rows(targets, places, addresses, column)
@@ -44,7 +43,7 @@ def name_in_module(
     table: ModuleTable, module: Evidence, addresses: U64, *, file_offsets: bool, lines: bool
 ) -> Answer:
     """For rows that all have one module."""
-    return name_in_target(_target(table, module, Searches(), file_offsets, lines), addresses)
+    return name_in_target(_target(table, module, file_offsets, lines), addresses)
 
 
 def name_in_target(target: Target, addresses: U64) -> Answer:
@@ -53,17 +52,15 @@ def name_in_target(target: Target, addresses: U64) -> Answer:
         return name_rows({0: target}, lambda: np.zeros(len(addresses), np.uint32), addresses)
     bias, first, last = target.pieces[0]
     rows, names = target.source.lookup(addresses, bias)
-    if target.pieces is not _AS_LINKED:
-        rows[addresses - np.uint64((bias + first) % 2**64) > last - first] = 0
+    if (first, last) != (0, LAST):
+        rows[addresses - np.uint64((bias + first) & LAST) > last - first] = 0
     return Answer(rows, [target.part.with_table(names)], lambda: addresses - np.uint64(bias))
 
 
-def _target(
-    table: ModuleTable, evidence: Evidence, searches: Searches, file_offsets: bool, lines: bool
-) -> Target:
+def _target(table: ModuleTable, evidence: Evidence, file_offsets: bool, lines: bool) -> Target:
     recorded = evidence.recorded
     is_known = recorded.path or recorded.build_id
-    module = table.open(evidence, searches, lines=lines) if is_known else UNMAPPED
+    module = table.open(evidence, lines=lines) if is_known else UNMAPPED
     part = module.part()
     if part.module == "":  # no file was found, so it goes by its build-id
         part = part._replace(module=part.build_id)

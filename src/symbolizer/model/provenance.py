@@ -97,13 +97,6 @@ class UsedFile(NamedTuple):
         return UsedFile, (self.role, self.path, self.sought_as)
 
 
-class Zipped(NamedTuple):
-    """The zip file that a library was mapped out of, and the offset of the library in it."""
-
-    path: Path
-    offset: int
-
-
 class Origin(IntEnum):
     """How a file came to be a candidate. Of two that are equally likely, the higher is taken."""
 

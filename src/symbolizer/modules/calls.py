@@ -37,12 +37,12 @@ def may_be_pointer(file: ObjectFile, link_addresses: U64) -> Mask:
     before = _bytes_before(file, link_addresses)
     if file.processor is Processor.AARCH64:
         word = before[:, -4:].copy().view("<u4")[:, 0]
-        starts = (word == _A64_RET) | (word == _A64_NOP) | (word >> 26 == _A64_B)
+        starts = (word == _A64_RET) | (word == _A64_NOP) | ((word >> 26) == _A64_B)
     else:
         after_jump = (before[:, -5] == 0xE9) | (before[:, -2] == 0xEB)
         last = before[:, -1]
         after_padding = (last == 0x00) | (last == 0x90) | (last == 0xCC)
-        starts = (last == 0xC3) | (link_addresses & 15 == 0) & (after_jump | after_padding)
+        starts = (last == 0xC3) | ((link_addresses % 16 == 0) & (after_jump | after_padding))
     # Some linkers put constants in the code segment.
     code = [(s.address, s.size) for s in file.sections if s.is_code]
     pointers: Mask = starts | ~_within(code or _code_spans(file), link_addresses)
@@ -94,19 +94,19 @@ def _x86(file: ObjectFile, link_addresses: U64, before: U8) -> Mask:
         has_sib = (mode != 3) & (operand == 4)
         is_absolute = (mode == 0) & (np.where(has_sib, sib & 7, operand) == 5)
         size = 2 + has_sib + (mode == 1) + 4 * ((mode == 2) | is_absolute)
-        found |= (opcode == 0xFF) & (modrm & 0x38 == 0x10) & (size == length)
+        found |= (opcode == 0xFF) & ((modrm & 0x38) == 0x10) & (size == length)
     return found
 
 
 def _aarch64(file: ObjectFile, link_addresses: U64, before: U8) -> Mask:
     word = before[:, -4:].copy().view("<u4")[:, 0]  # little-endian, whatever the data's order
     displacement = ((word << 6).view(np.int32) >> 4).astype(np.uint64)
-    bl = (word >> 26 == _A64_BL) & _within(
+    bl = ((word >> 26) == _A64_BL) & _within(
         _code_spans(file), link_addresses - np.uint64(4) + displacement
     )
-    blr = word & 0xFFFFFC1F == 0xD63F0000
-    authenticated_blr = word & 0xFEFFF800 == 0xD63F0800
-    found: Mask = (bl | blr | authenticated_blr) & (link_addresses & 3 == 0)
+    blr = (word & 0xFFFFFC1F) == 0xD63F0000
+    authenticated_blr = (word & 0xFEFFF800) == 0xD63F0800
+    found: Mask = (bl | blr | authenticated_blr) & (link_addresses % 4 == 0)
     return found
 
 

@@ -3,7 +3,7 @@
 The bias is the run-time address minus the link-time address.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,9 +12,11 @@ import numpy as np
 from symbolizer.columns.arrays import LAST, U32, U64
 from symbolizer.columns.ids import groups
 from symbolizer.model.changes import Mapping
-from symbolizer.model.object_file import Linking, ObjectFile, Segment
-from symbolizer.modules.lost_offsets import code_with_offsets
+from symbolizer.model.object_file import Linking, ObjectFile, Section, Segment
 from symbolizer.sources.binary_keys import PAGE_SIZES, code_extents
+
+_ELF_HEADER_SIZE = {4: 52, 8: 64}
+_UNSTORED = (".bss", ".sbss", ".lbss", ".noptrbss", ".relro_padding")
 
 
 class Piece(NamedTuple):
@@ -32,8 +34,8 @@ def pieces_of(file: ObjectFile, mapping: Mapping) -> list[Piece]:
     if file.linking is Linking.FIXED and (own := _at_own_addresses(file, mapping)):
         return own
     if file.has_code:
-        return _by_offset(file.code_segments or _code_sections(file), mapping)
-    return _by_size(file, mapping) or _by_offset(code_with_offsets(file), mapping)
+        return _by_offset(_stored_code(file), mapping)
+    return _by_size(file, mapping) or _by_offset(_code_with_offsets(file), mapping)
 
 
 def _at_own_addresses(file: ObjectFile, mapping: Mapping) -> list[Piece]:
@@ -60,13 +62,14 @@ def _by_offset(segments: Sequence[Segment], mapping: Mapping) -> list[Piece]:
     ]
 
 
-def _code_sections(file: ObjectFile) -> list[Segment]:
+def _stored_code(file: ObjectFile) -> Sequence[Segment]:
     """Older versions of `perf inject --jit` write files that have no segments."""
-    return [
-        Segment(s.offset, s.address, s.size, s.size, 1, is_code=True)
-        for s in file.sections
-        if s.is_code and s.size and not file.segments
-    ]
+    return file.code_segments if file.segments else _code_sections(file)
+
+
+def _code_sections(file: ObjectFile) -> list[Segment]:
+    code = [section for section in file.sections if section.is_code and section.size]
+    return [Segment(s.offset, s.address, s.size, s.size, 1, is_code=True) for s in code]
 
 
 def _piece(segment: Segment, bias: int) -> Piece:
@@ -91,9 +94,8 @@ def _by_size(file: ObjectFile, mapping: Mapping) -> list[Piece]:
 
 def _span(start: int, last_segment: Segment, page: int) -> int:
     """The size of the whole pages from link-time address `start` to the end of a segment."""
-    return (
-        -(-(last_segment.address + last_segment.memory_size) // page) * page - start // page * page
-    )
+    end = last_segment.address + last_segment.memory_size
+    return ((end + page - 1) // page - start // page) * page
 
 
 def extent_of(mapping: Mapping) -> tuple[int, int]:
@@ -119,15 +121,11 @@ def has_extent(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
 
 def pieces_by_offset(file: ObjectFile) -> list[Piece]:
     """The pieces of the file's code, if file offsets stand for run-time addresses."""
+    segments: Sequence[Segment]
     if file.linking is Linking.UNLINKED:
-        code = [s for s in file.sections if s.is_code and s.size and file.has_code]
-        segments = [Segment(s.offset, s.address, s.size, s.size, 1, is_code=True) for s in code]
+        segments = _code_sections(file) if file.has_code else []
     else:
-        segments = (
-            list(file.code_segments or _code_sections(file))
-            if file.has_code
-            else code_with_offsets(file)
-        )
+        segments = _stored_code(file) if file.has_code else _code_with_offsets(file)
     return [_piece(segment, segment.offset - segment.address) for segment in segments]
 
 
@@ -180,3 +178,54 @@ def lies_as_stated(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
 def moved_back(mapping: Mapping, distance: int) -> Mapping:
     """The mapping as it would be of a file whose code had not been `moved_by` so much."""
     return replace(mapping, offset=(mapping.offset - distance) & LAST) if distance else mapping
+
+
+def _code_with_offsets(file: ObjectFile) -> list[Segment]:
+    """A debug file's code segments as the binary had them. One that two layouts fit is left out.
+
+    eu-strip leaves the program headers as they were. objcopy keeps only addresses, sizes and
+    alignments; but an offset must equal its address modulo the alignment, and linkers waste no
+    room in the file.
+    """
+    if all(segment.file_size == segment.memory_size for segment in file.code_segments):
+        return list(file.code_segments)
+    return [segment for segment in _laid_out(file) if segment.is_code]
+
+
+def _laid_out(file: ObjectFile) -> Iterator[Segment]:
+    """The segments from the first on, for as long as each one's offset follows."""
+    previous = None
+    for segment in file.segments:
+        inside = [
+            section
+            for section in file.sections
+            if section.size
+            and section.address
+            and 0 <= section.address - segment.address < segment.memory_size
+        ]
+        offset = _after(previous, segment) if previous else _first_offset(file, segment, inside)
+        if offset is None:
+            return
+        previous = segment._replace(offset=offset, file_size=segment.memory_size)
+        yield previous
+        if any(section.name in _UNSTORED for section in inside):
+            return
+
+
+def _first_offset(file: ObjectFile, segment: Segment, sections: Sequence[Section]) -> int | None:
+    """0, if the segment leaves room for the file's headers before its first section."""
+    first = min(
+        (section.address for section in sections), default=segment.address + segment.memory_size
+    )
+    is_aligned = segment.address % max(segment.align, 1) == 0
+    return 0 if is_aligned and first - segment.address >= _ELF_HEADER_SIZE[file.word_size] else None
+
+
+def _after(previous: Segment, segment: Segment) -> int | None:
+    end, align = previous.offset + previous.file_size, max(segment.align, 1)
+    gap = segment.address - previous.address - previous.memory_size
+    padding = (segment.address - end) % align
+    # lld and mold skip one page of addresses, and go on in the same page of the file.
+    is_packed = gap - padding == align and segment.address % align != 0
+    # A larger gap was asked for. Linkers close it in the file, but BOLT and patchelf keep it.
+    return end + padding if gap == padding or is_packed else None

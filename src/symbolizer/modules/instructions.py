@@ -48,10 +48,8 @@ class Instructions(NamedTuple):
         kinds = _kinds_at(file, link_addresses)
         # Some profilers give a caller as the leaf, and step back into its call.
         inside = np.flatnonzero(kinds == x86.Byte.INSIDE)
-        if (
-            len(inside)
-            and (in_call := follows_call(file, link_addresses[inside] + np.uint64(1))) is not None
-        ):
+        in_call = follows_call(file, link_addresses[inside] + np.uint64(1)) if len(inside) else None
+        if in_call is not None:
             kinds[inside[in_call]] = x86.Byte.UNKNOWN
         is_miss = kinds[kinds != x86.Byte.UNKNOWN] == x86.Byte.INSIDE
         hits, misses = int((~is_miss).sum()), int(is_miss.sum())

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
-from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
+from symbolizer.model.changes import DELETED, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, Mark, Part
 from symbolizer.model.names import NO_NAMES, NO_SYMBOLS, NameSource
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import UsedFile
+from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.modules.geometry import Piece, moved_back, pieces_of
@@ -26,18 +27,26 @@ class OpenModule:
     binary: Binary | None = None
 
     @classmethod
-    def of_binary(
+    def of_verdict(
         cls,
         recorded: RecordedFile,
         verdict: Verdict,
-        file: ObjectFile,
-        binary: Binary,
+        load: Callable[[ObjectFile, str], Binary],
         *,
         lines: bool,
     ) -> "OpenModule":
-        """Raises `FileError` for a damaged file, now, so that nothing fails later."""
-        source = binary.source(lines=lines)
-        _ = file.has_code, file.code_segments, file.build_id
+        """A file that turns out to be damaged gives a module with the status `bad-file`."""
+        file = verdict.file
+        if file is None or verdict.status is not Status.OK:
+            path = file.path if file else None
+            return cls(ModuleRecord(recorded, verdict.status, verdict.trust, path, verdict.tried))
+        try:
+            binary = load(file, recorded.path.removesuffix(DELETED) or str(file.path))
+            source = binary.source(lines=lines)
+            _ = file.has_code, file.code_segments, file.build_id  # now, so that nothing fails later
+        except FileError as error:
+            tried = [*verdict.tried, Attempt(error.path, error.cause)]
+            return cls(ModuleRecord(recorded, Status.BAD_FILE, tried=tried))
         used = UsedFile("binary", verdict.zip_path or file.path, recorded.path)
         record = ModuleRecord(
             recorded, Status.NO_SYMBOLS, verdict.trust, file.path, verdict.tried, used=(used,)

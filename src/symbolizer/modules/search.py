@@ -21,6 +21,7 @@ from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import extent_of
 from symbolizer.modules.policy import Verdict
 from symbolizer.objects import open_object
+from symbolizer.settings import Settings
 from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Request
 from symbolizer.sources.recorded_names import by_name, live_path
 from symbolizer.sources.search_order import SearchOrder
@@ -55,10 +56,15 @@ class Search:
     """
 
     def __init__(
-        self, sources: SearchOrder, recorded: RecordedFile, by_hand: Path | None, system: System
+        self,
+        settings: Settings,
+        sources: SearchOrder,
+        recorded: RecordedFile,
+        by_hand: Path | None,
+        system: System,
     ) -> None:
         self._sources, self._recorded, self._system = sources, recorded, system
-        self._by_hand, self._path = by_hand, live_path(recorded)
+        self._settings, self._by_hand, self._path = settings, by_hand, live_path(recorded)
         self._archived = (None if by_hand else sources.verdict_on(recorded)) or _NOT_ARCHIVED
         # An archive may hold another file of this name or id, which was refused for this one.
         self._asks_archives = self._archived is _NOT_ARCHIVED
@@ -67,10 +73,14 @@ class Search:
         self._likely_ids = [one for one in ids if len(one) in _USUAL_ID_SIZES] or list(ids[-1:])
         self.watch = FileWatch()
         """The places that were looked in. While none changes, a new search would find the same."""
+        for root in (*settings.search, settings.sysroot):
+            if root and self._path:  # a file may appear there, which is no candidate yet
+                self.watch.add(f"{root}/{self._path}")
 
-    def choose(self, evidence: Evidence, shared: Searches) -> Verdict:
+    def choose(self, evidence: Evidence, shared: Searches | None) -> Verdict:
         """Never raises for a file that is missing or bad."""
         failures: list[Verdict] = []
+        shared = shared or Searches()
         verdict = None
         if self._archived.binary and self._archived.trust is not Trust.BUILD_ID:
             verdict = self._best(self._archived_binary(), evidence, failures)
@@ -80,7 +90,11 @@ class Search:
             verdict = self._by_code(self._all_named, evidence, shared, failures)
         if verdict is None:
             return self._failed(failures)
-        return verdict._replace(tried=[*verdict.tried, *_listed(failures)]) if failures else verdict
+        if failures:
+            verdict = verdict._replace(tried=[*verdict.tried, *_listed(failures)])
+        return (
+            verdict if evidence.is_provisional else policy.under_settings(verdict, self._settings)
+        )
 
     def at_recorded_path(self) -> Candidate | None:
         is_vouched_for = self._by_hand or self._archived.binary

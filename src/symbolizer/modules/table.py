@@ -3,24 +3,23 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from symbolizer.errors import FileError, TransientErrors
+from symbolizer.errors import TransientErrors
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.changes import DELETED, RecordedFile
+from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.model.resolved import ModuleRecord
-from symbolizer.model.status import Status
-from symbolizer.modules import policy
-from symbolizer.modules.evidence import Evidence
-from symbolizer.modules.modules import OpenModule
-from symbolizer.modules.policy import Verdict
-from symbolizer.modules.search import Search, Searches
 from symbolizer.objects.binary import Binary
 from symbolizer.settings import Settings
 from symbolizer.sources.debug_files import DebugFiles
 from symbolizer.sources.recorded_names import mapped_by_hand
 from symbolizer.sources.search_order import SearchOrder
+
+if TYPE_CHECKING:  # One binary on its own needs none of these, and they are slow to import.
+    from symbolizer.modules.evidence import Evidence
+    from symbolizer.modules.modules import OpenModule
+    from symbolizer.modules.policy import Verdict
+    from symbolizer.modules.search import Search, Searches
 
 MEMORY_LIMIT = 1 << 30
 _BYTES_PER_ENTRY, _BYTES_PER_DECISION = 16 << 10, 4 << 10
@@ -49,11 +48,18 @@ class _Entry:
 class _Decision:
     """A search that found a file. It serves again until a place that it looked in changes."""
 
-    search: Search
-    verdict: Verdict
+    search: "Search"
+    verdict: "Verdict"
     entry: _Entry
-    modules: dict[bool, OpenModule]
+    modules: dict[bool, "OpenModule"]
     """With lines, and without."""
+
+    def module(self, lines: bool) -> "OpenModule | None":
+        """None too if the index of lines has been finished since, and is now a quicker source."""
+        module = self.modules.get(lines)
+        if lines and module and module.binary:
+            return module if module.source is module.binary.source(lines=True) else None
+        return module
 
 
 class ModuleTable:
@@ -66,7 +72,6 @@ class ModuleTable:
         self.settings = settings
         self.sources = SearchOrder(settings)
         self._debug_files = DebugFiles(self.sources)
-        self._roots = [root for root in (*settings.search, settings.sysroot) if root]
         self._entries: dict[Hashable, _Entry] = {}
         self._decisions: dict[Hashable, _Decision] = {}
         self._companions: dict[Callable[[], Any], Any] = {}
@@ -74,52 +79,43 @@ class ModuleTable:
         self._unweighed = 0
         self._lock = ForkSafeLock()
 
-    def open(self, evidence: Evidence, searches: Searches, *, lines: bool) -> OpenModule:
+    def open(
+        self, evidence: "Evidence", searches: "Searches | None" = None, *, lines: bool
+    ) -> "OpenModule":
         """Seek, judge and load a recorded file. Never raises for one that is missing or bad."""
         key = self._key(evidence)
         known = self._current(key)
-        if known:
-            known.entry.last_use = next(self._clock)
-            module = known.modules.get(lines)
-            if module and not evidence.mappings:  # and so there is nothing new to judge it by
-                return module
+        kept = known.module(lines) if known else None
+        if kept and not evidence.mappings:  # and so there is nothing new to judge it by
+            return kept
         transient = TransientErrors()
         search = known.search if known else self._search(key, evidence, searches)
-        verdict = self._verdict(search, evidence, searches)
+        verdict = search.choose(evidence, searches)
+        is_as_before = known is not None and verdict == known.verdict
+        module = (
+            kept if kept and is_as_before else self.load(evidence.recorded, verdict, lines=lines)
+        )
         if transient.occurred:
             search.watch.give_up()
-        if known and verdict == known.verdict and lines in known.modules:
-            return known.modules[lines]
-        module = self.load(evidence.recorded, verdict, lines=lines)
-        if transient.occurred or not self._may_keep(search, module, evidence):
+        if not _may_keep(search, module, evidence):
             self._decisions.pop(key, None)
-        elif known and verdict == known.verdict:
+        elif known and is_as_before:
             known.modules[lines] = module
         else:
-            self._keep(key, search, verdict, module, lines)
+            self._keep(key, search, verdict, {lines: module})
         return module
 
-    def choose(self, evidence: Evidence, searches: Searches) -> Verdict:
+    def choose(self, evidence: "Evidence", searches: "Searches | None" = None) -> "Verdict":
         """As `open`, but it loads no names."""
         key = self._key(evidence)
         known = self._current(key)
         search = known.search if known else self._search(key, evidence, searches)
-        return self._verdict(search, evidence, searches)
+        return search.choose(evidence, searches)
 
-    def load(self, recorded: RecordedFile, verdict: Verdict, *, lines: bool) -> OpenModule:
-        """A file that turns out to be damaged gives a module with the status `bad-file`."""
-        file = verdict.file
-        if file is None or verdict.status is not Status.OK:
-            path = file.path if file else None
-            return OpenModule(
-                ModuleRecord(recorded, verdict.status, verdict.trust, path, verdict.tried)
-            )
-        try:
-            binary = self.binary(file, recorded.path.removesuffix(DELETED) or str(file.path))
-            return OpenModule.of_binary(recorded, verdict, file, binary, lines=lines)
-        except FileError as error:
-            tried = [*verdict.tried, *Verdict.of_error(error.path, error).tried]
-            return OpenModule(ModuleRecord(recorded, Status.BAD_FILE, tried=tried))
+    def load(self, recorded: RecordedFile, verdict: "Verdict", *, lines: bool) -> "OpenModule":
+        from symbolizer.modules.modules import OpenModule
+
+        return OpenModule.of_verdict(recorded, verdict, self.binary, lines=lines)
 
     def binary(self, file: ObjectFile, recorded_path: str) -> Binary:
         """A file's names. `recorded_path` is where its debug file is sought beside."""
@@ -153,7 +149,7 @@ class ModuleTable:
                 companion.close()
         self.sources.close()
 
-    def _key(self, evidence: Evidence) -> tuple[Any, ...]:
+    def _key(self, evidence: "Evidence") -> tuple[Any, ...]:
         """All that a search goes by. The file that `--map` gives is first."""
         recorded, system = evidence.recorded, evidence.system
         by_hand = mapped_by_hand(self.settings.maps, recorded, evidence.mappings)
@@ -162,37 +158,30 @@ class ModuleTable:
 
     def _current(self, key: Hashable) -> _Decision | None:
         known = self._decisions.get(key)
-        return known if known and known.search.watch.is_unchanged() else None
+        if known is None or not known.search.watch.is_unchanged():
+            return None
+        known.entry.last_use = next(self._clock)
+        return known
 
-    def _search(self, key: tuple[Any, ...], evidence: Evidence, searches: Searches) -> Search:
-        by_hand, recorded = key[:2]
-        if (search := searches.begun.get((by_hand, recorded))) is None:
-            search = Search(self.sources, recorded, by_hand, evidence.system)
-            searches.begun[by_hand, recorded] = search
-            if recorded.path:
-                for root in self._roots:  # where a file may appear that is no candidate yet
-                    search.watch.add(f"{root}/{recorded.path}")
-        return search
+    def _search(
+        self, key: tuple[Any, ...], evidence: "Evidence", searches: "Searches | None"
+    ) -> "Search":
+        from symbolizer.modules.search import Search
 
-    def _verdict(self, search: Search, evidence: Evidence, searches: Searches) -> Verdict:
-        verdict = search.choose(evidence, searches)
-        return verdict if evidence.is_provisional else policy.under_settings(verdict, self.settings)
-
-    @staticmethod
-    def _may_keep(search: Search, module: OpenModule, evidence: Evidence) -> bool:
-        if module.binary is None or not search.watch.is_reliable:
-            return False
-        # A store that gave only debug data may yet give the code, which mappings are placed by.
-        return module.binary.file.has_code or not evidence.mappings
+        begun, (by_hand, recorded) = searches.begun if searches else {}, key[:2]
+        if (by_hand, recorded) not in begun:
+            search = Search(self.settings, self.sources, recorded, by_hand, evidence.system)
+            begun[by_hand, recorded] = search
+        return begun[by_hand, recorded]
 
     def _keep(
-        self, key: Hashable, search: Search, verdict: Verdict, module: OpenModule, lines: bool
+        self, key: Hashable, search: "Search", verdict: "Verdict", modules: dict[bool, "OpenModule"]
     ) -> None:
         with self._lock:
             self._make_room(0)
             if verdict.file and (entry := self._entries.get(verdict.file.identity)):
                 entry.decisions.add(key)
-                self._decisions[key] = _Decision(search, verdict, entry, {lines: module})
+                self._decisions[key] = _Decision(search, verdict, entry, modules)
 
     def _make_room(self, file_size: int) -> None:
         """Binaries grow as their lines are loaded, so all are weighed now and then.
@@ -217,3 +206,10 @@ class ModuleTable:
             excess -= entry.memory
             for key in entry.decisions:
                 self._decisions.pop(key, None)
+
+
+def _may_keep(search: "Search", module: "OpenModule", evidence: "Evidence") -> bool:
+    if module.binary is None or not search.watch.is_reliable:
+        return False
+    # A store that gave only debug data may yet give the code, which mappings are placed by.
+    return module.binary.file.has_code or not evidence.mappings

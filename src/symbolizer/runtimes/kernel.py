@@ -1,4 +1,4 @@
-"""Opens a profile's Linux kernel and its modules."""
+"""Opens a profile's Linux kernel, its modules and its vdso."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
@@ -14,20 +14,19 @@ from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import NameSource, NameTree
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.modules import policy
 from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.evidence import Evidence
-from symbolizer.modules.geometry import Piece
+from symbolizer.modules.geometry import Piece, pieces_of
 from symbolizer.modules.modules import Boot, OpenModule
-from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
 from symbolizer.objects import open_object
 from symbolizer.runtimes.kallsyms import KERNEL_ITSELF, PAGE_SIZE, Kallsyms
 from symbolizer.runtimes.running_symbols import KernelSymbols
-from symbolizer.runtimes.vdso import open_vdso
 from symbolizer.sources import running_kernel
 
 _VMLINUX_PATHS = (
@@ -83,8 +82,8 @@ class _PlacedKallsyms:
 
 
 class Kernel:
-    def __init__(self, table: ModuleTable, searches: Searches, boot: Boot, *, lines: bool) -> None:
-        self._table, self._searches, self._lines = table, searches, lines
+    def __init__(self, table: ModuleTable, boot: Boot, *, lines: bool) -> None:
+        self._table, self._lines = table, lines
         self._boot, self._system, self._recorded = boot, boot.system, boot.kernel
         self._settings = table.settings
         self._tried: list[Attempt] = []
@@ -92,9 +91,7 @@ class Kernel:
 
     def open(self, evidence: Evidence) -> OpenModule:
         if evidence.recorded.kind is Kind.VDSO:
-            return open_vdso(
-                self._table, self._boot, evidence, self._archived_as("vdso"), lines=self._lines
-            )
+            return self._open_vdso(evidence)
         if evidence.recorded.kind is Kind.KERNEL_MODULE:
             return self._open_module(evidence)
         has_kallsyms = self._settings.kallsyms or self._system.is_running
@@ -239,6 +236,36 @@ class Kernel:
             for path in _existing(chain(*usual, sources.by_build_id(build_id, "debuginfo"))):
                 yield path, False
 
+    def _open_vdso(self, evidence: Evidence) -> OpenModule:
+        """The library that the kernel maps into each process, and that no file holds."""
+        recorded = evidence.recorded
+        for file, content in self._vdso_candidates(recorded):
+            # perf records one id for "[vdso]", though 32-bit processes have another image.
+            fits = all(
+                pieces_of(file, mapping) and (mapping.start >= 1 << 32) == (file.word_size == 8)
+                for mapping in evidence.mappings
+            )
+            verdict = policy.judge(file, Candidate(file.path, Origin.PASSED), Evidence(recorded))
+            if fits and policy.under_settings(verdict, self._settings).status is Status.OK:
+                module = self._table.load(recorded, verdict._replace(tried=()), lines=self._lines)
+                used = [UsedFile("vdso", file.path, self._archived_as("vdso"), content)]
+                return replace(module, record=replace(module.record, used=used))
+        place, detail = "the running kernel's vdso", "not shown to be the recorded one"
+        tried = [Attempt(place, detail, Reason.NOT_RECORDED_SYSTEM)]
+        return OpenModule(ModuleRecord(recorded, Status.MISSING_FILE, tried=tried))
+
+    def _vdso_candidates(self, recorded: RecordedFile) -> Iterator[tuple[ObjectFile, bytes | None]]:
+        may_be_ours = recorded.build_id or running_kernel.kernel_trust(self._recorded, self._system)
+        if may_be_ours and (own := running_kernel.own_vdso()):
+            yield own
+        sources = self._table.sources
+        by_id = [sources.by_build_id(build_id, "vdso") for build_id in recorded.possible_ids]
+        for path in _existing(chain(sources.by_path(self._archived_as("vdso")), *by_id)):
+            with skipping(path):
+                file = open_object(path)
+                _ = file.has_code, file.code_segments  # now, so that placing it cannot fail
+                yield file, None
+
     def _open_module(self, evidence: Evidence) -> OpenModule:
         recorded, start = evidence.recorded, evidence.mappings[0].start
         name = PurePosixPath(recorded.path).name.strip("[]").partition(".ko")[0].replace("-", "_")
@@ -251,7 +278,7 @@ class Kernel:
                 return listed
         placed = [replace(mapping, bias=mapping.start) for mapping in evidence.mappings]
         evidence = replace(evidence, mappings=placed)
-        module = self._table.open(evidence, self._searches, lines=self._lines)
+        module = self._table.open(evidence, lines=self._lines)
         if module.record.unnamed is Status.MISSING_FILE:
             tried = [*self._tried, *module.record.tried]
             module = OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))

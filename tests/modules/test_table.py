@@ -130,13 +130,17 @@ def test_store_is_asked_until_it_has_the_file_and_then_no_more(libraries, tmp_pa
 
 def test_sweep_over_more_than_fits_reloads_only_some(libraries, tmp_path, monkeypatch, loads):
     ran, _, address = libraries
-    monkeypatch.setattr("symbolizer.modules.table.MEMORY_LIMIT", 1 << 20)
+    measured = Symbolizer()
+    by_row(measured, settled_copy(ran, tmp_path / "measured.so"), address)
+    (entry,) = measured._table._entries.values()
+    monkeypatch.setattr("symbolizer.modules.table.MEMORY_LIMIT", 50 * entry.memory)
     paths = [shutil.copy(ran, tmp_path / f"{number}.so") for number in range(60)]
+    time.sleep(0.03)
     symbolizer = Symbolizer()
     for _ in range(3):
         loads.clear()
         assert symbolizer.lookup(paths, [address] * 60).functions == ["ran"] * 60
-    assert 0 < len(loads) < 45
+    assert 9 <= len(loads) < 45
 
 
 def test_threads_that_want_one_file_wait_for_one_load(libraries, monkeypatch, loads):

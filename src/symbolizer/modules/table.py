@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # One binary on its own needs none of these, and they are slo
     from symbolizer.modules.search import Search, Searches
 
 MEMORY_LIMIT = 1 << 30
-_BYTES_PER_ENTRY, _BYTES_PER_DECISION = 16 << 10, 4 << 10
+_BYTES_PER_ENTRY, _BYTES_PER_DECISION = 4 << 10, 8 << 10
 """Roughly what they take in Python's objects, beside a binary's own arrays."""
 
 _T = TypeVar("_T")

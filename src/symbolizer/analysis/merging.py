@@ -115,7 +115,7 @@ def _rough_size(recording: Resolved) -> int:
 def _join(recordings: Sequence[Resolved], events: _MergedEvents, *, keep_samples: bool) -> Resolved:
     """With each location, site and stack once, and only those that samples have."""
     profiles = [recording.profile for recording in recordings]
-    locations, site_location = _joined_locations(recordings)
+    locations, site_location = _all_locations(recordings)
     regions = _AllRegions.of(recordings, keep_samples=keep_samples)
     sites = Sites(
         np.concatenate([profile.sites.address for profile in profiles]),
@@ -169,8 +169,8 @@ def _end_to_end(columns: Sequence[U32], table_sizes: Iterable[int]) -> U32:
     return np.concatenate([column + base for column, base in zip(columns, bases, strict=False)])
 
 
-def _joined_locations(recordings: Sequence[Resolved]) -> tuple[LocationColumns, U32]:
-    """The distinct locations, and that of each site of each recording."""
+def _all_locations(recordings: Sequence[Resolved]) -> tuple[LocationColumns, U32]:
+    """Every recording's locations, and for each site the first of those that equals its own."""
     tables = [recording.locations for recording in recordings]
     called = common_names(part.module for table in tables for part in table.parts)
     parts = Numbering[Any]()
@@ -184,7 +184,7 @@ def _joined_locations(recordings: Sequence[Resolved]) -> tuple[LocationColumns, 
     names = Names.concatenate([table.names for table in tables])
     firsts, ids = distinct_rows(names.chains.numbers(), names.all_starts, part, status)
     rows = _end_to_end([recording.site_location for recording in recordings], map(len, tables))
-    return _take(LocationColumns(names, part, status, parts.items), firsts), ids[rows]
+    return LocationColumns(names, part, status, parts.items), firsts.astype(np.uint32)[ids[rows]]
 
 
 def _take(locations: LocationColumns, rows: Indexes) -> LocationColumns:

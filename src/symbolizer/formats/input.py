@@ -77,10 +77,9 @@ class Input:
         if record_count > most_records(self.stored_size):
             raise FormatError("its records expand past the limit; decompress it first")
 
-    def chunks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
-        end = self.size if end is None else min(end, self.size)
-        for offset in range(start, end, CHUNK_SIZE):
-            yield self.read(offset, min(CHUNK_SIZE, end - offset))
+    def chunks(self, start: int = 0) -> Iterator[bytes]:
+        for offset in range(start, self.size, CHUNK_SIZE):
+            yield self.read(offset, CHUNK_SIZE)
 
 
 def _unpickled(packed: bytes, fields: dict[str, Any]) -> Input:

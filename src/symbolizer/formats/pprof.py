@@ -16,6 +16,7 @@ from symbolizer.formats import pprof_proto as proto
 from symbolizer.formats.input import Input, check_total
 from symbolizer.formats.pruning import Pruning
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
+from symbolizer.model.locations import LocationColumns
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Event, FormatHooks, Profile, Samples, Sites, System
 from symbolizer.model.provenance import Attempt
@@ -53,9 +54,15 @@ class OriginalPprof(FormatHooks):
     rows: int
     """How many rows of `Samples` it gave."""
     pruning: Pruning | None
+    unpruned: LocationColumns | None = None
+    """The locations with the inlined frames that `pruning` took out of them."""
 
     def prune(self, resolved: Resolved) -> Resolved:
-        return self.pruning.prune(resolved) if self.pruning else resolved
+        if self.pruning is None:
+            return resolved
+        pruned = self.pruning.prune(resolved)
+        hooks = replace(self, unpruned=resolved.locations)
+        return replace(pruned, profile=replace(pruned.profile, hooks=hooks))
 
     def for_writers(self) -> "OriginalPprof":
         return replace(self, pruning=None)

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import NONE, Indexes, Mask
+from symbolizer.columns.arrays import Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
-from symbolizer.model.locations import LocationColumns
 from symbolizer.model.names import Names
 from symbolizer.model.profile import FormatHooks
 from symbolizer.model.resolved import Resolved
@@ -50,8 +49,12 @@ class Pruning(FormatHooks):
         shortened = _pruned(profile.stacks, matches[location], is_gone[location])
         stacks, stack = profile.stacks.take(shortened[profile.samples.stack])
         samples = replace(profile.samples, stack=stack)
-        pruned = replace(resolved, profile=replace(profile, samples=samples, stacks=stacks))
-        return _without_inlined(pruned, np.where(is_gone, 0, hidden))
+        chains = _without_first(locations.names.chains, np.where(is_gone, 0, hidden))
+        return replace(
+            resolved,
+            profile=replace(profile, samples=samples, stacks=stacks),
+            locations=replace(locations, names=replace(locations.names, chains=chains)),
+        )
 
     def _dropped(self, names: Names) -> Mask:
         drops, keeps = _matcher(self.drop), _matcher(self.keep)
@@ -108,44 +111,6 @@ def _pruned(stacks: StackTree, matches: Mask, is_gone: Mask) -> Indexes:
     cut_at = stacks.outermost(is_match & ~is_match[parent] & (parent != 0))
     shortened = np.where(stacks.at_leaves(is_gone)[cut_at], parent[cut_at], cut_at)
     return np.where(cut_at != 0, shortened, np.arange(len(stacks)))
-
-
-def _without_inlined(resolved: Resolved, hidden: Indexes) -> Resolved:
-    """Each site whose location loses its first `hidden` frames gets a twin that lacks them.
-
-    The site itself stays whole, for the writer that gives a pprof profile back.
-    """
-    profile, locations = resolved.profile, resolved.locations
-    sites = np.flatnonzero(hidden[resolved.site_location])
-    if not len(sites):
-        return resolved
-    rows, twin_rows = np.unique_inverse(resolved.site_location[sites])
-    twins = np.arange(len(profile.sites), dtype=np.uint32)
-    origins = np.concatenate([twins, sites])
-    twins[sites] = np.arange(len(twins), len(origins))
-    stacks = replace(profile.stacks, site=profile.stacks.at_leaves(twins, empty=NONE))
-    site_location = np.concatenate([resolved.site_location, twin_rows + len(locations)])
-    return replace(
-        resolved,
-        profile=replace(profile, stacks=stacks, sites=profile.sites.take(origins)),
-        site_location=site_location.astype(np.uint32),
-        site_region=resolved.site_region[origins],
-        site_offset=resolved.site_offset[origins],
-        locations=_with_shorter(locations, rows, hidden[rows]),
-    )
-
-
-def _with_shorter(locations: LocationColumns, rows: Indexes, counts: Indexes) -> LocationColumns:
-    """All locations, and then these rows again without their first frames."""
-    origins = np.concatenate([np.arange(len(locations)), rows])
-    names = locations.names.take(origins)
-    chains = _without_first(names.chains, np.append(np.zeros(len(locations), np.int64), counts))
-    return replace(
-        locations,
-        names=replace(names, chains=chains),
-        part=locations.part[origins],
-        status=locations.status[origins],
-    )
 
 
 def _without_first(rows: Ragged, counts: Indexes) -> Ragged:

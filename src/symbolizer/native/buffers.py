@@ -1,6 +1,6 @@
 """The passing of arrays and errors between Python and C."""
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,7 +16,21 @@ _C_TYPES = {
 
 _BYTES = _C_TYPES[np.dtype(np.uint8)]
 
+_T = TypeVar("_T", int, bool)
 _CAUSES = {lib.SYM_MALFORMED: "is damaged", lib.SYM_TOO_LARGE: "is larger than the limit"}
+
+
+class Member(Generic[_T]):
+    """An attribute that is the member of the same name in its object's C struct, `_c`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type) -> _T:
+        return getattr(instance._c, self._name)  # type: ignore[no-any-return]
+
+    def __set__(self, instance: Any, value: _T) -> None:
+        setattr(instance._c, self._name, value)
 
 
 def pointer(array: NDArray[Any] | Buffer) -> Any:

@@ -9,7 +9,7 @@ from symbolizer.columns.arrays import NONE, Records
 from symbolizer.columns.stack_tree import join_chains
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import adopt, check, pointer, record_type
+from symbolizer.native.buffers import Member, adopt, check, pointer, record_type
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.recorder import Recorder, Scanned
 from symbolizer.native.scan import SideRecords, check_counts
@@ -34,6 +34,18 @@ class SampleLayout(NamedTuple):
 
 
 class PerfScan:
+    payload_left = Member[int]()
+    """How many bytes that are no records the next scan must skip."""
+    sample_count = Member[int]()
+    copy_count = Member[int]()
+    """How many samples have a copy of their stack."""
+    link_count = Member[int]()
+    """How many have a call chain and register 30, which on aarch64 is the link register."""
+    unknown_records = Member[int]()
+    """How many records have a type that we do not know."""
+    first_unknown_type = Member[int]()
+    unreadable_samples = Member[int]()
+
     def __init__(self, *, big_endian: bool, captures_of: Machine | None = None) -> None:
         """With `captures_of`, it records nothing, and finds the samples' captures instead."""
         self._recorder = Recorder()
@@ -73,34 +85,6 @@ class PerfScan:
         return Captures(ffi.cast("sym_capture *", found.data), found.length, (self, self._data))
 
     @property
-    def payload_left(self) -> int:
-        """How many bytes that are no records the next scan must skip."""
-        return int(self._c.payload_left)
-
-    @payload_left.setter
-    def payload_left(self, size: int) -> None:
-        self._c.payload_left = size
-
-    @property
-    def sample_count(self) -> int:
-        return int(self._c.sample_count)
-
-    @property
-    def copy_count(self) -> int:
-        """How many samples have a copy of their stack."""
-        return int(self._c.copy_count)
-
-    @property
-    def link_count(self) -> int:
-        """How many have a call chain and register 30, which on aarch64 is the link register."""
-        return int(self._c.link_count)
-
-    @property
-    def unknown_records(self) -> tuple[int, int]:
-        """How many records have a type that we do not know, and the type of the first."""
-        return int(self._c.unknown_records), int(self._c.first_unknown_type)
-
-    @property
     def record_count(self) -> int:
         return self.sample_count + int(self._c.side_records.rows.length)
 
@@ -108,10 +92,6 @@ class PerfScan:
     def lost(self) -> int:
         # perf 6.1 and later repeat the total of the LOST records in LOST_SAMPLES records.
         return int(max(self._c.lost_records, self._c.lost_samples))
-
-    @property
-    def unreadable(self) -> int:
-        return int(self._c.unreadable_samples)
 
     def side_records(self) -> SideRecords:
         return SideRecords.adopt(self._c.side_records)

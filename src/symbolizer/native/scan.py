@@ -10,7 +10,7 @@ from symbolizer.columns.arrays import U64, Buffer, Indexes, Records
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import adopt, check, pointer, record_type
+from symbolizer.native.buffers import Member, adopt, check, pointer, record_type
 from symbolizer.native.loops import adopt_strings
 from symbolizer.native.recorder import Recorder
 
@@ -63,6 +63,11 @@ def check_counts(sample_count: int, side_records: Any) -> None:
 class Scan:
     """Owns the C struct `sym_NAME_scan`, and calls the functions that start with its name."""
 
+    is_cut = Member[bool]()
+    skipped = Member[int]()
+    """How many lines or records could not be read."""
+    first_skipped_line = Member[int]()
+
     def __init__(self, name: str) -> None:
         self.recorder = Recorder()
         self._name = f"sym_{name}_scan"
@@ -85,19 +90,6 @@ class Scan:
     def record_count(self) -> int:
         return len(self.recorder) + int(self._c.side_records.rows.length)
 
-    @property
-    def is_cut(self) -> bool:
-        return bool(self._c.is_cut)
-
-    @property
-    def skipped(self) -> int:
-        """How many lines or records could not be read."""
-        return int(self._c.skipped)
-
-    @property
-    def first_skipped_line(self) -> int:
-        return int(self._c.first_skipped_line)
-
     def side_records(self) -> SideRecords:
         return SideRecords.adopt(self._c.side_records)
 
@@ -111,13 +103,11 @@ class FoldedFrames(NamedTuple):
 
 
 class FoldedScan(Scan):
+    rounded = Member[int]()
+    """How many counts had a fraction."""
+
     def __init__(self) -> None:
         super().__init__("folded")
-
-    @property
-    def rounded(self) -> int:
-        """How many counts had a fraction."""
-        return int(self._c.rounded)
 
     def frames(self) -> FoldedFrames:
         """Hand them over. This ends the scan."""
@@ -128,6 +118,9 @@ class FoldedScan(Scan):
 
 
 class GperftoolsScan(Scan):
+    in_map = Member[bool]()
+    """The stacks have ended."""
+
     def __init__(self, counts_per_stack: int) -> None:
         super().__init__("gperftools")
         self._c.counts_per_stack = counts_per_stack
@@ -137,17 +130,15 @@ class GperftoolsScan(Scan):
         self._call("words", data, word_size, big_endian)
         return int(self._c.used)
 
-    @property
-    def in_map(self) -> bool:
-        """The stacks have ended."""
-        return bool(self._c.in_map)
-
     def counts(self) -> U64:
         """Hand over a row of counts for each sample."""
         return adopt(self._c.counts, np.uint64).reshape(-1, self._c.counts_per_stack)
 
 
 class PmclogScan(Scan):
+    is_damaged = Member[bool]()
+    """The scan has met something that is no record."""
+
     def __init__(self) -> None:
         super().__init__("pmclog")
 
@@ -163,11 +154,6 @@ class PmclogScan(Scan):
         used = ffi.new("size_t *")
         self._call("records", data, used)
         return int(used[0])
-
-    @property
-    def is_damaged(self) -> bool:
-        """The scan has met something that is no record."""
-        return bool(self._c.is_damaged)
 
 
 class ScriptTables(NamedTuple):
@@ -185,16 +171,11 @@ class ScriptTables(NamedTuple):
 
 
 class ScriptScan(Scan):
+    has_times = Member[bool]()
+    has_periods = Member[bool]()
+
     def __init__(self) -> None:
         super().__init__("script")
-
-    @property
-    def has_times(self) -> bool:
-        return bool(self._c.has_times)
-
-    @property
-    def has_periods(self) -> bool:
-        return bool(self._c.has_periods)
 
     def tables(self) -> ScriptTables:
         """Hand them over. This ends the scan."""

@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
@@ -253,6 +254,7 @@ class _SiteFunctions:
 
 def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
     """The profile that was read, with names added. Fields added to a message merge into it."""
+    resolved = replace(resolved, locations=original.unpruned or resolved.locations)
     profile, message = resolved.profile, proto.Profile(original.message)
     types, samples = message.sample_types.items, message.samples.items
     replaced: list[protobuf.Field[Any]] = [

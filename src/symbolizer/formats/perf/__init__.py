@@ -92,11 +92,11 @@ def _scan(header: Header, source: Input, thread_files: list[Input]) -> PerfScan:
 
 
 def _scan_warnings(scan: PerfScan) -> Iterator[str]:
-    unknown, first_type = scan.unknown_records
+    unknown, first_type = scan.unknown_records, scan.first_unknown_type
     if unknown:
         yield f"stepped over {unknown:,} records of unknown types, the first of type {first_type}"
-    if scan.unreadable:
-        yield f"{scan.unreadable:,} damaged samples were left out"
+    if scan.unreadable_samples:
+        yield f"{scan.unreadable_samples:,} damaged samples were left out"
     if scan.lost:
         yield f"perf lost {scan.lost:,} samples; a larger --mmap-pages avoids that"
 

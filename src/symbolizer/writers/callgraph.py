@@ -9,7 +9,6 @@ from symbolizer.analysis.paths import from_leaves
 from symbolizer.analysis.selection import Weight, each_event, weight_for
 from symbolizer.columns import text
 from symbolizer.columns.arrays import U64, Indexes
-from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
@@ -28,7 +27,6 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
     module = frames.module[firsts]
     modules = Strings.of(printable(module or UNKNOWN) for module in frames.modules).take(module)
     words = Strings.concatenate([labels, text.paste(labels, b" @ ", modules)])
-    endings = Ragged.of_columns(np.arange(len(words)))
     for one in each_event(resolved):
         weight = weight_for(one, chosen)
         calls = from_leaves(one, by_site, weight, MOST_DEPTH)
@@ -44,9 +42,8 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
             depth = tree.lengths[nodes] - 1
             shows_file = (depth == 0) | (module[label] != module[above])
             heads = _heads(depth, totals[nodes], totals[tree.parent[nodes]])
-            picks = (label + shows_file * len(labels)).astype(np.uint32)
-            tails = text.repeated(b"\n", len(nodes))
-            text.write_records(stream, heads, endings, picks, words, tails)
+            names = words.take(np.where(shows_file, label + len(labels), label))
+            stream.write(text.paste(heads, names, b"\n").blob.data)
         stream.write(b"\n")
 
 

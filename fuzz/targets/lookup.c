@@ -42,9 +42,10 @@ static void timelines(const sym_write *writes, const uint64_t *addresses, size_t
     if (sym_timeline_build(writes, count, 3, &timeline))
         return;
     uint64_t until;
-    for (uint32_t i = 0, found; i < count; i++)
-        sym_timeline_query(timeline, &(uint32_t){i % 4}, &addresses[i], &writes[i / 2].time, 1,
-                           &found, &until);
+    sym_history history = {(const sym_timeline *[]){timeline}, 1, (int32_t[]){0, 1, 2}, 3};
+    for (uint32_t i = 0, value; i < count; i++)
+        sym_history_query(&history, &(int32_t){i % 4}, &addresses[i], &writes[i / 2].time, 1,
+                          &value, &until);
     sym_vec starts = {0}, owners = {0};
     sym_timeline_latest(timeline, 0, &starts, &owners);
     sym_vec_free(&starts);

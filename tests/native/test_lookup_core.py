@@ -143,7 +143,7 @@ def test_every_path_on_aarch64_agrees_with_bisection(tmp_path):
 def test_each_address_follows_its_own_route(plans):
     routes, ids, probes, expected = {}, [], [], []
     for number, (spans, bias, (first, last)) in enumerate(plans):
-        routes[2 * number] = Route(1000 * number, tree_of(spans, gap=99), bias, first, last)
+        routes[2 * number] = Route(1000 * number, tree_of(spans, gap=99), (bias, first, last))
         for link in edges([*spans, (first, last)]):
             value = min(innermost(spans, link, link, range(len(spans))), 99)
             ids.append(2 * number)

@@ -88,11 +88,14 @@ def inject(folder, jit):
     return with_jit_injected(run_jit(folder, jit, "dump", options=MONOTONIC))
 
 
-def test_injected_recording_is_named_with_or_without_the_dump(tmp_path, jit):
+def test_injected_files_name_a_recording_whatever_jit_file_lies_beside_it(tmp_path, jit):
     injected = inject(tmp_path, jit)
     assert_first_then_second(convert(injected)[0])
     next(tmp_path.glob("jit-*.dump")).unlink()
     assert_first_then_second(convert(injected)[0])
+    (tmp_path / "stale.map").write_text("0 7fffffffffff stale\n")
+    pid = symbolizer.read_profile(injected).samples.pid[-1]
+    assert_first_then_second(convert(injected, "--jit-map", f"{pid}={tmp_path}/stale.map")[0])
 
 
 def test_injected_files_give_the_same_by_the_short_way_and_only_with_their_ids(tmp_path, jit):

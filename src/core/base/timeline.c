@@ -276,24 +276,19 @@ static uint32_t follow_inheritance(const sym_timeline *t, uint32_t write, uint64
     return write;
 }
 
-void sym_timeline_query(const sym_timeline *t, const uint32_t *spaces, const uint64_t *addresses,
-                        const uint64_t *times, size_t count, uint32_t *found,
-                        uint64_t *steady_until)
+/* The write that holds an address at a time, or SYM_NONE. */
+static uint32_t write_at(const sym_timeline *t, uint32_t space_number, uint64_t address,
+                         uint64_t time, uint64_t *steady_until)
 {
-    for (size_t i = 0; i < count; i++) {
-        uint32_t write = SYM_NONE, change = SYM_NONE;
-        if (spaces[i] < t->space_count) {
-            const space_tree *space = &t->spaces[spaces[i]];
-            size_t leaf = leaf_of(t, space, addresses[i]);
-            uint32_t known = writes_up_to(t, times[i]);
-            write = newest_write(t, space, leaf, known);
-            if (steady_until)
-                change = next_change(t, space, leaf, known, write);
-        }
-        found[i] = follow_inheritance(t, write, addresses[i]);
-        if (steady_until)
-            steady_until[i] = change == SYM_NONE ? UINT64_MAX : t->writes[change].time - 1;
-    }
+    if (space_number >= t->space_count)
+        return SYM_NONE;
+    const space_tree *space = &t->spaces[space_number];
+    size_t leaf = leaf_of(t, space, address);
+    uint32_t known = writes_up_to(t, time), write = newest_write(t, space, leaf, known);
+    uint32_t change = steady_until ? next_change(t, space, leaf, known, write) : SYM_NONE;
+    if (change != SYM_NONE)
+        *steady_until = t->writes[change].time - 1;
+    return follow_inheritance(t, write, address);
 }
 
 sym_error sym_timeline_latest(const sym_timeline *t, uint32_t space_number, sym_vec *starts,
@@ -327,9 +322,7 @@ void sym_history_query(const sym_history *history, const int32_t *pids, const ui
         const sym_write *newest = NULL;
         for (size_t level = 0; level < history->level_count; level++) {
             const sym_timeline *t = history->levels[level];
-            uint32_t write;
-            sym_timeline_query(t, &space, &addresses[i], &time, 1, &write,
-                               steady_until ? &until : NULL);
+            uint32_t write = write_at(t, space, addresses[i], time, steady_until ? &until : NULL);
             if (write != SYM_NONE && (!newest || t->writes[write].time >= newest->time))
                 newest = &t->writes[write];
         }

@@ -24,12 +24,6 @@ sym_error sym_timeline_build(const sym_write *writes, size_t count, uint32_t spa
                              sym_timeline **out);
 void sym_timeline_free(sym_timeline *timeline);
 
-/* found[i] = the write that holds addresses[i] of spaces[i] at times[i], or SYM_NONE. Unless it is
- * NULL, steady_until[i] = a time up to which, inclusive, the value there stays the same. */
-void sym_timeline_query(const sym_timeline *timeline, const uint32_t *spaces,
-                        const uint64_t *addresses, const uint64_t *times, size_t count,
-                        uint32_t *found, uint64_t *steady_until);
-
 /* One space after its last write, as sym_tree_flatten gives it. Inheritance is not followed. */
 sym_error sym_timeline_latest(const sym_timeline *timeline, uint32_t space, sym_vec *starts,
                               sym_vec *owners);
@@ -45,7 +39,8 @@ typedef struct {
 } sym_history;
 
 /* values[i] = what addresses[i] of process pids[i] held at times[i], or 0. Without `times`, what it
- * holds in the end. `steady_until` is as above. */
+ * holds in the end. Unless it is NULL, steady_until[i] = a time up to which, inclusive, the value
+ * there stays the same. */
 void sym_history_query(const sym_history *history, const int32_t *pids, const uint64_t *addresses,
                        const uint64_t *times, size_t count, uint32_t *values,
                        uint64_t *steady_until);

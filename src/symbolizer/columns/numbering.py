@@ -22,6 +22,9 @@ class Numbering(Generic[T]):
     def __len__(self) -> int:
         return len(self.items)
 
+    def __getitem__(self, number: int) -> T:
+        return self.items[number]
+
     def number(self, item: T) -> int:
         if (number := self._numbers.get(item)) is None:
             self.items.append(item)

@@ -18,9 +18,11 @@ from symbolizer.engine.layers import Layers, Placed
 from symbolizer.engine.routing import Target, route
 from symbolizer.model.locations import NO_MARKS, LocationTable, Mark, Part
 from symbolizer.model.resolved import Region
-from symbolizer.model.status import Status
+from symbolizer.model.status import Status, Trust
 from symbolizer.modules.modules import OpenModule
+from symbolizer.modules.policy import is_withheld
 from symbolizer.runtimes.jit_table import CodeNames
+from symbolizer.settings import Settings
 
 TargetOf: TypeAlias = Callable[[int], Target]
 """Gives `target_in` for the number of a region."""
@@ -28,26 +30,23 @@ TargetOf: TypeAlias = Callable[[int], Target]
 _JIT_MODULE = "//anon"
 
 
-def generated_code_at(
-    layers: Layers, announced: int, jit: int, *, is_binary: bool
-) -> CodeNames | None:
+def generated_code_at(layers: Layers, target: Target, announced: int, jit: int) -> CodeNames | None:
     """The rules above, for an address with these values in the layers. None means its module."""
     if announced:
         return layers.announced.table.entry()
-    if jit and not is_binary:
+    if jit and not target.is_binary:
         return layers.jit.table.entry_of(jit)
     return None
 
 
-def shows_binary(region: Region, module: OpenModule) -> bool:
-    """Whether a file that is at hand is itself mapped there."""
-    return not region.marks and module.binary is not None
-
-
-def target_in(region: Region, module: OpenModule, *, strict: bool) -> Target:
-    is_withheld = strict and Mark.MOVED_TEXT in region.marks
-    pieces = () if is_withheld else module.pieces(region.mapping)
-    return Target(module.part(region.marks), module.source, pieces, shows_binary(region, module))
+def target_in(region: Region, module: OpenModule, settings: Settings) -> Target:
+    is_moved = region.marks is Mark.MOVED_TEXT
+    has_names = not (is_moved and is_withheld(Trust.ASSUMED, settings))
+    pieces = module.pieces(region.mapping) if has_names else ()
+    # A file of `perf inject` names its code without being loaded as a `Binary`.
+    has_file = module.binary is not None or any(u.role == "binary" for u in module.record.used)
+    is_binary = has_file and not is_moved
+    return Target(module.part(region.marks), module.source, pieces, is_binary, module.binary)
 
 
 def name_all(
@@ -67,7 +66,7 @@ def name_all(
             keys[positions] = unused_key
             unused_key += 1
         announced, jit = placed.announced.item(first), placed.jit.item(first)
-        if code := generated_code_at(layers, announced, jit, is_binary=target.is_binary):
+        if code := generated_code_at(layers, target, announced, jit):
             values = placed.announced[positions] if announced else placed.jit[positions]
             base = table.add(_generated_part(target, code))
             generated.append((code, positions, code.rows(values, lines=lines) + base))
@@ -88,7 +87,7 @@ def name_one(
     address, _, announced, jit, is_translated = placed
     if is_translated:
         target = _as_translated(target)
-    if code := generated_code_at(layers, announced, jit, is_binary=target.is_binary):
+    if code := generated_code_at(layers, target, announced, jit):
         return _generated_part(target, code), code.rows(announced or jit, lines=lines), 0
     for bias, first, last in target.pieces:
         link_address = (address - bias) & LAST

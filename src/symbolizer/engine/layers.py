@@ -3,7 +3,7 @@
 Generated code lies apart from the mappings, so that remapping anonymous memory does not erase it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -125,7 +125,7 @@ def _where(condition: bool | Mask, chosen: int, other: Any) -> Any:
     return np.where(condition, chosen, other)
 
 
-def _origin_or_own(origins: Sequence[int], copy: int | U32, address: Any) -> Any:
+def _origin_or_own(origins: Any, copy: int | U32, address: Any) -> Any:
     """The address that translated code was made from. Other code keeps its own."""
     if isinstance(copy, int):
         return origins[copy] if copy else address

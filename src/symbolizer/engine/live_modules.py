@@ -27,21 +27,19 @@ V = TypeVar("V")
 
 
 class LiveModules:
-    """It holds them, so that names outlast their files. Any thread may call."""
+    """Holds the modules of one space, so that names outlast their files. Any thread may call."""
 
     def __init__(self, table: ModuleTable, boot: Boot) -> None:
         self.table, self.boot = table, boot
         self.by_file: dict[tuple[RecordedFile, Path | None, int, bool], OpenModule] = {}
-        self._by_region: dict[tuple[int, bool], tuple[Region, OpenModule, Target]] = {}
+        self._by_region: dict[tuple[int, bool], tuple[Region, Target]] = {}
 
-    def copy(self) -> "LiveModules":
-        twin = self.in_boot(self.boot)
-        twin._by_region = self._by_region.copy()
-        return twin
-
-    def in_boot(self, boot: Boot) -> "LiveModules":
-        twin = LiveModules(self.table, boot)
+    def copy(self, boot: Boot | None = None) -> "LiveModules":
+        """With a `boot`, each region is opened again, as the kernel's names may differ."""
+        twin = LiveModules(self.table, boot or self.boot)
         twin.by_file = self.by_file.copy()
+        if boot is None:
+            twin._by_region = self._by_region.copy()
         return twin
 
     def keeping(self, regions: Regions) -> "LiveModules":
@@ -50,26 +48,19 @@ class LiveModules:
         kept.by_file = {key: one for key, one in self.by_file.copy().items() if key[0] in files}
         return kept
 
-    def module_at(self, regions: Regions, number: int, *, lines: bool) -> OpenModule:
-        return self._opened(regions, number, lines)[1]
-
     def target_at(self, regions: Regions, number: int, *, lines: bool) -> Target:
-        return self._opened(regions, number, lines)[2]
-
-    def _opened(
-        self, regions: Regions, number: int, lines: bool
-    ) -> tuple[Region, OpenModule, Target]:
         region = regions.items[number]
-        if (opened := self._by_region.get((number, lines))) and opened[0] is region:
-            return opened
+        known_region, target = self._by_region.get((number, lines), (None, None))
+        if target and known_region is region:
+            return target
         transient, opener = TransientErrors(), LiveOpener(self, lines=lines)
         module = opener.open(Evidence(region.mapping.file, [region.mapping], self.boot.system))
         for warning in opener.warnings:
             _log.warning("%s", warning)
-        opened = region, module, target_in(region, module, strict=self.table.settings.strict)
+        target = target_in(region, module, self.table.settings)
         if not transient.occurred:
-            _keep(self._by_region, (number, lines), opened)
-        return opened
+            _keep(self._by_region, (number, lines), (region, target))
+        return target
 
 
 class LiveOpener(Opener):

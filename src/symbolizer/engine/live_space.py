@@ -38,13 +38,6 @@ _NOTHING = Layers(Layer(Regions()), Layer(AnnouncedCode()), Layer(JitTable()), L
 """What a space holds at the times that it has forgotten."""
 
 
-class _Origins(Numbering[int]):
-    """The addresses that translated code was made from."""
-
-    def __getitem__(self, number: int) -> int:
-        return self.items[number]
-
-
 class LiveSpace:
     """Addresses are run-time ones, and ranges inclusive. Any thread may call."""
 
@@ -52,7 +45,7 @@ class LiveSpace:
         settings = table.settings
         self._mappings, self._jit = LiveLayer(Regions()), LiveLayer(JitTable())
         self._announced = LiveLayer(AnnouncedCode([""]))
-        self._translations = LiveLayer(_Origins([-1]))
+        self._translations = LiveLayer(Numbering([-1]))
         self._modules = LiveModules(table, Boot(System()))
         self._kernel = _KERNEL if settings.kallsyms or settings.vmlinux else None
         self._latest_time = self._horizon = 0
@@ -92,7 +85,7 @@ class LiveSpace:
     def learn_kernel(self, boot: Boot) -> None:
         with self._lock:
             if boot != self._modules.boot:
-                self._modules = self._modules.in_boot(boot)
+                self._modules = self._modules.copy(boot)
             self._kernel = replace(_KERNEL, file=boot.kernel)
 
     @property
@@ -222,8 +215,8 @@ class LiveSpace:
         layers, modules = self._snapshot(1)
         if time < self._horizon:
             layers = _NOTHING
-        module_of = partial(modules.module_at, layers.mappings.table, lines=False)
-        return unwind_capture(capture, code_finder(layers, module_of, is_complete=False), time)
+        target_of = partial(modules.target_at, layers.mappings.table, lines=False)
+        return unwind_capture(capture, code_finder(layers, target_of, is_complete=False), time)
 
     def _snapshot(
         self, address_count: int, kernel: Mapping | None = None

@@ -1,7 +1,7 @@
 """Looks up run-time addresses whose mappings are known, across many modules in one pass."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from symbolizer.model.names import NameSource, NameTree
 from symbolizer.modules.geometry import Piece
 from symbolizer.native.tree import Route, follow_routes
 
+if TYPE_CHECKING:
+    from symbolizer.objects.binary import Binary
+
 
 class Target(NamedTuple):
     """Where the addresses of one mapping get their names."""
@@ -22,6 +25,7 @@ class Target(NamedTuple):
     pieces: Sequence[Piece]
     is_binary: bool = False
     """A file that is at hand is mapped there itself."""
+    binary: "Binary | None" = None
 
 
 class Answer(NamedTuple):
@@ -47,10 +51,10 @@ def route(table: LocationTable, targets: Mapping[int, Target], keys: U32, addres
     targets = _one_piece_each(targets, keys, addresses)
     routes, deferred = {}, {}
     for key, target in targets.items():
-        part, source, pieces, _ = target
+        part, source, pieces = target.part, target.source, target.pieces
         if isinstance(source, NameTree):
             base = table.add(part.with_table(source.table))
-            routes[key] = Route(base, source.tree, *pieces[0]) if pieces else Route(base)
+            routes[key] = Route(base, source.tree, pieces[0]) if pieces else Route(base)
         elif pieces:
             routes[key], deferred[key] = Route(0), target
         else:

@@ -66,18 +66,18 @@ class _Run:
         for region in self.regions:
             mappings[region.module].append(region.mapping)
 
-        def module_of(region: int) -> OpenModule:
+        def target_of(region: int) -> Target:
             if (number := self.regions[region].module) not in self.unwound_with:
                 own, system = mappings[number], self.profile.system
                 evidence = Evidence(
                     own[0].file, own, system=system, is_provisional=True, maps_only_code=True
                 )
                 self.unwound_with[number] = self.opener.open(evidence)
-            return self.unwound_with[number]
+            return target_in(self.regions[region], self.unwound_with[number], self.opener.settings)
 
         ends = (region.mapping.end for region in self.regions)
         highest = max((end - 1 for end in ends if 0 < end <= _USER_SPACE_END), default=0)
-        finder = code_finder(self.layers, module_of, is_complete=True)
+        finder = code_finder(self.layers, target_of, is_complete=True)
         self.profile = unwind_profile(self.profile, finder, highest)
 
     def place(self) -> None:
@@ -166,11 +166,11 @@ class _Run:
 
     def _targets(self) -> dict[int, Target]:
         """For each region that holds a site. Each is worked out once."""
-        strict = self.opener.settings.strict
+        settings = self.opener.settings
         for number in present(self.placed.region, len(self.regions)).tolist():
             if number not in self.targets:
                 region = self.regions[number]
-                self.targets[number] = target_in(region, self.modules[region.module], strict=strict)
+                self.targets[number] = target_in(region, self.modules[region.module], settings)
         return self.targets
 
     def _site_modules(self) -> U32:

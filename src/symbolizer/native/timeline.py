@@ -137,3 +137,22 @@ class Timeline:
 
 
 NO_WRITES = Timeline(())
+
+
+def without_conflicts(first: U64, last: U64, value: U32) -> tuple[U64, U64, U32]:
+    """The same addresses as disjoint ranges. One that has several values gets the value 0.
+
+    No `value` may be 0. Each new range lies wholly inside or outside each of the old.
+    """
+    is_ascending = (first[1:] > first[:-1]).all()
+    order = slice(None) if is_ascending else np.argsort(first, kind="stable")
+    if (first[order][1:] > last[order][:-1]).all():
+        return first, last, value
+    rising = writes_of(time=value, pid=0, first=first, last=last, value=value)
+    falling = writes_of(time=~value, pid=0, first=first, last=last, value=value)
+    starts = np.unique_inverse(np.append(first, last + np.uint64(1))).values
+    ends = np.append(starts[1:] - np.uint64(1), np.uint64(LAST))
+    highest, lowest = (Level(writes).tree.lookup(starts) for writes in (rising, falling))
+    is_claimed = highest != 0
+    sole_value = np.where(highest == lowest, highest, 0)
+    return starts[is_claimed], ends[is_claimed], sole_value[is_claimed]

@@ -107,13 +107,12 @@ EMPTY_TREE = IntervalTree.of_segments(np.zeros(1, np.uint64), np.zeros(1, np.uin
 
 
 class Route(NamedTuple):
-    """Gives `base` plus the tree's value at `address - bias`, if that is in `first` to `last`."""
+    """Gives `base` plus the tree's value at `address - bias`, if that lies in the piece."""
 
     base: int
     tree: IntervalTree = EMPTY_TREE
-    bias: int = 0
-    first: int = 0
-    last: int = LAST
+    piece: tuple[int, int, int] = (0, 0, LAST)
+    """The bias, and the first and last link-time address."""
 
 
 def follow_routes(
@@ -124,7 +123,7 @@ def follow_routes(
         return
     table = ffi.new("sym_route[]", max(routes) + 1)
     for number, route in routes.items():
-        table[number] = route.tree.c, route.bias, route.first, route.last, route.base
+        table[number] = route.tree.c, *route.piece, route.base
     lent, count = pointer(ids), len(addresses)
     threads = threads or _threads_for(count)
     lib.sym_tree_route(table, lent, pointer(addresses), count, threads, vector, lent)

@@ -19,13 +19,13 @@ from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import FileFinder, Processor
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.native.jit_scan import pc_samples, trace_dump
+from symbolizer.native.timeline import without_conflicts
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
 from symbolizer.runtimes.translations import (
     LARGEST_TRANSLATION_FILE,
     NO_ORIGIN,
     NO_TRANSLATIONS,
     Translations,
-    without_conflicts,
 )
 
 DUMP_OPTIONS = "-tracedump_text -tracedump_origins"

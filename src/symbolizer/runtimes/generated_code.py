@@ -14,7 +14,6 @@ from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt
-from symbolizer.model.status import Trust
 from symbolizer.modules.table import ModuleTable
 from symbolizer.native.timeline import Writes
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
@@ -32,7 +31,7 @@ class GeneratedCode:
 
     def __init__(self, profile: Profile, table: ModuleTable, *, lines: bool) -> None:
         self._profile, self._settings, self._lines = profile, table.settings, lines
-        self._search = JitSearch(profile, table.sources, strict=table.settings.strict)
+        self._search = JitSearch(profile, table.sources, table.settings)
         self.notes = self._search.notes
         self._has_qemu = False
         self.guest_mappings: list[Mapping] = []
@@ -62,7 +61,7 @@ class GeneratedCode:
             if qemu.wrote(code):
                 self._has_qemu = True
                 code, times = self._caches.add_qemu(pid, file.path, code, times)
-            own = table.add(code, times, None if file.is_vouched_for else Trust.ASSUMED, used)
+            own = table.add(code, times, file.trust, used)
             own["pid"] = pid
             if times is None:
                 own["time"] = self._search.birth(pid)

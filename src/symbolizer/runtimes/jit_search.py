@@ -16,6 +16,9 @@ from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Exec, Fork, Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, Reason, UsedFile
+from symbolizer.model.status import Trust
+from symbolizer.modules.policy import is_withheld
+from symbolizer.settings import Settings
 from symbolizer.sources.search_order import SearchOrder
 
 _DUMP = re.compile(r"jit-(\d{1,10})\.dump")
@@ -38,10 +41,14 @@ class JitFile(NamedTuple):
     is_vouched_for: bool
     """The user gave it, or the process mapped it. Otherwise only its name speaks for it."""
 
+    @property
+    def trust(self) -> Trust | None:
+        return None if self.is_vouched_for else Trust.ASSUMED
+
 
 class JitSearch:
-    def __init__(self, profile: Profile, sources: SearchOrder, *, strict: bool) -> None:
-        self._profile, self._sources, self._strict = profile, sources, strict
+    def __init__(self, profile: Profile, sources: SearchOrder, settings: Settings) -> None:
+        self._profile, self._sources, self._settings = profile, sources, settings
         self._fingerprint = profile.fingerprint
         self.notes = ProcessNotes()
         self.beside = [] if profile.path.name == "<stream>" else [profile.path.parent]
@@ -121,7 +128,7 @@ class JitSearch:
     def take(self, role: str, pid: int, file: JitFile) -> UsedFile | None:
         """As `use`, but None if `strict` withholds its names."""
         used = self.use(role, pid, file)
-        if self._strict and not file.is_vouched_for:
+        if is_withheld(file.trust, self._settings):
             withheld = Attempt(str(file.path), _OPTIONS[role], Reason.NEEDS_OPTION)
             self.notes.tried[pid].append(withheld)
             return None

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U32, U64, Indexes
+from symbolizer.columns.arrays import U32, U64, Indexes
 from symbolizer.columns.ids import ascending, groups
 from symbolizer.columns.numbering import Numbering
 from symbolizer.model.locations import NO_MARKS, Mark
 from symbolizer.model.names import NameList, Names, NameTable
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.status import Trust
-from symbolizer.native.timeline import Level, Timeline, Writes, writes_of
+from symbolizer.native.timeline import Level, Timeline, Writes, without_conflicts, writes_of
 
 if TYPE_CHECKING:
     from symbolizer.runtimes.jit import JitCode, JitRules
@@ -120,17 +120,9 @@ class JitTable:
 
     def _with_ambiguity_marked(self, writes: Writes, entry: CodeNames) -> Writes:
         """Without times, an address that has several functions keeps the last, and gets a mark."""
-        order = np.argsort(writes["first"])
-        if (writes["first"][order][1:] > np.maximum.accumulate(writes["last"][order])[:-1]).all():
-            return writes
-        functions = writes.copy()
-        functions["time"] = np.arange(1, len(writes) + 1)
-        functions["value"] = entry.rows(writes["value"], lines=False)
-        history = Timeline([Level(functions)])
-        firsts = ascending(np.append(writes["first"], writes["last"] + np.uint64(1)))
-        lasts = np.append(firsts[1:] - np.uint64(1), np.uint64(LAST))
-        first_named = history.query(None, firsts, np.zeros_like(firsts)).steady_until + np.uint64(1)
-        is_renamed = history.query(None, firsts, first_named).steady_until != LAST
+        functions = entry.rows(writes["value"], lines=False)
+        firsts, lasts, sole = without_conflicts(writes["first"], writes["last"], functions)
+        is_renamed = sole == 0
         if not is_renamed.any():
             return writes
         marked = self._append(entry._replace(marks=Mark.AMBIGUOUS, rules=None, functions=None))

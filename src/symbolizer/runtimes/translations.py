@@ -5,12 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U32, U64, last_addresses
+from symbolizer.columns.arrays import LAST, U64, last_addresses
 from symbolizer.compression import read_file
 from symbolizer.errors import FileError, blame
 from symbolizer.files import StrPath
 from symbolizer.native.jit_scan import hex_lines
-from symbolizer.native.timeline import Level, writes_of
 
 LARGEST_TRANSLATION_FILE = 1 << 30
 NO_ORIGIN = np.uint64(LAST)
@@ -46,19 +45,3 @@ def read_translations(path: StrPath) -> Translations:
         )
     first, size, origin = parsed.numbers[:, parsed.numbers[1] > 0]
     return Translations(first, last_addresses(first, size), origin)
-
-
-def without_conflicts(first: U64, last: U64, value: U32) -> tuple[U64, U64, U32]:
-    """The same addresses as disjoint ranges. One that has several values gets the value 0."""
-    is_ascending = (first[1:] > first[:-1]).all()
-    order = slice(None) if is_ascending else np.argsort(first, kind="stable")
-    if (first[order][1:] > last[order][:-1]).all():
-        return first, last, value
-    rising = writes_of(time=value, pid=0, first=first, last=last, value=value)
-    falling = writes_of(time=~value, pid=0, first=first, last=last, value=value)
-    starts = np.unique_inverse(np.append(first, last + np.uint64(1))).values
-    ends = np.append(starts[1:] - np.uint64(1), np.uint64(LAST))
-    highest, lowest = (Level(writes).tree.lookup(starts) for writes in (rising, falling))
-    is_claimed = highest != 0
-    sole_value = np.where(highest == lowest, highest, 0)
-    return starts[is_claimed], ends[is_claimed], sole_value[is_claimed]

@@ -111,6 +111,17 @@ def test_file_that_is_replaced_or_appears_is_noticed(libraries, tmp_path, door):
     assert door(symbolizer, path, address).function == "ran"
 
 
+def test_link_in_the_sysroot_that_now_leads_elsewhere_is_noticed(libraries, tmp_path):
+    ran, other, address = libraries
+    settled_copy(ran, tmp_path / "one.so")
+    settled_copy(other, tmp_path / "two.so")
+    symbolizer, link = Symbolizer(sysroot=tmp_path), tmp_path / "current.so"
+    for target, function in ("/one.so", "ran"), ("/two.so", "not"):
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+        assert by_row(symbolizer, "/current.so", address).function == function
+
+
 def test_store_is_asked_until_it_has_the_file_and_then_no_more(libraries, tmp_path):
     ran, _, address = libraries
     path, asked = tmp_path / "stored", []

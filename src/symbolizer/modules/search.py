@@ -22,6 +22,7 @@ from symbolizer.modules.geometry import extent_of
 from symbolizer.modules.policy import Verdict
 from symbolizer.objects import open_object
 from symbolizer.settings import Settings
+from symbolizer.sources.machine import inside
 from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Request
 from symbolizer.sources.recorded_names import by_name, live_path
 from symbolizer.sources.search_order import SearchOrder
@@ -74,8 +75,8 @@ class Search:
         self.watch = FileWatch()
         """The places that were looked in. While none changes, a new search would find the same."""
         for root in (*settings.search, settings.sysroot):
-            if root and self._path:  # a file may appear there, which is no candidate yet
-                self.watch.add(f"{root}/{self._path}")
+            if root and self._path:
+                self._watch_under(root)
 
     def choose(self, evidence: Evidence, shared: Searches | None) -> Verdict:
         """Never raises for a file that is missing or bad."""
@@ -92,9 +93,9 @@ class Search:
             return self._failed(failures)
         if failures:
             verdict = verdict._replace(tried=[*verdict.tried, *_listed(failures)])
-        return (
-            verdict if evidence.is_provisional else policy.under_settings(verdict, self._settings)
-        )
+        if evidence.is_provisional:
+            return verdict
+        return policy.under_settings(verdict, self._settings)
 
     def at_recorded_path(self) -> Candidate | None:
         is_vouched_for = self._by_hand or self._archived.binary
@@ -278,6 +279,13 @@ class Search:
             # What the archive's maker did not find is here likely another machine's file.
             is_late_find = found.origin is Origin.HOST and not self._asks_archives
             yield found._replace(needs_proof=True) if is_late_find else found
+
+    def _watch_under(self, root: Path) -> None:
+        """A file may appear there, which is no candidate yet."""
+        self.watch.add(rooted := f"{root}/{self._path}")
+        # `stat` would follow a link out of the root, and miss that it now leads to another build.
+        if not self._likely_ids and inside(root, self._path) != Path(rooted):
+            self.watch.give_up()
 
     def _archived_binary(self) -> list[Candidate]:
         path, trust, _ = self._archived

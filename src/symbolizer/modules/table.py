@@ -89,15 +89,12 @@ class ModuleTable:
         if kept and not evidence.mappings:  # and so there is nothing new to judge it by
             return kept
         transient = TransientErrors()
-        search = known.search if known else self._search(key, evidence, searches)
-        verdict = search.choose(evidence, searches)
+        search, verdict = self._decide(key, known, evidence, searches)
         is_as_before = known is not None and verdict == known.verdict
-        module = (
-            kept if kept and is_as_before else self.load(evidence.recorded, verdict, lines=lines)
-        )
-        if transient.occurred:
-            search.watch.give_up()
-        if not _may_keep(search, module, evidence):
+        if kept and is_as_before:
+            return kept
+        module = self.load(evidence.recorded, verdict, lines=lines)
+        if transient.occurred or not _may_keep(search, module, evidence):
             self._decisions.pop(key, None)
         elif known and is_as_before:
             known.modules[lines] = module
@@ -108,9 +105,8 @@ class ModuleTable:
     def choose(self, evidence: "Evidence", searches: "Searches | None" = None) -> "Verdict":
         """As `open`, but it loads no names."""
         key = self._key(evidence)
-        known = self._current(key)
-        search = known.search if known else self._search(key, evidence, searches)
-        return search.choose(evidence, searches)
+        _, verdict = self._decide(key, self._current(key), evidence, searches)
+        return verdict
 
     def load(self, recorded: RecordedFile, verdict: "Verdict", *, lines: bool) -> "OpenModule":
         from symbolizer.modules.modules import OpenModule
@@ -162,6 +158,20 @@ class ModuleTable:
             return None
         known.entry.last_use = next(self._clock)
         return known
+
+    def _decide(
+        self,
+        key: tuple[Any, ...],
+        known: _Decision | None,
+        evidence: "Evidence",
+        searches: "Searches | None",
+    ) -> tuple["Search", "Verdict"]:
+        transient = TransientErrors()
+        search = known.search if known else self._search(key, evidence, searches)
+        verdict = search.choose(evidence, searches)
+        if transient.occurred:  # it may have passed over a better file
+            search.watch.give_up()
+        return search, verdict
 
     def _search(
         self, key: tuple[Any, ...], evidence: "Evidence", searches: "Searches | None"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -109,7 +109,8 @@ class Kernel:
 
     def load_symbols(self) -> None:
         """Read the likeliest kallsyms, before the recording has said where its kernel lay."""
-        for path, _ in islice(self._kallsyms_candidates(), 1):
+        if likeliest := next(self._kallsyms_candidates(), None):
+            path, _ = likeliest
             with skipping(path):
                 self._table.companion(KernelSymbols).read(path).source({KERNEL_ITSELF})
 
@@ -139,8 +140,8 @@ class Kernel:
 
     def _place(self, path: Path, origin: _KallsymsOrigin) -> _PlacedKallsyms:
         kept = self._table.companion(KernelSymbols)
-        table = kept.read(path)
         is_live = self._system.is_running and path == running_kernel.KALLSYMS
+        table = kept.read_running() if is_live else kept.read(path)
         source = kept.running_source if is_live else table.source
         shift = self._shift(path, table.address_of, origin in _OF_RECORDED_BOOT)
         if shift and origin is _KallsymsOrigin.SAME_HOST:

@@ -49,7 +49,6 @@ class KernelSymbols:
     def read(self, path: Path) -> Kallsyms:
         """/proc/kallsyms or a copy, read again only if it has changed. Raises `FileError`."""
         if path == running_kernel.KALLSYMS:
-            self._latest()
             return self._up_to_date().table
         with self._lock:
             saved = self._saved
@@ -65,6 +64,11 @@ class KernelSymbols:
 
     def close(self) -> None:
         self._reading = self._refusal = self._saved = None
+
+    def read_running(self) -> Kallsyms:
+        """As `read`, for live spaces. They are many, so a refusal is remembered for them."""
+        self._latest()
+        return self._up_to_date().table
 
     def running_source(self, modules: Set[str] | None) -> NameSource:
         """As `Kallsyms.source`, but of the modules that are loaded when it is asked."""

@@ -10,7 +10,7 @@ import symbolizer
 from benchmarks.harness import LIBJVM, SYMBOLIZER, Process, kept
 from benchmarks.huge_library import link_huge_library
 from tests.support.oracles import disagreements, llvm_chains, our_chains, random_addresses
-from tests.support.tools import debian_debug_file, need
+from tests.support.tools import compile_c, debian_debug_file, need
 
 MILLION = 1_000_000
 GIMLI, LLVM = "gimli's addr2line", "llvm-symbolizer-19"
@@ -70,6 +70,24 @@ def test_million_addresses_from_the_index(compare, libjvm, tmp_path):
 def test_hundred_addresses_with_an_empty_cache(compare, libjvm):
     work = "lines for 100 addresses in libjvm, empty cache"
     compare(work, ours(libjvm, 100), LLVM, llvm(libjvm, 100), reach=3, rounds=3)
+
+
+def test_reopening_a_large_index_for_one_address(compare, libjvm, tmp_path):
+    def reopening(binary):
+        addresses = random_addresses(binary, 1)
+
+        def look_up():
+            with symbolizer.Symbolizer() as opened:
+                return opened.module(binary).lookup(addresses, lines=True)[0]
+
+        assert look_up().frames[0].line
+        return look_up
+
+    tiny = compile_c(
+        tmp_path / "tiny.so", "int f(int x) { return x; }", "-g", "-shared", "-nostdlib"
+    )
+    work = "reopening libjvm's index for one address, imports done"
+    compare(work, reopening(libjvm), "a tiny index", reopening(tiny), reach=1 / 3, rounds=30)
 
 
 def in_this_process(binary, count):

@@ -10,8 +10,9 @@ import pytest
 
 import symbolizer
 from symbolizer.cache.folder import DiskCache
+from symbolizer.cli import lookup
 from symbolizer.native.dwarf import Dwarf
-from symbolizer.objects import index, index_plan, indexing
+from symbolizer.objects import dwarf_source, index, indexing, lines
 from tests.support.debug_builds import (
     Reference,
     addresses_in,
@@ -56,7 +57,7 @@ def test_changed_content_gets_an_index_of_its_own(tmp_path, build_id):
 
 
 def test_mended_debug_file_takes_effect_though_its_id_and_size_stay(reference, app, monkeypatch):
-    monkeypatch.setattr(indexing, "_HASHED_WHOLE_BYTES", 0)
+    monkeypatch.setattr(lines, "_HASHED_WHOLE_BYTES", 0)
     overwrite(app, section_place(app, ".debug_info")[0] + 4, b"\x63")
     assert chains_of(app, reference.addresses) != reference.chains
     assert chains_of(reference.binary, reference.addresses) == reference.chains
@@ -167,7 +168,7 @@ def test_processes_that_start_together_build_the_index_once(cache):
 @pytest.fixture
 def decoded(monkeypatch):
     """The units that each call decodes, with the two-unit program counting as a large one."""
-    monkeypatch.setattr(index_plan, "ALWAYS_WHOLE_BYTES", 0)
+    monkeypatch.setattr(indexing, "ALWAYS_WHOLE_BYTES", 0)
     calls, decode = [], Dwarf.decode
     monkeypatch.setattr(
         Dwarf,
@@ -189,7 +190,7 @@ def test_first_batch_decodes_only_its_units_and_the_next_all(reference, decoded)
         assert decoded == [[0], [0, 1]]
 
 
-@pytest.mark.parametrize(("flags", "partial_builds"), [((), 4), (("-gz",), 1)], ids=str)
+@pytest.mark.parametrize(("flags", "partial_builds"), [((), 4), (("-gz",), 0)], ids=str)
 def test_partial_index_grows_until_a_whole_one_is_cheaper(tmp_path, decoded, flags, partial_builds):
     sources = [tmp_path / f"{number}.c" for number in range(40)]
     for source in sources:
@@ -243,3 +244,56 @@ def test_cache_command_counts_and_removes_only_indexes(reference, cache):
     assert f"folder:  {cache}\nindexes: 1\n" in cli("cache", "info").stdout
     assert cli("cache", "clear").stdout.startswith("removed 1 index,")
     assert list(cache.iterdir()) == [cache / "notes"]
+
+
+def test_command_that_has_all_its_addresses_indexes_only_their_units(
+    tmp_path, decoded, capfd, monkeypatch
+):
+    binary = Reference(tmp_path, "-gz").binary
+    address, _ = nm(binary)["hidden"]
+    decoded.clear()
+    monkeypatch.setenv("SYMBOLIZER_CACHE_DIR", str(tmp_path / "empty"))
+    lookup.command.main(["-e", str(binary), "--lines", hex(address)], standalone_mode=False)
+    assert "plain.c:" in capfd.readouterr().out
+    assert decoded == [[0]]
+
+
+def test_damage_anywhere_in_a_large_index_spoils_no_answer(reference, cache, monkeypatch):
+    """A first small lookup checks only what it reads, and the next one checks the rest."""
+    monkeypatch.setattr(index, "_WORTH_MAPPING", 0)
+    monkeypatch.setattr(index, "_BLOCK_SIZE", 64)
+    monkeypatch.setattr(indexing, "DEMANGLED_FROM", 0)
+    chains_of(reference.binary, reference.addresses)
+    (path,) = cache.iterdir()
+    whole, rebuilt_at_once = path.read_bytes(), []
+    chain, address = max(
+        zip(reference.chains, reference.addresses, strict=True), key=lambda p: len(p[0])
+    )
+    for at in range(len(whole) - 64, 1500, -64):
+        path.unlink()
+        path.write_bytes(
+            whole[:at] + bytes(byte ^ 1 for byte in whole[at : at + 64]) + whole[at + 64 :]
+        )
+        module = symbolizer.Symbolizer().module(reference.binary)
+        assert our_chains(module, [address]) == [chain]
+        rebuilt_at_once.append(path.read_bytes() == whole)
+        assert our_chains(module, [address]) == [chain]
+        assert path.read_bytes() == whole
+    assert set(rebuilt_at_once) == {True, False}
+
+
+def test_renamed_symbol_is_seen_though_the_id_and_layout_stay(app, monkeypatch):
+    monkeypatch.setattr(lines, "_HASHED_WHOLE_BYTES", 0)
+    monkeypatch.setattr(dwarf_source, "_LARGE_SYMBOL_TABLE", 0)
+    address, _ = nm(app)["hidden"]
+    assert chains_of(app, [address])[0][-1][0] == "hidden"
+    app.write_bytes(app.read_bytes().replace(b"hidden", b"hiding"))
+    assert chains_of(app, [address])[0][-1][0] == "hiding"
+
+
+def test_large_symbol_table_is_read_when_needed_though_the_file_is_gone(app, monkeypatch):
+    monkeypatch.setattr(dwarf_source, "_LARGE_SYMBOL_TABLE", 0)
+    address, _ = nm(app)["hidden"]
+    module = symbolizer.Symbolizer().module(app)
+    app.unlink()
+    assert module.lookup([address]).functions == ["hidden"]

@@ -58,15 +58,15 @@ def command(
     demangle = demangle_style != "none" if demangle_style else demangle or not as_addr2line
     binary = symbolizer.module(exe).binary
     reader = QuestionReader(binary, section, as_addr2line=as_addr2line)
-    batches = [_from_arguments(reader, words)] if words else _from_standard_input(reader)
+    batches = [(_from_arguments(reader, words), True)] if words else _from_standard_input(reader)
     if as_addr2line:
         style = Style(lines=True, address_digits=2 * binary.file.word_size, **layout)
     else:
         style = Style(columns=True, lines=lines, inlines=True)
     with standard_output() as out:
         printer = Printer(binary, style, out, demangle=demangle)
-        for questions in batches:
-            printer.answer(questions)
+        for questions, is_last in batches:
+            printer.answer(questions, is_last=is_last)
     if printer.unnamed and not as_addr2line:
         say(
             f"{exe} has no name for {printer.unnamed:,} of {printer.asked:,} addresses (no-symbols)"
@@ -80,6 +80,7 @@ def _from_arguments(reader: QuestionReader, words: tuple[str, ...]) -> Questions
         raise UsageError(str(error)) from error
 
 
-def _from_standard_input(reader: QuestionReader) -> Iterator[Questions]:
+def _from_standard_input(reader: QuestionReader) -> Iterator[tuple[Questions, bool]]:
     with blame("standard input"):
-        yield from map(reader.read_input, waiting_lines(0))
+        for text, is_last in waiting_lines(0):
+            yield reader.read_input(text), is_last

@@ -24,8 +24,11 @@ _BATCH_BYTES = 1 << 22
 _FEW_ADDRESSES = 1000
 
 
-def waiting_lines(descriptor: int) -> Iterator[bytes]:
-    """Whole lines, as many at a time as have arrived. It waits only when it has none."""
+def waiting_lines(descriptor: int) -> Iterator[tuple[bytes, bool]]:
+    """Whole lines, as many at a time as have arrived, and whether they are the last.
+
+    It waits only when it has none.
+    """
     pending, is_first, has_ended = bytearray(), True, False
     while not has_ended:
         select.select([descriptor], [], [])
@@ -37,7 +40,7 @@ def waiting_lines(descriptor: int) -> Iterator[bytes]:
         if end := len(pending) if has_ended else pending.rfind(b"\n", start) + 1:
             lines = bytes(pending[:end])
             del pending[:end]
-            yield lines.removeprefix(codecs.BOM_UTF8) if is_first else lines
+            yield lines.removeprefix(codecs.BOM_UTF8) if is_first else lines, has_ended
             is_first = False
         elif len(pending) > LONGEST_LINE:
             raise FormatError("a line is longer than the limit of 64 MiB")
@@ -51,8 +54,10 @@ class Printer:
         self._whole: tuple[NameTable, Formatter] | None = None
         self.asked = self.unnamed = 0
 
-    def answer(self, questions: Questions) -> None:
+    def answer(self, questions: Questions, *, is_last: bool) -> None:
         style, binary, addresses = self._style, self._binary, questions.link_addresses
+        if is_last and style.lines:
+            binary.expect_only(addresses)
         rows, table = binary.source(lines=style.lines).lookup(addresses, 0)
         rows[questions.unplaced] = 0
         discriminators = None if style.columns else binary.discriminators.lookup(addresses)

@@ -28,16 +28,17 @@ class OnDisk:
     It is never mapped: touching a mapping of a file that was cut short kills the process.
     """
 
-    def __init__(self, path: Path, stamp: FileStamp, head: bytes) -> None:
-        self.stamp, self.size, self.head = stamp, stamp.size, head
+    def __init__(self, path: Path, status: os.stat_result, head: bytes) -> None:
+        self.stamp, self.changed_ns = FileStamp.of(status), status.st_ctime_ns
+        self.size, self.head = status.st_size, head
         self._first_path = self._newest_path = path
         self._held: weakref.ref[Descriptor] | None = None
 
     @classmethod
     def at(cls, path: Path, status: os.stat_result, head: bytes) -> "OnDisk":
         """Any write to a file changes its ctime. Its first bytes tell more where that is coarse."""
-        stamp = FileStamp.of(status)
-        content = _known.setdefault((stamp, status.st_ctime_ns, head), cls(path, stamp, head))
+        new = cls(path, status, head)
+        content = _known.setdefault((new.stamp, new.changed_ns, head), new)
         content._newest_path = path
         return content
 

@@ -67,9 +67,13 @@ class Formatter:
             except IndexError:
                 answers = ffi.gc(ffi.new("sym_answers *"), lambda it: lib.sym_free(it.text.data))
             error = lib.sym_format_answers(
-                *(self._style, pointer(addresses[at:]), pointer(rows[at:])),
+                self._style,
+                pointer(addresses[at:]),
+                pointer(rows[at:]),
                 ffi.NULL if discriminators is None else pointer(discriminators[at:]),
-                *(end - at, _MOST_BYTES_PER_WRITE, answers),
+                end - at,
+                _MOST_BYTES_PER_WRITE,
+                answers,
             )
             check(error, "the table of lines")
             return answers

@@ -1,5 +1,6 @@
 """One binary with its debug data, and the names that they give."""
 
+from symbolizer.columns.arrays import U64
 from symbolizer.errors import TransientErrors
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.object_file import ObjectFile
@@ -41,6 +42,10 @@ class Binary:
     def source(self, *, lines: bool) -> NameSource:
         """Names by link-time address."""
         return self._source.lines() if lines else self._source.functions()
+
+    def expect_only(self, link_addresses: U64) -> None:
+        """A hint that these are the last addresses whose lines will be asked for."""
+        self._source.expect_only(link_addresses)
 
     @property
     def discriminators(self) -> IntervalTree:

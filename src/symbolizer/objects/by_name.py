@@ -1,6 +1,7 @@
 """The functions of a binary, found by name."""
 
 from collections.abc import Iterable
+from itertools import repeat
 
 import numpy as np
 
@@ -16,8 +17,7 @@ _Places = dict[str, dict[int, int]]
 
 class FunctionsByName:
     def __init__(self, binary: Binary) -> None:
-        assert isinstance(binary.symbols.table, Names)
-        self._binary, self._chosen = binary, binary.symbols.table
+        self._binary = binary
 
     def starts(self, name: str, size: int | None = None) -> list[int]:
         """The link-time addresses of those with this raw or demangled name, and with this size."""
@@ -27,17 +27,17 @@ class FunctionsByName:
     @lazy_property
     def _symbols(self) -> list[tuple[str, int, int]]:
         """Those that name addresses, whose sizes are not known here, and then all their aliases."""
-        chosen, files = self._chosen, (self._binary.file, self._binary.debug_file)
+        chosen, files = self._binary.symbols.table, (self._binary.file, self._binary.debug_file)
+        assert isinstance(chosen, Names)
         starts = chosen.all_starts[1:]
         every = FunctionSymbols.concatenate([p for file in files if file for p in file.functions()])
         # Those of a debug file lie elsewhere if prelink has moved the binary.
         aliases = every.take(np.flatnonzero(np.isin(every.start, starts)))
-        return [
-            *zip(chosen.raw_names.decoded(), starts.tolist(), [0] * len(starts), strict=True),
-            *zip(
-                aliases.names.decoded(), aliases.start.tolist(), aliases.size.tolist(), strict=True
-            ),
-        ]
+        symbols = list(zip(chosen.raw_names.decoded(), starts.tolist(), repeat(0)))
+        symbols += zip(
+            aliases.names.decoded(), aliases.start.tolist(), aliases.size.tolist(), strict=True
+        )
+        return symbols
 
     @lazy_property
     def _by_raw_name(self) -> _Places:

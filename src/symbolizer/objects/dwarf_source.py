@@ -1,19 +1,24 @@
 """An ELF binary's names: from its symbol tables, its DWARF and Go's table."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from symbolizer.columns.arrays import U64
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, TransientErrors, blame, is_transient
+from symbolizer.files import Descriptor
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import NO_SYMBOLS, Names, NameSource, NameTree
 from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile
 from symbolizer.model.provenance import Attempt
+from symbolizer.native.tree import EMPTY_TREE
 from symbolizer.objects.elf import ElfFile, JittedFile
 from symbolizer.objects.finder import KnownFile
-from symbolizer.objects.golang import GoProgram
+from symbolizer.objects.golang import GoProgram, may_be_go
 from symbolizer.objects.interface import SourceFiles, SourceState
 from symbolizer.objects.symtab import source_of
 
@@ -22,6 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_LARGE_SYMBOL_TABLE = 1 << 19
 _BYTES_PER_BINARY, _BYTES_PER_SYMBOL = 6000, 70
 """What the objects and the arrays take, without the file's head and the text of the names."""
 
@@ -31,100 +37,110 @@ class DwarfSource:
 
     def __init__(self, files: SourceFiles) -> None:
         self._files, self._elf = files, ElfFile.of(files.binary.file)
+        self._debug = ElfFile.of(files.debug.file) if files.debug else None
         self._problems: list[Attempt] = []
-        self._go: GoProgram | None = None
-        self._symbols = self._read_symbols()
         self._lock = ForkSafeLock()
+        self._go: GoProgram | None = None
         self._supplement: KnownFile | None = None
-        self._lines: LineSource | None = None
-        self._finished: NameTree | None = None
+        self._lines: LineSource | NameTree | None = None
+        self._symbols: NameTree | None = None
+        self._held: list[Descriptor | None] = []
+        if self._has_many_symbols():
+            # An index of lines may make them needless. They stay readable, though the paths go.
+            self._held = [file.hold() for file in (self._elf, self._debug) if file]
+        else:
+            self._symbols = self._read_symbols()
 
     def functions(self) -> NameTree:
-        return self._symbols
+        if self._symbols:
+            return self._symbols
+        with self._lock:
+            transient_errors, symbols = TransientErrors(), NO_SYMBOLS
+            with self._noting_damage():
+                symbols = self._symbols or self._read_symbols()
+            if not transient_errors.occurred:
+                self._symbols, self._held = symbols, []
+            return symbols
 
     def lines(self) -> NameSource:
-        if self._finished:
-            return self._finished
-        if self._lines is None:
+        if (lines := self._lines) is None:
             with self._lock:
-                transient_errors, opened = TransientErrors(), self._lines
-                try:
-                    with blame(self._elf.path):
-                        opened = opened or self._open_lines()
-                except FileError as error:
-                    self._note_damage(error)
-                if transient_errors.occurred:
-                    return opened or self._symbols
-                self._lines = opened
-        if self._lines is None:
-            self._finished = self._symbols
-        elif (known := self._lines.known) and known.is_complete:
-            self._finished = known.source
-        else:
-            return self._lines
-        return self._finished
+                transient_errors = TransientErrors()
+                with self._noting_damage():
+                    lines = self._lines or self._open_lines()
+                lines = lines or self.functions()
+                if not transient_errors.occurred:
+                    self._lines = lines
+        return lines if isinstance(lines, NameTree) else lines.finished or lines
+
+    def expect_only(self, link_addresses: U64) -> None:
+        self.lines()
+        if self._lines and not isinstance(self._lines, NameTree):
+            self._lines.index_only(link_addresses)
 
     def state(self) -> SourceState:
-        names = self._symbols.table
-        assert isinstance(names, Names)
         memory = _BYTES_PER_BINARY + len(self._elf.content.head)
-        memory += _BYTES_PER_SYMBOL * len(names) + len(names.raw_names.blob)
+        if self._symbols and isinstance(names := self._symbols.table, Names):
+            memory += _BYTES_PER_SYMBOL * len(names) + len(names.raw_names.blob)
         if self._go:
             memory += len(self._go.table.data)
         used = [self._supplement.used] if self._supplement else []
-        if self._lines is None or (known := self._lines.known) is None:
+        if (lines := self._lines) is None or isinstance(lines, NameTree):
             return SourceState(memory, used, self._problems)
+        index = lines.index
         return SourceState(
-            memory=memory + known.size,
-            further_files=[*used, *known.split_files],
-            problems=[*self._problems, *known.problems],
-            discriminators=known.discriminators,
+            memory=memory + (index.size if index else 0),
+            further_files=[*used, *lines.split_files_used],
+            problems=[*self._problems, *lines.problems],
+            discriminators=index.discriminators if index else EMPTY_TREE,
         )
+
+    def _has_many_symbols(self) -> bool:
+        """Beside DWARF. Go's table is read with the symbols, and its lines need it."""
+        holder = self._debug or self._elf
+        table = holder.section(".symtab")
+        if table is None or table.size < _LARGE_SYMBOL_TABLE or table.size > holder.size:
+            return False
+        return holder.has_dwarf and not may_be_go(self._elf)
 
     def _read_symbols(self) -> NameTree:
         """Raises `FileError` only for the binary's own symbol tables."""
         own, from_debug = self._elf.functions(), []
-        try:
-            debug = self._files.debug.file if self._files.debug else self._elf.mini_debug_info()
-            if debug:
+        with self._noting_damage():
+            if debug := self._debug or self._elf.mini_debug_info():
                 shift = _prelink_shift(self._elf, debug)
                 from_debug = [part.shifted(shift) for part in debug.functions()]
-        except FileError as error:
-            self._note_damage(error)
         symbols = NO_SYMBOLS
         if parts := own + from_debug + self._elf.stubs():
             merged = FunctionSymbols.concatenate(parts)
             boundaries = self._elf.function_starts() if 0 in merged.size else None
             with blame(self._elf.path):
                 symbols = source_of(merged, boundaries)
-        try:
+        with self._noting_damage():
             if go := GoProgram.of(self._elf):
                 symbols, self._go = go.beneath(symbols), go
-        except FileError as error:
-            self._note_damage(error)
         return symbols
 
     def _open_lines(self) -> "LineSource | None":
-        binary, debug, finder, settings = self._files
-        holders = [known for known in (debug, binary) if known and known.file.has_dwarf]
-        if not holders and self._go is None:
+        known_files = self._files.debug, self._files.binary
+        holder = next((known for known in known_files if known and known.file.has_dwarf), None)
+        if holder is None and self._go is None:
             return None
-        from symbolizer.objects.indexing import IndexInputs
-        from symbolizer.objects.lines import LineSource
-        from symbolizer.objects.split import SplitFiles
+        from symbolizer.objects.lines import IndexInputs, LineSource
 
-        dwarf = ElfFile.of(holders[0].file) if holders else None
-        if holders:
-            self._find_supplement(holders[0])
+        dwarf = ElfFile.of(holder.file) if holder else None
+        if holder:
+            self._find_supplement(holder)
         inputs = IndexInputs(
             file=self._elf,
-            symbols=self._symbols,
+            debug_file=self._debug,
+            symbols=self.functions,
             dwarf=dwarf,
             shift=_prelink_shift(self._elf, dwarf) if dwarf else 0,
             supplement=ElfFile.of(self._supplement.file) if self._supplement else None,
             go=self._go,
         )
-        return LineSource(inputs, lambda: SplitFiles(finder, binary), settings)
+        return LineSource(inputs, self._files)
 
     def _find_supplement(self, holder: KnownFile) -> None:
         self._supplement, tried = self._files.finder.supplement(holder)
@@ -137,13 +153,21 @@ class DwarfSource:
                 tried[0].place,
             )
 
-    def _note_damage(self, error: FileError) -> None:
-        if not is_transient(error):
-            log.warning("%s", error)
-            self._problems.append(Attempt(error.path, error.cause))
+    @contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        try:
+            with blame(self._elf.path):
+                yield
+        except FileError as error:
+            if not is_transient(error):
+                log.warning("%s", error)
+                self._problems.append(Attempt(error.path, error.cause))
 
 
 class JittedSource(DwarfSource):
+    def _has_many_symbols(self) -> bool:
+        return False
+
     def _read_symbols(self) -> NameTree:
         assert isinstance(self._elf, JittedFile) and self._elf.function
         function = self._elf.function

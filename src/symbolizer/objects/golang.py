@@ -107,7 +107,7 @@ def _find_table(file: ElfFile) -> tuple[int, U8] | None:
     """The table's link-time address and bytes."""
     if section := next(filter(None, map(file.section, _TABLE_SECTIONS)), None):
         return section.address, file.relocated_at(section.address, section.size)
-    if not _may_be_go(file):
+    if not may_be_go(file):
         return None
     # External linkers merge the table's section into another, and llvm-strip garbles its name.
     for address, data in _data_segments(file):
@@ -120,10 +120,10 @@ def _find_table(file: ElfFile) -> tuple[int, U8] | None:
     return None
 
 
-def _may_be_go(file: ElfFile) -> bool:
+def may_be_go(file: ElfFile) -> bool:
     """Quick to tell, as it is asked of every file."""
     names = {section.name for section in file.sections}
-    if not names or not names.isdisjoint(_GO_SECTIONS) or file.has_note_of("Go"):
+    if not names or not names.isdisjoint(_TABLE_SECTIONS + _GO_SECTIONS) or file.has_note_of("Go"):
         return True
     # A plugin of Go 1.19, linked with `-buildid=`, has no mark but what every cgo library has.
     return ".tbss" in names and b"\0_cgo_topofstack\0" in file.section_bytes(".dynstr").tobytes()

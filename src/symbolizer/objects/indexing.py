@@ -1,7 +1,6 @@
 """Builds the index of a binary's lines from its DWARF, Go table and symbols."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,15 +8,11 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import xxhash
 
-import symbolizer
 from symbolizer.columns.arrays import NONE, U32, U64, Indexes, last_addresses
 from symbolizer.columns.ids import present
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, blame
-from symbolizer.locks import lazy_property
-from symbolizer.model.names import Names, NameTree
 from symbolizer.model.object_file import Linking
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
@@ -25,65 +20,34 @@ from symbolizer.native.inlines import DecodedUnits, Joined, Joiner, Spans
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.frame_table import FrameTable, FunctionStarts, demangled
-from symbolizer.objects.index import VERSION, Index
-from symbolizer.objects.index_plan import Earlier, Plan, plan_index
+from symbolizer.objects.index import Index, Origin
 from symbolizer.objects.split import SplitFiles
 from symbolizer.settings import Progress
 from symbolizer.threads import one_behind
 
 if TYPE_CHECKING:
-    from symbolizer.objects.golang import GoProgram
+    from symbolizer.objects.lines import IndexInputs
 
 DEMANGLED_FROM = 4096
 """An index that is built for this many addresses keeps its names demangled too."""
+ALWAYS_WHOLE_BYTES = 16 << 20
+"""With less DWARF than this, all units are decoded."""
+# Work is counted as a share of that for a whole index.
+_MOST_WORK_ON_PARTS = 1 / 2
+_WORK_TO_REOPEN = 1 / 16
+_WORK_TO_EXPAND_AGAIN = 1 / 2
 _BYTES_PER_BATCH = 16 << 20
 _SPLIT_UNIT_BYTES = 256 << 10
 """A guess at the size of a `.dwo` file, which is not known until it is read."""
-_HASHED_WHOLE_BYTES = 4 << 20
 
 
-@dataclass(frozen=True, eq=False)
-class IndexInputs:
-    """All that goes into one binary's index, but for its split files."""
+class Plan(NamedTuple):
+    """Pieces of the address space, each with its unit, or `NONE` if it is left for later."""
 
-    file: ElfFile
-    symbols: NameTree
-    dwarf: ElfFile | None
-    shift: int
-    """What to add to an address in `dwarf` to get that in `file`."""
-    supplement: ElfFile | None
-    go: "GoProgram | None"
-
-    @property
-    def symbol_table(self) -> Names:
-        assert isinstance(self.symbols.table, Names)
-        return self.symbols.table
-
-    @lazy_property
-    def files(self) -> list[ElfFile]:
-        return [file for file in (self.dwarf, self.supplement, self.go and self.file) if file]
-
-    @lazy_property
-    def key(self) -> str:
-        """The build-id, and a hash that changes with any of the sources."""
-        layouts = [(file.build_id, file.size, file.sections) for file in self.files]
-        facts = VERSION, symbolizer.__version__, sys.byteorder, self.shift, layouts
-        digest = xxhash.xxh3_128(repr(facts).encode())
-        tree, names = self.symbols.tree, self.symbol_table.raw_names
-        for array in (tree.starts, tree.values, names.sizes, names.join()):
-            digest.update(array.data)
-        for file in self.files:
-            if not file.build_id or file.size <= _HASHED_WHOLE_BYTES:
-                for chunk in file.chunks():
-                    digest.update(chunk.data)
-        return (
-            f"{self.file.build_id.hex() if self.file.build_id else 'content'}-{digest.hexdigest()}"
-        )
-
-    @property
-    def stamp(self) -> str:
-        """Changes when a source is rewritten, though its id and layout stay."""
-        return repr([file.stamp for file in self.files])
+    starts: U64
+    owners: U32
+    work: float = 0
+    """What partial indexes will have cost by the time that the next one starts."""
 
 
 class _Batch(NamedTuple):
@@ -97,44 +61,78 @@ class _Batch(NamedTuple):
 class Indexer:
     """One build. Damage in one source leaves the others, and is noted in the index."""
 
-    inputs: IndexInputs
+    inputs: "IndexInputs"
     split_files: SplitFiles
     progress: Progress
     _damage: list[Attempt] = field(default_factory=list)
 
-    def build(self, link_addresses: U64, earlier: Earlier | None) -> Index:
+    def build(self, link_addresses: U64, *, earlier: Index | None, is_last: bool) -> Index:
         """An index that answers at least for these addresses, and those of the earlier one."""
         try:
             self._report(0)
             with blame(self.inputs.file.path):
-                return self._build(link_addresses, earlier)
+                with self._open_dwarf() as dwarf:
+                    plan = self._plan(dwarf, link_addresses, earlier, is_last)
+                    demangles = len(link_addresses) >= DEMANGLED_FROM
+                    joined, functions = self._join(dwarf, plan, demangles=demangles)
+                self._report(0.9)
+                return self._index(plan, joined, functions)
         finally:
             self._report(1)
 
-    def _build(self, link_addresses: U64, earlier: Earlier | None) -> Index:
-        given, demangles = self.inputs, len(link_addresses) >= DEMANGLED_FROM
-        with self._open_dwarf() as dwarf:
-            plan = plan_index(
-                link_addresses,
-                earlier,
-                owners=_owners(dwarf, given.go.functions if given.go else None),
-                unit_sizes=_sizes(dwarf),
-                symbols=given.symbols.tree,
-                is_compressed=any(file.has_compressed_dwarf for file in given.files),
-            )
-            joined, functions = self._join(dwarf, plan, demangles=demangles)
-        self._report(0.9)
-        rows, symbols = joined.symbol_rows["row"].copy(), joined.symbol_rows["symbol"]
-        starts_by_row = FunctionStarts(rows, given.symbol_table.all_starts[symbols])
+    def _plan(
+        self, dwarf: Dwarf, link_addresses: U64, earlier: Index | None, is_last: bool
+    ) -> Plan:
+        """Partial indexes are made until they would have cost half as much as a whole one."""
+        given, unit_sizes = self.inputs, _sizes(dwarf)
+        owners = _owners(dwarf, given.go.functions if given.go else None)
+        whole = Plan(owners.starts[: len(owners.values)], owners.values)
+
+        def size_of(units: U32) -> int:
+            return int(unit_sizes[present(units, len(unit_sizes))].sum())
+
+        # Expanding is half of the work, and a further request would have to do it again.
+        is_compressed = any(file.has_compressed_dwarf for file in given.line_files)
+        if (total := size_of(owners.values)) < ALWAYS_WHOLE_BYTES or (
+            is_compressed and not is_last
+        ):
+            return whole
+        if size_of(owners.lookup(link_addresses)) >= total * _MOST_WORK_ON_PARTS:
+            return whole
+        symbols = given.symbols().tree
+        starts = np.concatenate([whole.starts, symbols.starts[: len(symbols.values)]])
+        starts = np.sort(starts, kind="stable")
+        starts = starts[np.append(True, starts[1:] != starts[:-1])]
+        is_wanted = earlier.tree.lookup(starts) != NONE if earlier else np.zeros(len(starts), bool)
+        is_wanted[np.searchsorted(starts, link_addresses, side="right") - 1] = True
+        units = np.full(len(starts), NONE, np.uint32)
+        units[is_wanted] = owners.lookup(starts[is_wanted])
+        work = (earlier.work if earlier else 0) + size_of(units) / total
+        if work >= _MOST_WORK_ON_PARTS:
+            return whole
+        is_edge = np.append(True, is_wanted[1:] | is_wanted[:-1])
+        work += _WORK_TO_EXPAND_AGAIN if is_compressed else _WORK_TO_REOPEN
+        return Plan(starts[is_edge], units[is_edge], work)
+
+    def _index(self, plan: Plan, joined: Joined, functions: Strings) -> Index:
+        given = self.inputs
+        starts = FunctionStarts(
+            rows=joined.symbol_rows["row"].copy(),
+            addresses=given.symbol_table.all_starts[joined.symbol_rows["symbol"]],
+        )
         return Index(
-            joined.rows,
-            joined.discriminators,
-            FrameTable(joined.frames, joined.raw_names, functions, joined.files, starts_by_row),
-            not (plan.owners == NONE).any(),
-            self.split_files.split_states,
-            [*self._damage, *dict.fromkeys(self.split_files.problems)],
-            given.stamp if self._damage else None,
-            plan.work,
+            tree=joined.rows,
+            discriminators=joined.discriminators,
+            table=FrameTable(joined.frames, joined.raw_names, functions, joined.files, starts),
+            origin=Origin(
+                stamps=given.stamps,
+                symbols_digest=given.symbols_digest,
+                is_damaged=bool(self._damage),
+                split_states=self.split_files.split_states,
+                problems=[*self._damage, *dict.fromkeys(self.split_files.problems)],
+            ),
+            is_complete=NONE not in plan.owners,
+            work=plan.work,
         )
 
     @contextmanager
@@ -159,7 +157,7 @@ class Indexer:
         with (
             DecodedUnits(len(dwarf.units) + 2) as decoded,
             Joiner(
-                plan.starts, plan.owners, given.symbols.tree, given.symbol_table.raw_names
+                plan.starts, plan.owners, given.symbols().tree, given.symbol_table.raw_names
             ) as joiner,
         ):
 

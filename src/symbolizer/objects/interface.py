@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from symbolizer.columns.arrays import U64
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
@@ -40,5 +41,8 @@ class SymbolSource(Protocol):
 
     def lines(self) -> NameSource:
         """With lines and inlined frames, where there are any."""
+
+    def expect_only(self, link_addresses: U64) -> None:
+        """A hint that these are the last addresses whose lines will be asked for."""
 
     def state(self) -> SourceState: ...

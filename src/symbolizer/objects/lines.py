@@ -1,115 +1,226 @@
 """The source of a binary's lines: an index from the cache, or one that is built when needed."""
 
 import logging
+import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+import xxhash
+
+import symbolizer
+from symbolizer.cache.folder import DiskCache, Subfolder, mark_used
 from symbolizer.columns.arrays import LAST, NONE, U32, U64
-from symbolizer.errors import FileError, TransientErrors, blame, is_transient
-from symbolizer.locks import ForkSafeLock
-from symbolizer.model.names import NameTable, NameTree
+from symbolizer.errors import FileError, FormatError, TransientErrors, blame, is_transient
+from symbolizer.locks import ForkSafeLock, lazy_property
+from symbolizer.model.content import OnDisk
+from symbolizer.model.names import Names, NameTable, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
-from symbolizer.native.tree import EMPTY_TREE, IntervalTree
-from symbolizer.objects.index import Index
-from symbolizer.objects.index_cache import IndexCache
-from symbolizer.objects.index_plan import Earlier
-from symbolizer.objects.indexing import Indexer, IndexInputs
-from symbolizer.objects.split import SplitFiles
-from symbolizer.settings import Settings
+from symbolizer.objects.elf import ElfFile
+from symbolizer.objects.golang import GoProgram
+from symbolizer.objects.index import VERSION, Index, read_index, write_index
+from symbolizer.objects.interface import SourceFiles
+
+if TYPE_CHECKING:
+    from symbolizer.objects.split import SplitFiles
 
 log = logging.getLogger(__name__)
 
+_HASHED_WHOLE_BYTES = 4 << 20
+_FEW_ADDRESSES = 16
+"""For more, checking all of an index is about as quick as checking their answers."""
 
-class KnownLines(NamedTuple):
-    """What is known of a binary's lines at one time."""
 
-    source: NameTree
-    is_complete: bool = True
-    discriminators: IntervalTree = EMPTY_TREE
-    split_files: Sequence[UsedFile] = ()
-    problems: Sequence[Attempt] = ()
-    size: int = 0
-    work: float = 0
+@dataclass(frozen=True, eq=False)
+class IndexInputs:
+    """All that goes into one binary's index, but for its split files."""
 
-    def cover(self, link_addresses: U64) -> bool:
-        return self.is_complete or not (self.source.tree.lookup(link_addresses) == NONE).any()
+    file: ElfFile
+    debug_file: ElfFile | None
+    symbols: Callable[[], NameTree]
+    """An index has the symbols' names, so they are not read where one serves."""
+    dwarf: ElfFile | None
+    shift: int
+    """What to add to an address in `dwarf` to get that in `file`."""
+    supplement: ElfFile | None
+    go: GoProgram | None
+
+    @property
+    def symbol_table(self) -> Names:
+        table = self.symbols().table
+        assert isinstance(table, Names)
+        return table
+
+    @lazy_property
+    def line_files(self) -> list[ElfFile]:
+        return [file for file in (self.dwarf, self.supplement, self.go and self.file) if file]
+
+    @lazy_property
+    def all_files(self) -> list[ElfFile]:
+        return [file for file in (self.file, self.debug_file, self.supplement) if file]
+
+    @lazy_property
+    def key(self) -> str:
+        """The build-id, and a hash that changes with any source of lines."""
+        layouts = [
+            (file.build_id, file.size, *map(tuple, file.sections)) for file in self.all_files
+        ]
+        facts = VERSION, symbolizer.__version__, sys.byteorder, self.shift, layouts
+        digest = xxhash.xxh3_128(repr(facts).encode())
+        for file in self.line_files:
+            if not file.build_id or file.size <= _HASHED_WHOLE_BYTES:
+                for chunk in file.chunks():
+                    digest.update(chunk.data)
+        name = self.file.build_id.hex() if self.file.build_id else "content"
+        return f"{name}-{digest.hexdigest()}"
+
+    @property
+    def stamps(self) -> str:
+        """Changes when a file is rewritten, though its id and layout stay."""
+        contents = [file.content for file in self.all_files]
+        stamps = [(*one.stamp, one.changed_ns) for one in contents if isinstance(one, OnDisk)]
+        return repr(stamps) if len(stamps) == len(contents) else ""
+
+    @property
+    def symbols_digest(self) -> str:
+        tree, names, digest = self.symbols().tree, self.symbol_table.raw_names, xxhash.xxh3_128()
+        for array in (tree.starts, tree.values, names.sizes, names.join()):
+            digest.update(array.data)
+        return digest.hexdigest()
 
 
 class LineSource:
-    """Indexes as much as `index_plan` says, and again whenever a batch needs more."""
+    """Indexes as much as the `Indexer` plans, and again whenever a batch needs more.
 
-    def __init__(
-        self, inputs: IndexInputs, split_files: Callable[[], SplitFiles], settings: Settings
-    ) -> None:
-        self._inputs, self._split_files = inputs, split_files
-        self._cache, self._progress = IndexCache.of(settings), settings.progress
+    Whatever goes wrong with the cache costs speed, and nothing else.
+    """
+
+    def __init__(self, inputs: IndexInputs, files: SourceFiles) -> None:
+        self._inputs, self._files = inputs, files
+        self._cache = DiskCache.of(files.settings)
         self._lock = ForkSafeLock()
-        self.known: KnownLines | None = None
+        self._has_answered = False
+        self.index: Index | None = None
+        self.split_files_used: Sequence[UsedFile] = ()
+        self.problems: Sequence[Attempt] = ()
+        self.finished: NameTree | None = None
+        """What serves in its place, once nothing is left to index or to check."""
         try:
             self._load()
         except FileError as error:
             self._give_up(error)
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
-        link_addresses = addresses - (bias & LAST)
         if not len(addresses):
-            return self._inputs.symbols.lookup(addresses, bias)
-        if (known := self._covering(link_addresses)) is None:
-            with self._lock:
-                known = self._covering(link_addresses) or self._extend(link_addresses)
-        return known.source.lookup(link_addresses, 0)
+            return self._inputs.symbols().lookup(addresses, bias)
+        link_addresses = addresses - (bias & LAST)
+        return self._cover(link_addresses, is_last=False).lookup(link_addresses, 0)
 
-    def _covering(self, link_addresses: U64) -> KnownLines | None:
-        known = self.known
-        return known if known and known.cover(link_addresses) else None
+    def index_only(self, link_addresses: U64) -> None:
+        """Make ready for these addresses, as no others will be asked for."""
+        if self.index is None and len(link_addresses):
+            self._cover(link_addresses, is_last=True)
 
-    def _extend(self, link_addresses: U64) -> KnownLines:
-        """After a transient error, the lines may be incomplete, so they are not kept."""
+    def _cover(self, link_addresses: U64, *, is_last: bool) -> NameTree:
+        if known := self._covering(link_addresses):
+            return known
+        with self._lock:
+            if known := self._covering(link_addresses):
+                return known
+            try:
+                with blame(self._inputs.file.path), self._cache.making(self._path):
+                    self._load(check_all=True)  # another process may have built it by now
+                    return self._covering(link_addresses) or self._build(link_addresses, is_last)
+            except FileError as error:
+                return self._give_up(error)
+
+    def _covering(self, link_addresses: U64) -> NameTree | None:
+        index = self.index
+        if self.finished or index is None:
+            return self.finished
         try:
-            with blame(self._inputs.file.path), self._cache.building(self._inputs.key):
-                self._load()  # another process may have built it by now
-                return self._covering(link_addresses) or self._build(link_addresses)
-        except FileError as error:
-            return self._give_up(error)
+            # A process that asks only once, and for little, need not read all of a large index.
+            if self._has_answered or len(link_addresses) > _FEW_ADDRESSES:
+                index.check_all()
+            index.check_answers(link_addresses)
+        except FormatError as error:
+            log.debug("no usable index: %s: %s", self._path, error)
+            self.index = None
+            return None
+        self._has_answered = True
+        names = NameTree(index.tree, index.table)
+        if not index.is_complete:
+            return None if NONE in index.tree.lookup(link_addresses) else names
+        if not index.unchecked:
+            self.finished = names
+        return names
 
-    def _build(self, link_addresses: U64) -> KnownLines:
-        split_files, transient_errors = self._split_files(), TransientErrors()
-        indexer = Indexer(self._inputs, split_files, self._progress)
-        earlier = Earlier(self.known.source.tree, self.known.work) if self.known else None
-        index = indexer.build(link_addresses, earlier)
-        if transient_errors.occurred:
-            return KnownLines(NameTree(index.tree, index.table), index.is_complete)
-        self._cache.store(self._inputs.key, index)
-        return self._publish(index, split_files.unchanged(index.split_states) or ())
+    @property
+    def _path(self) -> Path:
+        return self._cache.folder / Subfolder.INDEXES / f"{self._inputs.key}.index"
 
-    def _load(self) -> None:
-        index = self._cache.load(self._inputs.key)
-        if index and index.damaged_stamp in (None, self._inputs.stamp):
-            used = self._split_files().unchanged(index.split_states)
-            if used is not None:
-                self._publish(index, used)
+    def _split_files(self) -> "SplitFiles":
+        from symbolizer.objects.split import SplitFiles
 
-    def _publish(self, index: Index, used: Sequence[UsedFile]) -> KnownLines:
-        told = set(self.known.problems if self.known else ())
-        if news := [problem for problem in index.problems if problem not in told]:
+        return SplitFiles(self._files.finder, self._files.binary)
+
+    def _load(self, *, check_all: bool = False) -> None:
+        inputs, path = self._inputs, self._path
+        try:
+            index = read_index(path, inputs.key)
+            if check_all:
+                index.check_all()
+        except (FileError, FormatError) as error:
+            log.debug("no usable index: %s", error)
+            return
+        origin = index.origin
+        is_same_file = origin.stamps and origin.stamps == inputs.stamps
+        # Another copy may have been mended, or have other symbols under the same id.
+        if is_same_file or (
+            not origin.is_damaged and origin.symbols_digest == inputs.symbols_digest
+        ):
+            mark_used(path)
+            self._publish(index)
+
+    def _build(self, link_addresses: U64, is_last: bool) -> NameTree:
+        from symbolizer.objects.indexing import Indexer
+
+        transient_errors = TransientErrors()
+        indexer = Indexer(self._inputs, self._split_files(), self._files.settings.progress)
+        index = indexer.build(link_addresses, earlier=self.index, is_last=is_last)
+        if not transient_errors.occurred:  # or its lines may be incomplete
+            self._store(index)
+            self._publish(index)
+        return NameTree(index.tree, index.table)
+
+    def _store(self, index: Index) -> None:
+        if index.size > self._cache.limit:
+            return
+        try:
+            with self._cache.writing(self._path) as stream:
+                write_index(index, self._inputs.key, stream)
+        except (OSError, FileError) as error:
+            log.info("the index is not kept: %s", error)
+
+    def _publish(self, index: Index) -> None:
+        """Unless a split file has appeared, changed or gone since it was built."""
+        origin = index.origin
+        used = self._split_files().unchanged(origin.split_states) if origin.split_states else ()
+        if used is None:
+            return
+        told = set(self.problems)
+        if news := [problem for problem in origin.problems if problem not in told]:
             more = f" (and {len(news) - 1} more)" if len(news) > 1 else ""
             log.warning("%s%s", news[0], more)
-        source = NameTree(index.tree, index.table)
-        self.known = KnownLines(
-            source,
-            index.is_complete,
-            index.discriminators,
-            used,
-            index.problems,
-            index.size,
-            index.work,
-        )
-        return self.known
+        self.split_files_used, self.problems, self.index = used, origin.problems, index
+        if index.is_complete and not index.unchecked:
+            self.finished = NameTree(index.tree, index.table)
 
-    def _give_up(self, error: FileError) -> KnownLines:
-        if is_transient(error):
-            return KnownLines(self._inputs.symbols)
-        log.warning("%s; only function names are given", error)
-        problem = Attempt(error.path, error.cause)
-        self.known = KnownLines(self._inputs.symbols, problems=[problem])
-        return self.known
+    def _give_up(self, error: FileError) -> NameTree:
+        symbols = self._inputs.symbols()
+        if not is_transient(error):
+            log.warning("%s; only function names are given", error)
+            self.problems, self.index = [Attempt(error.path, error.cause)], None
+            self.finished = symbols
+        return symbols

@@ -4,7 +4,6 @@ import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from symbolizer.columns.arrays import records
 from symbolizer.errors import FileError
@@ -14,21 +13,11 @@ from symbolizer.native.dwarf import Dwarf, DwarfSections
 from symbolizer.objects import open_object
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.finder import DebugFinder, KnownFile, PossiblePaths
+from symbolizer.objects.index import SplitFileState
 
 # What the columns of a package's index stand for, in its GNU version 2 and in DWARF 5.
 _COLUMNS = {2: {1: "info", 3: "abbrev", 6: "str_offsets"}}
 _COLUMNS[5] = _COLUMNS[2] | {8: "rnglists"}
-
-
-class SplitFileState(NamedTuple):
-    """What was seen of one split file when an index was built. An empty name is the package's."""
-
-    dwo_name: str
-    comp_dir: str
-    stamps: Sequence[str]
-    """The size, time and mode of each candidate that existed."""
-    used: Sequence[int]
-    """Which of those went in."""
 
 
 class SplitFiles:

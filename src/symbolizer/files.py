@@ -129,13 +129,13 @@ class FileWatch:
     __slots__ = ("_versions", "is_reliable")
 
     def __init__(self) -> None:
-        self._versions: dict[str, tuple[int, ...] | None] = {}
+        self._versions: dict[str, str | None] = {}
         self.is_reliable = True
 
     def add(self, path: StrPath) -> None:
         """Call it before reading the file."""
         status = _status_of(name := os.fspath(path))
-        self._versions.setdefault(name, _version(status))
+        self._versions.setdefault(name, version_of(status) if status else None)
         if status and unsettled_seconds(status):
             self.give_up()
 
@@ -145,7 +145,8 @@ class FileWatch:
 
     def is_unchanged(self) -> bool:
         for name, version in self._versions.copy().items():
-            if _version(_status_of(name)) != version:
+            status = _status_of(name)
+            if (version_of(status) if status else None) != version:
                 return False
         return self.is_reliable
 
@@ -155,8 +156,3 @@ def _status_of(path: str) -> os.stat_result | None:
         return os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return None
-
-
-def _version(status: os.stat_result | None) -> tuple[int, ...] | None:
-    """Any write changes the ctime, even one that puts the old size and modification time back."""
-    return status and (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)

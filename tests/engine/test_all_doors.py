@@ -9,6 +9,7 @@ import shutil
 import tarfile
 import threading
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 
 import pytest
@@ -16,7 +17,7 @@ import pytest
 from symbolizer import FileError, Symbolizer
 from symbolizer.cli.log_names import LogNamer
 from tests.support.perf_data import PerfData
-from tests.support.tools import build_id_of, compile_c, nm
+from tests.support.tools import build_id_of, compile_c, lacking, nm
 
 PID, BIAS, PAGE, FUNCTIONS, CALL_SIZE = 7, 0x7F00_0000_0000, 0x1000, 20, 5
 BY_NAME = "folder", "file", "tarball", "sysroot", "maps", "store"
@@ -99,6 +100,8 @@ class Machine:
             entry = folder / "perf" / ".build-id" / build.build_id[:2] / build.build_id[2:]
             copied(build, entry / "elf")
         elif option == "debuginfod":
+            if find_spec("httpx") is None:
+                lacking("httpx")
             root, address = served
             copied(build, root / folder.name / "buildid" / build.build_id / "executable")
             monkeypatch.setenv("DEBUGINFOD_URLS", f"{address}/{folder.name}")

@@ -64,19 +64,20 @@ class Layers(NamedTuple):
     pinned_regions: U32 = np.empty(0, np.uint32)
     """The region of each of `Profile.pinned`."""
 
-    def place_with(self, ask: Callable[[Any, Any], Any], address: Any) -> tuple[Any, ...]:
+    def place_with(self, ask: Callable[..., Any], address: Any, time: Any) -> tuple[Any, ...]:
         """The rule of placing. It takes one run-time address or a column, and so does `ask`.
 
-        `ask(layer, address)` gives a layer's value there. Returns the address to name, and its
+        `ask(layer, address, time)` gives a layer's value. Returns the address to name, and its
         value in the mappings, the announced code, the JIT files and the translations.
         """
-        copy = ask(self.translations, address)
+        copy = ask(self.translations, address, time)
         if self.translations.is_used:
             address = _origin_or_own(self.translations.table, copy, address)
-        region = ask(self.mappings, address)
+        region = ask(self.mappings, address, time)
         if self.kernel_region:
             region = _where((region == 0) & is_in_kernel(address), self.kernel_region, region)
-        return address, region, ask(self.announced, address), ask(self.jit, address), copy
+        announced, jit = ask(self.announced, address, time), ask(self.jit, address, time)
+        return address, region, announced, jit, copy
 
     def place(
         self,
@@ -91,7 +92,7 @@ class Layers(NamedTuple):
         Each time in `steady_until` is lowered to one up to which that is sure to hold.
         """
 
-        def ask(layer: Layer[Any], asked: U64) -> U32:
+        def ask(layer: Layer[Any], asked: U64, times: U64 | None) -> U32:
             if not layer.is_used and (pinned is None or layer is not self.mappings):
                 return np.zeros(len(asked), np.uint32)
             if steady_until is None:
@@ -107,7 +108,7 @@ class Layers(NamedTuple):
                 np.minimum(steady_until, until, out=steady_until)
             return values
 
-        address, region, announced, jit, copy = self.place_with(ask, addresses)
+        address, region, announced, jit, copy = self.place_with(ask, addresses, times)
         translated = copy != 0 if self.translations.is_used else np.zeros(len(copy), bool)
         placed = Placed(address, region, announced, jit, translated)
         if self.horizon and times is not None:

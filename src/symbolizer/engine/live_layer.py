@@ -69,10 +69,12 @@ class CurrentRanges:
         # A removal is kept too, as a change from before it may yet arrive. None is before time 0.
         if not (value or time):
             return
-        for start, end in (*newer, (last + 1, last)):
+        for start, end in newer:
             if first < start:
-                ranges[first] = min(start - 1, last), value, time
+                ranges[first] = start - 1, value, time
             first = end + 1
+        if first <= last:
+            ranges[first] = last, value, time
 
 
 class LiveLayer(Layer[T]):
@@ -123,7 +125,8 @@ class LiveLayer(Layer[T]):
         if not self.is_used:
             return 0
         if self._current or self._slow_lookups * _WRITES_WORTH_A_SLOW_LOOKUP >= len(self):
-            if (found := self.current().at(address)) is None:
+            current = self._current or self.current()
+            if (found := current.at(address)) is None:
                 return 0
             _, _, value, since = found
             if since <= time:

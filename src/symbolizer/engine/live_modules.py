@@ -1,6 +1,7 @@
 """The modules that a live address space has opened. Each is opened at the first lookup in it."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +11,7 @@ from symbolizer.engine.opener import Opener
 from symbolizer.engine.regions import Regions
 from symbolizer.engine.routing import Target
 from symbolizer.errors import TransientErrors, skipping
-from symbolizer.model.changes import Kind, RecordedFile
+from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.resolved import Region
 from symbolizer.model.status import Trust
 from symbolizer.modules.evidence import Evidence
@@ -24,6 +25,7 @@ MOST_KEPT = 4096
 _log = logging.getLogger(__name__)
 K = TypeVar("K")
 V = TypeVar("V")
+_FileKey = tuple[RecordedFile, Path | None, int, bool]
 
 
 class LiveModules:
@@ -31,13 +33,13 @@ class LiveModules:
 
     def __init__(self, table: ModuleTable, boot: Boot) -> None:
         self.table, self.boot = table, boot
-        self.by_file: dict[tuple[RecordedFile, Path | None, int, bool], OpenModule] = {}
+        self._by_file: dict[_FileKey, OpenModule] = {}
         self._by_region: dict[tuple[int, bool], tuple[Region, Target]] = {}
 
     def copy(self, boot: Boot | None = None) -> "LiveModules":
         """With a `boot`, each region is opened again, as the kernel's names may differ."""
         twin = LiveModules(self.table, boot or self.boot)
-        twin.by_file = self.by_file.copy()
+        twin._by_file = self._by_file.copy()
         if boot is None:
             twin._by_region = self._by_region.copy()
         return twin
@@ -45,7 +47,7 @@ class LiveModules:
     def keeping(self, regions: Regions) -> "LiveModules":
         """With only the files that these regions show."""
         kept, files = LiveModules(self.table, self.boot), {r.mapping.file for r in regions.items}
-        kept.by_file = {key: one for key, one in self.by_file.copy().items() if key[0] in files}
+        kept._by_file = {key: one for key, one in self._by_file.copy().items() if key[0] in files}
         return kept
 
     def target_at(self, regions: Regions, number: int, *, lines: bool) -> Target:
@@ -53,14 +55,32 @@ class LiveModules:
         known_region, target = self._by_region.get((number, lines), (None, None))
         if target and known_region is region:
             return target
-        transient, opener = TransientErrors(), LiveOpener(self, lines=lines)
-        module = opener.open(Evidence(region.mapping.file, [region.mapping], self.boot.system))
-        for warning in opener.warnings:
-            _log.warning("%s", warning)
+        mappings, is_transient = [region.mapping], False
+        if (module := self.held(mappings, lines=lines)) is None:
+            transient, opener = TransientErrors(), LiveOpener(self, lines=lines)
+            module = opener.open(Evidence(region.mapping.file, mappings, self.boot.system))
+            for warning in opener.warnings:
+                _log.warning("%s", warning)
+            is_transient = transient.occurred
         target = target_in(region, module, self.table.settings)
-        if not transient.occurred:
+        if not is_transient:
             _keep(self._by_region, (number, lines), (region, target))
         return target
+
+    def held(self, mappings: Sequence[Mapping], *, lines: bool) -> OpenModule | None:
+        """For mappings of one file. One that was only assumed must fit them too."""
+        module = self._by_file.get(self._key(mappings, lines))
+        if module and module.binary and module.record.trust is Trust.ASSUMED:
+            return module if shows_code(module.binary.file, mappings) else None
+        return module
+
+    def hold(self, mappings: Sequence[Mapping], module: OpenModule, *, lines: bool) -> None:
+        _keep(self._by_file, self._key(mappings, lines), module)
+
+    def _key(self, mappings: Sequence[Mapping], lines: bool) -> _FileKey:
+        recorded = mappings[0].file
+        by_hand = mapped_by_hand(self.table.settings.maps, recorded, mappings)
+        return recorded, by_hand, mappings[0].offset_in_zip, lines
 
 
 class LiveOpener(Opener):
@@ -68,34 +88,28 @@ class LiveOpener(Opener):
 
     def __init__(self, modules: LiveModules, *, lines: bool) -> None:
         super().__init__(modules.table, modules.boot, lines=lines)
-        self._held = modules.by_file
+        self._modules = modules
 
     def open(self, evidence: Evidence) -> OpenModule:
-        recorded, mappings = evidence.recorded, evidence.mappings
-        by_hand = mapped_by_hand(self.settings.maps, recorded, mappings)
-        key = recorded, by_hand, mappings[0].offset_in_zip, self.lines
-        if (held := self._held.get(key)) and _serves(held, evidence):
+        held = self._modules.held(evidence.mappings, lines=self.lines)
+        if held and not _is_to_be_judged_again(held, evidence):
             return held
         transient = TransientErrors()
         # A profiler may add the mappings of a file's data too.
         module = super().open(replace(evidence, maps_only_code=False, is_path_given=True))
-        if module.binary and recorded.kind is Kind.FILE and not transient.occurred:
-            _keep(self._held, key, module)
+        if module.binary and evidence.recorded.kind is Kind.FILE and not transient.occurred:
+            self._modules.hold(evidence.mappings, module, lines=self.lines)
         return module
 
 
-def _serves(held: OpenModule, evidence: Evidence) -> bool:
-    """A file that was only assumed is judged again by new samples, while it can still be read."""
-    if held.binary is None or held.record.trust is not Trust.ASSUMED:
-        return True
-    file = held.binary.file
-    if not shows_code(file, evidence.mappings):
-        return False
-    if len(evidence.return_addresses) or len(evidence.sampled_addresses):
-        with skipping(file.path):
-            file.read(0, 1)
-            return False
-    return True
+def _is_to_be_judged_again(held: OpenModule, evidence: Evidence) -> bool:
+    """A file that was only assumed is judged by new samples, as long as it can still be read."""
+    has_samples = len(evidence.return_addresses) or len(evidence.sampled_addresses)
+    if has_samples and held.binary and held.record.trust is Trust.ASSUMED:
+        with skipping(held.binary.file.path):
+            held.binary.file.read(0, 1)
+            return True
+    return False
 
 
 def _keep(kept: dict[K, V], key: K, value: V) -> None:

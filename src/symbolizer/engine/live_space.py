@@ -50,6 +50,8 @@ class LiveSpace:
         self._kernel = _KERNEL if settings.kallsyms or settings.vmlinux else None
         self._latest_time = self._horizon = 0
         self._lock = ForkSafeLock()
+        self._placing: Layers | None = None
+        """The layers themselves, for single lookups. It is dropped when one is replaced."""
 
     def copy(self) -> "LiveSpace":
         """The two share their lock, as they share tables."""
@@ -57,7 +59,7 @@ class LiveSpace:
             twin = copy.copy(self)
             twin._mappings, twin._jit = self._mappings.copy(), self._jit.copy()
             twin._announced, twin._translations = self._announced.copy(), self._translations.copy()
-            twin._modules = self._modules.copy()
+            twin._modules, twin._placing = self._modules.copy(), None
         return twin
 
     # Changes. One without a time holds from the beginning, and also covers what is there now.
@@ -86,7 +88,7 @@ class LiveSpace:
         with self._lock:
             if boot != self._modules.boot:
                 self._modules = self._modules.copy(boot)
-            self._kernel = replace(_KERNEL, file=boot.kernel)
+            self._kernel, self._placing = replace(_KERNEL, file=boot.kernel), None
 
     @property
     def knows_kernel(self) -> bool:
@@ -158,14 +160,14 @@ class LiveSpace:
     def _compact(self) -> None:
         """Drops the writes that no lookup can reach any more, once there are enough of them."""
         if self._mappings.is_wasteful:
-            self._mappings = self._mappings.compacted()
+            self._placing, self._mappings = None, self._mappings.compacted()
             self._modules = self._modules.keeping(self._mappings.table)
         if self._announced.is_wasteful:
-            self._announced = self._announced.compacted()
+            self._placing, self._announced = None, self._announced.compacted()
         if self._jit.is_wasteful:
-            self._jit = self._jit.compacted()
+            self._placing, self._jit = None, self._jit.compacted()
         if self._translations.is_wasteful:
-            self._translations = self._translations.compacted()
+            self._placing, self._translations = None, self._translations.compacted()
 
     # Questions. Without a time, the answer is that after the last change.
 
@@ -202,8 +204,9 @@ class LiveSpace:
         if time < self._horizon:
             return UNMAPPED.part(), 0, 0
         with self._lock:
-            layers = Layers(*self._layers, self._kernel_region(self._kernel))
-            placed = layers.place_with(lambda layer, at: layer.value_at(at, time), address)
+            if (layers := self._placing) is None:
+                layers = self._placing = Layers(*self._layers, self._kernel_region(self._kernel))
+            placed = layers.place_with(LiveLayer.value_at, address, time)
             modules = self._modules
         target = modules.target_at(layers.mappings.table, placed[1], lines=lines)
         return name_one(layers, placed, target, lines=lines)

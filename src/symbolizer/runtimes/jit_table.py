@@ -10,7 +10,7 @@ from symbolizer.columns.arrays import U32, U64, Indexes
 from symbolizer.columns.ids import ascending, groups
 from symbolizer.columns.numbering import Numbering
 from symbolizer.model.locations import NO_MARKS, Mark
-from symbolizer.model.names import NameList, Names, NameTable
+from symbolizer.model.names import NO_NAMES, NameList, Names, NameTable
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.status import Trust
 from symbolizer.native.timeline import Level, Timeline, Writes, without_conflicts, writes_of
@@ -43,13 +43,14 @@ class CodeNames(NamedTuple):
 class AnnouncedCode(Numbering[str]):
     """The names that a profiler itself gave to code. Item 0 is empty."""
 
-    _entry: CodeNames | None = None
+    _latest = 0, CodeNames(NO_NAMES)
 
     def entry(self) -> CodeNames:
         """The same object until a name is added, so that equal locations share an id."""
-        entry = self._entry
-        if entry is None or len(entry.names) != len(self.items):
-            entry = self._entry = CodeNames(NameList(self.items))
+        count, entry = self._latest
+        if count != len(self.items):
+            count, entry = len(self.items), CodeNames(NameList(self.items))
+            self._latest = count, entry
         return entry
 
 

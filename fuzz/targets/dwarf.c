@@ -59,6 +59,9 @@ static void decode(sym_dwarf *dwarf, size_t count, const sym_dwarf_sections *spl
         if (sym_dwarf_skeleton(dwarf, i).dwo_name.size)
             sym_dwarf_attach(dwarf, i, split);
     }
+    sym_decoded checked = {0};
+    sym_dwarf_paths_with_checksums(dwarf, &checked);
+    sym_decoded_free(&checked);
     if (!sym_dwarf_decode(dwarf, units, count, 1, codes, errors))
         join(codes, count);
     for (size_t i = 0; i < count; i++)

@@ -75,7 +75,7 @@ enum {
 enum {
     DW_LNE_end_sequence = 0x01, DW_LNE_set_address, DW_LNE_define_file, DW_LNE_set_discriminator,
 };
-enum { DW_LNCT_path = 0x01, DW_LNCT_directory_index };
+enum { DW_LNCT_path = 0x01, DW_LNCT_directory_index, DW_LNCT_MD5 = 0x05 };
 
 /* Call frame instructions. The last three have an operand in their low six bits. */
 enum {

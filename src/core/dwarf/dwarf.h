@@ -59,6 +59,9 @@ sym_error sym_dwarf_attach(sym_dwarf *dwarf, size_t unit, const sym_dwarf_sectio
  * unit is left empty, and errors[i] says why. Only lack of memory fails the call. */
 sym_error sym_dwarf_decode(sym_dwarf *dwarf, const uint32_t *units, size_t count, unsigned threads,
                            sym_decoded *codes, uint8_t *errors);
+
+/* Adds to the `strings` of `code` each source file whose MD5 a sound line table records. */
+sym_error sym_dwarf_paths_with_checksums(sym_dwarf *dwarf, sym_decoded *code);
 /* cffi: end */
 
 #endif

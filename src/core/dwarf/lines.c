@@ -7,7 +7,7 @@ typedef struct {
     dw_value name;
     uint64_t directory;
     uint32_t string;
-    bool is_joined;
+    bool is_joined, has_checksum;
 } path_entry;
 
 typedef struct {
@@ -64,11 +64,14 @@ static sym_error read_paths(dw_lines *lines, sym_cursor *c, sym_vec *table)
         path_entry entry = {0};
         size_t start = c->position;
         for (unsigned i = 0; i < columns; i++) {
+            sym_cursor field = *c;
             dw_value value = dw_read_value(c, forms[i], lines->encoding);
             if (contents[i] == DW_LNCT_path)
                 entry.name = value;
             else if (contents[i] == DW_LNCT_directory_index)
                 entry.directory = value.number;
+            else if (contents[i] == DW_LNCT_MD5 && forms[i] == DW_FORM_data16)
+                entry.has_checksum = sym_u64(&field) || sym_u64(&field); /* 0 stands for none */
         }
         if (c->failed || c->position - start < SYM_MAX(columns, 1))
             return SYM_MALFORMED;
@@ -281,6 +284,16 @@ sym_error dw_file_path(dw_lines *lines, uint64_t file, sym_decoded *code, uint32
         entry->is_joined = true;
     }
     *string = entry->string;
+    return SYM_OK;
+}
+
+sym_error dw_paths_with_checksums(dw_lines *lines, sym_decoded *code)
+{
+    for (size_t file = 0; file < lines->files.length; file++) {
+        uint32_t string;
+        if (SYM_ITEMS(lines->files, path_entry)[file].has_checksum)
+            SYM_TRY(dw_file_path(lines, file, code, &string));
+    }
     return SYM_OK;
 }
 

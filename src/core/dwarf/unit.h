@@ -224,6 +224,7 @@ typedef struct {
 sym_error dw_read_lines(dw_lines *lines, const dw_unit *unit);
 /* The path of a file number, as one of the code's strings, or SYM_NONE. */
 sym_error dw_file_path(dw_lines *lines, uint64_t file, sym_decoded *code, uint32_t *string);
+sym_error dw_paths_with_checksums(dw_lines *lines, sym_decoded *code);
 sym_error dw_line_steps(dw_lines *lines, sym_decoded *code);
 void dw_lines_free(dw_lines *lines);
 

@@ -349,3 +349,17 @@ sym_error sym_dwarf_decode(sym_dwarf *dwarf, const uint32_t *units, size_t count
     trim_sections(&dwarf->supplement);
     return count && memchr(errors, SYM_NO_MEMORY, count) ? SYM_NO_MEMORY : SYM_OK;
 }
+
+sym_error sym_dwarf_paths_with_checksums(sym_dwarf *dwarf, sym_decoded *code)
+{
+    dw_lines lines = {0};
+    sym_error error = SYM_OK;
+    dwarf->text_left = INT32_MAX;
+    for (size_t i = 0; error != SYM_NO_MEMORY && i < dwarf->main.units.length; i++) {
+        if (!(error = dw_read_lines(&lines, &SYM_ITEMS(dwarf->main.units, dw_unit)[i])))
+            error = dw_paths_with_checksums(&lines, code);
+        trim_sections(&dwarf->main);
+    }
+    dw_lines_free(&lines);
+    return error == SYM_NO_MEMORY ? error : SYM_OK;
+}

@@ -4,11 +4,11 @@
 
 enum { STB_LOCAL = 0, STB_WEAK = 2 };
 
-/* One of the symbols that start at an address. Of those that also end alike, the aliases, the one
- * with the lowest `demerit` names the range. */
+/* Of the symbols that start and end alike, the aliases, that with the lowest `demerit` wins. */
 typedef struct {
-    uint64_t last, demerit;
+    uint64_t start, last, demerit;
     uint32_t row;
+    bool has_size, has_name;
 } candidate;
 
 static uint64_t demerit_of(sym_cursor name, uint8_t binding)
@@ -32,15 +32,10 @@ static int outer_and_best_first(const void *left, const void *right)
     return a->row < b->row ? -1 : a->row > b->row;
 }
 
-static void choose_among(candidate *rivals, size_t count, const sym_functions *functions,
-                         const sym_strings *names, sym_chosen_functions *out)
+static void choose_among(candidate *rivals, size_t count, sym_chosen_functions *out)
 {
-    if (count > 1) {
-        for (candidate *rival = rivals; rival < rivals + count; rival++)
-            rival->demerit =
-                demerit_of(sym_string_at(names, rival->row), functions->binding[rival->row]);
+    if (count > 2 || (count == 2 && outer_and_best_first(&rivals[0], &rivals[1]) > 0))
         qsort(rivals, count, sizeof *rivals, outer_and_best_first);
-    }
     for (size_t i = 0; i < count; i++) {
         if (i && rivals[i].last == rivals[i - 1].last)
             continue;
@@ -49,10 +44,49 @@ static void choose_among(candidate *rivals, size_t count, const sym_functions *f
     }
 }
 
-/* A range that would wrap ends at the last address. */
-static uint64_t last_of(uint64_t start, uint64_t size)
+static candidate candidate_of(const sym_functions *f, const sym_strings *names, uint32_t row)
 {
-    return start + SYM_MIN(size - 1, ~start);
+    uint64_t start = f->start[row], size = f->size[row];
+    return (candidate){
+        .start = start,
+        /* A range that would wrap ends at the last address. */
+        .last = size ? start + SYM_MIN(size - 1, ~start) : SYM_MAX(start, f->reach[row]),
+        .demerit = demerit_of(sym_string_at(names, row), f->binding[row]),
+        .row = row,
+        .has_size = size,
+        .has_name = f->name_size[row],
+    };
+}
+
+static void choose(candidate *sorted, size_t count, const uint64_t *boundaries,
+                   size_t boundary_count, sym_chosen_functions *out)
+{
+    bool has_seen_sized = false;
+    uint64_t sized_up_to = 0;
+    for (size_t first = 0, end = 0, boundary = 0; first < count; first = end) {
+        uint64_t start = sorted[first].start;
+        for (; end < count && sorted[end].start == start; end++) {
+            if (sorted[end].has_size) {
+                sized_up_to = SYM_MAX(sized_up_to, sorted[end].last);
+                has_seen_sized = true;
+            }
+        }
+        while (boundary < boundary_count && boundaries[boundary] <= start)
+            boundary++;
+        uint64_t limit = end < count ? sorted[end].start - 1 : UINT64_MAX;
+        if (boundary < boundary_count)
+            limit = SYM_MIN(limit, boundaries[boundary] - 1);
+        /* A label inside a sized function is no function of its own. */
+        bool is_in_sized = has_seen_sized && start <= sized_up_to;
+        size_t kept = 0;
+        for (size_t i = first; i < end; i++) {
+            if (!sorted[i].has_size)
+                sorted[i].last = SYM_MIN(sorted[i].last, limit);
+            if (sorted[i].has_name && (sorted[i].has_size || !is_in_sized))
+                sorted[first + kept++] = sorted[i];
+        }
+        choose_among(sorted + first, kept, out);
+    }
 }
 
 sym_error sym_choose_functions(const sym_functions *f, const int64_t *order, const uint8_t *text,
@@ -61,39 +95,18 @@ sym_error sym_choose_functions(const sym_functions *f, const int64_t *order, con
 {
     if (f->count >= SYM_NONE)
         return SYM_TOO_LARGE;
-    candidate *rivals = SYM_ARRAY(candidate, f->count);
-    if (!rivals)
+    candidate *sorted = SYM_ARRAY(candidate, f->count);
+    if (!sorted)
         return SYM_NO_MEMORY;
+    /* Going by rows reads the columns and the names from start to end, which the cache foresees. */
+    uint32_t *places = out->row;
+    for (size_t place = 0; place < f->count; place++)
+        places[order[place]] = (uint32_t)place;
     const sym_strings names = {text, text_size, f->name_start, f->name_size, f->count};
-    bool has_seen_sized = false;
-    uint64_t sized_up_to = 0;
+    for (uint32_t row = 0; row < f->count; row++)
+        sorted[places[row]] = candidate_of(f, &names, row);
     out->count = 0;
-    for (size_t first = 0, end = 0, boundary = 0; first < f->count; first = end) {
-        uint64_t start = f->start[order[first]];
-        for (; end < f->count && f->start[order[end]] == start; end++) {
-            if (f->size[order[end]]) {
-                sized_up_to = SYM_MAX(sized_up_to, last_of(start, f->size[order[end]]));
-                has_seen_sized = true;
-            }
-        }
-        while (boundary < boundary_count && boundaries[boundary] <= start)
-            boundary++;
-        uint64_t limit = end < f->count ? f->start[order[end]] - 1 : UINT64_MAX;
-        if (boundary < boundary_count)
-            limit = SYM_MIN(limit, boundaries[boundary] - 1);
-        /* A label inside a sized function is no function of its own. */
-        bool is_in_sized = has_seen_sized && start <= sized_up_to;
-        size_t count = 0;
-        for (size_t i = first; i < end; i++) {
-            uint32_t row = (uint32_t)order[i];
-            if (!f->name_size[row] || (!f->size[row] && is_in_sized))
-                continue;
-            uint64_t last = f->size[row] ? last_of(start, f->size[row])
-                                         : SYM_MAX(start, SYM_MIN(limit, f->reach[row]));
-            rivals[count++] = (candidate){.last = last, .row = row};
-        }
-        choose_among(rivals, count, f, &names, out);
-    }
-    free(rivals);
+    choose(sorted, f->count, boundaries, boundary_count, out);
+    free(sorted);
     return SYM_OK;
 }

@@ -77,7 +77,7 @@ def _checksums(builds: Sequence[Build]) -> Iterator[SourceChecksums]:
             with skipping(path):
                 file = open_object(path)
                 if file.has_dwarf and build_id in (None, file.build_id):
-                    yield SourceChecksums.of(file)
+                    yield SourceChecksums(file)
 
 
 def _read(path: Path) -> bytes:

@@ -9,11 +9,10 @@ from typing import BinaryIO
 import numpy as np
 
 from symbolizer.cli.lookup_questions import Questions
-from symbolizer.columns.arrays import U32
-from symbolizer.columns.ids import present, renumber
+from symbolizer.columns.ids import present
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
-from symbolizer.model.names import NameTable
+from symbolizer.model.names import NO_NAMES, Names, NameTable
 from symbolizer.model.printable import printable
 from symbolizer.native.addr2line import Formatter, Style
 from symbolizer.objects.binary import Binary
@@ -38,7 +37,7 @@ def waiting_lines(descriptor: int) -> Iterator[tuple[bytes, bool]]:
             if has_ended := not block:
                 break
         if end := len(pending) if has_ended else pending.rfind(b"\n", start) + 1:
-            lines = bytes(pending[:end])
+            lines = bytes(memoryview(pending)[:end])
             del pending[:end]
             yield lines.removeprefix(codecs.BOM_UTF8) if is_first else lines, has_ended
             is_first = False
@@ -51,7 +50,9 @@ class Printer:
 
     def __init__(self, binary: Binary, style: Style, out: BinaryIO, *, demangle: bool) -> None:
         self._binary, self._style, self._out, self._demangle = binary, style, out, demangle
-        self._whole: tuple[NameTable, Formatter] | None = None
+        self._table: NameTable = NO_NAMES
+        self._frames = _as_frames(NO_NAMES)
+        self._for_all: Formatter | None = None
         self.asked = self.unnamed = 0
 
     def answer(self, questions: Questions, *, is_last: bool) -> None:
@@ -61,13 +62,12 @@ class Printer:
         rows, table = binary.source(lines=style.lines).lookup(addresses, 0)
         rows[questions.unplaced] = 0
         discriminators = None if style.columns else binary.discriminators.lookup(addresses)
-        if self._whole and self._whole[0] is table:
-            formatter = self._whole[1]
-        elif self.asked + len(rows) > _FEW_ADDRESSES:
-            formatter = self._formatter(_as_frames(table))
-            self._whole = table, formatter
+        if table is not self._table:
+            self._table, self._frames, self._for_all = table, _as_frames(table), None
+        if self.asked + len(rows) > _FEW_ADDRESSES:
+            formatter = self._for_all = self._for_all or self._formatter(self._frames)
         else:  # not worth demangling every name
-            part, rows = _only(table, rows)
+            part, rows = self._frames.only(rows)
             formatter = self._formatter(part)
         self.unnamed += formatter.write(questions.shown, rows, discriminators, self._out.write)
         self._out.flush()
@@ -83,14 +83,8 @@ class Printer:
 def _as_frames(table: NameTable) -> FrameTable:
     if isinstance(table, FrameTable):
         return table
-    return FrameTable.of_functions(table.take(np.arange(len(table), dtype=np.uint32)))
-
-
-def _only(table: NameTable, rows: U32) -> tuple[FrameTable, U32]:
-    if isinstance(table, FrameTable):
-        return table.only(rows)
-    used, rows = renumber(np.append(rows, np.uint32(0)), len(table))
-    return FrameTable.of_functions(table.take(used)), rows[:-1]
+    assert isinstance(table, Names)
+    return FrameTable.of_functions(table)
 
 
 def _printable(strings: Strings) -> Strings:

@@ -15,6 +15,7 @@ from symbolizer.columns.strings import Strings
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle, demangle_table
 from symbolizer.native.names import LentNames, NameColumns, gather_names
+from symbolizer.native.symbols import FunctionSymbols
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree, flatten
 
 
@@ -184,6 +185,13 @@ class NameTree:
         rows = segments.owners + 1  # a gap's owner, NONE, wraps round to the empty row 0
         tree = IntervalTree.of_segments(segments.starts, rows)
         return cls(tree, Names.of_functions(raw_names, firsts))
+
+    @classmethod
+    def of_functions(cls, symbols: FunctionSymbols, boundaries: U64 | None = None) -> Self:
+        """Choose among aliases, and end each sizeless symbol at the next symbol or boundary."""
+        edges = np.empty(0, np.uint64) if boundaries is None else np.sort(boundaries)
+        rows, lasts = symbols.choose(edges)
+        return cls.of_symbols(symbols.start.take(rows), lasts, symbols.names.take(rows))
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
         return self.tree.lookup(addresses, bias), self.table

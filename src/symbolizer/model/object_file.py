@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -103,8 +103,6 @@ class ObjectFile:
     """`<` or `>`, for struct and numpy."""
     linking: Linking = Linking.MOVABLE
     entry: int = 0
-    is_generated: ClassVar[bool] = False
-    """A profiler wrote it for JIT code, so no debug file was split from it."""
 
     @classmethod
     def parse(cls, path: Path, content: Content) -> Self | None:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32
+from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.inlines import DecodedUnits, Spans, section
+from symbolizer.native.loops import adopt_strings
 from symbolizer.native.paged import PagedBytes, SectionBytes
 from symbolizer.native.tree import IntervalTree
 from symbolizer.threads import cores
@@ -82,6 +84,12 @@ class Dwarf:
         self.check(error)
         self._attached.clear()
         self.damaged += int(np.count_nonzero(errors))
+
+    def paths_with_checksums(self) -> Strings:
+        """The source files whose MD5 a line table records."""
+        with DecodedUnits(1) as decoded:
+            self.check(lib.sym_dwarf_paths_with_checksums(self._handle, decoded.c))
+            return Strings.packed_in(*adopt_strings(decoded.c[0].strings))
 
     def check(self, error: int) -> None:
         for sections in (*self._files, *self._attached):

@@ -70,6 +70,14 @@ class FunctionSymbols:
         moved = np.uint64(shift & LAST)
         return replace(self, start=self.start + moved, reach=self.reach + moved) if shift else self
 
+    def is_like(self, other: "FunctionSymbols") -> bool:
+        """Whether the two have the same ranges, in the same order, with names of the same sizes."""
+        return (
+            np.array_equal(self.start, other.start)
+            and np.array_equal(self.size, other.size)
+            and np.array_equal(self.names.sizes, other.names.sizes)
+        )
+
     def choose(self, boundaries: U64) -> tuple[U32, U64]:
         """The row of the best alias for each distinct range, and the range's last address.
 

@@ -10,16 +10,13 @@ from symbolizer.errors import FileError, blame
 from symbolizer.files import Descriptor, StrPath
 from symbolizer.model.content import HEAD_SIZE, Content, InMemory, OnDisk
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.objects.dwarf_source import DwarfSource, JittedSource
-from symbolizer.objects.elf import ElfFile, JittedFile
+from symbolizer.objects.dwarf_source import DwarfSource
+from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.interface import SourceFiles, SymbolSource
 
 LARGEST_COMPRESSED_FILE = 1 << 30
 
-FORMATS: dict[type[ObjectFile], Callable[[SourceFiles], SymbolSource]] = {
-    JittedFile: JittedSource,
-    ElfFile: DwarfSource,
-}
+FORMATS: dict[type[ObjectFile], Callable[[SourceFiles], SymbolSource]] = {ElfFile: DwarfSource}
 """A file is of the first kind that parses it. The kind of its debug file, if it has one, or else
 its own, decides how its names are read."""
 

@@ -7,11 +7,8 @@ from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.tree import IntervalTree
 from symbolizer.objects import FORMATS
-from symbolizer.objects.finder import DebugFinder, DebugSearch, KnownFile
-from symbolizer.objects.interface import SourceFiles
+from symbolizer.objects.interface import DebugFinder, KnownFile, SourceFiles
 from symbolizer.settings import Settings
-
-_NOT_SOUGHT = DebugSearch()
 
 
 class Binary:
@@ -22,8 +19,7 @@ class Binary:
     ) -> None:
         """Raises `FileError` if `file` itself cannot be read; never for its debug data."""
         transient_errors = TransientErrors()
-        search = _NOT_SOUGHT if file.is_generated else finder.separate(file, recorded_path)
-        self._debug, self._tried = search
+        self._debug, self._tried = finder.separate(file, recorded_path)
         if self._debug:
             self._debug = self._debug._replace(file=self._debug.file.placed_like(file))
         self.file = file

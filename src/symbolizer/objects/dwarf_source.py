@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from symbolizer.columns.arrays import U64
-from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, TransientErrors, blame, is_transient
 from symbolizer.files import Descriptor
 from symbolizer.locks import ForkSafeLock
@@ -16,11 +13,9 @@ from symbolizer.model.names import NO_SYMBOLS, Names, NameSource, NameTree
 from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.tree import EMPTY_TREE
-from symbolizer.objects.elf import ElfFile, JittedFile
-from symbolizer.objects.finder import KnownFile
+from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.golang import GoProgram, may_be_go
-from symbolizer.objects.interface import SourceFiles, SourceState
-from symbolizer.objects.symtab import source_of
+from symbolizer.objects.interface import KnownFile, SourceFiles, SourceState
 
 if TYPE_CHECKING:
     from symbolizer.objects.lines import LineSource
@@ -110,12 +105,14 @@ class DwarfSource:
             if debug := self._debug or self._elf.mini_debug_info():
                 shift = _prelink_shift(self._elf, debug)
                 from_debug = [part.shifted(shift) for part in debug.functions()]
+        # A binary that was stripped only of its DWARF has the same table as its debug file.
+        from_debug = [part for part in from_debug if not any(map(part.is_like, own))]
         symbols = NO_SYMBOLS
         if parts := own + from_debug + self._elf.stubs():
             merged = FunctionSymbols.concatenate(parts)
             boundaries = self._elf.function_starts() if 0 in merged.size else None
             with blame(self._elf.path):
-                symbols = source_of(merged, boundaries)
+                symbols = NameTree.of_functions(merged, boundaries)
         with self._noting_damage():
             if go := GoProgram.of(self._elf):
                 symbols, self._go = go.beneath(symbols), go
@@ -162,18 +159,6 @@ class DwarfSource:
             if not is_transient(error):
                 log.warning("%s", error)
                 self._problems.append(Attempt(error.path, error.cause))
-
-
-class JittedSource(DwarfSource):
-    def _has_many_symbols(self) -> bool:
-        return False
-
-    def _read_symbols(self) -> NameTree:
-        assert isinstance(self._elf, JittedFile) and self._elf.function
-        function = self._elf.function
-        first = np.array([function.address], np.uint64)
-        last = first + np.uint64(function.size - 1)
-        return NameTree.of_symbols(first, last, Strings.of_bytes([function.raw_name]))
 
 
 def _prelink_shift(file: ObjectFile, debug: ObjectFile) -> int:

@@ -123,7 +123,7 @@ def _find_table(file: ElfFile) -> tuple[int, U8] | None:
 def may_be_go(file: ElfFile) -> bool:
     """Quick to tell, as it is asked of every file."""
     names = {section.name for section in file.sections}
-    if not names or not names.isdisjoint(_TABLE_SECTIONS + _GO_SECTIONS) or file.has_note_of("Go"):
+    if not names or not names.isdisjoint(_TABLE_SECTIONS + _GO_SECTIONS) or file.has_note_of(b"Go"):
         return True
     # A plugin of Go 1.19, linked with `-buildid=`, has no mark but what every cgo library has.
     return ".tbss" in names and b"\0_cgo_topofstack\0" in file.section_bytes(".dynstr").tobytes()

@@ -12,8 +12,8 @@ from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.dwarf import Dwarf, DwarfSections
 from symbolizer.objects import open_object
 from symbolizer.objects.elf import ElfFile
-from symbolizer.objects.finder import DebugFinder, KnownFile, PossiblePaths
 from symbolizer.objects.index import SplitFileState
+from symbolizer.objects.interface import DebugFinder, KnownFile, PossiblePaths
 
 # What the columns of a package's index stand for, in its GNU version 2 and in DWARF 5.
 _COLUMNS = {2: {1: "info", 3: "abbrev", 6: "str_offsets"}}

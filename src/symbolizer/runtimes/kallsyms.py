@@ -11,7 +11,6 @@ from symbolizer.errors import FormatError
 from symbolizer.model.names import NameTree
 from symbolizer.model.object_file import Binding, FunctionSymbols
 from symbolizer.native.jit_scan import hex_lines
-from symbolizer.objects.symtab import source_of
 
 LARGEST_KALLSYMS = 1 << 29
 PAGE_SIZE = 4096
@@ -117,7 +116,8 @@ class Kallsyms:
         exits = is_among(start, self._address[self._names.equal_to(b"cleanup_module")])
         reach[exits & ~(is_same_module & is_before_code)] = 0
         sizes, names = np.zeros(len(rows), np.uint64), self._names.take(rows)
-        return source_of(FunctionSymbols(start, sizes, reach, self._binding[rows], names), edges)
+        symbols = FunctionSymbols(start, sizes, reach, self._binding[rows], names)
+        return NameTree.of_functions(symbols, boundaries=edges)
 
     def _is_shadowing_label(self, rows: Indexes) -> Mask:
         start, is_label = self._address[rows], np.zeros(len(rows), bool)

@@ -12,7 +12,7 @@ from symbolizer.errors import FileError
 from symbolizer.model.object_file import FileLink, ObjectFile
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects import open_object
-from symbolizer.objects.finder import DebugSearch, KnownFile, PossiblePaths
+from symbolizer.objects.interface import DebugSearch, KnownFile, PossiblePaths
 from symbolizer.sources.protocol import Request, installed_debug_path
 from symbolizer.sources.search_order import SearchOrder
 

@@ -288,7 +288,8 @@ def test_real_library_agrees_with_llvm_on_every_function():
     library = need(run("g++", "-print-file-name=libstdc++.so.6").strip())
     aliases = {}
     listing = re.sub("@.*", "", run("llvm-nm-19", "-DS", "--defined-only", library))
-    for line in run("llvm-cxxfilt-19", input=listing).splitlines():
+    # LLVM leaves gcc's transaction clones mangled, and binutils reads them.
+    for line in run("c++filt", input=run("llvm-cxxfilt-19", input=listing)).splitlines():
         address, size, kind, name = line.split(" ", 3)
         if kind in "TW" and int(size, 16):
             aliases.setdefault(int(address, 16) + int(size, 16) - 1, set()).add(

@@ -1,7 +1,10 @@
 """An ELF file as an `ObjectFile`, with what only ELF has."""
 
 import io
+import os
+import posixpath
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -13,7 +16,7 @@ from symbolizer.locks import lazy_property
 from symbolizer.model.content import InMemory
 from symbolizer.model.object_file import DebugLinks, FunctionSymbols, Linking, ObjectFile
 from symbolizer.objects.elf import constants as c
-from symbolizer.objects.elf import debug_sections, irregular, kernel_modules, plt, symbol_tables
+from symbolizer.objects.elf import debug_sections, kernel_modules, plt, symbol_tables
 from symbolizer.objects.elf.eh_frame_header import eh_frame_address, eh_frame_starts
 from symbolizer.objects.elf.headers import ElfHeaders
 from symbolizer.objects.elf.relocations import relocated_at
@@ -58,7 +61,15 @@ class ElfFile(ElfHeaders):
 
     @lazy_property
     def system(self) -> str | None:
-        return c.SYSTEMS.get(self.os_abi) or irregular.system_of(self)
+        if self.os_abi in c.SYSTEMS:
+            return c.SYSTEMS[self.os_abi]
+        with suppress(FileError):
+            linker = posixpath.basename(self.interpreter or "")
+            if self.has_note_of(b"FreeBSD") or linker.startswith("ld-elf"):
+                return "freebsd"
+            if linker.startswith(("ld-linux", "ld-musl")):
+                return "linux"
+        return None
 
     @property
     def is_dynamic(self) -> bool:
@@ -66,7 +77,9 @@ class ElfFile(ElfHeaders):
 
     @lazy_property
     def interpreter(self) -> str | None:
-        return irregular.interpreter_of(self)
+        for path in self.segment_starts(c.PT_INTERP):
+            return os.fsdecode(path.tobytes().partition(b"\0")[0])
+        return None
 
     def placed(self, system: str) -> Self:
         if self.linking is not Linking.UNLINKED:
@@ -89,12 +102,6 @@ class ElfFile(ElfHeaders):
     def relocated_at(self, link_address: int, size: int) -> U8:
         """As `bytes_at`, with the pointers that a loader would fill in for a bias of 0."""
         return relocated_at(self, link_address, size)
-
-    def has_note_of(self, owner: str) -> bool:
-        """Only the first note of each segment is looked at, since this is asked of every file."""
-        notes = [h for h in self.program_headers if h.type == c.PT_NOTE and h.file_size >= 16]
-        names = (self.bytes_at(note.address + 12, 4).tobytes() for note in notes[:8])
-        return owner.encode().ljust(4, b"\0") in names
 
     def stubs(self) -> list[FunctionSymbols]:
         """`name@plt`, for the stubs through which it calls other files."""

@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -27,7 +28,7 @@ from symbolizer.objects.elf import constants as c
 
 MAGIC = b"\x7fELF"
 MOST_SECTIONS = 1 << 20
-_LARGEST_NOTES, _MOST_NOTE_AREAS = 1 << 16, 64
+_LARGEST_AREA, _MOST_AREAS = 1 << 16, 64
 _LONGEST_SECTION_NAME, _LONGEST_ID = 256, 64
 _LINKINGS = {c.ET_REL: Linking.UNLINKED, c.ET_EXEC: Linking.FIXED}
 # By the size of a word, which EI_CLASS gives. Physical addresses are left out.
@@ -247,38 +248,56 @@ class ElfHeaders(ObjectFile):
 
     @lazy_property
     def build_id(self) -> bytes | None:
-        for offset, size in self._note_areas():
-            if offset + size <= self.size:
-                notes = self.read(offset, size)
-                # Some linkers put notes that are aligned to 4 in a segment that is aligned to 8.
-                for align in (4, 8):
-                    if build_id := build_id_in_notes(notes, self.order, align):
-                        return build_id
+        # Sections are read only if the segments do not serve.
+        for area in chain(self.segment_starts(c.PT_NOTE), self._note_sections()):
+            # Some linkers put notes that are aligned to 4 in a segment that is aligned to 8.
+            for align in (4, 8):
+                if build_id := build_id_in_notes(area, self.order, align):
+                    return build_id
         return None
 
-    def _note_areas(self) -> Iterator[tuple[int, int]]:
-        """The offset and size of each. Sections are read only if the segments do not serve."""
-        for header in [h for h in self.program_headers if h.type == c.PT_NOTE][:_MOST_NOTE_AREAS]:
-            yield header.offset, min(header.file_size, _LARGEST_NOTES)
-        for section in [s for s in self.sections if s.type == c.SHT_NOTE][:_MOST_NOTE_AREAS]:
-            yield section.offset, min(section.size, _LARGEST_NOTES)
+    def has_note_of(self, owner: bytes) -> bool:
+        for area in self.segment_starts(c.PT_NOTE):
+            if any(found == owner for found, _, _ in _notes_in(area, self.order, 4)):
+                return True
+        return False
+
+    def segment_starts(self, kind: int) -> Iterator[U8]:
+        """The first bytes of the first segments of a type, where those are in the file."""
+        return self._starts(
+            [(h.offset, h.file_size) for h in self.program_headers if h.type == kind]
+        )
+
+    def _note_sections(self) -> Iterator[U8]:
+        yield from self._starts([(s.offset, s.size) for s in self.sections if s.type == c.SHT_NOTE])
+
+    def _starts(self, areas: Sequence[tuple[int, int]]) -> Iterator[U8]:
+        for offset, whole_size in areas[:_MOST_AREAS]:
+            if offset + (size := min(whole_size, _LARGEST_AREA)) <= self.size:
+                yield self.read(offset, size)
 
 
 def round_up(value: int, align: int) -> int:
     return (value + align - 1) // align * align
 
 
-def build_id_in_notes(notes: Buffer, order: str, align: int) -> bytes | None:
-    """The GNU build-id among a run of ELF notes."""
-    data, at = bytes(notes), 0
-    while at + 16 <= len(data):
-        name_size, size, kind, name = struct.unpack_from(f"{order}III4s", data, at)
-        start = round_up(at + 12 + name_size, align)
-        if (kind, name_size, name) == (c.NT_GNU_BUILD_ID, 4, b"GNU\0"):
-            # eu-strip moves the notes and keeps the old segments, which may then cut one short.
-            is_whole = start + size <= len(data)
-            return (data[start : start + min(size, _LONGEST_ID)] or None) if is_whole else None
+def _notes_in(area: Buffer, order: str, align: int) -> Iterator[tuple[bytes, int, bytes]]:
+    """The owner, type and content of each."""
+    data, at = bytes(area), 0
+    while at + 12 <= len(data):
+        owner_size, size, kind = struct.unpack_from(f"{order}III", data, at)
+        start = round_up(at + 12 + owner_size, align)
+        # eu-strip moves the notes and keeps the old segments, which may then cut one short.
+        if start + size > len(data):
+            return
+        yield data[at + 12 : at + 12 + owner_size].rstrip(b"\0"), kind, data[start : start + size]
         at = round_up(start + size, align)
+
+
+def build_id_in_notes(area: Buffer, order: str, align: int) -> bytes | None:
+    for owner, kind, content in _notes_in(area, order, align):
+        if (owner, kind) == (b"GNU", c.NT_GNU_BUILD_ID):
+            return content[:_LONGEST_ID] or None
     return None
 
 

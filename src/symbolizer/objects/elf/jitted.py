@@ -1,18 +1,13 @@
 """The files that `perf inject --jit` writes, one for each compiled method.
 
 They are ELF files of one function. A recording has thousands, so all that naming needs is taken
-from a file's head in one pass. Lines and unwind rules are read as from any ELF file.
+from a file in one pass. Lines and unwind rules are read as from any ELF file.
 """
 
 import struct
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from symbolizer.locks import lazy_property
-from symbolizer.model.content import Content
-from symbolizer.model.object_file import Linking
 from symbolizer.objects.elf import constants as c
-from symbolizer.objects.elf.file import ElfFile
 from symbolizer.objects.elf.headers import build_id_in_notes
 
 _HEAD = b"\x7fELF\2\1"
@@ -32,30 +27,6 @@ class OnlyFunction(NamedTuple):
     build_id: bytes
     offset: int
     has_debug_data: bool
-
-
-class JittedFile(ElfFile):
-    is_generated = True
-
-    @classmethod
-    def parse(cls, path: Path, content: Content) -> Self | None:
-        file = super().parse(path, content) if content.head.startswith(_HEAD) else None
-        # A linker gives a library a dynamic segment beside its code, which perf does not.
-        if file is None or file.linking is not Linking.MOVABLE or file.program_table.length > 1:
-            return None
-        return file if content.size == len(content.head) and file.function else None
-
-    @lazy_property
-    def build_id(self) -> bytes | None:
-        return self.function.build_id if self.function else None
-
-    @lazy_property
-    def has_code(self) -> bool:
-        return True
-
-    @lazy_property
-    def function(self) -> OnlyFunction | None:
-        return only_function(self.content.head)
 
 
 def only_function(data: bytes) -> OnlyFunction | None:

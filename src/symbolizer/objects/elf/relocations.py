@@ -38,7 +38,7 @@ def relocations_of(file: ElfHeaders, table: SectionHeader) -> Relocations:
     """The rows of a SHT_REL or SHT_RELA section."""
     width = 3 if table.type == c.SHT_RELA else 2
     rows = records(file.content_of(table), (f"{file.order}u{file.word_size}", width))
-    offset, info, *addend = np.ascontiguousarray(rows.T, np.uint64)
+    offset, info, *addend = rows.astype(np.uint64, copy=False).T
     bits = 32 if file.word_size == 8 else 8
     kind, symbol = (info & ((1 << bits) - 1)).astype(np.uint32), (info >> bits).astype(np.uint32)
     return Relocations(offset, kind, symbol, addend[0] if addend else None)

@@ -10,7 +10,7 @@ from symbolizer.errors import FileError, blame
 from symbolizer.model.object_file import NO_BYTES, FunctionSymbols, Linking, Processor
 from symbolizer.native.symbols import ElfSymbols
 from symbolizer.objects.elf import constants as c
-from symbolizer.objects.elf import irregular
+from symbolizer.objects.elf.dynamic_segment import dynamic_symbols
 from symbolizer.objects.elf.headers import ElfHeaders, SectionHeader
 
 _FIELDS: dict[int, Any] = {
@@ -99,7 +99,7 @@ def tables_of(file: ElfHeaders) -> list[SectionHeader]:
 
 def functions_of(file: ElfHeaders) -> list[FunctionSymbols]:
     stored = [_stored(file, table) for table in tables_of(file)]
-    if not file.sections and (dynamic := irregular.dynamic_symbols(file)):
+    if not file.sections and (dynamic := dynamic_symbols(file)):
         stored.append(_described(file, dynamic.table, dynamic.strings))
     with blame(file.path):
         parts = [table.functions() for table in stored]

@@ -11,7 +11,7 @@ from symbolizer import Symbolizer
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
-from symbolizer.model.names import NameList, Names
+from symbolizer.model.names import NameList, Names, OneName
 from tests.support.known import DEMO
 from tests.support.tools import nm
 
@@ -78,8 +78,12 @@ def random_table(draw):
 def test_gathered_rows_are_those_of_their_tables_with_each_string_and_frame_once():
     draw = random.Random(1)
     pairs = [random_table(draw) for _ in range(5)]
-    pairs.append(([[], *([(name, None, None)] for name in "abcde")], NameList(["", *"abcde"])))
-    picks = [(draw.randrange(6), draw.randrange(6)) for _ in range(200)]
+    plain = [[], *([(name, None, None)] for name in "abcde")]
+    pairs += [(plain, NameList(["", *"abcde"])), (plain, Names.of_functions(Strings.of("abcde")))]
+    pairs += [([[], [(name, None, None)]], OneName(name.encode(), 16)) for name in "az"]
+    pairs.append(pairs[0])
+    every_row = [(n, row) for n, (rows, _) in enumerate(pairs) for row in range(len(rows))]
+    picks = draw.choices(every_row, k=300)
     names = Names.gather([table for _, table in pairs], *map(column, zip(*picks, strict=True)))
     for row, (table, own_row) in enumerate(picks):
         assert [astuple(frame)[:3] for frame in names.frames(row)] == pairs[table][0][own_row]

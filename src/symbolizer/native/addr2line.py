@@ -13,7 +13,7 @@ from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.inlines import lend_frames
 from symbolizer.native.loops import lend_strings
-from symbolizer.threads import cores, in_order
+from symbolizer.threads import cores, in_order, thread_pool
 
 _ADDRESSES_PER_WRITE = 8192
 _MOST_BYTES_PER_WRITE = 1 << 23
@@ -51,9 +51,9 @@ class Formatter:
 
     def __init__(self, frames: Records, names: Strings, files: Strings, style: Style) -> None:
         self._lent = frames, names, files
-        fields = dict(zip(("frames", "frame_count"), lend_frames(frames), strict=True))
-        fields |= {"names": lend_strings(names), "files": lend_strings(files)}
-        self._style = ffi.new("sym_answer_style *", fields | asdict(style))
+        self._style = ffi.new("sym_answer_style *", asdict(style))
+        self._style.frames, self._style.frame_count = lend_frames(frames)
+        self._style.names, self._style.files = lend_strings(names), lend_strings(files)
         self._spare_buffers: list[Any] = []
 
     def write(
@@ -96,7 +96,5 @@ def _ahead(work: Callable[[int, int], Any], shares: Sequence[tuple[int, int]]) -
     if threads < 2:
         yield from starmap(work, shares)
         return
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(threads) as pool:
+    with thread_pool(threads) as pool:
         yield from in_order(pool, work, shares, 2 * threads)

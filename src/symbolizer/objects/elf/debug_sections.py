@@ -27,8 +27,16 @@ SPILLED_FROM = 512 << 20
 LARGEST_SPILLED = 64 << 30
 LARGEST_IN_MEMORY = 3 << 30
 _NAMES = (
-    *("info", "abbrev", "str", "line_str", "str_offsets"),
-    *("addr", "line", "ranges", "rnglists", "aranges"),
+    "info",
+    "abbrev",
+    "str",
+    "line_str",
+    "str_offsets",
+    "addr",
+    "line",
+    "ranges",
+    "rnglists",
+    "aranges",
 )
 _SPLIT_NAMES = ("info", "abbrev", "str", "str_offsets", "rnglists")
 _WORTH_A_THREAD = 1 << 20

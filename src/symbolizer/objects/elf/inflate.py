@@ -7,6 +7,7 @@ guess. The stream's checksum has the last word.
 """
 
 import io
+import mmap
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,7 +21,7 @@ from symbolizer.columns.arrays import U8
 from symbolizer.errors import FormatError
 from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf.headers import Packed
-from symbolizer.threads import cores, in_order
+from symbolizer.threads import cores, in_order, thread_pool
 
 PIECE_SIZE = 24 << 20
 """About how much one thread expands at a time."""
@@ -36,7 +37,7 @@ _EMPTY_LAST_BLOCK = b"\x03\x00"
 _ZLIB_HEADER_SIZE = 2
 _SHARES = np.array([0, 64, 32, 16, 8, 4, 2, 1], np.uint16)
 """What part of all bit strings, in 128ths, a code of each length takes."""
-_SHARES_OF_FOUR = reduce(np.add.outer, [_SHARES] * 4).ravel()
+_SHARES_OF_FOUR = reduce(np.add.outer, [_SHARES, _SHARES, _SHARES, _SHARES]).ravel()
 _ZLIB = c.ELFCOMPRESS_ZLIB, b"ZLIB"
 
 _Put = Callable[[int, bytes | memoryview], None]
@@ -62,7 +63,10 @@ class _Reader(io.RawIOBase):
 def expand(packed: Packed) -> U8:
     import deflate
 
-    out = np.empty(packed.expanded_size, np.uint8)
+    # numpy would ask for huge pages, which a virtual machine can take longer to clear than we do
+    # to fill them. This memory costs nothing until it is written.
+    pages = mmap.mmap(-1, max(packed.expanded_size, 1), flags=mmap.MAP_PRIVATE)
+    out = np.frombuffer(pages, np.uint8, packed.expanded_size)
 
     def put(at: int, piece: bytes | memoryview) -> None:
         out[at : at + len(piece)] = np.frombuffer(piece, np.uint8)
@@ -133,8 +137,6 @@ def _in_pieces(packed: Packed, put: _Put) -> bool:
     count = min(packed.expanded_size // PIECE_SIZE, packed.size // (8 * WARM_UP_SIZE))
     if count <= 2:
         return False
-    from concurrent.futures import ThreadPoolExecutor
-
     import deflate
 
     def attempt(cut: _Cut, end: int) -> memoryview | None:
@@ -145,10 +147,11 @@ def _in_pieces(packed: Packed, put: _Put) -> bool:
 
     step = packed.size // count
     window, filled, checksum = b"", 0, 1
-    with ThreadPoolExecutor(cores()) as pool:
+    with thread_pool(cores()) as pool:
         guesses = pool.map(lambda n: _guess(packed, n * step, (n + 1) * step), range(1, count))
         cuts = [_Cut(_ZLIB_HEADER_SIZE, b""), *filter(None, guesses)]
-        spans = list(zip(cuts, [*(cut.offset for cut in cuts[1:]), packed.size], strict=True))
+        ends = [cut.offset for cut in cuts[1:]] + [packed.size]
+        spans = list(zip(cuts, ends, strict=True))
         if any(end - cut.offset > _LARGEST_PIECE for cut, end in spans):
             return False
         attempts = in_order(pool, attempt, spans, cores() + 2)
@@ -172,7 +175,7 @@ def _decode(packed: Packed, cut: _Cut, end: int, most: int) -> memoryview:
     import deflate
 
     size = len(cut.window)
-    head = struct.pack("<BHH", 0, size, size ^ 0xFFFF) + cut.window if size else b""
+    head = (struct.pack("<BHH", 0, size, size ^ 0xFFFF) + cut.window) if size else b""
     tail = _EMPTY_LAST_BLOCK if end < packed.size else b""
     # Reading a little more, and writing over that, spares a copy of the piece.
     around = packed.read(cut.offset - len(head), end + len(tail))
@@ -214,10 +217,10 @@ def _likely_headers(data: U8, size: int) -> list[int]:
 
     RFC 1951, 3.2.7: 3 bits of type, 5, 5 and 4 of counts, then 4 to 19 lengths of 3 bits.
     """
-    at = np.flatnonzero(data[:size] & 7 == 0b100)
+    at = np.flatnonzero((data[:size] & 7) == 0b100)
     words = np.ndarray(size, "<u8", data, 2, (1,))[at]
-    counts = (data[at + 1] >> 5 | (words & 1) << 3) + 4
-    lengths = words >> 1 & (1 << 3 * counts) - 1
-    fours = (lengths >> shift & 0xFFF for shift in range(0, 57, 12))
+    counts = ((data[at + 1] >> 5) | ((words & 1) << 3)) + 4
+    lengths = (words >> 1) & ((1 << (3 * counts)) - 1)
+    fours = ((lengths >> shift) & 0xFFF for shift in range(0, 57, 12))
     total = sum(_SHARES_OF_FOUR.take(four.view(np.int64)) for four in fours)
     return list(at[total == 128].tolist())

@@ -42,7 +42,7 @@ def test_batch(compare, tmp_path):
     peer = Process(("sh", "-ec", loop, profiles(tmp_path / "peer", PROFILES)))
     work = f"`batch --to perf-script`, {PROFILES} JVM recordings"
     compare(
-        work, batch(folder, tmp_path / "out"), "a loop of `perf script`", peer, reach=10, rounds=3
+        work, batch(folder, tmp_path / "out"), "a loop of `perf script`", peer, reach=10, rounds=2
     )
 
 

@@ -19,6 +19,8 @@ PROGRAMS = ROOT / "tests" / "programs"
 CLI = (sys.executable, "-m", "symbolizer")
 # This leaves the user's build-id cache alone. Watching for BPF programs would add a second.
 PERF_RECORD = ("record", "-N", "--no-bpf-event")
+# From conda-forge; `go` on PATH is Debian's. Either can be given to `need` or `run`.
+RECENT_GO = "/opt/go-recent/bin/go"
 
 
 def lacking(what):

@@ -2,6 +2,8 @@
 #include "core/scan/protobuf.h"
 
 enum { COLUMNS = 7, KINDS = SYM_PROTO_CONTENTS + 1 };
+/* In base KINDS, these are 1111110 and 1010101. */
+enum { ALL_BUT_FIRST = 19530, EVERY_OTHER = 16276 };
 
 static void write_again(const sym_strings *words)
 {
@@ -33,7 +35,7 @@ static void take_apart(const sym_strings *messages, unsigned kinds, unsigned dep
         if (error == SYM_OK)
             write_again(&inner);
         for (unsigned kind = 0; error == SYM_OK && depth && kind < KINDS; kind++)
-            take_apart(&inner, kind * 0x1554 + SYM_PROTO_CONTENTS, depth - 1);
+            take_apart(&inner, kind * ALL_BUT_FIRST + SYM_PROTO_CONTENTS, depth - 1);
         sym_vec_free(starts);
         sym_vec_free(sizes);
     }
@@ -44,6 +46,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     uint64_t start = 0;
     uint32_t whole = (uint32_t)sym_proto_whole(data, size);
-    take_apart(&(sym_strings){data, size, &start, &whole, 1}, 0x3333, 1);
+    take_apart(&(sym_strings){data, size, &start, &whole, 1}, EVERY_OTHER * SYM_PROTO_CONTENTS, 1);
     return 0;
 }

@@ -50,14 +50,17 @@ SYM_INLINE sym_error add_slice(sym_proto_column *column, size_t message, uint64_
 SYM_INLINE sym_error add_field(sym_proto_column *column, size_t message, uint64_t base, field found)
 {
     sym_cursor *content = &found.content;
-    if (found.type == VARINT && column->kind != SYM_PROTO_CONTENTS)
+    bool is_fixed = column->kind == SYM_PROTO_FIXED_NUMBERS;
+    if (found.type == VARINT && !is_fixed && column->kind != SYM_PROTO_CONTENTS)
         return add_value(column, message, found.value);
-    if (found.type != DELIMITED)
+    if (found.type == FIXED64 && is_fixed)
+        return add_value(column, message, sym_u64(content));
+    if (found.type != DELIMITED || column->kind == SYM_PROTO_NUMBER)
         return SYM_MALFORMED;
     if (column->kind == SYM_PROTO_CONTENTS)
         return add_slice(column, message, base + content->position, sym_left(content));
     while (sym_left(content))
-        SYM_TRY(add_value(column, message, sym_uleb(content)));
+        SYM_TRY(add_value(column, message, is_fixed ? sym_u64(content) : sym_uleb(content)));
     return content->failed ? SYM_MALFORMED : SYM_OK;
 }
 

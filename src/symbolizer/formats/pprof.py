@@ -2,43 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
-from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes
-from symbolizer.columns.ids import renumber
+from symbolizer.columns.arrays import I32, NONE, U32, U64, Indexes
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.stack_tree import StackTree
-from symbolizer.columns.strings import LONGEST_NAME, Strings
+from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
 from symbolizer.formats import pprof_proto as proto
 from symbolizer.formats.input import Input, check_total
+from symbolizer.formats.pprof_tables import (
+    MOST_BYTES,
+    MOST_SAMPLE_TYPES,
+    MOST_VALUES,
+    NO_COMM,
+    OTHER_COUNTERS,
+    SAMPLE_COUNTERS,
+    Mappings,
+    StatedMapping,
+    StringTable,
+    check_mapping_count,
+    recorded_names,
+    stack_tree,
+)
 from symbolizer.formats.pruning import Pruning
-from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.names import Names
-from symbolizer.model.profile import Event, FormatHooks, Profile, Samples, Sites, System
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.profile import Event, FormatHooks, Profile, Samples, System
 from symbolizer.model.resolved import Resolved
-from symbolizer.model.status import Status
 from symbolizer.native import protobuf
-from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL
 
-MOST_BYTES = 1 << 29
-MOST_SAMPLE_TYPES = 1 << 12
-MOST_VALUES = 1 << 24
-_SAMPLE_COUNTERS, _OTHER_COUNTERS = ("samples", "_sample"), ("_objects", "contentions")
 _COMM_LABELS = (b"comm", b"thread_comm", b"thread_name", b"thread name", b"thread")
-_NO_COMM = "[unknown]"
-MOST_MAPPINGS = 1 << 17
-_KERNEL_HALF = 1 << 63
-_OUTSIDE = "the address lies outside the mapping that the profile gives it"
-_SECOND_KERNEL = "the profile has another build or boot of the kernel first"
-_NO_ANCHOR = (
-    "it does not say where the kernel lay, so under KASLR only the kallsyms of that boot "
-    "names kernel frames rightly"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +69,7 @@ def read(source: Input) -> Profile:
     whole = protobuf.whole_size(data)
     warnings = [] if whole == len(data) else ["its end is cut short or damaged, and was left out"]
     message = proto.Profile(Strings.packed_in(data, np.array([whole])))
-    strings = _StringTable(message.strings.items)
+    strings = StringTable(message.strings.items)
     # Were these missing, the strings that the writer adds would take their places.
     strings.check(np.append(message.comments.values, message.doc_url))
     types = _SampleTypes(message, strings)
@@ -83,12 +77,14 @@ def read(source: Input) -> Profile:
         raise FormatError(f"more values than the limit of {MOST_VALUES:,}")
     locations = proto.Location(message.locations.items)
     functions = proto.Function(message.functions.items)
-    mappings = _Mappings(message.mappings.items, strings)
+    mappings, pinned = _mappings(message, locations, strings)
     names = _names(locations, functions, strings)
     recorded = proto.Sample(message.samples.items)
-    stacks, stack = StackTree.of_rows(_stacks(recorded, locations))
+    depths, location_ids = recorded.locations
+    listed = Ragged.of_lengths(depths, _Ids(locations.id, "location").rows(location_ids))
+    stacks, stack = stack_tree(listed, locations.lines.counts)
     samples, comms = _samples(recorded, types.columns, strings, warnings)
-    sites = mappings.sites(locations, names, warnings)
+    sites = mappings.sites(locations.address, pinned, names, warnings)
     pruning = _pruning(message, functions, strings, warnings)
     began = message.time.item()
     ended = (began + message.duration.item()) / 1e9 if began else None
@@ -109,33 +105,40 @@ def read(source: Input) -> Profile:
     )
 
 
-def _names(locations: proto.Location, functions: proto.Function, strings: "_StringTable") -> Names:
-    """Row i + 1 has the lines of location i."""
+def _names(locations: proto.Location, functions: proto.Function, strings: StringTable) -> Names:
     lines = proto.Line(locations.lines.items)
-    function = _Ids(functions.id, "function").rows(lines.function)
-    strings.check(np.concatenate([functions.name, functions.system_name, functions.file]))
-    name = np.where(functions.system_name, functions.system_name, functions.name)
-    raw_names, name_ids = strings.column(name[function])
-    files, file_ids = strings.column(functions.file[function])
-    chains = Ragged.of_lengths(np.append(0, locations.lines.counts), np.arange(len(lines)))
-    known_line = np.where(lines.line < NONE, lines.line, 0).astype(np.uint32)
-    return Names(chains, name_ids, file_ids, known_line, raw_names, files)
+    return recorded_names(
+        strings,
+        line_counts=locations.lines.counts,
+        function=_Ids(functions.id, "function").rows(lines.function),
+        line=lines.line,
+        names=functions.name,
+        system_names=functions.system_name,
+        files=functions.file,
+    )
 
 
-def _stacks(samples: proto.Sample, locations: proto.Location) -> Ragged:
-    depths, ids = samples.locations
-    sites = _Ids(locations.id, "location").rows(ids)
-    inlined = locations.lines.counts
-    most_inlined, most = inlined.max(initial=0), protobuf.MOST_NUMBERS
-    if max(depths.max(initial=0), most_inlined) > MAX_DEPTH:
-        raise FormatError(f"a stack is deeper than the limit of {MAX_DEPTH:,} frames")
-    if len(sites) * most_inlined > most and inlined.astype(np.uint32)[sites].sum() > most:
-        raise FormatError(f"more frames than the limit of {most:,}")
-    return Ragged.of_lengths(depths, sites)
+def _mappings(
+    message: proto.Profile, locations: proto.Location, strings: StringTable
+) -> tuple[Mappings, U32]:
+    """Also each location's place among them, or `NONE`."""
+    check_mapping_count(len(message.mappings.items))
+    mappings = proto.Mapping(message.mappings.items)
+    pinned, is_mapped = np.full(len(locations), NONE, np.uint32), locations.mapping != 0
+    pinned[is_mapped] = _Ids(mappings.id, "mapping").rows(locations.mapping[is_mapped])
+    stated = map(
+        StatedMapping,
+        strings.texts(mappings.file),
+        ([build_id] for build_id in strings.texts(mappings.build_id)),
+        mappings.start.tolist(),
+        mappings.limit.tolist(),
+        mappings.offset.tolist(),
+    )
+    return Mappings(list(stated)), pinned
 
 
 def _pruning(
-    message: proto.Profile, functions: proto.Function, strings: "_StringTable", warnings: list[str]
+    message: proto.Profile, functions: proto.Function, strings: StringTable, warnings: list[str]
 ) -> Pruning | None:
     drop, keep = strings.texts(np.append(message.drop_frames, message.keep_frames))
     if not drop:
@@ -175,34 +178,8 @@ class _Ids:
         return FormatError(f"cut short or damaged: it refers to a {self._what} that it lacks")
 
 
-class _StringTable:
-    def __init__(self, strings: Strings) -> None:
-        if not len(strings) or strings.sizes[0]:
-            raise FormatError("cut short or damaged: it lacks its table of strings")
-        self._strings, self._decoded = strings, cache(strings.__getitem__)
-
-    def check(self, indexes: U64) -> None:
-        if indexes.max(initial=0) >= len(self._strings):
-            raise FormatError("cut short or damaged: it refers to a string that it lacks")
-
-    def _check_names(self, indexes: U64) -> None:
-        self.check(indexes)
-        if self._strings.sizes.take(indexes.view(np.int64)).max(initial=0) > LONGEST_NAME:
-            raise FormatError(f"a name is longer than the limit of {LONGEST_NAME:,} bytes")
-
-    def column(self, indexes: U64) -> tuple[Strings, U32]:
-        """The strings that are used, each once, and each index's place among them."""
-        self._check_names(indexes)
-        used, ids = renumber(indexes.astype(np.uint32), len(self._strings))
-        return self._strings.take(used), ids
-
-    def texts(self, indexes: U64) -> list[str]:
-        self._check_names(indexes)
-        return list(map(self._decoded, indexes.tolist()))
-
-
 class _SampleTypes:
-    def __init__(self, message: proto.Profile, strings: _StringTable) -> None:
+    def __init__(self, message: proto.Profile, strings: StringTable) -> None:
         types = proto.ValueType(message.sample_types.items)
         if not len(types):
             raise FormatError("cut short or damaged: it has no sample type")
@@ -219,7 +196,7 @@ class _SampleTypes:
     def _paired(self) -> dict[Event, range]:
         """A count and what it measures, such as `samples` and `cpu`, make one event."""
         counters = [
-            unit == "count" and name.endswith((*_SAMPLE_COUNTERS, *_OTHER_COUNTERS))
+            unit == "count" and name.endswith((*SAMPLE_COUNTERS, *OTHER_COUNTERS))
             for name, unit in zip(self._names, self._units, strict=True)
         ]
         events, names, first = {}, set(), 0
@@ -250,14 +227,14 @@ class _SampleTypes:
             return event.unit != "count"
         if self._is_default_stated and self._default in own:
             return self._default == own[-1]
-        if self._names[own[0]].endswith(_OTHER_COUNTERS):
+        if self._names[own[0]].endswith(OTHER_COUNTERS):
             return True
         # Samples of one size give the same shares either way, and then they stay samples.
-        return sizes_vary and not self._names[self._default].endswith(_SAMPLE_COUNTERS)
+        return sizes_vary and not self._names[self._default].endswith(SAMPLE_COUNTERS)
 
 
 def _samples(
-    recorded: proto.Sample, events: dict[Event, range], strings: _StringTable, warnings: list[str]
+    recorded: proto.Sample, events: dict[Event, range], strings: StringTable, warnings: list[str]
 ) -> tuple[Samples, list[str]]:
     """A row for each sample and each event in which it has a value."""
     columns = events.values()
@@ -290,13 +267,13 @@ def _samples(
         comm=comm,
         count=count[place, event].astype(np.uint64),
     )
-    return samples, [name or _NO_COMM for name in comms.decoded()]
+    return samples, [name or NO_COMM for name in comms.decoded()]
 
 
 class _Labels:
     """The labels that say which thread a sample is from."""
 
-    def __init__(self, samples: proto.Sample, strings: _StringTable) -> None:
+    def __init__(self, samples: proto.Sample, strings: StringTable) -> None:
         self._labels = proto.Label(samples.labels.items)
         strings.check(self._labels.text)
         self._sample = np.repeat(np.arange(len(samples)), samples.labels.counts)
@@ -325,88 +302,3 @@ class _Labels:
         is_key = np.zeros(len(self._keys), bool)
         is_key[self._keys.equal_to(key)] = True
         return np.flatnonzero(is_key.take(self._key))
-
-
-class _Mappings:
-    def __init__(self, encoded: Strings, strings: _StringTable) -> None:
-        if len(encoded) > MOST_MAPPINGS:
-            raise FormatError(f"more mappings than the limit of {MOST_MAPPINGS:,}")
-        mappings = proto.Mapping(encoded)
-        self._ids = _Ids(mappings.id, "mapping")
-        starts, limits = mappings.start.tolist(), mappings.limit.tolist()
-        offsets = mappings.offset.tolist()
-        paths, build_ids = strings.texts(mappings.file), strings.texts(mappings.build_id)
-        self.pinned = list(map(_mapping, paths, build_ids, starts, limits, offsets))
-        kernels = {
-            row: (self.pinned[row].file, _anchor(path, starts[row], limits[row], offsets[row]))
-            for row, path in enumerate(paths)
-            if self.pinned[row].file.kind is Kind.KERNEL
-        }
-        first = next(iter(kernels.values()), (None, None))
-        self.kernel_anchor = first[1]
-        # A recording has one kernel, but a merged profile may show several builds or boots.
-        for row, kernel in kernels.items():
-            if kernel != first:
-                mapping = self.pinned[row]
-                self.pinned[row] = _refused(mapping, Status.NO_KERNEL_SYMBOLS, _SECOND_KERNEL)
-
-    def sites(self, locations: proto.Location, names: Names, warnings: list[str]) -> Sites:
-        """pprof's addresses already lie within their calls, so none is a return address."""
-        address, mapped = locations.address, np.flatnonzero(locations.mapping)
-        rows = self._ids.rows(locations.mapping[mapped])
-        ranges = np.array([(m.start, m.end) for m in self.pinned], np.uint64).reshape(-1, 2)
-        start, end = ranges.take(rows, axis=0).T
-        named = names.holders()[1:] < len(names.raw_names)
-        fits = named[mapped] | ((start <= address[mapped]) & (address[mapped] < end))
-        pin = np.full(len(address), NONE, np.uint32)
-        pin[mapped] = rows
-        # An address outside its mapping has no name, but keeps its module.
-        strayed_from, places = renumber(rows[~fits], len(self.pinned))
-        pin[mapped[~fits]] = len(self.pinned) + places
-        for row in strayed_from.tolist():
-            self.pinned.append(_refused(self.pinned[row], Status.UNMAPPED, _OUTSIDE))
-        is_kernel = np.array([m.file.kind is Kind.KERNEL for m in self.pinned], bool)
-        if not self.kernel_anchor and (is_kernel[rows] & ~named[mapped]).any():
-            warnings.append(_NO_ANCHOR)
-        in_kernel = address >= _KERNEL_HALF
-        return Sites(
-            address=address,
-            pid=np.where(in_kernel, KERNEL_PID, 0).astype(np.int32),
-            flags=np.where(in_kernel, SITE_KERNEL, 0).astype(np.uint8),
-            pinned=pin,
-            name=np.where(named, np.arange(1, len(address) + 1, dtype=np.uint32), 0),
-        )
-
-
-def _mapping(path: str, build_id: str, start: int, limit: int, offset: int) -> Mapping:
-    file = _file(path, build_id, start)
-    # With no range, or the whole address space, its addresses are link-time ones.
-    if not limit or (start, limit, offset) == (0, LAST, 0):
-        return Mapping(0, 0, 0, LAST, file, bias=0)
-    return Mapping(0, 0, start, limit, file, offset)
-
-
-def _refused(mapping: Mapping, status: Status, why: str) -> Mapping:
-    return replace(mapping, file=mapping.file.refused(status, Attempt(mapping.file.path, why)))
-
-
-def _file(path: str, build_id: str, start: int) -> RecordedFile:
-    try:
-        known = bytes.fromhex(build_id) or None
-    except ValueError:  # Go's own kind of id, which no ELF note of ours matches
-        known = None
-    is_module = start >= _KERNEL_HALF and KERNEL_MODULE_NAME.fullmatch(path)
-    if path.startswith(KERNEL_PATH) or (is_module and path != "[vsyscall]"):
-        return RecordedFile.of_kernel_path(path)._replace(build_id=known)
-    file = RecordedFile(path) if known and not path else RecordedFile.of_user_path(path)
-    # Profiles that were converted from perf.data keep its padded ids.
-    return file._replace(build_id=known, padded_id=len(known or b"") == 20)
-
-
-def _anchor(path: str, start: int, limit: int, offset: int) -> tuple[str, int] | None:
-    """The symbol that ends a kernel's name, with its run-time address.
-
-    That is the mapping's start, but old versions of perf begin at 0 and have it in the offset.
-    """
-    symbol, address = path.removeprefix(KERNEL_PATH), offset if start <= offset < limit else start
-    return (symbol, address) if symbol and address else None

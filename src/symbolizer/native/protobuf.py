@@ -25,7 +25,7 @@ from symbolizer.native.loops import lend_strings
 
 MOST_NUMBERS = 1 << 27
 MOST_MESSAGES = 1 << 23
-_VARINT, _DELIMITED = 0, 2
+_VARINT, _FIXED64, _DELIMITED = 0, 1, 2
 _Column = TypeVar("_Column")
 
 
@@ -33,6 +33,10 @@ class RepeatedNumbers(NamedTuple):
     counts: Indexes
     """How many each message has."""
     values: U64
+
+    def last(self) -> U64:
+        """For each message, its last number, or 0."""
+        return np.append(np.uint64(0), self.values)[np.cumsum(self.counts) * (self.counts > 0)]
 
 
 class Repeated(NamedTuple):
@@ -47,6 +51,14 @@ class Repeated(NamedTuple):
         rows = Ragged.of_lengths(self.counts, np.arange(len(self.items)))
         return text.join_rows(rows, self.items)
 
+    def single(self) -> Strings:
+        """For a field that is not repeated: as `joined`, but as a rule without a copy."""
+        return self.items if (self.counts == 1).all() else self.joined()
+
+    def owners(self) -> Indexes:
+        """For each item, its message."""
+        return owners(self.counts)
+
 
 class Field(Generic[_Column]):
     """To be encoded, its number must be below 16."""
@@ -54,8 +66,9 @@ class Field(Generic[_Column]):
     kind: ClassVar[int]
     most: ClassVar[int] = MOST_NUMBERS
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, number: int, of: "type[Messages] | None" = None) -> None:
+        """`of` is the type of an inner message, for a format that has a JSON form too."""
+        self.number, self.of = number, of
 
     @overload
     def __get__(self, messages: None, owner: type) -> Self: ...
@@ -94,6 +107,15 @@ class Numbers(Delimited[RepeatedNumbers]):
     kind = lib.SYM_PROTO_NUMBERS
 
 
+class FixedNumbers(Delimited[RepeatedNumbers]):
+    """A fixed64, which may be repeated."""
+
+    kind = lib.SYM_PROTO_FIXED_NUMBERS
+
+    def encode_single(self, values: U64) -> Strings:
+        return text.paste(bytes([self.number << 3 | _FIXED64]), fixed(values))
+
+
 class Contents(Delimited[Repeated]):
     """A string or an inner message, which may be repeated."""
 
@@ -109,8 +131,11 @@ class Messages:
 
     def __init__(self, encoded: Strings) -> None:
         self.encoded = encoded
-        fields = [field for field in vars(type(self)).values() if isinstance(field, Field)]
-        self.columns = _read(encoded, fields)
+        self.columns = _read(encoded, self.fields().values())
+
+    @classmethod
+    def fields(cls) -> dict[str, Field[Any]]:
+        return {name: field for name, field in vars(cls).items() if isinstance(field, Field)}
 
     def __len__(self) -> int:
         return len(self.encoded)
@@ -125,6 +150,15 @@ def without(messages: Strings, *fields: Field[Any]) -> Strings:
     """Each message with every field but these, byte for byte."""
     others: Repeated = _read(messages, [_OTHERS, *fields])[_OTHERS]
     return others.joined()
+
+
+def owners(counts: Indexes) -> Indexes:
+    """For each item of a repeated field, its message."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def fixed(values: U64) -> Strings:
+    return Strings.packed_in(values.astype("<u8").view(np.uint8), np.full(len(values), 8))
 
 
 def varints(values: Indexes) -> Strings:
@@ -147,7 +181,7 @@ def _read(messages: Strings, fields: Collection[Field[Any]]) -> dict[Field[Any],
             continue
         output, counts = outputs[field.number], columns[field].view(np.int64)
         values, sizes = adopt(output.values, np.uint64), adopt(output.sizes, np.uint32)
-        if isinstance(field, Numbers):
+        if isinstance(field, Numbers | FixedNumbers):
             columns[field] = RepeatedNumbers(counts, values)
         else:
             columns[field] = Repeated(counts, Strings(messages.blob, values, sizes))

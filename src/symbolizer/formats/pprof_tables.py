@@ -1,0 +1,178 @@
+"""The tables that pprof and OTLP have in common: strings, mappings, locations and stacks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes
+from symbolizer.columns.ids import renumber
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackTree
+from symbolizer.columns.strings import LONGEST_NAME, Strings
+from symbolizer.errors import FormatError
+from symbolizer.model.build_ids import id_of_text
+from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
+from symbolizer.model.names import Names
+from symbolizer.model.profile import Sites
+from symbolizer.model.provenance import Attempt
+from symbolizer.model.status import Status
+from symbolizer.native.protobuf import MOST_NUMBERS
+from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL
+
+MOST_BYTES = 1 << 29
+MOST_SAMPLE_TYPES = 1 << 12
+MOST_VALUES = 1 << 24
+SAMPLE_COUNTERS, OTHER_COUNTERS = ("samples", "_sample"), ("_objects", "contentions")
+"""How the names of the sample types end that count samples, and that count objects or waits."""
+NO_COMM = "[unknown]"
+MOST_MAPPINGS = 1 << 17
+_KERNEL_HALF = 1 << 63
+_OUTSIDE = "the address lies outside the mapping that the profile gives it"
+_SECOND_KERNEL = "the profile has another build or boot of the kernel first"
+_NO_ANCHOR = (
+    "it does not say where the kernel lay, so under KASLR only the kallsyms of that boot "
+    "names kernel frames rightly"
+)
+
+
+class StringTable:
+    def __init__(self, strings: Strings) -> None:
+        if not len(strings) or strings.sizes[0]:
+            raise FormatError("cut short or damaged: it lacks its table of strings")
+        self._strings, self._decoded = strings, cache(strings.__getitem__)
+
+    def check(self, indexes: U64) -> None:
+        if indexes.max(initial=0) >= len(self._strings):
+            raise FormatError("cut short or damaged: it refers to a string that it lacks")
+
+    def _check_names(self, indexes: U64) -> None:
+        self.check(indexes)
+        if self._strings.sizes.take(indexes.view(np.int64)).max(initial=0) > LONGEST_NAME:
+            raise FormatError(f"a name is longer than the limit of {LONGEST_NAME:,} bytes")
+
+    def column(self, indexes: U64) -> tuple[Strings, U32]:
+        """The strings that are used, each once, and each index's place among them."""
+        self._check_names(indexes)
+        used, ids = renumber(indexes.astype(np.uint32), len(self._strings))
+        return self._strings.take(used), ids
+
+    def texts(self, indexes: U64) -> list[str]:
+        self._check_names(indexes)
+        return list(map(self._decoded, indexes.tolist()))
+
+
+def recorded_names(
+    strings: StringTable,
+    *,
+    line_counts: Indexes,
+    function: Indexes,
+    line: U64,
+    names: U64,
+    system_names: U64,
+    files: U64,
+) -> Names:
+    """Row i + 1 has the lines of location i. A line's `function` is its row in the last three."""
+    strings.check(np.concatenate([names, system_names, files]))
+    raw_names, name_ids = strings.column(np.where(system_names, system_names, names)[function])
+    file_names, file_ids = strings.column(files[function])
+    chains = Ragged.of_lengths(np.append(0, line_counts), np.arange(len(line)))
+    known_line = np.where(line < NONE, line, 0).astype(np.uint32)
+    return Names(chains, name_ids, file_ids, known_line, raw_names, file_names)
+
+
+def stack_tree(stacks: Ragged, line_counts: Indexes) -> tuple[StackTree, U32]:
+    """From lists of locations. Also returns the node of each list."""
+    most_inlined, sites = line_counts.max(initial=0), stacks.items
+    if max(stacks.lengths.max(initial=0), most_inlined) > MAX_DEPTH:
+        raise FormatError(f"a stack is deeper than the limit of {MAX_DEPTH:,} frames")
+    may_be_too_many = len(sites) * most_inlined > MOST_NUMBERS
+    if may_be_too_many and line_counts.astype(np.uint32)[sites].sum() > MOST_NUMBERS:
+        raise FormatError(f"more frames than the limit of {MOST_NUMBERS:,}")
+    return StackTree.of_rows(stacks)
+
+
+def check_mapping_count(count: int) -> None:
+    if count > MOST_MAPPINGS:
+        raise FormatError(f"more mappings than the limit of {MOST_MAPPINGS:,}")
+
+
+class StatedMapping(NamedTuple):
+    path: str
+    ids: Sequence[str]
+    """Those of its file, the best first. Any may be empty."""
+    start: int
+    limit: int
+    offset: int
+
+    def mapping(self) -> Mapping:
+        # With no range, or the whole address space, its addresses are link-time ones.
+        if not self.limit or (self.start, self.limit, self.offset) == (0, LAST, 0):
+            return Mapping(0, 0, 0, LAST, self._file(), bias=0)
+        return Mapping(0, 0, self.start, self.limit, self._file(), self.offset)
+
+    def anchor(self) -> tuple[str, int] | None:
+        """The symbol that ends a kernel's name, with its run-time address.
+
+        That is the mapping's start, but old versions of perf begin at 0 and have it in the offset.
+        """
+        symbol = self.path.removeprefix(KERNEL_PATH)
+        address = self.offset if self.start <= self.offset < self.limit else self.start
+        return (symbol, address) if symbol and address else None
+
+    def _file(self) -> RecordedFile:
+        path, known = self.path, next(filter(None, map(id_of_text, self.ids)), None)
+        is_module = self.start >= _KERNEL_HALF and KERNEL_MODULE_NAME.fullmatch(path)
+        if path.startswith(KERNEL_PATH) or (is_module and path != "[vsyscall]"):
+            return RecordedFile.of_kernel_path(path)._replace(build_id=known)
+        file = RecordedFile(path) if known and not path else RecordedFile.of_user_path(path)
+        # Profiles that were converted from perf.data keep its padded ids.
+        return file._replace(build_id=known, padded_id=len(known or b"") == 20)
+
+
+class Mappings:
+    def __init__(self, stated: Sequence[StatedMapping]) -> None:
+        self.pinned = [one.mapping() for one in stated]
+        kernels = {
+            row: (mapping.file, stated[row].anchor())
+            for row, mapping in enumerate(self.pinned)
+            if mapping.file.kind is Kind.KERNEL
+        }
+        first = next(iter(kernels.values()), (None, None))
+        self.kernel_anchor = first[1]
+        # A recording has one kernel, but a merged profile may show several builds or boots.
+        for row, kernel in kernels.items():
+            if kernel != first:
+                mapping = self.pinned[row]
+                self.pinned[row] = refused(mapping, Status.NO_KERNEL_SYMBOLS, _SECOND_KERNEL)
+
+    def sites(self, address: U64, pin: U32, names: Names, warnings: list[str]) -> Sites:
+        """`pin` has each location's mapping, or `NONE`. No address is a return address."""
+        mapped = np.flatnonzero(pin != NONE)
+        rows = pin[mapped]
+        ranges = np.array([(m.start, m.end) for m in self.pinned], np.uint64).reshape(-1, 2)
+        start, end = ranges.take(rows, axis=0).T
+        named = names.holders()[1:] < len(names.raw_names)
+        fits = named[mapped] | ((start <= address[mapped]) & (address[mapped] < end))
+        # An address outside its mapping has no name, but keeps its module.
+        strayed_from, places = renumber(rows[~fits], len(self.pinned))
+        pin[mapped[~fits]] = len(self.pinned) + places
+        for row in strayed_from.tolist():
+            self.pinned.append(refused(self.pinned[row], Status.UNMAPPED, _OUTSIDE))
+        is_kernel = np.array([m.file.kind is Kind.KERNEL for m in self.pinned], bool)
+        if not self.kernel_anchor and (is_kernel[rows] & ~named[mapped]).any():
+            warnings.append(_NO_ANCHOR)
+        in_kernel = address >= _KERNEL_HALF
+        return Sites(
+            address=address,
+            pid=np.where(in_kernel, KERNEL_PID, 0).astype(np.int32),
+            flags=np.where(in_kernel, SITE_KERNEL, 0).astype(np.uint8),
+            pinned=pin,
+            name=np.where(named, np.arange(1, len(address) + 1, dtype=np.uint32), 0),
+        )
+
+
+def refused(mapping: Mapping, status: Status, why: str) -> Mapping:
+    return replace(mapping, file=mapping.file.refused(status, Attempt(mapping.file.path, why)))

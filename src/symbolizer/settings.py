@@ -27,6 +27,7 @@ class Settings:
     cache_dir: Path | None = None
     debuginfod: bool = False
     strict: bool = False
+    assume: bool = False
     maps: tuple[tuple[str, Path], ...] = ()
     """A file for the mapping with this recorded path, base name or hex start address."""
     kallsyms: Path | None = None

@@ -1,21 +1,24 @@
 """How much of a recording has names, in one line."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.ids import add_up
+from symbolizer.model.printable import printable
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import Resolved
-from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.model.status import STATUSES, Status
 
 
 class Coverage(NamedTuple):
     frames: Counter[Status]
-    assumed: int
-    """Named frames whose file could not be verified."""
-    cut_stacks: int
+    cut_stacks: int = 0
+    withheld: Sequence[Attempt] = ()
+    """The files of the `unverified` frames; the one with the most frames is first."""
 
     @property
     def named_share(self) -> float:
@@ -28,15 +31,21 @@ class Coverage(NamedTuple):
         if causes:
             unnamed = total - self.frames[Status.OK]
             notes.append(f"{unnamed:,} of {total:,} frames are unnamed ({', '.join(causes)})")
-        if self.assumed:
-            notes.append(
-                f"{self.assumed:,} of {total:,} frames are named from assumed, unverified files"
-            )
+        if self.withheld:
+            notes.append(_how_to_accept(self.withheld))
         if self.cut_stacks:
             notes.append(
                 f"{self.cut_stacks:,} stack{' is' if self.cut_stacks == 1 else 's are'} cut"
             )
         return "; ".join(notes) or None
+
+
+def _how_to_accept(withheld: Sequence[Attempt]) -> str:
+    others = len({attempt.place for attempt in withheld}) - 1
+    files = printable(withheld[0].place) + (f" and {others:,} more" if others else "")
+    if withheld[0].reason is Reason.WITHHELD:
+        return f"--strict withholds {files}"
+    return f"if you know {files} to be what ran, pass --assume"
 
 
 def site_frames(resolved: Resolved) -> U64:
@@ -56,9 +65,13 @@ def coverage(resolved: Resolved) -> Coverage:
     locations, cut = resolved.locations, resolved.profile.samples.cut
     frames, status = site_frames(resolved), locations.status[resolved.site_location]
     counts = Counter({s: int(frames[status == i].sum()) for i, s in enumerate(STATUSES)})
-    assumed = np.array([part.trust is Trust.ASSUMED for part in locations.parts], bool)
-    doubtful = assumed[locations.part[resolved.site_location]] & (
-        status == STATUSES.index(Status.OK)
-    )
     cut_stacks = 0 if cut is None else int(resolved.profile.samples.counts[cut > 0].sum())
-    return Coverage(counts, int(frames[doubtful].sum()), cut_stacks)
+    if not counts[Status.UNVERIFIED]:
+        return Coverage(counts, cut_stacks)
+    is_withheld = status == STATUSES.index(Status.UNVERIFIED)
+    region_module = np.array([region.module for region in resolved.regions], np.uint32)
+    by_module = np.bincount(region_module[resolved.site_region], frames * is_withheld)
+    busiest = np.argsort(-by_module, kind="stable")[: np.count_nonzero(by_module)]
+    tried = (attempt for module in busiest.tolist() for attempt in resolved.modules[module].tried)
+    withheld = [one for one in tried if one.reason in (Reason.UNVERIFIED, Reason.WITHHELD)]
+    return Coverage(counts, cut_stacks, withheld)

@@ -176,7 +176,8 @@ def _distinct_modules(modules: _Factors, paths: _Factors | None) -> tuple[Indexe
 
 
 def _with_path(module: Evidence, path: str) -> Evidence:
-    return Evidence(RecordedFile(path or module.recorded.path, build_id=module.recorded.build_id))
+    recorded = RecordedFile(path or module.recorded.path, build_id=module.recorded.build_id)
+    return Evidence(recorded, is_path_given=not recorded.build_id)
 
 
 def _unlisted(column: Any) -> Any:

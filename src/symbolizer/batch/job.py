@@ -167,7 +167,8 @@ class Job:
 
     def _recipe(self, outputs: Outputs, task: Task) -> str:
         real = Path(os.path.realpath(task.source))
-        options = outputs.format.name, self.lines, self.weight, self.filter, self.settings.strict
+        trust = self.settings.strict, self.settings.assume
+        options = outputs.format.name, self.lines, self.weight, self.filter, trust
         return digest(__version__, options, stamp([real, real / "data"]))
 
     def _symbolizer(self) -> Symbolizer:

@@ -39,7 +39,7 @@ class LogNamer:
 
     def __init__(self, symbolizer: Symbolizer, *, lines: bool) -> None:
         self._symbolizer, self._lines, self._scan = symbolizer, lines, LogScan()
-        self._statuses, self._assumed = Counter[Status](), 0
+        self._statuses = Counter[Status]()
         self._doubted, self._lacking = set[str | None](), dict[str | None, None]()
 
     def write(self, whole_lines: bytes, out: IO[bytes]) -> None:
@@ -56,7 +56,7 @@ class LogNamer:
         _splice(whole_lines, records, names.take(np.argsort(np.concatenate(kinds))), frame, out)
 
     def summary(self) -> str | None:
-        line = Coverage(self._statuses, self._assumed, 0).line()
+        line = Coverage(self._statuses).line()
         listed = ", ".join(map(str, list(self._lacking)[:_MOST_LISTED]))
         more = " and others" if len(self._lacking) > _MOST_LISTED else ""
         return f"{line}; --search can give the files for {listed}{more}" if listed else line
@@ -94,7 +94,8 @@ class LogNamer:
         addresses, is_call = frames["address"].copy(), None
         by_symbol = _has(frames, LOG_NAMED)
         addresses[by_symbol] = LAST
-        module = self._symbolizer._table.open(Evidence(RecordedFile(path)), lines=self._lines)
+        evidence = Evidence(RecordedFile(path), is_path_given=True)
+        module = self._symbolizer._table.open(evidence, lines=self._lines)
         if binary := module.binary:
             with skipping(path):
                 if by_symbol.any():
@@ -115,11 +116,10 @@ class LogNamer:
             self._statuses[status] += counts.item(pair)
             if status is not Status.OK and len(self._lacking) <= _MOST_LISTED:
                 self._lacking[part.module] = None
-            if status is Status.OK and part.trust is Trust.ASSUMED:
-                self._assumed += counts.item(pair)
-                if part.module not in self._doubted:  # said now, as a log may never end
-                    self._doubted.add(part.module)
-                    say(f"warning: {part.module}: no build-id shows that it is the file that ran")
+            is_assumed = status is Status.OK and part.trust is Trust.ASSUMED
+            if is_assumed and part.module not in self._doubted:
+                self._doubted.add(part.module)  # said now, as a log may never end
+                say(f"warning: {part.module}: no build-id shows that it is the file that ran")
 
 
 def _has(frames: Records, flag: int) -> Mask:

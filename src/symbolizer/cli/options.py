@@ -86,7 +86,10 @@ _SETTINGS = {
         "--debuginfod", is_flag=True, help="Download from the servers in DEBUGINFOD_URLS."
     ),
     "strict": click.option(
-        "--strict", is_flag=True, help="Withhold names from files that cannot be verified."
+        "--strict", is_flag=True, help="Take names only from files that an id or the code proves."
+    ),
+    "assume": click.option(
+        "--assume", is_flag=True, help="Take names also from files of which only the name agrees."
     ),
 }
 

@@ -47,8 +47,8 @@ class Adviser:
             return self._assumed(record)
         if unnamed is Status.UNMAPPED:
             return self._unmapped(record)
-        if is_assumed and unnamed not in (Status.NO_SYMBOLS, Status.NO_JIT_MAP):
-            return self._withheld()
+        if unnamed is Status.UNVERIFIED or first_attempt(record, Reason.WITHHELD):
+            return self._withheld(record)
         if unnamed is Status.NO_JIT_MAP:
             advice = self._jit.advise(record)
         elif unnamed is Status.NO_KERNEL_SYMBOLS:
@@ -112,24 +112,31 @@ class Adviser:
             return Advice(cause)
         return Advice(cause, "Add each with AddressSpace.add_mapping or add_proc_maps.")
 
-    def _withheld(self) -> Advice:
-        cause = "Nothing verifies its file, so --strict withholds it."
-        cure = "If you know it to be right, leave out --strict"
-        if not self._commands.has_file:
-            return Advice(cause, f"{cure}.")
-        return Advice(cause, f"{cure}:", [self._commands.report(without=["--strict"])])
+    def _withheld(self, record: ModuleRecord) -> Advice:
+        attempt = first_attempt(record, Reason.UNVERIFIED, Reason.WITHHELD)
+        file, commands = shown(attempt.place) if attempt else "its file", self._commands
+        cure = "If you know it to be the file that ran"
+        if not commands.settings.strict:
+            cause = f"Only the name of {file} agrees, so its names are withheld."
+            return commands.advice(cause, f"{cure}, say so", ["--assume"])
+        cause = f"Nothing proves {file}, so --strict withholds it."
+        if not commands.has_file:
+            return Advice(cause, f"{cure}, leave out --strict.")
+        instead = [] if record.trust else ["--assume"]
+        again = commands.report(*instead, without=["--strict"])
+        return Advice(cause, f"{cure}, leave out --strict:", [again])
 
     def _assumed(self, record: ModuleRecord) -> Advice:
         if record.recorded.kind is Kind.ANONYMOUS and record.pid is not None:
             return self._jit.assumed(record)
-        cause = "No build-id shows that this is the file that ran, so its names are unverified."
+        cause = "No build-id shows that this is the file that ran, so it is only assumed."
         if self.would_record_id(record):
             again = self._commands.record(options="--buildid-mmap")
             return Advice(cause, "Next time, record with build-ids:", [again])
         file = _opened(record) if record.recorded.kind is Kind.FILE else None
         if file is None or file.build_id:
             return Advice(cause)
-        cause = "The file has no build-id, so its names are unverified."
+        cause = "The file has no build-id, so it is only assumed."
         if self._commands.is_perf and not any(event.has_chains for event in self._profile.events):
             cure = "Link it with -Wl,--build-id, or record call stacks to check it by:"
             return Advice(cause, cure, [self._commands.record(options="-g")])

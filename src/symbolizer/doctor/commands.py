@@ -18,6 +18,7 @@ _IN_PYTHON = {
     "--kallsyms": "Symbolizer(kallsyms=...)",
     "--vmlinux": "Symbolizer(vmlinux=...)",
     "--debuginfod": "Symbolizer(debuginfod=True)",
+    "--assume": "Symbolizer(assume=True)",
     "--jit-map": "AddressSpace.add_jit_map",
     "--translate": "AddressSpace.add_translation",
 }
@@ -97,7 +98,9 @@ class Commands:
                 yield option, shown(path) if pid is None else f"{pid}={shown(path)}"
         for path, bias in settings.origins:
             yield "--origin", shown(path) if bias is None else f"{shown(path)}@{bias:#x}"
-        yield from ((f"--{flag}",) for flag in ("debuginfod", "strict") if getattr(settings, flag))
+        for flag in ("debuginfod", "strict", "assume"):
+            if getattr(settings, flag):
+                yield (f"--{flag}",)
 
 
 def shown(path: Path | str) -> str:

@@ -130,7 +130,7 @@ def _module(module: ModuleDiagnosis, samples: int, frames: int, everything: bool
     of_samples, of_frames = module.unnamed_samples / max(samples, 1), unnamed / frames
     doubt = module.named / frames if module.trust is Trust.ASSUMED else 0
     if not unnamed or max(of_samples, of_frames) < _LEAST_SHARE <= doubt:
-        state = f"{_share(module.named, frames)} of frames named, but unverified"
+        state = f"{_share(module.named, frames)} of frames named from an assumed file"
     elif of_samples >= of_frames:
         state = f"{_share(module.unnamed_samples, samples)} of samples unnamed"
     else:

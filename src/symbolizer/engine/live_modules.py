@@ -13,7 +13,7 @@ from symbolizer.engine.routing import Target
 from symbolizer.errors import TransientErrors, skipping
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.resolved import Region
-from symbolizer.model.status import Trust
+from symbolizer.model.status import PROVEN
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import shows_code
 from symbolizer.modules.modules import Boot, OpenModule
@@ -68,9 +68,9 @@ class LiveModules:
         return target
 
     def held(self, mappings: Sequence[Mapping], *, lines: bool) -> OpenModule | None:
-        """For mappings of one file. One that was only assumed must fit them too."""
+        """For mappings of one file. One that is not proven must fit them too."""
         module = self._by_file.get(self._key(mappings, lines))
-        if module and module.binary and module.record.trust is Trust.ASSUMED:
+        if module and module.binary and module.record.trust not in PROVEN:
             return module if shows_code(module.binary.file, mappings) else None
         return module
 
@@ -103,9 +103,9 @@ class LiveOpener(Opener):
 
 
 def _is_to_be_judged_again(held: OpenModule, evidence: Evidence) -> bool:
-    """A file that was only assumed is judged by new samples, as long as it can still be read."""
+    """A file that is not proven is judged by new samples, as long as it can still be read."""
     has_samples = len(evidence.return_addresses) or len(evidence.sampled_addresses)
-    if has_samples and held.binary and held.record.trust is Trust.ASSUMED:
+    if has_samples and held.binary and held.record.trust not in PROVEN:
         with skipping(held.binary.file.path):
             held.binary.file.read(0, 1)
             return True

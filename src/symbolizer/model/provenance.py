@@ -4,14 +4,18 @@ from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from symbolizer.model.status import Trust
+
 
 class Reason(StrEnum):
     """What came of looking in one place. Code decides by this, and never by the sentence."""
 
     ACCEPTED = "accepted"
     ASSUMED = "assumed"
+    UNVERIFIED = "unverified"
+    """Only its name agrees, so it needs `assume`."""
     WITHHELD = "withheld"
-    """It would be assumed, but `strict` forbids that."""
+    """Nothing proves it, as `strict` demands."""
     NEEDS_OPTION = "needs-option"
     """`strict` takes this JIT file only if it is given with the option in the detail."""
 
@@ -47,7 +51,8 @@ REFUSALS = (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN, Reason.AMB
 _SENTENCES = {
     Reason.ACCEPTED: "accepted: {}",
     Reason.ASSUMED: "assumed: {}",
-    Reason.WITHHELD: "withheld as unverified: {}",
+    Reason.UNVERIFIED: "withheld without --assume, as only its name agrees: {}",
+    Reason.WITHHELD: "withheld by --strict: {}",
     Reason.NEEDS_OPTION: "only its name agrees, so --strict needs it given with {}",
     Reason.OTHER_BUILD: "refused: {}",
     Reason.CONTRADICTED: "refused: {}",
@@ -123,5 +128,5 @@ class Candidate(NamedTuple):
     origin: Origin
     needs_proof: bool = False
     """Its name and geometry are not enough."""
-    was_assumed: bool = False
-    """It was believed without proof where the archive that holds it was made."""
+    archived_trust: Trust | None = None
+    """Its trust where the archive that holds it was made."""

@@ -19,10 +19,14 @@ class Status(StrEnum):
     """No kallsyms or vmlinux of that kernel."""
     BAD_FILE = "bad-file"
     """The file could not be read."""
+    UNVERIFIED = "unverified"
+    """A file was found, but too little speaks for it, so its names are withheld."""
 
 
 STATUSES = tuple(Status)
 """A column of statuses holds positions in this tuple."""
+DISTRUSTED = (STATUSES.index(Status.WRONG_BUILD), STATUSES.index(Status.UNVERIFIED))
+"""The positions of those where a file is at hand, from which no other tool should take names."""
 
 
 class Trust(StrEnum):
@@ -32,5 +36,11 @@ class Trust(StrEnum):
     """No id was recorded, but the recorded return addresses follow calls in this file."""
     INSTRUCTIONS = "instructions"
     """No id was recorded, but each sampled address is the start of an instruction in this file."""
+    ORIGINAL = "original"
+    """It is the very file that ran: it lies where it ran, and has not changed since."""
     ASSUMED = "assumed"
-    """Only the name and the segment geometry agree."""
+    """The user said that it is the file that ran, and nothing speaks against that."""
+
+
+PROVEN = (Trust.BUILD_ID, Trust.CALL_SITES, Trust.INSTRUCTIONS)
+"""The trusts that rest on a file's content."""

@@ -12,7 +12,7 @@ from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason
-from symbolizer.model.status import Status, Trust
+from symbolizer.model.status import PROVEN, Status, Trust
 from symbolizer.modules.call_sites import CLEAR_MISSES, FEWEST_MISSES, CallSites, Fit
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import (
@@ -57,8 +57,9 @@ class Verdict(NamedTuple):
     tried: Sequence[Attempt]
     """The attempt that best explains the status or the trust comes first."""
     file: ObjectFile | None = None
-    """It is set too where `strict` withholds its names."""
+    """It is set too where its names are withheld."""
     trust: Trust | None = None
+    """None for a file of which only the name agrees."""
     origin: Origin = Origin.HOST
     moved_by: int = 0
     """How much further into the file that ran the code lay."""
@@ -97,16 +98,25 @@ def judge(
 
 
 def is_withheld(trust: Trust | None, settings: Settings) -> bool:
-    """The one rule of `strict`, for every source of names."""
-    return settings.strict and trust is Trust.ASSUMED
+    """The one rule for every source of names. The trust is None if only a name agrees."""
+    if settings.strict:
+        return trust not in PROVEN
+    return trust is None and not settings.assume
 
 
 def under_settings(verdict: Verdict, settings: Settings) -> Verdict:
-    """The verdict, or its refusal if the settings ask for more than its trust."""
-    if not is_withheld(verdict.trust, settings):
+    """What the settings make of an accepting verdict, whose first attempt gives its grounds."""
+    if verdict.trust in PROVEN or verdict.status is not Status.OK:
         return verdict
-    withheld = verdict.tried[0]._replace(reason=Reason.WITHHELD)
-    return verdict._replace(status=Status.WRONG_BUILD, tried=[withheld, *verdict.tried[1:]])
+    status, trust = Status.OK, verdict.trust or (Trust.ASSUMED if settings.assume else None)
+    if is_withheld(trust, settings):
+        status = Status.UNVERIFIED
+        reason = Reason.WITHHELD if settings.strict else Reason.UNVERIFIED
+    else:
+        reason = Reason.ASSUMED if trust is Trust.ASSUMED else Reason.ACCEPTED
+    grounds, *others = verdict.tried
+    tried = [grounds._replace(reason=reason), *others]
+    return verdict._replace(status=status, trust=trust, tried=tried)
 
 
 def _judge_by_build_id(
@@ -156,9 +166,8 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
     history = _history(candidate, evidence)
     origin = Origin.ORIGINAL if history.is_original else candidate.origin
 
-    def taken(trust: Trust, grounds: CallSites | Instructions) -> Verdict:
-        reason = Reason.ASSUMED if trust is Trust.ASSUMED else Reason.ACCEPTED
-        attempt = Attempt(str(file.path), str(grounds), reason)
+    def taken(trust: Trust | None, grounds: CallSites | Instructions) -> Verdict:
+        attempt = Attempt(str(file.path), str(grounds), Reason.ACCEPTED)
         return Verdict(Status.OK, [attempt], file, trust, origin)
 
     _check_not_replaced(file, candidate.path, evidence.recorded)
@@ -166,7 +175,7 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
     _check_geometry(file, origin, evidence)
     sites = evidence.call_sites(file)
     is_insisted_on = candidate.origin is Origin.BY_HAND and sites.score.last_misses < FEWEST_MISSES
-    is_vouched_for = history.is_original or candidate.was_assumed or is_insisted_on
+    is_vouched_for = history.is_original or candidate.archived_trust or is_insisted_on
     if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not is_vouched_for):
         raise Refusal(f"only {sites}")
     instructions = _test_instructions(file, evidence, sites, history)
@@ -179,7 +188,22 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
         raise Refusal(f"{history.change}, and {sites}", Reason.UNPROVEN)
     if candidate.needs_proof and not evidence.is_provisional:
         raise Refusal(f"nothing shows that it is the file that ran, as {sites}", Reason.UNPROVEN)
-    return taken(Trust.ASSUMED, sites)
+    if history.is_original or candidate.archived_trust is Trust.ORIGINAL:
+        return taken(Trust.ORIGINAL, sites)
+    return taken(Trust.ASSUMED if _is_users_choice(candidate, evidence) else None, sites)
+
+
+def _is_users_choice(candidate: Candidate, evidence: Evidence) -> bool:
+    if candidate.origin in (Origin.HOST, Origin.NAMESAKE):
+        return evidence.is_path_given and _is_at_recorded_path(candidate, evidence.recorded)
+    return True
+
+
+def _is_at_recorded_path(candidate: Candidate, recorded: RecordedFile) -> bool:
+    """A searched folder may lead there too."""
+    with suppress(OSError, ValueError):
+        return candidate.origin is Origin.HOST or candidate.path.samefile(recorded.path)
+    return False
 
 
 def is_same_build(one: ObjectFile, other: ObjectFile) -> bool:
@@ -206,11 +230,10 @@ def _test_instructions(
 def _history(candidate: Candidate, evidence: Evidence) -> PathHistory:
     """The times of a file that the user passed say nothing: it may be a fresh copy."""
     recorded, system = evidence.recorded, evidence.system
-    if candidate.origin is Origin.HOST:
-        return PathHistory.of(candidate.path, recorded, system)
-    if candidate.path == Path(recorded.path):
-        return PathHistory(PathHistory.of(candidate.path, recorded, system).is_original)
-    return PathHistory()
+    if not _is_at_recorded_path(candidate, recorded):
+        return PathHistory()
+    history = PathHistory.of(candidate.path, recorded, system)
+    return history if candidate.origin < Origin.PASSED else PathHistory(history.is_original)
 
 
 def _stand_in(file: ObjectFile, at_path: Candidate, evidence: Evidence) -> str | None:

@@ -15,7 +15,7 @@ from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason
-from symbolizer.model.status import Status, Trust
+from symbolizer.model.status import PROVEN, Status, Trust
 from symbolizer.modules import policy
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import extent_of
@@ -291,7 +291,7 @@ class Search:
         path, trust, _ = self._archived
         if path is None:
             return []
-        return [Candidate(path, Origin.ARCHIVED, was_assumed=trust is Trust.ASSUMED)]
+        return [Candidate(path, Origin.ARCHIVED, archived_trust=trust)]
 
     def _open(self, path: Path) -> ObjectFile | Verdict:
         """The file, or the verdict on a path that cannot be opened."""
@@ -317,12 +317,13 @@ class Search:
 
 
 def _rank(verdict: Verdict, file: ObjectFile, evidence: Evidence) -> tuple[int, ...]:
-    """A proven file is best; then one that has code; then the one that was named most exactly."""
+    """By trust; then a file that has code; then the one that was named most exactly."""
     is_the_given_file = False
     if evidence.is_path_given:
         with suppress(OSError, ValueError):
             is_the_given_file = os.path.samefile(file.path, evidence.recorded.path)  # noqa: PTH121
-    return verdict.trust is not Trust.ASSUMED, file.has_code, verdict.origin, is_the_given_file
+    trust = verdict.trust
+    return trust in PROVEN, trust is not None, file.has_code, verdict.origin, is_the_given_file
 
 
 def _listed(failures: Sequence[Verdict]) -> list[Attempt]:

@@ -128,7 +128,7 @@ class JitSearch:
     def take(self, role: str, pid: int, file: JitFile) -> UsedFile | None:
         """As `use`, but None if `strict` withholds its names."""
         used = self.use(role, pid, file)
-        if is_withheld(file.trust, self._settings):
+        if file.trust and is_withheld(file.trust, self._settings):
             withheld = Attempt(str(file.path), _OPTIONS[role], Reason.NEEDS_OPTION)
             self.notes.tried[pid].append(withheld)
             return None

@@ -63,12 +63,10 @@ class _Packing:
         self._measured: dict[tuple[Path, bytes | None], tuple[str, int]] = {}
 
     def add(self, record: ModuleRecord) -> ArchivedModule:
-        used = record.used
-        if record.file and record.unnamed is Status.WRONG_BUILD:  # `strict` withheld it
-            used = [UsedFile("binary", record.file, record.recorded.path), *used]
-        files = [self._add_file(one, record.recorded) for one in used]
+        files = [self._add_file(one, record.recorded) for one in record.used]
         binary = next((file.member for file in files if file.role == "binary"), None)
-        missing = None if files or record.file else record.unnamed
+        is_found = files or (record.file and record.unnamed is not Status.UNVERIFIED)
+        missing = None if is_found else record.unnamed
         return ArchivedModule(record.recorded, binary, record.trust, missing)
 
     def _add_file(self, used: UsedFile, recorded: RecordedFile) -> ArchivedFile:

@@ -25,6 +25,7 @@ _CAUSES = {
     Status.NO_JIT_MAP: "No JIT map covers this generated code.",
     Status.NO_KERNEL_SYMBOLS: "No kallsyms or vmlinux of that kernel was found.",
     Status.BAD_FILE: "The file could not be read.",
+    Status.UNVERIFIED: "A file was found, but nothing shows that it is the one that ran.",
 }
 
 

@@ -17,7 +17,7 @@ from symbolizer.model.locations import Mark
 from symbolizer.model.printable import printable
 from symbolizer.model.profile import Profile, Samples
 from symbolizer.model.resolved import Resolved
-from symbolizer.model.status import STATUSES, Status
+from symbolizer.model.status import DISTRUSTED
 
 MOST_REPEATED_LINES = 1 << 26
 _UNTIMED_STEP = 1_000_000
@@ -127,7 +127,7 @@ def _addresses(resolved: Resolved) -> U64:
     sites, locations = resolved.profile.sites, resolved.locations
     shifts = np.array([_shift(region.mapping) for region in resolved.regions], np.uint64)
     translated = np.array([Mark.TRANSLATED in part.marks for part in locations.parts], bool)
-    refused = locations.status == STATUSES.index(Status.WRONG_BUILD)
+    refused = np.isin(locations.status, DISTRUSTED)
     stays = sites.in_kernel | (translated[locations.part] | refused)[resolved.site_location]
     return np.where(stays, sites.address, sites.address - shifts[resolved.site_region])
 

@@ -19,7 +19,7 @@ from symbolizer.formats.pprof import OriginalPprof
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
-from symbolizer.model.status import STATUSES, Status
+from symbolizer.model.status import DISTRUSTED
 from symbolizer.native import protobuf
 
 
@@ -234,7 +234,7 @@ class _SiteFunctions:
         self.lines = protobuf.Repeated(chains.lengths, lines).joined()
         status = resolved.locations.status[resolved.site_location[sites]]
         # pprof would take names from the very file that was refused.
-        self._is_settled = (chains.lengths > 0) | (status == STATUSES.index(Status.WRONG_BUILD))
+        self._is_settled = (chains.lengths > 0) | np.isin(status, DISTRUSTED)
         self._has_line = np.zeros(len(sites), bool)
         owners = np.repeat(np.arange(len(sites)), chains.lengths)
         self._has_line[owners[frames.line[chains.items] > 0]] = True

@@ -16,7 +16,7 @@ from symbolizer.sources.packed import package
 from symbolizer.sources.protocol import MANIFEST_NAME
 from tests.support import packages
 from tests.support.builds import debian_package
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, run
 
 ARCHIVE = ROOT / "tests" / "frozen" / "archive-v1" / "symbols.tar.zst"
 APP = RecordedFile("/opt/app/app", inode=(0, 0, 12))
@@ -36,6 +36,12 @@ def seeds(folder):
             tar.add(folder / "app", "é" * 60 + "/app")
             tar.add(folder / "link", "link")
         yield stream.getvalue()
+    with (folder / "holes").open("wb") as holes:
+        holes.write((folder / "app").read_bytes())
+        holes.truncate(1 << 16)
+    for form in ("gnu", "pax"):
+        run("tar", "-S", "-b1", f"--format={form}", "-cf", "sparse.tar", "holes", cwd=folder)
+        yield (folder / "sparse.tar").read_bytes()
     app = "opt/app/app", (folder / "app").read_bytes()
     links = ("lib", tarfile.SYMTYPE, "/opt"), ("lib/app/.wh..wh..opq", b""), ("opt/.wh.a", b"")
     layers = [packages.tar_bytes(app), packages.tar_bytes(*links, app)]

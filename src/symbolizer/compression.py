@@ -15,6 +15,9 @@ MAGIC_SIZE = 6
 _MOST_UNMEASURED = 128 << 20
 """More than this is read twice: first only to see that it is within its limit."""
 _GZIP, _XZ, _ZSTD = b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd"
+_ZSTD_SKIPPABLE = tuple(bytes([first, 0x2A, 0x4D, 0x18]) for first in range(0x50, 0x60))
+"""pzstd starts with such a frame."""
+_MAGICS = (_GZIP, _XZ, _ZSTD, *_ZSTD_SKIPPABLE)
 
 
 def zstd() -> ModuleType:
@@ -27,7 +30,7 @@ def zstd() -> ModuleType:
 
 
 def is_compressed(head: bytes) -> bool:
-    return head.startswith((_GZIP, _XZ, _ZSTD))
+    return head.startswith(_MAGICS)
 
 
 def decompressing(stream: IO[bytes], head: bytes) -> BufferedIOBase:

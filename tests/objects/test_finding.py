@@ -247,3 +247,21 @@ def test_kernel_module_with_unknown_relocations_has_names_and_no_lines(tmp_path)
     assert ("checksum", None, None) in frames
     assert {line for *_, line in frames} == {None}
     assert "relocations of an unknown kind" in outcomes(module)
+
+
+@pytest.mark.parametrize("place", ["workspace/bazel-out/bin", "elsewhere"])
+def test_dwo_file_that_bazel_compiled_is_found_through_its_link(tmp_path, place):
+    (tmp_path / "outputs/bin/objects").mkdir(parents=True)
+    (workspace := tmp_path / "workspace").mkdir()
+    (workspace / "bazel-out").symlink_to(tmp_path / "outputs")
+    (tmp_path / "elsewhere").mkdir()
+    (workspace / "a.c").write_text(
+        "static inline void step(void) { for (volatile int i = 0; i < 9; i++); }"
+        "int main(void) { step(); }"
+    )
+    compile = "gcc -O2 -g -gsplit-dwarf -c a.c -o bazel-out/bin/objects/a.o"
+    run("env", "PWD=/proc/self/cwd", *compile.split(), cwd=workspace)
+    run("gcc", tmp_path / "outputs/bin/objects/a.o", "-o", app := tmp_path / place / "app")
+    search = [workspace] if place == "elsewhere" else []
+    (chain,) = chains_of(app, [nm(app)["main"][0]], search=search)
+    assert [function for function, *_ in chain] == ["step", "main"]

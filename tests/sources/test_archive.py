@@ -94,6 +94,18 @@ def test_jit_map_translations_and_kallsyms_travel_too(builds, tmp_path, here):
     assert names == {"generated", "hot", "do_work"}
 
 
+@pytest.mark.parametrize("is_unpacked", [False, True])
+def test_archive_is_found_in_a_searched_folder(tmp_path, here, is_unpacked):
+    data = PerfData().mmap(7, 0x10000, 0x2000, "//anon").sample(7, 0x10008)
+    (tmp_path / "map").write_text("10000 20 generated\n")
+    profile = data.write(tmp_path / "p")
+    Symbolizer(jit_maps={7: tmp_path / "map"}).archive(profile, archive := here / "a.tar.zst")
+    if is_unpacked:
+        run("tar", "xf", archive, "--one-top-level=inner", cwd=here)
+        archive.unlink()
+    assert functions(Symbolizer(search=here).symbolize(profile)) == {"generated"}
+
+
 def test_real_vdso_is_archived(tmp_path, here):
     source = "#include <time.h>\nint main(){struct timespec t;"
     source += "for(int i=0;i<2000000;i++)clock_gettime(CLOCK_MONOTONIC,&t);}"

@@ -36,9 +36,14 @@ class Archive(Source):
 
     priority = Priority.ARCHIVES
 
-    def __init__(self, file_at: Callable[[str], Path | None], origin: Path) -> None:
-        """`file_at` gives a member as a file, and `origin` is what the user called the archive."""
-        self._file_at, self._origin = file_at, origin
+    def __init__(
+        self, file_at: Callable[[str], Path | None], origin: Path, *, is_given: bool = True
+    ) -> None:
+        """`file_at` gives a member as a file, and `origin` is what the user called the archive.
+
+        One that merely lies in a searched folder may well be another recording's.
+        """
+        self._file_at, self._origin, self._is_given = file_at, origin, is_given
         if (manifest_path := file_at(MANIFEST_NAME)) is None:
             raise FileError(origin, "its manifest cannot be unpacked")
         with open_regular(manifest_path) as stream, blame(origin):
@@ -56,7 +61,8 @@ class Archive(Source):
 
     def by_path(self, sought_as: str, clues: Clues = NO_CLUES) -> Iterator[Candidate]:
         paths = self._whole(self._by_key.get(sought_as, ()))
-        return (Candidate(path, Origin.ROOTED) for path in paths)
+        origin = Origin.ROOTED if self._is_given else Origin.NAMESAKE
+        return (Candidate(path, origin) for path in paths)
 
     def by_build_id(self, build_id: bytes, artifact: Artifact) -> Iterator[Path]:
         files = self._by_key.get(build_id, ())
@@ -66,6 +72,8 @@ class Archive(Source):
         if (module := self._modules.get(recorded)) is None:
             return None
         file = self._by_member.get(module.member or "")
+        if not self._is_given and not (file and any(recorded.inode)):
+            return None
         binary = next(self._whole([file] if file else []), None)
         return ArchivedVerdict(binary, module.trust, module.missing)
 

@@ -75,7 +75,13 @@ class DebugFiles:
     def objects(self, binary: KnownFile, dwo_name: str, comp_dir: str) -> PossiblePaths:
         compiled = posixpath.join(comp_dir, dwo_name)
         names = dict.fromkeys([compiled, dwo_name, posixpath.basename(dwo_name)])
-        paths = chain.from_iterable(self._beside(binary, name) for name in names)
+        paths = [path for name in names for path in self._beside(binary, name)]
+        # Bazel compiles in /proc/self/cwd, and its outputs lie behind links out of the workspace.
+        folders = list(self._sources.search_paths)
+        if comp_dir == "/proc/self/cwd" or not posixpath.isabs(comp_dir):
+            folders += binary.file.path.absolute().parents
+            folders += Path(os.path.realpath(binary.file.path)).parents
+        paths += (folder / dwo_name for folder in folders)
         sought_as = _joined(posixpath.dirname(binary.sought_as), compiled)
         return PossiblePaths(sought_as, list(dict.fromkeys(paths)))
 

@@ -13,8 +13,9 @@ from symbolizer.files import is_regular, unsettled_seconds, version_of
 from symbolizer.locks import Once
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.settings import Progress
-from symbolizer.sources.binary_keys import read_build_id, read_extents
+from symbolizer.sources.binary_keys import read_extents, read_identity
 from symbolizer.sources.machine import inside
+from symbolizer.sources.packed.formats import PackedKind
 from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id
 from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Extent, Source
 
@@ -30,7 +31,8 @@ class Folder(Source):
     def __init__(self, root: Path, progress: Progress, cache: DiskCache | None = None) -> None:
         self.root, self._progress, self._cache = root, progress, cache
         self.paths = Once(lambda: list(walk(str(root), _own_folders(cache))))
-        self._ids = Once(lambda: self._read_each("build-ids", self.paths(), read_build_id))
+        self._identities = Once(lambda: self._read_each("identities", self.paths(), read_identity))
+        self._ids = Once(self._binaries)
         self._by_name = _index(lambda: ((p.rpartition("/")[2], p) for p in self.paths()))
         self._by_id = _index(lambda: ((build_id, p) for p, build_id in self._ids().items()))
         self._by_extent = _index(self._extents)
@@ -56,6 +58,15 @@ class Folder(Source):
         if extents is None:
             return [Path(path) for path in self._ids()]
         return [path for extent in extents for path in self._by_extent(extent)]
+
+    def packed(self, kind: PackedKind) -> list[str]:
+        return [path for path, identity in self._identities().items() if identity == kind]
+
+    def _binaries(self) -> dict[str, str]:
+        kinds = set(PackedKind)
+        return {
+            path: build_id for path, build_id in self._identities().items() if build_id not in kinds
+        }
 
     def _extents(self) -> Iterator[tuple[Hashable, str]]:
         for path, extents in self._read_each("extents", list(self._ids()), read_extents).items():

@@ -55,7 +55,7 @@ class SearchOrder:
     """Safe to share between threads. Each search path is opened and indexed at most once."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self.search_paths = settings, settings.search
         self._standing: list[Source] = [PerfCache.of_user(), *map(UserStore, settings.sources)]
         if settings.debuginfod:
             from symbolizer.sources.debuginfod import Debuginfod

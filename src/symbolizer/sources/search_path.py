@@ -1,7 +1,8 @@
 """Opens what the user gave to search: a file, a folder, a package, an image or an archive."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from symbolizer.errors import FileError, blame
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.settings import Settings
 from symbolizer.sources.folder import Folder
-from symbolizer.sources.packed.formats import is_packed_folder, is_usable_as_it_is
+from symbolizer.sources.packed.formats import PackedKind, is_packed_folder, is_usable_as_it_is
 from symbolizer.sources.packed.pool import PackagePool
 from symbolizer.sources.protocol import MANIFEST_NAME, Source
 
@@ -61,7 +62,23 @@ def _open(path: Path, settings: Settings, store: Callable[[], "FileStore"]) -> S
     folder = Folder(path, settings.progress, DiskCache.of(settings))
     if is_packed_folder(path):
         return _open_packed(folder, store())
-    return SearchPath(path, [folder, PackagePool(folder, store, settings.progress)])
+    pool = PackagePool(folder, store, settings.progress)
+    return SearchPath(path, [*_archives_in(folder, store), folder, pool])
+
+
+def _archives_in(folder: Folder, store: Callable[[], "FileStore"]) -> Iterator[Source]:
+    """Those that are packed, and those that were unpacked into a folder of their own."""
+    manifests = (manifest.parent for manifest in folder.by_name(MANIFEST_NAME))
+    for path in chain(map(Path, folder.packed(PackedKind.ARCHIVE)), manifests):
+        from symbolizer.sources.archive import Archive
+        from symbolizer.sources.packed.package import Package
+
+        try:
+            with blame(path):
+                file_at = path.joinpath if path.is_dir() else Package(path, store()).file_at
+                yield Archive(file_at, path, is_given=False)
+        except FileError as error:
+            _log.warning("%s: not searched: %s", path, error.cause)
 
 
 def _open_packed(itself: Folder, store: "FileStore") -> SearchPath:

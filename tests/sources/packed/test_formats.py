@@ -91,8 +91,31 @@ def test_too_many_members_are_refused(profile, tmp_path, caplog, monkeypatch):
     assert "limit of 3 members" in caplog.text
 
 
+@pytest.mark.parametrize("form", ["gnu", "pax"])
+def test_sparse_members_are_read_with_their_holes(elf, tmp_path, caplog, form):
+    with (tmp_path / "app").open("wb") as app:
+        for number in range(30):  # more than the first header has room for
+            app.seek(number * 100_000)
+            app.write(elf[:5000])
+        app.truncate(4_000_000)
+    with (tmp_path / "lastlog").open("wb") as lastlog:
+        lastlog.truncate(1 << 40)
+    run("tar", "-S", f"--format={form}", "-cf", "a.tar", "lastlog", "app", cwd=tmp_path)
+    with tarfile.open(tmp_path / "a.tar") as tar:
+        assert all(member.issparse() for member in tar)
+    (found,) = SearchOrder(Settings(search=(tmp_path / "a.tar",))).by_name("app")
+    assert found.read_bytes() == (tmp_path / "app").read_bytes() and not caplog.text
+
+
+def test_tarball_of_pzstd_is_read(elf, profile, tmp_path):
+    run("pzstd", "-q", "--rm", tarball(tmp_path / "a.tar", ("app", elf)))
+    assert (tmp_path / "a.tar.zst").read_bytes().startswith(b"P*M")
+    assert "hot" in names(profile, search=tmp_path / "a.tar.zst")
+
+
 PACKERS = {
     "a.whl": lambda path, files: zip_of(path, files),
+    "a.jar": lambda path, files: zip_of(path, {"A.class": b"", **files}),
     "android.apk": lambda path, files: zip_of(path, files, zipfile.ZIP_STORED),
     "alpine.apk": lambda path, files: alpine_package(path, *files.items()),
     "a.conda": lambda path, files: conda_package(path, *files.items()),
@@ -109,7 +132,8 @@ def test_file_is_found_by_build_id_in_a_package_and_in_its_folder(
     (pool := tmp_path / "pool/deep").mkdir(parents=True)
     package = PACKERS[name](pool / name, {"README": b"text", "lib/renamed": elf})
     assert "hot" in names(profile, search=pool.parent)
-    assert "hot" in names(profile, search=package.rename(tmp_path / "no suffix"))
+    assert "hot" in names(profile, search=package.rename(pool / "no suffix"))
+    assert "hot" in names(profile, search=pool.parent)
     assert not caplog.text
 
 
@@ -168,7 +192,7 @@ def test_member_that_is_mapped_from_a_zip_is_found_by_its_offset(elf, tmp_path):
     assert sources.zip_member(Path(__file__), 0) is None
 
 
-def test_nothing_is_unpacked_outside_the_cache(elf, profile, tmp_path, cache):
+def test_nothing_is_unpacked_outside_the_cache(elf, profile, tmp_path, cache, caplog):
     (victim := tmp_path / "victim").mkdir()
     (victim / "kept").write_text("kept")
     members = [
@@ -185,6 +209,7 @@ def test_nothing_is_unpacked_outside_the_cache(elf, profile, tmp_path, cache):
     assert [path.is_relative_to(cache) for path in sources.by_extent(None)] == [True] * 4
     assert all((p.is_dir() or p.is_file()) and not p.is_symlink() for p in cache.rglob("*"))
     assert {p.name: p.read_text() for p in victim.iterdir()} == {"kept": "kept"}
+    assert "or have `..`, are left out" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import shutil
 import tarfile
@@ -131,6 +132,74 @@ def test_layer_that_comes_again_is_applied_again(tmp_path):
 def test_layer_without_the_end_of_a_tar_archive_is_whole(tmp_path):
     image = oci_layout(tmp_path / "a", {"amd64": [tar_bytes(("a", binary("one")))[: 512 + 7]]})
     assert contents(image, ["a"]) == {"a": "one"}
+
+
+def test_layer_that_umoci_inserted_is_whole_in_a_docker_archive(tmp_path, caplog):
+    (tmp_path / "a").write_bytes(binary("one"))
+    run("umoci", "init", "--layout", "oci", cwd=tmp_path)
+    run("umoci", "new", "--image", "oci:t", cwd=tmp_path)
+    run("umoci", "insert", "--rootless", "--image", "oci:t", "a", "/a", cwd=tmp_path)
+    run("skopeo", "--insecure-policy", "copy", "oci:oci:t", "docker-archive:d.tar", cwd=tmp_path)
+    assert contents(tmp_path / "d.tar", ["a"]) == {"a": "one"} and not caplog.text
+
+
+class Saved:
+    """The files of a `docker save` of version 25 or later."""
+
+    def __init__(self):
+        self.files, self.listed, self.index = {"oci-layout": b"{}"}, [], []
+
+    def blob(self, content, kind):
+        data = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.files[f"blobs/sha256/{sha256(data)}"] = data
+        return {"mediaType": f"application/vnd.oci.{kind}", "digest": f"sha256:{sha256(data)}"}
+
+    def image(self, *layers, kind="tar"):
+        parts = [self.blob(layer, f"image.layer.v1.{kind}") for layer in layers]
+        rootfs = {"diff_ids": [part["digest"] for part in parts]}
+        config = self.blob({"architecture": "amd64", "rootfs": rootfs}, "image.config.v1+json")
+        paths = [f"blobs/{one['digest'].replace(':', '/')}" for one in (config, *parts)]
+        self.listed.append({"Config": paths[0], "Layers": paths[1:]})
+        return {"config": config, "layers": parts}
+
+    def add_to_index(self, manifest):
+        self.index.append(self.blob(manifest, "image.manifest.v1+json"))
+
+    def write(self, path):
+        lists = {"index.json": {"manifests": self.index}, "manifest.json": self.listed}
+        self.files |= {name: json.dumps(value).encode() for name, value in lists.items()}
+        path.write_bytes(tar_bytes(*self.files.items()))
+        return path
+
+
+def test_index_that_misorders_layers_and_omits_an_image_is_put_right(tmp_path, caplog):
+    saved = Saved()
+    first = saved.image(*(tar_bytes(("a", binary(text))) for text in ("stale", "new")))
+    saved.add_to_index({**first, "layers": first["layers"][::-1]})
+    saved.image(tar_bytes(("b", binary("other"))))
+    assert contents(saved.write(tmp_path / "a"), "ab") == {"a": "new", "b": "other"}
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("attached", [b'{"spdxVersion": "2.3"}' * 50, binary("symbols")])
+def test_attached_artifact_is_no_image(tmp_path, caplog, attached):
+    saved = Saved()
+    saved.add_to_index(saved.image(tar_bytes(("a", binary("one")))))
+    layers = [saved.blob(attached, "image.layer.v1.tar")]
+    saved.add_to_index({"config": saved.blob({}, "empty.v1+json"), "layers": layers})
+    assert contents(saved.write(tmp_path / "a"), "a") == {"a": "one"} and not caplog.text
+
+
+@pytest.mark.parametrize("fault", ["erofs", "missing"])
+def test_image_that_is_passed_over_is_a_warning(tmp_path, caplog, fault):
+    saved = Saved()
+    saved.add_to_index(saved.image(b"not read", kind="erofs"))
+    if fault == "missing":
+        saved.files.popitem()
+    saved.listed.clear()
+    saved.add_to_index(saved.image(tar_bytes(("a", binary("one")))))
+    assert contents(saved.write(tmp_path / "a"), "a") == {"a": "one"}
+    assert "one of its images is not searched" in caplog.text and fault in caplog.text
 
 
 def test_deleted_file_is_not_found_by_name_or_build_id(elf, profile, tmp_path):

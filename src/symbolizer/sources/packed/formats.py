@@ -1,15 +1,18 @@
 """The packed formats. A new one is a module with a `Reader`, and a row here."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Container, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from enum import StrEnum
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
+from symbolizer import compression
 from symbolizer.errors import FormatError, skipping
 from symbolizer.files import is_regular, open_regular
 from symbolizer.objects.elf import MAGIC
+from symbolizer.sources.packed.streams import BZIP2, LZMA, TAR_MAGIC_END, Forward, decompressed
 from symbolizer.sources.perf_cache import cached_kallsyms_id
 from symbolizer.sources.protocol import MANIFEST_NAME
 
@@ -17,11 +20,17 @@ if TYPE_CHECKING:
     from symbolizer.sources.packed.reader import Reader
 
 
+class PackedKind(StrEnum):
+    PACKAGE = "package"
+    ARCHIVE = "archive"
+    """One that `symbolizer archive` wrote."""
+
+
 class PackedFormat(NamedTuple):
     module: str
     reader: str
     suffixes: tuple[str, ...] = ()
-    """By which its files are known in a searched folder. Their content then decides."""
+    """A file that is so named is expected to be one, and gets a warning if it is not."""
     markers: tuple[str, ...] = ()
     """The files by which a folder may be one."""
     has_list: bool = False
@@ -44,6 +53,7 @@ FORMATS = (
 )
 """In the order in which they are asked."""
 
+_MAGICS = (b"PK\3\4", b"!<arch>\ndebian-binary", b"\xed\xab\xee\xdb")
 _FOREIGN_MAGICS = {
     b"ADB": "an Alpine package of version 3",
     b"hsqs": "a SquashFS image",
@@ -91,9 +101,21 @@ def is_packed_folder(folder: Path) -> bool:
     return False
 
 
-def packed_among(files: Iterable[str]) -> Iterator[Path]:
-    """Of a folder's files: those that are named as packages, and the folders that are images."""
-    named = [file for file in files if is_named_as_packed(file) or file.endswith(_MARKERS)]
+def packed_kind(path: str, head: bytes) -> PackedKind | None:
+    """What a file that starts with `head` is, whatever its name."""
+    if head.startswith(_MAGICS):
+        return PackedKind.PACKAGE
+    if compression.is_compressed(head) or head.startswith((BZIP2, LZMA)):
+        with suppress(FormatError), open_regular(path) as file, compression.codec_errors():
+            head = Forward(decompressed(file), lambda size: None).content(TAR_MAGIC_END)
+    if not head.endswith(b"ustar", 0, TAR_MAGIC_END):
+        return None
+    return PackedKind.ARCHIVE if head.startswith(MANIFEST_NAME.encode()) else PackedKind.PACKAGE
+
+
+def packed_among(files: Iterable[str], by_content: Container[str]) -> Iterator[Path]:
+    """Of a folder's files: the packages, by content or name, and the folders that are images."""
+    named = [f for f in files if f in by_content or is_named_as_packed(f) or f.endswith(_MARKERS)]
     marked = dict.fromkeys(Path(file).parent for file in named if file.endswith(_MARKERS))
     folders = list(filter(is_packed_folder, marked))
     yield from folders
@@ -118,4 +140,4 @@ def is_usable_as_it_is(path: Path) -> bool:
 
 def _head(path: Path) -> bytes:
     with open_regular(path) as file:
-        return file.read(32)
+        return file.read(TAR_MAGIC_END)

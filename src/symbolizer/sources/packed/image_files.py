@@ -90,7 +90,8 @@ class FilesInTarball:
             if member.kind is MemberKind.FILE:
                 self._spans[name] = stream.tell(), member.size
                 head = member.read(min(member.size, len(MAGIC)))
-                if head == MAGIC or name.count("/") >= _DEEPEST_FILE:
+                is_blob = "blobs/sha" in name  # an attached artifact may be a binary
+                if (head == MAGIC and not is_blob) or name.count("/") >= _DEEPEST_FILE:
                     self._documents.clear()
                     return
                 is_json = name.endswith(".json") or head.lstrip().startswith((b"{", b"["))

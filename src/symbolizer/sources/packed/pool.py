@@ -10,7 +10,7 @@ from symbolizer.locks import Once
 from symbolizer.model.provenance import Attempt, Candidate
 from symbolizer.settings import Progress
 from symbolizer.sources.folder import Folder
-from symbolizer.sources.packed.formats import packed_among
+from symbolizer.sources.packed.formats import PackedKind, packed_among
 from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Priority, Source
 from symbolizer.threads import cores, thread_pool
 
@@ -79,7 +79,9 @@ class PackagePool(Source):
         return packages
 
     def _take_survey(self) -> _Survey:
-        if not (paths := list(packed_among(self._folder.paths()))):
+        archives = set(self._folder.packed(PackedKind.ARCHIVE))
+        others = (path for path in self._folder.paths() if path not in archives)
+        if not (paths := list(packed_among(others, set(self._folder.packed(PackedKind.PACKAGE))))):
             return _Survey(packages=[], by_name={}, listed=[])
         from symbolizer.sources.packed.package import Package
 

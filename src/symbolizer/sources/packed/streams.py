@@ -1,8 +1,6 @@
 """The streams that packed formats are read through."""
 
-import bz2
 import io
-import lzma
 from collections.abc import Callable
 from typing import IO, Any, cast
 
@@ -10,7 +8,8 @@ from symbolizer import compression
 from symbolizer.errors import FormatError
 
 CHUNK = 1 << 20
-_BZIP2, _LZMA = b"BZh", b"\x5d\0\0"
+BZIP2, LZMA = b"BZh", b"\x5d\0\0"
+TAR_MAGIC_END = 262
 
 
 class _Span(io.RawIOBase):
@@ -33,10 +32,13 @@ def span(read: Callable[[int], bytes], size: int) -> io.BufferedReader:
 
 
 def decompressed(file: io.BufferedReader) -> IO[bytes]:
+    import bz2
+    import lzma
+
     head = file.peek(compression.MAGIC_SIZE)
-    if head.startswith(_BZIP2):  # what `perf archive` writes
+    if head.startswith(BZIP2):  # what `perf archive` writes
         return bz2.open(file)
-    if head.startswith(_LZMA):  # in SUSE's older packages
+    if head.startswith(LZMA):  # in SUSE's older packages
         return lzma.open(file)
     if compression.is_compressed(head):
         return cast(IO[bytes], compression.decompressing(file, head))

@@ -30,7 +30,8 @@ class Unpacking:
     def __init__(self, reader: Reader, folder: Path, advance: Callable[[int], None]) -> None:
         """`advance` hears how many packed bytes have been read."""
         self._reader, self._folder, self._advance = reader, folder, advance
-        self._is_cut, self._member_count = False, 0
+        self._member_count = 0
+        self._problem: str | None = None
         self._inner_package: str | None = None
 
     def list_all(self) -> Listing:
@@ -48,8 +49,7 @@ class Unpacking:
                 else:
                     overlay.add(layers[part])
             file_systems.append(FileSystem(system.platform, *overlay.flattened()))
-        cut = "it is cut short, so only its first files are used" if self._is_cut else None
-        return Listing(file_systems, cut or self._reader.problem, self._inner_package)
+        return Listing(file_systems, self._problem or self._reader.problem, self._inner_package)
 
     def write_again(self, part: str, files: Iterable[ListedFile]) -> None:
         numbers = {file.number for file in files if file.part == part}
@@ -71,10 +71,12 @@ class Unpacking:
                     is_file = member.kind is MemberKind.FILE
                     file = self._keep(path, part, number, member) if is_file else None
                     yield SeenMember(path, member.kind, member.target, file)
+                elif member.kind is MemberKind.FILE:
+                    self._problem = "files whose paths are too long, or have `..`, are left out"
         except EOFError:
             if not self._member_count:
                 raise FormatError("it is cut short, or not what its name says") from None
-            self._is_cut = True
+            self._problem = "it is cut short, so only its first files are used"
 
     def _keep(self, path: str, part: str, number: int, member: Member) -> ListedFile | None:
         if self._inner_package is None and is_named_as_packed(path):

@@ -50,6 +50,9 @@ class ZipArchive(Reader):
             if info.filename.endswith("/"):
                 yield Member(info.filename, MemberKind.FOLDER)
                 continue
+            if info.filename.endswith(".class"):  # most of a jar, and slow to open one by one
+                yield Member(info.filename, MemberKind.OTHER)
+                continue
             self.count_unpacked(info.file_size)
             read = self.reading(archive, info)
             if stat.S_ISLNK(info.external_attr >> 16) and info.file_size <= LONGEST_PATH:

@@ -9,7 +9,7 @@ NOT_NEEDED = (
     "json",
     "pandas",
     "pyarrow",
-    "rich",
+    "pydantic_core",
     "shutil",
     "tarfile",
     "tempfile",

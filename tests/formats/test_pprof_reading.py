@@ -139,6 +139,8 @@ def test_a_heaps_other_event_is_ranked_by_bytes_too():
         ("mall", ""),
         ("main|malloc", ""),
         ("ns::.*|grow", ""),
+        (r"\Qmalloc\E|{lambda}", ""),
+        (r"ns::.*\<.*\>.*|mal{2}oc", ""),
         ("(", ""),
     ],
 )

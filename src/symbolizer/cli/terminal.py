@@ -5,13 +5,15 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO, TextIO
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, TextIO
 
 from symbolizer.model.printable import printable
 from symbolizer.settings import Progress, silent
 
 _QUIET_SECONDS = 0.5
+_BAR_WIDTH = 20
+_ERASE_LINE = "\x1b[K"
 
 
 def hold_closed_streams() -> None:
@@ -53,9 +55,14 @@ def show_json(value: object) -> None:
 def say(message: str) -> None:
     """A message that cannot be shown does not stop the work."""
     try:
-        print(f"symbolizer: {printable(message)}", file=sys.stderr)
+        over_progress = _ERASE_LINE if _can_erase() else ""
+        print(f"{over_progress}symbolizer: {printable(message)}", file=sys.stderr)
     except OSError:
         discard(sys.stderr)
+
+
+def _can_erase() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
 class _Warnings(logging.Handler):
@@ -67,48 +74,34 @@ def show_warnings() -> None:
     logging.getLogger("symbolizer").addHandler(_Warnings(logging.WARNING))
 
 
-class _Bars:
-    """Appears only once work has lasted a while, so quick runs never import rich."""
+class _ProgressLine:
+    """Shows the latest task, once work has lasted a while."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()
-        self._display: Any = None
-        self._tasks: dict[str, Any] = {}
+        self._shown = ""
 
     def __call__(self, task: str, done: int, total: int, /) -> None:
         if done >= total:
-            if task in self._tasks:
-                self._display.remove_task(self._tasks.pop(task))
-            if not self._tasks:
-                self.close()
+            self.show("")
         elif time.monotonic() - self._started >= _QUIET_SECONDS:
-            if self._display is None:
-                from rich import console, progress
+            bar = "#" * (_BAR_WIDTH * done // total)
+            self.show(f"[{bar:{_BAR_WIDTH}}] {done / total:4.0%} {printable(task)}")
 
-                self._display = progress.Progress(
-                    progress.TextColumn("{task.description}", markup=False),
-                    progress.BarColumn(),
-                    progress.TaskProgressColumn(),
-                    console=console.Console(stderr=True),
-                    transient=True,
-                    redirect_stdout=False,
-                )
-                self._display.start()
-            if task not in self._tasks:
-                self._tasks[task] = self._display.add_task(printable(task))
-            self._display.update(self._tasks[task], completed=done, total=total)
-
-    def close(self) -> None:
-        if self._display is not None:
-            self._display.stop()
-        self._display, self._tasks = None, {}
+    def show(self, line: str) -> None:
+        if line != self._shown:
+            self._shown = line
+            with suppress(OSError):
+                # A line that wrapped could not be erased. A terminal may not know its width.
+                width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+                print(f"{_ERASE_LINE}{line[: width - 1]}", end="\r", file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """Progress that shows on a terminal only."""
-    bars = _Bars()
+    line = _ProgressLine()
     try:
-        yield bars if sys.stderr.isatty() else silent
+        yield line if _can_erase() else silent
     finally:
-        bars.close()
+        line.show("")

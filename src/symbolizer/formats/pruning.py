@@ -9,13 +9,18 @@ import numpy as np
 from symbolizer.columns.arrays import Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
-from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.model.names import Names
+from symbolizer.model.printable import printable
 from symbolizer.model.profile import FormatHooks
 from symbolizer.model.resolved import Resolved
 
 _PIECES = re.compile(r"\(anonymous namespace\)|operator(?:\(\)|[<>=-]+| )|[(<> ]|\w+|.")
+# What is plain text to RE2, but not to Rust's regex. Other escapes are matched to step over them.
+_RE2_LITERALS = re.compile(
+    r"\\Q(?P<quoted>.*?)(?:\\E|$)|\\(?P<angle>[<>])|(?P<brace>\{)(?!\d+(?:,\d*)?\})"
+    r"|\\[pPx]\{|\\."
+)
 
 
 @dataclass(frozen=True)
@@ -67,16 +72,25 @@ class Pruning(FormatHooks):
 
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
-    """Unlike Python's own, RE2 takes linear time whatever pattern a profile holds."""
-    import re2  # type: ignore[import-untyped]
+    """Rust's regex engine, unlike Python's, takes linear time whatever pattern a profile holds.
 
-    options = re2.Options()
-    options.log_errors = False
+    pydantic-core has wheels of it for every platform, which RE2 lacks.
+    """
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    pattern = _RE2_LITERALS.sub(_escaped, printable(pattern))
     try:
-        compiled = re2.compile(pattern, options)
-    except re2.error as error:
-        raise FormatError(decode(error.args[0])) from error
-    return lambda text: bool(text and compiled.fullmatch(text.encode("utf-8", "replace")))
+        schema = core_schema.str_schema(pattern=f"^(?:{pattern})$", min_length=1)
+        validator = SchemaValidator(schema)
+    except SchemaError as error:
+        raise FormatError(str(error).splitlines()[-1].strip()) from error
+    return lambda text: validator.isinstance_python(printable(text))
+
+
+def _escaped(match: re.Match[str]) -> str:
+    if match.lastgroup is None:
+        return match[0]
+    return "".join(f"\\x{{{ord(character):x}}}" for character in match[match.lastgroup])
 
 
 def _short_forms(function: str) -> set[str]:

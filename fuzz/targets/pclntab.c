@@ -8,6 +8,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_vec spans = {0};
     sym_go_functions(&go, &spans);
     sym_vec_free(&spans);
+    sym_vec rules = {0};
+    sym_go_frame_rules(&go, size % 2, &rules);
+    sym_vec_free(&rules);
     sym_decoded code = {0};
     sym_go_decode(&go, &code);
     const sym_step *steps = code.scope_steps.data;

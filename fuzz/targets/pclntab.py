@@ -13,9 +13,9 @@ def table(version, order="<"):
     values = b"\0" + b"\2\14\0" + b"\26\4\2\4\5\4\0" + b"\0\4\2\4\2\4\0"  # files, lines, calls
     entry, tree_at = ("Q", IMAGE + 72) if version < 18 else ("I", 72)
     first = TEXT if version < 18 else 0
-    fields = f"{entry}I12xIIII{7 if version >= 20 else 3}xB3I"
+    fields = f"{entry}I8xIIIII{7 if version >= 20 else 3}xB3I"
     record = struct.pack(
-        f"{order}{fields}4{entry}", first, 0, 1, 4, 3, 0, 4, 0, 0, 11, 0, 0, 0, tree_at
+        f"{order}{fields}4{entry}", first, 0, 11, 1, 4, 3, 0, 4, 0, 0, 11, 0, 0, 0, tree_at
     )
     functions = struct.pack(f"{order}4{entry}", first, 4 * struct.calcsize(entry), first + 12, 0)
     parts = [tree, b"main.trunk\0main.branch\0main.leaf\0", bytes(4), b"gopher.go\0", values]

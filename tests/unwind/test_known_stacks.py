@@ -13,6 +13,7 @@ import symbolizer
 from symbolizer.model.stack_copies import Cut
 from tests.support.tools import (
     PERF_RECORD,
+    RECENT_GO,
     cli,
     compile_c,
     folded,
@@ -113,18 +114,19 @@ def test_code_without_rules_or_frame_pointers_gets_no_callers(tmp_path):
     assert {stack.cut for stack in cut} == {Cut.NO_RULES}
 
 
-@pytest.mark.parametrize("flags", ["", "-s -w"], ids=[".debug_frame", "frame pointers"])
-def test_goroutine_is_unwound_to_its_start(tmp_path, flags):
+@pytest.mark.parametrize(("go", "flags"), [("go", ""), ("go", "-s -w"), (RECENT_GO, "-s -w")])
+def test_goroutine_is_unwound_to_its_start(tmp_path, go, flags):
+    """`leaf` has no frame, so frame pointers would not show its caller."""
     (tmp_path / "app.go").write_text("""package main
         //go:noinline
-        func leaf(n int) int { return n * n }
+        func leaf(n int) (sum int) { for i := 0; i < n; i++ { sum += i ^ sum }; return }
         //go:noinline
-        func work() (sum int) { for i := 0; i < 50000000; i++ { sum += leaf(i) }; return }
+        func work() (sum int) { for i := 0; i < 1000; i++ { sum += leaf(200000) }; return }
         func main() { println(work()) }""")
-    run("go", "build", f"-ldflags={flags}", "app.go", cwd=tmp_path)
-    stacks = [s for s in unwound(recorded(tmp_path / "app")) if s.functions[0] == "main.work"]
-    assert {(s.functions[:3], len(s.functions), s.cut) for s in stacks} == {
-        (("main.work", "main.main", "runtime.main"), 4, Cut.COMPLETE)
+    run(go, "build", f"-ldflags={flags}", "app.go", cwd=tmp_path)
+    stacks = [s for s in unwound(recorded(tmp_path / "app")) if s.functions[0] == "main.leaf"]
+    assert {(s.functions[:4], len(s.functions), s.cut) for s in stacks} == {
+        (("main.leaf", "main.work", "main.main", "runtime.main"), 5, Cut.COMPLETE)
     }
 
 

@@ -1,10 +1,12 @@
-"""Every row of two C libraries' call frame information, beside readelf's."""
+"""Every row of the call frame information of C libraries and Go programs, beside readelf's."""
 
+import os
 import re
 
 import numpy as np
 import pytest
 
+import symbolizer
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.timeline import Timeline, writes_of
 from symbolizer.native.tree import EMPTY_TREE
@@ -12,7 +14,8 @@ from symbolizer.native.unwinder import MISSING, FileCode
 from symbolizer.objects import open_object
 from symbolizer.unwind.driver import CodeFinder, unwind_capture
 from symbolizer.unwind.rules import FrameSource
-from tests.support.tools import need, run
+from tests.support.debug_builds import SOURCES
+from tests.support.tools import RECENT_GO, need, run
 
 STACK_START, SLOT_MARK = 0x7000_0000_0000, 1 << 40
 # Each slot holds a number that says which slot it is.
@@ -32,21 +35,17 @@ def rows_in_readelf(path):
                     yield int(row["LOC"], 16), cfa[1], int(cfa[2]), int(row["ra"][1:])
 
 
-@pytest.mark.parametrize(
-    ("path", "machine", "sp", "fp", "pc"),
-    [
-        ("/lib/x86_64-linux-gnu/libc.so.6", Machine.X86_64, ("rsp", 7), ("rbp", 6), 16),
-        ("/usr/aarch64-linux-gnu/lib/libc.so.6", Machine.AARCH64, ("sp", 31), ("x29", 29), 32),
-    ],
-    ids=["x86-64", "aarch64"],
-)
-def test_return_address_is_read_from_where_readelf_says(path, machine, sp, fp, pc):
+X86_64 = Machine.X86_64, ("rsp", 7), ("rbp", 6), 16
+AARCH64 = Machine.AARCH64, ("sp", 31), ("x29", 29), 32
+
+
+def count_agreeing_rows(path, rows, machine, sp, fp, pc):
     source = FrameSource(open_object(need(path)), None)
     code = FileCode(source.frames, EMPTY_TREE, [(0, 0, SLOT_MARK - 2)], source.text)
     layer = Timeline(writes_of(time=0, pid=0, value=[1], last=SLOT_MARK - 2))
     finder = CodeFinder([layer], lambda is_mapped: code if is_mapped else MISSING)
     bases, checked = {sp[0]: 0, fp[0]: 0x4000}, 0
-    for address, register, cfa_offset, return_offset in rows_in_readelf(path):
+    for address, register, cfa_offset, return_offset in rows:
         if register in bases:
             registers = {pc: address, sp[1]: STACK_START, fp[1]: STACK_START + bases[fp[0]]}
             capture = Captures.single(machine, registers, STACK, STACK_START)
@@ -54,4 +53,32 @@ def test_return_address_is_read_from_where_readelf_says(path, machine, sp, fp, p
             slot = bases[register] + cfa_offset + return_offset
             assert addresses == [address, SLOT_MARK + slot], hex(address)
             checked += 1
-    assert checked > 5000
+    return checked
+
+
+@pytest.mark.parametrize(
+    ("path", "abi"),
+    [
+        ("/lib/x86_64-linux-gnu/libc.so.6", X86_64),
+        ("/usr/aarch64-linux-gnu/lib/libc.so.6", AARCH64),
+    ],
+    ids=["x86-64", "aarch64"],
+)
+def test_return_address_is_read_from_where_readelf_says(path, abi):
+    assert count_agreeing_rows(path, rows_in_readelf(path), *abi) > 5000
+
+
+@pytest.mark.parametrize(
+    ("go", "processor", "abi"), [(RECENT_GO, "amd64", X86_64), ("go", "arm64", AARCH64)]
+)
+def test_go_table_gives_the_rules_that_stripping_took(go, processor, abi, tmp_path):
+    whole, stripped = tmp_path / "whole", tmp_path / "stripped"
+    environment = os.environ | {"GOARCH": processor, "CGO_ENABLED": "0"}
+    run(go, "build", "-o", whole, SOURCES / "gopher.go", env=environment)
+    run("llvm-objcopy-19", "--strip-all", whole, stripped)
+    # Only assembly switches or starts a stack, and that is where the two differ.
+    module = symbolizer.Symbolizer().module(stripped)
+    rows = list(rows_in_readelf(whole))
+    found = module.lookup([address for address, *_ in rows], lines=True)
+    rows = [row for row, at in zip(rows, found, strict=True) if at.frames[-1].file.endswith(".go")]
+    assert count_agreeing_rows(stripped, rows, *abi) > 1000

@@ -17,8 +17,13 @@ typedef struct {
 /* Appends a span for each function, whose value is the offset of its name in the table. */
 sym_error sym_go_functions(const sym_go *go, sym_vec *spans);
 
-/* Decodes the lines and inlined calls of all functions. The caller frees `code` in any case. */
+/* Decodes the lines and inlined calls of all functions. The caller frees `code` in any case.
+ * After SYM_MALFORMED it holds the functions that are sound. */
 sym_error sym_go_decode(const sym_go *go, sym_decoded *code);
+
+/* Appends the bytes of an entry of .debug_frame for each function, for x86-64 or aarch64. They are
+ * little-endian, and follow a CIE at offset 0 whose factors are 1 and -8. */
+sym_error sym_go_frame_rules(const sym_go *go, bool is_aarch64, sym_vec *entries);
 /* cffi: end */
 
 #endif

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from symbolizer.columns.arrays import U8
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import check
+from symbolizer.native.buffers import adopt, check
 from symbolizer.native.inlines import DecodedUnits, Spans, section
 
 _SUBJECT = "Go's table of functions"
@@ -29,10 +31,22 @@ class GoTable:
         return spans
 
     def decode(self, image: U8, image_start: int, decoded: DecodedUnits, number: int) -> None:
-        """Fill one unit, or leave it empty. `image` holds the trees of inlined calls."""
-        if error := lib.sym_go_decode(self._lend(image, image_start), decoded.c + number):
+        """Fill one unit with all that is sound, and raise for the rest.
+
+        `image` holds the trees of inlined calls.
+        """
+        error = lib.sym_go_decode(self._lend(image, image_start), decoded.c + number)
+        if error not in (lib.SYM_OK, lib.SYM_MALFORMED):
             lib.sym_decoded_free(decoded.c + number)
         check(error, _SUBJECT)
+
+    def frame_rules(self, *, is_aarch64: bool) -> U8:
+        """An entry of .debug_frame for each function; `sym_go_frame_rules` describes their CIE."""
+        vec = ffi.new("sym_vec *")
+        error = lib.sym_go_frame_rules(self._lend(self.data[:0], 0), is_aarch64, vec)
+        entries = adopt(vec, np.uint8)
+        check(error, _SUBJECT)
+        return entries
 
     def _lend(self, image: U8, image_start: int) -> Any:
         table = section(self.data), self.big_endian, self.text, self.func_data

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Self
 
@@ -13,7 +13,7 @@ from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
 from symbolizer.model.names import Names, NameTree
-from symbolizer.model.object_file import Linking, ObjectFile
+from symbolizer.model.object_file import NO_BYTES, Linking, ObjectFile
 from symbolizer.native.inlines import DecodedUnits, Spans
 from symbolizer.native.pclntab import GoTable
 from symbolizer.objects.elf import ElfFile
@@ -40,25 +40,17 @@ class GoProgram:
         """None for a file that is not Go's. Raises `FileError` for a table that cannot be used."""
         if not isinstance(file, ElfFile) or file.linking is Linking.UNLINKED:
             return None
-        if not file.has_code or not (found := _find_table(file)):
+        if not (found := _find_table(file)):
             return None
         address, data = found
         version = _version(file, data)
         if version is None:
             raise FileError(file.path, "Go's table of functions is damaged, or older than Go 1.16")
-        text = func_data = 0
-        if version >= 18:
-            header = _header_words(file, data)
-            text = header[2]
-            if module := _module_data(file, address, data):
-                text, func_data = module[_TEXT], module[_FUNC_DATA[version]]
-            if not header[2]:
-                # As from Go 1.26, where the data lies in the table and its field moves about.
-                inside = (word for word in module[_TEXT + 1 :] if 0 < word - address < len(data))
-                func_data = next(inside, 0)
-            if not text:
-                raise FileError(file.path, "Go's module data is missing or damaged")
-        return cls(file, GoTable(data, file.order == ">", text, func_data), version)
+        text, func_data = _bases(file, address, data, version) if version >= 18 else (0, 0)
+        table = GoTable(data, file.order == ">", text, func_data)
+        if version >= 18 and not text:
+            table = _placed_by_entry_point(file, table)
+        return cls(file, table, version)
 
     @lazy_property
     def functions(self) -> Spans:
@@ -88,7 +80,43 @@ class GoProgram:
             rodata = self.file.section(".rodata")
             start = rodata.address if rodata else next(read_only, 0)
         with blame(self.file.path):
-            self.table.decode(self.file.bytes_at(start, LAST), start, decoded, number)
+            self.table.decode(_loaded_from(self.file, start), start, decoded, number)
+
+
+def _bases(file: ElfFile, address: int, table: U8, version: int) -> tuple[int, int]:
+    """The link-time addresses that functions, and their data, count from; 0 where unknown."""
+    header_text = _header_words(file, table)[2]
+    if not (module := _module_data(file, address, table)):
+        text = header_text or file.address_of("runtime.text")
+        return text or 0, file.address_of("go:func.*" if version >= 20 else "go.func.*") or 0
+    if header_text:
+        return module[_TEXT], module[_FUNC_DATA[version]]
+    # As from Go 1.26, where the data lies in the table and its field moves about.
+    inside = (word for word in module[_TEXT + 1 :] if 0 < word - address < len(table))
+    return module[_TEXT], next(inside, 0)
+
+
+def _placed_by_entry_point(file: ElfFile, table: GoTable) -> GoTable:
+    """Go's own linker starts `.text` with Go's code. An external one does not."""
+    text = next((section.address for section in file.sections if section.name == ".text"), 0)
+    table = replace(table, text=text)
+    with blame(file.path):
+        firsts, _, name_offsets = table.functions()
+        names = Strings.terminated(table.data, name_offsets[firsts == file.entry]).decoded()
+    if not any(name.startswith("_rt0_") for name in names):
+        raise FileError(file.path, "Go's module data is missing or damaged")
+    return table
+
+
+def _loaded_from(file: ElfFile, link_address: int) -> U8:
+    """The bytes from an address on. A debug file's segments may describe bytes that it lacks."""
+    if not file.sections:
+        return file.bytes_at(link_address, LAST)
+    for section in file.sections:
+        skipped = link_address - section.address
+        if section.is_loaded and 0 <= skipped < section.size and file.section(section.name):
+            return file.content_of(section)[skipped:]
+    return NO_BYTES
 
 
 def _word(file: ElfFile) -> str:
@@ -106,6 +134,8 @@ def _version(file: ElfFile, data: U8) -> int | None:
 def _find_table(file: ElfFile) -> tuple[int, U8] | None:
     """The table's link-time address and bytes."""
     if section := next(filter(None, map(file.section, _TABLE_SECTIONS)), None):
+        if not file.has_code:
+            return section.address, file.section_bytes(section.name)
         return section.address, file.relocated_at(section.address, section.size)
     if not may_be_go(file):
         return None
@@ -146,7 +176,9 @@ def _module_data(file: ElfFile, table_address: int, table: U8) -> list[int]:
 
 
 def _data_segments(file: ElfFile) -> Iterator[tuple[int, U8]]:
-    """Each one's link-time address and bytes, the last first."""
+    """Each one's link-time address and bytes, the last first. A debug file has none."""
+    if not file.has_code:
+        return
     for load in [load for load in reversed(file.segments) if not load.is_code][:8]:
         address = load.address + -load.address % file.word_size
         yield address, file.relocated_at(address, load.file_size)

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST
+from symbolizer.errors import blame
 from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.native.unwinder import FrameSection, RuleFormat
+from symbolizer.objects.golang import GoProgram
 
 _DW_CFA_DEF_CFA, _DW_CFA_EXPRESSION, _DW_CFA_VAL_EXPRESSION = 0x0C, 0x10, 0x16
 _DW_CFA_OFFSET, _DW_OP_BREG0 = 0x80, 0x70
@@ -101,6 +103,16 @@ def stubs_and_entry(file: ObjectFile) -> FrameSection | None:
         if section.name in _STUB_SECTIONS and section.size > header:
             functions.append((section.address + header, section.size - header, b""))
     return _section(b"", abi.return_column, abi.at_entry, functions)
+
+
+def go_frames(file: ObjectFile) -> FrameSection | None:
+    """From the sizes of frames in Go's table. Raises `FileError`."""
+    if (abi := _ABIS.get(file.processor)) is None or (go := GoProgram.of(file)) is None:
+        return None
+    with blame(file.path):
+        entries = go.table.frame_rules(is_aarch64=file.processor is Processor.AARCH64)
+    section = _section(b"", abi.return_column, abi.at_entry, functions=[])
+    return section._replace(data=np.concatenate([section.data, entries]))
 
 
 def _by_expression(instruction: int, column: int, base: int, offset: int) -> bytes:

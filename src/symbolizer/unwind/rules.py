@@ -13,7 +13,7 @@ from symbolizer.model.object_file import ObjectFile
 from symbolizer.modules.geometry import Piece
 from symbolizer.native.unwinder import MISSING, CallFrames, Code, FileCode, FrameSection, RuleFormat
 from symbolizer.objects.binary import Binary
-from symbolizer.unwind.implied_rules import signal_trampolines, stubs_and_entry
+from symbolizer.unwind.implied_rules import go_frames, signal_trampolines, stubs_and_entry
 
 _LARGEST_TEXT = 128 << 20
 
@@ -52,8 +52,12 @@ def frame_source(binary: Binary) -> FrameSource:
 
 
 def _read_call_frames(file: ObjectFile, debug_file: ObjectFile | None) -> CallFrames:
-    sections = [signal_trampolines(file), _eh_frame(file), _debug_frame(file, file)]
-    if debug_file:
+    sections, go = [signal_trampolines(file), _eh_frame(file)], None
+    with suppress(FileError):
+        go = go_frames(file)
+    # Go's .debug_frame has the same sizes, but would lead on across a switch of stacks.
+    sections.append(go or _debug_frame(file, file))
+    if debug_file and not go:
         with suppress(FileError):  # it costs only the rules that nothing else gives
             sections += [_eh_frame(debug_file), _debug_frame(debug_file, file)]
     sections.append(stubs_and_entry(file))

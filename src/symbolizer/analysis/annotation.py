@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from symbolizer.analysis.function_names import frames_called, labels_of, own_name
-from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.namesakes import frames_to_search
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.source_files import Build, SourceFinder, function_lines
 from symbolizer.analysis.top import percent
@@ -70,12 +70,12 @@ class Annotator:
     """For a recording of one event."""
 
     def __init__(self, resolved: Resolved, name: str, weight: Weight) -> None:
-        self._resolved, self._frames = resolved, Frames.of(resolved.locations)
+        self._resolved, self._frames = resolved, frames_to_search(resolved.locations, name)
         self._wanted = frames_called(self._frames, name, with_parts=True)
         self._weights = weight.of(resolved.profile.samples)
         self._by_site = self._frames.by_location.take(resolved.site_location)
         self.functions = labels_of(self._frames, self._wanted)
-        self.whole = int(self._weights.sum())
+        self.whole = int(weight.magnitudes(resolved.profile.samples).sum())
         self.warnings: list[str] = []
 
     def listings(self, finder: SourceFinder) -> list[SourceListing]:
@@ -84,7 +84,7 @@ class Annotator:
         place = frames.label, frames.module, frames.file
         by_place, place_sums = self._tally(*place)
         by_line, line_sums = self._tally(*place, frames.line)
-        wanted = np.flatnonzero(self._wanted & (line_sums.holding[by_line] > 0))
+        wanted = np.flatnonzero(self._wanted & (line_sums.holding[by_line] != 0))
         listings = []
         for number, among in groups(by_place[wanted]):
             own, first = wanted[among], wanted[among[0]]
@@ -101,18 +101,18 @@ class Annotator:
             ]
             module, sums = frames.modules[frames.module[first]], self._sums(place_sums, number)
             listings.append(SourceListing(function, module, file or None, source, *sums, listed))
-        return sorted(listings, key=lambda listing: -listing.total)
+        return sorted(listings, key=lambda listing: -abs(listing.total))
 
     def hottest_addresses(self, count: int | None) -> list[HotAddress]:
         resolved, frames, profile = self._resolved, self._frames, self._resolved.profile
         own = profile.stacks.leading(profile.samples.stack, self._weights, len(profile.sites))
-        sites = np.flatnonzero((own > 0) & self._sites_with(self._wanted))
+        sites = np.flatnonzero((own != 0) & self._sites_with(self._wanted))
         location, offset = resolved.site_location[sites], resolved.site_offset[sites]
         start = resolved.locations.names.all_starts[location]
         is_placed = (start != LAST) & (offset != NONE)
         address = np.where(is_placed, start + offset, resolved.profile.sites.address[sites])
         firsts, instruction = distinct_rows(location, address)
-        sums = add_up(instruction, own[sites], len(firsts))
+        sums = add_up(instruction, own[sites], len(firsts)).view(np.int64)
 
         def describe(row: int, weight: int) -> HotAddress:
             inner, holder = frames.by_location[location[row]][[0, -1]]
@@ -127,7 +127,7 @@ class Annotator:
                 self_percent=percent(weight, self.whole),
             )
 
-        hottest = np.argsort(~sums, kind="stable")[:count]
+        hottest = np.argsort(~abs(sums), kind="stable")[:count]
         return list(map(describe, firsts[hottest].tolist(), sums[hottest].tolist()))
 
     def _tally(self, *columns: Indexes) -> tuple[Indexes, Tally]:
@@ -139,7 +139,7 @@ class Annotator:
         return by_location.items, tree.tally(stacks, self._weights, len(firsts))
 
     def _sums(self, tally: Tally, group: int) -> tuple[int, int, float, float]:
-        own, total = tally.leading.item(group), tally.holding.item(group)
+        own, total = (sums.view(np.int64).item(group) for sums in (tally.leading, tally.holding))
         return own, total, percent(own, self.whole), percent(total, self.whole)
 
     def _sites_with(self, frames: Mask) -> Mask:

@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 
 from symbolizer.analysis.function_names import frames_called, labels_of
-from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.namesakes import frames_to_search, namesakes_apart
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.top import By, FrameGroups, Ranking, Sums, rankings
 from symbolizer.columns.arrays import U32, U64, Mask
@@ -32,8 +32,9 @@ def rank_neighbours(
     """
     if by.is_of_tasks:
         raise UsageError(f"{side} are grouped by function, module, file or line, and not by {by}")
-    frames = Frames.of(resolved.locations)
-    wanted, groups = frames_called(frames, name), FrameGroups(resolved, frames, by)
+    frames = frames_to_search(resolved.locations, name)
+    wanted = frames_called(frames, name)
+    groups = FrameGroups(resolved, namesakes_apart(resolved.locations), by)
     by_site = frames.by_location.take(resolved.site_location)
 
     def sum_up(profile: Profile, weights: U64) -> Sums:

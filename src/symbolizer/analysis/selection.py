@@ -1,21 +1,29 @@
 """Which samples count, and for how much."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeVar
 
 import numpy as np
 
-from symbolizer.analysis.labels import Frames
-from symbolizer.columns.arrays import LAST, U64, Mask
+from symbolizer.analysis.namesakes import frames_to_search
+from symbolizer.columns.arrays import LAST, U32, U64, Mask
 from symbolizer.columns.ids import groups, present
+from symbolizer.columns.numbering import Numbering
 from symbolizer.errors import FileError, UsageError
 from symbolizer.model.profile import Event, Profile, Samples
 from symbolizer.model.resolved import Resolved
 
 MOST_EVENTS = 1 << 12
+_CORE_EVENT = re.compile(
+    r"(?:cpu_(?:core|atom|lowpower)|armv\d_\w+|apple_\w+_pmu)"
+    r"/(?P<event>[\w.-]+(?:,[^/:]*)?)(?::(?P<inner>\w+))?/:?(?P<outer>\w*)"
+)
+"""An event on one kind of core of a hybrid processor. Modifiers follow in one of two places."""
 _log = logging.getLogger(__name__)
 _Choice = TypeVar("_Choice", bound=StrEnum)
 
@@ -26,6 +34,13 @@ class Weight(StrEnum):
     """How much of its event a sample stands for, such as cycles or nanoseconds."""
 
     def of(self, samples: Samples) -> U64:
+        """A negative one wraps round, so that sums are right when viewed as signed."""
+        if samples.negative is None:
+            return self.magnitudes(samples)
+        signed = samples.signed_counts if self is Weight.SAMPLES else samples.signed_periods
+        return signed.view(np.uint64)
+
+    def magnitudes(self, samples: Samples) -> U64:
         return samples.counts if self is Weight.SAMPLES else samples.period
 
     def unit(self, event: Event) -> str:
@@ -34,13 +49,27 @@ class Weight(StrEnum):
         return "events" if event.unit == "count" else event.unit
 
 
-def weight_for(resolved: Resolved, chosen: Weight | None) -> Weight:
-    """`chosen`, or else the usual weight of the first event that has samples."""
+def weight_for(resolved: Resolved, chosen: Weight | None, *, signed: bool = False) -> Weight:
+    """`chosen`, or else the usual weight of the first event that has samples.
+
+    Negative values are refused, unless the caller takes them as `signed`.
+    """
+    negative = resolved.profile.samples.negative
+    if not signed and negative is not None and negative.any():
+        raise FileError(
+            resolved.profile.path,
+            "it has negative values, as a difference of profiles does, which this output cannot "
+            "show; use a report, pprof or Parquet, or choose an event without any",
+        )
     if chosen is not None:
         return chosen
-    profile = resolved.profile
-    events = [profile.events[number] for number in sampled_events(profile)] or profile.events
-    return Weight.PERIOD if events and events[0].weighs_by_period else Weight.SAMPLES
+    profile = first_event(resolved).profile
+    if not profile.events:
+        return Weight.SAMPLES
+    event = profile.events[0]
+    if event.weighs_by_period or (not event.weighs_by_count and profile.samples.periods_differ):
+        return Weight.PERIOD
+    return Weight.SAMPLES
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +103,22 @@ class Filter:
         if self.event is None:
             return replace(resolved, profile=replace(profile, samples=samples.take(keep)))
         events = _find_event(profile, self.event)
-        return _narrow(resolved, events[0], samples.take(keep & np.isin(samples.event, events)))
+        kept = samples.take(keep & np.isin(samples.event, events))
+        # Events that have the very same name become one. Each kind of core keeps its own.
+        names = Numbering[str]()
+        numbers = np.zeros(len(profile.events), np.uint32)
+        numbers[events] = names.numbers(profile.events[event].name for event in events)
+        by_name = {profile.events[event].name: profile.events[event] for event in reversed(events)}
+        return _renumbered(resolved, kept, numbers, [by_name[name] for name in names.items])
 
     def _in_functions(self, resolved: Resolved) -> Mask:
         from symbolizer.analysis.function_names import frames_called
 
-        frames = Frames.of(resolved.locations)
-        wanted = np.logical_or.reduce([frames_called(frames, name) for name in self.functions])
+        matches = []
+        for name in self.functions:
+            frames = frames_to_search(resolved.locations, name)
+            matches.append(frames_called(frames, name))
+        wanted = np.logical_or.reduce(matches)
         in_location = frames.by_location.keeping(wanted).lengths > 0
         return resolved.profile.stacks.holds(in_location[resolved.site_location])
 
@@ -123,41 +161,84 @@ def sampled_events(profile: Profile) -> list[int]:
     return [int(event) for event in events]
 
 
+def with_cores_joined(resolved: Resolved) -> Resolved:
+    """With `cpu_atom/cycles/` and `cpu_core/cycles/` as the one event `cycles`."""
+    profile, events = resolved.profile, list[Event]()
+    names = _joined_names(profile.events)
+    if names == [event.name for event in profile.events]:
+        return resolved
+    # An event that was recorded twice stays two events.
+    keys, repeats, numbers = Numbering[tuple[str, int]](), Counter[str](), []
+    for event, name in zip(profile.events, names, strict=True):
+        numbers.append(keys.number((name, repeats[event.name])))
+        repeats[event.name] += 1
+        if numbers[-1] == len(events):
+            events.append(replace(event, name=name))
+    return _renumbered(resolved, profile.samples, np.array(numbers, np.uint32), events)
+
+
+def _joined_names(events: Sequence[Event]) -> list[str]:
+    """Each one's name: without its PMU, if another kind of core has that event too."""
+    plain = {}
+    for event in events:
+        if match := _CORE_EVENT.fullmatch(event.name):
+            modifiers = (match["inner"] or "") + match["outer"]
+            plain[event.name] = f"{match['event']}:{modifiers}" if modifiers else match["event"]
+    counts = Counter(plain.values())
+    shared = {name: joined for name, joined in plain.items() if counts[joined] > 1}
+    return [shared.get(event.name, event.name) for event in events]
+
+
+def event_names(resolved: Resolved) -> list[str]:
+    """Those of `each_event`."""
+    profile = with_cores_joined(resolved).profile
+    return [profile.events[event].name for event in sampled_events(profile)]
+
+
 def each_event(resolved: Resolved) -> Iterator[Resolved]:
     """The samples of each event that has any, with that event alone in `events`."""
-    events, samples = sampled_events(resolved.profile), resolved.profile.samples
+    resolved = with_cores_joined(resolved)
+    profile, samples = resolved.profile, resolved.profile.samples
+    events, zeros = sampled_events(profile), np.zeros(len(profile.events), np.uint32)
     if len(events) == 1:
-        yield _narrow(resolved, events[0], samples)
+        yield _renumbered(resolved, samples, zeros, [profile.events[events[0]]])
     else:
         for event, rows in groups(samples.event):
-            yield _narrow(resolved, event, samples.take(rows))
+            yield _renumbered(resolved, samples.take(rows), zeros, [profile.events[event]])
 
 
 def first_event(resolved: Resolved) -> Resolved:
     """For a format that holds one event: the first that has samples."""
+    if len(resolved.profile.events) == 1:
+        return resolved
     return next(each_event(resolved), resolved)
 
 
-def _narrow(resolved: Resolved, event: int, samples: Samples) -> Resolved:
-    profile, samples = resolved.profile, replace(samples, event=np.zeros(len(samples), np.uint32))
-    narrowed = replace(profile, samples=samples, events=[profile.events[event]])
-    return replace(resolved, profile=narrowed)
+def _renumbered(
+    resolved: Resolved, samples: Samples, numbers: U32, events: Sequence[Event]
+) -> Resolved:
+    """`numbers` has the place in `events` of each event that the profile had."""
+    samples = replace(samples, event=numbers[samples.event])
+    return replace(resolved, profile=replace(resolved.profile, samples=samples, events=events))
 
 
 def _find_event(profile: Profile, wanted: str) -> list[int]:
     """By its whole name, or else by the name without its modifiers or PMU."""
-    names = [event.name for event in profile.events]
-    matches = {name for name in names if wanted in _short_names(name)}
-    if wanted in names:
-        matches = {wanted}
-    if len(matches) != 1:
+    names, joined = [event.name for event in profile.events], _joined_names(profile.events)
+    spellings = list(zip(names, joined, strict=True))
+    matches = [event for event, both in enumerate(spellings) if wanted in both] or [
+        event
+        for event, both in enumerate(spellings)
+        if any(wanted in _short_names(name) for name in both)
+    ]
+    if len({joined[event] for event in matches}) != 1:
         problem = "several events match" if matches else "no event is called"
-        listed = ", ".join(sorted(matches) or names)
+        listed = ", ".join(sorted({names[event] for event in matches}) or names)
         raise UsageError(f"{profile.path}: {problem} {wanted}; choose from {listed}")
-    return [event for event, name in enumerate(names) if name in matches]
+    return matches
 
 
-def _short_names(name: str) -> Iterable[str]:
+def _short_names(name: str) -> list[str]:
     """`cycles` is short for `cycles:u`, `cycles/period=9/` and `cpu_core/cycles/`."""
     short_names = [name.rpartition(":")[0]]
     if "/" in name:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.selection import Weight, each_event, weight_for
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.ids import add_up
@@ -78,7 +79,7 @@ class Ranking:
     event: str
     samples: int
     total: int
-    """The weight of all its samples."""
+    """The weight of all its samples. As in pprof, a negative one counts by its size."""
     unit: str
     groups: int
     """How many groups there are, of which `rows` may be only the first."""
@@ -137,7 +138,7 @@ def rank(resolved: Resolved, count: int | None, by: By, weight: Weight | None) -
     if by.is_of_tasks:
         sum_up = _by_task(by)
     else:
-        sum_up = FrameGroups(resolved, Frames.of(resolved.locations), by).sum_up
+        sum_up = FrameGroups(resolved, namesakes_apart(resolved.locations), by).sum_up
     return list(rankings(resolved, sum_up, count, weight, lambda sums: (sums.own, sums.total)))
 
 
@@ -148,21 +149,23 @@ def rankings(
     chosen: Weight | None,
     keys: Callable[[Sums], Sequence[U64]],
 ) -> Iterator[Ranking]:
-    """For each event, the groups that have any weight, by descending `keys`."""
+    """For each event, the groups that have any weight, by the descending size of `keys`."""
     for one in each_event(resolved):
-        event, weight = one.profile.events[0], weight_for(one, chosen)
-        weights = weight.of(one.profile.samples)
-        whole, sums = int(weights.sum()), sum_up(one.profile, weights)
-        used = np.flatnonzero(sums.total)
-        order = used[np.lexsort([~key[used] for key in reversed(keys(sums))])]
+        event, weight = one.profile.events[0], weight_for(one, chosen, signed=True)
+        samples = one.profile.samples
+        whole, sums = int(weight.magnitudes(samples).sum()), sum_up(one.profile, weight.of(samples))
+        used = np.flatnonzero(sums.total | sums.own)
+        kind = np.uint64 if samples.negative is None else np.int64
+        order = used[np.lexsort([~abs(key[used].view(kind)) for key in reversed(keys(sums))])]
+        own, total = sums.own.view(kind), sums.total.view(kind)
         rows = [
             replace(
                 sums.describe(group),
                 event=event.name,
-                self=sums.own.item(group),
-                total=sums.total.item(group),
-                self_percent=percent(sums.own.item(group), whole),
-                total_percent=percent(sums.total.item(group), whole),
+                self=own.item(group),
+                total=total.item(group),
+                self_percent=percent(own.item(group), whole),
+                total_percent=percent(total.item(group), whole),
             )
             for group in order[:count].tolist()
         ]
@@ -170,7 +173,7 @@ def rankings(
 
 
 def percent(part: int, whole: int) -> float:
-    return 100 * part / (whole or 1)
+    return 100 * abs(part) / (whole or 1)
 
 
 def _by_task(by: By) -> SumUp:

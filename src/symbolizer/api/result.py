@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from symbolizer.analysis.selection import (
     choice,
+    event_names,
     first_event,
     only_sampled_stacks,
-    sampled_events,
     weight_for,
 )
 from symbolizer.analysis.summary import coverage
@@ -71,8 +71,7 @@ class Result:
     @property
     def events(self) -> list[str]:
         """The names of the events that have samples."""
-        profile = self.resolved.profile
-        return [profile.events[event].name for event in sampled_events(profile)]
+        return event_names(self.resolved)
 
     @property
     def named_share(self) -> float:
@@ -178,7 +177,8 @@ class Result:
         self._need_lines("annotate")
         finder = SourceFinder(_source_pairs(source_map), self._fetch_source)
         chosen = first_event(filter_of(event).apply(self.resolved))
-        weighing, first = weight_for(chosen, weight_of(weight)), chosen.profile.events[0]
+        weighing = weight_for(chosen, weight_of(weight), signed=True)
+        first = chosen.profile.events[0]
         annotator = Annotator(chosen, text_of(name, "name"), weighing)
         return Annotation(
             event=first.name,

@@ -148,7 +148,7 @@ class Job:
                 output.parent.mkdir(parents=True, exist_ok=True)
                 result.write(output, outputs.format.name, weight=self.weight)
                 size = output.stat().st_size
-            warnings = [*resolved.warnings, outputs.format.warning(resolved.profile)]
+            warnings = [*resolved.warnings, outputs.format.warning(resolved)]
             state = State.WRITTEN
             receipt = Receipt(
                 source=os.path.realpath(task.source),

@@ -80,7 +80,7 @@ def command(
         side = Side.CALLEES if callers is None else Side.CALLERS
         rankings = rank_neighbours(resolved, name, side, count, grouping, weighing)
     if as_json:
-        weighing = weight_for(resolved, weighing)
+        weighing = weight_for(resolved, weighing, signed=True)
         show_json(report.as_json(resolved.profile, rankings, grouping, weighing))
     else:
         show(report.as_text(rankings, grouping))

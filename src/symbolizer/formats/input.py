@@ -19,6 +19,7 @@ from symbolizer.files import StrPath
 
 HEAD_SIZE = 1 << 16
 CHUNK_SIZE = 1 << 20
+_GZIP, _MOST_GARBLED = b"\x1f\x8b", 4 << 20
 _FREE_RECORDS = 1 << 19
 _FREE_EXPANSION, _MOST_EXPANSION = 256 << 20, 1000
 
@@ -34,7 +35,7 @@ def most_records(compressed_size: int) -> int:
 
 
 def check_total(counts: NDArray[Any]) -> None:
-    if not counts.sum(dtype=float) < 2.0**63:
+    if not abs(counts.astype(float)).sum() < 2.0**63:
         raise FormatError("damaged: its counts add up to more than 63 bits hold")
 
 
@@ -170,6 +171,18 @@ def _modified(stream: IO[bytes]) -> float | None:
     return status.st_mtime if stat.S_ISREG(status.st_mode) else None
 
 
+def _is_sound_so_far(error: FormatError, packed: IO[bytes], magic: bytes, size: int) -> bool:
+    """Damage shows long after it has garbled the content, so only a bad end leaves that usable."""
+    if str(error.__cause__).startswith("Not a gzipped file"):  # junk after the checksum
+        return True
+    if not isinstance(error.__cause__, EOFError):
+        return False
+    # A damaged gzip stream can run past its end. Then the file still ends in about the right size.
+    packed.seek(-4, os.SEEK_END)
+    stated_size = int.from_bytes(packed.read(4), "little")
+    return not magic.startswith(_GZIP) or abs(stated_size - size % 2**32) > _MOST_GARBLED
+
+
 def _decompress(
     packed: IO[bytes], magic: bytes, plain: _Spool, format_of: Callable[[bytes], str]
 ) -> tuple[str, bytes, tuple[str, ...]]:
@@ -183,7 +196,7 @@ def _decompress(
             with compression.codec_errors():
                 chunk = content.read1(CHUNK_SIZE)
         except FormatError as error:
-            if not head:
+            if not (head and _is_sound_so_far(error, packed, magic, plain.file.tell())):
                 raise
             chunk, warnings = b"", (f"{error}; only what comes before that was read",)
         if len(head) < HEAD_SIZE:

@@ -83,7 +83,7 @@ def read(source: Input) -> Profile:
     depths, location_ids = recorded.locations
     listed = Ragged.of_lengths(depths, _Ids(locations.id, "location").rows(location_ids))
     stacks, stack = stack_tree(listed, locations.lines.counts)
-    samples, comms = _samples(recorded, types.columns, strings, warnings)
+    samples, comms = _samples(recorded, types.columns, strings)
     sites = mappings.sites(locations.address, pinned, names, warnings)
     pruning = _pruning(message, functions, strings, warnings)
     began = message.time.item()
@@ -212,29 +212,22 @@ class _SampleTypes:
 
     def weighed_events(self, samples: Samples) -> list[Event]:
         """The events, each set to be ranked as pprof ranks it."""
-        assert samples.count is not None
-        size = samples.period / np.maximum(samples.count, 0.5)
-        least, most = np.full(len(self.columns), np.inf), np.zeros(len(self.columns))
-        np.minimum.at(least, samples.event, size)
-        np.maximum.at(most, samples.event, size)
-        return [
-            replace(event, weighs_by_period=self._weighs_by_period(event, own, bool(varies)))
-            for (event, own), varies in zip(self.columns.items(), least < most, strict=True)
-        ]
-
-    def _weighs_by_period(self, event: Event, own: range, sizes_vary: bool) -> bool:
-        if len(own) == 1:
-            return event.unit != "count"
-        if self._is_default_stated and self._default in own:
-            return self._default == own[-1]
-        if self._names[own[0]].endswith(OTHER_COUNTERS):
-            return True
-        # Samples of one size give the same shares either way, and then they stay samples.
-        return sizes_vary and not self._names[self._default].endswith(SAMPLE_COUNTERS)
+        events, stated = [], self._default if self._is_default_stated else None
+        for number, (event, own) in enumerate(self.columns.items()):
+            if len(own) == 1:
+                event = replace(event, weighs_by_period=event.unit != "count")
+            elif own[0] == stated:
+                # Samples of one size leave a merge with another rate free to go by periods.
+                asks = samples.take(samples.event == number).periods_differ
+                event = replace(event, weighs_by_count=asks)
+            elif own[-1] == stated or self._names[own[0]].endswith(OTHER_COUNTERS):
+                event = replace(event, weighs_by_period=True)
+            events.append(event)
+        return events
 
 
 def _samples(
-    recorded: proto.Sample, events: dict[Event, range], strings: StringTable, warnings: list[str]
+    recorded: proto.Sample, events: dict[Event, range], strings: StringTable
 ) -> tuple[Samples, list[str]]:
     """A row for each sample and each event in which it has a value."""
     columns = events.values()
@@ -243,14 +236,10 @@ def _samples(
     if (counts != width).any():
         raise FormatError("damaged: a sample lacks a value for each sample type")
     values = flat.view(np.int64).reshape(-1, width)
-    if (values < 0).any():
-        warnings.append(
-            "negative values, as in a difference of profiles, count as 0 except in pprof"
-        )
-    period = values[:, [column[-1] for column in columns]].clip(0)
-    count = values[:, [column[0] for column in columns]].clip(0)
+    period = values[:, [column[-1] for column in columns]]
+    count = values[:, [column[0] for column in columns]]
     uncounted = [len(c) == 1 and e.unit != "count" for e, c in events.items()]
-    count[:, uncounted] = period[:, uncounted] > 0
+    count[:, uncounted] = np.sign(period[:, uncounted])
     check_total(count)
     place, event = np.nonzero(count | period)
     labels = _Labels(recorded, strings)
@@ -262,11 +251,10 @@ def _samples(
         tid=labels.number(b"tid")[place],
         cpu=labels.number(b"cpu")[place],
         event=event.astype(np.uint32),
-        period=period[place, event].astype(np.uint64),
+        period=np.ones(len(place), np.uint64),
         stack=place.astype(np.uint32),
         comm=comm,
-        count=count[place, event].astype(np.uint64),
-    )
+    ).with_signed(counts=count[place, event], periods=period[place, event])
     return samples, [name or NO_COMM for name in comms.decoded()]
 
 

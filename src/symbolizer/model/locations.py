@@ -80,6 +80,8 @@ class LocationColumns:
     status: U8
     """For each row, its place in `STATUSES`."""
     parts: Sequence[Part]
+    is_of_one_run: bool = False
+    """It is no merge, so a module without a build-id is still one build."""
 
     @classmethod
     def gather(cls, parts: Sequence[Part], part_ids: U32, rows: U32) -> Self:
@@ -87,7 +89,8 @@ class LocationColumns:
         names = Names.gather([part.table for part in parts], part_ids, rows)
         status = np.array([_STATUS_NUMBERS[part.unnamed] for part in parts], np.uint8)[part_ids]
         status[names.holders() < len(names.raw_names)] = _STATUS_NUMBERS[Status.OK]
-        return cls(names, part_ids, status, [part.with_table(NO_NAMES) for part in parts])
+        bare_parts = [part.with_table(NO_NAMES) for part in parts]
+        return cls(names, part_ids, status, bare_parts, is_of_one_run=True)
 
     def __len__(self) -> int:
         return len(self.part)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from symbolizer.columns.arrays import I32, U8, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import I32, I64, U8, U32, U64, Indexes, Mask
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.model.changes import Change, Mapping
 from symbolizer.model.names import NO_NAMES, Names, NameTree
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _YEAR_2262 = 2**63 / 1e9
 """Where the timestamps of pandas end."""
+NEGATIVE_COUNT, NEGATIVE_PERIOD = 1, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,9 @@ class Event:
     """Call stacks were asked for."""
     excludes_kernel: bool = False
     weighs_by_period: bool = False
-    """Unless told otherwise, rank by periods: its samples count objects or waits of any size."""
+    """Rank by periods even if they are equal: its samples count objects or waits of any size."""
+    weighs_by_count: bool = False
+    """Rank by counts even if periods differ: some are unknown, or the profile asks for that."""
 
 
 class TscClock(NamedTuple):
@@ -122,6 +125,8 @@ class Samples:
     """After unwinding, why each stack ends early, or 0."""
     recording: U32 | None = None
     """Each one's place in `Profile.recordings`, where there are any."""
+    negative: U8 | None = None
+    """In a difference of profiles: `NEGATIVE_COUNT` and `NEGATIVE_PERIOD`, or 0."""
 
     @classmethod
     def of_scan(cls, scanned: Scanned, *, timed: bool = True) -> Self:
@@ -140,6 +145,33 @@ class Samples:
     @property
     def counts(self) -> U64:
         return np.ones(len(self), np.uint64) if self.count is None else self.count
+
+    @property
+    def periods_differ(self) -> bool:
+        """Whether weighing by period gives other shares than counting does."""
+        sizes = self.period if self.count is None else self.period / np.maximum(self.count, 0.5)
+        return bool((sizes != sizes[:1]).any())
+
+    @property
+    def signed_counts(self) -> I64:
+        return self._signed(self.counts, NEGATIVE_COUNT)
+
+    @property
+    def signed_periods(self) -> I64:
+        return self._signed(self.period.clip(max=np.iinfo(np.int64).max), NEGATIVE_PERIOD)
+
+    def _signed(self, magnitudes: U64, flag: int) -> I64:
+        values = magnitudes.view(np.int64)
+        return values if self.negative is None else np.where(self.negative & flag, -values, values)
+
+    def with_signed(self, *, counts: I64, periods: I64) -> "Samples":
+        negative = NEGATIVE_COUNT * (counts < 0) | NEGATIVE_PERIOD * (periods < 0)
+        return replace(
+            self,
+            count=abs(counts).view(np.uint64),
+            period=abs(periods).view(np.uint64),
+            negative=negative.astype(np.uint8) if negative.any() else None,
+        )
 
     @property
     def recordings(self) -> U32:

@@ -4,9 +4,8 @@ import logging
 from importlib import import_module
 from typing import IO, NamedTuple
 
-from symbolizer.analysis.selection import Weight, first_event, sampled_events, weight_for
+from symbolizer.analysis.selection import Weight, event_names, first_event, weight_for
 from symbolizer.errors import UsageError
-from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 
 _log = logging.getLogger(__name__)
@@ -20,10 +19,12 @@ class Format(NamedTuple):
     is_binary: bool = False
     weighs_each_event: bool = False
     """Its `write` takes None for a weight, and then weighs each event as is usual for that."""
+    is_signed: bool = False
+    """It holds negative values."""
 
-    def warning(self, profile: Profile) -> str | None:
+    def warning(self, resolved: Resolved) -> str | None:
         """What writing this profile would leave out."""
-        names = [profile.events[event].name for event in sampled_events(profile)]
+        names = event_names(resolved)
         if self.holds_events or len(names) < 2:
             return None
         return (
@@ -32,21 +33,22 @@ class Format(NamedTuple):
         )
 
     def write(self, resolved: Resolved, stream: IO[bytes], weight: Weight | None) -> None:
-        if warning := self.warning(resolved.profile):
+        if warning := self.warning(resolved):
             _log.warning("%s: %s", resolved.profile.path, warning)
         module = import_module(f"{__name__}.{self.name.replace('-', '_')}")
-        weight = weight if self.weighs_each_event else weight_for(resolved, weight)
-        module.write(resolved if self.holds_events else first_event(resolved), stream, weight)
+        written = resolved if self.holds_events else first_event(resolved)
+        usual = weight_for(written, weight, signed=self.is_signed)
+        module.write(written, stream, weight if self.weighs_each_event else usual)
 
 
 FORMATS = (
     Format("folded", ".folded"),
     Format("perf-script", ".txt", holds_events=True),
-    Format("pprof", ".pb.gz", holds_events=True, is_binary=True),
+    Format("pprof", ".pb.gz", holds_events=True, is_binary=True, is_signed=True),
     Format("callgraph", ".graph", holds_events=True, weighs_each_event=True),
     Format("callgrind", ".callgrind", holds_events=True, weighs_each_event=True),
     Format("flamegraph", ".html"),
-    Format("parquet", ".parquet", holds_events=True, is_binary=True),
+    Format("parquet", ".parquet", holds_events=True, is_binary=True, is_signed=True),
 )
 
 

@@ -4,7 +4,8 @@ from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.labels import UNKNOWN, Frames
+from symbolizer.analysis.labels import UNKNOWN
+from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.paths import from_leaves
 from symbolizer.analysis.selection import Weight, each_event, weight_for
 from symbolizer.columns import text
@@ -19,7 +20,7 @@ _COUNT_COLUMNS = 10
 
 
 def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
-    frames = Frames.of(resolved.locations)
+    frames = namesakes_apart(resolved.locations)
     firsts, by_location = frames.group(frames.label, frames.module)
     by_site = by_location.take(resolved.site_location)
     # Each function's name alone, and then with its file, as the end of a line.

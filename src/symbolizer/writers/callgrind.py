@@ -7,9 +7,9 @@ from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.paths import CallTree, from_threads
-from symbolizer.analysis.selection import Weight, each_event, sampled_events, weight_for
+from symbolizer.analysis.selection import Weight, each_event, event_names, weight_for
 from symbolizer.columns import text
 from symbolizer.columns.arrays import U32, Indexes
 from symbolizer.columns.ids import add_up
@@ -22,7 +22,7 @@ _UNKNOWN = "???"
 
 
 def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
-    profile, frames = resolved.profile, Frames.of(resolved.locations)
+    profile, frames = resolved.profile, namesakes_apart(resolved.locations)
     # A place is a line of a function. Threads are functions too, so that every root has a caller.
     places, by_location = frames.group(frames.label, frames.module, frames.file, frames.line)
     label, module, file = frames.label[places], frames.module[places], frames.file[places]
@@ -45,7 +45,7 @@ def write(resolved: Resolved, stream: IO[bytes], chosen: Weight | None) -> None:
         is_used[function[paths.tree.site[1:]]] = True
     function = (np.cumsum(is_used, dtype=np.uint32) - is_used)[function]
 
-    events = [profile.events[number].name for number in sampled_events(profile)] or ["samples"]
+    events = event_names(resolved) or ["samples"]
     stream.write(_header(resolved, events, [int(paths.weights.sum()) for paths in trees]).encode())
     references = _define(stream, list(compress(named, is_used)))
     for column, paths in enumerate(trees):

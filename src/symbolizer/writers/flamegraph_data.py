@@ -7,6 +7,7 @@ import numpy as np
 
 from symbolizer.analysis.kinds import CODES, location_codes, mark_names
 from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.paths import CallTree, from_threads
 from symbolizer.analysis.selection import Weight
 from symbolizer.columns.arrays import U32, Indexes
@@ -52,7 +53,9 @@ def recording_data(
     identify: Callable[[str, str], Function],
 ) -> dict[str, object]:
     """`identify` takes a name and a module, and what it gives is added to `functions`."""
-    profile, frames = resolved.profile, Frames.of(resolved.locations)
+    profile = resolved.profile
+    # A graph of a change matches functions across builds, where addresses tell nothing.
+    frames = (namesakes_apart if identify is Function else Frames.of)(resolved.locations)
     traits = Numbering([_Traits("thread")])
     frame_traits = _number_traits(resolved, frames, traits)
     firsts, by_location = frames.group(

@@ -4,7 +4,8 @@ from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.labels import UNKNOWN, Frames
+from symbolizer.analysis.labels import UNKNOWN
+from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.paths import weighed_groups
 from symbolizer.analysis.selection import Weight
 from symbolizer.columns import text
@@ -16,7 +17,7 @@ from symbolizer.model.resolved import Resolved
 
 def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     profile, samples = resolved.profile, resolved.profile.samples
-    frames = Frames.of(resolved.locations)
+    frames = namesakes_apart(resolved.locations)
     words, word_ids = Strings.of(f";{_word(label)}" for label in frames.labels).distinct()
     comms, comm_ids = Strings.of(_word(comm or UNKNOWN) for comm in profile.comms).distinct()
     by_site = Ragged(frames.by_location.starts, word_ids[frames.label]).take(resolved.site_location)

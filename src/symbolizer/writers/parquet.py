@@ -10,7 +10,14 @@ import numpy as np
 from symbolizer.analysis.selection import Weight
 from symbolizer.errors import blame
 from symbolizer.files import StrPath, open_regular
-from symbolizer.formats.parquet import EVENTS_KEY, FRAME_TABLE, STACK, VERSION, VERSION_KEY
+from symbolizer.formats.parquet import (
+    EVENTS_KEY,
+    FRAME_TABLE,
+    RECORDINGS_KEY,
+    STACK,
+    VERSION,
+    VERSION_KEY,
+)
 from symbolizer.formats.parquet.export import opened_export, retyped
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers.tables import ResultTable, ResultTables, stacks_table
@@ -35,10 +42,13 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     schema = samples.schema.append(pa.field(STACK, pa.list_(pa.uint32())))
     schema = schema.append(pa.field(FRAME_TABLE, pa.list_(frame_rows.type)))
     events = json.dumps([asdict(event) for event in resolved.profile.events])
-    schema = schema.with_metadata({**schema.metadata, EVENTS_KEY: events})
+    recordings = str(len(resolved.profile.all_recordings))
+    schema = schema.with_metadata(
+        {**schema.metadata, EVENTS_KEY: events, RECORDINGS_KEY: recordings}
+    )
     loads = np.cumsum(stacks.lengths[tables.sample_stack].clip(_GROUP_FRAMES // _GROUP_ROWS))
     starts = np.flatnonzero(np.diff(loads // _GROUP_FRAMES, prepend=-1)).tolist()
-    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+    with pq.ParquetWriter(stream, schema, compression="zstd", write_page_checksum=True) as writer:
         for start, end in zip(starts, [*starts[1:], len(samples)], strict=False):
             own = stacks.take(tables.sample_stack[start:end])
             places = np.arange(start, end + 1)
@@ -57,6 +67,7 @@ def read(path: StrPath, table: ResultTable) -> pa.Table:
         opened_export(stream, os.fstat(stream.fileno()).st_size) as export,
     ):
         if table is ResultTable.STACKS:
+            export.frames()  # refuses joined files, whose stacks share numbers
             return stacks_table(*export.stacks())
         found = export.samples() if table is ResultTable.SAMPLES else export.frames()
         return found.replace_schema_metadata({VERSION_KEY: str(VERSION)})

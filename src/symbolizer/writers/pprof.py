@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple, cast
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.selection import Weight, sampled_events
+from symbolizer.analysis.selection import Weight, sampled_events, with_cores_joined
 from symbolizer.columns import text
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, present
@@ -44,7 +44,7 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
         if isinstance(original, OriginalPprof):
             parts = _amended(resolved, original)
         else:
-            parts = _fresh(resolved, weight, cast(IO[bytes], packed))
+            parts = _fresh(with_cores_joined(resolved), weight, cast(IO[bytes], packed))
         for part in parts:
             packed.write(part.join().data)
 
@@ -266,7 +266,7 @@ def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
     if len(profile.samples) != original.rows:
         samples = samples.take(np.unique(profile.samples.clock))
     if len(profile.events) != len(original.columns):
-        columns = np.array(original.columns[profile.events[0].name])
+        columns = np.concatenate([original.columns[event.name] for event in profile.events])
         values = proto.Sample(samples).values.values.reshape(-1, len(types))
         chosen = proto.Sample.values.encode(*(protobuf.varints(values[:, c]) for c in columns))
         samples = text.paste(protobuf.without(samples, proto.Sample.values), chosen)

@@ -8,6 +8,7 @@ import numpy as np
 
 from symbolizer.analysis.kinds import CODES, location_codes, mark_names
 from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.columns.arrays import LAST, NONE, U32, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
@@ -86,8 +87,8 @@ class ResultTables:
             "time": pa.array(samples.time.view(np.int64), mask=samples.time == 0),
             **{name: _known(getattr(samples, name)) for name in ("pid", "tid", "cpu")},
             "comm": _names(profile.comms, samples.comm),
-            "count": samples.counts.view(np.int64),
-            "period": samples.period.clip(max=np.iinfo(np.int64).max).view(np.int64),
+            "count": samples.signed_counts,
+            "period": samples.signed_periods,
             "stack": self.sample_stack,
             "cut": _names(CUT_NAMES, cut),
         }
@@ -103,13 +104,14 @@ class ResultTables:
 
     def frames(self) -> pa.Table:
         resolved, chains = self._resolved, self._chains
-        site = np.repeat(self._sites, chains.lengths)
+        site, apart = np.repeat(self._sites, chains.lengths), namesakes_apart(resolved.locations)
         return _table(
             {
                 "frame": np.arange(len(site), dtype=np.uint32),
                 "address": resolved.profile.sites.address[site],
                 "code": _names(CODES, location_codes(resolved)[resolved.site_location[site]]),
                 **_frame_columns(self._frames, resolved.locations, chains.items),
+                "label": _names(apart.labels, apart.label[chains.items]),
                 "offset": _offsets(
                     resolved.site_offset[site], resolved.profile.sites.is_return[site]
                 ),

@@ -22,13 +22,17 @@ except ImportError as error:
 
 _ROWS_PER_BYTE, _ROWS_AT_ONCE = 16, 1 << 14
 _TOO_LARGE = "its rows expand past the limit"
+JOINED = (
+    "it is damaged, or joins several exports, whose frames share numbers; "
+    "join those with `symbolizer convert FILE... --to parquet`"
+)
 
 
 @contextmanager
 def opened_export(stream: IO[bytes], stored_size: int) -> Iterator["Export"]:
     """Whatever is wrong with the file raises `FormatError`, within the block too."""
     try:
-        yield Export(pq.ParquetFile(stream), stored_size)
+        yield Export(pq.ParquetFile(stream, page_checksum_verification=True), stored_size)
     except (pa.ArrowException, KeyError, UnicodeError) as error:
         raise FormatError(f"not a whole Parquet export ({error})") from error
 
@@ -54,6 +58,8 @@ class Export:
         rows = self._file.read([FRAME_TABLE])[FRAME_TABLE].combine_chunks()
         if not (pa.types.is_list(rows.type) and pa.types.is_struct(rows.type.value_type)):
             raise FormatError(f"damaged: its column {FRAME_TABLE} holds no table")
+        if np.count_nonzero(rows.value_lengths().fill_null(0)) > 1:
+            raise FormatError(JOINED)
         frames = pa.Table.from_struct_array(rows.flatten())
         return retyped(frames, pa.dictionary(pa.int32(), pa.string()))
 

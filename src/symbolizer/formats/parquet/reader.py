@@ -16,8 +16,8 @@ from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input, check_total
-from symbolizer.formats.parquet import CUT_NAMES, EVENTS_KEY
-from symbolizer.formats.parquet.export import Columns, opened_export
+from symbolizer.formats.parquet import CUT_NAMES, EVENTS_KEY, RECORDINGS_KEY
+from symbolizer.formats.parquet.export import JOINED, Columns, opened_export
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark, Part
 from symbolizer.model.names import Names
@@ -63,14 +63,19 @@ def read(source: Input) -> Profile:
             tid=table.numbers("tid", np.int32, -1),
             cpu=table.numbers("cpu", np.int32, -1),
             event=event,
-            period=table.numbers("period", np.uint64),
+            period=np.ones(len(table), np.uint64),
             stack=nodes[np.searchsorted(stack_ids, table.numbers("stack", np.uint32))],
             comm=comm,
-            count=table.numbers("count", np.uint64),
             cut=cut if cut.any() else None,
             recording=recording if recordings else None,
+        ).with_signed(
+            counts=table.numbers("count", np.int64), periods=table.numbers("period", np.int64)
         )
         check_total(samples.counts)
+        stated = export.metadata.get(RECORDINGS_KEY, b"")
+        if stated.isdigit() and len(recordings) > float(stated):
+            raise FormatError(JOINED)
+        stored.check_leaves(table, stacks, samples.stack)
         systems = [System(hostname=one.host, recorded_at=one.recorded_at) for one in recordings]
         return Profile(
             path=source.path,
@@ -95,6 +100,7 @@ def _events(table: Columns, described: bytes) -> tuple[list[Event], U32]:
                 has_chains=bool(fields["has_chains"]),
                 excludes_kernel=bool(fields["excludes_kernel"]),
                 weighs_by_period=bool(fields["weighs_by_period"]),
+                weighs_by_count=bool(dict(fields).get("weighs_by_count")),
             )
             for fields in json.loads(described)
         }
@@ -166,13 +172,25 @@ class _StoredFrames(FormatHooks):
             raise FormatError(f"a stack is deeper than the limit of {2 * MAX_DEPTH:,} frames")
         return Ragged(stacks.starts, sites)
 
+    def check_leaves(self, samples: Columns, stacks: StackTree, stack: U32) -> None:
+        """Each sample repeats its innermost frame. Rows from another file would contradict it."""
+        theirs, own = samples.texts("label"), self._table.texts("label")
+        labels = Numbering([""])
+        innermost = labels.numbers(own.values)[own.ids[self._holders - self._depths + 1]]
+        expected = stacks.at_leaves(innermost)[stack]
+        if any(theirs.values) and (labels.numbers(theirs.values)[theirs.ids] != expected).any():
+            raise FormatError(JOINED)
+
     def stored_result(self, profile: Profile) -> Resolved:
+        # A merge that has added up its samples is called as in `<12 recordings>`.
+        recordings = profile.recordings
+        is_of_one_run = len(recordings) == 1 and not recordings[0].path.endswith(" recordings>")
         return Resolved(
             profile=replace(profile, hooks=NO_HOOKS),
             site_location=np.arange(len(self._holders), dtype=np.uint32),
             site_region=self._site_region,
             site_offset=self._site_offset,
-            locations=self._locations,
+            locations=replace(self._locations, is_of_one_run=is_of_one_run),
             regions=self._regions,
             modules=self._modules,
             lines=bool(self._locations.names.line.any()),

@@ -64,4 +64,4 @@ def _event(name: str, *, has_periods: bool, has_chains: bool) -> Event:
     _, _, modifiers = name.replace("/", ":").rpartition(":")
     only_user = "u" in modifiers and not modifiers.strip("upPHG")
     unit = "nanoseconds" if has_periods and name.startswith(_CLOCKS) else "count"
-    return Event(name or "samples", unit, has_chains, only_user)
+    return Event(name or "samples", unit, has_chains, only_user, weighs_by_count=not has_periods)

@@ -215,13 +215,15 @@ def test_discarded_function_does_not_shadow_live_code(
 @pytest.mark.parametrize(
     ("compiler", "linker"), [(GCC, "gold"), (GCC, "lld"), (CLANG, "lld"), (CLANG, "gold")]
 )
-def test_folded_code_has_the_name_of_its_symbol_and_whole_chains(tmp_path, compiler, linker):
+def test_folded_code_has_both_names_and_whole_chains(tmp_path, compiler, linker):
     flags = f"-fuse-ld={linker}", "-ffunction-sections", "-Wl,--icf=all"
     binary = build(tmp_path, *flags, *["-fno-ipa-icf"] * (compiler == GCC), compiler=compiler)
     addresses = addresses_in(binary, "twin_one")
     assert addresses == addresses_in(binary, "twin_two")
     module = symbolizer.Symbolizer().module(binary)
-    (name,) = set(module.lookup(addresses).functions)
+    assert set(module.lookup(addresses).functions) == {"twin_one | twin_two"}
+    (name,) = set(module.lookup(addresses, lines=True).functions)
+    assert name in ("twin_one | twin_two", "twin_two | twin_one")
     names = {tuple(frame[0] for frame in chain) for chain in our_chains(module, addresses)}
     assert names == {(name,), ("innermost", name)}
 

@@ -84,7 +84,7 @@ def misnamed(binary, ours, theirs):
             *inlined, (name, other) = [(a[0], b[0]) for a, b in zip(mine, expected, strict=True)]
             differing |= {pair for pair in inlined if not is_same_function(*pair)}
             whole, unversioned = (name or "").partition(".")[0], (other or "").partition("@")[0]
-            is_alias = symbols[name] & symbols[unversioned]
+            is_alias = symbols[(name or "").partition(" | ")[0]] & symbols[unversioned]
             if not (is_same_function(name, other) or whole == other or is_alias):
                 differing.add((name, other))
     return differing

@@ -7,6 +7,8 @@ enum { FRAME_FIELDS = 3 };
 typedef struct {
     const sym_names *table;
     uint32_t *frames, *raw_names, *files;
+    uint64_t aliases_start; /* where the aliases that were last copied lie */
+    uint32_t aliases_copy;
 } source;
 
 /* The three arrays share one allocation, which `frames` points to. */
@@ -22,21 +24,24 @@ static sym_error begin_table(source *from, const sym_names *table)
     return SYM_OK;
 }
 
+static sym_error add_string(sym_cursor text, sym_gathered_strings *out, uint32_t *copy)
+{
+    if (text.failed)
+        return SYM_MALFORMED;
+    if (out->sizes.length == SYM_NONE)
+        return SYM_TOO_LARGE;
+    *copy = (uint32_t)out->sizes.length + 1;
+    SYM_TRY(sym_vec_append(&out->bytes, sym_bytes(&text, text.size), text.size, 1));
+    return SYM_PUSH(&out->sizes, uint32_t, (uint32_t)text.size);
+}
+
 static sym_error copy_string(const sym_strings *strings, uint32_t index, uint32_t *copies,
                              sym_gathered_strings *out, uint32_t *id)
 {
     if (index >= strings->count)
         return SYM_MALFORMED;
-    if (!copies[index]) {
-        sym_cursor text = sym_string_at(strings, index);
-        if (text.failed)
-            return SYM_MALFORMED;
-        if (out->sizes.length == SYM_NONE)
-            return SYM_TOO_LARGE;
-        SYM_TRY(sym_vec_append(&out->bytes, sym_bytes(&text, text.size), text.size, 1));
-        SYM_TRY(SYM_PUSH(&out->sizes, uint32_t, (uint32_t)text.size));
-        copies[index] = (uint32_t)out->sizes.length;
-    }
+    if (!copies[index])
+        SYM_TRY(add_string(sym_string_at(strings, index), out, &copies[index]));
     *id = copies[index] - 1;
     return SYM_OK;
 }
@@ -60,6 +65,17 @@ static sym_error copy_frame(source *from, uint32_t frame, sym_gathered_names *ou
     return SYM_PUSH(&out->items, uint32_t, from->frames[frame] - 1);
 }
 
+static sym_error copy_aliases(source *from, uint32_t row, sym_gathered_names *out)
+{
+    const sym_strings *aliases = &from->table->aliases;
+    if (row >= aliases->count || !aliases->sizes[row])
+        return SYM_PUSH(&out->alias_runs, uint32_t, 0);
+    if (!from->aliases_copy || from->aliases_start != aliases->starts[row])
+        SYM_TRY(add_string(sym_string_at(aliases, row), &out->aliases, &from->aliases_copy));
+    from->aliases_start = aliases->starts[row];
+    return SYM_PUSH(&out->alias_runs, uint32_t, from->aliases_copy);
+}
+
 static sym_error copy_row(source *from, const sym_names *table, uint32_t row, uint32_t *length,
                           uint64_t *start, sym_gathered_names *out)
 {
@@ -72,7 +88,7 @@ static sym_error copy_row(source *from, const sym_names *table, uint32_t row, ui
         SYM_TRY(copy_frame(from, table->chains.items[item], out));
     *length = (uint32_t)(end - first);
     *start = table->starts ? table->starts[row] : UINT64_MAX;
-    return SYM_OK;
+    return copy_aliases(from, row, out);
 }
 
 sym_error sym_names_gather(sym_names *const *tables, size_t table_count, const uint32_t *table_ids,
@@ -97,6 +113,9 @@ void sym_gathered_names_free(sym_gathered_names *names)
     sym_vec_free(&names->raw_names.sizes);
     sym_vec_free(&names->files.bytes);
     sym_vec_free(&names->files.sizes);
+    sym_vec_free(&names->aliases.bytes);
+    sym_vec_free(&names->aliases.sizes);
+    sym_vec_free(&names->alias_runs);
     sym_vec_free(&names->frames);
     sym_vec_free(&names->items);
 }

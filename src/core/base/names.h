@@ -13,6 +13,7 @@ typedef struct {
     size_t frame_count;
     sym_strings raw_names, files;
     const uint64_t *starts; /* for each row; NULL if no row has one */
+    sym_strings aliases;    /* for each row, or none at all */
 } sym_names;
 
 typedef struct {
@@ -23,6 +24,8 @@ typedef struct {
 /* Valid when zeroed. */
 typedef struct {
     sym_gathered_strings raw_names, files;
+    sym_gathered_strings aliases; /* one for each run of rows that share theirs */
+    sym_vec alias_runs;           /* uint32: each row's place in `aliases` plus one, or 0 */
     sym_vec frames; /* uint32, three for each frame: its function, file and line */
     sym_vec items;  /* uint32: the frames of every row, one row after the other */
 } sym_gathered_names;

@@ -1,6 +1,7 @@
 #include "core/dwarf/inlines.h"
 
 #include "core/base/words.h"
+#include "core/symbols/aliases.h"
 
 enum { MOST_SEGMENTS = 2 * SYM_MOST_STEPS, MOST_TEXT_BYTES = INT32_MAX };
 
@@ -19,6 +20,7 @@ typedef struct {
     sym_decoded *code;
     uint32_t value, symbol; /* the symbol table's value here, and the name that it gives; or 0 */
     uint32_t symbol_count;
+    sym_cursor folded; /* that name, if it lists several functions */
     added_piece *piece;
 } joiner;
 
@@ -99,6 +101,29 @@ static sym_error shared_string(joiner *j, uint32_t string, bool is_file, uint32_
     return SYM_OK;
 }
 
+/* The name of folded code, with the function in front whose file and lines these are. */
+static sym_error with_own_name_first(joiner *j, uint32_t string, uint32_t *name)
+{
+    const uint64_t *ends = j->code->strings.ends.data;
+    size_t start = string ? ends[string - 1] : 0, size = ends[string] - start;
+    const uint8_t *own = SYM_ITEMS(j->code->strings.bytes, uint8_t) + start;
+    sym_vec *text = &j->chains->text;
+    text->length = 0;
+    SYM_TRY(sym_vec_append(text, own, size, 1));
+    bool is_listed = sym_ends_with(j->folded, SYM_MORE_NAMES);
+    for (sym_cursor rest = j->folded; sym_left(&rest); sym_take(&rest, SYM_BETWEEN_NAMES)) {
+        size_t other_size = sym_find(rest, SYM_BETWEEN_NAMES);
+        const uint8_t *other = sym_bytes(&rest, other_size);
+        if (other_size == size && !memcmp(other, own, size)) {
+            is_listed = true;
+        } else {
+            SYM_TRY(sym_vec_append(text, SYM_BETWEEN_NAMES, strlen(SYM_BETWEEN_NAMES), 1));
+            SYM_TRY(sym_vec_append(text, other, other_size, 1));
+        }
+    }
+    return is_listed ? sym_intern(&j->chains->names, text->data, text->length, name) : SYM_OK;
+}
+
 /* The row of a place in a scope. The symbol table names the outermost frame wherever it can, since
  * it alone knows of aliases, folded code and parts such as `.cold`. */
 static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t line, uint32_t *row)
@@ -109,6 +134,8 @@ static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t li
         const sym_scope *scope = &SYM_ITEMS(j->code->scopes, sym_scope)[scope_id];
         if (scope->caller != SYM_NONE || !j->symbol)
             SYM_TRY(shared_string(j, scope->name, false, &frame.name));
+        else if (j->folded.size && scope->name != SYM_NONE)
+            SYM_TRY(with_own_name_first(j, scope->name, &frame.name));
         if (scope->caller != SYM_NONE) {
             uint32_t *known = &j->code->memo[2 * (j->code->strings.ends.length + scope_id)];
             if (known[0] != j->value + 1)
@@ -169,14 +196,16 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
     return SYM_OK;
 }
 
-static sym_error name_of_symbol(sym_inlines *chains, const sym_symbols *symbols, uint32_t value,
-                                uint32_t *name)
+static sym_error enter_symbol(joiner *j, const sym_symbols *symbols, uint32_t value)
 {
-    *name = 0;
+    j->symbol = 0;
+    j->folded = (sym_cursor){0};
     if (!value || value > symbols->names.count)
         return SYM_OK;
     sym_cursor text = sym_string_at(&symbols->names, value - 1);
-    return text.failed ? SYM_MALFORMED : sym_intern_text(&chains->names, text, name);
+    if (sym_find(text, SYM_BETWEEN_NAMES) < text.size)
+        j->folded = text;
+    return text.failed ? SYM_MALFORMED : sym_intern_text(&j->chains->names, text, &j->symbol);
 }
 
 static sym_error add_piece(sym_inlines *chains, const sym_symbols *symbols, sym_decoded *code,
@@ -193,7 +222,7 @@ static sym_error add_piece(sym_inlines *chains, const sym_symbols *symbols, sym_
         (uint32_t)chains->discriminators.values.length;
     for (uint32_t segment = sym_tree_segment(tree, address); address < end; segment++) {
         uint64_t next = SYM_MIN(end, tree->starts[segment + 1]);
-        SYM_TRY(name_of_symbol(chains, symbols, tree->values[segment], &j.symbol));
+        SYM_TRY(enter_symbol(&j, symbols, tree->values[segment]));
         j.value = j.symbol ? tree->values[segment] : 0;
         SYM_TRY(add_within_symbol(&j, address, next));
         address = next;
@@ -287,6 +316,7 @@ void sym_inlines_free(sym_inlines *chains)
     sym_vec_free(&chains->symbol_rows);
     sym_vec_free(&chains->runs);
     sym_vec_free(&chains->recurring_rows);
+    sym_vec_free(&chains->text);
     sym_interner_free(&chains->recent);
     sym_interner_free(&chains->recurring);
     sym_interner_free(&chains->names);

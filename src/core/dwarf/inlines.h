@@ -41,6 +41,7 @@ typedef struct {
     sym_vec runs; /* for each function, the rows that its first stretch added */
     sym_interner recent, recurring;
     sym_vec recurring_rows; /* uint32 */
+    sym_vec text;           /* a name that is being put together */
     uint32_t outermost, symbol; /* the function at hand, and its value in `sym_symbols` or 0 */
 } sym_inlines;
 

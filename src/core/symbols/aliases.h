@@ -2,7 +2,12 @@
 #ifndef SYM_ALIASES_H
 #define SYM_ALIASES_H
 
+#include "core/base/base.h"
 #include "core/base/strings.h"
+
+#define SYM_BETWEEN_NAMES " | "
+#define SYM_MORE_NAMES "..."
+enum { SYM_OLD_VERSION = 16 }; /* the binding of a symbol that only old programs can link to */
 
 /* cffi: begin */
 /* Symbols that may name code, as columns. One without a size ends at its `reach` or sooner. */
@@ -14,10 +19,18 @@ typedef struct {
     size_t count;
 } sym_functions;
 
+/* For each range, some names with SYM_BETWEEN_NAMES between them, or nothing. Starts zeroed. */
+typedef struct {
+    sym_vec bytes;
+    uint32_t *sizes;
+} sym_listed_names;
+
 /* One symbol for each distinct range. The arrays have room for every symbol. */
 typedef struct {
     uint32_t *row;
     uint64_t *last;
+    sym_listed_names aliases; /* all names of a range that has several, the best first */
+    sym_listed_names folded;  /* what to call a range that is the code of several functions */
     size_t count;
 } sym_chosen_functions;
 

@@ -4,6 +4,7 @@
 
 enum { STT_NOTYPE = 0, STT_FUNC = 2, STT_GNU_IFUNC = 10 };
 enum { SHN_UNDEF = 0, SHN_LORESERVE = 0xff00, SHN_XINDEX = 0xffff };
+enum { VERSYM_HIDDEN = 0x8000 };
 
 typedef struct {
     uint64_t value, size;
@@ -33,7 +34,7 @@ static symbol read_symbol(sym_cursor *rows, sym_cursor *extended, bool is_64_bit
 }
 
 static sym_error read_name(const sym_elf_symbols *table, uint32_t offset, uint64_t *bytes_left,
-                           sym_cursor *name)
+                           sym_cursor *name, bool *is_old_version)
 {
     sym_cursor strings = sym_cursor_over(table->strings.data, table->strings.size, false);
     sym_seek(&strings, offset);
@@ -45,8 +46,10 @@ static sym_error read_name(const sym_elf_symbols *table, uint32_t offset, uint64
     *bytes_left -= room.position;
     sym_cursor versioned = *name;
     sym_cursor plain = sym_until(&versioned, '@');
-    if (!plain.failed)
+    if (!plain.failed) {
         *name = plain;
+        *is_old_version = !sym_starts_with(versioned, "@");
+    }
     return SYM_OK;
 }
 
@@ -61,11 +64,14 @@ sym_error sym_elf_functions(const sym_elf_symbols *table, sym_functions *out)
     sym_cursor rows = sym_cursor_over(table->rows.data, table->rows.size, table->big_endian);
     sym_cursor extended =
         sym_cursor_over(table->extended.data, table->extended.size, table->big_endian);
+    sym_cursor versions =
+        sym_cursor_over(table->versions.data, table->versions.size, table->big_endian);
     uint64_t name_bytes_left = table->most_name_bytes;
     for (out->count = 0;;) {
         symbol s = read_symbol(&rows, &extended, table->is_64_bit);
         if (rows.failed)
             return SYM_OK;
+        bool is_old_version = sym_u16(&versions) & VERSYM_HIDDEN;
         sym_elf_section home = {0};
         if (s.section < table->section_count)
             home = table->sections[s.section];
@@ -80,14 +86,14 @@ sym_error sym_elf_functions(const sym_elf_symbols *table, sym_functions *out)
         if (s.section == SHN_UNDEF || !(is_function || is_label))
             continue;
         sym_cursor name;
-        SYM_TRY(read_name(table, s.name, &name_bytes_left, &name));
+        SYM_TRY(read_name(table, s.name, &name_bytes_left, &name, &is_old_version));
         if (is_label && is_assembler_mark(name))
             continue;
         size_t at = out->count++;
         out->start[at] = start;
         out->size[at] = s.size;
         out->reach[at] = table->lists_locals && is_inside ? home.address + home.size - 1 : start;
-        out->binding[at] = s.info >> 4;
+        out->binding[at] = is_old_version ? SYM_OLD_VERSION : s.info >> 4;
         out->name_start[at] = name.size ? s.name : 0;
         out->name_size[at] = (uint32_t)name.size;
     }

@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     sym_section rows, strings;
     sym_section extended; /* SHT_SYMTAB_SHNDX, with a word for each row; or empty */
+    sym_section versions; /* .gnu.version, with half a word for each row; or empty */
     const sym_elf_section *sections;
     size_t section_count;
     bool big_endian, is_64_bit;

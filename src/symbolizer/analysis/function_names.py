@@ -1,15 +1,16 @@
 """Which names stand for one function, and which functions a user means by a name."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
 from symbolizer.columns.arrays import Mask
-from symbolizer.columns.strings import Strings
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import UsageError
+from symbolizer.model.demangle import BETWEEN_NAMES, demangle_table
 from symbolizer.model.profile import NO_HOOKS
 from symbolizer.model.resolved import Resolved
 
@@ -39,6 +40,8 @@ def folding(names: Iterable[str]) -> Fold:
             packages.add(package)
 
     def fold(name: str) -> str:
+        if BETWEEN_NAMES in name:
+            return BETWEEN_NAMES.join(sorted(set(map(fold, name.split(BETWEEN_NAMES)))))
         if part := _C_PART.fullmatch(name):
             return name if part[1] in packages and name.count(".") == 1 else part[1]
         plain = _CPP_PART.sub("", name) if name.endswith((")", "]")) else name
@@ -76,25 +79,39 @@ class NoSuchFunction(UsageError):
 def frames_called(frames: Frames, name: str, *, with_parts: bool = False) -> Mask:
     """Those of exactly this name, before or after demangling, or else those that it is short for.
 
-    `with_parts` adds `name.cold` and the like, even where one has exactly this name.
+    Any name of an address finds it. `with_parts` adds `name.cold` and the like, even where
+    one has exactly this name.
     """
-    labels = frames.labels
+    known_as = [*enumerate(frames.labels), *_other_names(frames)]
+    candidates = [(label, text) for label, text in known_as if name in text]
     is_raw = np.isin(frames.raw_name, frames.raw_names.equal_to(Strings.of([name]).blob.tobytes()))
     wanted = frames.named & is_raw
-    candidates = [number for number, label in enumerate(labels) if name in label]
-    wanted |= np.isin(frames.label, [number for number in candidates if labels[number] == name])
+    wanted |= np.isin(frames.label, [label for label, text in candidates if text == name])
     if with_parts or not wanted.any():
-        fold = folding(labels)
-        parts = [number for number, label in enumerate(labels) if fold(label) == name]
-        wanted |= np.isin(frames.label, parts)
+        fold = folding(frames.labels)
+        wanted |= np.isin(frames.label, [label for label, text in known_as if fold(text) == name])
         if not wanted.any():
-            longer = [number for number in candidates if _is_short_for(name, fold(labels[number]))]
+            longer = [label for label, text in candidates if _is_short_for(name, fold(text))]
             wanted = np.isin(frames.label, longer)
     if not wanted.any():
         nearest = _nearest(name, labels_of(frames, frames.named))
         advice = f"; the nearest are {', '.join(map(repr, nearest))}" if nearest else ""
         raise NoSuchFunction(f"no sampled function is called {name!r}{advice}")
     return wanted
+
+
+def _other_names(frames: Frames) -> Iterator[tuple[int, str]]:
+    """Each part of a label such as `a | b`, and each alias, with the number of its label."""
+    for number, label in enumerate(frames.labels):
+        if BETWEEN_NAMES in label:
+            yield from ((number, part) for part in label.split(BETWEEN_NAMES))
+    if aliases := frames.aliases:
+        holders = frames.label[~frames.inlined]
+        for row in distinct_rows(holders, aliases.starts, aliases.sizes)[0].tolist():
+            if listed := aliases[row]:
+                raw_names = listed.split(BETWEEN_NAMES)
+                yield from ((holders.item(row), text) for text in raw_names)
+                yield from ((holders.item(row), text) for text in demangle_table(raw_names))
 
 
 def labels_of(frames: Frames, wanted: Mask) -> list[str]:
@@ -112,7 +129,7 @@ def _is_short_for(name: str, label: str) -> bool:
 
 def own_name(label: str) -> str:
     """Its last word, without class, namespace or parameters: as a definition spells it."""
-    stem = _without_parameters(label.removesuffix("@plt"))
+    stem = _without_parameters(label.partition(BETWEEN_NAMES)[0].removesuffix("@plt"))
     words = re.findall(r"\w+", _without_last(stem, "<", ">"))
     return str(words[-1]) if words else label
 

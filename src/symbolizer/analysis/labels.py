@@ -61,6 +61,8 @@ class Frames:
     modules: Sequence[str | None]
     files: Sequence[str]
     """An unknown one is empty."""
+    aliases: Strings | None
+    """For each location, as in `Names`."""
 
     @classmethod
     def of(cls, locations: LocationColumns) -> Self:
@@ -93,6 +95,7 @@ class Frames:
             raw_names=names.raw_names,
             modules=modules,
             files=files,
+            aliases=names.aliases,
         )
 
     def group(self, *columns: NDArray[Any]) -> Grouping:

@@ -81,6 +81,11 @@ class Strings:
     def take(self, indexes: Indexes) -> "Strings":
         return Strings(self.blob, self.starts[indexes], self.sizes[indexes])
 
+    def after_empty(self) -> "Strings":
+        """An empty string, and then these."""
+        starts, sizes = np.append(np.uint64(0), self.starts), np.append(np.uint32(0), self.sizes)
+        return Strings(self.blob, starts, sizes)
+
     def join(self, ids: U32 | None = None) -> U8:
         """The bytes of strings `ids`, by default of all, one after the other."""
         if ids is None:

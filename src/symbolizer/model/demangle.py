@@ -11,6 +11,9 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from types import ModuleType
 
+BETWEEN_NAMES = " | "
+"""In `a | b`, the name of code that belongs to several functions."""
+
 _SWIFT_STARTS = "$s", "$S", "$e", "_T0"
 _STARTS = "_Z", "_R", "_D", "caml", *_SWIFT_STARTS
 _LEGACY_RUST = re.compile(r"17h[0-9a-f]{16}E")
@@ -33,7 +36,7 @@ _MOST_EXPANDED_FOR_LLVM = 1 << 20
 
 def demangle(raw: str) -> str:
     """The demangled name, or `raw` itself if it is not a mangled one or is past a limit."""
-    if not raw.startswith(_STARTS):
+    if not raw.startswith(_STARTS) and BETWEEN_NAMES not in raw:
         return raw
     return _remembered(raw) if len(raw) <= _LONGEST_REMEMBERED else _spell(raw)
 
@@ -46,7 +49,7 @@ def demangle_table(raw_names: Sequence[str], *, remember: bool = True) -> list[s
     # A table that does not fit among the remembered names would only push them out.
     spell = demangle if remember and len(names) <= _MOST_REMEMBERED else _spell
     for number, raw in enumerate(raw_names):
-        if not raw.startswith(_STARTS):
+        if not raw.startswith(_STARTS) and BETWEEN_NAMES not in raw:
             continue
         name = names[number] = spell(raw)
         bytes_left -= len(name)
@@ -57,6 +60,8 @@ def demangle_table(raw_names: Sequence[str], *, remember: bool = True) -> list[s
 
 
 def _spell(raw: str) -> str:
+    if BETWEEN_NAMES in raw:
+        return BETWEEN_NAMES.join(demangle_table(raw.split(BETWEEN_NAMES), remember=False))
     if "@" in raw:
         symbol, _, version = raw.partition("@")
         return f"{_spell(symbol)}@{'plt' if version.endswith('@plt') else version}"

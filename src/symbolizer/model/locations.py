@@ -4,14 +4,16 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntFlag
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import NamedTuple, Self, TypeVar, cast, overload
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes
 from symbolizer.columns.ids import groups, present, renumber
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import Error
+from symbolizer.model.demangle import BETWEEN_NAMES, demangle
 from symbolizer.model.names import NO_NAMES, Frame, Names, NameTable, SparseNames
 from symbolizer.model.status import STATUSES, Status, Trust
 
@@ -49,6 +51,13 @@ class Location:
     """That of its module, in hex."""
     start: int | None = field(default=None, compare=False)
     """The link-time address of `function`, where a symbol table gives it."""
+    _listed_aliases: str = field(default="", compare=False, repr=False)
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """The other names of its code, the best first. For `a | b` they include `a` and `b`."""
+        names = dict.fromkeys(map(demangle, self._listed_aliases.split(BETWEEN_NAMES)))
+        return tuple(name for name in names if name and name != self.function)
 
     @property
     def translated(self) -> bool:
@@ -131,6 +140,7 @@ class LocationColumns:
             pick([part.marks for part in parts], self.part),
             pick([part.build_id for part in parts], self.part),
             [None if start == LAST else start for start in names.all_starts.tolist()],
+            _decoded_once(names.aliases) if names.aliases else repeat(""),
         )
 
 
@@ -196,9 +206,16 @@ def location_at(part: Part, table: NameTable, row: int) -> Location:
     else:
         function, raw_name, status = None, None, part.unnamed
     module, _, _, trust, marks, build_id = part
+    start, aliases = table.start(row), table.listed_aliases(row)
     return Location(
-        function, module, status, frames, raw_name, trust, marks, build_id, table.start(row)
+        function, module, status, frames, raw_name, trust, marks, build_id, start, aliases
     )
+
+
+def _decoded_once(strings: Strings) -> list[str]:
+    """As `Strings.decoded`, for a column in which many rows share their bytes."""
+    firsts, ids = distinct_rows(strings.starts, strings.sizes)
+    return pick(strings.take(firsts).decoded(), ids)
 
 
 def pick(values: Sequence[T], indexes: Indexes) -> list[T]:

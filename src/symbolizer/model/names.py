@@ -40,6 +40,9 @@ class NameTable(Protocol):
     def start(self, row: int) -> int | None:
         """The link-time address of the function that holds a row's code, if a symbol gives it."""
 
+    def listed_aliases(self, row: int) -> str:
+        """All raw names of that function as `a | b`, if it has several; else empty."""
+
     def take(self, rows: U32) -> "Names":
         """These rows as columns, with only the frames and strings that they use."""
 
@@ -65,18 +68,21 @@ class Names:
     files: Strings
     starts: U64 | None = None
     """For each row, its `start`, or `LAST`; None if no row has one."""
+    aliases: Strings | None = None
+    """For each row, its `listed_aliases`; None if no row has any."""
 
     @classmethod
-    def of_functions(cls, raw_names: Strings, link_addresses: U64 | None = None) -> Self:
+    def of_functions(
+        cls, raw_names: Strings, link_addresses: U64 | None = None, aliases: Strings | None = None
+    ) -> Self:
         """The empty row 0, then a row of one frame for each name."""
         count = len(raw_names)
         row_starts = np.zeros(count + 2, np.uint64)
         row_starts[1:] = np.arange(count + 1)
         frames, unknown = np.arange(count, dtype=np.uint32), np.zeros(count, np.uint32)
         starts = None if link_addresses is None else np.concatenate([_NO_START, link_addresses])
-        return cls(
-            Ragged(row_starts, frames), frames, unknown, unknown, raw_names, _NO_FILES, starts
-        )
+        chains, aliases = Ragged(row_starts, frames), aliases.after_empty() if aliases else None
+        return cls(chains, frames, unknown, unknown, raw_names, _NO_FILES, starts, aliases)
 
     @classmethod
     def gather(cls, tables: Sequence[NameTable], table_ids: U32, rows: U32) -> Self:
@@ -123,6 +129,9 @@ class Names:
         address = LAST if self.starts is None else self.starts.item(row)
         return None if address == LAST else address
 
+    def listed_aliases(self, row: int) -> str:
+        return self.aliases[row] if self.aliases and self.aliases.sizes.item(row) else ""
+
     @property
     def all_starts(self) -> U64:
         return np.full(len(self), LAST, np.uint64) if self.starts is None else self.starts
@@ -146,6 +155,7 @@ class Names:
             self.raw_names.take(names),
             self.files.take(files),
             None if self.starts is None else self.starts[rows],
+            self.aliases.take(rows) if self.aliases else None,
         )
 
     def holders(self) -> U32:
@@ -179,19 +189,20 @@ class NameTree:
     table: NameTable = NO_NAMES
 
     @classmethod
-    def of_symbols(cls, firsts: U64, lasts: U64, raw_names: Strings) -> Self:
+    def of_symbols(
+        cls, firsts: U64, lasts: U64, raw_names: Strings, aliases: Strings | None = None
+    ) -> Self:
         """From inclusive link-time ranges and their names."""
         segments = flatten(firsts, lasts)
         rows = segments.owners + 1  # a gap's owner, NONE, wraps round to the empty row 0
         tree = IntervalTree.of_segments(segments.starts, rows)
-        return cls(tree, Names.of_functions(raw_names, firsts))
+        return cls(tree, Names.of_functions(raw_names, firsts, aliases))
 
     @classmethod
     def of_functions(cls, symbols: FunctionSymbols, boundaries: U64 | None = None) -> Self:
         """Choose among aliases, and end each sizeless symbol at the next symbol or boundary."""
         edges = np.empty(0, np.uint64) if boundaries is None else np.sort(boundaries)
-        rows, lasts = symbols.choose(edges)
-        return cls.of_symbols(symbols.start.take(rows), lasts, symbols.names.take(rows))
+        return cls.of_symbols(*symbols.choose(edges))
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
         return self.tree.lookup(addresses, bias), self.table
@@ -212,6 +223,9 @@ class OneName:
 
     def start(self, row: int) -> int | None:
         return self.address if row else None
+
+    def listed_aliases(self, row: int) -> str:
+        return ""
 
     def take(self, rows: U32) -> Names:
         return _joined([self]).take(rows)
@@ -243,6 +257,9 @@ class NameList:
     def start(self, row: int) -> None:
         return None
 
+    def listed_aliases(self, row: int) -> str:
+        return ""
+
     def take(self, rows: U32) -> Names:
         names = Names.of_functions(Strings.of(map(self._raw_names.__getitem__, rows.tolist())))
         return names.take(np.where(rows == 0, 0, np.arange(1, len(rows) + 1)))
@@ -264,6 +281,9 @@ class SparseNames:
 
     def start(self, row: int) -> int | None:
         return self.names.start(self._places(np.array([row], np.uint32)).item())
+
+    def listed_aliases(self, row: int) -> str:
+        return self.names.listed_aliases(self._places(np.array([row], np.uint32)).item())
 
     def take(self, rows: U32) -> Names:
         return self.names.take(self._places(rows))

@@ -23,13 +23,14 @@ class NameColumns(NamedTuple):
     raw_names: Strings
     files: Strings
     starts: U64 | None
+    aliases: Strings | None
 
 
 class LentNames:
     """A table as C reads it. It keeps the columns alive."""
 
     def __init__(self, columns: NameColumns) -> None:
-        chains, function, file, line, raw_names, files, starts = columns
+        chains, function, file, line, raw_names, files, starts, aliases = columns
         if not len(function) == len(file) == len(line):
             raise IndexError("every frame needs a function, a file and a line")
         if starts is not None and len(starts) != len(chains):
@@ -43,6 +44,7 @@ class LentNames:
             lend_strings(raw_names),
             lend_strings(files),
             ffi.NULL if starts is None else pointer(np.ascontiguousarray(starts, np.uint64)),
+            lend_strings(aliases) if aliases else {},
         )
         self.c = ffi.new("sym_names *", self._fields)
 
@@ -69,6 +71,9 @@ def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> Name
     function, file, line = adopt(out.frames, np.uint32).reshape(-1, 3).T
     function, file = name_ids[function], file_ids[file]
     kept, frame_ids = distinct_rows(function, file, line)
+    aliases = None
+    if out.aliases.sizes.length:
+        aliases = _adopt_strings(out.aliases).after_empty().take(adopt(out.alias_runs, np.uint32))
     return NameColumns(
         chains=Ragged.of_lengths(lengths, frame_ids.take(adopt(out.items, np.uint32))),
         function=function[kept],
@@ -77,6 +82,7 @@ def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> Name
         raw_names=raw_names,
         files=files,
         starts=starts,
+        aliases=aliases,
     )
 
 

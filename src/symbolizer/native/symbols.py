@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes
+from symbolizer.columns.arrays import LAST, U8, U64, Indexes
 from symbolizer.columns.strings import LONGEST_NAME, MOST_NAME_BYTES, Strings
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import check, pointer
+from symbolizer.native.buffers import adopt, check, pointer
 
 _SUBJECT = "a table of names"
 
@@ -78,14 +78,21 @@ class FunctionSymbols:
             and np.array_equal(self.names.sizes, other.names.sizes)
         )
 
-    def choose(self, boundaries: U64) -> tuple[U32, U64]:
-        """The row of the best alias for each distinct range, and the range's last address.
+    def choose(self, boundaries: U64) -> "Functions":
+        """One name for each distinct range.
 
         A sizeless symbol ends before the next symbol, or the next of the ascending `boundaries`.
         """
         count, text = len(self.start), self.names.blob
         rows, lasts = np.empty(count, np.uint32), np.empty(count, np.uint64)
-        chosen = ffi.new("sym_chosen_functions *", (pointer(rows), pointer(lasts)))
+        alias_sizes, folded_sizes = np.zeros(count, np.uint32), np.zeros(count, np.uint32)
+        fields = {
+            "row": pointer(rows),
+            "last": pointer(lasts),
+            "aliases": {"sizes": pointer(alias_sizes)},
+            "folded": {"sizes": pointer(folded_sizes)},
+        }
+        chosen = ffi.new("sym_chosen_functions *", fields)
         order = self.start.argsort()
         error = lib.sym_choose_functions(
             _lend(self),
@@ -96,8 +103,30 @@ class FunctionSymbols:
             len(boundaries),
             chosen,
         )
+        alias_text = adopt(chosen.aliases.bytes, np.uint8)
+        folded_text = adopt(chosen.folded.bytes, np.uint8)
         check(error, _SUBJECT)
-        return rows[: chosen.count], lasts[: chosen.count]
+        used = slice(chosen.count)
+        names = self.names.take(rows[used])
+        if len(folded_text):
+            folded = Strings.packed_in(folded_text, folded_sizes[used])
+            names = Strings(
+                blob=np.concatenate([text, folded_text]),
+                starts=np.where(folded.sizes, folded.starts + np.uint64(len(text)), names.starts),
+                sizes=np.where(folded.sizes, folded.sizes, names.sizes),
+            )
+        aliases = Strings.packed_in(alias_text, alias_sizes[used]) if len(alias_text) else None
+        return Functions(self.start.take(rows[used]), lasts[used], names, aliases)
+
+
+class Functions(NamedTuple):
+    """Inclusive link-time ranges. One that is the code of several functions is named `a | b`."""
+
+    firsts: U64
+    lasts: U64
+    raw_names: Strings
+    aliases: Strings | None
+    """For each, all of its names as `a | b` if it has several. None if none has."""
 
 
 def _lend(symbols: FunctionSymbols) -> Any:
@@ -120,6 +149,7 @@ class ElfSymbols(NamedTuple):
     rows: U8
     strings: U8
     extended: U8
+    versions: U8
     sections: Sequence[tuple[int, int, bool]]
     big_endian: bool
     is_64_bit: bool
@@ -133,6 +163,7 @@ class ElfSymbols(NamedTuple):
             "rows": (pointer(self.rows), len(self.rows)),
             "strings": (pointer(self.strings), len(self.strings)),
             "extended": (pointer(self.extended), len(self.extended)),
+            "versions": (pointer(self.versions), len(self.versions)),
             "sections": sections,
             "section_count": len(sections),
             "longest_name": LONGEST_NAME,

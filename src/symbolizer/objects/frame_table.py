@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U32, U64, Records
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Records
 from symbolizer.columns.ids import present, renumber
 from symbolizer.columns.strings import Strings
 from symbolizer.model.demangle import demangle, demangle_table
@@ -26,17 +26,18 @@ class FunctionStarts(NamedTuple):
     rows: U32 = np.zeros(1, np.uint32)
     addresses: U64 = np.full(1, LAST, np.uint64)
 
-    def of(self, rows: U32) -> U64:
-        return self.addresses.take(np.searchsorted(self.rows, rows, side="right") - 1)
+    def places(self, rows: U32) -> Indexes:
+        return np.searchsorted(self.rows, rows, side="right") - 1
 
 
-_NO_STARTS = FunctionStarts()
+_NO_STARTS, NO_ALIASES = FunctionStarts(), Strings.of([])
 
 
 class FrameTable:
     """A `NameTable` whose arrays hold no pointers, and may lie in a mapped file.
 
-    `functions` is `raw_names` demangled, or empty if that was not worth doing ahead.
+    `functions` is `raw_names` demangled, or empty if that was not worth doing ahead. `aliases` has
+    the `listed_aliases` of each of `starts`, or is empty.
     """
 
     def __init__(
@@ -46,11 +47,12 @@ class FrameTable:
         functions: Strings,
         files: Strings,
         starts: FunctionStarts = _NO_STARTS,
+        aliases: Strings = NO_ALIASES,
     ) -> None:
-        self.rows, self.starts = rows, starts
+        self.rows, self.starts, self.aliases = rows, starts, aliases
         self.raw_names, self.functions, self.files = raw_names, functions, files
         self._raw_name, self._function = _Decoded(raw_names), _Decoded(functions)
-        self._file = _Decoded(files)
+        self._file, self._aliases = _Decoded(files), _Decoded(aliases)
         self._recent: dict[int, tuple[Frame, ...]] = {}
 
     @classmethod
@@ -90,6 +92,11 @@ class FrameTable:
         address = self.starts.addresses.item(bisect_right(self.starts.rows.data, row) - 1)
         return None if address == LAST else address
 
+    def listed_aliases(self, row: int) -> str:
+        if not self.aliases:
+            return ""
+        return self._aliases[bisect_right(self.starts.rows.data, row) - 1] or ""
+
     def _read_chain(self, row: int) -> tuple[Frame, ...]:
         chain = []
         while row:
@@ -108,8 +115,17 @@ class FrameTable:
         name, file, line = (self.rows[column][used] for column in ("name", "file", "line"))
         names, name = renumber(name, len(self.raw_names))
         files, file = renumber(file, len(self.files))
-        strings = self.raw_names.take(names), self.files.take(files)
-        return Names(replace(chains, items=items), name, file, line, *strings, self.starts.of(rows))
+        symbols = self.starts.places(rows)
+        return Names(
+            chains=replace(chains, items=items),
+            function=name,
+            file=file,
+            line=line,
+            raw_names=self.raw_names.take(names),
+            files=self.files.take(files),
+            starts=self.starts.addresses.take(symbols),
+            aliases=self.aliases.take(symbols) if self.aliases else None,
+        )
 
 
 class _Decoded(dict[int, str | None]):

@@ -26,7 +26,7 @@ from symbolizer.native.inlines import FRAME, expand
 from symbolizer.native.tree import IntervalTree
 from symbolizer.objects.frame_table import FrameTable, FunctionStarts
 
-VERSION = 6
+VERSION = 7
 """Goes up whenever the layout changes, or the same debug data would give other answers."""
 _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")
@@ -46,6 +46,7 @@ _LAYOUT: dict[str, Mapping[str, Any]] = {
     "functions": _STRINGS_ARRAYS,
     "files": _STRINGS_ARRAYS,
     "starts": _STARTS_ARRAYS,
+    "aliases": _STRINGS_ARRAYS,
 }
 """For each part of an index, the attributes that hold its arrays, and their types."""
 _DAMAGED = "the index is damaged"
@@ -95,6 +96,7 @@ class Index:
             "functions": self.table.functions,
             "files": self.table.files,
             "starts": self.table.starts,
+            "aliases": self.table.aliases,
         }
         for part, attributes in _LAYOUT.items():
             for attribute in attributes:
@@ -131,6 +133,8 @@ class Index:
             body.check_strings("functions", table.functions, frames["name"])
         for attribute in _STARTS_ARRAYS:
             body.check(f"starts.{attribute}", np.zeros(1, np.uint32), len(table.starts.rows))
+        if table.aliases:
+            body.check_strings("aliases", table.aliases, table.starts.places(rows))
 
 
 class _Place(NamedTuple):
@@ -268,6 +272,7 @@ def _view(description: Mapping[str, Any], data: memoryview, key: str) -> Index:
             functions=Strings(**body.arrays_of("functions")),
             files=Strings(**body.arrays_of("files")),
             starts=FunctionStarts(**body.arrays_of("starts")),
+            aliases=Strings(**body.arrays_of("aliases")),
         ),
         origin=origin._replace(
             split_states=list(map(SplitFileState._make, origin.split_states)),

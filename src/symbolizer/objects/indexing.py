@@ -19,7 +19,7 @@ from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
 from symbolizer.native.inlines import DecodedUnits, Joined, Joiner, Spans
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.objects.elf import ElfFile
-from symbolizer.objects.frame_table import FrameTable, FunctionStarts, demangled
+from symbolizer.objects.frame_table import NO_ALIASES, FrameTable, FunctionStarts, demangled
 from symbolizer.objects.index import Index, Origin
 from symbolizer.objects.split import SplitFiles
 from symbolizer.settings import Progress
@@ -116,14 +116,17 @@ class Indexer:
 
     def _index(self, plan: Plan, joined: Joined, functions: Strings) -> Index:
         given = self.inputs
+        table, symbols = given.symbol_table, joined.symbol_rows["symbol"]
         starts = FunctionStarts(
-            rows=joined.symbol_rows["row"].copy(),
-            addresses=given.symbol_table.all_starts[joined.symbol_rows["symbol"]],
+            rows=joined.symbol_rows["row"].copy(), addresses=table.all_starts[symbols]
         )
+        aliases = table.aliases.take(symbols) if table.aliases else NO_ALIASES
         return Index(
             tree=joined.rows,
             discriminators=joined.discriminators,
-            table=FrameTable(joined.frames, joined.raw_names, functions, joined.files, starts),
+            table=FrameTable(
+                joined.frames, joined.raw_names, functions, joined.files, starts, aliases
+            ),
             origin=Origin(
                 stamps=given.stamps,
                 symbols_digest=given.symbols_digest,

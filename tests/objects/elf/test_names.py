@@ -96,12 +96,13 @@ def test_sizeless_symbol_reaches_only_as_far_as_is_certain(tmp_path, strip, expe
     ("winner", "loser"),
     [
         (("weak", "__w", True), ("globl", "sizeless_alias", False)),
-        (("local", "__l", True), ("weak", "weak_alias", True)),
-        (("globl", "__g", True), ("local", "local_alias", True)),
-        (("globl", "_a", True), ("globl", "__longer_alias", True)),
-        (("globl", "longer", True), ("globl", "short", True)),
+        (("weak", "public_name", True), ("globl", "__own", True)),
+        (("weak", "exported", True), ("local", "local", True)),
+        (("globl", "strong", True), ("weak", "weak", True)),
+        (("globl", "open", True), ("globl", "open64", True)),
+        (("globl", "f", True), ("local", "f.localalias", True)),
     ],
-    ids=["sized", "non-weak", "global", "fewer underscores", "longer"],
+    ids=["sized", "fewer underscores", "exported", "not weak", "shorter", "a suffix"],
 )
 @pytest.mark.parametrize("order", [1, -1])
 def test_preference_among_aliases(tmp_path, winner, loser, order):
@@ -126,7 +127,8 @@ def test_versions_ifuncs_and_cold_parts(tmp_path):
     flags = "-O2", "-shared", "-fPIC", f"-Wl,--version-script={tmp_path / 'versions'}"
     library = compile_c(tmp_path / "lib.so", source, *flags)
     addresses = [nm(library)[name][0] for name in ("copy@V1", "fast", "chosen", "check.cold")]
-    assert names(library, addresses) == ["copy", "fast", "chosen", "check.cold"]
+    assert names(library, addresses) == ["o", "fast | resolver", "chosen", "check.cold"]
+    assert symbolizer.Symbolizer().module(library).lookup(addresses)[0].aliases == ("copy",)
 
 
 def test_file_without_section_headers_is_named_from_its_dynamic_segment(tmp_path):
@@ -297,6 +299,7 @@ def test_real_library_agrees_with_llvm_on_every_function():
             )
     found = names(library, list(aliases))
     agreeing = sum(
-        name.replace(" ", "") in known for name, known in zip(found, aliases.values(), strict=True)
+        set(name.replace(" ", "").split("|")) - {"..."} <= known
+        for name, known in zip(found, aliases.values(), strict=True)
     )
     assert len(aliases) > 3000 and agreeing > 0.99 * len(aliases)

@@ -66,22 +66,30 @@ def _stored(file: ElfHeaders, table: SectionHeader) -> ElfSymbols:
         if section.type == c.SHT_SYMTAB_SHNDX and section.link == file.sections.index(table):
             extended = file.content_of(section)
             break
+    versions = file.section(".gnu.version") if table.type == c.SHT_DYNSYM else None
     return _described(
         file,
         rows=file.content_of(table),
         strings=file.content_of(file.sections[table.link]),
         extended=extended,
+        versions=file.content_of(versions) if versions else NO_BYTES,
         lists_locals=table.type == c.SHT_SYMTAB,
     )
 
 
 def _described(
-    file: ElfHeaders, rows: U8, strings: U8, extended: U8 = NO_BYTES, lists_locals: bool = False
+    file: ElfHeaders,
+    rows: U8,
+    strings: U8,
+    extended: U8 = NO_BYTES,
+    versions: U8 = NO_BYTES,
+    lists_locals: bool = False,
 ) -> ElfSymbols:
     return ElfSymbols(
         rows=rows,
         strings=strings,
         extended=extended,
+        versions=versions,
         sections=[(s.address, s.size, s.is_code) for s in file.sections],
         big_endian=file.order == ">",
         is_64_bit=file.word_size == 8,

@@ -58,6 +58,13 @@ def result(known):
 
 
 @pytest.fixture(scope="session")
+def uneven(known):
+    """As `result`, with the periods of `PERIODS`."""
+    path = known.recording(uneven=True).write(known.folder / "uneven.data")
+    return Symbolizer(**known.settings).symbolize(path)
+
+
+@pytest.fixture(scope="session")
 def hostile(known):
     """Three samples in the function called `HOSTILE`, with an odd comm and odd paths."""
     data = known.started().comm(7, b"#a;b\n</title>\xff")

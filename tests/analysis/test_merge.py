@@ -40,12 +40,12 @@ def run_of(app, folder, *, bias=0x1000_0000, pid=7, comm="app"):
 
 @pytest.mark.parametrize("keep_samples", [True, False])
 @pytest.mark.parametrize("least_bytes", [0, 1 << 30])
-def test_stacks_and_periods_add_up(result, monkeypatch, keep_samples, least_bytes):
+def test_stacks_and_periods_add_up(uneven, monkeypatch, keep_samples, least_bytes):
     monkeypatch.setattr(merging, "_LEAST_BYTES_TO_JOIN", least_bytes)
-    merged = merge([result] * 5, keep_samples=keep_samples)
-    assert stacks_of(merged) == times(STACKS, 5)
+    merged = merge([uneven] * 5, keep_samples=keep_samples)
+    assert stacks_of(merged, weight="samples") == times(STACKS, 5)
     assert stacks_of(merged, weight="period") == times(PERIODS, 5)
-    assert merged.named_share == result.named_share
+    assert merged.named_share == uneven.named_share
     assert repr(merged).startswith("<Result <5 recordings>: 140 samples of cpu-clock")
 
 

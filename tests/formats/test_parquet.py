@@ -66,19 +66,19 @@ def test_mappings_come_back_for_pprof(demo, tmp_path):
 
 def test_version_1_opens_as_a_profile(tmp_path):
     (tmp_path / "packed").write_bytes(gzip.compress(FROZEN.read_bytes()))
-    assert stacks_of(tmp_path / "packed") == STACKS
-    assert stacks_of(FROZEN, weight="period") == PERIODS
+    assert stacks_of(tmp_path / "packed", weight="samples") == STACKS
+    assert stacks_of(FROZEN) == PERIODS
     result = Symbolizer().symbolize(pickle.loads(pickle.dumps(read_profile(FROZEN))))
     for name in TABLES:
         stored = read_table(FROZEN, name)
         assert result.to_arrow(name).select(stored.column_names).to_pylist() == stored.to_pylist()
     result.write(tmp_path / "p.pb.gz")
-    assert stacks_of(tmp_path / "p.pb.gz") == STACKS
+    assert stacks_of(tmp_path / "p.pb.gz", weight="samples") == STACKS
 
 
 def test_version_1_adds_up_with_a_new_recording(result):
     merged = merge([Symbolizer().symbolize(FROZEN), result])
-    assert (merged.events, merged.top(1)[0].self) == (["cpu-clock"], 30)
+    assert (merged.events, merged.top(1, weight="samples")[0].self) == (["cpu-clock"], 30)
 
 
 def test_events_keep_their_order_units_and_weights(tmp_path):
@@ -138,7 +138,7 @@ def with_column(table, name, values):
         (lambda table: table.slice(1), "first row was dropped"),
         (lambda table: without(table, "count"), "lacks the column count"),
         (lambda table: without(table, "frames"), "not a whole"),
-        (lambda table: with_column(table, "count", [-1] * 28), "not a whole"),
+        (lambda table: with_column(table, "count", [0.5] * 28), "not a whole"),
         (lambda table: with_column(table, "stack", [None] * 28), "not a whole"),
         (lambda table: with_column(table, "frame_table", [1] * 28), "holds no table"),
         (lambda table: with_column(table, "cut", ["new"] * 28), "a cut is 'new'"),

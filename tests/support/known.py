@@ -59,12 +59,12 @@ class Known:
         data.mmap(7, GONE, 0x1000, "/nowhere/libgone.so").mmap(7, JIT, 0x1000, "//anon")
         return data.fork(7, 7, tid=8).comm(7, "pool 1", tid=8).fork(9, 7).comm(9, "child")
 
-    def recording(self, path=None):
-        """A sample each tenth of a second, in the order of `ROWS`."""
+    def recording(self, path=None, *, uneven=False):
+        """A sample each tenth of a second, in the order of `ROWS`, whose periods need `uneven`."""
         data, time = self.started(path), 10**9
         for count, period, pid, tid, (_, *frames) in ROWS:
             chain = [self.addresses[name] for name in reversed(frames)]
-            options = {"tid": tid, "period": period}
+            options = {"tid": tid, "period": period if uneven else 10}
             if frames[-1] == "do_fault":
                 options["mode"] = KERNEL
                 options["chain"] = [CONTEXT_KERNEL, chain[0], CONTEXT_USER, *chain[1:]]

@@ -160,8 +160,8 @@ def test_search_counts_a_recursive_function_once(show, result):
     assert page.inner_text("#matched") == "Matched 7 samples (25.00%)"
 
 
-def test_weighing_by_period_shows_its_unit(show, result):
-    page = show(result, weight="period")
+def test_weighing_by_period_shows_its_unit(show, uneven):
+    page = show(uneven)
     page.hover("#graph >> text=pool 1")
     assert "total 1,000 nanoseconds" in page.inner_text("#details")
 

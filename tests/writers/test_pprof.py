@@ -42,8 +42,8 @@ def as_pprof_names(stacks):
     }
 
 
-def test_go_reads_the_stacks_values_labels_and_mappings(known, result, tmp_path):
-    result.write(tmp_path / "out.pb.gz")
+def test_go_reads_the_stacks_values_labels_and_mappings(known, uneven, tmp_path):
+    uneven.write(tmp_path / "out.pb.gz", weight="samples")
     seen = raw(tmp_path / "out.pb.gz")
     assert seen.types == ["samples/count[dflt]", "cpu-clock/nanoseconds"]
     assert seen.stacks(0) == as_pprof_names(STACKS)
@@ -61,8 +61,8 @@ def test_go_shows_lines_and_inlined_frames(demo, tmp_path):
     assert "Type: cpu-clock:u" in top
 
 
-def test_our_own_pprof_reads_back(result, hostile, tmp_path):
-    result.write(tmp_path / "out.pb.gz")
+def test_our_own_pprof_reads_back(uneven, hostile, tmp_path):
+    uneven.write(tmp_path / "out.pb.gz", weight="samples")
     assert folded(tmp_path / "out.pb.gz") == STACKS
     assert folded(tmp_path / "out.pb.gz", "--weight", "period") == PERIODS
     hostile.write(tmp_path / "out.pb.gz")
@@ -92,8 +92,7 @@ def unsymbolized(known):
 
 def test_an_unsymbolized_profile_comes_back_named_and_otherwise_intact(unsymbolized, tmp_path):
     before = unsymbolized.write(tmp_path / "in.pb")
-    done = cli("convert", before, "--to", "pprof", "--lines", "-o", tmp_path / "out")
-    assert "negative values" in done.stderr
+    cli("convert", before, "--to", "pprof", "--lines", "-o", tmp_path / "out")
     after = raw(tmp_path / "out")
     assert [functions for _, functions, _ in after.samples] == [
         ("leaf", "given_name", "main"),

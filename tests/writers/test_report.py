@@ -25,13 +25,13 @@ def test_self_counts_leaves_and_total_counts_a_recursive_function_once(result):
     assert result.top(2) == rows[:2]
 
 
-def test_weighing_by_period_changes_the_order(result):
-    rows = result.top(weight="period")
+def test_weighing_by_period_changes_the_order(uneven):
+    rows = uneven.top(weight="period")
     assert own(rows) == leaves(PERIODS)
     assert rows[0].function == "walk"
 
 
-def test_groups_by_module_process_and_thread(result, known):
+def test_groups_by_module_process_and_thread(result, uneven, known):
     modules = {row.module: (row.self, row.total) for row in result.top(by="module")}
     assert modules == {
         str(known.app): (17, 28),
@@ -39,7 +39,7 @@ def test_groups_by_module_process_and_thread(result, known):
         "/nowhere/libgone.so": (4, 4),
         "[kernel.kallsyms]": (1, 1),
     }
-    processes = result.top(by="process", weight="period")
+    processes = uneven.top(by="process", weight="period")
     assert [(r.pid, r.comm, r.self) for r in processes] == [(7, "app", 1190), (9, "child", 70)]
     threads = [(r.tid, r.comm, r.self) for r in result.top(by="thread")]
     assert threads == [(7, "app", 19), (9, "child", 7), (8, "pool 1", 2)]
@@ -125,11 +125,11 @@ def test_an_event_may_be_named_without_its_modifiers(two_events):
 
 
 def test_a_short_name_that_fits_two_events_is_refused(tmp_path):
-    types = ("cpu_core/cycles/", "count"), ("cpu_atom/cycles/", "count")
+    types = ("imc_0/reads/", "count"), ("imc_1/reads/", "count")
     result = Symbolizer().symbolize(Pprof(*types).sample([], [1, 2]).write(tmp_path / "p"))
-    assert len(result.filter(event="cpu_atom")) == 2
+    assert len(result.filter(event="imc_1")) == 2
     with pytest.raises(UsageError, match="several events match"):
-        result.filter(event="cycles")
+        result.filter(event="reads")
 
 
 def test_samples_without_a_stack_have_a_row(tmp_path):

@@ -27,8 +27,8 @@ def joined(samples, stacks, frames, weight="count"):
     return counts
 
 
-def test_the_three_tables_join_to_the_stacks(result):
-    tables = [result.to_pandas(name) for name in TABLES]
+def test_the_three_tables_join_to_the_stacks(uneven):
+    tables = [uneven.to_pandas(name) for name in TABLES]
     assert joined(*tables) == STACKS
     assert joined(*tables, weight="period") == PERIODS
 
@@ -38,7 +38,7 @@ def test_the_default_table_has_each_sample_with_its_own_frame(result, known):
     assert samples["label"].value_counts().to_dict() == leaves(STACKS)
     assert result.to_arrow().drop_columns("recorded_at").slice(8, 1).to_pylist() == [
         {"event": "cpu-clock", "time": 1_900_000_000, "pid": 7, "tid": 8, "cpu": None}
-        | {"comm": "pool 1", "count": 1, "period": 500, "stack": 2, "cut": None}
+        | {"comm": "pool 1", "count": 1, "period": 10, "stack": 2, "cut": None}
         | {"address": known.addresses["walk"], "label": "walk", "function": "walk"}
         | {"module": str(known.app), "file": None, "line": None, "code": "user", "status": "ok"}
         | {"profile": str(known.path), "host": None}

@@ -23,9 +23,9 @@ def read_back(text):
     return Symbolizer().symbolize(io.BytesIO(text.encode()))
 
 
-def test_folded_has_a_line_for_each_stack(known, result):
+def test_folded_has_a_line_for_each_stack(known, uneven):
     assert folded(known.path, *known.options) == STACKS
-    text = written(result, "folded", weight="period")
+    text = written(uneven, "folded", weight="period")
     assert parse_folded(text) == PERIODS
     assert len(text.splitlines()) == len(PERIODS)
 
@@ -82,7 +82,7 @@ def test_perf_script_has_perfs_headings_with_cpus():
 
 
 @pytest.mark.parametrize("weight", ["samples", "period"])
-@pytest.mark.parametrize("name", ["result", "demo"])
+@pytest.mark.parametrize("name", ["uneven", "demo"])
 def test_perf_script_reads_back_to_the_same_stacks(request, name, weight):
     result = request.getfixturevalue(name)
     again = read_back(written(result, "perf-script"))

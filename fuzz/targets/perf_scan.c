@@ -41,7 +41,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                    second.captures.length != first.copy_count + first.link_count))
         abort();
     if (!error && !sym_recorder_flush(&recorder) &&
-        recorder.stack_nodes.length != recorder.samples.length + first.deferred.length)
+        recorder.stack_nodes.length != recorder.samples.length + recorder.deferred.length)
         abort();
     check_captures(&second, data, size);
     sym_perf_scan_free(&first);

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import symbolizer
+from tests.support.perf_data import stacks_of
 from tests.support.stacks import address_stacks, comms, events, location_stacks, name_stacks, read
 from tests.support.tools import compile_c, corpus, parse_folded, record, run
 
@@ -253,3 +254,21 @@ def test_lines_that_span_chunks_are_read():
 def test_text_past_a_limit_is_refused(rest, cause):
     with pytest.raises(symbolizer.Error, match=cause):
         read((HEADING + rest).encode())
+
+
+IN_SYSCALL = "\tffffffff81000108 do_syscall_64+0x8 ([kernel.kallsyms])\n"
+
+
+@pytest.mark.parametrize("time", ["1.000001: ", ""])
+def test_deferred_chain_joins_the_samples_with_its_thread_and_cookie(time):
+    def sample(tid, cookie):
+        return f"app {tid} {time}cycles: \n{IN_SYSCALL}\t       {cookie} (cookie) ([unknown])\n\n"
+
+    samples = sample(7, "b00000006") * 2 + sample(8, "b00000006") + sample(7, "b00000007")
+    chain = f"app 7 {time}DEFERRED CALLCHAIN [cookie: b00000006]\n{CHAIN}"
+    profile = read((samples + chain).encode())
+    joined, alone = [0xFFFFFFFF81000108, 0x1152, 0x11AC], [0xFFFFFFFF81000108]
+    assert stacks_of(profile) == [joined, joined, alone, alone]
+    assert profile.sites.is_return[profile.stacks[profile.samples.stack[0]]].tolist() == [0, 0, 1]
+    assert ([event.name for event in profile.events], profile.comms) == (["cycles"], ["app"])
+    assert not profile.warnings

@@ -3,8 +3,10 @@ import re
 import numpy as np
 import pytest
 
+from symbolizer import Symbolizer
 from symbolizer.modules.calls import follows_call
 from symbolizer.objects import open_object
+from tests.support.builds import made_up, module_of, return_addresses
 from tests.support.tools import compile_c, need, run
 
 CALLS = {
@@ -59,3 +61,11 @@ def test_debug_files_and_other_machines_cannot_be_judged(tmp_path):
     run("objcopy", "--only-keep-debug", assemble(tmp_path, "x86_64", "call f"), tmp_path / "d")
     assert follows_call(open_object(tmp_path / "d"), addresses) is None
     assert follows_call(open_object(assemble(tmp_path, "riscv64", "jal f")), addresses) is None
+
+
+def test_callers_less_one_from_convert_callchain_do_not_refuse_the_file(builds, tmp_path):
+    binary = builds["ran"]
+    early = [address - 1 for address in return_addresses(binary)]
+    path = made_up(binary, "/gone/app", early).write(tmp_path / "p")
+    for build, status in ((binary, "ok"), (builds["added"], "wrong-build")):
+        assert module_of(Symbolizer(search=build).symbolize(path)).status == status

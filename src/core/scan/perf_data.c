@@ -21,14 +21,9 @@ static const sym_perf_attr *attr_at(const sym_perf_scan *scan, sym_cursor body, 
 }
 
 /* What a record's trailing sample_id says. */
-typedef struct {
-    int32_t pid, tid;
-    uint64_t time;
-} sample_id;
-
-static sample_id read_sample_id(const sym_perf_scan *scan, sym_cursor body)
+static sym_sample read_sample_id(const sym_perf_scan *scan, sym_cursor body)
 {
-    sample_id found = {0};
+    sym_sample found = {.cpu = -1};
     if (!scan->attr_count || !scan->attrs->sample_id_all)
         return found;
     uint64_t type = scan->attrs->sample_type;
@@ -44,6 +39,8 @@ static sample_id read_sample_id(const sym_perf_scan *scan, sym_cursor body)
         found.tid = (int32_t)sym_u32(&body);
     }
     found.time = type & PERF_SAMPLE_TIME ? sym_u64(&body) : 0;
+    sym_skip(&body, sym_perf_size_of(type, PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID));
+    found.cpu = type & PERF_SAMPLE_CPU ? (int32_t)sym_u32(&body) : -1;
     return found;
 }
 
@@ -111,8 +108,7 @@ static sym_error add_sample(sym_perf_scan *scan, sym_recorder *recorder, const s
         return has_copy || has_link ? keep_capture(scan, attr, p, row) : SYM_OK;
     SYM_TRY(sym_perf_record_chain(recorder, p));
     if (p->has_cookie)
-        SYM_TRY(SYM_PUSH(&scan->waiting, sym_perf_deferred, p->cookie, (uint32_t)p->sample.tid,
-                         row));
+        SYM_TRY(sym_defer_chain(recorder, p->sample.tid, p->cookie));
     return sym_record_sample(recorder, p->sample);
 }
 
@@ -166,33 +162,31 @@ static sym_error scan_sample(sym_perf_scan *scan, sym_recorder *recorder, sym_cu
 }
 
 /* Keeps a user chain that has a record of its own, for the sample with its tid and cookie. */
-static sym_error keep_chain(sym_perf_scan *scan, sym_recorder *recorder, sample_id owner,
-                            uint64_t cookie, sym_cursor body)
+static sym_error keep_chain(sym_recorder *recorder, sym_sample owner, uint64_t cookie,
+                            sym_cursor body)
 {
     sym_perf_sample p = {.mode = PERF_RECORD_MISC_USER, .sample.pid = owner.pid};
     p.chain = sym_perf_array(&body, sym_u64(&body), 8);
-    uint32_t stack;
     SYM_TRY(sym_perf_record_chain(recorder, &p));
-    SYM_TRY(sym_record_stack(recorder, owner.tid, &stack));
-    return SYM_PUSH(&scan->deferred, sym_perf_deferred, cookie, (uint32_t)owner.tid, stack);
+    return sym_record_deferred(recorder, owner.tid, cookie);
 }
 
 static sym_error scan_deferred_chain(sym_perf_scan *scan, sym_recorder *recorder, sym_cursor body)
 {
-    sample_id owner = read_sample_id(scan, body);
+    sym_sample owner = read_sample_id(scan, body);
     uint64_t cookie = sym_u64(&body);
-    return keep_chain(scan, recorder, owner, cookie, body);
+    return keep_chain(recorder, owner, cookie, body);
 }
 
 static sym_error scan_simpleperf_chain(sym_perf_scan *scan, sym_recorder *recorder, sym_cursor body)
 {
-    sample_id owner;
+    sym_sample owner = {0};
     owner.pid = (int32_t)sym_u32(&body);
     owner.tid = (int32_t)sym_u32(&body);
     sym_skip(&body, 8); /* whether it was joined to other chains */
     owner.time = sym_u64(&body);
     scan->cookies_are_times = true;
-    return keep_chain(scan, recorder, owner, owner.time, body);
+    return keep_chain(recorder, owner, owner.time, body);
 }
 
 static bool is_known(uint32_t type)
@@ -223,8 +217,14 @@ static sym_error scan_description(sym_perf_scan *scan, sym_recorder *recorder, u
         scan->lost_records += sym_u64(&body);
         return SYM_OK;
     case PERF_RECORD_LOST_SAMPLES:
-        scan->lost_samples += sym_u64(&body);
+        if (!(misc & PERF_RECORD_MISC_LOST_SAMPLES_BPF)) /* dropped by `--filter`, as asked */
+            scan->lost_samples += sym_u64(&body);
         return SYM_OK;
+    case PERF_RECORD_SWITCH:
+    case PERF_RECORD_SWITCH_CPU_WIDE:
+        return sym_record_switch(recorder, read_sample_id(scan, body),
+                                 misc & PERF_RECORD_MISC_SWITCH_OUT,
+                                 misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT);
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
         if (misc & PERF_RECORD_MISC_MMAP_DATA && !scan->keeps_data_mappings)
@@ -338,8 +338,6 @@ void sym_perf_scan_free(sym_perf_scan *scan)
     sym_vec_free(&scan->packed);
     sym_vec_free(&scan->captures);
     sym_side_records_free(&scan->side_records);
-    sym_vec_free(&scan->waiting);
-    sym_vec_free(&scan->deferred);
     sym_interner_free(&scan->counters);
     sym_vec_free(&scan->counter_values);
 }

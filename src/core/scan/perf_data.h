@@ -8,12 +8,6 @@
 #include "core/scan/perf_sample.h"
 
 /* cffi: begin */
-/* A sample that waits for a deferred user chain, or such a chain's stack. */
-typedef struct {
-    uint64_t cookie;
-    uint32_t tid, row;
-} sym_perf_deferred;
-
 typedef struct {
     const sym_perf_attr *attrs;
     uint32_t attr_count;
@@ -29,9 +23,7 @@ typedef struct {
     sym_vec packed;     /* uint8: the content of compressed records */
     sym_vec captures;   /* sym_capture, pointing into the data last scanned */
     sym_side_records side_records;  /* whole records that describe processes or the recording */
-    sym_vec waiting;    /* sym_perf_deferred: rows of samples */
-    sym_vec deferred;   /* sym_perf_deferred: places in the recorder's `stack_nodes` */
-    bool cookies_are_times; /* no sample waits, and a chain is for the sample of its time */
+    bool cookies_are_times; /* no sample has one, and a deferred chain is for the sample of its time */
     sym_interner counters;  /* an id, and a tid where each thread counts alone */
     sym_vec counter_values; /* uint64: what each last read */
 } sym_perf_scan;

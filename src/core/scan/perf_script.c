@@ -33,6 +33,8 @@ static sym_error frame_number(sym_script_scan *scan, sym_cursor text, uint32_t *
     }
     if (sym_equals(printed.module, "[unknown]"))
         frame.flags |= SYM_FRAME_UNMAPPED;
+    if (sym_equals(printed.name, "(cookie)") || sym_equals(printed.module, "cookie"))
+        frame.flags |= SYM_FRAME_COOKIE;
     if (is_kernel(&printed)) {
         frame.flags |= SYM_FRAME_KERNEL;
     } else if (printed.has_file_offset) {
@@ -97,6 +99,10 @@ static sym_error end_sample(sym_script_scan *scan, sym_recorder *recorder)
     if (state != SAMPLE)
         return SYM_OK;
     SYM_TRY(end_group(scan, recorder));
+    if (scan->is_deferred_chain)
+        return sym_record_deferred(recorder, scan->sample.tid, scan->cookie);
+    if (scan->has_cookie)
+        SYM_TRY(sym_defer_chain(recorder, scan->sample.tid, scan->cookie));
     return sym_record_sample(recorder, scan->sample);
 }
 
@@ -110,6 +116,11 @@ static sym_error add_frame(sym_script_scan *scan, sym_recorder *recorder, sym_cu
             last_frame(scan)->caller = number;
     }
     const sym_script_frame *frame = &SYM_ITEMS(scan->frames, sym_script_frame)[number];
+    if (frame->flags & SYM_FRAME_COOKIE) {
+        scan->cookie = frame->address;
+        scan->has_cookie = true;
+        return SYM_OK;
+    }
     /* perf prints the functions of one address innermost first, all but the last as inlined. */
     if (!(scan->group.length && scan->group_goes_on &&
           (last_frame(scan)->address == frame->address || frame->flags & SYM_FRAME_FILE_OFFSET)))
@@ -127,7 +138,7 @@ static sym_error begin_sample(sym_script_scan *scan, sym_recorder *recorder,
     SYM_TRY(end_sample(scan, recorder));
     scan->sample = heading->sample;
     scan->state = SAMPLE;
-    scan->in_chain = false;
+    scan->in_chain = scan->has_cookie = scan->is_deferred_chain = false;
     scan->has_times |= heading->has_time;
     scan->has_periods |= heading->has_period;
     SYM_TRY(sym_intern_text(&scan->comms, heading->comm, &scan->sample.tag));
@@ -177,6 +188,31 @@ static bool continues_chain(const sym_script_scan *scan, sym_cursor line)
             (sym_last(line) == ')' && !sym_is_number(sym_word(&rest), 10, &number)));
 }
 
+/* `DEFERRED CALLCHAIN [cookie: HEX]`, from `--no-merge-callchains`. Early versions lack the cookie,
+ * and the chain is then for the last one seen. */
+static sym_error deferred_chain_line(sym_script_scan *scan, sym_recorder *recorder, sym_cursor line)
+{
+    sym_cursor fields = sym_first_bytes(line, sym_find(line, "DEFERRED CALLCHAIN"));
+    sym_script_heading heading = sym_script_read_heading(sym_trim_end(fields));
+    SYM_TRY(begin_sample(scan, recorder, &heading));
+    scan->has_heading = scan->is_deferred_chain = true;
+    sym_cursor rest = sym_after(line, sym_left(&fields));
+    if (sym_take(&rest, "DEFERRED CALLCHAIN [cookie: "))
+        sym_digits(&rest, 16, &scan->cookie);
+    return SYM_OK;
+}
+
+/* `SWITCH OUT preempt` and the like, from `--show-switch-events`. */
+static sym_error switch_line(sym_script_scan *scan, sym_recorder *recorder,
+                             const sym_script_heading *heading, sym_cursor record)
+{
+    sym_sample when = heading->sample;
+    SYM_TRY(sym_intern_text(&scan->comms, heading->comm, &when.tag));
+    sym_word(&record);
+    bool is_out = sym_equals(sym_word(&record), "OUT");
+    return sym_record_switch(recorder, when, is_out, sym_equals(sym_word(&record), "preempt"));
+}
+
 static sym_error heading_line(sym_script_scan *scan, sym_recorder *recorder,
                               const sym_script_heading *heading, bool within_chain)
 {
@@ -184,6 +220,8 @@ static sym_error heading_line(sym_script_scan *scan, sym_recorder *recorder,
     sym_skip_spaces(&record);
     if (sym_take(&record, "PERF_RECORD_")) {
         SYM_TRY(end_sample(scan, recorder));
+        if (sym_starts_with(record, "SWITCH"))
+            return switch_line(scan, recorder, heading, record);
         bool is_wanted = sym_starts_with(record, "MMAP") || sym_starts_with(record, "COMM") ||
                          sym_starts_with(record, "FORK") || sym_starts_with(record, "LOST");
         if (!is_wanted)
@@ -235,6 +273,8 @@ static sym_error scan_line(sym_script_scan *scan, sym_recorder *recorder, sym_cu
         return SYM_OK;
     sym_script_heading heading = sym_script_read_heading(line);
     sym_script_source source;
+    if (sym_starts_with(heading.rest, " DEFERRED CALLCHAIN") || sym_equals(heading.event, "[cookie"))
+        return deferred_chain_line(scan, recorder, line);
     if (heading.has_time)
         return heading_line(scan, recorder, &heading, false);
     if (scan->group.length && previous != SOURCE_LINE && sym_script_read_source(line, &source)) {

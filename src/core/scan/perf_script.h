@@ -9,6 +9,7 @@
 #define SYM_FRAME_INLINED 2
 #define SYM_FRAME_FILE_OFFSET 4 /* the text gave the file offset, and `address` is that */
 #define SYM_FRAME_UNMAPPED 8
+#define SYM_FRAME_COOKIE 16 /* no frame: its address stands for a deferred user chain */
 
 /* What one distinct frame says. A name or module that it lacks is the empty string. */
 typedef struct {
@@ -38,6 +39,8 @@ typedef struct {
     /* The sample being read. */
     sym_sample sample;
     sym_vec group;
+    uint64_t cookie; /* the last that was seen */
+    bool has_cookie, is_deferred_chain;
     uint8_t state, previous_line;
     bool has_heading, in_chain, group_goes_on, in_kernel, had_module;
 } sym_script_scan;

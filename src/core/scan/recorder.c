@@ -214,6 +214,9 @@ void sym_recorder_free(sym_recorder *recorder)
 {
     sym_vec_free(&recorder->samples);
     sym_vec_free(&recorder->stack);
+    sym_vec_free(&recorder->deferring);
+    sym_vec_free(&recorder->deferred);
+    sym_vec_free(&recorder->switches);
     free_batch(&recorder->waiting);
     for (size_t i = 0; i < SYM_REMEMBERED_THREADS; i++) {
         sym_vec_free(&recorder->last_sites[i]);

@@ -35,6 +35,17 @@ typedef struct {
     uint32_t tag;   /* the reader's own */
 } sym_sample;
 
+/* Linux can defer a sample's user chain to a record of its own, which has the same tid and cookie. */
+typedef struct {
+    uint64_t cookie;
+    uint32_t tid, row;
+} sym_deferred;
+
+/* The `event` of a switch of threads. */
+#define SYM_SWITCH_IN 0
+#define SYM_SWITCH_TO_SLEEP 1
+#define SYM_SWITCH_PREEMPTED 2
+
 /* Stacks that wait to be looked up. */
 typedef struct {
     sym_vec stacks; /* how each differs from its thread's last */
@@ -46,6 +57,9 @@ typedef struct {
     /* What the scan writes. */
     sym_vec samples; /* sym_sample */
     sym_vec stack;   /* sym_site: the stack being read, leaf first */
+    sym_vec deferring; /* sym_deferred: rows of samples */
+    sym_vec deferred;  /* sym_deferred: the places of chains in `stack_nodes` */
+    sym_vec switches;  /* sym_sample, whose `stack` is the number of samples before it */
     sym_stack_batch waiting;
     uint32_t stack_count;
     sym_vec last_sites[SYM_REMEMBERED_THREADS]; /* sym_site: a thread's last stack, root first */
@@ -98,6 +112,30 @@ sym_error sym_record_stack(sym_recorder *recorder, int32_t tid, uint32_t *stack)
 
 /* Ends the stack being read, and adds a sample that has it. */
 sym_error sym_record_sample(sym_recorder *recorder, sym_sample sample);
+
+/* Marks the sample being read as one whose user chain comes later. */
+static inline sym_error sym_defer_chain(sym_recorder *recorder, int32_t tid, uint64_t cookie)
+{
+    return SYM_PUSH(&recorder->deferring, sym_deferred, cookie, (uint32_t)tid,
+                    (uint32_t)recorder->samples.length);
+}
+
+/* Ends the stack being read, which is such a chain. */
+static inline sym_error sym_record_deferred(sym_recorder *recorder, int32_t tid, uint64_t cookie)
+{
+    uint32_t stack;
+    SYM_TRY(sym_record_stack(recorder, tid, &stack));
+    return SYM_PUSH(&recorder->deferred, sym_deferred, cookie, (uint32_t)tid, stack);
+}
+
+/* `when` has the thread and the time. */
+static inline sym_error sym_record_switch(sym_recorder *recorder, sym_sample when, bool is_out,
+                                          bool is_preempted)
+{
+    when.event = !is_out ? SYM_SWITCH_IN : is_preempted ? SYM_SWITCH_PREEMPTED : SYM_SWITCH_TO_SLEEP;
+    when.stack = (uint32_t)recorder->samples.length;
+    return sym_vec_append(&recorder->switches, &when, 1, sizeof when);
+}
 
 /* Keeps what is left of `content`. */
 static inline sym_error sym_keep_side_record(sym_side_records *side_records,

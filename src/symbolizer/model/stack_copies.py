@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
 
-from symbolizer.columns.arrays import U64, Mask
+from symbolizer.columns.arrays import U32, U64, Mask
 from symbolizer.native.captures import Captures
 
 
@@ -37,6 +37,10 @@ class StackCopies(Protocol):
 
     The link registers that complete aarch64's call chains come the same way.
     """
+
+    @property
+    def repeated(self) -> U32:
+        """The last samples are waits with the stacks of these samples, or with none for `NONE`."""
 
     def __len__(self) -> int:
         """How many samples have one."""

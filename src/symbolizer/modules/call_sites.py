@@ -73,6 +73,8 @@ class CallSites(NamedTuple):
         score = Score.of(hit[counts])
         if score.hits >= FEWEST_HITS and score.has_few_misses and not score.last_misses:
             return cls(Fit.GOOD, score)
+        if score.misses > score.hits and _are_one_byte_early(file, link):
+            return cls(Fit.UNCLEAR, score)
         if score.misses >= FEWEST_MISSES and is_reliable:
             counts &= hit | (np.bincount(ids, is_reliable()) > 0)
         reliable = Score.of(hit[counts])
@@ -91,3 +93,14 @@ class CallSites(NamedTuple):
         if self.fit is Fit.UNCLEAR:
             return f"its call sites do not decide ({hits:,} of {total:,} fit)"
         return f"{hits:,} of {total:,} recorded return addresses follow a call in it"
+
+
+def _are_one_byte_early(file: ObjectFile, link_addresses: U64) -> bool:
+    """`perf inject --convert-callchain` writes each return address less 1, and leaves no mark.
+
+    Such an address still lies in its call. It is no proof, as the code could have moved by a byte.
+    """
+    hit = follows_call(file, link_addresses + np.uint64(1))
+    assert hit is not None
+    score = Score.of(hit)
+    return score.has_few_misses or score.misses < FEWEST_MISSES <= score.hits

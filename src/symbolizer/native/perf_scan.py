@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import NONE, Records
-from symbolizer.columns.stack_tree import join_chains
-from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import Member, adopt, check, pointer, record_type
 from symbolizer.native.captures import Captures, Machine
@@ -16,7 +15,7 @@ from symbolizer.native.scan import SideRecords, check_counts
 from symbolizer.native.tree import IntervalTree
 from symbolizer.threads import cores
 
-_DEFERRED, _SYMBOL = record_type("sym_perf_deferred"), record_type("sym_embedded_symbol")
+_SYMBOL = record_type("sym_embedded_symbol")
 _ENTRY, _FILE = record_type("sym_embedded_entry"), record_type("sym_embedded_file")
 
 
@@ -86,7 +85,9 @@ class PerfScan:
 
     @property
     def record_count(self) -> int:
-        return self.sample_count + int(self._c.side_records.rows.length)
+        return (
+            self._recorder.other_count + self.sample_count + int(self._c.side_records.rows.length)
+        )
 
     @property
     def lost(self) -> int:
@@ -98,31 +99,7 @@ class PerfScan:
 
     def finish(self) -> Scanned:
         """Hand over the samples, each joined to a user chain that had a record of its own."""
-        waiting, chains = adopt(self._c.waiting, _DEFERRED), adopt(self._c.deferred, _DEFERRED)
-        scanned = self._recorder.finish(chains["row"])
-        if self._c.cookies_are_times:
-            samples = scanned.samples
-            waiting = np.empty(len(samples), _DEFERRED)
-            waiting["cookie"], waiting["tid"] = samples["time"], samples["tid"]
-            waiting["row"] = np.arange(len(samples))
-        return _joined(scanned, waiting, chains) if len(waiting) and len(chains) else scanned
-
-
-def _joined(scanned: Scanned, waiting: Records, chains: Records) -> Scanned:
-    """Each waiting sample takes the longest chain with its cookie, unless its own is as long."""
-    stacks, own = scanned.stacks, scanned.samples["stack"].copy()
-    in_user = scanned.sites["pid"] >= 0
-    lengths = stacks.count(stacks.at_leaves(in_user))
-    chains = chains[np.argsort(-lengths[chains["row"]], kind="stable")]
-    both = np.concatenate([chains, waiting])
-    firsts, ids = distinct_rows(both["cookie"], both["tid"])
-    partner = firsts[ids[len(chains) :]]
-    has_chain = partner < len(chains)
-    rows, found = waiting["row"][has_chain], chains["row"][partner[has_chain]]
-    user = np.full(len(own), NONE, np.uint32)
-    user[rows] = np.where(lengths[found] > lengths[own[rows]], found, NONE)
-    stacks, scanned.samples["stack"] = join_chains(stacks, own, stacks, user, in_user)
-    return scanned._replace(stacks=stacks)
+        return self._recorder.finish(cookies_are_times=self._c.cookies_are_times)
 
 
 class FileEntries(NamedTuple):

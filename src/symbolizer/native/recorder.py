@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, Records
+from symbolizer.columns.arrays import NONE, Records
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.stack_tree import StackBuilder, StackTree
+from symbolizer.columns.stack_tree import StackBuilder, StackTree, join_chains
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, record_type
@@ -17,8 +17,11 @@ SITE_RETURN: int = lib.SYM_SITE_RETURN
 SITE_LINK: int = lib.SYM_SITE_LINK
 TAG_SHIFT: int = lib.SYM_TAG_SHIFT
 MAX_DEPTH: int = lib.SYM_MAX_DEPTH
+SWITCH_IN: int = lib.SYM_SWITCH_IN
+SWITCH_TO_SLEEP: int = lib.SYM_SWITCH_TO_SLEEP
 
 _SITE, _SAMPLE = record_type("sym_site"), record_type("sym_sample")
+_DEFERRED = record_type("sym_deferred")
 
 
 class Scanned(NamedTuple):
@@ -27,6 +30,8 @@ class Scanned(NamedTuple):
     samples: Records
     stacks: StackTree
     sites: Records
+    switches: Records = np.empty(0, _SAMPLE)
+    """When threads left or took a processor; see `sym_recorder`."""
 
     def with_distinct_sites(self) -> "Scanned":
         """After a change to the sites: with equal ones merged, and only those that stacks hold."""
@@ -35,7 +40,7 @@ class Scanned(NamedTuple):
         firsts, numbers = distinct_rows(sites["address"], sites["pid"], sites["flags"])
         samples = self.samples.copy()
         stacks, samples["stack"] = stacks.take(samples["stack"], Ragged.of_columns(numbers))
-        return Scanned(samples, stacks, sites[firsts])
+        return self._replace(samples=samples, stacks=stacks, sites=sites[firsts])
 
 
 class Recorder:
@@ -47,20 +52,50 @@ class Recorder:
     def __len__(self) -> int:
         return int(self.c.samples.length)
 
+    @property
+    def other_count(self) -> int:
+        """How many switches and deferred chains it holds."""
+        return int(self.c.switches.length + self.c.deferred.length)
+
     def flush(self) -> None:
         """Look up the stacks that wait, so that they take no more memory."""
         check(lib.sym_recorder_flush(self.c), "the call tree")
 
-    def finish(self, *other_stacks: U32) -> Scanned:
+    def finish(self, *, cookies_are_times: bool = False) -> Scanned:
         """Hand over all that was recorded, and start afresh.
 
-        `other_stacks` are columns from `sym_record_stack`, which are changed to nodes in place.
+        Each sample is joined to its deferred user chain. simpleperf's go by the sample's time.
         """
         self.flush()
         samples, nodes = adopt(self.c.samples, _SAMPLE), adopt(self.c.stack_nodes, np.uint32)
-        for column in (samples["stack"], *other_stacks):
-            column[:] = nodes.take(column)
+        samples["stack"] = nodes.take(samples["stack"])
         stacks = StackBuilder(ffi.addressof(self.c, "stacks")).finish()
-        scanned = Scanned(samples, stacks, adopt(self.c.sites, _SITE))
+        sites, switches = adopt(self.c.sites, _SITE), adopt(self.c.switches, _SAMPLE)
+        scanned = Scanned(samples, stacks, sites, switches)
+        waiting, chains = adopt(self.c.deferring, _DEFERRED), adopt(self.c.deferred, _DEFERRED)
         lib.sym_recorder_free(self.c)
-        return scanned
+        if cookies_are_times:
+            waiting = np.empty(len(samples), _DEFERRED)
+            waiting["cookie"], waiting["tid"] = samples["time"], samples["tid"]
+            waiting["row"] = np.arange(len(samples))
+        if not (len(waiting) and len(chains)):
+            return scanned
+        chains["row"] = nodes.take(chains["row"])
+        return _joined(scanned, waiting, chains)
+
+
+def _joined(scanned: Scanned, waiting: Records, chains: Records) -> Scanned:
+    """Each waiting sample takes the longest chain with its cookie, unless its own is as long."""
+    stacks, own = scanned.stacks, scanned.samples["stack"].copy()
+    in_user = scanned.sites["pid"] >= 0
+    lengths = stacks.count(stacks.at_leaves(in_user))
+    chains = chains[np.argsort(-lengths[chains["row"]], kind="stable")]
+    both = np.concatenate([chains, waiting])
+    firsts, ids = distinct_rows(both["cookie"], both["tid"])
+    partner = firsts[ids[len(chains) :]]
+    has_chain = partner < len(chains)
+    rows, found = waiting["row"][has_chain], chains["row"][partner[has_chain]]
+    user = np.full(len(own), NONE, np.uint32)
+    user[rows] = np.where(lengths[found] > lengths[own[rows]], found, NONE)
+    stacks, scanned.samples["stack"] = join_chains(stacks, own, stacks, user, in_user)
+    return scanned._replace(stacks=stacks)

@@ -88,7 +88,8 @@ class Scan:
 
     @property
     def record_count(self) -> int:
-        return len(self.recorder) + int(self._c.side_records.rows.length)
+        side_records = int(self._c.side_records.rows.length)
+        return len(self.recorder) + self.recorder.other_count + side_records
 
     def side_records(self) -> SideRecords:
         return SideRecords.adopt(self._c.side_records)

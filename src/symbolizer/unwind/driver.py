@@ -44,13 +44,16 @@ def unwind_capture(capture: Captures, finder: CodeFinder, time: int) -> Unwound:
 def unwind_profile(profile: Profile, finder: CodeFinder, highest: int) -> Profile:
     """The profile with its user stacks unwound. `highest` is the highest address of a process."""
     assert profile.stack_copies is not None
-    samples = profile.samples
+    samples, repeated = profile.samples, profile.stack_copies.repeated
     unwinder = Unwinder(*finder, samples.pid, samples.clock, highest)
     with blame(profile.path):
         for captures in profile.stack_copies.captures():
             unwinder.unwind(captures)
     if inferred := unwinder.settle():
         profile = replace(profile, warnings=(*profile.warnings, _INFERRED.format(inferred)))
+    waits = np.flatnonzero(repeated != NONE)
+    for column in (unwinder.stacks, unwinder.cuts, unwinder.link_callers):
+        column[len(samples) - len(repeated) + waits] = column[repeated[waits]]
     scanned = unwinder.recorder.finish()
     sites, numbers = _with_sites_after(profile.sites, Sites.of_scan(scanned))
     stacks, rows, cuts = profile.stacks, samples.stack, None

@@ -18,7 +18,10 @@ def test_samples_are_counted_and_placed_as_perf_does(name, tmp_path):
     resolved = symbolizer.Symbolizer(sysroot=tmp_path).symbolize(corpus(name)).resolved
     profile, expected = resolved.profile, EXPECTED[name]
     assert (profile.format, len(profile)) == ("perf.data", expected["samples"])
-    assert [warning for warning in profile.warnings if "perf lost" not in warning] == []
+    warnings = [warning for warning in profile.warnings if "perf lost" not in warning]
+    assert ["not shown as waits" in warning for warning in warnings] == (
+        [True] if "ctx_switch" in name else []
+    )
     stacks = profile.samples.stack[profile.stacks.lengths[profile.samples.stack] > 0]
     leaves = profile.stacks.site[stacks]
     regions = resolved.site_region[leaves[~profile.sites.in_kernel[leaves]]]

@@ -248,3 +248,18 @@ def test_injected_jit_code_is_kept_only_where_an_address_may_lie_in_it(order):
     profile = read(data.sample(7, 0x1000, 0x3100))
     paths = [mapping.file.path for mapping in user_mappings(profile)]
     assert paths == ["/app", "/jit/jitted-7-1.so", "/jit/jitted-7-3.so"]
+
+
+def test_samples_that_a_filter_dropped_are_not_lost():
+    data = small()
+    profile = read(data.add_with_id(13, data.pack("Q", 5000), 1 << 15, 7))
+    assert (profile.lost, list(profile.warnings)) == (0, [])
+
+
+def test_table_of_build_ids_that_perf_6_12_padded_is_read_whole():
+    data = PerfData().mmap(7, 0x1000, 1, "/one").mmap(7, 0x2000, 1, "/two")
+    for path, build_id in (("/one", b"\1" * 20), ("/two", b"\2" * 20)):
+        data.build_id(path, build_id).features[2] += bytes(36)
+    profile = read(data)
+    assert [m.file.build_id for m in user_mappings(profile)] == [b"\1" * 20, b"\2" * 20]
+    assert not profile.warnings

@@ -1,4 +1,4 @@
-"""`perf record --off-cpu`, in both of its layouts."""
+"""`perf record --off-cpu`, in both of its layouts, and `--switch-events`."""
 
 import io
 
@@ -6,7 +6,8 @@ import pytest
 
 import symbolizer
 from tests.support.off_cpu import DUMMY_TIME, OffCpuData
-from tests.support.perf_data import CONTEXT_USER, KERNEL, stacks_of
+from tests.support.perf_data import CONTEXT_USER, KERNEL, PerfData, stacks_of
+from tests.support.tools import compile_c, record, run
 
 K = 0xFFFF_FFFF_8100_0000
 
@@ -69,3 +70,47 @@ def test_wait_whose_chain_overruns_it_is_left_out():
 def test_archives_know_the_recording_by_the_fields_in_its_records(is_raw, tids):
     times = (2 * DUMMY_TIME + 1) % 2**64
     assert read(totals(is_raw=is_raw)).fingerprint == f"2-{times:x}-{tids:x}"
+
+
+SLEEPER = """
+#include <unistd.h>
+__attribute__((noinline)) void long_wait(void) { usleep(200000); __asm__(""); }
+__attribute__((noinline)) void naps(void) { for (int i = 0; i < 20; i++) usleep(100); }
+int main(void) { long_wait(); naps(); }
+"""
+
+
+@pytest.mark.parametrize("as_text", [False, True], ids=["perf.data", "perf script"])
+def test_switches_give_the_time_that_each_stack_slept(tmp_path, as_text):
+    options = "-c", "1", "--switch-events", "--call-graph", "dwarf,2048"
+    program = compile_c(tmp_path / "app", SLEEPER)
+    path = record(tmp_path / "p", program, event="context-switches", options=options)
+    if as_text:
+        path.write_text(run("perf", "script", "-i", path, "--show-switch-events", "--no-inline"))
+    result = symbolizer.Symbolizer().symbolize(path)
+    total = {row.function: row.total for row in result.top(100, event="offcpu-time")}
+    assert 0.19e9 < total["long_wait"] < 0.4e9
+    assert 0 < total["naps"] < total["long_wait"]
+
+
+class SwitchData(PerfData):
+    def attr(self):
+        attr = super().attr()
+        return attr[:8] + self.pack("Q", 3) + attr[16:]  # context-switches
+
+    def switch(self, tid, misc, time):
+        return self.add_with_id(14, b"", misc, tid, time)
+
+
+def test_wait_runs_from_a_switch_to_sleep_until_the_same_thread_runs():
+    enter, sleep, preempt = 0, 1 << 13, 3 << 13
+    data = SwitchData().switch(7, enter, 50).sample(7, 0x1100, time=99).switch(7, sleep, 100)
+    data.sample(8, 0x1200, time=149).switch(8, sleep, 150).switch(8, enter, 170)
+    data.sample(7, 0x1300, time=499).switch(7, preempt, 500).switch(7, enter, 600)
+    data.switch(7, sleep, 700).switch(7, enter, 705)  # a switch that was not sampled
+    data.switch(7, enter, 400)  # from another processor's buffer
+    profile = read(data.switch(7, sleep, 800))
+    waits = profile.samples.take(profile.samples.event == 1)
+    assert (waits.tid.tolist(), waits.period.tolist()) == ([7, 8, 7], [300, 20, 5])
+    assert stacks_of(profile)[3:] == [[0x1100], [0x1200], []]
+    assert profile.fingerprint == f"3-{99 + 149 + 499:x}-{7 + 8 + 7:x}"

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from symbolizer.columns.arrays import U32
 from symbolizer.errors import FormatError
 from symbolizer.files import is_regular
 from symbolizer.formats.input import Input, open_input
 from symbolizer.formats.perf.header import Header
 from symbolizer.formats.perf.process_records import ProcessRecords, without_unsampled_jit_code
 from symbolizer.formats.perf.stream import scan_recording
+from symbolizer.formats.waits import WAITS, add_waits
 from symbolizer.model.changes import KERNEL_PATH, Change, Kind, RecordedFile
 from symbolizer.model.profile import NO_HOOKS, Profile, Samples, Sites
 from symbolizer.native.captures import Captures, Machine
@@ -48,12 +50,23 @@ def read(source: Input) -> Profile:
     wait_events = [n for n, attr in enumerate(header.attrs) if attr.layout.may_be_off_cpu]
     if wait_events:
         scanned = _with_true_pids(scanned, wait_events, processes.changes)
+    events = header.events()
+    waits = add_waits(scanned, [event.name for event in events])
+    if len(waits.sources):
+        scanned, events = waits.scanned, [*events, WAITS]
     samples, comms = processes.threads.apply(Samples.of_scan(scanned, timed=header.is_timed))
-    copies = _PerfCopies(source, thread_files, header.machine, len(samples), captures)
+    copies = _PerfCopies(
+        source=source,
+        thread_files=thread_files,
+        machine=header.machine,
+        sample_count=scan.sample_count,
+        capture_count=captures,
+        repeated=waits.sources,
+    )
     profile = Profile(
         path=source.path,
         format="perf.data",
-        events=header.events(),
+        events=events,
         samples=samples,
         stacks=scanned.stacks,
         sites=Sites.of_scan(scanned),
@@ -63,9 +76,11 @@ def read(source: Input) -> Profile:
         hooks=embedded or NO_HOOKS,
         stack_copies=copies or None,
         lost=scan.lost,
-        warnings=[*header.warnings, *_scan_warnings(scan)],
+        warnings=[*header.warnings, *_scan_warnings(scan), *waits.warnings],
     )
-    return _without_dummy_times(profile, scanned) if wait_events else profile
+    if wait_events:
+        profile = _without_dummy_times(profile, scanned)
+    return waits.with_recorded_fingerprint(profile)
 
 
 def listed_builds(source: Input) -> list[RecordedFile]:
@@ -128,6 +143,7 @@ class _PerfCopies:
     machine: Machine
     sample_count: int
     capture_count: int
+    repeated: U32
 
     def __len__(self) -> int:
         return self.capture_count

@@ -11,6 +11,7 @@ from typing import Any, Self
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
+from symbolizer.formats.waits import WAITS
 from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.model.profile import Event, System, TscClock
 from symbolizer.native.captures import Machine
@@ -24,6 +25,7 @@ ATTR_RECORD = 64
 """The first type of record that perf itself writes."""
 _PIPE_HEADER_SIZE, _OLD_HEADER_SIZE = 16, 72
 _MISC_ID_SIZE, _BUILD_ID_PATH_AT = 1 << 15, 36
+_STRAY_PADDING = bytes(36)
 _BUILD_ID, _HOSTNAME, _RELEASE, _ARCH, _EVENT_DESC, _DIRECTORY = 2, 3, 4, 6, 12, 24
 _SYSTEM_TEXTS = {_HOSTNAME: "hostname", _RELEASE: "release", _ARCH: "machine"}
 _EVENT_TYPE_RECORD, _BUILD_ID_RECORD, _UPDATE_RECORD, _TIME_CONV_RECORD = 65, 67, 78, 79
@@ -37,7 +39,7 @@ _MACHINE_BY_REGISTERS = {
 _SAMPLE_TIME, _SAMPLE_CALLCHAIN = 1 << 2, 1 << 5
 _INHERIT, _EXCLUDE_USER, _EXCLUDE_KERNEL, _FREQ, _SAMPLE_ID_ALL, _USE_CLOCKID = 1, 4, 5, 10, 18, 25
 _SOFTWARE, _TRACEPOINT = 1, 2
-_BPF_OUTPUT, _OFF_CPU_NAME = 10, "offcpu-time"
+_BPF_OUTPUT = 10
 _GENERIC_NAMES = {
     0: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles "
     "stalled-cycles-frontend stalled-cycles-backend ref-cycles",
@@ -82,8 +84,8 @@ class Attr:
         return cls(kind, config, layout, flag(_EXCLUDE_USER), flag(_EXCLUDE_KERNEL), clock_id)
 
     def event(self, tracepoints: dict[int, str]) -> Event:
-        if self.layout.may_be_off_cpu and self.name == _OFF_CPU_NAME:
-            return Event(self.name, "nanoseconds", has_chains=True, weighs_by_period=True)
+        if self.layout.may_be_off_cpu and self.name == WAITS.name:
+            return WAITS
         known = dict(enumerate(_GENERIC_NAMES.get(self.type, "").split()))
         name = self.name or (tracepoints if self.type == _TRACEPOINT else known).get(self.config)
         return Event(
@@ -274,6 +276,9 @@ class Header:
                 path = KERNEL_PATH.encode()  # perf names the kernel by its vmlinux if it found one
             self.build_id_entries.setdefault(path, []).append(entry)
             at += size
+            # perf 6.12 writes these zeros after each entry, beyond its stated size.
+            if data.startswith(_STRAY_PADDING, at):
+                at += len(_STRAY_PADDING)
 
     def _add_event_names(self, data: bytes) -> None:
         (count, attr_size), at = self.unpack("II", data), 8

@@ -10,6 +10,7 @@ from symbolizer.formats.perf_script.placing import PrintedFiles
 from symbolizer.formats.perf_script.side_lines import SideLines
 from symbolizer.formats.perf_script.sites import PrintedSites
 from symbolizer.formats.text_input import scan_text
+from symbolizer.formats.waits import WAITS, add_waits
 from symbolizer.model.profile import Event, Profile, Samples
 from symbolizer.native.scan import ScriptScan
 
@@ -26,6 +27,10 @@ def read(source: Input) -> Profile:
         if not signatures.has_script_lines(source.head):
             raise UnknownFormat("it has perf's messages, but no sample")
         raise FormatError("cut short or damaged before its first sample")
+    event_names = tables.events.decoded()
+    waits = add_waits(scanned, event_names)
+    scanned = waits.scanned
+    event_names.append(WAITS.name)
     samples = Samples.of_scan(scanned, timed=scan.has_times)
     samples = replace(samples, pid=records.processes_of(samples.pid))
     if tables.comms.sizes.any():
@@ -34,15 +39,15 @@ def read(source: Input) -> Profile:
     else:
         samples, comms = records.threads.apply(samples)
     frames = PrintedSites(scanned, tables, records)
-    used, event = renumber(samples.event, len(tables.events))
+    used, event = renumber(samples.event, len(event_names))
     chained = present(event[scanned.stacks.lengths[samples.stack] > 1], len(used))
     events = [
-        _event(name, has_periods=scan.has_periods, has_chains=number in chained)
-        for number, name in enumerate(tables.events.take(used).decoded())
+        _event(event_names[old], has_periods=scan.has_periods, has_chains=new in chained)
+        for new, old in enumerate(used.tolist())
     ]
     if records.lost:
         warnings.append(f"perf lost {records.lost:,} samples")
-    return Profile(
+    profile = Profile(
         path=source.path,
         format="perf-script",
         events=events or [_event("", has_periods=False, has_chains=False)],
@@ -56,11 +61,14 @@ def read(source: Input) -> Profile:
         pinned=frames.pinned,
         recorded_names=frames.names,
         lost=records.lost,
-        warnings=warnings,
+        warnings=[*warnings, *waits.warnings],
     )
+    return waits.with_recorded_fingerprint(profile)
 
 
 def _event(name: str, *, has_periods: bool, has_chains: bool) -> Event:
+    if name == WAITS.name:
+        return WAITS
     _, _, modifiers = name.replace("/", ":").rpartition(":")
     only_user = "u" in modifiers and not modifiers.strip("upPHG")
     unit = "nanoseconds" if has_periods and name.startswith(_CLOCKS) else "count"

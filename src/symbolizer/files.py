@@ -4,16 +4,19 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from symbolizer.errors import FileError, blame
+from symbolizer.errors import FileError, UsageError, blame
 
 StrPath: TypeAlias = str | os.PathLike[str]
 _SECOND = 10**9
+_NOT_OWNER = stat.S_IRWXG | stat.S_IRWXO
+_SEARCHED_MAGICS = b"\x7fELF", b"!<arch>", b"\xed\xab\xee\xdb", b"PK\3\4"
+"""Binaries, and Debian, RPM and zip packages."""
 
 
 def is_regular(path: StrPath) -> bool:
@@ -39,8 +42,97 @@ def _open_regular(path: StrPath) -> int:
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
 
+class Readers(NamedTuple):
+    """Who may read a file, beside its owner. By default the umask decides."""
+
+    denied: int = 0
+    """The bits that its mode must not have."""
+    groups: frozenset[int] = frozenset()
+    """Those that alone could read a source. Any other group is denied."""
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Readers":
+        if not status.st_mode & stat.S_IRGRP:
+            return PRIVATE
+        if not status.st_mode & stat.S_IROTH:
+            return cls(stat.S_IRWXO, frozenset([status.st_gid]))
+        return cls()
+
+    def narrowed(self, other: "Readers") -> "Readers":
+        return Readers(self.denied | other.denied, self.groups | other.groups)
+
+    def limit(self, mode: int, group: int) -> int:
+        """What a file of this group may keep of a mode."""
+        denied = self.denied if self.groups <= {group} else _NOT_OWNER
+        return stat.S_IMODE(mode) & ~denied
+
+
+ANYONE, PRIVATE = Readers(), Readers(_NOT_OWNER)
+
+
+class OutputIsInput(UsageError, FileError):
+    """An output that would replace a file which the run reads."""
+
+
+class Inputs(NamedTuple):
+    """What a run has read. Whatever is written for a user passes `output`."""
+
+    recordings: frozenset[str] = frozenset()
+    files: frozenset[str] = frozenset()
+    """Binaries, side files and searched folders."""
+    readers: Readers = ANYONE
+
+    @classmethod
+    def of_binary(cls, path: StrPath) -> "Inputs":
+        """For an output that holds what this file does."""
+        with blame(path):
+            return cls(readers=Readers.of(Path(path).stat())).with_files([path])
+
+    def with_files(self, paths: Iterable[StrPath]) -> "Inputs":
+        return self._replace(files=self.files.union(os.fspath(path) for path in paths))
+
+    def joined(self, *others: "Inputs") -> "Inputs":
+        readers = self.readers
+        for other in others:
+            readers = readers.narrowed(other.readers)
+        return Inputs(
+            recordings=self.recordings.union(*(other.recordings for other in others)),
+            files=self.files.union(*(other.files for other in others)),
+            readers=readers,
+        )
+
+    def output(self, path: StrPath) -> AbstractContextManager[BinaryIO]:
+        """An `atomic_output` that replaces no input, and has no more readers than they do."""
+        self.refuse_to_replace(path)
+        return atomic_output(path, self.readers)
+
+    def refuse_to_replace(self, path: StrPath) -> None:
+        if not (target := _status_of(os.fspath(path))) or not stat.S_ISREG(target.st_mode):
+            return
+
+        def is_among(paths: Iterable[str]) -> bool:
+            statuses = filter(None, map(_status_of, paths))
+            return any(os.path.samestat(target, status) for status in statuses)
+
+        if is_among(self.recordings):
+            cause = "it is the recording itself, one of the inputs"
+        elif is_among(self.files) or self._is_searched(path):
+            cause = "it is one of the inputs"
+        else:
+            return
+        raise OutputIsInput(path, f"{cause}; give the output another name")
+
+    def _is_searched(self, path: StrPath) -> bool:
+        """A binary or package in a searched folder is read, even if it turns out to be no use."""
+        with suppress(FileError), open_regular(path) as stream:
+            if stream.read(8).startswith(_SEARCHED_MAGICS):
+                folders = set(map(str, Path(path).resolve().parents))
+                return not folders.isdisjoint(map(os.path.realpath, self.files))
+        return False
+
+
 @contextmanager
-def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
+def atomic_output(path: StrPath, readers: Readers = ANYONE) -> Iterator[BinaryIO]:
     """Write to a file that takes the name `path` only once the block has ended well."""
     with blame(path):
         if Path(path).exists() and not Path(path).is_file():
@@ -50,26 +142,35 @@ def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.part")
         try:
-            with _open_draft(draft) as stream:
+            with _open_draft(draft, 0o666 & ~readers.denied) as stream:
+                status = os.fstat(stream.fileno())
+                mode = readers.limit((_status_of(str(target)) or status).st_mode, status.st_gid)
+                if mode != stat.S_IMODE(status.st_mode):
+                    os.fchmod(stream.fileno(), mode)
                 yield stream
                 stream.flush()
                 if not draft.exists():
                     _name_draft(stream, draft)
-            if target.exists():
-                draft.chmod(stat.S_IMODE(target.stat().st_mode))
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
 
 
-def _open_draft(draft: Path) -> BinaryIO:
+def make_private_folder(folder: Path) -> None:
+    """Make it, or close one that exists to others. As XDG asks, new parents are private too."""
+    if not folder.parent.exists():
+        make_private_folder(folder.parent)
+    folder.mkdir(stat.S_IRWXU, exist_ok=True)
+    if (mode := folder.stat().st_mode) & _NOT_OWNER:
+        folder.chmod(stat.S_IMODE(mode) & ~_NOT_OWNER)
+
+
+def _open_draft(draft: Path, mode: int) -> BinaryIO:
     # A file with no name vanishes even when the process is killed. Not every file system has them.
     if sys.platform == "linux" and Path("/proc/self/fd").is_dir():
-        try:
-            return os.fdopen(os.open(draft.parent, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
-        except OSError:
-            pass
-    return draft.open("x+b")
+        with suppress(OSError):
+            return os.fdopen(os.open(draft.parent, os.O_TMPFILE | os.O_RDWR, mode), "w+b")
+    return os.fdopen(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_RDWR, mode), "w+b")
 
 
 def _name_draft(stream: BinaryIO, draft: Path) -> None:

@@ -60,9 +60,10 @@ def test_recordings_of_any_formats_add_up(result, known, tmp_path):
 
 def test_two_builds_add_up_under_their_base_name(known, result, other_build, tmp_path):
     merged = merge([result, run_of(other_build, tmp_path)])
-    assert [(r.module, r.self) for r in merged.top(None) if r.function == "leaf"] == [("app", 16)]
+    rows = merged.top(None, weight="samples")
+    assert [(r.module, r.self) for r in rows if r.function == "leaf"] == [("app", 16)]
     assert merge([result, result]).top(1)[0].module == str(known.app)
-    assert merge([merged, result]).top(1)[0].self == 31
+    assert merge([merged, result]).top(1, weight="samples")[0].self == 31
 
 
 def test_different_events_are_never_summed(result, two_events, tmp_path):
@@ -140,7 +141,9 @@ def test_each_recording_has_its_own_clock_and_processes(known, result, tmp_path)
         data.sample(7, 1, time=10**12 + 1 + tenths * 10**8)
     merged = merge([result, Symbolizer().symbolize(data.write(tmp_path / "p")), result])
     assert len(merged.filter(time=(0, 0.15))) == 6
-    processes = [(row.pid, row.comm, row.self) for row in merged.top(by="process")]
+    processes = [
+        (row.pid, row.comm, row.self) for row in merged.top(by="process", weight="samples")
+    ]
     assert processes == [(7, "app", 42), (9, "child", 14), (7, "other", 3)]
 
 

@@ -7,13 +7,14 @@ import pickle
 import signal
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from concurrent.futures.process import ProcessPoolExecutor
 from concurrent.futures.thread import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from importlib import import_module
 from multiprocessing import connection, util
+from typing import Any
 
 from symbolizer.batch.job import Done, Job, failure, release
 from symbolizer.batch.plan import Task
@@ -23,7 +24,8 @@ from symbolizer.settings import Progress
 _MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
 _AHEAD_OF_MERGE = 12
 """Tasks that keep local workers busy while this process joins what they have sent."""
-_CONNECT_SECONDS = 15
+_CONNECT_SECONDS, _QUIET_SECONDS = 15, 2
+_log = logging.getLogger(__name__)
 
 
 def run(
@@ -100,7 +102,7 @@ def _until_broken(
                     lost.append(task)
             # A merge takes them in order, so that it comes out the same each time.
             awaited = list(running)[:1] if job.merging else running
-            for future in wait(awaited, return_when=FIRST_COMPLETED).done:
+            for future in _first_done(awaited, executor):
                 task = running.pop(future)
                 error = Error("it was cancelled") if future.cancelled() else future.exception()
                 if isinstance(error, BrokenExecutor):
@@ -113,6 +115,18 @@ def _until_broken(
         if not isinstance(executor, _Pool):
             for future in running:
                 future.cancel()
+
+
+def _first_done(futures: Collection[Future[Done]], executor: Executor) -> set[Future[Done]]:
+    """Dask waits silently for workers to come, as they may where a cluster scales itself."""
+    dask_client: Any = getattr(executor, "_client", None)
+    while hasattr(dask_client, "nthreads"):
+        if wait(futures, _QUIET_SECONDS, FIRST_COMPLETED).done or not futures:
+            break
+        if not dask_client.nthreads():
+            _log.warning("the Dask cluster has no workers; waiting for one to join")
+            break
+    return wait(futures, return_when=FIRST_COMPLETED).done
 
 
 def _can_be_sent(job: Job) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 from symbolizer.errors import UsageError, blame
-from symbolizer.files import StrPath, atomic_output, remove_tree
+from symbolizer.files import PRIVATE, StrPath, atomic_output, make_private_folder, remove_tree
 from symbolizer.locks import file_locked
 from symbolizer.settings import Settings
 
@@ -57,7 +57,19 @@ class DiskCache(NamedTuple):
         limit = os.environ.get("SYMBOLIZER_CACHE_LIMIT_MIB") or str(DEFAULT_LIMIT_MIB)
         if not limit.isdecimal():
             raise UsageError(f"SYMBOLIZER_CACHE_LIMIT_MIB must be a whole number, not {limit!r}")
-        return cls(settings.cache_folder.absolute(), int(limit) << 20)
+        cache = cls(settings.cache_folder.absolute(), int(limit) << 20)
+        with suppress(OSError):
+            cache._close_to_others()
+        return cache
+
+    def _close_to_others(self) -> None:
+        """The folder itself stays as it is if the user keeps other files there too."""
+        names = os.listdir(self.folder)  # noqa: PTH208
+        own = [name for name in names if name in list(Subfolder)]
+        for name in own:
+            make_private_folder(self.folder / name)
+        if own == names:
+            make_private_folder(self.folder)
 
     @property
     def leases(self) -> Path:
@@ -66,10 +78,10 @@ class DiskCache(NamedTuple):
     @contextmanager
     def writing(self, path: Path) -> Iterator[BinaryIO]:
         """Make an entry that is one file, whole or not at all."""
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(path.parent)
         if path.is_symlink() or not path.is_file():  # or it would be written through
             path.unlink(missing_ok=True)
-        with atomic_output(path) as stream:
+        with atomic_output(path, PRIVATE) as stream:
             yield stream
             size = stream.tell()
         self.add_to_total(size)
@@ -80,11 +92,15 @@ class DiskCache(NamedTuple):
 
     def locked(self, wait_seconds: float = LONGEST_WAIT_SECONDS) -> AbstractContextManager[bool]:
         """Nobody else removes entries, or changes the total or a lease, meanwhile."""
+        with suppress(OSError):
+            make_private_folder(self.leases)
         return file_locked(self.leases / "lock", wait_seconds=wait_seconds)
 
     @contextmanager
     def making(self, entry: Path, wait_seconds: float = LONGEST_WAIT_SECONDS) -> Iterator[None]:
         """Wait for any other thread or process that is making this entry, and make them wait."""
+        with suppress(OSError):
+            make_private_folder(entry.parent)
         with file_locked(entry.with_suffix(".lock"), wait_seconds=wait_seconds):
             yield
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from symbolizer.cache.folder import DiskCache, Subfolder
 from symbolizer.errors import FileError, is_transient
-from symbolizer.files import remove_tree
+from symbolizer.files import make_private_folder, remove_tree
 from symbolizer.locks import FileLock
 
 
@@ -28,6 +28,8 @@ class Lease:
             self._begin(cache._replace(folder=Path(tempfile.mkdtemp(prefix="symbolizer-"))))
 
     def _begin(self, cache: DiskCache) -> None:
+        for subfolder in (Subfolder.LEASES, Subfolder.STAGED, Subfolder.UNPACKED):
+            make_private_folder(cache.folder / subfolder)
         self.cache = cache
         self.folder = cache.leases / os.urandom(16).hex()
         """Its owner may work here. It goes with the lease."""

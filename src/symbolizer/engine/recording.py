@@ -1,6 +1,8 @@
 """The door for a recording: its changes become layers."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -19,11 +21,13 @@ from symbolizer.modules.table import ModuleTable
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline, Writes, inherited_from
 from symbolizer.runtimes.generated_code import GeneratedCode
 from symbolizer.runtimes.jit_table import AnnouncedCode
+from symbolizer.settings import Settings
 
 T = TypeVar("T")
 
 
 def resolve(profile: Profile, table: ModuleTable, *, lines: bool) -> Resolved:
+    profile = replace(profile, inputs=profile.inputs.with_files(_given_paths(table.settings)))
     if stored := profile.hooks.stored_result(profile):
         return stored
     opener = Opener(table, Boot(profile.system), lines=lines)
@@ -32,6 +36,13 @@ def resolve(profile: Profile, table: ModuleTable, *, lines: bool) -> Resolved:
     layers = _layers_of(profile, generated, opener)
     opener.boot = _boot(profile, layers.mappings.table)
     return profile.hooks.prune(resolve_in_layers(profile, layers, opener, generated.notes))
+
+
+def _given_paths(settings: Settings) -> list[Path]:
+    paths = [*settings.search, settings.sysroot, settings.kallsyms, settings.vmlinux]
+    paths += [path for _, path in (*settings.maps, *settings.jit_maps, *settings.translations)]
+    paths += [path for path, _ in settings.origins]
+    return [path for path in paths if path]
 
 
 def _boot(profile: Profile, regions: Regions) -> Boot:

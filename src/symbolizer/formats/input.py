@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from symbolizer import compression
 from symbolizer.errors import FileError, FormatError, WrongType, blame, is_transient
-from symbolizer.files import StrPath
+from symbolizer.files import Inputs, Readers, StrPath
 
 HEAD_SIZE = 1 << 16
 CHUNK_SIZE = 1 << 20
@@ -52,6 +52,7 @@ class Input:
     """Before decompression."""
     modified: float | None
     warnings: tuple[str, ...]
+    inputs: Inputs
     _file: IO[bytes]
 
     def __post_init__(self) -> None:
@@ -111,7 +112,7 @@ def open_input(source: StrPath | IO[bytes], format_of: Callable[[bytes], str]) -
             if path.is_dir() and not (path / "data").is_file():
                 raise FormatError("a folder, and not one that `perf record --threads` made")
             stream = owned.enter_context((path / "data" if path.is_dir() else path).open("rb"))
-        modified = _modified(stream)
+        modified, inputs = _origin(stream, path)
         head = stream.read(HEAD_SIZE)
         warnings: tuple[str, ...] = ()
         if not compression.is_compressed(head):
@@ -129,7 +130,7 @@ def open_input(source: StrPath | IO[bytes], format_of: Callable[[bytes], str]) -
             stream = plain.file
         kept = io.FileIO(os.dup(stream.fileno()))
         size = os.fstat(kept.fileno()).st_size
-        return Input(path, format, head, size, stored_size, modified, warnings, kept)
+        return Input(path, format, head, size, stored_size, modified, warnings, inputs, kept)
 
 
 class _Spool:
@@ -162,13 +163,18 @@ class _Spool:
             raise FileError(folder, f"{cause}; set TMPDIR to a folder with room") from error
 
 
-def _modified(stream: IO[bytes]) -> float | None:
-    """When the file behind a stream was written, if there is one."""
+def _origin(stream: IO[bytes], path: Path) -> tuple[float | None, Inputs]:
+    """When the file behind a stream was written, if there is one, and the recording's files."""
     try:
         status = os.fstat(stream.fileno())
     except (OSError, AttributeError):
-        return None
-    return status.st_mtime if stat.S_ISREG(status.st_mode) else None
+        return None, Inputs()
+    if not stat.S_ISREG(status.st_mode):
+        return None, Inputs(readers=Readers.of(status))
+    own = Path(os.path.realpath(f"/proc/self/fd/{stream.fileno()}"))  # a stream has no path
+    thread_files = own.parent.glob("data.[0-9]*") if own.name == "data" else []
+    paths = frozenset(map(str, (path, own, *thread_files)))
+    return status.st_mtime, Inputs(recordings=paths, readers=Readers.of(status))
 
 
 def _is_sound_so_far(error: FormatError, packed: IO[bytes], magic: bytes, size: int) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import I32, I64, U8, U32, U64, Indexes, Mask
 from symbolizer.columns.stack_tree import StackTree
+from symbolizer.files import Inputs
 from symbolizer.model.changes import Change, Mapping
 from symbolizer.model.names import NO_NAMES, Names, NameTree
 from symbolizer.model.object_file import FileFinder
@@ -294,6 +295,8 @@ class Profile:
     warnings: Sequence[str] = ()
     recorded_fingerprint: str | None = None
     """Where the reader corrected times or tids, the `fingerprint` of those in the file."""
+    inputs: Inputs = field(default_factory=Inputs)
+    """Its own file and, once it is named, those that the settings name."""
 
     def __len__(self) -> int:
         """The number of samples."""

@@ -48,10 +48,11 @@ class Downloader:
     """For http, https and file URLs. Any thread may use it, and connections are used again."""
 
     def __init__(self, limits: DownloadLimits, headers: Sequence[tuple[bytes, bytes]]) -> None:
-        self._limits = limits
+        self._limits, self._headers = limits, headers
         try:
             self._client = httpx.Client(
                 verify=ssl.create_default_context(),  # the system's certificates, not httpx's own
+                event_hooks={"request": [self._keep_headers_home]},
                 headers=headers,
                 timeout=limits.timeout or limits.most_seconds or None,
                 follow_redirects=True,
@@ -79,6 +80,13 @@ class Downloader:
             transfer.check_time(time.monotonic() - started)
             advance(transfer.size, transfer.total)
         outcome.result()
+
+    def _keep_headers_home(self, request: httpx.Request) -> None:
+        """They may hold tokens. On a redirect elsewhere, httpx itself drops only a few by name."""
+        if _origin(request.url) != request.extensions["origin"]:
+            for name, _ in self._headers:
+                if name.lower() != b"host":
+                    request.headers.pop(name.decode(), None)
 
     def close(self) -> None:
         self._client.close()
@@ -122,7 +130,14 @@ class _Transfer:
 
     def _request(self, url: str) -> None:
         try:
-            with self._client.stream("GET", url) as response:
+            # httpx logs each URL, so the password goes beside it.
+            given = httpx.URL(url)
+            with self._client.stream(
+                "GET",
+                given.copy_with(userinfo=b""),
+                auth=(given.username, given.password) if given.userinfo else None,
+                extensions={"origin": _origin(given)},
+            ) as response:
                 self._is_answered = True
                 _check_status(response)
                 self.total = int(response.headers.get("content-length", 0))
@@ -130,6 +145,8 @@ class _Transfer:
                     self._write(chunk)
         except (DownloadError, NotThere, OSError):
             raise
+        except httpx.InvalidURL:  # its text may hold a part of the password
+            raise DownloadError("its URL is not valid", is_unreachable=True) from None
         except Exception as error:  # httpx lets those of its SOCKS and IDNA libraries through
             cause = f"no answer ({str(error) or type(error).__name__})"
             is_transient = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
@@ -140,6 +157,10 @@ class _Transfer:
         if max(self.size, self.total) > (most := self._limits.most_bytes):
             raise DownloadError(f"the file is larger than the limit of {most:,} bytes")
         self._output.write(chunk)
+
+
+def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
 
 
 def _check_status(response: httpx.Response) -> None:

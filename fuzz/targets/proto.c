@@ -3,7 +3,7 @@
 
 enum { COLUMNS = 7, KINDS = SYM_PROTO_CONTENTS + 1 };
 /* In base KINDS, these are 1111110 and 1010101. */
-enum { ALL_BUT_FIRST = 19530, EVERY_OTHER = 16276 };
+enum { ALL_BUT_FIRST = 55986, EVERY_OTHER = 47989 };
 
 static void write_again(const sym_strings *words)
 {

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from symbolizer.files import StrPath
 from symbolizer.locks import lazy_property
 
+MEMORY_LIMIT = 1 << 30
+
 
 class Progress(Protocol):
     """Called with a task's name and its done and total units; `done == total` ends the task."""
@@ -39,6 +41,8 @@ class Settings:
     """The guest programs that translated addresses lie in, each with its load bias if given."""
     sources: tuple[Callable[[Any], StrPath | None], ...] = ()
     """A user's own stores, each of which is given a `Request`."""
+    memory_limit: int = MEMORY_LIMIT
+    """In bytes, for the names that stay loaded."""
     progress: Progress = field(default=silent, compare=False)
 
     @lazy_property

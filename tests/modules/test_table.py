@@ -122,7 +122,7 @@ def test_link_in_the_sysroot_that_now_leads_elsewhere_is_noticed(libraries, tmp_
         assert by_row(symbolizer, "/current.so", address).function == function
 
 
-def test_store_is_asked_until_it_has_the_file_and_then_no_more(libraries, tmp_path):
+def test_file_that_appears_where_a_store_said_is_found_without_asking_again(libraries, tmp_path):
     ran, _, address = libraries
     path, asked = tmp_path / "stored", []
 
@@ -136,18 +136,17 @@ def test_store_is_asked_until_it_has_the_file_and_then_no_more(libraries, tmp_pa
     settled_copy(ran, path)
     for lines in (False, True, False):
         assert symbolizer.lookup([build_id], [address], lines=lines).functions == ["ran"]
-    assert len(asked) == 2
+    assert len(asked) == 1
 
 
-def test_sweep_over_more_than_fits_reloads_only_some(libraries, tmp_path, monkeypatch, loads):
+def test_sweep_over_more_than_fits_reloads_only_some(libraries, tmp_path, loads):
     ran, _, address = libraries
     measured = Symbolizer()
     by_row(measured, settled_copy(ran, tmp_path / "measured.so"), address)
     (entry,) = measured._table._entries.values()
-    monkeypatch.setattr("symbolizer.modules.table.MEMORY_LIMIT", 50 * entry.memory)
     paths = [shutil.copy(ran, tmp_path / f"{number}.so") for number in range(60)]
     time.sleep(0.03)
-    symbolizer = Symbolizer()
+    symbolizer = Symbolizer(memory_limit=50 * entry.memory)
     for _ in range(3):
         loads.clear()
         assert symbolizer.lookup(paths, [address] * 60).functions == ["ran"] * 60

@@ -2,12 +2,22 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 enum { SMALL_PAGE_SIZE = 4096, LARGE_BLOCK_SIZE = 4 << 20 };
 
 void sym_free(void *memory)
 {
     free(memory);
+}
+
+void sym_trim_heap(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 void *sym_advise_huge_pages(void *memory, size_t size)

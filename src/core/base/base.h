@@ -26,6 +26,8 @@ typedef struct {
 } sym_vec;
 
 void sym_free(void *memory);
+/* Gives the system back the freed memory that glibc keeps, in an arena for each thread. */
+void sym_trim_heap(void);
 /* cffi: end */
 
 #define SYM_NONE UINT32_MAX

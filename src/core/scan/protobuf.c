@@ -51,7 +51,8 @@ SYM_INLINE sym_error add_field(sym_proto_column *column, size_t message, uint64_
 {
     sym_cursor *content = &found.content;
     bool is_fixed = column->kind == SYM_PROTO_FIXED_NUMBERS;
-    if (found.type == VARINT && !is_fixed && column->kind != SYM_PROTO_CONTENTS)
+    bool takes_varint = column->kind == SYM_PROTO_NUMBER || column->kind == SYM_PROTO_NUMBERS;
+    if (found.type == VARINT && takes_varint)
         return add_value(column, message, found.value);
     if (found.type == FIXED64 && is_fixed)
         return add_value(column, message, sym_u64(content));

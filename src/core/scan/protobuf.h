@@ -9,10 +9,11 @@
 
 typedef enum {
     SYM_PROTO_UNREAD,
-    SYM_PROTO_NUMBER,        /* `cells` gets each message's last varint */
-    SYM_PROTO_NUMBERS,       /* `values` gets every varint, packed or not */
-    SYM_PROTO_FIXED_NUMBERS, /* `values` gets every fixed64, packed or not */
-    SYM_PROTO_CONTENTS       /* `values` and `sizes` get where each string or inner message lies */
+    SYM_PROTO_NUMBER,         /* `cells` gets each message's last varint */
+    SYM_PROTO_NUMBERS,        /* `values` gets every varint, packed or not */
+    SYM_PROTO_PACKED_NUMBERS, /* the same, but they must be packed */
+    SYM_PROTO_FIXED_NUMBERS,  /* `values` gets every fixed64, packed or not */
+    SYM_PROTO_CONTENTS        /* `values` and `sizes` get where each string or inner message lies */
 } sym_proto_kind;
 
 typedef struct {

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from symbolizer.columns.arrays import LAST, U64
 from symbolizer.columns.strings import decode
 from symbolizer.errors import UsageError, WrongType
+from symbolizer.model.build_ids import GO_ID
 
 Integers: TypeAlias = Iterable[SupportsIndex] | NDArray[np.integer[Any]]
 
-_SPELLED_ID = re.compile(rb"([0-9a-fA-F]{2}){8,64}")
+_SPELLED_ID = re.compile(rb"([0-9a-fA-F]{2}){8,83}")
 
 
 def as_uint64(numbers: Integers, what: str = "addresses") -> U64:
@@ -124,12 +125,14 @@ def paths_of(values: Any, what: str) -> list[Any]:
 
 
 def build_id_of(value: Any, what: str = "build_id") -> bytes | None:
-    """From hex or from bytes, which may themselves spell hex. None for an empty one."""
+    """From hex, Go's text, or bytes, which may themselves spell those. None for an empty one."""
     if isinstance(value, bytes | bytearray | memoryview):
         value = bytes(value)
         return bytes.fromhex(value.decode()) if _SPELLED_ID.fullmatch(value) else value or None
     if value is not None and not isinstance(value, str):
         raise WrongType(f"{what} must be hex or bytes, not {_kind(value)}")
+    if value and GO_ID.fullmatch(value.strip()):
+        return value.strip().encode()
     try:
         return bytes.fromhex((value or "").replace("-", "").lower().removeprefix("0x")) or None
     except ValueError as error:

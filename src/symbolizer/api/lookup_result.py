@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from symbolizer.columns.arrays import NONE, U32, U64
+from symbolizer.columns.arrays import NONE, U32, U64, Mask
+from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.locations import (
     Location,
     LocationColumns,
@@ -50,11 +51,11 @@ class Locations(Sequence[Location]):
         link_addresses: Callable[[], U64],
         *,
         borrowed: Sequence[NDArray[Any] | None] = (),
-        step_back: bool = False,
+        step_back: bool | Mask = False,
     ) -> None:
         """`link_addresses` reads the `borrowed` columns, which are the caller's and may change.
 
-        With `step_back`, addresses were looked up minus 1.
+        `step_back` says which addresses were looked up minus 1.
         """
         self.ids = ids
         """Each address's row in `table`. Those of one location share a row."""
@@ -68,7 +69,7 @@ class Locations(Sequence[Location]):
 
     @property
     def table(self) -> LocationTable:
-        """The locations that `ids` index. It may have rows that no address uses."""
+        """The locations that `ids` index. It may have millions that none does: see `distinct`."""
         if self._table is None:
             self._table = LocationTable(self._parts)
         return self._table
@@ -78,6 +79,14 @@ class Locations(Sequence[Location]):
         if self._columns is None:
             self._columns = self.table.columns(self.ids)
         return self._columns
+
+    def distinct(self) -> tuple["Locations", U32]:
+        """The locations without repeats, in order of first sight, and each address's row there."""
+        firsts, inverse = distinct_rows(self.ids)
+        link_addresses = (self._link_addresses() + self._step_back)[firsts]
+        distinct = Locations(self.ids[firsts], self._parts, lambda: link_addresses)
+        distinct._borrowed = self._borrowed
+        return distinct, inverse
 
     @property
     def functions(self) -> list[str | None]:
@@ -128,7 +137,7 @@ class Locations(Sequence[Location]):
         if any(_spot_check(column) != before for column, before in self._borrowed):
             _log.warning("the addresses were changed after the lookup, so their offsets are lost")
             return np.full(len(ids), NONE, np.uint32)
-        return columns.offsets(ids, self._link_addresses() + np.uint64(self._step_back))
+        return columns.offsets(ids, self._link_addresses() + self._step_back)
 
     def to_arrow(self, table: str = "addresses") -> "pyarrow.Table":
         """A row for each of the `addresses`, or for each of their `frames`, inlined ones too."""

@@ -8,22 +8,26 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import count as counting
 from itertools import repeat
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from symbolizer.api.arguments import as_uint64, build_id_of, path_of
+from symbolizer.api.arguments import as_uint64, build_id_of, flag, path_of
 from symbolizer.api.lookup_result import Locations
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.engine.rows import name_in_module, name_in_modules
 from symbolizer.errors import UsageError, WrongType
+from symbolizer.files import is_regular
+from symbolizer.model.build_ids import GO_ID, is_go_id
 from symbolizer.model.changes import RecordedFile
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.table import ModuleTable
 
-_HEX_ID = re.compile(r"(0x)?([0-9a-f]{2}-?){4,64}", re.IGNORECASE)
+_HEX_ID = re.compile(r"(0x)?([0-9a-f]{2}-?){4,83}", re.IGNORECASE)
+_SHORTEST_HEX_ID = 16
 _BYTES_PATH = re.compile(rb"[ -~]*/[ -~]*")
 _EXACT_IN_FLOAT = 1 << 53
 _UNKNOWN = Evidence(RecordedFile(""))
@@ -37,11 +41,12 @@ def lookup_rows(
     *,
     file_offsets: bool,
     lines: bool,
-    return_addresses: bool,
+    return_addresses: Any,
 ) -> Locations:
     given, nulls = _addresses_with_nulls(addresses)
     count = len(given)
-    looked_up = given - np.uint64(1) if return_addresses else given
+    step_back = False if return_addresses is False else _flags_of(return_addresses, count)
+    looked_up = given if step_back is False else given - step_back
     if count == 1:
         modules, paths = _unlisted(modules), _unlisted(paths)
     if (
@@ -55,7 +60,7 @@ def lookup_rows(
             module = _with_path(module, paths)
         answer = name_in_module(table, module, looked_up, file_offsets=file_offsets, lines=lines)
         borrowed = () if type(addresses) is list else (given,)
-        return Locations(*answer, borrowed=borrowed, step_back=return_addresses)
+        return Locations(*answer, borrowed=borrowed, step_back=step_back)
     codes, distinct = _distinct_modules(
         _factors_of(modules, "modules", count),
         None if paths is None else _factors_of(paths, "paths", count),
@@ -71,7 +76,19 @@ def lookup_rows(
     answer = name_in_modules(
         table, distinct, places, looked_up, file_offsets=file_offsets, lines=lines
     )
-    return Locations(*answer, borrowed=(given, codes), step_back=return_addresses)
+    return Locations(*answer, borrowed=(given, codes), step_back=step_back)
+
+
+def _flags_of(column: Any, count: int) -> bool | Mask:
+    """One flag for all rows, or a copy of a column of them."""
+    flags = np.array(column)
+    if flags.ndim == 0:
+        return flag(column, "return_addresses")
+    if flags.ndim != 1 or (flags.size and flags.dtype.kind not in "biu"):
+        raise WrongType("return_addresses must be True, False, or a column of those without nulls")
+    if len(flags) != count:
+        raise UsageError(f"there are {count} addresses but {len(flags)} return_addresses")
+    return flags.astype(bool)
 
 
 class _Factors(NamedTuple):
@@ -188,16 +205,29 @@ def _unlisted(column: Any) -> Any:
 
 def _module_of(value: Any) -> Evidence:
     """For a build-id, a path or a null."""
-    return _parsed_once(value) if isinstance(value, str | bytes) else _parsed(value)
+    if not isinstance(value, str | bytes):
+        return _parsed(value)
+    module = _parsed_once(value)
+    # A word such as `deadbeef` is shorter than any id that a linker makes.
+    may_be_word = module.recorded.build_id and len(value) < _SHORTEST_HEX_ID
+    if may_be_word and isinstance(value, str) and is_regular(value):
+        return _parsed(Path(value))
+    return module
 
 
 def _parsed(value: Any) -> Evidence:
     if _is_null(value):
         return _UNKNOWN
-    is_hex = isinstance(value, str) and _HEX_ID.fullmatch(value.strip())
-    if is_hex or (isinstance(value, bytes | bytearray) and not _BYTES_PATH.fullmatch(value)):
+    if _is_id(value):
         return Evidence(RecordedFile("", build_id=build_id_of(value, "modules")))
     return Evidence(RecordedFile(path_of(value, "modules")), is_path_given=True)
+
+
+def _is_id(value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(_HEX_ID.fullmatch(value.strip()) or GO_ID.fullmatch(value.strip()))
+    is_bytes = isinstance(value, bytes | bytearray)
+    return is_bytes and (is_go_id(bytes(value)) or not _BYTES_PATH.fullmatch(value))
 
 
 _parsed_once = lru_cache(1 << 12)(_parsed)

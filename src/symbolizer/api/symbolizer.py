@@ -24,7 +24,7 @@ from symbolizer.model.status import Trust
 from symbolizer.modules.table import ModuleTable
 from symbolizer.objects import open_object
 from symbolizer.objects.binary import Binary
-from symbolizer.settings import Progress, Settings, silent
+from symbolizer.settings import MEMORY_LIMIT, Progress, Settings, silent
 from symbolizer.sources.protocol import Request
 from symbolizer.threads import cores
 
@@ -60,10 +60,12 @@ class Symbolizer:
         origins: StrPath | Iterable[StrPath | tuple[StrPath, int | None]] = (),
         sources: Iterable[Callable[[Request], StrPath | None]] = (),
         progress: Progress = silent,
+        memory_limit: int | None = None,
     ) -> None:
         if not (progress is None or callable(progress)):
             raise WrongType("progress must be a function of a task, and its done and total units")
         cache = None if cache_dir is None else Path(path_of(cache_dir, "cache_dir")).absolute()
+        limit = MEMORY_LIMIT if memory_limit is None else memory_limit
         self._begin(
             Settings(
                 search=tuple(_existing(path, "search") for path in paths_of(search, "search")),
@@ -80,6 +82,7 @@ class Symbolizer:
                 origins=_with_biases(origins),
                 sources=_stores(sources),
                 progress=progress or silent,
+                memory_limit=integer(limit, "memory_limit", low=1),
             )
         )
 
@@ -136,13 +139,14 @@ class Symbolizer:
         addresses: Any,
         file_offsets: bool = False,
         lines: bool = False,
-        return_addresses: bool = False,
+        return_addresses: Any = False,
         *,
         paths: Any = None,
     ) -> Locations:
         """Name a table of rows, each a module and a link-time address or file offset in it.
 
-        `modules` is a column of build-ids (hex or bytes) or paths, or one of them for all rows.
+        `modules` is a column of ids or paths, or one of them for all rows. An id is a GNU build-id,
+        Go's own, or the hash that agents send. `return_addresses` may be a column too.
         `paths` may give, beside each build-id, the path at which its binary ran.
         """
         from symbolizer.api.lookup_rows import lookup_rows
@@ -154,7 +158,7 @@ class Symbolizer:
             paths,
             file_offsets=flag(file_offsets, "file_offsets"),
             lines=flag(lines, "lines"),
-            return_addresses=flag(return_addresses, "return_addresses"),
+            return_addresses=return_addresses,
         )
 
     def address_space(self, pid: int | None = None, comm: str | None = None) -> "AddressSpace":
@@ -210,6 +214,12 @@ class Symbolizer:
         with self.from_settings(replace(self.settings, strict=False)) as lenient:
             resolved = lenient._resolve(profile, lines=True)
             return write_archive(resolved, path_of(output, "output"), self.settings.progress)
+
+    def forget(self, build_id: str | bytes) -> None:
+        """Drop all that is known of this build, so that the next lookup seeks its files anew."""
+        if (known := build_id_of(build_id)) is None:
+            raise UsageError("build_id is empty")
+        self._table.forget(known)
 
     def close(self) -> None:
         """Let go of loaded names and temporary files."""

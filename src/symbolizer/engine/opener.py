@@ -1,6 +1,6 @@
 """Opens a module of any kind through the table: a file, anonymous code, or part of the kernel."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -48,6 +48,9 @@ class Opener:
                 raise
             tried = [Attempt(error.path, error.cause)]
             return OpenModule(ModuleRecord(evidence.recorded, Status.BAD_FILE, tried=tried))
+
+    def open_each(self, evidences: Sequence[Evidence]) -> Iterator[OpenModule]:
+        return self._table.open_each(self.open, evidences)
 
     def find(self, recorded: RecordedFile, start: int | None = None) -> ObjectFile | RecordedFile:
         mappings = [Mapping(0, 0, start, start + 1, recorded, bias=start)] if start else []

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -32,11 +33,10 @@ def name_in_modules(
 ) -> Answer:
     """`places` makes a new column with each row's place in `modules`."""
     column = places()
-    targets = {
-        place: _target(table, modules[place], file_offsets, lines)
-        for place in present(column, len(modules)).tolist()
-    }
-    return name_rows(targets, places, addresses, column)
+    used = present(column, len(modules)).tolist()
+    target_of = partial(_target, table, file_offsets=file_offsets, lines=lines)
+    targets = table.open_each(target_of, [modules[place] for place in used])
+    return name_rows(dict(zip(used, targets, strict=True)), places, addresses, column)
 
 
 def name_in_module(

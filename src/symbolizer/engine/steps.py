@@ -104,10 +104,11 @@ class _Run:
         wanted = by_module.keys() - self.modules.keys()
         if names is not None and not self.opener.lines:
             wanted &= set(np.unique_inverse(self._site_modules()[names == 0]).values.tolist())
+        opened = self.opener.open_each([one for n, one in by_module.items() if n in wanted])
         for done, (number, evidence) in enumerate(by_module.items()):
             if number in wanted:
                 progress("Reading symbols", done, len(by_module))
-                self.modules[number] = self.opener.open(evidence)
+                self.modules[number] = next(opened)
             elif number not in self.modules:
                 record = ModuleRecord(evidence.recorded, Status.NO_SYMBOLS)
                 self.modules[number] = OpenModule(record)

@@ -30,6 +30,7 @@ _FORMATS: tuple[tuple[str, str, Callable[[bytes], object]], ...] = (
     ("parquet.reader", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
     ("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
     ("pprof", "pprof", signatures.is_pprof),
+    ("otlp", "OTLP profiles", signatures.is_otlp),
     ("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),
     ("gperftools", "gperftools' CPU profiles", signatures.gperftools_cpu_header),
     ("gperftools", "its and jemalloc's heap profiles", signatures.heap_header),

@@ -123,13 +123,15 @@ class StatedMapping(NamedTuple):
         return (symbol, address) if symbol and address else None
 
     def _file(self) -> RecordedFile:
-        path, known = self.path, next(filter(None, map(id_of_text, self.ids)), None)
+        ids = list(filter(None, map(id_of_text, self.ids)))
+        path, known, others = self.path, ids[0] if ids else None, tuple(ids[1:])
         is_module = self.start >= _KERNEL_HALF and KERNEL_MODULE_NAME.fullmatch(path)
         if path.startswith(KERNEL_PATH) or (is_module and path != "[vsyscall]"):
             return RecordedFile.of_kernel_path(path)._replace(build_id=known)
         file = RecordedFile(path) if known and not path else RecordedFile.of_user_path(path)
         # Profiles that were converted from perf.data keep its padded ids.
-        return file._replace(build_id=known, padded_id=len(known or b"") == 20)
+        is_padded = len(known or b"") == 20 and not others
+        return file._replace(build_id=known, padded_id=is_padded, other_ids=others)
 
 
 class Mappings:

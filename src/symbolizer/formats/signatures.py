@@ -4,6 +4,8 @@ import re
 import struct
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 
+from symbolizer.compression import is_compressed
+
 _LINES_TO_TRY, _LINE_START = 200, 256
 _PMCSTAT_LINE = rb"""(?x) \s*+ (\d++\s++)?+
     ( initlog\s++0x | allocate(dyn)?\s++0x | (callchain|map-in)\s++-?\d++\s++0x )"""
@@ -56,6 +58,10 @@ _PPROF_KEYS = {field << 3 | 2 for field in (1, 2, 3, 4, 5, 6, 11, 13)} | {
 _SAMPLE_TYPE, _SAMPLE, _STRING = (field << 3 | 2 for field in (1, 2, 6))
 _NOT_TEXT = rb"[\0\x08\x10\x12]"
 _ENOUGH_FIELD_BYTES = 1024
+_OTLP_KEYS, _OTLP_INNER_KEYS = b"\x0a\x12", bytes(field << 3 | 2 for field in range(1, 8))
+_OTLP_JSON = rb"""\s*+\{\s*+"(resourceProfiles|resource_profiles|dictionary)"\s*+:"""
+_LONGEST_PREFIXED = 0x0A << 24
+"""A longer request's length would start as a request itself does."""
 _WIRE_SIZES = {0: None, 1: 8, 2: None, 5: 4}
 
 
@@ -139,6 +145,30 @@ def is_pprof(head: bytes) -> bool:
         keys.add(key)
         at = at + fixed if (fixed := _WIRE_SIZES[key & 7]) else after + size * (key & 7 == 2)
     return _has_pprof_fields(keys)
+
+
+def is_otlp(head: bytes) -> bool:
+    """A request, its JSON, or either after its length, and then perhaps compressed."""
+    size = int.from_bytes(head[:4], "big")
+    first = head[4 : 4 + size] if size < _LONGEST_PREFIXED else b""
+    return is_compressed(first) or any(
+        is_otlp_request(start) or is_otlp_json(start) for start in (head, first)
+    )
+
+
+def is_otlp_request(head: bytes) -> bool:
+    """Whether `head` is a run of a request's two fields, each of which is a message."""
+    at = 0
+    while at < len(head) and head[at] in _OTLP_KEYS:
+        size, at = _varint(head, at + 1)
+        if size and head[at : at + 1] not in _OTLP_INNER_KEYS:
+            return False
+        at += size
+    return at >= len(head) and re.search(_NOT_TEXT, head) is not None
+
+
+def is_otlp_json(head: bytes) -> bool:
+    return re.match(_OTLP_JSON, head.removeprefix(BOM_UTF8)) is not None
 
 
 def _has_pprof_fields(keys: set[int]) -> bool:

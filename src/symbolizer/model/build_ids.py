@@ -8,6 +8,11 @@ import re
 
 GO_ID = re.compile(r"[\w-]{20}(/[\w-]{20}){1,3}", re.ASCII)
 """As the go command makes it. Any other was chosen by hand, and different builds may share it."""
+HASH_SIZE = 16
+USUAL_SIZES = (8, 16, 20)
+"""Those of the GNU ids that linkers make."""
+LONGEST_IN_PERF = 20
+"""perf keeps only so many bytes of a longer GNU id, such as mold's `--build-id=sha256`."""
 
 
 def id_of_text(text: str) -> bytes | None:
@@ -16,3 +21,12 @@ def id_of_text(text: str) -> bytes | None:
         return bytes.fromhex(text) or None
     except ValueError:
         return text.encode() if GO_ID.fullmatch(text) else None
+
+
+def is_go_id(build_id: bytes) -> bool:
+    return GO_ID.fullmatch(build_id.decode("latin-1")) is not None
+
+
+def may_be_other_id(build_id: bytes) -> bool:
+    """Whether it could be a hash or Go's id. A hash cannot be told from a GNU id of its size."""
+    return len(build_id) == HASH_SIZE or is_go_id(build_id)

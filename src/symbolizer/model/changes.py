@@ -45,6 +45,8 @@ class RecordedFile(NamedTuple):
     """In a live address space, the state of what lay at `path` when it was mapped."""
     opened: "OpenedFile | None" = None
     """In a live address space, the file itself, where it is known."""
+    other_ids: tuple[bytes, ...] = ()
+    """An agent sends ids of several kinds. Any of them proves a file, as `build_id` does."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecordedFile, tuple(self._replace(opened=None))
@@ -82,11 +84,11 @@ class RecordedFile(NamedTuple):
 
     @property
     def possible_ids(self) -> tuple[bytes, ...]:
-        """The build-ids that the recorded one may stand for, longest first."""
+        """The build-ids that the recorded one may stand for, longest first, and `other_ids`."""
         if (recorded := self.build_id) is None:
             return ()
         if not self.padded_id:
-            return (recorded,) if recorded else ()
+            return (recorded, *self.other_ids) if recorded else ()
         shortest = len(recorded.rstrip(b"\0"))
         return tuple(recorded[:size] for size in range(len(recorded), max(shortest, 1) - 1, -1))
 

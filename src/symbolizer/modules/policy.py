@@ -24,6 +24,7 @@ from symbolizer.modules.geometry import (
 from symbolizer.modules.instructions import Instructions
 from symbolizer.modules.path_history import PathHistory
 from symbolizer.objects import open_object
+from symbolizer.objects.file_ids import go_id, has_id
 from symbolizer.settings import Settings
 
 _X86, _ARM = (Processor.X86, Processor.X86_64), (Processor.ARM, Processor.AARCH64)
@@ -122,8 +123,9 @@ def under_settings(verdict: Verdict, settings: Settings) -> Verdict:
 def _judge_by_build_id(
     file: ObjectFile, evidence: Evidence, namesakes: Namesakes | None
 ) -> Verdict:
-    if file.build_id not in (ids := evidence.recorded.possible_ids):
-        own = f"is build {file.build_id.hex()[:8]}" if file.build_id else "has no build-id"
+    if not has_id(file, ids := evidence.recorded.possible_ids):
+        own_id = file.build_id or go_id(file)
+        own = f"is build {own_id.hex()[:8]}" if own_id else "has no build-id"
         raise Refusal(f"it {own}, but {ids[0].hex()[:8]} was recorded", Reason.OTHER_BUILD)
     # An id proves the code, not where it lay in the file. Tools such as patchelf move it.
     distance = 0

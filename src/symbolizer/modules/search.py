@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from symbolizer.errors import FileError
 from symbolizer.files import FileWatch
 from symbolizer.locks import lazy_property
+from symbolizer.model.build_ids import USUAL_SIZES
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
@@ -21,6 +22,7 @@ from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import extent_of
 from symbolizer.modules.policy import Verdict
 from symbolizer.objects import open_object
+from symbolizer.objects.file_ids import has_id
 from symbolizer.settings import Settings
 from symbolizer.sources.machine import inside
 from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Request
@@ -35,7 +37,6 @@ MOST_ATTEMPTS = 16
 MOST_CANDIDATES = 20_000
 
 _FEW = 16
-_USUAL_ID_SIZES = (8, 16, 20)
 _ARTIFACTS: tuple[Artifact, ...] = ("executable", "debuginfo")
 _FAILURES = (Status.WRONG_BUILD, Status.BAD_FILE, Status.MISSING_FILE)
 """A search that fails has the first of these that any candidate had."""
@@ -70,8 +71,9 @@ class Search:
         # An archive may hold another file of this name or id, which was refused for this one.
         self._asks_archives = self._archived is _NOT_ARCHIVED
         self._opened: dict[Path, ObjectFile | Verdict] = {}
-        ids = recorded.possible_ids
-        self._likely_ids = [one for one in ids if len(one) in _USUAL_ID_SIZES] or list(ids[-1:])
+        ids = self._likely_ids = recorded.possible_ids
+        if recorded.padded_id:
+            self._likely_ids = tuple(one for one in ids if len(one) in USUAL_SIZES) or ids[-1:]
         self.watch = FileWatch()
         """The places that were looked in. While none changes, a new search would find the same."""
         for root in (*settings.search, settings.sysroot):
@@ -138,7 +140,7 @@ class Search:
                 failures.append(file)
                 continue
             try:
-                if file.build_id not in self._recorded.possible_ids:
+                if not has_id(file, self._recorded.possible_ids):
                     failures.append(policy.judge(file, candidate, Evidence(self._recorded)))
                 elif file.has_code or candidate.path == self._archived.binary:
                     return (file, candidate), failures

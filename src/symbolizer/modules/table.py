@@ -1,19 +1,24 @@
 """The module table: each Symbolizer has one, and every door gets its binaries from it."""
 
-from collections.abc import Callable, Hashable
+import resource
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from symbolizer.errors import TransientErrors
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.changes import RecordedFile
+from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import ObjectFile
+from symbolizer.native.buffers import trim_heap
 from symbolizer.objects.binary import Binary
 from symbolizer.settings import Settings
 from symbolizer.sources.debug_files import DebugFiles
 from symbolizer.sources.recorded_names import mapped_by_hand
 from symbolizer.sources.search_order import SearchOrder
+from symbolizer.threads import thread_pool
 
 if TYPE_CHECKING:  # One binary on its own needs none of these, and they are slow to import.
     from symbolizer.modules.evidence import Evidence
@@ -21,7 +26,8 @@ if TYPE_CHECKING:  # One binary on its own needs none of these, and they are slo
     from symbolizer.modules.policy import Verdict
     from symbolizer.modules.search import Search, Searches
 
-MEMORY_LIMIT = 1 << 30
+_SIDE_BY_SIDE = 16
+_WORTH_TRIMMING = 1 << 24
 _BYTES_PER_ENTRY, _BYTES_PER_DECISION = 4 << 10, 8 << 10
 """Roughly what they take in Python's objects, beside a binary's own arrays."""
 
@@ -37,11 +43,11 @@ class _Entry:
     last_use: int = 0
     decisions: set[Hashable] = field(default_factory=set)
     """The keys of the decisions that led here, which go when this goes."""
-
-    @property
-    def memory(self) -> int:
-        own = _BYTES_PER_ENTRY + _BYTES_PER_DECISION * len(self.decisions)
-        return own + (self.binary.memory if self.binary else 0)
+    ids: set[bytes] = field(default_factory=set)
+    """Its file's build-id, and those by which it was recorded."""
+    memory: int = 0
+    descriptors: int = 0
+    """These two are as it was last weighed."""
 
 
 @dataclass(eq=False, slots=True)
@@ -63,7 +69,7 @@ class _Decision:
 
 
 class ModuleTable:
-    """Keeps binaries, and the decisions that led to them, within a bound on memory.
+    """Keeps binaries, and the decisions that led to them, within bounds on memory and descriptors.
 
     A failure is never kept, so a file that appears later is found. Any thread may call.
     """
@@ -71,12 +77,11 @@ class ModuleTable:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.sources = SearchOrder(settings)
-        self._debug_files = DebugFiles(self.sources)
         self._entries: dict[Hashable, _Entry] = {}
         self._decisions: dict[Hashable, _Decision] = {}
         self._companions: dict[Callable[[], Any], Any] = {}
         self._clock = count()
-        self._unweighed = 0
+        self._memory = self._descriptors = self._untrimmed = 0
         self._lock = ForkSafeLock()
 
     def open(
@@ -102,6 +107,25 @@ class ModuleTable:
             self._keep(key, search, verdict, {lines: module})
         return module
 
+    def open_each(
+        self, open: Callable[["Evidence"], _T], evidences: Sequence["Evidence"]
+    ) -> Iterator[_T]:
+        """`open` each, in order. Those that may have to wait for a store do so side by side."""
+        waiting = []
+        if self.settings.sources or self.settings.debuginfod:
+            files = (one for one in evidences if one.recorded.kind is Kind.FILE)
+            waiting = [one for one in files if self._key(one) not in self._decisions]
+        if len(waiting) < 2:
+            yield from map(open, evidences)
+            return
+        pool = thread_pool(_SIDE_BY_SIDE)
+        try:
+            begun = {one: pool.submit(open, one) for one in waiting}
+            for one in evidences:
+                yield begun[one].result() if one in begun else open(one)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
     def choose(self, evidence: "Evidence", searches: "Searches | None" = None) -> "Verdict":
         """As `open`, but it loads no names."""
         key = self._key(evidence)
@@ -111,24 +135,39 @@ class ModuleTable:
     def load(self, recorded: RecordedFile, verdict: "Verdict", *, lines: bool) -> "OpenModule":
         from symbolizer.modules.modules import OpenModule
 
-        return OpenModule.of_verdict(recorded, verdict, self.binary, lines=lines)
+        ids = () if recorded.padded_id else recorded.possible_ids
+        return OpenModule.of_verdict(recorded, verdict, partial(self.binary, ids=ids), lines=lines)
 
-    def binary(self, file: ObjectFile, recorded_path: str) -> Binary:
-        """A file's names. `recorded_path` is where its debug file is sought beside."""
+    def binary(self, file: ObjectFile, recorded_path: str, ids: Sequence[bytes] = ()) -> Binary:
+        """A file's names. Its debug file is sought beside `recorded_path`, and by `ids` too."""
         identity = file.identity
         if (entry := self._entries.get(identity)) is None:
             with self._lock:
-                self._make_room(file.size)
                 entry = self._entries.setdefault(identity, _Entry())
         entry.last_use = next(self._clock)
         with entry.lock:
+            entry.ids.update(ids)
             if entry.binary:
                 return entry.binary
-            binary = Binary(file, recorded_path, self._debug_files, self.settings)
-            if not binary.is_provisional:
-                entry.binary = binary
-                self._unweighed += binary.debug_file.size if binary.debug_file else 0
-            return binary
+            grew = partial(_weigh, weakref.ref(self), identity)
+            try:
+                entry.ids.update(filter(None, [file.build_id]))
+                finder = DebugFiles(self.sources, ids)
+                binary = Binary(file, recorded_path, finder, self.settings, grew)
+                if not binary.is_provisional:
+                    entry.binary = binary
+                return binary
+            finally:
+                grew()
+
+    def forget(self, build_id: bytes) -> None:
+        """Drop this build's binaries, and all that the sources remember under any of its ids."""
+        with self._lock:
+            entries = self._entries.items()
+            found = {identity: entry.ids for identity, entry in entries if build_id in entry.ids}
+            self.sources.forget({build_id}.union(*found.values()))
+            for identity in found:
+                self._drop(identity)
 
     def companion(self, make: Callable[[], _T]) -> _T:
         """The one object that `make` makes for this table, such as the kernel's symbols."""
@@ -141,6 +180,7 @@ class ModuleTable:
     def close(self) -> None:
         with self._lock:
             self._entries, self._decisions = {}, {}
+            self._memory = self._descriptors = 0
             for companion in self._companions.values():
                 companion.close()
         self.sources.close()
@@ -149,7 +189,7 @@ class ModuleTable:
         """All that a search goes by. The file that `--map` gives is first."""
         recorded, system = evidence.recorded, evidence.system
         by_hand = mapped_by_hand(self.settings.maps, recorded, evidence.mappings)
-        door = bool(evidence.mappings), evidence.is_path_given
+        door = bool(evidence.mappings), _needs_code(evidence), evidence.is_path_given
         return by_hand, recorded, system.os, system.machine, system.release, door
 
     def _current(self, key: Hashable) -> _Decision | None:
@@ -187,39 +227,69 @@ class ModuleTable:
     def _keep(
         self, key: Hashable, search: "Search", verdict: "Verdict", modules: dict[bool, "OpenModule"]
     ) -> None:
+        assert verdict.file
         with self._lock:
-            self._make_room(0)
-            if verdict.file and (entry := self._entries.get(verdict.file.identity)):
+            entry = self._entries.get(verdict.file.identity)
+            if entry and all(module.binary is entry.binary for module in modules.values()):
                 entry.decisions.add(key)
                 self._decisions[key] = _Decision(search, verdict, entry, modules)
+        self.weigh(verdict.file.identity)
 
-    def _make_room(self, file_size: int) -> None:
-        """Binaries grow as their lines are loaded, so all are weighed now and then.
+    def weigh(self, identity: Hashable) -> None:
+        """Take note of what an entry holds now, and make room for that."""
+        with self._lock:
+            if (entry := self._entries.get(identity)) is None:
+                return
+            memory, descriptors = _BYTES_PER_ENTRY + _BYTES_PER_DECISION * len(entry.decisions), 0
+            if entry.binary:
+                memory, descriptors = memory + entry.binary.memory, entry.binary.descriptors
+            self._untrimmed += abs(memory - entry.memory)
+            self._memory += memory - entry.memory
+            self._descriptors += descriptors - entry.descriptors
+            entry.memory, entry.descriptors = memory, descriptors
+            self._make_room()
+            if should_trim := self._untrimmed > _WORTH_TRIMMING:
+                self._untrimmed = 0
+        if should_trim:
+            trim_heap()
 
-        The older of two random entries goes. If it were always the oldest, a repeated sweep over
+    def _make_room(self) -> None:
+        most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
+        while self._memory > self.settings.memory_limit:
+            self._drop_one_of(list(self._entries))
+        while 0 <= most_descriptors < self._descriptors:
+            self._drop_one_of([key for key, entry in self._entries.items() if entry.descriptors])
+
+    def _drop_one_of(self, identities: Sequence[Hashable]) -> None:
+        """The older of two random ones goes. If it were always the oldest, a repeated sweep over
         a little more than fits would load every binary again.
         """
-        self._unweighed += file_size + _BYTES_PER_ENTRY
-        if self._unweighed < MEMORY_LIMIT // 64:
-            return
-        self._unweighed = 0
-        excess = sum(entry.memory for entry in self._entries.values()) - MEMORY_LIMIT
-        if excess <= 0:
-            return
         import random
 
-        identities, chance = list(self._entries), random.Random(next(self._clock))
-        while excess > 0 and identities:
-            places = chance.choices(range(len(identities)), k=2)
-            older = min(places, key=lambda place: self._entries[identities[place]].last_use)
-            entry = self._entries.pop(identities.pop(older))
-            excess -= entry.memory
-            for key in entry.decisions:
-                self._decisions.pop(key, None)
+        pair = random.Random(next(self._clock)).choices(identities, k=2)
+        self._drop(min(pair, key=lambda identity: self._entries[identity].last_use))
+
+    def _drop(self, identity: Hashable) -> None:
+        entry = self._entries.pop(identity)
+        self._memory -= entry.memory
+        self._descriptors -= entry.descriptors
+        for key in entry.decisions:
+            self._decisions.pop(key, None)
+
+
+def _weigh(table: "weakref.ref[ModuleTable]", identity: Hashable) -> None:
+    """A binary must not keep its table alive."""
+    if living := table():
+        living.weigh(identity)
+
+
+def _needs_code(evidence: "Evidence") -> bool:
+    """A mapping is placed by its file's code, unless its bias is known."""
+    return any(mapping.bias is None for mapping in evidence.mappings)
 
 
 def _may_keep(search: "Search", module: "OpenModule", evidence: "Evidence") -> bool:
     if module.binary is None or not search.watch.is_reliable:
         return False
-    # A store that gave only debug data may yet give the code, which mappings are placed by.
-    return module.binary.file.has_code or not evidence.mappings
+    # A store that gave only debug data may yet give the code.
+    return module.binary.file.has_code or not _needs_code(evidence)

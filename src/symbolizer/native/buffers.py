@@ -79,3 +79,8 @@ def record_type(struct: str, **renamed: tuple[str, str]) -> np.dtype[np.void]:
     return np.dtype(
         {"names": names, "formats": formats, "offsets": offsets, "itemsize": ffi.sizeof(struct)}
     )
+
+
+def trim_heap() -> None:
+    """Give the system back the freed memory that the allocator would keep for itself."""
+    lib.sym_trim_heap()

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 import numpy as np
 
 from symbolizer.columns import text
-from symbolizer.columns.arrays import U64, Buffer, Indexes
+from symbolizer.columns.arrays import U64, Buffer, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
@@ -51,6 +51,10 @@ class Repeated(NamedTuple):
         rows = Ragged.of_lengths(self.counts, np.arange(len(self.items)))
         return text.join_rows(rows, self.items)
 
+    def keeping(self, is_kept: Mask) -> "Repeated":
+        counts = np.bincount(self.owners()[is_kept], minlength=len(self.counts))
+        return Repeated(counts, self.items.take(np.flatnonzero(is_kept)))
+
     def single(self) -> Strings:
         """For a field that is not repeated: as `joined`, but as a rule without a copy."""
         return self.items if (self.counts == 1).all() else self.joined()
@@ -77,6 +81,10 @@ class Field(Generic[_Column]):
     def __get__(self, messages: "Messages | None", owner: type) -> Any:
         return self if messages is None else messages.columns[self]
 
+    def encode_lists(self, lists: Any) -> Strings:
+        """For each message, the field with its own list of values."""
+        raise NotImplementedError
+
 
 class Delimited(Field[_Column]):
     """A field that is written as a size and then its content."""
@@ -96,9 +104,13 @@ class Number(Field[U64]):
 
     kind = lib.SYM_PROTO_NUMBER
 
-    def encode(self, values: Indexes) -> Strings:
+    def encode(self, values: Indexes, where: Mask | None = None) -> Strings:
+        """It is written `where` marked, by default where it is not 0."""
         tag = bytes([self.number << 3 | _VARINT])
-        return text.only(values != 0, text.paste(tag, varints(values)))
+        return text.only(values != 0 if where is None else where, text.paste(tag, varints(values)))
+
+    def encode_lists(self, lists: RepeatedNumbers) -> Strings:
+        return self.encode(lists.last())
 
 
 class Numbers(Delimited[RepeatedNumbers]):
@@ -106,8 +118,19 @@ class Numbers(Delimited[RepeatedNumbers]):
 
     kind = lib.SYM_PROTO_NUMBERS
 
+    def encode_lists(self, lists: RepeatedNumbers) -> Strings:
+        """For each message, the field with its numbers packed."""
+        words = fixed(lists.values) if isinstance(self, FixedNumbers) else varints(lists.values)
+        return text.only(lists.counts > 0, self.encode(Repeated(lists.counts, words).joined()))
 
-class FixedNumbers(Delimited[RepeatedNumbers]):
+
+class PackedNumbers(Numbers):
+    """As `Numbers`, but a number that stands alone makes the message a damaged one."""
+
+    kind = lib.SYM_PROTO_PACKED_NUMBERS
+
+
+class FixedNumbers(Numbers):
     """A fixed64, which may be repeated."""
 
     kind = lib.SYM_PROTO_FIXED_NUMBERS
@@ -121,6 +144,14 @@ class Contents(Delimited[Repeated]):
 
     kind = lib.SYM_PROTO_CONTENTS
     most = MOST_MESSAGES
+
+    def encode_lists(self, lists: Repeated) -> Strings:
+        """For each message, the field once for each of its items."""
+        return Repeated(lists.counts, self.encode(lists.items)).joined()
+
+    def replaced(self, messages: Strings, lists: Repeated) -> Strings:
+        """Each message with these items in the place of its own."""
+        return text.paste(without(messages, self), self.encode_lists(lists))
 
 
 _OTHERS = Contents(0)
@@ -181,7 +212,7 @@ def _read(messages: Strings, fields: Collection[Field[Any]]) -> dict[Field[Any],
             continue
         output, counts = outputs[field.number], columns[field].view(np.int64)
         values, sizes = adopt(output.values, np.uint64), adopt(output.sizes, np.uint32)
-        if isinstance(field, Numbers | FixedNumbers):
+        if isinstance(field, Numbers):
             columns[field] = RepeatedNumbers(counts, values)
         else:
             columns[field] = Repeated(counts, Strings(messages.blob, values, sizes))

@@ -1,5 +1,7 @@
 """One binary with its debug data, and the names that they give."""
 
+from collections.abc import Callable
+
 from symbolizer.columns.arrays import U64
 from symbolizer.errors import TransientErrors
 from symbolizer.model.names import NameSource, NameTree
@@ -15,7 +17,12 @@ class Binary:
     """Safe to share between threads."""
 
     def __init__(
-        self, file: ObjectFile, recorded_path: str, finder: DebugFinder, settings: Settings
+        self,
+        file: ObjectFile,
+        recorded_path: str,
+        finder: DebugFinder,
+        settings: Settings,
+        grew: Callable[[], None],
     ) -> None:
         """Raises `FileError` if `file` itself cannot be read; never for its debug data."""
         transient_errors = TransientErrors()
@@ -26,7 +33,7 @@ class Binary:
         self.debug_file = self._debug.file if self._debug else None
         open_source = FORMATS[type(self.debug_file or file)]
         self._source = open_source(
-            SourceFiles(KnownFile(file, recorded_path), self._debug, finder, settings)
+            SourceFiles(KnownFile(file, recorded_path), self._debug, finder, settings, grew)
         )
         self.is_provisional = transient_errors.occurred
         """A transient error may have cost it debug data, so it is to be loaded again."""
@@ -51,6 +58,10 @@ class Binary:
     def memory(self) -> int:
         """Roughly how many bytes it holds now. That grows as lines are looked up."""
         return self._source.state().memory
+
+    @property
+    def descriptors(self) -> int:
+        return self._source.state().descriptors
 
     def used_files(self, *, lines: bool) -> list[UsedFile]:
         """The debug files that this source reads, beside `file`."""

@@ -1,6 +1,6 @@
 """A source of symbols: what it is opened with, how it finds further files, and what it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -58,6 +58,8 @@ class SourceFiles(NamedTuple):
     finder: DebugFinder
     """For any further files that these name."""
     settings: Settings
+    grew: Callable[[], None] = lambda: None
+    """To be called once the source has come to hold more memory than when it was opened."""
 
 
 class SourceState(NamedTuple):
@@ -70,6 +72,8 @@ class SourceState(NamedTuple):
     problems: Sequence[Attempt] = ()
     discriminators: IntervalTree = EMPTY_TREE
     """Tells apart the blocks of one line, at the addresses whose lines were looked up."""
+    descriptors: int = 0
+    """How many it keeps open."""
 
 
 class SymbolSource(Protocol):

@@ -1,8 +1,10 @@
 """The source of a binary's lines: an index from the cache, or one that is built when needed."""
 
 import logging
+import mmap
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,6 +32,9 @@ log = logging.getLogger(__name__)
 _HASHED_WHOLE_BYTES = 4 << 20
 _FEW_ADDRESSES = 16
 """For more, checking all of an index is about as quick as checking their answers."""
+_LARGE_FILES = 1 << 24
+_large_build = ForkSafeLock()
+"""One such build keeps all cores busy, so several at once would only add up their memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +127,12 @@ class LineSource:
         if self.index is None and len(link_addresses):
             self._cover(link_addresses, is_last=True)
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether its index is a mapping of the cache's file, which keeps a descriptor open."""
+        view = self.index.tree.starts.base if self.index else None
+        return isinstance(view, memoryview) and isinstance(view.obj, mmap.mmap)
+
     def _cover(self, link_addresses: U64, *, is_last: bool) -> NameTree:
         if known := self._covering(link_addresses):
             return known
@@ -134,6 +145,8 @@ class LineSource:
                     return self._covering(link_addresses) or self._build(link_addresses, is_last)
             except FileError as error:
                 return self._give_up(error)
+            finally:
+                self._files.grew()
 
     def _covering(self, link_addresses: U64) -> NameTree | None:
         index = self.index
@@ -188,7 +201,9 @@ class LineSource:
 
         transient_errors = TransientErrors()
         indexer = Indexer(self._inputs, self._split_files(), self._files.settings.progress)
-        index = indexer.build(link_addresses, earlier=self.index, is_last=is_last)
+        is_large = sum(file.size for file in self._inputs.line_files) > _LARGE_FILES
+        with _large_build if is_large else nullcontext():
+            index = indexer.build(link_addresses, earlier=self.index, is_last=is_last)
         if not transient_errors.occurred:  # or its lines may be incomplete
             self._store(index)
             self._publish(index)

@@ -8,6 +8,7 @@ from symbolizer.errors import FileError
 from symbolizer.model.object_file import Segment
 from symbolizer.objects import object_of_bytes, open_object
 from symbolizer.objects.elf import MAGIC, build_id_in_first_page
+from symbolizer.objects.file_ids import agent_hash, go_id
 from symbolizer.sources.packed.formats import packed_kind
 from symbolizer.sources.protocol import Extent
 
@@ -31,6 +32,14 @@ def _build_id(path: str, head: bytes) -> str:
     with suppress(FileError):
         return (build_id_in_first_page(head) or open_object(path).build_id or b"").hex()
     return ""
+
+
+def read_other_ids(path: str) -> list[str]:
+    """A binary's hash, and Go's id if it has one, in hex."""
+    with suppress(FileError):
+        file = open_object(path)
+        return [one.hex() for one in (agent_hash(file), go_id(file)) if one]
+    return []
 
 
 def read_extents(path: str) -> list[Extent]:

@@ -4,7 +4,7 @@ import logging
 import os
 import posixpath
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from symbolizer.errors import FileError
 from symbolizer.model.object_file import FileLink, ObjectFile
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects import open_object
+from symbolizer.objects.file_ids import go_id
 from symbolizer.objects.interface import DebugSearch, KnownFile, PossiblePaths
 from symbolizer.sources.protocol import Request, installed_debug_path
 from symbolizer.sources.search_order import SearchOrder
@@ -24,16 +25,18 @@ _DEBUG_ROOT = "/usr/lib/debug"
 class DebugFiles:
     """A `DebugFinder` over the places that the settings give."""
 
-    def __init__(self, sources: SearchOrder) -> None:
-        self._sources = sources
+    def __init__(self, sources: SearchOrder, recorded_ids: Sequence[bytes] = ()) -> None:
+        """A store may keep a debug file under any id by which its binary was recorded."""
+        self._sources, self._recorded_ids = sources, recorded_ids
 
     def separate(self, file: ObjectFile, recorded_path: str) -> DebugSearch:
         """The debug file of `file`, which the recording machine had at `recorded_path`."""
         link = file.debug_links.debug_file
         if file.has_dwarf and file.has_symbol_table and not link:
             return DebugSearch()
-        paths = self._by_id(file.build_id, recorded_path) if file.build_id else iter(())
-        sought_as = installed_debug_path(file.build_id) if file.build_id else ""
+        ids = list(dict.fromkeys(filter(None, [file.build_id, *self._recorded_ids])))
+        paths = chain.from_iterable(self._by_id(one, recorded_path) for one in ids)
+        sought_as = installed_debug_path(ids[0]) if ids else ""
         if link:
             folder = posixpath.dirname(recorded_path)
             linked: tuple[Iterator[Path], ...] = (
@@ -133,6 +136,9 @@ def _mismatch(debug: ObjectFile, file: ObjectFile, link: FileLink | None) -> str
     if file.build_id and debug.build_id:
         if debug.build_id != file.build_id:
             return f"the debug file of another build, {debug.build_id.hex()}"
+    elif go_id(file) and go_id(debug):
+        if go_id(debug) != go_id(file):
+            return "the debug file of another build, by Go's id"
     elif link is None or struct.pack(f"{file.order}I", _crc32(debug)) != link.check:
         return "the debug file of another build, by its CRC"
     return None if debug.processor is file.processor else "a debug file for another processor"

@@ -19,6 +19,7 @@ from symbolizer.files import atomic_output
 from symbolizer.locks import file_locked
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects import open_object
+from symbolizer.objects.file_ids import has_id
 from symbolizer.settings import Progress, user_cache_home
 from symbolizer.sources.protocol import Artifact, Priority, Source
 
@@ -92,6 +93,14 @@ class Debuginfod(Source):
             or Attempt(_shown(server), remembered, Reason.NOT_THERE)
             for server in self._servers
         ]
+
+    def forget(self, build_id: bytes) -> None:
+        self._unreachable.clear()
+        for artifact in ("executable", "debuginfo"):
+            self._failed.discard(target := self._cache / build_id.hex() / artifact)
+            with suppress(OSError):
+                if _is_recent_miss(target):
+                    target.unlink()
 
     def close(self) -> None:
         if downloader := self._downloaders.pop(os.getpid(), None):
@@ -258,7 +267,7 @@ def _has_id(build_id: bytes, path: Path) -> bool:
     with suppress(FileError):
         file = open_object(path)
         _ = file.sections  # They come last, so this fails for a file that is cut short.
-        return file.build_id == build_id
+        return has_id(file, [build_id])
     return False
 
 

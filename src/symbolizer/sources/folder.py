@@ -11,15 +11,17 @@ from symbolizer.cache.folder import DiskCache, Subfolder
 from symbolizer.errors import TransientErrors, skipping
 from symbolizer.files import is_regular, unsettled_seconds, version_of
 from symbolizer.locks import Once
+from symbolizer.model.build_ids import LONGEST_IN_PERF, may_be_other_id
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.settings import Progress
-from symbolizer.sources.binary_keys import read_extents, read_identity
+from symbolizer.sources.binary_keys import read_extents, read_identity, read_other_ids
 from symbolizer.sources.machine import inside
 from symbolizer.sources.packed.formats import PackedKind
 from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id
 from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Extent, Source
 
 _NOT_FILES = ("/proc", "/sys", "/dev")
+_ID_DIGITS = 2 * LONGEST_IN_PERF
 
 
 class Folder(Source):
@@ -34,7 +36,8 @@ class Folder(Source):
         self._identities = Once(lambda: self._read_each("identities", self.paths(), read_identity))
         self._ids = Once(self._binaries)
         self._by_name = _index(lambda: ((p.rpartition("/")[2], p) for p in self.paths()))
-        self._by_id = _index(lambda: ((build_id, p) for p, build_id in self._ids().items()))
+        self._by_id = _index(lambda: ((one[:_ID_DIGITS], p) for p, one in self._ids().items()))
+        self._by_other_id = _index(self._other_ids)
         self._by_extent = _index(self._extents)
 
     def by_path(self, recorded: str, clues: Clues = NO_CLUES) -> Iterator[Candidate]:
@@ -52,7 +55,9 @@ class Folder(Source):
             paths = self._by_name("kallsyms") + self._by_name(build_id.hex())
             yield from (path for path in paths if cached_kallsyms_id(path) == build_id)
         else:
-            yield from self._by_id(build_id.hex())
+            yield from self._by_id(build_id.hex()[:_ID_DIGITS])
+            if may_be_other_id(build_id):  # which takes more than a file's first page to tell
+                yield from self._by_other_id(build_id.hex())
 
     def by_extent(self, extents: Collection[Extent] | None) -> Iterable[Path]:
         if extents is None:
@@ -67,6 +72,10 @@ class Folder(Source):
         return {
             path: build_id for path, build_id in self._identities().items() if build_id not in kinds
         }
+
+    def _other_ids(self) -> Iterator[tuple[Hashable, str]]:
+        for path, ids in self._read_each("other-ids", list(self._ids()), read_other_ids).items():
+            yield from ((one, path) for one in ids)
 
     def _extents(self) -> Iterator[tuple[Hashable, str]]:
         for path, extents in self._read_each("extents", list(self._ids()), read_extents).items():

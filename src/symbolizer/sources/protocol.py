@@ -97,6 +97,9 @@ class Source:
         """What to tell the user once no file with one of these ids, or with none, was found."""
         return ()
 
+    def forget(self, build_id: bytes) -> None:
+        """Drop what it remembers of this build, a miss above all."""
+
     def close(self) -> None:
         """Let go of what it holds. It may still be asked afterwards."""
 

@@ -1,16 +1,14 @@
 """Every source of one Symbolizer, in the order in which they are asked."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from symbolizer.errors import note_transient
-from symbolizer.files import StrPath
 from symbolizer.locks import ForkSafeLock, Once
 from symbolizer.model.changes import RecordedFile
-from symbolizer.model.provenance import Attempt, Candidate, Reason
+from symbolizer.model.provenance import Attempt, Candidate
 from symbolizer.settings import Settings
 from symbolizer.sources.machine import RootFolder
 from symbolizer.sources.perf_cache import PerfCache
@@ -24,31 +22,11 @@ from symbolizer.sources.protocol import (
     Request,
     Source,
 )
+from symbolizer.sources.user_store import UserStore
 
 if TYPE_CHECKING:
     from symbolizer.sources.packed.store import FileStore
     from symbolizer.sources.packed.zip_file import StoredMember
-
-
-class UserStore(Source):
-    """A function of `Symbolizer(sources=[...])`, from a `Request` to a path or None."""
-
-    priority = Priority.USER_STORES
-
-    def __init__(self, find: Callable[[Request], StrPath | None]) -> None:
-        self._find = find
-        self._name = f"the source {getattr(find, '__qualname__', type(find).__name__)}"
-
-    def by_request(self, request: Request) -> Iterable[Path]:
-        try:
-            found = self._find(request)
-            return () if found is None else [Path(os.fsdecode(found))]
-        except Exception as error:  # one that is down must not fail the rest of a batch
-            note_transient(self._name, error)
-            return ()
-
-    def misses(self, build_ids: Sequence[bytes]) -> Iterable[Attempt]:
-        return [Attempt(self._name, "it gave no fitting file", Reason.NOT_THERE)]
 
 
 class SearchOrder:
@@ -117,6 +95,13 @@ class SearchOrder:
 
     def misses(self, build_ids: Sequence[bytes]) -> list[Attempt]:
         return [attempt for source in self._sources() for attempt in source.misses(build_ids)]
+
+    def forget(self, build_ids: Iterable[bytes]) -> None:
+        """Have the stores asked for these again, and the search paths listed again."""
+        self._sources = Once(self._open)
+        for build_id in build_ids:
+            for source in self._standing:
+                source.forget(build_id)
 
     def close(self) -> None:
         """Let go of whatever was unpacked."""

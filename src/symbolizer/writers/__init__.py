@@ -45,6 +45,9 @@ FORMATS = (
     Format("folded", ".folded"),
     Format("perf-script", ".txt", holds_events=True),
     Format("pprof", ".pb.gz", holds_events=True, is_binary=True, is_signed=True),
+    Format(
+        "otlp", ".otlp", holds_events=True, is_binary=True, weighs_each_event=True, is_signed=True
+    ),
     Format("callgraph", ".graph", holds_events=True, weighs_each_event=True),
     Format("callgrind", ".callgrind", holds_events=True, weighs_each_event=True),
     Format("flamegraph", ".html"),

@@ -3,7 +3,7 @@
 import gzip
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -11,16 +11,16 @@ from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.selection import Weight, sampled_events, with_cores_joined
 from symbolizer.columns import text
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
-from symbolizer.columns.ids import add_up, present
+from symbolizer.columns.ids import add_up
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.formats import pprof_proto as proto
 from symbolizer.formats.pprof import OriginalPprof
-from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import DISTRUSTED
 from symbolizer.native import protobuf
+from symbolizer.writers.pprof_tables import Located, type_names
 
 
 class _StringTable:
@@ -55,28 +55,30 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     events = sampled_events(profile) or list(range(len(profile.events)))[:1]
     names, units = list[str](), list[str]()
     for event in (profile.events[number] for number in events):
-        names += _type_names(event.name, is_alone=len(events) == 1)
+        names += type_names(event.name, is_alone=len(events) == 1)
         units += ["count", event.unit]
     yield proto.Profile.sample_types.encode(
         proto.ValueType.name.encode(strings.indexes(names)),
         proto.ValueType.unit.encode(strings.indexes(units)),
     )
-    # pprof looks an address up as it stands, so a caller's must lie within its call.
-    address = profile.sites.address - profile.sites.is_return
-    biases = [_known_bias(region.mapping) or 0 for region in resolved.regions]
-    address -= np.array(biases, np.uint64)[resolved.site_region]
-    sites, location = distinct_rows(address, resolved.site_region, resolved.site_location)
-    _write_samples(stream, profile, events, location + np.uint32(1), strings)
+    located = Located.of(resolved)
+    _write_samples(stream, profile, events, located.of_site, strings)
 
-    names_of = _SiteFunctions(resolved, sites, np.empty(0, np.uint64), strings)
-    mappings, mapping_ids = _mappings(
-        resolved, resolved.site_region[sites], address[sites], strings
+    names_of = _SiteFunctions(resolved, located.sites, np.empty(0, np.uint64), strings)
+    count = len(located.paths)
+    yield proto.Profile.mappings.encode(
+        proto.Mapping.id.encode(np.arange(1, count + 1)),
+        proto.Mapping.start.encode(located.start),
+        proto.Mapping.limit.encode(located.limit),
+        proto.Mapping.offset.encode(located.offset),
+        proto.Mapping.file.encode(strings.indexes(located.paths)),
+        proto.Mapping.build_id.encode(strings.indexes(one.hex() for one in located.build_ids)),
+        names_of.flags(located.mapping, count),
     )
-    yield proto.Profile.mappings.encode(mappings, names_of.flags(mapping_ids, len(mappings)))
     yield proto.Profile.locations.encode(
-        proto.Location.id.encode(np.arange(1, len(sites) + 1)),
-        proto.Location.mapping.encode(mapping_ids),
-        proto.Location.address.encode(address[sites]),
+        proto.Location.id.encode(np.arange(1, len(located.sites) + 1)),
+        proto.Location.mapping.encode(located.mapping),
+        proto.Location.address.encode(located.address),
         names_of.lines,
     )
     yield names_of.functions
@@ -88,17 +90,6 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     yield proto.Profile.time.encode(np.array([began & LAST], np.uint64))
     yield proto.Profile.duration.encode(np.array([duration], np.uint64))
     yield proto.Profile.default_sample_type.encode(default)
-
-
-def _type_names(event: str, *, is_alone: bool) -> tuple[str, str]:
-    """The sample types of an event's count and period, as pprof's own profiles call them."""
-    if event.endswith("_space"):
-        return event.removesuffix("_space") + "_objects", event
-    if event == "delay":
-        return "contentions", event
-    if event == "samples":  # two types must not share a name
-        return event, "events"
-    return "samples" if is_alone else f"{event}_samples", event
 
 
 def _write_samples(
@@ -139,70 +130,6 @@ def _write_samples(
 def _label(key: int, field: protobuf.Number, values: Indexes) -> Strings:
     keys = proto.Label.key.encode(np.full(len(values), key))
     return text.only(values > 0, proto.Sample.labels.encode(keys, field.encode(values)))
-
-
-def _mappings(
-    resolved: Resolved, region: U32, address: U64, strings: _StringTable
-) -> tuple[Strings, U32]:
-    """The mappings that locations lie in, and each location's id among them, or 0."""
-    regions = resolved.regions
-    used = [number for number in present(region, len(regions)).tolist() if number]
-    used.sort(key=lambda number: not _may_be_main(regions[number].mapping))
-    ids = np.zeros(len(regions), np.uint32)
-    ids[used] = np.arange(1, len(used) + 1)
-    mappings = [regions[number].mapping for number in used]
-    anchor = resolved.profile.system.kernel_anchor
-    stated = [_as_stated(mapping, anchor) for mapping in mappings]
-    start = np.array([0] + [one.start for one in stated], np.uint64)
-    limit = np.array([0] + [one.limit for one in stated], np.uint64)
-    # One region stands for all of a process's anonymous memory, and one for all of the kernel.
-    kinds = (m.file.kind in (Kind.ANONYMOUS, Kind.KERNEL) for m in mappings)
-    grows = np.array([False, *kinds])[ids[region]]
-    np.minimum.at(start, ids[region[grows]], address[grows])
-    np.maximum.at(limit, ids[region[grows]], address[grows] + (address[grows] < LAST))
-    build_ids = ((m.file.build_id or b"").hex() for m in mappings)
-    encoded = text.paste(
-        proto.Mapping.id.encode(ids[used]),
-        proto.Mapping.start.encode(start[1:]),
-        proto.Mapping.limit.encode(limit[1:]),
-        proto.Mapping.offset.encode(np.array([one.offset for one in stated], np.uint64)),
-        proto.Mapping.file.encode(strings.indexes(one.name for one in stated)),
-        proto.Mapping.build_id.encode(strings.indexes(build_ids)),
-    )
-    return encoded, ids[region]
-
-
-class _Stated(NamedTuple):
-    """A mapping in the form by which pprof places its addresses rightly."""
-
-    name: str
-    start: int
-    limit: int
-    offset: int = 0
-
-
-def _as_stated(mapping: Mapping, anchor: tuple[str, int] | None) -> _Stated:
-    path = mapping.file.path
-    if mapping.file.kind is Kind.KERNEL and anchor:  # perf's way to give the shift of KASLR
-        symbol, address = anchor
-        return _Stated(path + symbol, start=address, limit=LAST, offset=address)
-    if _known_bias(mapping) is not None:  # the whole address space means link-time addresses
-        return _Stated(path, start=0, limit=LAST)
-    if mapping.start == 0 and mapping.end >= LAST and mapping.file.kind is not Kind.KERNEL:
-        # These are file offsets or, without the file, addresses of an unknown kind.
-        return _Stated(path, start=0, limit=1 if mapping.file.refusal else LAST >> 1)
-    return _Stated(path, mapping.start, min(mapping.end, LAST), mapping.offset & LAST)
-
-
-def _known_bias(mapping: Mapping) -> int | None:
-    """The bias of a mapping that has no file offset, unless it was guessed for a missing file."""
-    is_guess = mapping.file.refusal and mapping.start
-    return None if mapping.bias is None or is_guess else mapping.bias & LAST
-
-
-def _may_be_main(mapping: Mapping) -> bool:
-    """pprof takes the first mapping for the program itself."""
-    return mapping.file.kind is Kind.FILE and ".so" not in mapping.file.path
 
 
 class _SiteFunctions:

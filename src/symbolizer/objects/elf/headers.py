@@ -15,6 +15,7 @@ from symbolizer.columns.arrays import U8, Buffer
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FileError, FormatError
 from symbolizer.locks import lazy_property
+from symbolizer.model.build_ids import is_go_id
 from symbolizer.model.content import Content
 from symbolizer.model.object_file import (
     LARGEST_SECTION,
@@ -254,6 +255,15 @@ class ElfHeaders(ObjectFile):
             for align in (4, 8):
                 if build_id := build_id_in_notes(area, self.order, align):
                     return build_id
+        return None
+
+    @lazy_property
+    def go_id(self) -> bytes | None:
+        """The text of Go's own note, if the go command made that."""
+        for area in chain(self.segment_starts(c.PT_NOTE), self._note_sections()):
+            for owner, _, content in _notes_in(area, self.order, 4):
+                if owner == b"Go" and is_go_id(content):
+                    return content
         return None
 
     def has_note_of(self, owner: bytes) -> bool:

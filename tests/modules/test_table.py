@@ -87,7 +87,7 @@ def test_given_path_is_sought_as_the_options_say(
     options = {option: {"lib.so": rooted} if option == "maps" else root}
     found = door(Symbolizer(**options), path, address)
     assert (found.function, found.trust) == ("ran", "assumed")
-    assert door(Symbolizer(**options, strict=True), path, address).status == "wrong-build"
+    assert door(Symbolizer(**options, strict=True), path, address).status == "unverified"
 
 
 @doors

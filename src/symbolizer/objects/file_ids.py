@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from symbolizer.model.build_ids import HASH_SIZE, LONGEST_IN_PERF
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.objects.elf.headers import ElfHeaders
+from symbolizer.objects.elf import ElfFile
 
 _HASHED_END = 4096
 _hashes: WeakKeyDictionary[ObjectFile, bytes] = WeakKeyDictionary()
@@ -21,7 +21,7 @@ def has_id(file: ObjectFile, ids: Collection[bytes]) -> bool:
 
 
 def go_id(file: ObjectFile) -> bytes | None:
-    return file.go_id if isinstance(file, ElfHeaders) else None
+    return file.go_id if isinstance(file, ElfFile) else None
 
 
 def agent_hash(file: ObjectFile) -> bytes:

@@ -165,6 +165,17 @@ def make_private_folder(folder: Path) -> None:
         folder.chmod(stat.S_IMODE(mode) & ~_NOT_OWNER)
 
 
+def close_cache_to_others(folder: Path, is_own: Callable[[str], object]) -> None:
+    """Make a cache that exists private: whole or, if the folder serves others too, its own part."""
+    with suppress(OSError):
+        if (mode := folder.stat().st_mode) & _NOT_OWNER:
+            entries = list(folder.iterdir())
+            own = [entry for entry in entries if is_own(entry.name)]
+            is_shared = own != entries or mode & stat.S_ISVTX
+            for private in filter(Path.is_dir, own if is_shared else [folder]):
+                make_private_folder(private)
+
+
 def _open_draft(draft: Path, mode: int) -> BinaryIO:
     # A file with no name vanishes even when the process is killed. Not every file system has them.
     if sys.platform == "linux" and Path("/proc/self/fd").is_dir():

@@ -316,3 +316,48 @@ def test_server_that_trickles_is_left(server, cache, monkeypatch, caplog, limit,
     found = source_file("ab" * 20, "/a.c")
     release.set()
     assert found is None and message in caplog.text and not cached(cache)
+
+
+def test_headers_follow_a_redirect_only_within_their_origin(server, profile, tmp_path, monkeypatch):
+    (tmp_path / "headers").write_text("Private-Token: secret\n")
+    monkeypatch.setenv("DEBUGINFOD_HEADERS_FILE", str(tmp_path / "headers"))
+    tokens = []
+
+    def redirect_to(host):
+        def answer(request):
+            tokens.append(request.headers["Private-Token"])
+            request.send_response(302)
+            request.send_header("Location", f"http://{host}:{server.server_port}/moved")
+            request.end_headers()
+
+        return answer
+
+    server.answers = [*map(redirect_to, ("127.0.0.1", "localhost", "localhost")), 404]
+    symbolized(profile)
+    assert tokens == ["secret", "secret", None]
+
+
+@pytest.mark.parametrize(("password", "is_valid"), [("s3cret", True), ("s3cret/x", False)])
+def test_a_password_reaches_no_log(server, profile, monkeypatch, caplog, password, is_valid):
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"http://ci:{password}@127.0.0.1:{server.server_port}")
+    with caplog.at_level("DEBUG"):
+        result = symbolized(profile)
+    assert "127.0.0.1" in caplog.text
+    assert "s3cret" not in caplog.text + str(result.diagnose())
+    if is_valid:
+        assert server.headers["Authorization"] == "Basic Y2k6czNjcmV0"
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_downloads_are_private_in_an_old_cache_too(server, builds, profile, cache, is_shared):
+    (old := cache / ("ab" * 20)).mkdir(parents=True)
+    if is_shared:
+        (cache / "notes").touch()
+    for folder in (cache, old):
+        folder.chmod(0o755)
+    server.answers = [builds["ran"].read_bytes()]
+    assert "hot" in functions(symbolized(profile))
+    download = cache / build_id_of(builds["ran"]) / "executable"
+    assert download.stat().st_mode & 0o777 == 0o600
+    modes = cache.stat().st_mode & 0o777, old.stat().st_mode & 0o777
+    assert modes == ((0o755, 0o700) if is_shared else (0o700, 0o755))

@@ -11,7 +11,14 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 from symbolizer.errors import UsageError, blame
-from symbolizer.files import PRIVATE, StrPath, atomic_output, make_private_folder, remove_tree
+from symbolizer.files import (
+    PRIVATE,
+    StrPath,
+    atomic_output,
+    close_cache_to_others,
+    make_private_folder,
+    remove_tree,
+)
 from symbolizer.locks import file_locked
 from symbolizer.settings import Settings
 
@@ -57,19 +64,8 @@ class DiskCache(NamedTuple):
         limit = os.environ.get("SYMBOLIZER_CACHE_LIMIT_MIB") or str(DEFAULT_LIMIT_MIB)
         if not limit.isdecimal():
             raise UsageError(f"SYMBOLIZER_CACHE_LIMIT_MIB must be a whole number, not {limit!r}")
-        cache = cls(settings.cache_folder.absolute(), int(limit) << 20)
-        with suppress(OSError):
-            cache._close_to_others()
-        return cache
-
-    def _close_to_others(self) -> None:
-        """The folder itself stays as it is if the user keeps other files there too."""
-        names = os.listdir(self.folder)  # noqa: PTH208
-        own = [name for name in names if name in list(Subfolder)]
-        for name in own:
-            make_private_folder(self.folder / name)
-        if own == names:
-            make_private_folder(self.folder)
+        close_cache_to_others(settings.cache_folder, lambda name: name in list(Subfolder))
+        return cls(settings.cache_folder.absolute(), int(limit) << 20)
 
     @property
     def leases(self) -> Path:

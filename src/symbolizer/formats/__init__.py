@@ -59,7 +59,7 @@ def listed_builds(opened: Input) -> list[RecordedFile]:
 def read_recording(opened: Input) -> Profile:
     with blame(opened.path):
         profile: Profile = _reader_of(opened).read(opened)
-    profile = replace(profile, warnings=(*opened.warnings, *profile.warnings))
+    profile = replace(profile, inputs=opened.inputs, warnings=(*opened.warnings, *profile.warnings))
     if profile.system.recorded_at is None:
         profile = replace(profile, system=replace(profile.system, recorded_at=opened.modified))
     for warning in profile.warnings:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
 from symbolizer.errors import Error, FileError, TransientErrors
-from symbolizer.files import atomic_output
+from symbolizer.files import PRIVATE, atomic_output, close_cache_to_others, make_private_folder
 from symbolizer.locks import file_locked
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects import open_object
@@ -31,6 +31,7 @@ _FIRST_PAUSE = 0.25
 _LONGEST_WAIT_SECONDS = 600
 _MISS_SECONDS = 600
 _LONGEST_ESCAPED_PATH = 117
+_CACHE_ENTRY = re.compile("[0-9a-f]{8,}|cache_clean_interval_s|cache_miss_s|max_unused_age_s")
 _HEADER = re.compile(rb"([\w!#$%&'*+.^`|~-]+):\s*([^\0-\x1f]+)")
 
 _log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class Debuginfod(Source):
         if not self._servers:
             _log.warning("DEBUGINFOD_URLS names no server, so only its cache is searched")
         self._cache = _cache_folder()
+        close_cache_to_others(self._cache, _CACHE_ENTRY.fullmatch)
         self._headers = _headers(os.environ.get("DEBUGINFOD_HEADERS_FILE"))
         self._retries = _number("DEBUGINFOD_RETRY_LIMIT", 2)
         self._downloaders: dict[int, Downloader] = {}
@@ -113,6 +115,8 @@ class Debuginfod(Source):
             return True
         if not self._is_worth_asking(target):
             return False
+        with suppress(OSError):  # the download will say why
+            make_private_folder(target.parent)
         lock = target.with_name(f".{target.name}.lock")
         with file_locked(lock, wait_seconds=_LONGEST_WAIT_SECONDS):
             return query.is_right(target) or (
@@ -166,10 +170,10 @@ class Debuginfod(Source):
         def advance(size: int, total: int) -> None:
             self._progress(task, size, max(total, size + 1))
 
-        query.target.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(query.target.parent)
         unchecked = query.target.with_name(f".download.{os.urandom(6).hex()}")
         try:
-            with atomic_output(unchecked) as output:
+            with atomic_output(unchecked, PRIVATE) as output:
                 self._downloader().get(url, output, advance)
             if is_right := query.is_right(unchecked):
                 unchecked.replace(query.target)
@@ -212,10 +216,8 @@ def source_names(path: str) -> list[str]:
 
 def _remember_miss(target: Path) -> None:
     """An empty file stands for a miss."""
-    with suppress(OSError, FileError):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_output(target):
-            pass
+    with suppress(OSError, FileError), atomic_output(target, PRIVATE):
+        pass
 
 
 def _is_recent_miss(target: Path) -> bool:
@@ -260,7 +262,7 @@ def _number(variable: str, default: int) -> int:
 
 def _shown(url: str) -> str:
     """Without the user and password that it may hold."""
-    return re.sub(r"//[^/]*@", "//", url)
+    return re.sub(r"//.*@", "//", url)
 
 
 def _has_id(build_id: bytes, path: Path) -> bool:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from symbolizer.api.result import read_table as read_table
     from symbolizer.api.space import AddressSpace as AddressSpace
     from symbolizer.api.symbolizer import Symbolizer as Symbolizer
+    from symbolizer.api.trend import Trend as Trend
+    from symbolizer.api.trend import TrendRow as TrendRow
+    from symbolizer.api.trend import trend as trend
     from symbolizer.batch import symbolize_many as symbolize_many
     from symbolizer.batch.outcomes import Batch as Batch
     from symbolizer.batch.outcomes import Outcome as Outcome
@@ -64,6 +67,8 @@ _HOMES = {
     "Status": "model.status",
     "Symbolizer": "api.symbolizer",
     "Top": "api.result",
+    "Trend": "api.trend",
+    "TrendRow": "api.trend",
     "Trust": "model.status",
     "Unwound": "model.stack_copies",
     "UsageError": "errors",
@@ -72,6 +77,7 @@ _HOMES = {
     "read_profile": "formats",
     "read_table": "api.result",
     "symbolize_many": "batch",
+    "trend": "api.trend",
 }
 __all__ = list(_HOMES)
 

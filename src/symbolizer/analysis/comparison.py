@@ -1,26 +1,25 @@
-"""How each function's share of the samples changed between two recordings."""
+"""How each function's share or weight changed between two sets of runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from symbolizer.analysis.function_names import Fold, folding
-from symbolizer.analysis.labels import Frames
-from symbolizer.analysis.module_names import common_names
+from symbolizer.analysis.costs import Costs
+from symbolizer.analysis.noise import (
+    Floats,
+    Runs,
+    is_noise_in_shares,
+    is_noise_in_weights,
+    is_within_spread,
+)
 from symbolizer.analysis.selection import Weight
-from symbolizer.analysis.top import NO_STACK, By, FrameGroups
-from symbolizer.columns.arrays import U32, U64, Mask
-from symbolizer.columns.numbering import Numbering
-from symbolizer.model.resolved import Resolved
+from symbolizer.columns.arrays import Mask
 
-FALSE_ALARMS = 0.05
-"""The chance that two runs which differ only by sampling noise have any row that is not noise."""
-
-_Function = tuple[str, str | None]
-_Floats = NDArray[np.float64]
+_NOTABLE_SHARE, _NOTABLE_SAMPLES = 0.05, 5
+"""So many more of one side's stacks must end early before its totals are withheld."""
+_SIDES = "before", "after"
 
 
 class Share(StrEnum):
@@ -30,7 +29,10 @@ class Share(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class DiffRow:
-    """One function's share of each recording, in percent: first its self share, then its total."""
+    """One function's share of each side, in percent, and its weight for each run.
+
+    The totals of a side whose stacks end early are None, and so is their change.
+    """
 
     function: str
     """Without compilers' suffixes and JITs' addresses."""
@@ -39,111 +41,115 @@ class DiffRow:
     after_percent: float
     delta_percent: float
     noise: bool
-    """Sampling noise could explain the change."""
-    before_total_percent: float
-    after_total_percent: float
-    delta_total_percent: float
+    """Noise could explain the change: that in weight if the comparison is absolute."""
+    before_total_percent: float | None
+    after_total_percent: float | None
+    delta_total_percent: float | None
     total_noise: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """Two recordings of one event each, in which a module has one name."""
-
-    before: Resolved
-    after: Resolved
-    weight: Weight
-    fold: Fold
-
-    @classmethod
-    def of(cls, before: Resolved, after: Resolved, weight: Weight) -> Self:
-        both = before.locations, after.locations
-        called = common_names(part.module for locations in both for part in locations.parts)
-
-        def renamed(one: Resolved) -> Resolved:
-            parts = [part._replace(module=called[part.module]) for part in one.locations.parts]
-            return replace(one, locations=replace(one.locations, parts=parts))
-
-        fold = folding({name for locations in both for name in locations.names.functions})
-        return cls(renamed(before), renamed(after), weight, fold)
-
-    def rows(self, order: Share, count: int | None) -> tuple[list[DiffRow], int]:
-        """The `count` largest changes in one share, and how many functions there are."""
-        functions = Numbering[_Function]()
-        before, after = (self._measure(one, functions) for one in (self.before, self.after))
-        own, total = (
-            _Changes.of(before.of(share, len(functions)), after.of(share, len(functions)))
-            for share in Share
-        )
-        used = np.flatnonzero(total.before + total.after)
-        first, second = (own, total) if order is Share.SELF else (total, own)
-        ranked = used[np.lexsort((-abs(second.delta[used]), -abs(first.delta[used])))][:count]
-        columns = (column[ranked].tolist() for column in (*own, *total))
-        rows = zip(ranked.tolist(), *columns, strict=True)
-        return [DiffRow(*functions.items[number], *values) for number, *values in rows], len(used)
-
-    def _measure(self, one: Resolved, functions: Numbering[_Function]) -> "_Measured":
-        frames = Frames.of(one.locations)
-        labels = Numbering[str]()
-        label = labels.numbers(map(self.fold, frames.labels))[frames.label]
-        groups = FrameGroups(one, replace(frames, label=label), By.FUNCTION)
-        names = map(labels.items.__getitem__, label[groups.firsts].tolist())
-        modules = map(frames.modules.__getitem__, frames.module[groups.firsts].tolist())
-        numbers = functions.numbers([*zip(names, modules, strict=True), (NO_STACK, None)])
-        samples = one.profile.samples
-        weights = self.weight.of(samples)
-        own, total, _ = groups.sum_up(one.profile, weights)
-        return _Measured(numbers, own, total, _effective_count(weights, samples.counts))
-
-
-class _Shares(NamedTuple):
-    """Of each function, from 0 to 1, and the number of samples that they rest on."""
-
-    shares: _Floats
-    sample_count: float
-
-
-class _Measured(NamedTuple):
-    functions: U32
-    own: U64
-    total: U64
-    sample_count: float
-
-    def of(self, share: Share, function_count: int) -> _Shares:
-        weights = self.own if share is Share.SELF else self.total
-        shares = np.zeros(function_count)
-        shares[self.functions] = weights / max(self.own.sum(), 1)
-        return _Shares(shares, self.sample_count)
-
-
-def _effective_count(weights: U64, counts: U64) -> float:
-    """Kish's: how many samples of equal weight would tell as much as these."""
-    squares = float((weights.astype(float) ** 2 / counts.clip(1)).sum())
-    return float(weights.sum()) ** 2 / squares if squares else 1.0
+    before_weight: float
+    after_weight: float
+    delta_weight: float
+    before_total_weight: float | None
+    after_total_weight: float | None
+    delta_total_weight: float | None
 
 
 class _Changes(NamedTuple):
-    before: _Floats
-    after: _Floats
-    delta: _Floats
+    before: Floats
+    after: Floats
     noise: Mask
 
+    @property
+    def delta(self) -> Floats:
+        return self.after - self.before
+
     @classmethod
-    def of(cls, before: _Shares, after: _Shares) -> Self:
-        """By the z-test for two proportions, with Bonferroni's correction for their number."""
-        (old, old_count), (new, new_count) = before, after
-        pooled = ((old * old_count + new * new_count) / (old_count + new_count)).clip(0, 1)
-        if_equal = pooled * (1 - pooled) * (1 / old_count + 1 / new_count)
-        as_seen = old * (1 - old) / old_count + new * (1 - new) / new_count
-        error = np.sqrt(np.maximum(if_equal, as_seen))
-        # Half a sample on each side keeps the test from trusting a handful of them.
-        change = abs(new - old) - (1 / old_count + 1 / new_count) / 2
-        limit = _standard_errors(FALSE_ALARMS / max(int(np.count_nonzero(pooled)), 1))
-        return cls(100 * old, 100 * new, 100 * (new - old), change <= limit * error)
+    def in_shares(cls, before: Runs, after: Runs, wholes: tuple[Floats, Floats]) -> Self:
+        """In percent. `wholes` has the weight of each run of each side."""
+        shares, counts, by_run = [], [], []
+        for side, whole in zip((before, after), wholes, strict=True):
+            shares.append(side.weights.sum(axis=1) / max(whole.sum(), 1))
+            counts.append(max(whole.sum(), 1) ** 2 / max((whole * side.sample_weights).sum(), 1))
+            scale = whole.clip(1)
+            of_runs = Runs(side.weights / scale, side.sample_weights / scale)
+            by_run.append(of_runs.take(whole > 0) if whole.any() else of_runs)
+        noise = is_noise_in_shares(shares[0], shares[1], counts[0], counts[1])
+        return cls(100 * shares[0], 100 * shares[1], noise | is_within_spread(*by_run))
+
+    @classmethod
+    def in_weights(cls, before: Runs, after: Runs) -> Self:
+        noise = is_noise_in_weights(before, after) | is_within_spread(before, after)
+        return cls(before.weights.mean(axis=1), after.weights.mean(axis=1), noise)
+
+    def values(self, row: int) -> tuple[float, float, float]:
+        before, after = self.before.item(row), self.after.item(row)
+        return before, after, after - before
 
 
-def _standard_errors(chance: float) -> float:
-    """How many of them a normal variable strays from its mean, to either side, with this chance."""
-    from statistics import NormalDist
+class Comparison:
+    """Of the first `before_count` runs with the others. Shares go by `weight`, costs by `cost`."""
 
-    return -NormalDist().inv_cdf(chance / 2)
+    def __init__(
+        self, costs: Costs, before_count: int, *, weight: Weight, cost: Weight, absolute: bool
+    ) -> None:
+        self.costs, self.weight, self.absolute = costs, weight, absolute
+        is_before = np.arange(len(costs.runs)) < before_count
+        self._sides = before, after = is_before, ~is_before
+        tables = {one: costs.own_and_total(one) for one in {weight, cost}}
+        own, total = tables[weight]
+        wholes = own.weights.sum(axis=0)
+        self._shares = [
+            _Changes.in_shares(t.take(before), t.take(after), (wholes[before], wholes[after]))
+            for t in tables[weight]
+        ]
+        self._weights = [_Changes.in_weights(t.take(before), t.take(after)) for t in tables[cost]]
+        self.broken_sides = self._find_broken_sides(total, wholes)
+        """For `before` or `after`, how much more of its weight is in stacks that end early."""
+
+    def _find_broken_sides(self, total: Runs, wholes: Floats) -> dict[str, float]:
+        """A stack ends early if it was cut, or if the other side has callers where it has none."""
+        outermost, runs = self.costs.outermost(self.weight), self.costs.runs
+        ending = [outermost[:, side].sum(axis=1) for side in self._sides]
+        holding = [total.weights[:, side].sum(axis=1) for side in self._sides]
+        cut = np.array([run.cut_samples for run in runs])
+        samples = np.array([run.weights[Weight.SAMPLES].sum() for run in runs])
+        cut_shares = [cut[side].sum() / max(samples[side].sum(), 1) for side in self._sides]
+        broken = {}
+        for own, other in (0, 1), (1, 0):
+            side, is_known = self._sides[own], holding[other] > 0
+            usual = ending[other][is_known] / holding[other][is_known] * holding[own][is_known]
+            excess = (ending[own][is_known] - usual).clip(0).sum() / max(wholes[side].sum(), 1)
+            share = max(excess, cut_shares[own] - cut_shares[other])
+            if share > _NOTABLE_SHARE and share * samples[side].sum() >= _NOTABLE_SAMPLES:
+                broken[_SIDES[own]] = float(share)
+        return broken
+
+    def rows(self, order: Share, count: int | None) -> tuple[list[DiffRow], int]:
+        """The `count` largest changes, and how many functions there are."""
+        own, total = self._weights if self.absolute else self._shares
+        used = np.flatnonzero(total.before + total.after)
+        first, second = (own, total) if order is Share.SELF or self.broken_sides else (total, own)
+        ranked = used[np.lexsort((-abs(second.delta[used]), -abs(first.delta[used])))][:count]
+        return list(map(self._row, ranked.tolist())), len(used)
+
+    def _row(self, row: int) -> DiffRow:
+        own, total = self._weights if self.absolute else self._shares
+        return DiffRow(
+            *self.costs.functions[row],
+            *self._shares[0].values(row),
+            own.noise.item(row),
+            *self._totals(self._shares[1], row),
+            total.noise.item(row) or bool(self.broken_sides),
+            *self._weights[0].values(row),
+            *self._totals(self._weights[1], row),
+        )
+
+    def _totals(
+        self, changes: _Changes, row: int
+    ) -> tuple[float | None, float | None, float | None]:
+        before, after, delta = changes.values(row)
+        return (
+            None if "before" in self.broken_sides else before,
+            None if "after" in self.broken_sides else after,
+            None if self.broken_sides else delta,
+        )

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
-from symbolizer.columns.arrays import Mask
+from symbolizer.analysis.short_names import short_name
+from symbolizer.columns.arrays import LAST, Mask
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import UsageError
 from symbolizer.model.demangle import BETWEEN_NAMES, demangle_table
@@ -58,13 +59,16 @@ def folding(names: Iterable[str]) -> Fold:
 
 
 def with_folded_names(resolved: Resolved) -> Resolved:
-    names = resolved.locations.names
+    names, holders = resolved.locations.names, resolved.locations.names.holders()
     folded = list(map(folding(names.functions), names.functions))
     changed = np.flatnonzero([new != old for new, old in zip(folded, names.functions, strict=True)])
     rows = np.arange(len(folded))
     rows[changed] = len(folded) + np.arange(len(changed))
     added = Strings.of(folded[row] for row in changed.tolist())
     names = replace(names, raw_names=Strings.concatenate([names.raw_names, added]).take(rows))
+    # A part has an address of its own, which would make it a namesake of its function.
+    starts = np.where(np.isin(holders, changed), np.uint64(LAST), names.all_starts)
+    names = replace(names, starts=starts)
     return replace(
         resolved,
         profile=replace(resolved.profile, hooks=NO_HOOKS),
@@ -83,15 +87,16 @@ def frames_called(frames: Frames, name: str, *, with_parts: bool = False) -> Mas
     one has exactly this name.
     """
     known_as = [*enumerate(frames.labels), *_other_names(frames)]
-    candidates = [(label, text) for label, text in known_as if name in text]
     is_raw = np.isin(frames.raw_name, frames.raw_names.equal_to(Strings.of([name]).blob.tobytes()))
     wanted = frames.named & is_raw
-    wanted |= np.isin(frames.label, [label for label, text in candidates if text == name])
+    wanted |= np.isin(frames.label, [label for label, text in known_as if text == name])
     if with_parts or not wanted.any():
         fold = folding(frames.labels)
         wanted |= np.isin(frames.label, [label for label, text in known_as if fold(text) == name])
         if not wanted.any():
-            longer = [label for label, text in candidates if _is_short_for(name, fold(text))]
+            word = own_name(name)
+            alike = [(label, fold(text)) for label, text in known_as if word in text]
+            longer = [label for label, text in alike if _is_short_for(name, text)]
             wanted = np.isin(frames.label, longer)
     if not wanted.any():
         nearest = _nearest(name, labels_of(frames, frames.named))
@@ -121,7 +126,7 @@ def labels_of(frames: Frames, wanted: Mask) -> list[str]:
 def _is_short_for(name: str, label: str) -> bool:
     """It may leave out the parameters, a template's arguments and the type that is returned."""
     stem = _without_parameters(label)
-    return any(
+    return name == short_name(label) or any(
         short == name or (short.endswith(f" {name}") and stem != label)
         for short in (stem, _without_last(stem, "<", ">"))
     )

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symbolizer.analysis.kinds import is_jit
-from symbolizer.analysis.module_names import common_names, module_key
-from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
+from symbolizer.analysis.labels import base_name
+from symbolizer.analysis.module_names import ModuleMatcher, with_module_names, without_process
+from symbolizer.analysis.places import ScriptMatcher, with_script_places
+from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, renumber
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
@@ -62,9 +64,13 @@ class _MergedEvents:
                     "%s: some recordings lack its periods, so each sample's is 1", event.name
                 )
             self._without_periods.add(number)
-            self.items[number] = replace(known, unit=_NO_UNIT)
-        elif event.weighs_by_period:
-            self.items[number] = replace(known, weighs_by_period=True)
+            self.items[number] = replace(known, unit=_NO_UNIT, weighs_by_count=True)
+        else:
+            self.items[number] = replace(
+                known,
+                weighs_by_period=known.weighs_by_period or event.weighs_by_period,
+                weighs_by_count=known.weighs_by_count or event.weighs_by_count,
+            )
 
 
 def _may_be_one(first: Event, other: Event) -> bool:
@@ -80,10 +86,12 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
     the time follows the size of the input, and the memory that of the result.
     """
     held: list[Resolved] = []
-    events = _MergedEvents()
+    events, modules, scripts = _MergedEvents(), ModuleMatcher(), ScriptMatcher()
     joined_bytes = waiting_bytes = count = with_lines = 0
     for count, recording in enumerate(recordings, 1):
         with_lines += recording.has_lines
+        modules.add(recording)
+        scripts.add(recording)
         held.append(recording)
         waiting_bytes += _rough_size(recording)
         if count > 1 and waiting_bytes >= max(joined_bytes, _LEAST_BYTES_TO_JOIN):
@@ -93,7 +101,10 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
         _log.warning("only some recordings have lines, so inlined functions differ; pass --lines")
     if not held or (count == 1 and keep_samples):
         return held[0] if held else None
-    whole = _join(held, events, keep_samples=keep_samples) if waiting_bytes else held[0]
+    # Only now is it known which modules and functions some recording tells apart.
+    names, places = modules.names(), scripts.common_places()
+    held = [with_script_places(with_module_names(one, names), places) for one in held]
+    whole = _join(held, events, keep_samples=keep_samples)
     path = Path(f"<{count:,} recordings>") if count > 1 else whole.profile.path
     return replace(whole, profile=replace(whole.profile, path=path))
 
@@ -172,11 +183,12 @@ def _end_to_end(columns: Sequence[U32], table_sizes: Iterable[int]) -> U32:
 def _all_locations(recordings: Sequence[Resolved]) -> tuple[LocationColumns, U32]:
     """Every recording's locations, and for each site the first of those that equals its own."""
     tables = [recording.locations for recording in recordings]
-    called = common_names(part.module for table in tables for part in table.parts)
     parts = Numbering[Any]()
 
     def part_numbers(table: LocationColumns) -> U32:
-        renamed = (p._replace(module=called[p.module], table=NO_NAMES) for p in table.parts)
+        renamed = (
+            p._replace(module=without_process(p.module), table=NO_NAMES) for p in table.parts
+        )
         return parts.numbers(renamed)[table.part]
 
     part = np.concatenate([part_numbers(table) for table in tables])
@@ -247,7 +259,8 @@ def _build_of(record: ModuleRecord, *, by_process: bool) -> Hashable:
     file, outcome = record.recorded, (record.unnamed, record.trust)
     if is_jit(file) and by_process:
         return file.path, record.pid, outcome
-    name = module_key(file.path) if file.build_id or is_jit(file) else file.path
+    path = without_process(file.path) or ""
+    name = base_name(path) if file.build_id or is_jit(file) else path
     return name, file.kind, file.build_id, outcome
 
 
@@ -288,16 +301,24 @@ def _joined_samples(
     samples = Samples(time, time, pid, tid, cpu, event, period, stack, comm)
     if any(table.count is not None for table in tables):
         samples = replace(samples, count=np.concatenate([table.counts for table in tables]))
-    if any(table.cut is not None for table in tables):
-        cuts = [np.zeros(len(t), np.uint8) if t.cut is None else t.cut for t in tables]
-        samples = replace(samples, cut=np.concatenate(cuts))
+    cut = _joined_flags(tables, [table.cut for table in tables])
+    negative = _joined_flags(tables, [table.negative for table in tables])
+    samples = replace(samples, cut=cut, negative=negative)
     return replace(samples, period=np.where(events.lack_periods[event], samples.counts, period))
+
+
+def _joined_flags(tables: Sequence[Samples], columns: Sequence[U8 | None]) -> U8 | None:
+    """A column that only some of the tables may have."""
+    if all(column is None for column in columns):
+        return None
+    pairs = zip(tables, columns, strict=True)
+    return np.concatenate([np.zeros(len(t), np.uint8) if c is None else c for t, c in pairs])
 
 
 def _added_up(samples: Samples) -> Samples:
     """A row for each event, thread name and stack."""
-    cut = [] if samples.cut is None else [samples.cut]
-    firsts, row = distinct_rows(samples.event, samples.comm, samples.stack, *cut)
+    flags = [column for column in (samples.cut, samples.negative) if column is not None]
+    firsts, row = distinct_rows(samples.event, samples.comm, samples.stack, *flags)
     never, unknown = np.zeros(len(firsts), np.uint64), np.full(len(firsts), -1, np.int32)
     return replace(
         samples.take(firsts),

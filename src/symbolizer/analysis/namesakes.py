@@ -7,18 +7,46 @@ import numpy as np
 
 from symbolizer.analysis.labels import Frames, base_name
 from symbolizer.analysis.module_names import JIT_FILE
-from symbolizer.columns.arrays import LAST, U32, U64
+from symbolizer.analysis.places import Place, match_places
+from symbolizer.columns.arrays import LAST, NONE, U32, U64
 from symbolizer.columns.ids import groups
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.locations import LocationColumns
+from symbolizer.model.script_names import script_names_in
 
 _KERNEL_HALF = 1 << 63
 
 
 def namesakes_apart(locations: LocationColumns) -> Frames:
     """With labels such as `work [parse.c]` or, where source files do not tell, `work [0x1139]`."""
-    frames = Frames.of(locations)
+    return with_namesakes_apart(Frames.of(locations), locations)
+
+
+def with_namesakes_apart(frames: Frames, locations: LocationColumns) -> Frames:
+    return _scripts_apart(_symbols_apart(frames, locations))
+
+
+def _scripts_apart(frames: Frames) -> Frames:
+    """By the file and line in their raw names, as in `run [a.js]` or `(anonymous) [a.js:7]`."""
+    rows_by_place = defaultdict[str, defaultdict[Place, list[int]]](lambda: defaultdict(list))
+    for row, name in script_names_in(frames.raw_names).items():
+        rows_by_place[name.function][Place.of_script(name)].append(row)
+    shared = {function: rows for function, rows in rows_by_place.items() if len(rows) > 1}
+    if not shared:
+        return frames
+    labels, by_raw_name = Numbering(frames.labels), np.full(len(frames.raw_names) + 1, NONE)
+    for function, rows in shared.items():
+        for tag, places in match_places([rows]):
+            label = labels.number(f"{function} [{tag}]" if tag else function)
+            by_raw_name[[row for place in places for row in rows[place]]] = label
+    tagged = by_raw_name[frames.raw_name].astype(np.uint32)
+    return replace(
+        frames, label=np.where(tagged == NONE, frames.label, tagged), labels=labels.items
+    )
+
+
+def _symbols_apart(frames: Frames, locations: LocationColumns) -> Frames:
     build, start = _builds_and_starts(locations, frames)
     placed = np.flatnonzero(start != LAST)
     symbols = placed[distinct_rows(frames.raw_name[placed], build[placed], start[placed])[0]]

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from symbolizer.analysis.module_names import is_called
 from symbolizer.analysis.namesakes import frames_to_search
 from symbolizer.columns.arrays import LAST, U32, U64, Mask
 from symbolizer.columns.ids import groups, present
@@ -84,24 +85,59 @@ class Filter:
     end: float | None = None
     functions: tuple[str, ...] = ()
     """One of them is somewhere in the stack."""
+    tids: tuple[int, ...] = ()
+    modules: tuple[str, ...] = ()
+    """One of them holds the innermost frame."""
+    ignore: str = ""
+    """As `hide` and `show`, a regular expression with the meaning that it has for pprof."""
+    hide: str = ""
+    show: str = ""
 
     def apply(self, resolved: Resolved) -> Resolved:
         if self == Filter():
             return resolved
+        chosen = self._choose_samples(resolved)
+        if self.ignore or self.hide or self.show:
+            from symbolizer.analysis.hiding import filter_frames
+
+            chosen = filter_frames(chosen, ignore=self.ignore, hide=self.hide, show=self.show)
+        if len(resolved.profile.samples) and not len(chosen.profile.samples):
+            _log.warning("%s: no sample passes the filters", resolved.profile.path)
+        return chosen
+
+    def apply_to_one_of_many(self, resolved: Resolved) -> tuple[Resolved, dict[str, str]]:
+        """A function that only others have is no error. Also returns why each is not found."""
+        from symbolizer.analysis.function_names import NoSuchFunction, frames_called
+
+        missing = {}
+        for name in self.functions:
+            try:
+                frames_called(frames_to_search(resolved.locations, name), name)
+            except NoSuchFunction as error:
+                missing[name] = str(error)
+        found = tuple(name for name in self.functions if name not in missing)
+        chosen = replace(self, functions=found).apply(resolved)
+        if missing and not found:
+            chosen = chosen.with_samples(np.empty(0, np.intp))
+        return chosen, missing
+
+    def _choose_samples(self, resolved: Resolved) -> Resolved:
         profile, samples = resolved.profile, resolved.profile.samples
         keep = np.ones(len(samples), bool)
         if self.pids:
             keep &= np.isin(samples.pid, self.pids)
+        if self.tids:
+            keep &= np.isin(samples.tid, self.tids)
+        if self.modules:
+            keep &= self._in_modules(resolved)[samples.stack]
         if self.comms:
             keep &= np.array([comm in self.comms for comm in profile.comms], bool)[samples.comm]
         if self.start is not None or self.end is not None:
             keep &= self._in_time(profile)
         if self.functions:
             keep &= self._in_functions(resolved)[samples.stack]
-        if not keep.any() and len(keep):
-            _log.warning("%s: no sample passes the filters", profile.path)
         if self.event is None:
-            return replace(resolved, profile=replace(profile, samples=samples.take(keep)))
+            return resolved.with_samples(keep)
         events = _find_event(profile, self.event)
         kept = samples.take(keep & np.isin(samples.event, events))
         # Events that have the very same name become one. Each kind of core keeps its own.
@@ -121,6 +157,12 @@ class Filter:
         wanted = np.logical_or.reduce(matches)
         in_location = frames.by_location.keeping(wanted).lengths > 0
         return resolved.profile.stacks.holds(in_location[resolved.site_location])
+
+    def _in_modules(self, resolved: Resolved) -> Mask:
+        locations = resolved.locations
+        wanted = [is_called(part.module, self.modules) for part in locations.parts]
+        by_site = np.array(wanted, bool)[locations.part[resolved.site_location]]
+        return resolved.profile.stacks.at_leaves(by_site)
 
     def _in_time(self, profile: Profile) -> Mask:
         times = profile.samples.time

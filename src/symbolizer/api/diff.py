@@ -1,51 +1,89 @@
-"""What changed between two results."""
+"""What changed between two results, or two sets of runs."""
 
 import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symbolizer.analysis.comparison import Comparison, DiffRow, Share
-from symbolizer.analysis.selection import Filter, Weight, choice, first_event, weight_for
-from symbolizer.api.arguments import text_of
-from symbolizer.api.result import Result, result_of
+from symbolizer.analysis.costs import RunReader
+from symbolizer.analysis.selection import Weight, choice, weight_for
+from symbolizer.api.arguments import flag, text_of
+from symbolizer.api.result import Result
+from symbolizer.api.runs import add_runs, results_of, unit_of
 from symbolizer.api.sample_arguments import Output, count_of, opened_output, weight_of
 from symbolizer.errors import FileError, UsageError
+from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import report
-from symbolizer.writers.layout import Table, counted, left_out, short_module
+from symbolizer.writers.layout import (
+    Table,
+    amount,
+    counted,
+    left_out,
+    short_function,
+    short_modules,
+)
+
+if TYPE_CHECKING:
+    import pandas
 
 SHOWN_ROWS = 30
+_KEYS = [field.name for field in fields(DiffRow)]
 _TITLES = "before", "after", "self change ", "before", "after", "total change "
-_NOISE = "~"
+_NOISE, _WITHHELD = "~", "-"
+_NO_SAMPLES = "there are no samples to compare"
 _log = logging.getLogger(__name__)
 
 
 class Diff(list[DiffRow]):
     """What `diff` returns: a list of rows, the largest change first, that shows as a table."""
 
-    def __init__(self, comparison: Comparison, order: Share, count: int | None) -> None:
+    def __init__(
+        self,
+        comparison: Comparison,
+        sides: Sequence[Sequence[Resolved]],
+        unit: str,
+        order: Share,
+        count: int | None,
+    ) -> None:
         rows, self._function_count = comparison.rows(order, count)
         super().__init__(rows)
-        self._comparison = comparison
+        self._comparison, self._sides = comparison, sides
+        self.unit = unit
+        """That of the rows' weights."""
+        self.warnings = [
+            f"totals are withheld: {share:.0%} of the stacks {side} end early, where those of the "
+            "other side go on; `symbolizer doctor` says why"
+            for side, share in comparison.broken_sides.items()
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """What `symbolizer diff --json` prints."""
-        keys, comparison = [field.name for field in fields(DiffRow)], self._comparison
         return {
             "version": report.JSON_VERSION,
-            "before": _side_json(comparison.before),
-            "after": _side_json(comparison.after),
-            "weight": comparison.weight.value,
-            "rows": [{key: getattr(row, key) for key in keys} for row in self],
+            "before": _side_json(self._sides[0]),
+            "after": _side_json(self._sides[1]),
+            "weight": self._comparison.weight.value,
+            "unit": self.unit,
+            "absolute": self._comparison.absolute,
+            "warnings": self.warnings,
+            "rows": [{key: getattr(row, key) for key in _KEYS} for row in self],
         }
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A column for each field of `DiffRow`."""
+        return data_frame_of(self, _KEYS)
+
     def write(self, path: Output) -> None:
-        """Write a flame graph that is coloured by the change, as one HTML page."""
+        """Write a flame graph that is coloured by the change in share, as one HTML page."""
         from symbolizer.writers.flamegraph import write_change
 
-        both = self._comparison
+        costs, (before, after) = self._comparison.costs, self._sides
+        renamed = [costs.with_common_names(one, n) for n, one in enumerate([*before, *after])]
+        before, after = renamed[: len(before)], renamed[len(before) :]
         with opened_output(path) as stream:
-            write_change(both.before, both.after, stream, both.weight, fold=both.fold)
+            write_change(_merged(before), _merged(after), stream, self._comparison.weight)
 
     def text(self, count: int | None = SHOWN_ROWS) -> str:
         """The first `count` rows, or with None all of them."""
@@ -58,75 +96,127 @@ class Diff(list[DiffRow]):
         return self._table(SHOWN_ROWS).html()
 
     def _table(self, count: int | None) -> Table:
-        before, after = self._comparison.before.profile, self._comparison.after.profile
-        events = " and ".join(dict.fromkeys(one.events[0].name for one in (before, after)))
-        rows = list(map(_cells, self[:count]))
+        rows, modules = self[:count], short_modules(row.module for row in self)
+        cells = [
+            [*self._figures(row), modules[row.module], short_function(row.function)] for row in rows
+        ]
         return Table(
-            f"{events}: {counted(len(before))} before and {len(after):,} after, weighed by "
-            f"{self._comparison.weight}; {_NOISE} marks what sampling noise could explain",
-            [(*_TITLES, "module", "function"), *rows],
+            self._caption(),
+            [(*_TITLES, "module", "function"), *cells],
             len(_TITLES),
-            left_out(self._function_count - len(rows)),
+            "\n".join([left_out(self._function_count - len(rows)), *self.warnings]).strip(),
         )
 
+    def _caption(self) -> str:
+        comparison, sides = self._comparison, self._sides
+        events = " and ".join(dict.fromkeys(side[0].profile.events[0].name for side in sides))
+        before, after = (sum(len(one.profile) for one in side) for side in sides)
+        caption = f"{events}: {counted(before)} before and {after:,} after"
+        noise, runs = "sampling noise", comparison.costs.runs
+        if len(runs) > 2:
+            before_count = sum(run.result < len(sides[0]) for run in runs)
+            caption += f", in {before_count:,} and {len(runs) - before_count:,} runs"
+            noise += " or the spread of the runs"
+        weighed = "for each run" if comparison.absolute else f"weighed by {comparison.weight}"
+        if comparison.absolute and self.unit != "nanoseconds":
+            weighed = f"{self.unit} {weighed}"
+        return f"{caption}, {weighed}; {_NOISE} marks what {noise} could explain"
 
-def _cells(row: DiffRow) -> list[str]:
-    return [
-        f"{row.before_percent:.2f}%",
-        f"{row.after_percent:.2f}%",
-        f"{row.delta_percent:+.2f}{_NOISE if row.noise else ' '}",
-        f"{row.before_total_percent:.2f}%",
-        f"{row.after_total_percent:.2f}%",
-        f"{row.delta_total_percent:+.2f}{_NOISE if row.total_noise else ' '}",
-        short_module(row.module),
-        row.function,
-    ]
+    def _figures(self, row: DiffRow) -> list[str]:
+        if self._comparison.absolute:
+            own = row.before_weight, row.after_weight, row.delta_weight
+            total = row.before_total_weight, row.after_total_weight, row.delta_total_weight
+        else:
+            own = row.before_percent, row.after_percent, row.delta_percent
+            total = row.before_total_percent, row.after_total_percent, row.delta_total_percent
+        cells = []
+        for (before, after, delta), is_noise in (own, row.noise), (total, row.total_noise):
+            mark = _NOISE if is_noise and delta is not None else " "
+            cells += [self._figure(before), self._figure(after), self._figure(delta, "+") + mark]
+        return cells
+
+    def _figure(self, value: float | None, sign: str = "") -> str:
+        if value is None:
+            return _WITHHELD
+        if self._comparison.absolute:
+            return amount(value, self.unit, sign)
+        return f"{value:+.2f}" if sign else f"{value:.2f}%"
 
 
-def _side_json(side: Resolved) -> dict[str, Any]:
-    return {**report.about(side.profile), "event": side.profile.events[0].name}
+def _merged(side: Sequence[Resolved]) -> Resolved:
+    from symbolizer.analysis.merging import merge_all
+
+    return merge_all(side, keep_samples=True) or side[0]
+
+
+def _side_json(side: Sequence[Resolved]) -> dict[str, Any]:
+    profile = _merged(side).profile
+    return {**report.about(profile), "event": profile.events[0].name}
 
 
 def diff(
-    before: Result,
-    after: Result,
+    before: Result | Iterable[Result],
+    after: Result | Iterable[Result],
     count: int | None = None,
     *,
+    absolute: bool = False,
     sort: str = "self",
     weight: str | None = None,
     event: str | tuple[str, str] | None = None,
 ) -> Diff:
     """The `count` functions whose `self` or `total` share changed most; by default, all.
 
+    `absolute` compares the weight for each run instead, such as time. A side may be many runs.
     `event` may be a pair, to compare one event before with another after.
     """
-    for side in (result_of(before, "before"), result_of(after, "after")):
-        _need_samples(side.resolved)
-    old_event, new_event = _events(before, after, event)
-    old = _need_samples(first_event(Filter(old_event).apply(before.resolved)))
-    new = _need_samples(first_event(Filter(new_event).apply(after.resolved)))
-    if old.has_lines != new.has_lines:
+    absolute, chosen = flag(absolute, "absolute"), weight_of(weight)
+    order, count = choice(Share, sort, "sort"), count_of(count)
+    given = [_side_of(before, "before"), _side_of(after, "after")]
+    reader, sides, run_counts = RunReader(), [], []
+    for results, name in zip(given, _events(given[0], given[1], event), strict=True):
+        sides.append([add_runs(reader, result, name) for result in results])
+        run_counts.append(len(reader.runs))
+        if not any(len(one.profile) for one in sides[-1]):
+            raise FileError(sides[-1][0].profile.path, _NO_SAMPLES)
+    sampled = [one for side in sides for one in side if len(one.profile)]
+    if len({one.has_lines for one in sampled}) > 1:
         _log.warning("only one side has lines, so inlined functions differ; pass --lines")
-    weights = {weight_for(side, weight_of(weight)) for side in (old, new)}
-    comparison = Comparison.of(old, new, weights.pop() if len(weights) == 1 else Weight.PERIOD)
-    return Diff(comparison, choice(Share, sort, "sort"), count_of(count))
+    cost, weights = chosen or Weight.PERIOD, {weight_for(one, chosen) for one in sampled}
+    units = [cost.unit(one.profile.events[0]) for one in sampled]
+    if len(set(units)) > 1 and not absolute:
+        cost, units = Weight.SAMPLES, ["samples"]
+    unit = unit_of(units)
+    comparison = Comparison(
+        reader.finish(),
+        run_counts[0],
+        weight=weights.pop() if len(weights) == 1 else Weight.PERIOD,
+        cost=cost,
+        absolute=absolute,
+    )
+    changes = Diff(comparison, sides, unit, order, count)
+    for warning in changes.warnings:
+        _log.warning("%s", warning)
+    return changes
 
 
-def _need_samples(resolved: Resolved) -> Resolved:
-    if not len(resolved.profile.samples):
-        raise FileError(resolved.profile.path, "there are no samples to compare")
-    return resolved
+def _side_of(given: Any, what: str) -> list[Result]:
+    if not (results := list(results_of(given, what))):
+        raise UsageError(f"{what} must be a result or several, but there is none")
+    if not any(map(len, results)):
+        raise FileError(results[0].resolved.profile.path, _NO_SAMPLES)
+    return results
 
 
-def _events(before: Result, after: Result, event: Any) -> list[str]:
+def _events(before: Sequence[Result], after: Sequence[Result], event: Any) -> list[str]:
     if event is not None:
         pair = event if isinstance(event, tuple | list) and len(event) == 2 else (event, event)
         return [text_of(name, "event") for name in pair]
-    shared = [name for name in before.events if name in after.events]
+    old, new = (next(filter(len, side)).events for side in (before, after))
+    shared = [name for name in old if name in new]
     if not shared:
         raise UsageError(
-            f"the recordings share no event: {', '.join(before.events)} before, and "
-            f"{', '.join(after.events)} after; choose one of each with --event and --after-event"
+            f"the recordings share no event: {', '.join(old)} before, and "
+            f"{', '.join(new)} after; choose one of each with --event and --after-event"
         )
     if others := " or ".join(shared[1:]):
         _log.warning("only %s is compared; choose %s with --event", shared[0], others)

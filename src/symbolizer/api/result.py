@@ -25,6 +25,7 @@ from symbolizer.api.sample_arguments import (
 )
 from symbolizer.errors import UsageError, WrongType
 from symbolizer.files import StrPath
+from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import format_for, format_named, report
@@ -45,6 +46,10 @@ class Top(list[Row]):
     def __init__(self, rankings: Sequence[Ranking], by: By) -> None:
         super().__init__(row for ranking in rankings for row in ranking.rows)
         self._rankings, self._by = rankings, by
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A column for each field of `Row` that this grouping has."""
+        return data_frame_of(self, ("event", *self._by.fields, *report.SUMS))
 
     def __repr__(self) -> str:
         return report.as_text(self._rankings, self._by)
@@ -86,13 +91,31 @@ class Result:
         comm: str | Iterable[str] = (),
         time: Span = (None, None),
         function: str | Iterable[str] = (),
+        tid: int | Iterable[int] = (),
+        module: str | Iterable[str] = (),
+        ignore: str | Iterable[str] | None = None,
+        hide: str | Iterable[str] | None = None,
+        show: str | Iterable[str] | None = None,
     ) -> "Result":
         """Only the samples that match. `time` is from and until, in seconds after the first.
 
-        `function` keeps those that have it anywhere in their stacks.
+        `function` keeps those that have it anywhere in their stacks, and `module` those whose
+        innermost frame is in it. The others are pprof's regular expressions: `ignore` drops the
+        samples with a matching frame, `hide` drops matching frames, and `show` all other frames.
         """
-        chosen = filter_of(event, pid, comm, time, function).apply(self.resolved)
-        return Result(chosen, fetch_source=self._fetch_source)
+        wanted = filter_of(
+            event,
+            pid=pid,
+            comm=comm,
+            time=time,
+            function=function,
+            tid=tid,
+            module=module,
+            ignore=ignore,
+            hide=hide,
+            show=show,
+        )
+        return Result(wanted.apply(self.resolved), fetch_source=self._fetch_source)
 
     def fold(self) -> "Result":
         """With names that lack compilers' suffixes, such as `.cold`, and JITs' addresses."""

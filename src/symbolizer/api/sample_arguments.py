@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
@@ -31,7 +32,17 @@ def count_of(count: Any, what: str = "count") -> int | None:
 
 
 def filter_of(
-    event: Any = None, pid: Any = (), comm: Any = (), time: Any = None, function: Any = ()
+    event: Any = None,
+    *,
+    pid: Any = (),
+    comm: Any = (),
+    time: Any = None,
+    function: Any = (),
+    tid: Any = (),
+    module: Any = (),
+    ignore: Any = None,
+    hide: Any = None,
+    show: Any = None,
 ) -> Filter:
     start, end = _span(time)
     return Filter(
@@ -41,7 +52,23 @@ def filter_of(
         start=start,
         end=end,
         functions=_each(function, lambda name: text_of(name, "function")),
+        tids=_each(tid, lambda value: _pid(value, "tid")),
+        modules=_each(module, lambda name: path_of(name, "module")),
+        ignore=_pattern(ignore, "ignore"),
+        hide=_pattern(hide, "hide"),
+        show=_pattern(show, "show"),
     )
+
+
+def _pattern(given: Any, what: str) -> str:
+    """One regular expression that matches what any of those given does."""
+    texts = _each(given, lambda text: text_of(text, what))
+    pattern = "|".join(filter(None, texts))
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise UsageError(f"{what}: {pattern!r} is no regular expression: {error}") from error
+    return pattern
 
 
 def _each(values: Any, check: Callable[[Any], _T]) -> tuple[_T, ...]:
@@ -52,11 +79,11 @@ def _each(values: Any, check: Callable[[Any], _T]) -> tuple[_T, ...]:
     return tuple(map(check, [values] if is_one else values))
 
 
-def _pid(value: Any) -> int:
+def _pid(value: Any, what: str = "pid") -> int:
     # pandas turns a column with a missing value into floats.
     number = int(value) if isinstance(value, float) and value.is_integer() else value
     is_unknown = isinstance(number, int) and number == _UNKNOWN_PID
-    return _UNKNOWN_PID if is_unknown else process_id(number)
+    return _UNKNOWN_PID if is_unknown else process_id(number, what)
 
 
 def _span(time: Any) -> Span:

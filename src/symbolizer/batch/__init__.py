@@ -17,10 +17,10 @@ from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.batch.job import Done, Job, Merging, Outputs
 from symbolizer.batch.outcomes import Batch, Outcome, State
 from symbolizer.batch.plan import Task, plan, survey
-from symbolizer.batch.receipts import FOLDER
 from symbolizer.batch.workers import run
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath, atomic_output
+from symbolizer.formats.receipts import FOLDER
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings, silent
 from symbolizer.threads import cores
@@ -44,6 +44,11 @@ def symbolize_many(
     comm: str | Iterable[str] = (),
     time: Span = (None, None),
     function: str | Iterable[str] = (),
+    tid: int | Iterable[int] = (),
+    module: str | Iterable[str] = (),
+    ignore: str | Iterable[str] | None = None,
+    hide: str | Iterable[str] | None = None,
+    show: str | Iterable[str] | None = None,
     merge: StrPath | None = None,
     merge_format: str | None = None,
     executor: Executor | None = None,
@@ -72,7 +77,18 @@ def symbolize_many(
         settings=replace(settings, progress=silent),
         lines=flag(lines, "lines"),
         weight=weight_of(weight),
-        filter=filter_of(event, pid, comm, time, function),
+        filter=filter_of(
+            event,
+            pid=pid,
+            comm=comm,
+            time=time,
+            function=function,
+            tid=tid,
+            module=module,
+            ignore=ignore,
+            hide=hide,
+            show=show,
+        ),
         merging=Merging.STACKS if merged else None,
         outputs=None if output is None else _outputs(output, writer, settings, merged, force),
     )
@@ -95,7 +111,9 @@ def symbolize_many(
     return Batch(filter(None, outcomes.values()), ignored, merged if whole else None)
 
 
-def named_by_workers(settings: Settings, paths: Sequence[str], *, lines: bool) -> Iterator[Result]:
+def named_by_workers(
+    settings: Settings, paths: Sequence[StrPath], *, lines: bool
+) -> Iterator[Result]:
     """As `symbolize` gives them one by one, with its warnings and errors."""
     job = Job(replace(settings, progress=silent), lines, Merging.SAMPLES)
     tasks = [Task(Path(path), Path(path), "", is_expected=True) for path in paths]

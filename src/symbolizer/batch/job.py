@@ -10,23 +10,20 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import xxhash
 
 from symbolizer import __version__
-from symbolizer.analysis.function_names import NoSuchFunction, frames_called
-from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.merging import for_merging
 from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.batch.outcomes import Outcome, State
 from symbolizer.batch.plan import Task, own_cache
-from symbolizer.batch.receipts import Receipt, digest, stamp
 from symbolizer.columns import text
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import Error, blame
 from symbolizer.formats import UnknownFormat
+from symbolizer.formats.receipts import Receipt, digest, stamp
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings
@@ -114,21 +111,8 @@ class Job:
         return Done(task, outcome, for_merging(result.resolved, keep_samples=keep_samples))
 
     def _filtered(self, resolved: Resolved) -> Resolved:
-        """A function that only some of the profiles have is no fault of the others."""
-        if not self.filter.functions:
-            return self.filter.apply(resolved)
-        frames, found, warnings = Frames.of(resolved.locations), [], list(resolved.warnings)
-        for name in self.filter.functions:
-            try:
-                frames_called(frames, name)
-                found.append(name)
-            except NoSuchFunction as error:
-                warnings.append(str(error))
-        chosen = replace(self.filter, functions=tuple(found)).apply(resolved)
-        profile = chosen.profile
-        if not found:
-            profile = replace(profile, samples=profile.samples.take(np.empty(0, np.intp)))
-        return replace(chosen, profile=profile, warnings=warnings)
+        chosen, missing = self.filter.apply_to_one_of_many(resolved)
+        return replace(chosen, warnings=[*resolved.warnings, *missing.values()])
 
     def _write(self, outputs: Outputs, task: Task, recipe: str, result: Result) -> Outcome:
         resolved, cache = result.resolved, own_cache(self.settings)
@@ -161,6 +145,7 @@ class Job:
                 files=files,
                 watched=watched,
                 surroundings=surroundings,
+                recorded_at=resolved.profile.system.recorded_at,
             )
         receipt.save(outputs.folder, task.name)
         return _outcome(outputs, task, state, receipt)

@@ -1,20 +1,19 @@
 """Finds a batch's profiles, and gives each an output of its own."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from symbolizer.batch.receipts import FOLDER, Receipt, digest, stamp
 from symbolizer.cache.folder import Subfolder
 from symbolizer.files import is_regular
+from symbolizer.formats.folders import candidates, is_collection
+from symbolizer.formats.receipts import FOLDER, Receipt, digest, stamp
 from symbolizer.settings import Settings
 from symbolizer.sources.packed.formats import is_packed_folder
 from symbolizer.sources.perf_cache import PerfCache
 
 _LONGEST_STEM = 200
-_READABLE_OUTPUTS = ".parquet", ".pb.gz", ".txt"
-_SUFFIXES = frozenset((".data", ".perf", ".perf_data", ".pmc", ".pmclog", ".pprof", ".pb"))
 
 
 class Task(NamedTuple):
@@ -31,9 +30,9 @@ def plan(
     paths: Sequence[Path], folder: Path | None, suffix: str, merged: Path | None
 ) -> list[Task]:
     """Outputs mirror the profiles' paths below the folder that holds them all."""
-    bases = [_absolute(path if _is_collection(path) else path.parent) for path in paths]
+    bases = [_absolute(path if is_collection(path) else path.parent) for path in paths]
     common = os.path.commonpath(bases) if bases else ""
-    found = _recordings(paths, folder, merged)
+    found = candidates(paths, own={os.path.realpath(path) for path in (folder, merged) if path})
     if folder is None:
         return [Task(path, _absolute(path), "", expected) for path, expected in found.values()]
     taken = {os.path.relpath(real, folder).casefold() for real in found}
@@ -48,38 +47,6 @@ def plan(
         taken.add(name.casefold())
         tasks.append(Task(path, _absolute(path), name, is_expected))
     return tasks
-
-
-def _recordings(
-    paths: Sequence[Path], folder: Path | None, merged: Path | None
-) -> dict[str, tuple[Path, bool]]:
-    """By its real path, each file that may be a recording, and whether it is expected to be one.
-
-    The outputs of batches are left out. But where another batch's folder is given, they stand for
-    those of its profiles that are not found themselves.
-    """
-    own = {os.path.realpath(path) for path in (folder, merged) if path}
-    found: dict[str, tuple[Path, bool]] = {}
-    stand_ins: list[tuple[str, Path]] = []
-    for given in paths:
-        if not _is_collection(given):
-            found.setdefault(os.path.realpath(given), (given, True))
-            continue
-        holds_outputs = os.path.isdir(given / FOLDER) and os.path.realpath(given) not in own  # noqa: PTH112
-        for path in _profiles(given, own):
-            if not (receipt := _receipt_of(path)):
-                is_expected = path is given or _has_recording_suffix(path)
-                found.setdefault(os.path.realpath(path), (path, is_expected))
-            elif holds_outputs and path.name.endswith(_READABLE_OUTPUTS):
-                stand_ins.append((receipt.source, path))
-    for source, path in stand_ins:
-        if source not in found:
-            found[os.path.realpath(path)] = path, True
-    return found
-
-
-def _has_recording_suffix(path: Path) -> bool:
-    return not _SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
 
 
 def own_cache(settings: Settings) -> tuple[str, ...]:
@@ -113,36 +80,3 @@ def survey(settings: Settings, folder: Path, merged: Path | None) -> str:
 
 def _absolute(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name) if path.name != ".." else path.resolve()
-
-
-def _is_collection(path: Path) -> bool:
-    """A folder, other than one that `perf record --threads` or `--kcore` makes."""
-    is_recording = is_regular(path / "data") and (
-        is_regular(path / "data.0") or (path / "kcore_dir").is_dir()
-    )
-    return os.path.isdir(path) and not is_recording  # noqa: PTH112
-
-
-def _profiles(parent: Path, own: set[str]) -> Iterable[Path]:
-    """What may be a recording below a folder: all but hidden files and what this batch writes."""
-    try:
-        entries = sorted(parent.iterdir())
-    except OSError:
-        yield parent  # reading it fails, and says why
-        return
-    for path in entries:
-        if path.name.startswith(".") or os.path.realpath(path) in own:
-            continue
-        if _is_collection(path):
-            if not path.is_symlink():
-                yield from _profiles(path, own)
-        elif is_regular(path) or is_regular(path / "data"):
-            yield path
-
-
-def _receipt_of(path: Path) -> Receipt | None:
-    """If a batch wrote this file, as it may have done beside its profile."""
-    path = Path(os.path.realpath(path))
-    folders = (folder for folder in path.parents if os.path.isdir(folder / FOLDER))  # noqa: PTH112
-    receipts = (Receipt.load(folder, str(path.relative_to(folder))) for folder in folders)
-    return next(filter(None, receipts), None)

@@ -12,6 +12,7 @@ from symbolizer.cli.sample_options import (
     refuse_to_replace,
     selected,
     sum_up,
+    symbolize_all,
     with_selection,
 )
 from symbolizer.cli.terminal import show, show_json
@@ -20,6 +21,9 @@ from symbolizer.cli.terminal import show, show_json
 @click.command("diff")
 @click.argument("before")
 @click.argument("after")
+@click.option(
+    "--absolute", is_flag=True, help="Compare time, cycles or bytes for each run, and not shares."
+)
 @json_option
 @top_option
 @click.option(
@@ -38,6 +42,7 @@ def command(
     symbolizer: Symbolizer,
     before: str,
     after: str,
+    absolute: bool,
     as_json: bool,
     top: int | None,
     sort: str,
@@ -47,23 +52,25 @@ def command(
     weight: str | None,
     lines: bool,
 ) -> None:
-    """Show the functions whose share of the samples changed most."""
+    """Show the functions whose share or cost changed most. A side may be a folder of runs."""
     if flamegraph:
         refuse_to_replace([before, after], flamegraph, "--flamegraph")
     new_selection = selection.copy()
     new_selection["event"] = after_event or selection["event"]
     fold = bool(selection["function"])
-    old = selected(symbolizer.symbolize(before, lines=lines), selection, fold=fold)
-    new = selected(symbolizer.symbolize(after, lines=lines), new_selection, fold=fold)
+    old = selected(symbolize_all(symbolizer, [before], lines=lines), selection, fold=fold)
+    new = selected(symbolize_all(symbolizer, [after], lines=lines), new_selection, fold=fold)
     events = None
     if new_selection["event"] and old.events and new.events:
         events = old.events[0], new.events[0]
-    changes = diff(old, new, row_count(top, as_json), sort=sort, weight=weight, event=events)
+    changes = diff(
+        old, new, row_count(top, as_json), absolute=absolute, sort=sort, weight=weight, event=events
+    )
     if flamegraph:
         changes.write(flamegraph)
     if as_json:
         show_json(changes.to_dict())
     else:
         show(changes.text(None))
-    for result in (old, new):
-        sum_up(result, prefix=f"{result.resolved.profile.path}: ")
+    for path, result in (before, old), (after, new):
+        sum_up(result, prefix=f"{path}: ")

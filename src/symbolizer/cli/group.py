@@ -16,6 +16,7 @@ COMMANDS = (
     "report",
     "convert",
     "diff",
+    "trend",
     "annotate",
     "lookup",
     "filter",

@@ -1,8 +1,9 @@
 """What the commands share that choose, weigh and show samples."""
 
 import math
-from collections.abc import Sequence
-from functools import wraps
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -31,6 +32,11 @@ class Selection(TypedDict):
     comm: tuple[str, ...]
     time: Span
     function: tuple[str, ...]
+    tid: tuple[int, ...]
+    module: tuple[str, ...]
+    ignore: tuple[str, ...]
+    hide: tuple[str, ...]
+    show: tuple[str, ...]
 
 
 def _span(_context: object, _option: object, value: str | None) -> Span:
@@ -43,9 +49,11 @@ def _span(_context: object, _option: object, value: str | None) -> Span:
     raise click.BadParameter("write it as START,END in seconds, such as 1.5,4 or 10, or ,2")
 
 
+_pattern_option = partial(click.option, metavar="REGEX", multiple=True)
 _OPTIONS = (
     event_option,
     click.option("--pid", type=int, multiple=True, help="Use only this process. Repeatable."),
+    click.option("--tid", type=int, multiple=True, help="Use only this thread. Repeatable."),
     click.option(
         "--comm", metavar="NAME", multiple=True, help="Use only threads of this name. Repeatable."
     ),
@@ -56,11 +64,21 @@ _OPTIONS = (
         help="Use only this span, in seconds after the first sample.",
     ),
     click.option(
+        "--module",
+        metavar="NAME",
+        multiple=True,
+        help="Use only the samples that were taken in this file. Repeatable.",
+    ),
+    click.option(
         "--focus",
+        "function",
         metavar="FUNCTION",
         multiple=True,
         help="Use only the samples with this function in their stacks. Repeatable.",
     ),
+    _pattern_option("--ignore", help="Drop the samples that have a matching frame."),
+    _pattern_option("--hide", help="Drop the frames whose function, source file or module match."),
+    _pattern_option("--show", help="Drop all frames but those that match."),
     click.option(
         "--weight",
         type=click.Choice([weight.value for weight in Weight]),
@@ -78,28 +96,33 @@ def with_selection(command: Command) -> Command:
 
     @wraps(command)
     def run(*arguments: Any, **options: Any) -> None:
-        selection = Selection(
-            event=options.pop("event"),
-            pid=options.pop("pid"),
-            comm=options.pop("comm"),
-            time=options.pop("time"),
-            function=options.pop("focus"),
-        )
+        selection = {name: options.pop(name) for name in Selection.__annotations__}
         command(*arguments, selection=selection, **options)
 
     return with_options(run, _OPTIONS)
 
 
-def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) -> Result:
-    """One recording, or several together. Workers cannot read this process's pipes."""
-    if len(paths) == 1:
-        return symbolizer.symbolize(paths[0], lines=lines)
-    if len(paths) >= _WORTH_WORKERS and cores() > 1 and all(map(is_regular, paths)):
-        from symbolizer.api.merge import merge
+def symbolize_each(
+    symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool
+) -> Iterator[Result]:
+    """Each recording among these files and folders. Workers cannot read this process's pipes."""
+    from symbolizer.formats.folders import recordings_in
+
+    found = recordings_in(paths)
+    if len(found) >= _WORTH_WORKERS and cores() > 1 and all(map(is_regular, found)):
         from symbolizer.batch import named_by_workers
 
-        return merge(named_by_workers(symbolizer.settings, paths, lines=lines))
-    return symbolizer.symbolize(paths, lines=lines)
+        return named_by_workers(symbolizer.settings, found, lines=lines)
+    return (symbolizer.symbolize(path, lines=lines) for path in found)
+
+
+def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) -> Result:
+    """One recording, or several together."""
+    if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112 (pathlib may raise)
+        return symbolizer.symbolize(paths[0], lines=lines)
+    from symbolizer.api.merge import merge
+
+    return merge(symbolize_each(symbolizer, paths, lines=lines))
 
 
 def selected(result: Result, selection: Selection, *, fold: bool = False) -> Result:
@@ -115,6 +138,8 @@ def sum_up(result: Result, prefix: str = "") -> None:
 
 
 def refuse_to_replace(recordings: Sequence[str], output: str, option: str) -> None:
-    existing = (path for path in recordings if Path(path).exists())
+    from symbolizer.formats.folders import recordings_in
+
+    existing = (path for path in recordings_in(recordings) if Path(path).exists())
     if Path(output).is_file() and any(map(Path(output).samefile, existing)):
         raise UsageError(f"{output} is the recording itself; choose another name for {option}")

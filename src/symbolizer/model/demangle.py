@@ -1,4 +1,4 @@
-"""The names of C++, Rust, D, Swift and OCaml as their source spells them.
+"""The names of C++, Rust, D, Swift, OCaml and scripts as their source spells them.
 
 A few hundred bytes can stand for a name of terabytes, or for one nested deeper than any stack.
 LLVM's demangler has no limits, so it gets only the C++ names that cannot cost much, which are
@@ -11,11 +11,13 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from types import ModuleType
 
+from symbolizer.model import script_names
+
 BETWEEN_NAMES = " | "
 """In `a | b`, the name of code that belongs to several functions."""
 
 _SWIFT_STARTS = "$s", "$S", "$e", "_T0"
-_STARTS = "_Z", "_R", "_D", "caml", *_SWIFT_STARTS
+_STARTS = "_Z", "_R", "_D", "caml", *_SWIFT_STARTS, *script_names.STARTS
 _LEGACY_RUST = re.compile(r"17h[0-9a-f]{16}E")
 
 # What all the names of a table may take: so much, and so much more for each byte of theirs.
@@ -60,6 +62,9 @@ def demangle_table(raw_names: Sequence[str], *, remember: bool = True) -> list[s
 
 
 def _spell(raw: str) -> str:
+    if raw.startswith(script_names.STARTS):
+        script = script_names.split_script_name(raw)
+        return script.function if script else raw
     if BETWEEN_NAMES in raw:
         return BETWEEN_NAMES.join(demangle_table(raw.split(BETWEEN_NAMES), remember=False))
     if "@" in raw:

@@ -95,7 +95,7 @@ class LocationColumns:
     @classmethod
     def gather(cls, parts: Sequence[Part], part_ids: U32, rows: U32) -> Self:
         """Row `rows[i]` of the table of `parts[part_ids[i]]`, for each i."""
-        names = Names.gather([part.table for part in parts], part_ids, rows)
+        names = Names.gather([part.table for part in parts], part_ids, rows).with_script_places()
         status = np.array([_STATUS_NUMBERS[part.unnamed] for part in parts], np.uint8)[part_ids]
         status[names.holders() < len(names.raw_names)] = _STATUS_NUMBERS[Status.OK]
         bare_parts = [part.with_table(NO_NAMES) for part in parts]

@@ -10,10 +10,12 @@ import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes
 from symbolizer.columns.ids import groups, renumber
+from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle, demangle_table
+from symbolizer.model.script_names import script_names_in, split_script_name
 from symbolizer.native.names import LentNames, NameColumns, gather_names
 from symbolizer.native.symbols import FunctionSymbols
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree, flatten
@@ -27,6 +29,13 @@ class Frame:
     file: str | None = None
     line: int | None = None
     raw_name: str | None = field(default=None, compare=False)
+
+
+def _frame_of(raw: str, file: str = "", line: int = 0) -> Frame:
+    function = demangle(raw)
+    if function is not raw and not (file or line) and (script := split_script_name(raw)):
+        file, line = script.file, script.line
+    return Frame(function or None, file or None, line or None, raw or None)
 
 
 class NameTable(Protocol):
@@ -138,8 +147,23 @@ class Names:
 
     def _frame(self, frame: int) -> Frame:
         raw, file = self.raw_names[self.function.item(frame)], self.files[self.file.item(frame)]
-        return Frame(
-            demangle(raw) or None, file or None, self.line.item(frame) or None, raw or None
+        return _frame_of(raw, file, self.line.item(frame))
+
+    def with_script_places(self) -> "Names":
+        """A frame that has no file gets the file and line that its script's name holds."""
+        if not (scripts := script_names_in(self.raw_names)):
+            return self
+        files, lines = Numbering(self.files.decoded()), np.zeros(len(self.raw_names), np.uint32)
+        own_file = files.numbers(self.files.decoded())[self.file]
+        script_file, rows = np.full(len(lines), files.number(""), np.uint32), list(scripts)
+        script_file[rows] = files.numbers(script.file for script in scripts.values())
+        lines[rows] = [script.line for script in scripts.values()]
+        is_placed = (self.files.sizes[self.file] > 0) | (self.line > 0)
+        return replace(
+            self,
+            file=np.where(is_placed, own_file, script_file[self.function]),
+            line=np.where(is_placed, self.line, lines[self.function]),
+            files=Strings.of(files.items),
         )
 
     def take(self, rows: Indexes) -> "Names":
@@ -252,7 +276,7 @@ class NameList:
 
     def frames(self, row: int) -> tuple[Frame, ...]:
         raw_name = self._raw_names[row]
-        return (Frame(demangle(raw_name), raw_name=raw_name),) if raw_name else ()
+        return (_frame_of(raw_name),) if raw_name else ()
 
     def start(self, row: int) -> None:
         return None

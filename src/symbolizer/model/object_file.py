@@ -190,6 +190,11 @@ class ObjectFile:
     def interpreter(self) -> str | None:
         return None
 
+    @lazy_property
+    def soname(self) -> str | None:
+        """The name by which programs ask for this library."""
+        return None
+
     def placed(self, system: str) -> Self:
         """An unlinked file as that system lays it out, from address 0; any other as it is."""
         return self

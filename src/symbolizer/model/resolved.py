@@ -1,11 +1,11 @@
 """A recording after naming: the data that every writer takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from symbolizer.columns.arrays import U32
+from symbolizer.columns.arrays import U32, Indexes, Mask
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark
 from symbolizer.model.profile import Profile
@@ -27,6 +27,7 @@ class ModuleRecord:
     used: Sequence[UsedFile] = ()
     pid: int | None = None
     """The process, for anonymous code."""
+    soname: str | None = None
 
 
 class Region(NamedTuple):
@@ -59,3 +60,7 @@ class Resolved:
     def has_lines(self) -> bool:
         """They were asked for, or came with the recording's own names."""
         return self.lines or bool(self.locations.names.line.any())
+
+    def with_samples(self, rows: Indexes | Mask) -> "Resolved":
+        """With only these."""
+        return replace(self, profile=replace(self.profile, samples=self.profile.samples.take(rows)))

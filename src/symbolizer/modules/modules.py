@@ -49,7 +49,13 @@ class OpenModule:
             return cls(ModuleRecord(recorded, Status.BAD_FILE, tried=tried))
         used = UsedFile("binary", verdict.zip_path or file.path, recorded.path)
         record = ModuleRecord(
-            recorded, Status.NO_SYMBOLS, verdict.trust, file.path, verdict.tried, used=(used,)
+            recorded=recorded,
+            unnamed=Status.NO_SYMBOLS,
+            trust=verdict.trust,
+            file=file.path,
+            tried=verdict.tried,
+            used=(used,),
+            soname=file.soname,
         )
 
         def pieces(mapping: Mapping) -> list[Piece]:

@@ -4,15 +4,14 @@ import base64
 import hashlib
 import html
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from string import Template
 from typing import IO
 
 import numpy as np
 
-from symbolizer.analysis.module_names import module_key
-from symbolizer.analysis.selection import Weight, first_event
+from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.summary import coverage
 from symbolizer.columns import text
 from symbolizer.columns.numbering import Numbering
@@ -24,41 +23,23 @@ _SCRIPTS = [f"flamegraph{part}.js" for part in ("_tree", "_names", "_search", "_
 
 
 def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
-    _write_page({"only": resolved}, stream, weight, Function)
+    _write_page({"only": resolved}, stream, weight)
 
 
-def write_change(
-    before: Resolved,
-    after: Resolved,
-    stream: IO[bytes],
-    weight: Weight,
-    *,
-    fold: Callable[[str], str],
-) -> None:
-    """Both recordings in one graph, coloured by the change in each frame's share.
+def write_change(before: Resolved, after: Resolved, stream: IO[bytes], weight: Weight) -> None:
+    """Both in one graph, coloured by the change in each frame's share.
 
-    Functions are matched by `fold(name)` and `module_key(module)`. Of several events, each
-    recording gives the first that has samples.
+    Each has one event. A function has the same name and module in both.
     """
-
-    def identify(name: str, module: str) -> Function:
-        return Function(fold(name), module_key(module) or "")
-
-    recordings = {"before": first_event(before), "after": first_event(after)}
-    _write_page(recordings, stream, weight, identify)
+    _write_page({"before": before, "after": after}, stream, weight)
 
 
-def _write_page(
-    recordings: Mapping[str, Resolved],
-    stream: IO[bytes],
-    weight: Weight,
-    identify: Callable[[str, str], Function],
-) -> None:
+def _write_page(recordings: Mapping[str, Resolved], stream: IO[bytes], weight: Weight) -> None:
     functions: Numbering[Function] = Numbering()
     modules: Numbering[str] = Numbering()
     data = {
         "recordings": {
-            side: recording_data(resolved, weight, functions, identify)
+            side: recording_data(resolved, weight, functions)
             for side, resolved in recordings.items()
         },
         "functions": {

@@ -1,6 +1,5 @@
 """One recording as the columns that `Recording` in flamegraph_tree.js reads."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -47,15 +46,10 @@ class _Traits(NamedTuple):
 
 
 def recording_data(
-    resolved: Resolved,
-    weight: Weight,
-    functions: Numbering[Function],
-    identify: Callable[[str, str], Function],
+    resolved: Resolved, weight: Weight, functions: Numbering[Function]
 ) -> dict[str, object]:
-    """`identify` takes a name and a module, and what it gives is added to `functions`."""
-    profile = resolved.profile
-    # A graph of a change matches functions across builds, where addresses tell nothing.
-    frames = (namesakes_apart if identify is Function else Frames.of)(resolved.locations)
+    """It adds to `functions`."""
+    profile, frames = resolved.profile, namesakes_apart(resolved.locations)
     traits = Numbering([_Traits("thread")])
     frame_traits = _number_traits(resolved, frames, traits)
     firsts, by_location = frames.group(
@@ -72,7 +66,7 @@ def recording_data(
         return np.pad(column, (0, len(threads)))
 
     function = np.append(
-        _number_functions(frames, rows, functions, identify),
+        _number_functions(frames, rows, functions),
         functions.numbers(Function(comms.items[comm], "", is_thread=True) for comm in threads),
     )
     files, file = renumber(frames.file[rows], len(frames.files))
@@ -105,17 +99,12 @@ def _number_traits(resolved: Resolved, frames: Frames, traits: Numbering[_Traits
     return traits.numbers(map(of_frame, firsts.tolist()))[ids]
 
 
-def _number_functions(
-    frames: Frames,
-    rows: Indexes,
-    functions: Numbering[Function],
-    identify: Callable[[str, str], Function],
-) -> U32:
+def _number_functions(frames: Frames, rows: Indexes, functions: Numbering[Function]) -> U32:
     labels, modules = frames.label[rows], frames.module[rows]
     firsts, ids = distinct_rows(labels, modules)
     pairs = zip(labels[firsts].tolist(), modules[firsts].tolist(), strict=True)
     return functions.numbers(
-        identify(frames.labels[label], frames.modules[module] or "") for label, module in pairs
+        Function(frames.labels[label], frames.modules[module] or "") for label, module in pairs
     )[ids]
 
 

@@ -1,14 +1,17 @@
 """Tables for people: in aligned lines for a terminal, and in HTML for a notebook."""
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from symbolizer.analysis.labels import UNKNOWN, base_name
+from symbolizer.model.demangle import BETWEEN_NAMES
 from symbolizer.model.printable import printable
 
-_PATH_COLUMNS = 40
+_PATH_COLUMNS, _FUNCTION_COLUMNS = 40, 60
+_TAG = re.compile(r" \[[^][]*\]$")
 
 
 class Table(NamedTuple):
@@ -75,6 +78,31 @@ def left_out(count: int) -> str:
 def short_module(module: str | None) -> str:
     module = module or UNKNOWN
     return module if module.startswith("//") else base_name(module)
+
+
+def short_modules(modules: Iterable[str | None]) -> dict[str | None, str]:
+    """As `short_module`, but with the folders that tell namesakes apart."""
+    short = {module: short_module(module) for module in modules}
+    counts = Counter(short.values())
+    longer = short_paths(module for module, name in short.items() if counts[name] > 1)
+    return short | {module: path for module, path in longer.items() if module}
+
+
+def short_function(label: str) -> str:
+    """A long one without its templates and parameters. A namesake keeps its tag."""
+    if len(label) <= _FUNCTION_COLUMNS:
+        return label
+    from symbolizer.analysis.short_names import short_name
+
+    name, tag = _TAG.sub("", label), "".join(_TAG.findall(label))
+    return BETWEEN_NAMES.join(map(short_name, name.split(BETWEEN_NAMES))) + tag
+
+
+def amount(weight: float, unit: str, sign: str = "") -> str:
+    """Time in milliseconds, and anything else as a number. `sign` is as in `format`."""
+    if unit == "nanoseconds":
+        return f"{weight / 1e6:{sign},.1f} ms"
+    return f"{weight:{sign},.0f}"
 
 
 def short_paths(paths: Iterable[str | None]) -> dict[str | None, str]:

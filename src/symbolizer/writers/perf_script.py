@@ -17,6 +17,7 @@ from symbolizer.model.locations import Mark
 from symbolizer.model.printable import printable
 from symbolizer.model.profile import Profile, Samples
 from symbolizer.model.resolved import Resolved
+from symbolizer.model.script_names import script_names_in
 from symbolizer.model.status import DISTRUSTED
 
 MOST_REPEATED_LINES = 1 << 26
@@ -99,7 +100,12 @@ def _site_lines(resolved: Resolved) -> Strings:
     frames = Frames.of(resolved.locations)
     by_site = frames.by_location.take(resolved.site_location)
     frame = by_site.items
-    labels = Strings.of([*map(_function, frames.labels), UNKNOWN])
+    # A script's name stays whole, as the text has no other place for its file.
+    scripts = np.isin(frames.raw_name, list(script_names_in(frames.raw_names)))
+    whole_names = frames.raw_names.decoded() if scripts.any() else []
+    labels = Strings.of(map(_function, [*frames.labels, UNKNOWN, *whole_names]))
+    label = np.where(frames.named, frames.label, len(frames.labels))
+    label[scripts] = len(frames.labels) + 1 + frames.raw_name[scripts]
     modules = Strings.of([*map(_module, frames.modules), "inlined"])
     offsets = np.repeat(resolved.site_offset, by_site.lengths)
     is_return = np.repeat(resolved.profile.sites.is_return, by_site.lengths)
@@ -107,7 +113,7 @@ def _site_lines(resolved: Resolved) -> Strings:
         b"\t",
         text.numbers(np.repeat(_addresses(resolved), by_site.lengths), 16, hex=True),
         b" ",
-        labels.take(np.where(frames.named, frames.label, len(frames.labels))[frame]),
+        labels.take(label[frame]),
         text.only(
             frames.named[frame] & (offsets != NONE),
             text.paste(b"+0x", text.numbers(offsets + is_return.astype(np.uint64), hex=True)),

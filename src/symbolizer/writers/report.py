@@ -8,11 +8,18 @@ from symbolizer.analysis.labels import UNKNOWN
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.top import By, Ranking, Row
 from symbolizer.model.profile import Profile, Recording
-from symbolizer.writers.layout import Table, counted, left_out, short_module, short_paths
+from symbolizer.writers.layout import (
+    Table,
+    counted,
+    left_out,
+    short_function,
+    short_modules,
+    short_paths,
+)
 from symbolizer.writers.layout import html_table as html_table
 
 JSON_VERSION = 1
-_SUMS = ("self", "total", "self_percent", "total_percent")
+SUMS = ("self", "total", "self_percent", "total_percent")
 _NUMBER_TITLES = ("self", "%", "total", "%")
 _TITLES = {
     By.FUNCTION: ("module", "function"),
@@ -26,7 +33,7 @@ _TITLES = {
 
 def as_json(profile: Profile, rankings: Sequence[Ranking], by: By, weight: Weight) -> Any:
     """What `json.dumps` takes."""
-    keys = (*by.fields, *_SUMS)
+    keys = (*by.fields, *SUMS)
     events = [
         {
             "event": ranking.event,
@@ -47,13 +54,17 @@ def about(profile: Profile) -> dict[str, Any]:
 
 
 def _about(recording: Recording) -> dict[str, Any]:
+    return {"profile": recording.path, "host": recording.host, "recorded_at": iso_time(recording)}
+
+
+def end_of(recording: Recording) -> datetime | None:
     microseconds = recording.microseconds
-    when = None if microseconds is None else datetime.fromtimestamp(microseconds / 1e6, UTC)
-    return {
-        "profile": recording.path,
-        "host": recording.host,
-        "recorded_at": when and when.isoformat(timespec="microseconds"),
-    }
+    return None if microseconds is None else datetime.fromtimestamp(microseconds / 1e6, UTC)
+
+
+def iso_time(recording: Recording) -> str | None:
+    end = end_of(recording)
+    return end.isoformat(timespec="microseconds") if end else None
 
 
 def as_text(rankings: Sequence[Ranking], by: By) -> str:
@@ -71,8 +82,9 @@ def heading(event: str, samples: int, total: int, unit: str) -> str:
 
 def _table(ranking: Ranking, by: By) -> Table:
     paths = short_paths(row.file for row in ranking.rows)
+    modules = short_modules(row.module for row in ranking.rows)
     rows = [
-        _sums(row) + [_cell(row, title, by, paths[row.file]) for title in _TITLES[by]]
+        _sums(row) + [_cell(row, name, by, paths[row.file], modules) for name in _TITLES[by]]
         for row in ranking.rows
     ]
     caption = heading(ranking.event, ranking.samples, ranking.total, ranking.unit)
@@ -89,10 +101,12 @@ def _sums(row: Row) -> list[str]:
     return [f"{row.self:,}", own_share, f"{row.total:,}", total_share]
 
 
-def _cell(row: Row, title: str, by: By, path: str) -> str:
+def _cell(row: Row, title: str, by: By, path: str, modules: dict[str | None, str]) -> str:
     if title in ("file", "line"):
         return path if title == "file" else f"{path}:{row.line or 0}"
     if title == "module":
-        return (row.module or UNKNOWN) if by is By.MODULE else short_module(row.module)
+        return (row.module or UNKNOWN) if by is By.MODULE else modules[row.module]
+    if title == "function" and row.function:
+        return short_function(row.function)
     value = getattr(row, title)
     return "-" if value is None else str(value)

@@ -6,11 +6,12 @@ import posixpath
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from symbolizer import compression
-from symbolizer.columns.arrays import U8, U64
+from symbolizer.columns.arrays import U8, U64, records
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
 from symbolizer.model.content import InMemory
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from symbolizer.native.paged import SectionBytes
 
 LARGEST_MINI_DEBUG_INFO = 256 << 20
+_LONGEST_FILE_NAME = 255
 
 
 class ElfFile(ElfHeaders):
@@ -79,6 +81,17 @@ class ElfFile(ElfHeaders):
     def interpreter(self) -> str | None:
         for path in self.segment_starts(c.PT_INTERP):
             return os.fsdecode(path.tobytes().partition(b"\0")[0])
+        return None
+
+    @lazy_property
+    def soname(self) -> str | None:
+        with suppress(FileError):
+            for segment in self.segment_starts(c.PT_DYNAMIC):
+                entries = records(segment, (f"{self.order}u{self.word_size}", 2)).tolist()
+                tags = dict(takewhile(lambda entry: entry[0] != c.DT_NULL, entries))
+                if c.DT_SONAME in tags and c.DT_STRTAB in tags:
+                    name = self.bytes_at(tags[c.DT_STRTAB] + tags[c.DT_SONAME], _LONGEST_FILE_NAME)
+                    return os.fsdecode(name.tobytes().partition(b"\0")[0])
         return None
 
     def placed(self, system: str) -> Self:

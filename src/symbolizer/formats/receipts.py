@@ -33,6 +33,16 @@ class Receipt:
     """The places where symbols were found or sought."""
     surroundings: str
     """A digest of what was in those places, and in the folders that were searched."""
+    recorded_at: float | None = None
+    """The profile's, which an output in text cannot hold."""
+
+    @staticmethod
+    def of_output(path: Path) -> "Receipt | None":
+        """If a batch wrote this file, as it may have done beside its profile."""
+        path = Path(os.path.realpath(path))
+        folders = (folder for folder in path.parents if os.path.isdir(folder / FOLDER))  # noqa: PTH112
+        receipts = (Receipt.load(folder, str(path.relative_to(folder))) for folder in folders)
+        return next(filter(None, receipts), None)
 
     @staticmethod
     def load(folder: Path, name: str) -> "Receipt | None":

@@ -1,0 +1,217 @@
+"""Each function's weight in each of several runs, with functions matched across builds."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.analysis.function_names import folding
+from symbolizer.analysis.labels import Frames, placeholder
+from symbolizer.analysis.module_names import ModuleMatcher, with_module_names, without_process
+from symbolizer.analysis.namesakes import with_namesakes_apart
+from symbolizer.analysis.noise import Floats, Runs
+from symbolizer.analysis.places import Place, match_places
+from symbolizer.analysis.selection import Weight
+from symbolizer.analysis.top import NO_STACK
+from symbolizer.columns.arrays import U32, U64, Indexes, Mask
+from symbolizer.columns.ids import add_up, groups
+from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.stack_tree import StackTree
+from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.model.names import Names
+from symbolizer.model.profile import Recording
+from symbolizer.model.resolved import Resolved
+from symbolizer.model.script_names import split_script_name
+
+
+class Function(NamedTuple):
+    name: str
+    module: str | None
+
+
+class _Entries:
+    """The functions of one result, as it tells them apart."""
+
+    def __init__(self, resolved: Resolved, labels: Numbering[str]) -> None:
+        locations, frames = resolved.locations, Frames.of(resolved.locations)
+        apart = with_namesakes_apart(frames, locations)
+        firsts, self.by_location = frames.group(apart.label, frames.module)
+        self.label = labels.numbers(frames.labels)[frames.label[firsts]]
+        self.module, self.modules = frames.module[firsts], frames.modules
+        self.named = frames.named[firsts]
+        self.has_namesake: Mask = apart.label[firsts] != frames.label[firsts]
+        self._raw_name, self._raw_names = frames.raw_name[firsts], frames.raw_names
+        self._file, self._files = frames.file[firsts], frames.files
+        self._part, self._parts = frames.part[firsts], locations.parts
+        starts = np.repeat(locations.names.all_starts, frames.by_location.lengths)[firsts]
+        self._start = np.where(frames.inlined[firsts], 0, starts)
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def place(self, entry: int) -> Place:
+        if script := split_script_name(self._raw_names[self._raw_name.item(entry)]):
+            return Place.of_script(script)
+        return Place(
+            file=self._files[self._file[entry]],
+            link_address=self._start.item(entry),
+            build_id=self._parts[self._part[entry]].build_id or "",
+        )
+
+
+class Run(NamedTuple):
+    """The samples of one recording."""
+
+    recording: Recording
+    result: int
+    """Which of the results that were added holds it."""
+    tree: StackTree
+    """Over that result's entries."""
+    weights: dict[Weight, U64]
+    """Of the samples that end at each node."""
+    sample_weights: dict[Weight, float]
+    cut_samples: int
+
+
+class RunReader:
+    """Takes results one at a time, and keeps only their call trees."""
+
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self._entries: list[_Entries] = []
+        self._labels, self._modules = Numbering[str](), ModuleMatcher()
+
+    def add(self, resolved: Resolved, recordings: Sequence[int]) -> None:
+        """From the samples of one event. Each of these of its recordings is a run."""
+        profile, entries = resolved.profile, _Entries(resolved, self._labels)
+        by_site = entries.by_location.take(resolved.site_location)
+        is_merged = len(profile.all_recordings) > 1
+        rows = dict(groups(profile.samples.recordings)) if is_merged else {}
+        for number in recordings:
+            samples, recording = profile.samples, profile.all_recordings[number]
+            if is_merged:
+                samples = samples.take(rows.get(number, np.empty(0, np.intp)))
+            else:  # an export goes by its own path, and not by that of its original
+                recording = recording._replace(path=str(profile.path))
+            tree, stacks = profile.stacks.take(samples.stack, by_site)
+            run = Run(
+                recording=recording,
+                result=len(self._entries),
+                tree=tree,
+                weights={w: add_up(stacks, w.of(samples), len(tree)) for w in Weight},
+                sample_weights={w: _sample_weight(w.of(samples), samples.counts) for w in Weight},
+                cut_samples=0
+                if samples.cut is None
+                else int(samples.counts[samples.cut > 0].sum()),
+            )
+            self.runs.append(run)
+        self._entries.append(entries)
+        self._modules.add(resolved)
+
+    def finish(self) -> "Costs":
+        module_names, modules = self._modules.names(), Numbering[str | None]()
+        module = np.concatenate(
+            [
+                modules.numbers(module_names.get(without_process(m)) for m in e.modules)[e.module]
+                for e in self._entries
+            ]
+        )
+        names = Numbering[str]()
+        folded = names.numbers(map(folding(self._labels.items), self._labels.items))
+        placeholders = names.numbers(map(placeholder, modules.items))
+        named = np.concatenate([entries.named for entries in self._entries])
+        label = np.concatenate([entries.label for entries in self._entries])
+        name = np.where(named, folded[label], placeholders[module])
+        firsts, function = distinct_rows(name, module)
+        pairs = zip(name[firsts].tolist(), module[firsts].tolist(), strict=True)
+        functions = Numbering(Function(names[n], modules[m]) for n, m in pairs)
+        by_result = np.split(function, np.cumsum(list(map(len, self._entries)))[:-1])
+        self._divide_namesakes(by_result, functions)
+        no_stack = functions.number(Function(NO_STACK, None))
+        return Costs(functions.items, self.runs, self._entries, by_result, module_names, no_stack)
+
+    def _divide_namesakes(self, by_result: list[U32], functions: Numbering[Function]) -> None:
+        """Where some result tells functions of one name apart, each gets a number of its own."""
+        is_shared = np.zeros(len(functions), bool)
+        for entries, function in zip(self._entries, by_result, strict=True):
+            is_shared[function[entries.has_namesake]] = True
+        if not is_shared.any():
+            return
+        # By function, and then by run: the result, the entry and its place.
+        seen = defaultdict[int, defaultdict[int, list[tuple[int, int, Place]]]](
+            lambda: defaultdict(list)
+        )
+        for number, run in enumerate(self.runs):
+            entries, function = self._entries[run.result], by_result[run.result]
+            sampled = np.unique(run.tree.site[1:])
+            for entry in sampled[is_shared[function[sampled]]].tolist():
+                seen[function.item(entry)][number].append((run.result, entry, entries.place(entry)))
+        for shared, by_run in seen.items():
+            name, module = functions[shared]
+            recordings = {frozenset(place for _, _, place in own) for own in by_run.values()}
+            numbers = {
+                place: functions.number(Function(f"{name} [{tag}]" if tag else name, module))
+                for tag, places in match_places(recordings)
+                for place in places
+            }
+            for own in by_run.values():
+                for result, entry, place in own:
+                    by_result[result][entry] = numbers[place]
+
+
+def _sample_weight(weights: U64, counts: U64) -> float:
+    """By Kish's formula: what equal samples would weigh, that tell as much as these. 0 for none."""
+    floats = weights.astype(float)
+    return float((floats**2 / counts.clip(1)).sum() / max(floats.sum(), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """Tables have a row for each function, and a column for each run."""
+
+    functions: Sequence[Function]
+    runs: Sequence[Run]
+    _entries: Sequence[_Entries]
+    _by_result: Sequence[U32]
+    """For each result, the function of each of its entries."""
+    _module_names: dict[str | None, str]
+    _no_stack: int
+
+    def own_and_total(self, weight: Weight) -> tuple[Runs, Runs]:
+        own, total = np.zeros((2, len(self.runs), len(self.functions)))
+        for number, (run, tree) in enumerate(self._trees()):
+            weights = run.weights[weight]
+            own[number], total[number] = tree.tally(np.arange(len(tree)), weights, own.shape[1])
+            own[number, self._no_stack] = total[number, self._no_stack] = weights[0]
+        sizes = np.array([run.sample_weights[weight] for run in self.runs])
+        sizes[sizes == 0] = sizes.max(initial=1)
+        return Runs(own.T, sizes), Runs(total.T, sizes)
+
+    def outermost(self, weight: Weight) -> Floats:
+        """The weight of the stacks in which each function is the outermost that has a name."""
+        table = np.zeros((len(self.runs), len(self.functions)))
+        for number, (run, tree) in enumerate(self._trees()):
+            ends: Indexes = tree.outermost(run.tree.at_leaves(self._entries[run.result].named))
+            table[number] = tree.leading(ends, run.weights[weight], table.shape[1])
+        return table.T
+
+    def _trees(self) -> Iterator[tuple[Run, StackTree]]:
+        for run in self.runs:
+            yield run, StackTree(run.tree.parent, run.tree.at_leaves(self._by_result[run.result]))
+
+    def with_common_names(self, resolved: Resolved, result: int) -> Resolved:
+        """That result, with its functions and modules called as they are here."""
+        frames, by_location = Frames.of(resolved.locations), self._entries[result].by_location
+        names = Names(
+            chains=Ragged(by_location.starts, np.arange(len(frames.label), dtype=np.uint32)),
+            function=self._by_result[result][by_location.items],
+            file=frames.file,
+            line=frames.line,
+            raw_names=Strings.of(function.name for function in self.functions),
+            files=Strings.of(frames.files),
+        )
+        renamed = replace(resolved, locations=replace(resolved.locations, names=names))
+        return with_module_names(renamed, self._module_names)

@@ -1,0 +1,167 @@
+"""Statistical tests that tell a change from noise. Arrays have a row for each function."""
+
+from statistics import NormalDist
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symbolizer.columns.arrays import Indexes, Mask
+
+Floats: TypeAlias = NDArray[np.float64]
+
+FALSE_ALARMS = 0.05
+"""The chance that any row is taken for a change, where nothing changed."""
+_FALSE_STEPS = 0.005
+"""The same for a series. It is lower, as a machine's load makes neighbouring runs alike."""
+_LEAST_SAMPLES = 10
+"""With fewer in all, a function could never show a change, so it does not count as a test."""
+_USUAL_SPREAD, _LEAST_FREEDOM = 0.05, 5
+"""A series that is too short to show its own spread is padded with runs that differ by so much."""
+_HINT, _DOUBT_AT_ENDS = 2, 0.8
+"""In standard errors."""
+_PLAIN_STEP = 6
+"""A step of so many standard deviations counts even if all functions take it."""
+_TINY = 1e-30
+
+
+class Runs(NamedTuple):
+    """Weights with a column for each run, and the weight of a typical sample of each run."""
+
+    weights: Floats
+    sample_weights: Floats
+
+    def take(self, runs: Indexes | Mask) -> "Runs":
+        return Runs(self.weights[:, runs], self.sample_weights[runs])
+
+    @property
+    def counts(self) -> Floats:
+        return self.weights / self.sample_weights
+
+
+def is_noise_in_shares(before: Floats, after: Floats, old_count: float, new_count: float) -> Mask:
+    """The z-test for two proportions, which rest on so many samples."""
+    old, new = before.clip(max=1), after.clip(max=1)
+    pooled = (old * old_count + new * new_count) / (old_count + new_count)
+    if_equal = pooled * (1 - pooled) * (1 / old_count + 1 / new_count)
+    as_seen = old * (1 - old) / old_count + new * (1 - new) / new_count
+    error = np.sqrt(np.maximum(if_equal, as_seen))
+    # Half a sample on each side keeps the test from trusting a handful of them.
+    change = abs(new - old) - (1 / old_count + 1 / new_count) / 2
+    is_noise: Mask = change <= _limit(FALSE_ALARMS, int(np.count_nonzero(pooled))) * error
+    return is_noise
+
+
+def is_noise_in_weights(before: Runs, after: Runs) -> Mask:
+    """The z-test for two Poisson rates."""
+    sides = before, after
+    old, new = (side.weights.mean(axis=1) for side in sides)
+    pooled = np.hstack([before.weights, after.weights]).mean(axis=1)
+    steps = [side.sample_weights.mean() / len(side.sample_weights) for side in sides]
+    if_equal, as_seen = pooled * sum(steps), old * steps[0] + new * steps[1]
+    error = np.sqrt(np.maximum(if_equal, as_seen))
+    change = abs(new - old) - sum(steps) / 2
+    is_noise: Mask = change <= _limit(FALSE_ALARMS, int(np.count_nonzero(pooled))) * error
+    return is_noise
+
+
+def is_within_spread(before: Runs, after: Runs) -> Mask:
+    """Student's t-test on the runs themselves. One run on each side shows no spread."""
+    old, new = before.weights, after.weights
+    freedom = old.shape[1] + new.shape[1] - 2
+    if not freedom:
+        return np.zeros(len(old), bool)
+    variance = (_squares(old) + _squares(new)) / freedom * (1 / old.shape[1] + 1 / new.shape[1])
+    score = _as_normal(new.mean(axis=1) - old.mean(axis=1), variance, freedom)
+    counts = before.counts.sum(axis=1) + after.counts.sum(axis=1)
+    return score <= _limit(FALSE_ALARMS, int((counts >= _LEAST_SAMPLES).sum()))
+
+
+def find_steps(series: Runs) -> Indexes:
+    """For each function, the first run after its step, or 0 if it has none.
+
+    This is the likelihood-ratio test for at most one change in the mean: a t-test at the best of
+    all ways to cut the series in two.
+    """
+    steps, run_count = np.zeros(len(series.weights), np.intp), series.weights.shape[1]
+    tested = np.flatnonzero(series.counts.sum(axis=1) >= _LEAST_SAMPLES)
+    if run_count < 2 or not len(tested):
+        return steps
+    counts = series.weights[tested] / series.sample_weights.mean()
+    own, others = _Cuts.of_logarithms(counts), _Cuts.of_logarithms(counts.sum(axis=0) - counts)
+    padding = max(_LEAST_FREEDOM - (run_count - 2), 0)
+    freedom = run_count - 2 + padding
+    variance = (own.products(own) + padding * _USUAL_SPREAD**2) / freedom
+    score = _as_normal(own.step, variance * own.scale, freedom)
+
+    limit = _limit(_FALSE_STEPS, len(tested) * (run_count - 1))
+    is_step = own.step**2 > _PLAIN_STEP**2 * variance
+    if not padding:
+        is_step[:, 0] = False  # a first run is often slow for its cold caches
+        # A spell of load passes for a step more easily near an end, where it need not end.
+        limits = limit + _DOUBT_AT_ENDS * np.log(own.scale / own.scale.min())
+        is_step |= (score > _HINT) & (_score_beside_others(own, others, score, freedom) > limits)
+    of_sampling = counts.mean(axis=1, keepdims=True) * own.scale
+    is_step &= _Cuts.of(counts).step ** 2 > limit**2 * of_sampling
+    steps[tested] = np.where(is_step.any(axis=1), (score * is_step).argmax(axis=1) + 1, 0)
+    return steps
+
+
+def _score_beside_others(own: "_Cuts", others: "_Cuts", score: Floats, freedom: int) -> Floats:
+    """Analysis of covariance: load slows all functions at once, so the others tell of it.
+
+    A function that does not rise and fall with the others keeps its `score`.
+    """
+    squares, shared = others.products(others) + _TINY, own.products(others)
+    slope = shared / squares
+    variance = (own.products(own) - slope * shared) / (freedom - 1)
+    follows = (slope > 0) & (_as_normal(slope, variance / squares, freedom - 1) > _HINT)
+    step = own.step - slope * others.step
+    adjusted = _as_normal(step, variance * (own.scale + others.step**2 / squares), freedom - 1)
+    return np.where(follows, adjusted * (step * own.step > 0), score)
+
+
+class _Cuts(NamedTuple):
+    """A column for each way to cut a series in two."""
+
+    deviations: Floats
+    """From each function's mean; this alone has a column for each run."""
+    step: Floats
+    """The mean after the cut, less that before it."""
+    scale: Floats
+    """The variance of `step`, for runs whose own is 1."""
+
+    @classmethod
+    def of(cls, values: Floats) -> "_Cuts":
+        deviations = values - values.mean(axis=1, keepdims=True)
+        runs_before = np.arange(1, values.shape[1])
+        scale = 1 / runs_before + 1 / runs_before[::-1]
+        return cls(deviations, -deviations.cumsum(axis=1)[:, :-1] * scale, scale)
+
+    @classmethod
+    def of_logarithms(cls, counts: Floats) -> "_Cuts":
+        """Load multiplies weights. This logarithm is linear near 0, where sampling rules."""
+        return cls.of(np.arcsinh(counts / _LEAST_SAMPLES))
+
+    def products(self, other: "_Cuts") -> Floats:
+        """The sum of the products of what the step leaves unexplained in each."""
+        whole: Floats = (self.deviations * other.deviations).sum(axis=1, keepdims=True)
+        return whole - self.step * other.step / self.scale
+
+
+def _squares(values: Floats) -> Floats:
+    squares: Floats = values.var(axis=1) * values.shape[1]
+    return squares
+
+
+def _as_normal(change: Floats, variance: Floats, freedom: int) -> Floats:
+    """Student's t as the normal deviate that is as unlikely, by Wallace's approximation."""
+    t_squared = change**2 / np.maximum(variance, _TINY)
+    factor = (8 * freedom + 1) / (8 * freedom + 3)
+    score: Floats = factor * np.sqrt(freedom * np.log1p(t_squared / freedom))
+    return score
+
+
+def _limit(chance: float, test_count: int) -> float:
+    """In standard errors to either side, with Bonferroni's correction for the number of tests."""
+    return -NormalDist().inv_cdf(chance / max(test_count, 1) / 2)

@@ -1,0 +1,188 @@
+"""Each function's cost over a series of profiles, and the profile at which it stepped."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symbolizer.analysis.costs import Costs, RunReader
+from symbolizer.analysis.noise import find_steps
+from symbolizer.analysis.selection import Weight
+from symbolizer.api.arguments import text_of
+from symbolizer.api.result import Result
+from symbolizer.api.runs import add_runs, results_of, unit_of
+from symbolizer.api.sample_arguments import count_of, weight_of
+from symbolizer.errors import UsageError
+from symbolizer.model.data_frames import data_frame
+from symbolizer.writers import report
+from symbolizer.writers.layout import (
+    Table,
+    amount,
+    left_out,
+    short_function,
+    short_modules,
+    short_paths,
+)
+
+if TYPE_CHECKING:
+    import pandas
+
+SHOWN_ROWS = 30
+_TITLES = "before", "after", "step"
+_BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 24
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class TrendRow:
+    """One function's weight in each profile."""
+
+    function: str
+    module: str | None
+    self: Sequence[int]
+    total: Sequence[int]
+    changed_at: str | None
+    """The path of the first profile after a step in its self weight."""
+
+
+class Trend(list[TrendRow]):
+    """What `trend` returns: a list of rows that shows as a table.
+
+    The functions that stepped come first, by the size of the step, and then the heaviest.
+    """
+
+    def __init__(
+        self, costs: Costs, event: str, weight: Weight, unit: str, count: int | None
+    ) -> None:
+        times = [run.recording.recorded_at for run in costs.runs]
+        in_time = np.argsort([math.inf if time is None else time for time in times], kind="stable")
+        self._recordings = [costs.runs[number].recording for number in in_time]
+        self.profiles = [recording.path for recording in self._recordings]
+        """Their paths, in order of time."""
+        self.event, self.unit = event, unit
+        own, total = (table.take(in_time) for table in costs.own_and_total(weight))
+        steps, sizes = find_steps(own), np.zeros(len(own.weights))
+        for row in np.flatnonzero(steps):
+            sizes[row] = (
+                own.weights[row, steps[row] :].mean() - own.weights[row, : steps[row]].mean()
+            )
+        order = np.lexsort((-total.weights.sum(axis=1), -own.weights.sum(axis=1), -abs(sizes)))
+        order = order[total.weights.sum(axis=1)[order] > 0]
+        self._function_count, self._steps = len(order), steps[order].tolist()
+        super().__init__(
+            TrendRow(
+                function=costs.functions[row].name,
+                module=costs.functions[row].module,
+                self=own.weights[row].astype(np.uint64).tolist(),
+                total=total.weights[row].astype(np.uint64).tolist(),
+                changed_at=self.profiles[steps[row]] if steps[row] else None,
+            )
+            for row in order[:count].tolist()
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `symbolizer trend --json` prints."""
+        keys = [field.name for field in fields(TrendRow)]
+        return {
+            "version": report.JSON_VERSION,
+            "event": self.event,
+            "unit": self.unit,
+            "profiles": self.profiles,
+            "recorded_at": [report.iso_time(recording) for recording in self._recordings],
+            "rows": [{key: getattr(row, key) for key in keys} for row in self],
+        }
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each function and profile."""
+        times = [report.end_of(recording) for recording in self._recordings]
+        rows = (
+            (row.function, row.module, profile, time, own, total, row.changed_at)
+            for row in self
+            for profile, time, own, total in zip(
+                self.profiles, times, row.self, row.total, strict=True
+            )
+        )
+        columns = "function", "module", "profile", "recorded_at", "self", "total", "changed_at"
+        return data_frame(rows, columns)
+
+    def text(self, count: int | None = SHOWN_ROWS) -> str:
+        """The first `count` rows, or with None all of them."""
+        return self._table(count_of(count)).text()
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        return self._table(SHOWN_ROWS).html()
+
+    def _table(self, count: int | None) -> Table:
+        modules, paths = short_modules(row.module for row in self), short_paths(self.profiles)
+        cells = [
+            [
+                *self._figures(row.self, step),
+                _bars(row.self),
+                paths[row.changed_at] if row.changed_at else "",
+                modules[row.module],
+                short_function(row.function),
+            ]
+            for row, step in zip(self[:count], self._steps, strict=False)
+        ]
+        stepped = sum(map(bool, self._steps))
+        unit = "time" if self.unit == "nanoseconds" else self.unit
+        return Table(
+            f"{self.event}: mean self {unit} in {len(self.profiles):,} profiles, from "
+            f"{paths[self.profiles[0]]} to {paths[self.profiles[-1]]}; "
+            f"{stepped or 'no'} function{'' if stepped < 2 else 's'} stepped",
+            [(*_TITLES, "series", "changed at", "module", "function"), *cells],
+            len(_TITLES),
+            left_out(self._function_count - len(cells)),
+        )
+
+    def _figures(self, weights: Sequence[int], step: int) -> list[str]:
+        if not step:
+            return [amount(fmean(weights), self.unit), "", ""]
+        before, after = fmean(weights[:step]), fmean(weights[step:])
+        change = f"{after / before - 1:+.0%}" if before else "new"
+        return [amount(before, self.unit), amount(after, self.unit), change]
+
+
+def _bars(weights: Sequence[int]) -> str:
+    """A sparkline from 0 to the highest weight. In a long series, a bar is a mean."""
+    means = [part.mean() for part in np.array_split(weights, min(len(weights), _MOST_BARS))]
+    highest = max(means) or 1
+    return "".join(_BARS[round(mean / highest * (len(_BARS) - 1))] for mean in means)
+
+
+def trend(
+    results: Result | Iterable[Result],
+    count: int | None = None,
+    *,
+    weight: str | None = None,
+    event: str | None = None,
+) -> Trend:
+    """Each function's weight in each result, or in each recording of a merged one.
+
+    They are read one at a time, and put in order of time. `event` is by default the first one's.
+    """
+    reader, chosen, count = RunReader(), weight_of(weight) or Weight.PERIOD, count_of(count)
+    name = None if event is None else text_of(event, "event")
+    events, with_lines = [], set()
+    for result in results_of(results, "each of results"):
+        if name is None and len(result):
+            name, *others = result.events
+            if others:
+                choices = " or ".join(others)
+                _log.warning("only %s is followed; choose %s with --event", name, choices)
+        resolved = add_runs(reader, result, name or "")
+        if len(resolved.profile):
+            events.append(resolved.profile.events[0])
+            with_lines.add(resolved.has_lines)
+    if not events:
+        raise UsageError("there are no samples to follow")
+    if len(with_lines) > 1:
+        _log.warning("only some recordings have lines, so inlined functions differ; pass --lines")
+    return Trend(reader.finish(), events[0].name, chosen, unit_of(map(chosen.unit, events)), count)

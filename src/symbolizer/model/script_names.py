@@ -1,0 +1,58 @@
+"""The names that V8 and CPython give to generated code, which hold a file and a line too."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns.strings import Strings
+
+STARTS = "py::", "JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:"
+_ANONYMOUS = "(anonymous)"
+_LONGEST, _LONGEST_START = 4096, max(map(len, STARTS))
+_PYTHON = re.compile(r"(py::([^:]+):)([^:].*)")
+# The mark after the colon is the tier. A function, such as `get size`, may hold spaces too.
+_V8 = re.compile(r"(\w+:(?:[~^+*]'?)?)(?!:)(.*?):(\d{1,9})(?::(\d{1,9}))?")
+_V8_PATH = re.compile(r" (?=/|[a-z][\w+-]*:)")
+
+
+class ScriptName(NamedTuple):
+    """`JS:*scan /srv/a.js:10:18`, or `py::Stats.run:/srv/w.py`."""
+
+    function: str
+    file: str
+    line: int
+    """Where the function starts; 0 if the name does not say."""
+    column: int
+    head: str
+    """The name up to its file."""
+
+
+@lru_cache(1 << 15)
+def split_script_name(raw: str) -> ScriptName | None:
+    if not raw.startswith(STARTS) or len(raw) > _LONGEST:
+        return None
+    if python := _PYTHON.fullmatch(raw):
+        return ScriptName(function=python[2], file=python[3], line=0, column=0, head=python[1])
+    if not (v8 := _V8.fullmatch(raw)) or " " not in v8[2]:
+        return None
+    path = _V8_PATH.search(v8[2])
+    space = path.start() if path else v8[2].rindex(" ")
+    return ScriptName(
+        function=v8[2][:space] or _ANONYMOUS,
+        file=v8[2][space + 1 :],
+        line=int(v8[3]),
+        column=int(v8[4] or 0),
+        head=v8[1] + v8[2][: space + 1],
+    )
+
+
+def script_names_in(raw_names: Strings) -> dict[int, ScriptName]:
+    """Those that are a script's, by their places. Only names with an early colon are decoded."""
+    colon = raw_names.before(b":").sizes
+    rows = np.flatnonzero(colon < np.minimum(raw_names.sizes, _LONGEST_START))
+    if not len(rows):
+        return {}
+    names = zip(rows.tolist(), map(split_script_name, raw_names.take(rows).decoded()), strict=True)
+    return {row: name for row, name in names if name}

@@ -23,7 +23,7 @@ def _by_prefix(_context: object, _option: object, values: tuple[str, ...]) -> di
 
 @click.command("annotate")
 @click.argument("profiles", metavar="PROFILE...", nargs=-1, required=True)
-@click.argument("function")
+@click.argument("name", metavar="FUNCTION")
 @json_option
 @click.option(
     "--source-map",
@@ -47,7 +47,7 @@ def _by_prefix(_context: object, _option: object, values: tuple[str, ...]) -> di
 def command(
     symbolizer: Symbolizer,
     profiles: tuple[str, ...],
-    function: str,
+    name: str,
     as_json: bool,
     source_map: dict[StrPath, StrPath],
     top: int,
@@ -56,9 +56,7 @@ def command(
 ) -> None:
     """Show a function's source with each line's share, and its hottest addresses."""
     result = selected(symbolizer.symbolize(profiles, lines=True), selection)
-    annotation = result.annotate(
-        function, source_map=source_map, addresses=top or None, weight=weight
-    )
+    annotation = result.annotate(name, source_map=source_map, addresses=top or None, weight=weight)
     if as_json:
         show_json(annotation.to_dict())
     else:

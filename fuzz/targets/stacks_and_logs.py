@@ -1,15 +1,16 @@
-"""Folded stacks, gperftools' profiles and `filter`'s logs, from first bytes to names."""
+"""Folded and counted stacks, gperftools' profiles and `filter`'s logs, from first bytes to names."""
 
 import io
 from contextlib import redirect_stderr
 
-from fuzz.targets import folded, gperftools, log_frames
+from fuzz.targets import counted, folded, gperftools, log_frames
 from fuzz.targets.text_and_logs import symbolizer_in
 from symbolizer.cli.log_names import LogNamer
 from tests.support.stacks import read
 
 
 def seeds(folder):
+    yield from counted.seeds(folder)
     yield from (*folded.seeds(folder), *gperftools.seeds(folder), log_frames.LOG)
 
 

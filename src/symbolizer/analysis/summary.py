@@ -64,6 +64,10 @@ def site_samples(resolved: Resolved) -> U64:
 def coverage(resolved: Resolved) -> Coverage:
     locations, cut = resolved.locations, resolved.profile.samples.cut
     frames, status = site_frames(resolved), locations.status[resolved.site_location]
+    if resolved.profile.format != "address-space":  # whose owner may have left out a mapping
+        # In code without frame pointers, the kernel records data as callers. They are no frames.
+        is_unmapped = (resolved.site_region == 0) & (status == STATUSES.index(Status.UNMAPPED))
+        frames[is_unmapped & resolved.profile.sites.is_return] = 0
     counts = Counter({s: int(frames[status == i].sum()) for i, s in enumerate(STATUSES)})
     cut_stacks = 0 if cut is None else int(resolved.profile.samples.counts[cut > 0].sum())
     if not counts[Status.UNVERIFIED]:

@@ -30,13 +30,16 @@ _KERNEL_KINDS = Kind.KERNEL, Kind.KERNEL_MODULE
 class Adviser:
     def __init__(self, resolved: Resolved, commands: Commands, processes: Processes) -> None:
         self._resolved, self._profile, self._commands = resolved, resolved.profile, commands
-        self._jit = JitAdviser(commands, processes)
+        self._processes, self._jit = processes, JitAdviser(commands, processes)
         self._packages = DebugPackages(commands.settings)
 
-    def advise(self, record: ModuleRecord, unnamed: Status | None, *, may_prove: bool) -> Advice:
+    def advise(
+        self, record: ModuleRecord, unnamed: Status | None, *, may_prove: bool, is_stray: bool
+    ) -> Advice:
         """`unnamed` is the status of its unnamed frames, if it has any.
 
-        `may_prove` says that enough of it was sampled to tell its file by its code.
+        `may_prove` says that enough of it was sampled to tell its file by its code, and `is_stray`
+        that few of its frames are unnamed.
         """
         is_assumed = record.trust is Trust.ASSUMED
         if unnamed is None and not is_assumed:
@@ -54,7 +57,9 @@ class Adviser:
         elif unnamed is Status.NO_KERNEL_SYMBOLS:
             advice = self._no_kernel_symbols(record)
         elif unnamed is Status.NO_SYMBOLS:
-            advice = self._no_symbols(record)
+            advice = self._no_symbols(record, is_stray)
+        elif _base_name(record).lower().endswith(".dll"):
+            advice = self._windows_file(record)
         else:
             advice = self._no_file(record, unnamed, may_prove)
         if not is_assumed or advice.cure:
@@ -176,7 +181,27 @@ class Adviser:
         )
         return self._with_debuginfod(advice, record, ANY_SERVER) if is_packaged else advice
 
+    def _windows_file(self, record: ModuleRecord) -> Advice:
+        cause = "It is a PE file, whose names are not read."
+        processes = (self._processes.mappings(one.pid) for one in self._mappings_of(record))
+        if any(one.file.path.endswith("/ntdll.so") for own in processes for one in own):  # Wine
+            return Advice(cause)
+        return Advice(
+            f"{cause} .NET names such precompiled code only in its jitdump.",
+            "Have it write one, or have it compile this code as it runs:",
+            [
+                self._commands.record("DOTNET_PerfMapEnabled=1 dotnet", "-k mono"),
+                self._commands.record("DOTNET_PerfMapEnabled=1 DOTNET_ReadyToRun=0 dotnet"),
+            ],
+        )
+
+    def _mappings_of(self, record: ModuleRecord) -> list[Mapping]:
+        mappings = (region.mapping for region in self._resolved.regions)
+        return [mapping for mapping in mappings if mapping.file == record.recorded]
+
     def _no_kernel_image(self, record: ModuleRecord) -> Advice:
+        if all(map(is_32_bit_vdso, self._mappings_of(record))):
+            return Advice("This is the vdso of 32-bit processes, which no archive can hold.")
         cause = "The kernel supplies this code, and no copy of the recorded kernel's was found."
         is_identified = record.recorded.build_id or self._profile.system.release
         if not (record.recorded.kind is Kind.VDSO and is_identified and self._commands.has_file):
@@ -210,15 +235,14 @@ class Adviser:
         name, path = _base_name(record), record.recorded.path.removesuffix(DELETED)
         if name and "=" not in path:
             return name if self._paths_by_name[name] == 1 else path
-        mappings = (region.mapping for region in self._resolved.regions)
-        return next((hex(m.start) for m in mappings if m.file == record.recorded), "START")
+        return next((hex(mapping.start) for mapping in self._mappings_of(record)), "START")
 
     def _given_maps(self, record: ModuleRecord) -> list[str]:
         places = {attempt.place for attempt in record.tried}
         maps = self._commands.settings.maps
         return [f"{name}={shown(path)}" for name, path in maps if str(path) in places]
 
-    def _no_symbols(self, record: ModuleRecord) -> Advice:
+    def _no_symbols(self, record: ModuleRecord, is_stray: bool) -> Advice:
         commands, kind = self._commands, record.recorded.kind
         if kind is Kind.VDSO:
             return Advice("The vdso has names only for its entry points.")
@@ -231,9 +255,16 @@ class Adviser:
             cure = "A copy of /proc/kallsyms from the recorded boot names the most"
             return commands.advice(cause, cure, ("--kallsyms", "FILE"))
         file = _opened(record)
-        if file is None or file.has_symbol_table or any(u.role == "debug" for u in record.used):
+        has_debug_file = any(used.role == "debug" for used in record.used)
+        if file is None or (is_stray and (file.has_symbol_table or has_debug_file)):
             return Advice("Its symbols do not cover these addresses, as with stubs and padding.")
-        cause = f"It is stripped, and no debug file was found.{first_failure(record)}"
+        if file.has_dwarf or has_debug_file:
+            # With an index of unwind rules, the DWARF has been asked already.
+            if self._resolved.lines or len(file.function_starts()) or not commands.has_file:
+                return Advice("Neither its symbols nor its debug data name this code.")
+            return commands.advice("Its symbols lack this code.", "Ask its DWARF", ["--lines"])
+        state = "Some of its symbols were stripped" if file.has_symbol_table else "It is stripped"
+        cause = f"{state}, and no debug file was found.{first_failure(record)}"
         if package := self._packages.of(file, record.recorded.path.removesuffix(DELETED)):
             advice = Advice(
                 cause, f"{package.cure}:", package.commands, preparation=package.commands
@@ -268,12 +299,18 @@ class Adviser:
         )
 
 
+def is_32_bit_vdso(mapping: Mapping) -> bool:
+    return mapping.file.kind is Kind.VDSO and 0 < mapping.start < 1 << 32
+
+
 def _why_no_file(record: ModuleRecord, unnamed: Status) -> str:
     if refusal := first_attempt(record, *REFUSALS):
         return f"{shown(refusal.place)} was refused: {refusal.detail}."
     if unnamed is not Status.MISSING_FILE:
         return f"No file that was found can be used.{first_failure(record)}"
-    if not _base_name(record):
+    if not record.recorded.path and record.recorded.build_id:
+        cause = "Only its build-id was recorded, and no file with it was found."
+    elif not _base_name(record):
         cause = "The file was deleted, and its name is lost."
     elif record.recorded.path.endswith(DELETED):
         cause = "The file was deleted while it ran, and no copy was found."
@@ -290,6 +327,10 @@ def _opened(record: ModuleRecord) -> ObjectFile | None:
     if record.file:
         with suppress(FileError):
             file = open_object(record.file)
-            _ = file.build_id, file.has_symbol_table  # now, so that they cannot fail later
+            _ = (
+                file.build_id,
+                file.has_symbol_table,
+                file.function_starts(),
+            )  # now, so that they cannot fail later
             return file
     return None

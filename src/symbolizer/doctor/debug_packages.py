@@ -26,7 +26,6 @@ _SECONDS, _LARGEST_LIST = 10, 64 << 20
 _HOST = Path("/")
 # Debian and Ubuntu name the rest BINARY-dbgsym. These sources keep a -dbg package of their own.
 _DEBIAN_EXCEPTIONS = {
-    r"glibc": "libc6-dbg",
     r"(python[23]\.\d+|openjdk-\d+)": r"\1-dbg",
     r"openjdk-lts": "openjdk-11-dbg",
     r"perl": "perl-debug",
@@ -139,9 +138,10 @@ def _ask_dpkg(folder: Path, paths: list[str]) -> DebugPackage | None:
         return None
     fields = "-f=${Package} ${source:Package} ${Version} ${Architecture}\n"
     package, source, version, machine = " ".join(_output(*query, "-W", fields, owner[1])).split()
-    name = f"{package}-dbgsym"
+    # glibc's other packages, such as libc-bin and libc6-i386, are not in libc6-dbg.
+    name = "libc6-dbg" if package == "libc6" else f"{package}-dbgsym"
     for pattern, template in _DEBIAN_EXCEPTIONS.items():
-        if (match := re.fullmatch(pattern, source)) and package != "libc-bin":
+        if match := re.fullmatch(pattern, source):
             name = match.expand(template)
     is_foreign = folder != _HOST or [machine] != _output("dpkg", "--print-architecture")
     wanted = shlex.quote(f"{name}{f':{machine}' if is_foreign else ''}={version}")

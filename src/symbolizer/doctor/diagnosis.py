@@ -31,6 +31,8 @@ from symbolizer.native.jit_scan import guest_addresses
 from symbolizer.settings import Settings
 
 _OK = STATUSES.index(Status.OK)
+_STRAY_SHARE = 0.1
+"""Stubs and padding take no more of a file's samples."""
 _HOTTEST = 5
 _GUEST_NAMES = Advice(
     "The recording has only QEMU's guest addresses for names here.",
@@ -133,7 +135,10 @@ def _modules(
             continue
         callers = int(is_return[sites].sum())
         may_prove = callers >= FEWEST_HITS or len(sites) - callers >= FEWEST_STARTS
-        module = replace(module, advice=adviser.advise(record, module.unnamed, may_prove=may_prove))
+        is_stray = module.unnamed_samples <= _STRAY_SHARE * module.samples
+        is_stray &= module.frames - module.named <= _STRAY_SHARE * module.frames
+        advice = adviser.advise(record, module.unnamed, may_prove=may_prove, is_stray=is_stray)
+        module = replace(module, advice=advice)
         if module.unnamed is Status.NO_JIT_MAP:
             hot = sites[(status[sites] != _OK) & (own[sites] > 0)]
             mappings = (m for m in processes.mappings(record.pid) if m.file == record.recorded)

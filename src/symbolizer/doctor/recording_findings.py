@@ -12,7 +12,7 @@ from symbolizer.analysis.kinds import is_jit
 from symbolizer.analysis.labels import placeholder
 from symbolizer.columns.arrays import U32, Mask
 from symbolizer.columns.stack_tree import StackTree
-from symbolizer.doctor.advice import Adviser
+from symbolizer.doctor.advice import Adviser, is_32_bit_vdso
 from symbolizer.doctor.commands import Commands
 from symbolizer.doctor.findings import Advice, Finding
 from symbolizer.doctor.runtimes import PYTHON, PYTHON_DUMP_OPTIONS, Processes, is_jitdump
@@ -227,7 +227,7 @@ class RecordingFindings:
             ends = _outermost(stacks, samples.stack[is_short[samples.stack]], is_mapped)
             cause = f"{_of_stacks(short, len(profile))} end early, in code without frame pointers."
             cause += self._places(ends)
-            advice = self._for_generated(cause, ends) or self._unwind(cause)
+            advice = self._for_generated(cause, ends) or self._unwind(cause, ends)
             yield Finding("short-stacks", short, advice)
         if deep > _NOTABLE_SHARE * len(profile):
             advice = Advice(
@@ -237,11 +237,18 @@ class RecordingFindings:
             )
             yield Finding("deep-stacks", deep, advice)
 
-    def _unwind(self, cause: str) -> Advice:
+    def _unwind(self, cause: str, last_sites: U32) -> Advice:
         machine = self._profile.system.machine
         if machine == "s390x":
             return Advice(cause, "Build with -mbackchain, and record on Linux 6.7 or later.")
-        if machine and Machine.named(machine) is Machine.OTHER:
+        pids = self._profile.sites.pid[last_sites]
+        narrow = [
+            pid
+            for pid in np.unique_inverse(pids).values.tolist()
+            if any(map(is_32_bit_vdso, self._processes.mappings(pid)))
+        ]
+        are_32_bit = 2 * np.isin(pids, narrow).sum() > len(pids)
+        if are_32_bit or (machine and Machine.named(machine) is Machine.OTHER):
             return Advice(cause, "Build with -fno-omit-frame-pointer.")
         cure = "Build with -fno-omit-frame-pointer, or have the stacks unwound from copies:"
         return Advice(cause, cure, [self._commands.record(options="--call-graph dwarf")])

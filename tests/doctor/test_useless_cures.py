@@ -37,7 +37,7 @@ def test_function_without_a_symbol_is_not_taken_for_padding(tmp_path, flag):
     whole = tmp_path / "whole"
     whole.write_bytes(app.read_bytes())
     data = PerfData().load(7, app, BIAS).sample(7, BIAS + nm(app)["hot"][0] + 4)
-    run("objcopy", "--strip-symbol=hot", app)
+    run("objcopy", "--discard-all", app)
     module = entry(diagnosis(data.write(tmp_path / "p"), "--search", app), "app")
     assert "padding" not in module["cause"]
     blanks = {"FILE_FOLDER_OR_PACKAGE": whole} if flag == "-g0" else {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -16,17 +17,20 @@ from symbolizer.model.resolved import Region
 from symbolizer.model.status import PROVEN
 from symbolizer.modules.policy import judge
 
-HUGE_PAGE = 2 << 20
+_HUGE_PAGE = 2 << 20
 
 
 def with_replaced_text(profile: Profile, finder: FileFinder) -> Iterator[Change]:
     """The changes, with the file's mapping that each such move replaced put in before it."""
+    if not any(map(_may_be_huge_pages, profile.changes)):
+        yield from profile.changes
+        return
     files = [c for c in profile.changes if isinstance(c, Mapping) and c.file.kind is Kind.FILE]
     ending = {(one.time, one.pid, one.end): one for one in files}
     starting = {(one.time, one.pid, one.start): one for one in files}
     is_proven: dict[Mapping, bool] = {}
     for change in profile.changes:
-        if isinstance(change, Mapping) and may_be_huge_pages(change):
+        if _may_be_huge_pages(change):
             before = ending.get((change.time, change.pid, change.start))
             after = starting.get((change.time, change.pid, change.end))
             for whole in _wholes(before, change, after):
@@ -39,9 +43,10 @@ def with_replaced_text(profile: Profile, finder: FileFinder) -> Iterator[Change]
         yield change
 
 
-def may_be_huge_pages(mapping: Mapping) -> bool:
-    is_aligned = mapping.start % HUGE_PAGE == mapping.end % HUGE_PAGE == 0
-    return is_aligned and mapping.file.kind is Kind.ANONYMOUS
+def _may_be_huge_pages(change: Change) -> TypeGuard[Mapping]:
+    if not isinstance(change, Mapping) or change.file.kind is not Kind.ANONYMOUS:
+        return False
+    return change.start % _HUGE_PAGE == change.end % _HUGE_PAGE == 0
 
 
 def _wholes(before: Mapping | None, gap: Mapping, after: Mapping | None) -> Iterator[Mapping]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import LAST, Indexes
 from symbolizer.engine.layers import Layer, Layers
+from symbolizer.engine.moved_text import with_replaced_text
 from symbolizer.engine.opener import Opener
 from symbolizer.engine.regions import Regions
 from symbolizer.engine.steps import resolve_in_layers
@@ -65,9 +66,9 @@ def _layers_of(profile: Profile, generated: GeneratedCode, finder: FileFinder) -
     symbols = (change for change in profile.changes if isinstance(change, CodeSymbol))
     rows = [row for one in symbols if (row := _write(one, announced.number(one.name or "")))]
     jit, translations = layer(*generated.jit_files()), layer(*generated.translations(finder))
-    mappings = _mapping_timeline([*profile.changes, *generated.guest_mappings], regions)
+    changes = [*with_replaced_text(profile, finder), *generated.guest_mappings]
     return Layers(
-        mappings=Layer(regions, mappings),
+        mappings=Layer(regions, _mapping_timeline(changes, regions)),
         announced=layer(announced, [np.array(rows, WRITE)]),
         jit=jit,
         translations=translations,

@@ -31,6 +31,11 @@ _PERF_MESSAGE = rb"""(?x)
 _HEAP_HEADER = rb"""(?x) \s*+ (?P<totals> heap\ profile:[\s\d:\[\]]++@\s*+ | (?=heap_v2/) )
     (?P<kind> heapprofile | heapz?_v2 | heap | growthz? | fragmentationz? )
     (/(?P<interval>\d{1,18}))? \s*$"""
+# bpftrace's key that goes on in the next line; bcc's last line of a stack, and its count.
+_COUNTED = rb"""(?mx)
+      ^@\w*+\[ (.*,)? [\ \r]*+$
+    | ^(\ {2}|\ {4})\S.*+ \n(\r?\n)*+ (\ {4}|\ {8})\d++ [\ \r]*+$
+"""
 _COUNT = rb"\d++(\.\d*+)?"
 _CPU_HEADERS = [struct.Struct(f"{order}5{word}") for word in "QI" for order in "<>"]
 _MISTAKES = (
@@ -49,6 +54,7 @@ _MISTAKES = (
         rb"([^;\n]*+;.*\s\d++[ \t]++\d++[ \t\r]*+\n){2}",
         "folded stacks with two counts; pass the profiles themselves to `symbolizer diff`",
     ),
+    (rb'\{"type": "(attached_probes|map)"', "bpftrace's JSON; run it without `-f json`"),
     (rb"[^\n\0]*\r[^\n\0]+\Z", "text whose lines end in CR alone; save it with LF or CRLF"),
 )
 # The fields of pprof's `Profile` message: lengths, numbers, or either for the packed comments.
@@ -111,6 +117,10 @@ def heap_header(head: bytes) -> re.Match[bytes] | None:
 def is_contention_profile(head: bytes) -> bool:
     starts = (b"--- contention", b"--- mutex:")
     return any(line.strip().startswith(starts) for line in _first_lines(head))
+
+
+def is_counted(head: bytes) -> bool:
+    return bool(_first_lines(head) and re.search(_COUNTED, head.removeprefix(BOM_UTF8)))
 
 
 def is_folded(head: bytes) -> bool:

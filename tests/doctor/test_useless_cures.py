@@ -31,16 +31,18 @@ def test_precompiled_assembly_is_told_the_settings_of_its_runtime(tmp_path, is_t
     assert "DOTNET_ReadyToRun=0" in without
 
 
-@pytest.mark.parametrize("flag", ["-g0", "-fno-asynchronous-unwind-tables"])
-def test_function_without_a_symbol_is_not_taken_for_padding(tmp_path, flag):
-    app = compile_c(tmp_path / "app", STATIC, "-O0", "-g", flag, "-Wl,--no-eh-frame-hdr")
-    whole = tmp_path / "whole"
-    whole.write_bytes(app.read_bytes())
-    data = PerfData().load(7, app, BIAS).sample(7, BIAS + nm(app)["hot"][0] + 4)
-    run("objcopy", "--discard-all", app)
+@pytest.mark.parametrize("has_dwarf", [False, True])
+def test_function_without_a_symbol_is_not_taken_for_padding(tmp_path, has_dwarf):
+    flags = STATIC, "-O0", "-g", "-Wl,--no-eh-frame-hdr"
+    whole, app = compile_c(tmp_path / "whole", *flags), tmp_path / "app"
+    if has_dwarf:
+        compile_c(app, *flags, "-Wl,--discard-all")
+    else:
+        run("objcopy", "--discard-all", whole, app)
+    data = PerfData().load(7, app, BIAS).sample(7, BIAS + nm(whole)["hot"][0] + 4)
     module = entry(diagnosis(data.write(tmp_path / "p"), "--search", app), "app")
     assert "padding" not in module["cause"]
-    blanks = {"FILE_FOLDER_OR_PACKAGE": whole} if flag == "-g0" else {}
+    blanks = {} if has_dwarf else {"FILE_FOLDER_OR_PACKAGE": whole}
     assert reported(module["commands"][0], **blanks) == ["hot"]
 
 

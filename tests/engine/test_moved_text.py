@@ -31,10 +31,10 @@ def locations(app, folder, *, shift=0, sides=("before", "after")):
         app,
     )
     starts = [int(at, 16) for at in re.findall(r"^ +(\w+):\t(?!int3)", listing, re.M)]
-    data, recorded = PerfData(), {"build_id": bytes.fromhex(build_id_of(app))}
+    data, recorded = PerfData(), {"build_id": bytes.fromhex(build_id_of(app)), "time": 0}
     if "before" in sides:
         data.mmap(7, 0x40_1000, GAP - 0x40_1000, app, 0x1000, **recorded)
-    data.mmap(7, GAP, GAP_END - GAP, "//anon")
+    data.mmap(7, GAP, GAP_END - GAP, "//anon", time=0)
     if "after" in sides:
         data.mmap(7, GAP_END, 0x3000, app, GAP_END - 0x40_0000, **recorded)
     for start in starts[:200]:

@@ -35,6 +35,7 @@ _FORMATS: tuple[tuple[str, str, Callable[[bytes], object]], ...] = (
     ("gperftools", "gperftools' CPU profiles", signatures.gperftools_cpu_header),
     ("gperftools", "its and jemalloc's heap profiles", signatures.heap_header),
     ("gperftools", "contention profiles", signatures.is_contention_profile),
+    ("counted", "bpftrace's and bcc's counted stacks", signatures.is_counted),
     ("folded", "folded stacks", signatures.is_folded),
     ("perf_script", "`perf script` text", signatures.is_perf_script),
 )

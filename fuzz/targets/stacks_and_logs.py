@@ -1,4 +1,4 @@
-"""Folded and counted stacks, gperftools' profiles and `filter`'s logs, from first bytes to names."""
+"""Stacks as text, gperftools' profiles and `filter`'s logs, from first bytes to names."""
 
 import io
 from contextlib import redirect_stderr

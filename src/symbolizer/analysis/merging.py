@@ -19,6 +19,7 @@ from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackBuilder, StackTree
 from symbolizer.columns.strings import distinct_rows
+from symbolizer.files import Inputs
 from symbolizer.model.changes import Kind, Mapping
 from symbolizer.model.locations import LocationColumns, Mark
 from symbolizer.model.names import NO_NAMES, Names
@@ -38,6 +39,7 @@ class _MergedEvents:
         self._keys = Numbering[tuple[str, int]]()
         self._first: dict[str, Event] = {}
         self._without_periods: set[int] = set()
+        self._warned: set[str] = set()
 
     def numbers(self, events: Sequence[Event]) -> U32:
         """For the events of one recording, which stay apart whatever they are called."""
@@ -66,6 +68,9 @@ class _MergedEvents:
             self._without_periods.add(number)
             self.items[number] = replace(known, unit=_NO_UNIT, weighs_by_count=True)
         else:
+            if known.weighs_by_count != event.weighs_by_count and event.name not in self._warned:
+                self._warned.add(event.name)
+                _log.warning("%s: some recordings go by counts, so all are counted", event.name)
             self.items[number] = replace(
                 known,
                 weighs_by_period=known.weighs_by_period or event.weighs_by_period,
@@ -158,6 +163,7 @@ def _join(recordings: Sequence[Resolved], events: _MergedEvents, *, keep_samples
         system=System.common([profile.system for profile in profiles]),
         recordings=origins.items,
         lost=sum(profile.lost for profile in profiles),
+        inputs=Inputs().joined(*(recording.inputs for recording in recordings)),
     )
     used_locations, site_location = renumber(site_location[kept], len(locations))
     site_region, kept_regions, modules = regions.keeping(kept)

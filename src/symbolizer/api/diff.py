@@ -13,6 +13,7 @@ from symbolizer.api.result import Result
 from symbolizer.api.runs import add_runs, results_of, unit_of
 from symbolizer.api.sample_arguments import Output, count_of, opened_output, weight_of
 from symbolizer.errors import FileError, UsageError
+from symbolizer.files import Inputs
 from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import report
@@ -82,7 +83,8 @@ class Diff(list[DiffRow]):
         costs, (before, after) = self._comparison.costs, self._sides
         renamed = [costs.with_common_names(one, n) for n, one in enumerate([*before, *after])]
         before, after = renamed[: len(before)], renamed[len(before) :]
-        with opened_output(path) as stream:
+        inputs = Inputs().joined(*(one.inputs for one in renamed))
+        with opened_output(path, inputs) as stream:
             write_change(_merged(before), _merged(after), stream, self._comparison.weight)
 
     def text(self, count: int | None = SHOWN_ROWS) -> str:

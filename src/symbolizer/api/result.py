@@ -228,7 +228,7 @@ class Result:
         name = output_name(path)
         writer = format_for(name) if format is None else format_named(text_of(format, "format"))
         chosen, weighing = filter_of(event).apply(self.resolved), weight_of(weight)
-        with opened_output(path) as stream:
+        with opened_output(path, self.resolved.inputs) as stream:
             writer.write(chosen, stream, weighing)
 
     def to_arrow(self, table: str = "samples") -> "pyarrow.Table":

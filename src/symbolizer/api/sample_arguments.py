@@ -11,7 +11,7 @@ from typing import IO, Any, TypeAlias, TypeVar
 from symbolizer.analysis.selection import Filter, Weight, choice
 from symbolizer.api.arguments import integer, path_of, process_id, text_of
 from symbolizer.errors import UsageError, WrongType
-from symbolizer.files import StrPath, atomic_output
+from symbolizer.files import Inputs, StrPath
 
 Span: TypeAlias = tuple[float | None, float | None]
 Output: TypeAlias = StrPath | IO[bytes]
@@ -104,10 +104,10 @@ def output_name(output: Any) -> str:
 
 
 @contextmanager
-def opened_output(output: Any) -> Iterator[IO[bytes]]:
+def opened_output(output: Any, inputs: Inputs) -> Iterator[IO[bytes]]:
     """A stream as it is, or a file that appears only once it is whole."""
     if hasattr(output, "write") and not output_name(output):
         yield output
     else:
-        with atomic_output(path_of(output)) as stream:
+        with inputs.output(path_of(output)) as stream:
             yield stream

@@ -15,12 +15,13 @@ from symbolizer.api.result import Result
 from symbolizer.api.sample_arguments import Span, filter_of, weight_of
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.batch.job import Done, Job, Merging, Outputs
+from symbolizer.batch.merged_file import check_merged_file, write_merged_file
 from symbolizer.batch.outcomes import Batch, Outcome, State
 from symbolizer.batch.plan import Task, plan, survey
 from symbolizer.batch.workers import run
 from symbolizer.errors import FileError, UsageError, WrongType, blame
-from symbolizer.files import StrPath, atomic_output
-from symbolizer.formats.receipts import FOLDER
+from symbolizer.files import StrPath
+from symbolizer.formats.receipts import FOLDER, Naming
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings, silent
 from symbolizer.threads import cores
@@ -70,7 +71,9 @@ def symbolize_many(
     if paths is None or (output is None and merge is None):
         raise WrongType(f"{'paths' if paths is None else 'output'} must be a path, not None")
     given = [Path(path_of(path, "paths")) for path in paths_of(paths, "paths")]
-    merged = None if merge is None else _merged_file(merge, given)
+    merged = None if merge is None else Path(path_of(merge, "merge"))
+    if merged:
+        check_merged_file(merged, given)
     merged_writer = _merged_format(merged, merge_format, writer)
     settings = (symbolizer or Symbolizer()).settings
     job = Job(
@@ -90,23 +93,25 @@ def symbolize_many(
             show=show,
         ),
         merging=Merging.STACKS if merged else None,
-        outputs=None if output is None else _outputs(output, writer, settings, merged, force),
+        outputs=None if output is None else _outputs(output, writer, settings, merged),
+        force=flag(force, "force"),
     )
     tasks = plan(given, job.outputs and job.outputs.folder, writer.suffix, merged)
     outcomes = {task: job.finished(task) for task in tasks}
     waiting = [task for task, outcome in outcomes.items() if outcome is None]
+    namings: dict[str, Naming] = {}
 
     def recordings(work: Iterable[Done]) -> Iterator[Resolved]:
-        for task, outcome, recording in work:
+        for task, outcome, recording, naming in work:
             outcomes[task] = outcome
-            if recording:
+            if recording and naming:
+                namings[os.path.realpath(task.source)] = naming
                 yield recording
 
     with closing(run(job, waiting, settings.progress, size, executor)) as work:
         whole = merge_all(recordings(work), keep_samples=False)
     if merged and whole:
-        with atomic_output(merged) as stream:
-            merged_writer.write(whole, stream, job.weight)
+        write_merged_file(merged, merged_writer, whole, namings, job)
     ignored = (task.path for task, outcome in outcomes.items() if outcome is None)
     return Batch(filter(None, outcomes.values()), ignored, merged if whole else None)
 
@@ -118,7 +123,7 @@ def named_by_workers(
     job = Job(replace(settings, progress=silent), lines, Merging.SAMPLES)
     tasks = [Task(Path(path), Path(path), "", is_expected=True) for path in paths]
     with closing(run(job, tasks, settings.progress, cores())) as work:
-        for task, outcome, recording in work:
+        for task, outcome, recording, _ in work:
             assert outcome is not None
             if recording is None:
                 raise FileError(task.path, outcome.error or "")
@@ -135,26 +140,12 @@ def _pool_size(jobs: Any, executor: Any) -> int:
     return cores() if jobs is None else int(jobs)
 
 
-def _outputs(
-    output: StrPath, writer: Format, settings: Settings, merged: Path | None, force: Any
-) -> Outputs:
-    name, is_forced = path_of(output, "output"), flag(force, "force")
+def _outputs(output: StrPath, writer: Format, settings: Settings, merged: Path | None) -> Outputs:
+    name = path_of(output, "output")
     folder = Path(os.path.realpath(name))
     with blame(name):
         (folder / FOLDER).mkdir(parents=True, exist_ok=True)
-    return Outputs(folder, writer, survey(settings, folder, merged), is_forced)
-
-
-def _merged_file(merge: StrPath, given: list[Path]) -> Path:
-    """What is wrong with it is told before the work, and not after."""
-    path = Path(path_of(merge, "merge"))
-    if os.path.realpath(path) in map(os.path.realpath, given):
-        raise UsageError(f"{path} is itself to be read; choose another name for the merged file")
-    if os.path.isdir(path):  # noqa: PTH112 (pathlib raises where it may not look)
-        raise FileError(path, "Is a directory")
-    with blame(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    return Outputs(folder, writer, survey(settings, folder, merged))
 
 
 def _merged_format(merged: Path | None, name: str | None, usual: Format) -> Format:

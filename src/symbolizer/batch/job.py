@@ -17,14 +17,16 @@ from symbolizer.analysis.merging import for_merging
 from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
+from symbolizer.batch.keeping import lost_names, naming_of, why_kept
 from symbolizer.batch.outcomes import Outcome, State
 from symbolizer.batch.plan import Task, own_cache
 from symbolizer.columns import text
 from symbolizer.columns.strings import Strings
-from symbolizer.errors import Error, blame
+from symbolizer.errors import Error, FileError, TransientErrors, blame
 from symbolizer.formats import UnknownFormat
-from symbolizer.formats.receipts import Receipt, digest, stamp
+from symbolizer.formats.receipts import Naming, Receipt, digest, stamp
 from symbolizer.locks import ForkSafeLock
+from symbolizer.model.provenance import Reason
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings
 from symbolizer.writers import Format
@@ -48,6 +50,7 @@ class Done(NamedTuple):
     """None for a file that is no recording, and was not expected to be one."""
     recording: Resolved | None = None
     """For a merge."""
+    naming: Naming | None = None
 
 
 class Outputs(NamedTuple):
@@ -56,7 +59,6 @@ class Outputs(NamedTuple):
     folder: Path
     format: Format
     survey: str
-    force: bool
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Job:
     weight: Weight | None = None
     filter: Filter = field(default_factory=Filter)
     outputs: Outputs | None = None
+    force: bool = False
     run: str = field(default_factory=lambda: os.urandom(8).hex())
     """Tells this run from others, whose `Symbolizer` would not see files that are new."""
 
@@ -77,10 +80,12 @@ class Job:
         # A server or a user's store may have gained files, and only asking it again tells.
         if self.merging or not self.outputs or self.settings.debuginfod or self.settings.sources:
             return None
-        receipt = _receipt(self.outputs, task, self._recipe(self.outputs, task))
-        if receipt and receipt.surroundings == digest(self.outputs.survey, stamp(receipt.watched)):
-            return _outcome(self.outputs, task, State.SKIPPED, receipt)
-        return None
+        receipt = self._earlier(self.outputs, task)
+        if not receipt or receipt.recipe != self._recipe(self.outputs, task):
+            return None
+        if receipt.surroundings != digest(self.outputs.survey, stamp(receipt.watched)):
+            return None
+        return _outcome(self.outputs, task, State.SKIPPED, receipt)
 
     def do(self, task: Task) -> Done:
         try:
@@ -95,66 +100,97 @@ class Job:
 
     def _convert(self, task: Task) -> Done:
         recipe = self._recipe(self.outputs, task) if self.outputs else ""
+        transient_errors = TransientErrors()
         with _logged_warnings() as logged:
             resolved = self._symbolizer().symbolize(task.source, lines=self.lines).resolved
         further = [text for text in logged if not text.endswith(tuple(resolved.warnings))]
         resolved = replace(resolved, warnings=[*resolved.warnings, *further])
         result = Result(self._filtered(resolved))
-        if self.outputs:
-            outcome = self._write(self.outputs, task, recipe, result)
+        naming = None if self.merging is Merging.SAMPLES else naming_of(resolved, task.source)
+        if self.outputs and naming:
+            receipt = self._receipt(self.outputs, task, recipe, result, naming)
+            if further or transient_errors.occurred or _has_failed_attempt(resolved):
+                receipt = replace(receipt, surroundings="")  # so that the next run tries again
+            outcome = self._write(self.outputs, task, result, receipt)
         else:
             share, warnings = result.named_share, tuple(result.resolved.warnings)
             outcome = Outcome(task.path, State.MERGED, None, len(result), share, warnings=warnings)
         if self.merging is None:
             return Done(task, outcome)
         keep_samples = self.merging is Merging.SAMPLES
-        return Done(task, outcome, for_merging(result.resolved, keep_samples=keep_samples))
+        return Done(task, outcome, for_merging(result.resolved, keep_samples=keep_samples), naming)
 
     def _filtered(self, resolved: Resolved) -> Resolved:
         chosen, missing = self.filter.apply_to_one_of_many(resolved)
         return replace(chosen, warnings=[*resolved.warnings, *missing.values()])
 
-    def _write(self, outputs: Outputs, task: Task, recipe: str, result: Result) -> Outcome:
-        resolved, cache = result.resolved, own_cache(self.settings)
-        used = sorted({str(file.path) for module in resolved.modules for file in module.used})
+    def _receipt(
+        self, outputs: Outputs, task: Task, recipe: str, result: Result, naming: Naming
+    ) -> Receipt:
+        """That of an output which is still to be written."""
+        resolved, source = result.resolved, os.path.realpath(task.source)
+        used = {str(file.path) for module in resolved.modules for file in module.used}
         # What is in our cache comes and goes, and stands for a file that the survey covers.
-        files = [digest(path) if path.startswith(cache) else stamp([path]) for path in used]
-        watched = sorted(path for path in {*used, *_sought(resolved)} if not path.startswith(cache))
-        names, surroundings = _names_digest(resolved), digest(outputs.survey, stamp(watched))
-        earlier = _receipt(outputs, task, recipe)
-        # Where files have only gone, the earlier output is the better one.
-        if earlier and (names == earlier.names or {*files} < {*earlier.files}):
-            state = State.SKIPPED
-            receipt = replace(earlier, watched=watched, surroundings=surroundings)
+        cache = own_cache(self.settings)
+        watched = sorted(path for path in used | _sought(resolved) if not path.startswith(cache))
+        warnings = [*resolved.warnings, outputs.format.warning(resolved)]
+        return Receipt(
+            source=source,
+            options=self.options(outputs.format),
+            recipe=recipe,
+            samples=len(result),
+            named_share=result.named_share,
+            warnings=[warning for warning in warnings if warning],
+            names=_names_digest(resolved),
+            namings={source: naming},
+            watched=watched,
+            surroundings=digest(outputs.survey, stamp(watched)),
+            recorded_at=resolved.profile.system.recorded_at,
+        )
+
+    def _write(self, outputs: Outputs, task: Task, result: Result, receipt: Receipt) -> Outcome:
+        output, readers = outputs.folder / task.name, result.resolved.profile.inputs.readers
+        earlier, state = self._earlier(outputs, task), State.SKIPPED
+        if earlier and (losses := self._losses(earlier, receipt)):
+            if earlier.options not in ("", receipt.options):
+                raise FileError(output, why_kept(losses))
+            receipt = replace(
+                earlier,
+                recipe=receipt.recipe,
+                names=earlier.names if earlier.recipe == receipt.recipe else "",
+                losses=losses,
+                watched=receipt.watched,
+                surroundings=receipt.surroundings,
+            )
+        elif earlier and (earlier.recipe, earlier.names) == (receipt.recipe, receipt.names):
+            receipt = replace(receipt, output_size=earlier.output_size)
         else:
-            output = outputs.folder / task.name
+            Receipt(receipt.source).reserve(outputs.folder, task.name, readers)
             with blame(output):
                 output.parent.mkdir(parents=True, exist_ok=True)
                 result.write(output, outputs.format.name, weight=self.weight)
-                size = output.stat().st_size
-            warnings = [*resolved.warnings, outputs.format.warning(resolved)]
+                receipt = replace(receipt, output_size=output.stat().st_size)
             state = State.WRITTEN
-            receipt = Receipt(
-                source=os.path.realpath(task.source),
-                recipe=recipe,
-                output_size=size,
-                samples=len(result),
-                named_share=result.named_share,
-                warnings=[warning for warning in warnings if warning],
-                names=names,
-                files=files,
-                watched=watched,
-                surroundings=surroundings,
-                recorded_at=resolved.profile.system.recorded_at,
-            )
-        receipt.save(outputs.folder, task.name)
+        receipt.save(outputs.folder, task.name, readers)
         return _outcome(outputs, task, state, receipt)
 
+    def _earlier(self, outputs: Outputs, task: Task) -> Receipt | None:
+        return None if self.force else Receipt.of_file(outputs.folder, task.name)
+
+    def _losses(self, earlier: Receipt, now: Receipt) -> list[str]:
+        if before := earlier.namings.get(now.source):
+            return lost_names(before, now.namings[now.source], self.settings, lines=self.lines)
+        # The first receipts tell only the share of all frames.
+        is_worse = now.samples == earlier.samples and now.named_share < earlier.named_share
+        return ["names"] if is_worse else []
+
+    def options(self, writer: Format) -> str:
+        """A digest of those that shape an output."""
+        return digest(writer.name, self.lines, self.weight, self.filter, self.settings.strict)
+
     def _recipe(self, outputs: Outputs, task: Task) -> str:
-        real = Path(os.path.realpath(task.source))
-        trust = self.settings.strict, self.settings.assume
-        options = outputs.format.name, self.lines, self.weight, self.filter, trust
-        return digest(__version__, options, stamp([real, real / "data"]))
+        real, options = Path(os.path.realpath(task.source)), self.options(outputs.format)
+        return digest(__version__, options, self.settings.assume, stamp([real, real / "data"]))
 
     def _symbolizer(self) -> Symbolizer:
         """One for each process, so that it loads each binary once."""
@@ -188,24 +224,22 @@ def failure(task: Task, cause: str) -> Done:
     return Done(task, Outcome(task.path, State.FAILED, error=cause))
 
 
-def _receipt(outputs: Outputs, task: Task, recipe: str) -> Receipt | None:
-    """That of an earlier output which is still there, and was made in the same way."""
-    receipt = None if outputs.force else Receipt.load(outputs.folder, task.name)
-    try:
-        size = (outputs.folder / task.name).stat().st_size
-    except OSError:
-        return None
-    return receipt if receipt and (receipt.recipe, receipt.output_size) == (recipe, size) else None
+def _has_failed_attempt(resolved: Resolved) -> bool:
+    attempts = (attempt for module in resolved.modules for attempt in module.tried)
+    return any(attempt.reason is Reason.FAILED for attempt in attempts)
 
 
 def _outcome(outputs: Outputs, task: Task, state: State, receipt: Receipt) -> Outcome:
+    output, warnings = outputs.folder / task.name, list(receipt.warnings)
+    if receipt.losses:
+        warnings.append(f"{output}: {why_kept(receipt.losses)}")
     return Outcome(
         path=task.path,
         state=state,
-        output=outputs.folder / task.name,
+        output=output,
         samples=receipt.samples,
         named_share=receipt.named_share,
-        warnings=tuple(receipt.warnings),
+        warnings=tuple(warnings),
     )
 
 

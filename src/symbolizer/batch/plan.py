@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from symbolizer.cache.folder import Subfolder
 from symbolizer.files import is_regular
-from symbolizer.formats.folders import candidates, is_collection
+from symbolizer.formats.folders import candidates, is_collection, may_be_recording
 from symbolizer.formats.receipts import FOLDER, Receipt, digest, stamp
 from symbolizer.settings import Settings
 from symbolizer.sources.packed.formats import is_packed_folder
@@ -32,21 +33,36 @@ def plan(
     """Outputs mirror the profiles' paths below the folder that holds them all."""
     bases = [_absolute(path if is_collection(path) else path.parent) for path in paths]
     common = os.path.commonpath(bases) if bases else ""
-    found = candidates(paths, own={os.path.realpath(path) for path in (folder, merged) if path})
+    own = {os.path.realpath(path) for path in (folder, merged) if path}
+    found = candidates(paths, own)
     if folder is None:
         return [Task(path, _absolute(path), "", expected) for path, expected in found.values()]
-    taken = {os.path.relpath(real, folder).casefold() for real in found}
+    taken = {os.path.relpath(real, folder).casefold() for real in (*found, *own)}
     tasks = []
     for real, (path, is_expected) in found.items():
         relative = Path(os.path.relpath(_absolute(path), common))
         stem = relative.parent / os.fsdecode(os.fsencode(relative.name)[:_LONGEST_STEM])
         name = f"{stem}{suffix}"
-        earlier = Receipt.load(folder, name)
-        if name.casefold() in taken or (earlier and earlier.source != real):
-            name = f"{stem}-{digest(real)[:12]}{suffix}"
+        for attempt in count():
+            earlier = Receipt.load(folder, name)
+            is_anothers = name.casefold() in taken or (earlier and earlier.source != real)
+            if not is_anothers and may_replace(folder, name):
+                break
+            name = f"{stem}-{digest(real)[:12]}{attempt or ''}{suffix}"
         taken.add(name.casefold())
         tasks.append(Task(path, _absolute(path), name, is_expected))
     return tasks
+
+
+def may_replace(folder: Path, name: str) -> bool:
+    """Whether nothing lies there but what a batch wrote, or what is left of that."""
+    path = folder / name
+    if not is_regular(path) or not path.stat().st_size or Receipt.of_file(folder, name):
+        return True
+    if not Receipt.exists(folder, name):
+        return False
+    # Either the receipt is damaged, or someone has changed the output.
+    return not Receipt.load(folder, name) or not may_be_recording(path)
 
 
 def own_cache(settings: Settings) -> tuple[str, ...]:

@@ -51,7 +51,7 @@ def command(
     to_stdout = output in ("-", "/dev/stdout")
     if to_stdout and format_named(format_name).is_binary and sys.stdout.isatty():
         raise UsageError(f"{format_name} is a binary format; write it to a file with -o")
-    refuse_to_replace(profiles, output, "-o")
+    refuse_to_replace(profiles, output)
     result = selected(symbolize_all(symbolizer, profiles, lines=lines), selection, fold=fold)
     if to_stdout:
         with standard_output() as out:

@@ -54,7 +54,7 @@ def command(
 ) -> None:
     """Show the functions whose share or cost changed most. A side may be a folder of runs."""
     if flamegraph:
-        refuse_to_replace([before, after], flamegraph, "--flamegraph")
+        refuse_to_replace([before, after], flamegraph)
     new_selection = selection.copy()
     new_selection["event"] = after_event or selection["event"]
     fold = bool(selection["function"])

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any, TypedDict
 
 import click
@@ -16,8 +15,7 @@ from symbolizer.api.sample_arguments import Span
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import Command, event_option, with_options
 from symbolizer.cli.terminal import say
-from symbolizer.errors import UsageError
-from symbolizer.files import is_regular
+from symbolizer.files import Inputs, is_regular
 from symbolizer.threads import cores
 
 _WORTH_WORKERS = 16
@@ -137,9 +135,8 @@ def sum_up(result: Result, prefix: str = "") -> None:
         say(f"{prefix}{line}; `symbolizer doctor` says why")
 
 
-def refuse_to_replace(recordings: Sequence[str], output: str, option: str) -> None:
+def refuse_to_replace(recordings: Sequence[str], output: str) -> None:
+    """Writing would refuse too, but only after all the work."""
     from symbolizer.formats.folders import recordings_in
 
-    existing = (path for path in recordings_in(recordings) if Path(path).exists())
-    if Path(output).is_file() and any(map(Path(output).samefile, existing)):
-        raise UsageError(f"{output} is the recording itself; choose another name for {option}")
+    Inputs(recordings=frozenset(map(str, recordings_in(recordings)))).refuse_to_replace(output)

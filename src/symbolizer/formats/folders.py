@@ -1,5 +1,6 @@
 """The recordings in folders."""
 
+import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from symbolizer.formats.receipts import FOLDER, Receipt
 _SUFFIXES = frozenset((".data", ".perf", ".perf_data", ".pmc", ".pmclog", ".pprof", ".pb"))
 _READABLE_OUTPUTS = ".parquet", ".pb.gz", ".otlp", ".txt", ".folded"
 """The one that keeps most comes first."""
+_log = logging.getLogger(__name__)
 
 
 class Found(NamedTuple):
@@ -29,7 +31,7 @@ def recordings_in(paths: Iterable[StrPath]) -> list[StrPath]:
             recordings.append(path)
             continue
         found = candidates([Path(path)], with_all_outputs=True).values()
-        inside = [one.path for one in found if one.is_expected or _may_be_recording(one.path)]
+        inside = [one.path for one in found if one.is_expected or may_be_recording(one.path)]
         if not inside:
             raise FileError(path, "there is no recording in this folder")
         recordings += inside
@@ -42,26 +44,41 @@ def candidates(
     """By its real path, each file that may be a recording. `own` has real paths to leave out.
 
     A batch's output stands for its profile if that is not found itself, and if the batch's folder
-    was given or `with_all_outputs` is set.
+    was given or `with_all_outputs` is set. A batch's merge counts only if it is given by name, and
+    none of its profiles is there too.
     """
     found: dict[str, Found] = {}
-    stand_ins: dict[str, list[Path]] = {}
+    outputs: list[tuple[Path, Receipt]] = []
     for given in paths:
         if not is_collection(given):
-            found.setdefault(os.path.realpath(given), Found(given, is_expected=True))
+            receipt = Receipt.of_output(given)
+            if receipt and (receipt.is_merge or given.name.endswith(_READABLE_OUTPUTS)):
+                outputs.append((given, receipt))
+            else:
+                found.setdefault(os.path.realpath(given), Found(given, is_expected=True))
             continue
         holds_outputs = os.path.isdir(given / FOLDER) and os.path.realpath(given) not in own  # noqa: PTH112
+        takes_outputs = holds_outputs or with_all_outputs
         for path in _files_below(given, own):
             if not (receipt := Receipt.of_output(path)):
                 is_expected = path is given or _has_recording_suffix(path)
                 found.setdefault(os.path.realpath(path), Found(path, is_expected))
-            elif (holds_outputs or with_all_outputs) and path.name.endswith(_READABLE_OUTPUTS):
-                stand_ins.setdefault(receipt.source, []).append(path)
-    for source, outputs in stand_ins.items():
-        if source not in found:
-            best = next(p for end in _READABLE_OUTPUTS for p in outputs if p.name.endswith(end))
-            found[os.path.realpath(best)] = Found(best, is_expected=True)
+            elif takes_outputs and not receipt.is_merge and path.name.endswith(_READABLE_OUTPUTS):
+                outputs.append((path, receipt))
+    covered = {*found, *(os.path.realpath(path) for path, _ in outputs)}
+    for path, receipt in sorted(outputs, key=lambda output: _rank(*output)):
+        if covered.isdisjoint(sources := receipt.namings.keys() or [receipt.source]):
+            covered.update(sources)
+            found[os.path.realpath(path)] = Found(path, is_expected=True)
+        elif path in paths:
+            _log.warning("%s: left out, as a batch made it from profiles that are read too", path)
     return found
+
+
+def _rank(output: Path, receipt: Receipt) -> int:
+    if receipt.is_merge:
+        return len(_READABLE_OUTPUTS)
+    return next(rank for rank, end in enumerate(_READABLE_OUTPUTS) if output.name.endswith(end))
 
 
 def is_collection(path: Path) -> bool:
@@ -76,7 +93,7 @@ def _has_recording_suffix(path: Path) -> bool:
     return not _SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
 
 
-def _may_be_recording(path: Path) -> bool:
+def may_be_recording(path: Path) -> bool:
     """A damaged one is left for its reader to complain of."""
     try:
         open_recording(path)

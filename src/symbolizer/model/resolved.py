@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from symbolizer.columns.arrays import U32, Indexes, Mask
+from symbolizer.files import Inputs
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark
 from symbolizer.model.profile import Profile
@@ -55,6 +56,13 @@ class Resolved:
     lines: bool
     warnings: Sequence[str] = ()
     """The profile's own, and those that naming added."""
+
+    @property
+    def inputs(self) -> Inputs:
+        """The profile's, and each file that was tried or gave names."""
+        tried = (attempt.place for module in self.modules for attempt in module.tried)
+        used = (file.path for module in self.modules for file in module.used)
+        return self.profile.inputs.with_files([*tried, *used])
 
     @property
     def has_lines(self) -> bool:

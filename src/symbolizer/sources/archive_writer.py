@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import stat
 import tarfile
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import IO, cast
 
 from symbolizer import compression
 from symbolizer.errors import FileError, blame
-from symbolizer.files import StrPath, atomic_output, open_regular
+from symbolizer.files import PRIVATE, Readers, StrPath, open_regular
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.resolved import ModuleRecord, Resolved
@@ -30,16 +31,15 @@ def write_archive(resolved: Resolved, output: StrPath, progress: Progress = sile
     manifest = Manifest(
         resolved.profile.path.name, list(packing.files), list(dict.fromkeys(modules))
     )
-    if Path(output).exists():
-        inputs = resolved.profile.path, *(used.path for used, _ in packing.members.values())
-        if any(path.exists() and path.samefile(output) for path in inputs):
-            raise FileError(output, "it is one of the inputs; give the archive another name")
+    inputs = resolved.inputs
+    for used, _ in packing.members.values():
+        inputs = inputs._replace(readers=inputs.readers.narrowed(_readers(used)))
     zstd = compression.zstd()
     options = {zstd.CompressionParameter.checksum_flag: 1}
     workers = zstd.CompressionParameter.nb_workers
     options[workers] = min(cores(), workers.bounds()[1])
     with (
-        atomic_output(output) as stream,
+        inputs.output(output) as stream,
         zstd.open(stream, "wb", options=options) as packed,
         tarfile.open(fileobj=packed, mode="w|", bufsize=_CHUNK, copybufsize=_CHUNK) as tar,  # type: ignore[call-overload]
     ):
@@ -82,6 +82,16 @@ class _Packing:
         self.files[file] = None
         self.members.setdefault(member, (used, file))
         return file
+
+
+def _readers(used: UsedFile) -> Readers:
+    """A closed folder hides its files, as our cache does, and /proc differs for each user."""
+    path = used.path.resolve()
+    with suppress(OSError):
+        is_reachable = all(folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
+        if is_reachable and not path.is_relative_to("/proc"):
+            return Readers.of(path.stat())
+    return PRIVATE
 
 
 def _open(used: UsedFile) -> IO[bytes]:

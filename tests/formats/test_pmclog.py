@@ -70,7 +70,7 @@ def test_every_release_width_and_byte_order_is_read(release, width, order, first
     assert address_stacks(profile) == [[kernel + 5, library + 9, 0x400123]] * 2
     assert (profile.samples.cpu.tolist(), comms(profile)) == ([3, 3], ["app", "app"])
     assert [[place.module for place in stack] for stack in location_stacks(profile)] == [
-        ["kernel", None, "/bin/app"],
+        ["kernel", "/lib/libé.so" if release == 10 else None, "/bin/app"],  # 10 logs samples late
         ["kernel", "/lib/libé.so", "/bin/app"],
     ]
 
@@ -180,3 +180,10 @@ def test_records_that_span_chunks_are_read(load):
     assert address_stacks(load(log)) == [
         list(range(0x800000000 + number, 0x800000033 + number)) for number in range(3000)
     ]
+
+
+@pytest.mark.parametrize("period", ["\x01", "\n", 'A"', ""])
+def test_period_that_text_prints_for_a_software_event_is_no_name(period):
+    log = PmcLog().allocate(0x20F00, period).sample(1, 0x10, pmcid=0x20F00)
+    profile = read(log.text)
+    assert (events(profile), profile.warnings) == (["software-event"], ())

@@ -8,6 +8,7 @@ from elftools.elf.elffile import ELFFile
 
 import symbolizer
 from tests.support.freebsd import RTLD, Built
+from tests.support.oracles import instruction_addresses
 from tests.support.pmclog import PmcLog
 from tests.support.stacks import location_stacks, name_stacks, read
 from tests.support.tools import compile_c, nm, run
@@ -72,7 +73,7 @@ def names(root):
     def of(log, **options):
         stacks = name_stacks(read(log), **{"sysroot": root} | options)
         assert name_stacks(read(log.text), **{"sysroot": root} | options) == stacks
-        return stacks
+        return [stack for stack in stacks if stack]  # `end_batch` adds an empty one
 
     return of
 
@@ -144,11 +145,53 @@ def test_lost_bias_is_not_recovered_from_another_build(built, tmp_path, caplog):
     assert "/bin/pie: the log lacks its load address" in caplog.text
 
 
-def test_default_bias_is_a_guess_that_is_reported_and_that_strict_withholds(built, root, caplog):
+def test_bias_without_aslr_is_used_where_chance_cannot_explain_the_fit(built, root, caplog):
     log = launch(PmcLog(12), built, "pie").sample(PID, built("pie").chain(0x1021000)[0])
-    assert name_stacks(read(log), sysroot=root) == [["pie_0"]]
-    assert "its names are a guess" in caplog.text
-    assert name_stacks(read(log), sysroot=root, strict=True) == [["wrong-build"]]
+    assert (name_stacks(read(log), sysroot=root), caplog.text) == ([["pie_0"]], "")
+    assert name_stacks(read(log), sysroot=root, strict=True) == [["unverified"]]
+
+
+def test_bias_without_aslr_needs_proof_on_i386_where_aslr_has_few_choices(built, root):
+    rtld = Built.make(root / "32", RTLD, "rtld", *SHARED, target="i386")
+    pie = Built.make(root / "32", "/bin/pie", "pie", *PIE, rtld.file, target="i386")
+    first, size = nm(pie.file)["pie_0"]
+    starts = [at for at in instruction_addresses(pie.file) if first <= at < first + size]
+    for bias, addresses, expected in (
+        (0x1001000, starts[:2], {"unmapped"}),
+        (0x1002000, starts, {"unmapped"}),
+        (0x1001000, starts, {"pie_0"}),
+    ):
+        log = PmcLog(12, 4).exec(PID, pie.path, entry=0x21000000 + rtld.entry, base=0, dyn=0)
+        for address in addresses:
+            log.sample(PID, bias + address)
+        assert {name for (name,) in name_stacks(read(log), sysroot=root / "32")} == expected
+
+
+def test_sample_that_trails_an_unload_is_named_by_what_it_fits(built, names):
+    lib, other = built("lib"), built("other")
+    log = load(PmcLog(10), lib, LIB).map_out(PID, LIB, OTHER)
+    load(log, other, LIB).sample(PID, *lib.chain(LIB)).sample(PID, *other.chain(LIB))
+    assert names(log.sample(PID, other.chain(LIB)[0])) == [lib.names, other.names, ["other_0"]]
+
+
+def test_trailing_sample_that_two_loads_fit_has_no_name(built, names, caplog):
+    lib, other = built("lib"), built("other")
+    log = load(load(PmcLog(10), lib, LIB), other, LIB).sample(PID, lib.chain(LIB)[0])
+    assert names(log.end_batch().sample(PID, other.chain(LIB)[0])) == [["unmapped"], ["other_0"]]
+    assert "1 samples have no names in their process" in caplog.text
+
+
+def test_sample_that_trails_an_exec_is_named_in_the_old_program(built, names):
+    lib = built("lib")
+    log = launch(load(PmcLog(10), lib, LIB), built, "app")
+    assert names(log.sample(PID, *lib.chain(LIB))) == [lib.names]
+
+
+def test_two_deleted_files_are_each_found_by_their_code(log, built, names, root):
+    lib, app = built("lib"), built("app")
+    log.map_in(PID, app.start(0), "unknown").map_in(PID, lib.start(LIB), "unknown")
+    log.sample(PID, *app.chain()).sample(PID, *lib.chain(LIB))
+    assert names(log, search=[lib.file, app.file, built("other").file]) == [app.names, lib.names]
 
 
 def test_random_bias_without_callers_gives_no_names(built, names, caplog):
@@ -178,7 +221,8 @@ def test_32_bit_kernel_s_log_is_named(built, names):
 def test_child_keeps_its_parent_s_mappings_unshifted(log, built, names):
     lib, app = built("lib"), built("app")
     load(launch(log, built, "app"), lib, LIB).fork(PID, PID + 1)
-    log.map_out(PID, LIB, OTHER).sample(PID + 1, *lib.chain(LIB)).sample(PID + 1, *app.chain())
+    log.map_out(PID, LIB, OTHER).end_batch()
+    log.sample(PID + 1, *lib.chain(LIB)).sample(PID + 1, *app.chain())
     assert names(log.sample(PID, lib.chain(LIB)[0])) == [lib.names, app.names, ["unmapped"]]
 
 
@@ -187,7 +231,8 @@ def test_unmapping_the_front_of_a_file_leaves_the_rest_in_place(log, built, name
     cut, chain = lib.start(LIB) + 4096, lib.chain(LIB)
     expected = [n if a > cut else "unmapped" for n, a in zip(lib.names, chain, strict=True)]
     assert expected[0] == "unmapped" != expected[-1]
-    assert names(load(log, lib, LIB).map_out(PID, LIB, cut).sample(PID, *chain)) == [expected]
+    load(log, lib, LIB).map_out(PID, LIB, cut).end_batch()
+    assert names(log.sample(PID, *chain)) == [expected]
 
 
 def test_second_executable_segment_is_named_and_hides_no_neighbour(log, built, names):
@@ -227,7 +272,7 @@ def test_sample_that_was_buffered_past_a_later_mapping_has_the_earlier_one(built
 
 def test_exec_empties_the_map_but_exit_does_not(log, built, names):
     lib, app = built("lib"), built("app")
-    launch(load(log, lib, LIB), built, "app").sample(PID, lib.chain(LIB)[0])
+    launch(load(log, lib, LIB), built, "app").end_batch().sample(PID, lib.chain(LIB)[0])
     assert names(log.exit(PID).sample(PID, *app.chain())) == [["unmapped"], app.names]
 
 
@@ -247,7 +292,8 @@ def test_kernel_chain_runs_through_modules_and_on_into_the_process(log, built, n
         log.map_in(-1, start, file.file.name if is_bare else file.path)
     launch(log, built, "app").sample(PID, *module.chain(MODULE), user=False)
     log.sample(PID, *kernel.chain(), app.symbols["app_0"], *app.chain()[1:], user=False)
-    log.map_out(-1, MODULE, MODULE + 0x10000).sample(PID, module.chain(MODULE)[0], user=False)
+    log.map_out(-1, MODULE, MODULE + 0x10000).end_batch()
+    log.sample(PID, module.chain(MODULE)[0], user=False)
     assert names(log) == [module.names, [*kernel.names, *app.names], ["unmapped"]]
 
 

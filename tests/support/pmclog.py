@@ -85,6 +85,10 @@ class PmcLog:
     def exit(self, pid):
         return self.add(12, self.words(pid, 0)[: 4 if self.is_old else 8], "exit", pid)
 
+    def end_batch(self):
+        """After this, even a log without times shows that samples follow the records before."""
+        return self.sample(0).exit(0)
+
     def process(self, pid, name):
         body = self.words(pid, 0) + name.encode().ljust(20, b"\0")
         return self.add(20, body, "create", f'{pid} 10000100 "{name}"')

@@ -17,11 +17,13 @@ static void begin_sample(sym_pmclog_scan *scan, sym_sample sample, bool in_kerne
 }
 
 /* A kernel chain can run on into the process with no marker. Where the kernel has the upper half
- * of memory, that is at the first address in the lower half. */
+ * of memory, that is at the first address in the lower half. FreeBSD 12.1 also flags some samples
+ * of a process as the kernel's. */
 SYM_INLINE sym_error add_address(sym_pmclog_scan *scan, sym_recorder *recorder, uint64_t address)
 {
     if (!recorder->stack.length) {
         scan->leaf = address;
+        scan->in_kernel &= address >> 63 || !scan->has_high_kernel;
     } else if (scan->in_kernel) {
         unsigned top_bit = scan->leaf >> 32 ? 63 : 31;
         if (scan->leaf >> top_bit && !(address >> top_bit))
@@ -57,10 +59,10 @@ static void skip_payloads(sym_cursor *c, unsigned width)
 }
 
 static sym_error scan_sample(sym_pmclog_scan *scan, sym_recorder *recorder, unsigned type,
-                             uint64_t time, sym_cursor c)
+                             uint64_t time, uint32_t tick, sym_cursor c)
 {
     unsigned width = scan->width == 8 ? 8 : 4;
-    sym_sample sample = {.time = time, .period = 1, .tid = -1, .cpu = -1};
+    sym_sample sample = {.time = time, .period = 1, .tid = -1, .cpu = -1, .tag = tick};
     sample.pid = (int32_t)sym_u32(&c);
     sym_cursor addresses;
     bool in_user_mode;
@@ -106,12 +108,13 @@ sym_error sym_pmclog_scan_records(sym_pmclog_scan *scan, sym_recorder *recorder,
             break;
         /* The short header's nanoseconds have lost their top bits, so only its seconds count. */
         uint64_t time = sym_u32(&body);
+        uint32_t tick = 0;
         if (scan->is_short)
-            sym_skip(&body, 4);
+            tick = sym_u32(&body);
         else
             time = sym_u64(&body);
         if (type == PMCLOG_TYPE_CALLCHAIN || (type == PMCLOG_TYPE_PCSAMPLE && scan->is_short))
-            SYM_TRY(scan_sample(scan, recorder, type, time, body));
+            SYM_TRY(scan_sample(scan, recorder, type, time, tick, body));
         else if (type < 32 && scan->wanted >> type & 1)
             SYM_TRY(sym_keep_side_record(&scan->side_records, recorder, time, record));
     }
@@ -189,6 +192,8 @@ SYM_INLINE sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sy
         return sample_line(scan, recorder, rest, sym_equals(keyword, "callchain"), time);
     if (sym_equals(keyword, "cswval") || sym_equals(keyword, "unknown"))
         return SYM_OK; /* numerous, and of no use here */
+    if (sym_equals(keyword, "map-in") && sym_equals(sym_word(&rest), "-1"))
+        scan->has_high_kernel |= take_hex_word(&rest, &address) && address >> 63;
     return sym_keep_side_record(&scan->side_records, recorder, time, line);
 }
 

@@ -1,5 +1,6 @@
 /* The scan of a FreeBSD hwpmc log, binary or as `pmcstat -R` prints it. Call chains go to the
- * recorder, with the pmcid as their event and the record's own time; the rest goes to Python. */
+ * recorder, with the pmcid as their event and the record's own time; the rest goes to Python.
+ * Up to FreeBSD 11 their tag is the rest of that time, which is alike within one clock tick. */
 #ifndef SYM_PMCLOG_H
 #define SYM_PMCLOG_H
 
@@ -11,6 +12,7 @@ typedef struct {
     sym_side_records side_records;
     uint64_t skipped; /* records or lines that could not be read */
     bool is_damaged, is_cut;
+    bool has_high_kernel; /* it lies in the upper half of 64 bits */
 
     /* A binary log's layout. */
     bool big_endian;

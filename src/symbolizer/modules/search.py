@@ -24,6 +24,7 @@ from symbolizer.modules.policy import Verdict
 from symbolizer.objects import open_object
 from symbolizer.objects.file_ids import has_id
 from symbolizer.settings import Settings
+from symbolizer.sources.binary_keys import PAGE_SIZES
 from symbolizer.sources.machine import inside
 from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Request
 from symbolizer.sources.recorded_names import by_name, live_path
@@ -198,7 +199,9 @@ class Search:
     def _renamed(self, evidence: Evidence, shared: Searches) -> list[Candidate]:
         """The binaries in the search paths that may fit, whatever they are called."""
         paths: Iterable[Path] = ()
-        if evidence.has_exact_extents or self._recorded.kind is Kind.ANONYMOUS:
+        if self._is_deleted_on_freebsd:
+            paths = self._sources.by_extent(None)
+        elif evidence.has_exact_extents or self._recorded.kind is Kind.ANONYMOUS:
             paths = self._with_same_extent(evidence, shared)
         elif not self._path:
             paths = self._sources.by_extent(None)
@@ -259,6 +262,8 @@ class Search:
                 return Verdict.of_error(candidate.path, error)
         if isinstance(file := self._open(member.path if member else candidate.path), Verdict):
             return file
+        if self._is_deleted_on_freebsd:
+            return _judge_from_first_code_page(file, candidate, evidence)
         if member is None:
             return policy.judge(file, candidate, evidence)
         verdict = policy.judge(file, candidate, evidence.moved_back(member.offset))
@@ -267,6 +272,11 @@ class Search:
         place, detail, reason = verdict.tried[0]
         attempt = Attempt(place, f"{member.name} of {candidate.path}; {detail}", reason)
         return verdict._replace(tried=[attempt], moved_by=member.offset, zip_path=candidate.path)
+
+    @property
+    def _is_deleted_on_freebsd(self) -> bool:
+        """hwpmc logs no path for such a file, so its reader tells them apart by `inode`."""
+        return self._system.os == "freebsd" and bool(self._recorded.inode)
 
     # For both.
 
@@ -316,6 +326,19 @@ class Search:
         if not self._by_hand:
             failures.append(Verdict(Status.MISSING_FILE, self._sources.misses(self._likely_ids)))
         return Verdict(status, _listed(failures))
+
+
+def _judge_from_first_code_page(
+    file: ObjectFile, candidate: Candidate, evidence: Evidence
+) -> Verdict:
+    """For a mapping that is known to start at the file's code, but not at which offset."""
+    try:
+        offset = file.code_segments[0].offset if file.code_segments else 0
+    except FileError as error:
+        return Verdict.of_error(candidate.path, error)
+    distance = offset % PAGE_SIZES[0] - offset
+    evidence = replace(evidence, recorded=evidence.recorded._replace(inode=()))
+    return policy.judge(file, candidate, evidence.moved_back(distance))._replace(moved_by=distance)
 
 
 def _rank(verdict: Verdict, file: ObjectFile, evidence: Evidence) -> tuple[int, ...]:

@@ -148,6 +148,8 @@ class PmclogScan(Scan):
     ) -> None:
         """Set a binary log's layout, and the types of record to set aside."""
         self._c.big_endian, self._c.is_short, self._c.width = big_endian, is_short, width
+        # Only big-endian PowerPC has had a 64-bit kernel at low addresses.
+        self._c.has_high_kernel = width == 8 and not big_endian
         self._c.wanted = sum(1 << kind for kind in wanted)
 
     def records(self, data: bytes) -> int:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symbolizer.columns.arrays import I32, U64
 from symbolizer.columns.strings import decode, distinct_rows
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
@@ -23,6 +24,8 @@ FREEBSD_10, FREEBSD_12, FREEBSD_14 = 3, 9, 10
 """The major version of the log that each release began to write."""
 _CALL_CHAINS = 0x80
 _LONGEST_COMM = 19
+_FIRST_THREAD_KEY = 1 << 30
+"""Above any pid or tid."""
 
 
 class _Counter(NamedTuple):
@@ -40,11 +43,14 @@ class ProfileBuilder:
         self._now = 0
         self._changes: list[Change | MapIn | Launch] = []
         self._threads = ThreadNames()
-        self._tids: dict[int, list[int]] = {}
+        self._thread_keys: dict[int, dict[int, int]] = {}
+        """By pid and tid, what `_threads` knows a thread by: other processes reuse its tid."""
+        self._thread_count = 0
         self._named: set[int] = set()
         self._counters: dict[int, _Counter] = {}
         self._allocations: Counter[tuple[str, int]] = Counter()
         self._page_size = 4096
+        self._batches: U64 | None = None
 
     def begin(self, version: int) -> None:
         self.major = version >> 24
@@ -68,9 +74,11 @@ class ProfileBuilder:
         self._threads.rename(self._now, pid, decode(name))
 
     def name_thread(self, tid: int, pid: int, name: bytes) -> None:
-        self._tids.setdefault(pid, []).append(tid)
         if name:
-            self._threads.rename(self._now, tid, decode(name))
+            self._thread_count += 1
+            keys = self._thread_keys.setdefault(pid, {})
+            key = keys.setdefault(tid, _FIRST_THREAD_KEY + self._thread_count)
+            self._threads.rename(self._now, key, decode(name))
 
     def attach(self, pid: int, path: bytes) -> None:
         if pid not in self._named:
@@ -89,14 +97,15 @@ class ProfileBuilder:
 
     def launch(self, pid: int, address: int, bias: int | None, path: bytes) -> None:
         self.name_process(pid, _comm(path))
-        for tid in self._tids.pop(pid, []):
-            self._threads.rename(self._now, tid, decode(_comm(path)))
+        for key in self._thread_keys.get(pid, {}).values():
+            self._threads.rename(self._now, key, decode(_comm(path)))
         self._changes.append(Launch(self._now, pid, address, _file(path), bias, self._page_size))
 
     def fork(self, parent: int, child: int) -> None:
         if parent in self._named:
             self._named.add(child)
-            self._threads.spawn(self._now, child, parent)
+            for key in (child, *self._thread_keys.get(child, {}).values()):
+                self._threads.spawn(self._now, key, parent)
         self._changes.append(Fork(self._now, child, parent))
 
     def replay(
@@ -110,7 +119,11 @@ class ProfileBuilder:
         samples = Samples.of_scan(scanned)
         places = np.array([record.samples_before for record in side_records], np.int64)
         is_sample = np.insert(np.ones(len(samples), bool), places, False)
-        if self.major != FREEBSD_10:
+        if not samples.time.any():  # text, where only other records are sure to part two batches
+            self._batches = np.cumsum(~is_sample, dtype=np.uint64)[is_sample]
+        elif self.major == FREEBSD_10:
+            self._batches = (samples.time << np.uint64(32)) | scanned.samples["tag"]
+        else:
             times = np.insert(
                 samples.time, places, np.array([a.time for a in side_records], np.uint64)
             )
@@ -134,9 +147,7 @@ class ProfileBuilder:
         ]
         events = list(dict.fromkeys(c.event for c in (*self._counters.values(), *counters)))
         numbers = {event: number for number, event in enumerate(events)}
-        named, comms = self._threads.apply(
-            replace(samples, tid=np.where(samples.tid < 0, samples.pid, samples.tid))
-        )
+        named, comms = self._threads.apply(replace(samples, tid=self._keys_of_threads(samples)))
         samples = replace(
             samples,
             comm=named.comm,
@@ -153,11 +164,19 @@ class ProfileBuilder:
             stacks=scanned.stacks,
             sites=Sites.of_scan(scanned),
             comms=comms,
-            hooks=LoggedLoads(self._changes),
+            hooks=LoggedLoads(self._changes, self._batches),
             system=System("freebsd", recorded_at=ended or source.modified or time.time()),
             lost=self.lost,
             warnings=self.warnings,
         )
+
+    def _keys_of_threads(self, samples: Samples) -> I32:
+        firsts, rows = distinct_rows(samples.pid, samples.tid)
+        threads = zip(samples.pid[firsts].tolist(), samples.tid[firsts].tolist(), strict=True)
+        keys = [
+            self._thread_keys.get(pid, {}).get(tid, pid if tid < 0 else tid) for pid, tid in threads
+        ]
+        return np.array(keys, np.int32)[rows]
 
 
 def _file(path: bytes) -> RecordedFile:

@@ -17,12 +17,16 @@ import numpy as np
 from sortedcontainers import SortedKeyList
 
 from symbolizer.columns.arrays import LAST, U64
+from symbolizer.columns.ids import ascending, groups
 from symbolizer.errors import FileError
 from symbolizer.formats.placing_files import contradicted, in_code, unreadable
-from symbolizer.model.changes import Change, Exec, Fork, Mapping, RecordedFile, Unmap
+from symbolizer.formats.pmclog.late_samples import with_late_samples_placed
+from symbolizer.model.changes import Change, CodeSymbol, Exec, Fork, Mapping, RecordedFile, Unmap
 from symbolizer.model.object_file import FileFinder, Linking, ObjectFile, Processor
 from symbolizer.model.profile import FormatHooks, Profile, RecoveredBiases, Sites
+from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.calls import follows_call
+from symbolizer.modules.instructions import Instructions
 from symbolizer.native.recorder import KERNEL_PID
 
 LONGEST_GUESS = 256 << 20
@@ -31,8 +35,11 @@ _LOWEST_PROGRAM = 0x8000
 MOST_PAGES = 1 << 18
 _PIVOTS, _MOST_SITES, _LEAST_SHARE = 8, 96, 0.8
 _BIAS_WITHOUT_ASLR = {Processor.X86_64: 0x1021000, Processor.X86: 0x1001000}
-_GUESSED = "its names are a guess, from the address that it has without ASLR (%#x)"
-_UNKNOWN = "its samples have no names. Check that the file is the build that ran"
+_LINKER_SIZE = 256 << 10
+"""How far below its entry point a missing run-time linker is taken to start."""
+_SHARED_PAGE = 0x7FFF_FFFF_F000
+_NO_PATH = "unknown"
+"""What the kernel logs for a file that has been deleted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,31 +68,56 @@ class Launch:
 
 
 class _Image(NamedTuple):
-    """The code of one loaded file. If the file has a refusal, its end is a guess."""
+    """The code of one loaded file."""
 
     start: int
     end: int
     file: RecordedFile
     bias: int
 
+    @property
+    def is_guess(self) -> bool:
+        """Whether its end is, for want of the file."""
+        return bool(self.file.refusal or self.file.inode)
+
 
 @dataclass(frozen=True)
 class LoggedLoads(FormatHooks):
     changes: Sequence[Change | MapIn | Launch]
     """In order of time."""
+    batches: U64 | None
+    """Where samples lack their times; see `late_samples`."""
 
     def place_files(self, profile: Profile, finder: FileFinder) -> Profile:
-        loader = _Loader(finder)
+        loader = _Loader(finder, profile.sites)
         for change in self.changes:
             loader.apply(change)
-        return replace(profile, changes=loader.changes, hooks=_LostBiases(loader.lost))
+        changes = [*loader.changes, *_signal_trampolines(profile.sites, loader.changes)]
+        profile = replace(profile, changes=changes, hooks=_LostBiases(loader.lost))
+        if self.batches is None:
+            return profile
+        return with_late_samples_placed(profile, self.batches, loader.removals, loader.files)
+
+
+def _signal_trampolines(sites: Sites, changes: Sequence[Change]) -> list[CodeSymbol]:
+    """The only call in the page that amd64's kernel shares with processes is that of a handler."""
+    is_shared = sites.is_return & (sites.address // 4096 == _SHARED_PAGE // 4096)
+    pids = set(sites.pid[is_shared].tolist())
+    starts = [(0, pid) for pid in pids]
+    starts += [(c.time, c.pid) for c in changes if isinstance(c, Exec | Fork) and c.pid in pids]
+    return [CodeSymbol(*start, _SHARED_PAGE, _SHARED_PAGE + 4096, "sigcode") for start in starts]
 
 
 class _Loader:
-    def __init__(self, finder: FileFinder) -> None:
+    def __init__(self, finder: FileFinder, sites: Sites) -> None:
         self.changes: list[Change] = []
         self.lost: dict[Mapping, tuple[Launch, ObjectFile]] = {}
+        self.files: dict[tuple[RecordedFile, int | None], ObjectFile] = {}
+        """Those that were placed, by path and bias."""
+        self.removals: dict[int, list[int]] = defaultdict(list)
+        """When each process lost code."""
         self._finder = finder
+        self._addresses = {pid: sites.address[rows] for pid, rows in groups(sites.pid)}
         self._images: dict[int, SortedKeyList[_Image, int]] = defaultdict(_by_start)
         """Each process's."""
 
@@ -103,6 +135,10 @@ class _Loader:
 
     def _map_in(self, load: MapIn) -> None:
         file = self._finder.find(load.file, load.start)
+        if isinstance(file, RecordedFile) and file.path == _NO_PATH and load.pid != KERNEL_PID:
+            # It is sought by its code, once its samples are known.
+            nameless = RecordedFile(_NO_PATH, inode=(load.pid, load.start))
+            return self._guess(load, load.start, nameless)
         if isinstance(file, RecordedFile):
             return self._guess(load, load.start, file)
         code = _code_mappings(load, load.file, file, 0)
@@ -126,6 +162,8 @@ class _Loader:
 
     def _launch(self, load: Launch) -> None:
         self.changes.append(Exec(load.time, load.pid))
+        if self._images[load.pid]:
+            self.removals[load.pid].append(load.time)
         self._images[load.pid] = _by_start()
         start = load.bias or _LOWEST_PROGRAM
         file = self._finder.find(load.file, load.bias)
@@ -138,11 +176,11 @@ class _Loader:
             is_linker_above = load.bias is not None and load.address > start
             return self._guess(load, start, file, load.address if is_linker_above else LAST + 1)
         if load.bias is not None:
-            self._add(load, load.file, file, load.bias, start)
+            self._add_program(load, file, load.bias, start)
         elif not linker:
             self._add(load, load.file, file, load.address - file.entry, start)
         elif file.linking is Linking.FIXED:
-            self._add(load, load.file, file, 0, start)
+            self._add_program(load, file, 0, start)
         else:
             # A mapping beneath all others collects what the process and its children run outside
             # those. Its offset only tells it from that of the program's next run.
@@ -153,11 +191,21 @@ class _Loader:
             self.lost[beneath] = load, file
         return self._add_linker(load, RecordedFile(linker)) if linker else None
 
+    def _add_program(self, load: Launch, file: ObjectFile, bias: int, start: int) -> None:
+        """Nothing else lies near a program, so samples that all miss its code refute the file."""
+        links = self._addresses.get(load.pid, np.empty(0, np.uint64)) - np.uint64(bias)
+        if not in_code(file, links).any():
+            refused = contradicted(load.file, file, "its process ran code where it has none")
+            end = min(start + LONGEST_GUESS, LAST + 1)
+            self.changes.append(Mapping(load.time, load.pid, start, end, refused, bias=start))
+        self._add(load, load.file, file, bias, start)
+
     def _add_linker(self, load: Launch, linker: RecordedFile) -> None:
         start = load.address // load.page_size * load.page_size
         file = self._finder.find(linker, start)
         if isinstance(file, RecordedFile):
-            self._guess(load, start, file)
+            is_entry = load.bias is None
+            self._guess(load, max(start - _LINKER_SIZE, 0) if is_entry else start, file)
         else:
             link_address = file.entry if load.bias is None else _base(file, load)
             self._add(load, linker, file, load.address - link_address, start)
@@ -176,6 +224,7 @@ class _Loader:
         if not (code and is_possible) or (file.linking is Linking.MOVABLE and (bias or 0) % 4096):
             why = "it cannot have been loaded at the recorded address"
             return self._guess(load, start, contradicted(recorded, file, why))
+        self.files[recorded, code[0].bias] = file
         return self._insert(load, code)
 
     def _guess(
@@ -184,24 +233,33 @@ class _Loader:
         images = self._images[load.pid]
         above = islice(images.irange_key(start + 1), 1)
         end = min(start + LONGEST_GUESS, limit, *(image.start for image in above))
-        self._insert(load, [Mapping(load.time, load.pid, start, end, file, bias=start)])
+        bias = start if file.refusal else None
+        self._insert(load, [Mapping(load.time, load.pid, start, end, file, bias=bias)])
 
     def _insert(self, load: MapIn | Launch, code: Sequence[Mapping]) -> None:
         start, end, images = code[0].start, code[-1].end, self._images[load.pid]
-        at = self._forget(load, start, end)
-        if at and (below := images[at - 1]).file.refusal and below.end > start:
-            self.changes.append(Unmap(load.time, load.pid, start, below.end))
-            images.remove(below)
-            images.add(below._replace(end=start))
-        images.add(_Image(start, end, code[0].file, code[0].bias or 0))
+        image = _Image(start, end, code[0].file, code[0].bias or 0)
+        at = self._forget(load, start, end, successor=image)
+        if at and (below := images[at - 1]).end > start:
+            if below.is_guess:
+                self.changes.append(Unmap(load.time, load.pid, start, below.end))
+                images.remove(below)
+                images.add(below._replace(end=start))
+            else:
+                self.removals[load.pid].append(load.time)
+        images.add(image)
         self.changes += code
 
-    def _forget(self, change: MapIn | Launch | Unmap, start: int, end: int) -> int:
+    def _forget(
+        self, change: MapIn | Launch | Unmap, start: int, end: int, successor: _Image | None = None
+    ) -> int:
         """Drop the images that start in a range, and return their place."""
         images = self._images[change.pid]
         first, last = images.bisect_key_left(start), images.bisect_key_left(end)
         for image in images[first:last]:
-            if image.file.refusal:
+            if image != successor:
+                self.removals[change.pid].append(change.time)
+            if image.is_guess:
                 self.changes.append(Unmap(change.time, change.pid, image.start, image.end))
         del images[first:last]
         return first
@@ -237,18 +295,19 @@ class _LostBiases(FormatHooks):
 
     def recover_biases(self, sampled: dict[Mapping, Sites]) -> RecoveredBiases:
         found: dict[Mapping, list[Mapping]] = {}
-        doubts: Counter[tuple[str, str]] = Counter()
+        doubts: Counter[str] = Counter()
         for beneath, sites in sampled.items():
             launch, file = self.lost[beneath]
             bias = _by_call_sites(file, sites.address[sites.is_return], launch.page_size)
             if bias is None:
-                bias = _by_default(file, sites.address)
-                doubts[launch.file.path, _UNKNOWN if bias is None else _GUESSED % bias] += 1
+                bias = _without_aslr(file, sites)
+            if bias is None:
+                doubts[launch.file.path] += 1
             found[beneath] = [] if bias is None else _code_mappings(launch, launch.file, file, bias)
         warnings = [
             f"{path}: the log lacks its load address, and for {count:,} of its runs the call sites "
-            f"do not tell it; {outcome}"
-            for (path, outcome), count in doubts.items()
+            "do not tell it; its samples have no names. Check that the file is the build that ran"
+            for path, count in doubts.items()
         ]
         return RecoveredBiases(found, warnings)
 
@@ -284,8 +343,23 @@ def _by_call_sites(file: ObjectFile, return_addresses: U64, page: int) -> int | 
     return None
 
 
-def _by_default(file: ObjectFile, addresses: U64) -> int | None:
+def _without_aslr(file: ObjectFile, sites: Sites) -> int | None:
+    """The one bias that a PIE has unless ASLR chose it, if the sites rule out that ASLR did.
+
+    On amd64 ASLR chooses among billions of pages, so sites in the code are enough. On i386 it
+    has so few that it might have chosen a neighbour, and the instructions must prove the bias.
+    """
     bias = _BIAS_WITHOUT_ASLR.get(file.processor)
     if bias is None or not file.segments or file.segments[0].address:
         return None
-    return bias if in_code(file, addresses - np.uint64(bias)).mean() >= 0.5 else None
+    links: U64 = sites.address - np.uint64(bias)
+    fits = in_code(file, links)
+    with suppress(FileError):
+        if (follows := follows_call(file, links)) is not None:
+            fits &= follows | ~sites.is_return
+        if fits.mean() < 0.5:
+            return None
+        leaves = ascending(links[fits & ~sites.is_return])
+        if file.processor is Processor.X86_64 or Instructions.of(file, leaves).fit is Fit.GOOD:
+            return bias
+    return None

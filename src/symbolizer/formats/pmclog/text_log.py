@@ -14,6 +14,7 @@ from symbolizer.model.profile import Profile
 from symbolizer.native.scan import PmclogScan
 
 _NUMBER = re.compile(rb"0[xX][0-9a-fA-F]{1,16}|-1|0|[1-9]\d{0,8}")
+_SOFTWARE_EVENT = re.compile(rb"\w{2,}\.[\w.]{2,}")
 _WITHOUT_EFFECT = b"detach exit exitval userdata drop closelog thr-create thr-exit".split()
 
 
@@ -24,8 +25,14 @@ def read(source: Input) -> Profile:
     if scan.is_cut and not len(scanned.samples):
         raise FormatError("cut short before its first sample")
     strange: list[bytes] = []
+    unclosed: list[bytes] = []
 
     def apply(line: bytes) -> None:
+        if unclosed:
+            line = unclosed.pop() + b"\n" + line
+        elif line.startswith(b"allocatedyn") and line.count(b'"') == 1:
+            unclosed.append(line)  # its "name" holds a newline
+            return
         if not _apply(builder, line):
             strange.append(line)
 
@@ -52,8 +59,12 @@ def _apply(builder: ProfileBuilder, line: bytes) -> bool:
     match keyword, [int(word, 0) for word in words]:
         case b"initlog", [version]:
             builder.begin(version)
-        case ((b"allocate" | b"allocatedyn"), [pmcid, flags]):
+        case b"allocate", [pmcid, flags]:
             builder.allocate(pmcid, decode(text), flags)
+        case b"allocatedyn", [pmcid, flags]:
+            # Since FreeBSD 12, pmcstat prints the bytes of the period in the place of the name.
+            is_name = _SOFTWARE_EVENT.fullmatch(text)
+            builder.allocate(pmcid, decode(text) if is_name else "software-event", flags)
         case b"attach", [_, pid] if _are_ids(pid):
             builder.attach(pid, text)
         case b"map-in", [pid, start] if _are_ids(pid) and start >= 0 and quote:

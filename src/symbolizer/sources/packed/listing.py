@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from symbolizer.locks import lazy_property
+from symbolizer.model.build_ids import LONGEST_IN_PERF
 from symbolizer.sources.machine import resolved
 from symbolizer.sources.protocol import NO_CLUES, Clues
 
@@ -74,7 +75,8 @@ class Listing:
         files = defaultdict(list)
         for file in self.files:
             if file.build_id:
-                files[file.build_id].append(file)
+                for key in {file.build_id, file.build_id[: 2 * LONGEST_IN_PERF]}:
+                    files[key].append(file)
         return dict(files)
 
     @property

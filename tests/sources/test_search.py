@@ -145,6 +145,7 @@ def test_second_run_reads_only_the_files_that_changed(builds, tmp_path, cache, m
         found = sources.by_build_id(bytes.fromhex(build_id_of(builds[name])), "executable")
         return [path.name for path in found]
 
+    monkeypatch.setattr(folders, "FEW_FILES", 0)
     size = max(builds[name].stat().st_size for name in ("ran", "renamed"))
     for name in "abc":
         (tmp_path / name).write_bytes(builds["ran"].read_bytes().ljust(size))
@@ -164,6 +165,7 @@ def test_second_run_reads_only_the_files_that_changed(builds, tmp_path, cache, m
 def test_extent_index_opens_each_binary_once(builds, tmp_path, cache, monkeypatch):
     blob = shutil.copy(builds["ran"], tmp_path / "blob")
     time.sleep(0.03)
+    monkeypatch.setattr(folders, "FEW_FILES", 0)
     monkeypatch.setattr(binary_keys, "open_object", None)
     sources = SearchOrder(Settings(search=(tmp_path,)))
     assert list(sources.by_extent(None)) == [blob]

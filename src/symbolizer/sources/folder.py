@@ -20,6 +20,8 @@ from symbolizer.sources.packed.formats import PackedKind
 from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id
 from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Extent, Source
 
+FEW_FILES = 100
+"""So many are quicker to read again than to look up in the cache."""
 _NOT_FILES = ("/proc", "/sys", "/dev")
 _ID_DIGITS = 2 * LONGEST_IN_PERF
 
@@ -85,9 +87,11 @@ class Folder(Source):
         self, what: str, paths: Sequence[str], read: Callable[[str], Any]
     ) -> dict[str, Any]:
         """What `read` makes of each file, unless that is None."""
-        from symbolizer.cache.listings import CachedListing  # with it come json and xxhash
+        listing = None
+        if self._cache and len(paths) > FEW_FILES:
+            from symbolizer.cache.listings import CachedListing  # with it come json and xxhash
 
-        listing = self._cache and CachedListing(self._cache, what, os.path.normpath(self.root))
+            listing = CachedListing(self._cache, what, os.path.normpath(self.root))
         earlier = (listing and listing.load()) or {}
         rows, task = {}, f"Indexing {self.root.name}"
         transient_errors = TransientErrors()

@@ -170,8 +170,7 @@ def test_names_that_strict_withholds(builds, tmp_path):
     Path("perf-7.map").write_text(f"{CODE:x} 10 jitted\n")
     report = diagnosis("p", "--strict")
     assert "hot" in reported(*entry(report, "app")["commands"])
-    for anonymous in (entry(report, "anon"), entry(diagnosis("p"), "anon")):
-        assert "jitted" in reported(anonymous["commands"][0] + " --strict")
+    assert "jitted" in reported(*entry(report, "anon")["commands"])
 
 
 def test_unverified_file_is_verified_by_recording_as_told(builds, tmp_path):

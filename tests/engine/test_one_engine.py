@@ -134,13 +134,13 @@ def test_text_that_other_memory_replaced_does_not_come_back(tmp_path, libraries)
     assert agreed(doors) == [(None, Mark(0))]
 
 
-def test_reused_jit_address_has_its_last_name_and_a_mark(tmp_path):
+def test_reused_jit_address_has_both_names_and_a_mark(tmp_path):
     (tmp_path / "perf.map").write_text(f"{CACHE:x} 20 old\n{CACHE:x} 10 new\n")
     doors = Doors(tmp_path, jit_maps={PID: tmp_path / "perf.map"})
     doors.space.add_jit_map(tmp_path / "perf.map")
     doors.sample(CACHE + 1, 5)
     doors.sample(CACHE + 0x11, 5)
-    assert agreed(doors) == [("new", Mark.AMBIGUOUS), ("old", Mark(0))]
+    assert agreed(doors) == [("old | new", Mark.AMBIGUOUS), ("old", Mark(0))]
 
 
 def test_kernel_is_named_where_its_mapping_says_that_it_lay(tmp_path):

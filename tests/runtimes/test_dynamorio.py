@@ -3,6 +3,7 @@
 import gzip
 import shutil
 from collections import Counter
+from itertools import product
 
 import pytest
 
@@ -179,12 +180,12 @@ def test_containers_logs_are_paired_by_where_their_code_lies(tmp_path):
         assert functions(tmp_path, translations=given)[0] == ["is_prime", "insert"]
 
 
-def test_strict_takes_logs_only_from_the_user(tmp_path):
+def test_strict_takes_no_log(tmp_path):
     write_log(tmp_path, FIRST)
     data = started().sample(7, IN_FIRST).write(tmp_path / "perf.data")
-    for given, expected in (((), False), (tmp_path / "logs", True)):
-        found = named(data, strict=True, translations=given).resolved.locations
-        assert [one.translated for one in found] == [expected]
+    for given, strict in product(((), tmp_path / "logs"), (False, True)):
+        found = named(data, strict=strict, translations=given).resolved.locations
+        assert [one.translated for one in found] == [not strict]
 
 
 def test_pc_samples_name_basic_blocks_and_add_to_a_dump(tmp_path):

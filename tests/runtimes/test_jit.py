@@ -1,8 +1,8 @@
 """Generated code: perf maps, jitdumps, moved text and code caches."""
 
 import gzip
+import os
 import platform
-import re
 import shutil
 import struct
 import subprocess
@@ -65,9 +65,9 @@ def test_reused_address_in_a_jitdump_is_named_by_time(tmp_path, jit):
     assert "warning" not in messages
 
 
-def test_reused_address_in_a_map_gets_the_later_name_and_a_warning(tmp_path, jit):
+def test_reused_address_in_a_map_gets_both_names(tmp_path, jit):
     counts, messages = convert(run_jit(tmp_path, jit, "map"))
-    assert share(counts, "second") > 0.9 and "reused" in messages
+    assert share(counts, "first | second") > 0.9 and "reused" in messages
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_reused_address_in_a_map_gets_the_later_name_and_a_warning(tmp_path, jit
 )
 def test_jitdump_on_another_clock_is_matched_by_address_with_a_warning(tmp_path, jit, how, options):
     counts, messages = convert(run_jit(tmp_path, jit, how, options=options))
-    assert share(counts, "second") > 0.9 and "-k mono" in messages and "reused" in messages
+    assert share(counts, "first | second") > 0.9 and "-k mono" in messages
 
 
 def with_jit_injected(data):
@@ -198,7 +198,7 @@ def test_perf_map_as_people_save_it(tmp_path, content):
     (tmp_path / "perf-7.map").write_bytes(content)
     data = anonymous(CODE, CODE + 0x2F, CODE + 0x40).write(tmp_path / "perf.data")
     found = [(one.function, one.status) for one in locations(data)]
-    assert found == [("a", "ok"), ("LazyCompile:*b /x y.js:1", "ok"), (None, "no-jit-map")]
+    assert found == [("a", "ok"), ("b", "ok"), (None, "no-jit-map")]
 
 
 def test_given_file_of_another_kind_is_an_error_and_a_found_one_a_warning(tmp_path):
@@ -217,11 +217,88 @@ def test_impossible_pid_is_a_wrong_call(tmp_path):
     assert "not a process id" in done.stderr
 
 
-def test_strict_takes_a_map_only_from_the_user(tmp_path):
+def test_strict_withholds_every_map(tmp_path):
     (tmp_path / "perf-7.map").write_text(MAP)
-    data = anonymous(CODE).write(tmp_path / "perf.data")
-    assert convert(data, "--strict")[0] == {"[unknown]": 1}
-    assert convert(data, "--strict", "--jit-map", tmp_path / "perf-7.map")[0] == {"a": 1}
+    data = anonymous(CODE, CODE + 0x40).write(tmp_path / "perf.data")
+    for given in ([], tmp_path / "perf-7.map"):
+        found = locations(data, strict=True, jit_maps=given)
+        assert [one.status for one in found] == ["unverified", "no-jit-map"]
+
+
+def outcome(data, **settings):
+    (one,) = locations(data, **settings)
+    return one.function or one.status, one.trust
+
+
+def dated_map(folder, days, start=CODE):
+    (path := folder / "perf-7.map").write_text(f"{start:x} 10 a\n")
+    os.utime(path, (0, path.stat().st_mtime + days * 86_400))
+    data = PerfData().comm(7, "vm", exec=True).mmap(7, start, 4096, "//anon").sample(7, start)
+    return path, data.write(folder / "perf.data")
+
+
+def test_map_that_was_written_while_its_process_ran_is_original_in_an_archive_too(tmp_path):
+    path, data = dated_map(tmp_path, 0)
+    assert outcome(data) == ("a", "original")
+    cli("archive", data, "-o", tmp_path / "all.tar.zst")
+    path.unlink()
+    assert outcome(data, search=tmp_path / "all.tar.zst") == ("a", "original")
+
+
+def test_map_that_is_older_than_its_process_is_refused_and_not_packed(tmp_path):
+    path, data = dated_map(tmp_path, -3)
+    assert outcome(data) == outcome(data, assume=True) == ("no-jit-map", None)
+    assert outcome(data, jit_maps=path) == outcome(data, search=path) == ("a", "assumed")
+    assert "before the process started" in cli("doctor", data).stdout
+    cli("archive", data, "-o", tmp_path / "all.tar.zst")
+    assert "perf-7.map" not in run("tar", "-tf", tmp_path / "all.tar.zst")
+
+
+@pytest.mark.parametrize("doubt", ["later", "another user's"])
+def test_map_of_which_only_the_name_agrees_needs_assume(tmp_path, doubt):
+    path, data = dated_map(tmp_path, 3 if doubt == "later" else 0)
+    if doubt != "later":
+        if os.geteuid():
+            pytest.skip("only root can give a file away")
+        os.chown(path, 65534, -1)
+    assert outcome(data) == ("unverified", None)
+    assert outcome(data, assume=True) == ("a", "assumed")
+    assert f"{path} to be what ran, pass --assume" in convert(data)[1]
+    assert "--assume" in cli("doctor", data).stdout
+
+
+@pytest.mark.parametrize("days", [-3, 3])
+def test_random_addresses_show_whose_a_copied_map_is(tmp_path, days):
+    assert outcome(dated_map(tmp_path, days, 0x7F3A_51C2_7000)[1]) == ("a", "original")
+
+
+def test_address_with_too_many_names_has_none(tmp_path):
+    lines = [f"{CODE + 16 * (n % 2):x} 10 _Z1{name}v\n" for n, name in enumerate("abcbdbebf")]
+    (tmp_path / "perf-7.map").write_text("".join(lines) + f"{CODE + 16:x} 10 _Z1gv\n")
+    found = locations(anonymous(CODE, CODE + 16).write(tmp_path / "perf.data"))
+    assert [one.function for one in found] == [None, "b() | g()"]
+
+
+def test_jvms_dump_does_not_name_code_that_was_freed_before_it(tmp_path):
+    methods = {
+        0: "x.Late.run",
+        0x1000: "y.List.add",
+        0x2000: "y.List$Node.link",
+        1 << 22: "z.Far.f",
+    }
+    lines = (f"{CODE + at:#018x} {0x100:#018x} void {name}()\n" for at, name in methods.items())
+    (tmp_path / "perf-7.map").write_text("".join(lines))
+    data = PerfData().mmap(7, CODE, 1 << 23, "//anon")
+    for stack in ([0x200], [0x300], [0x400], [0x10], [0x2010, 0x1010], [1 << 22]):
+        data.sample(7, *(CODE + at for at in stack))
+    data = data.sample(7, CODE + 0x20, time=5 * 10**9).write(tmp_path / "perf.data")
+    assert convert(data)[0] == {
+        "[unknown]": 4,
+        "void y.List$Node.link()": 1,
+        "void z.Far.f()": 1,
+        "void x.Late.run()": 1,
+    }
+    assert "-XX:-MethodFlushing" in cli("doctor", data).stdout
 
 
 def test_only_reused_addresses_are_marked_ambiguous(tmp_path):
@@ -229,7 +306,7 @@ def test_only_reused_addresses_are_marked_ambiguous(tmp_path):
     found = locations(anonymous(CODE, CODE + 16, CODE + 32).write(tmp_path / "perf.data"))
     assert [(one.function, bool(one.marks)) for one in found] == [
         ("a", False),
-        ("a", True),
+        ("a | b", True),
         ("a", False),
     ]
 
@@ -322,7 +399,8 @@ def test_public_jit_files(name, count):
     found = space.lookup([entry[1] for entry in entries], [entry[0] for entry in entries])
     for (time, address, _, _), location in zip(entries, found, strict=True):
         holders = [n for t, start, size, n in entries if t <= time and 0 <= address - start < size]
-        assert [location.raw_name] == (holders[-1:] or [None])
+        expected = set(holders[-1:] if time else holders)  # a perf map has no times
+        assert set(location.raw_name.split(" | ") if location.raw_name else ()) == expected
 
 
 def test_real_jvm(tmp_path):
@@ -333,6 +411,7 @@ def test_real_jvm(tmp_path):
         "-XX:+UnlockDiagnosticVMOptions",
         "-XX:+DumpPerfMapAtExit",
         "-XX:+PreserveFramePointer",
+        "-XX:-MethodFlushing",
         "-XX:-Inline",
     )
     data = record(tmp_path / "perf.data", need("java"), *flags, tmp_path / "Hot.java", options=())
@@ -361,10 +440,10 @@ def test_real_node(tmp_path, flag):
     )
     counts = convert(data)[0]
     move_maps_beside(data)
-    assert share(counts, *(name for name in counts if re.search(r"\*mix .*hot\.js", name))) > 0.4
+    assert share(counts, "mix") > 0.4
     if flag == "--perf-prof":
         frames = [
-            one.frames[0] for one in locations(data, lines=True) if "*mix" in (one.function or "")
+            one.frames[0] for one in locations(data, lines=True) if "*mix" in (one.raw_name or "")
         ]
         assert {(Path(frame.file).name, frame.line) for frame in frames if frame.file} >= {
             ("hot.js", 2)
@@ -373,7 +452,7 @@ def test_real_node(tmp_path, flag):
         injected = with_jit_injected(data)
         next(tmp_path.glob("jit-*.dump")).unlink()
         jitted = [one for one in locations(injected, lines=True) if "jitted-" in (one.module or "")]
-        assert any(one.frames[0].line for one in jitted if "*mix" in (one.function or ""))
+        assert any(one.frames[0].line for one in jitted if "*mix" in (one.raw_name or ""))
 
 
 def test_code_cache_is_named_as_the_code_that_it_was_made_from(tmp_path):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from symbolizer.doctor.commands import Commands, shown
 from symbolizer.doctor.findings import Advice, first_attempt, first_failure
-from symbolizer.doctor.runtimes import DYNAMORIO, PYTHON, QEMU, Processes, Running, is_jitdump
+from symbolizer.doctor.runtimes import DYNAMORIO, JVM, PYTHON, QEMU, Processes, Running, is_jitdump
 from symbolizer.model.provenance import REFUSALS, Reason
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.runtimes.dynamorio import DUMP_OPTIONS
@@ -18,12 +18,11 @@ class JitAdviser:
 
     def advise(self, record: ModuleRecord) -> Advice:
         running = self._processes.runtime(record.pid)
-        if withheld := [one for one in record.tried if one.reason == Reason.NEEDS_OPTION]:
-            options = []
-            for attempt in withheld:
-                options += [attempt.detail, _with_pid(record, shown(attempt.place))]
-            cause = "Its map was found by name alone, so --strict withholds it."
-            return self._commands.advice(cause, "If it is the right one, say so", options)
+        if log := first_attempt(record, Reason.UNVERIFIED):
+            cause = f"{shown(log.place)} is withheld, as {log.detail}."
+            return self._commands.advice(cause, "If it is of this run, say so", ["--assume"])
+        if first_attempt(record, Reason.FREED_CODE):
+            return self._freed(running)
         if running and running.runtime is DYNAMORIO:
             return self._dynamorio(record, running)
         if log := first_attempt(record, Reason.NO_GUEST, Reason.REUSED_ADDRESSES):
@@ -33,15 +32,21 @@ class JitAdviser:
         return self._no_map(record, running)
 
     def assumed(self, record: ModuleRecord) -> Advice:
-        return self._commands.advice(
-            "Its JIT map was found by name alone, and may be left from another process.",
-            "If it is the right one, say so",
-            ["--jit-map", _with_pid(record, shown(record.file or "FILE"))],
+        return Advice("Its JIT map is only assumed to be of this process.")
+
+    def _freed(self, running: Running | None) -> Advice:
+        cause = (
+            "The JVM's map lacks the methods that it had freed. Names that may be those of their "
+            "successors are withheld."
         )
+        again = running.command(JVM.writes_map) if running else JVM.writes_map.format(JVM.program)
+        return Advice(cause, "Record again with no code freed:", [self._commands.record(again)])
 
     def _no_map(self, record: ModuleRecord, running: Running | None) -> Advice:
         commands, given = self._commands, ["--jit-map", _with_pid(record, "FILE")]
         cause = f"This is generated code with no usable JIT map.{first_failure(record)}"
+        if refusal := first_attempt(record, Reason.CONTRADICTED):
+            cause += f" {shown(refusal.place)} is refused: {refusal.detail}."
         paths = (mapping.file.path for mapping in self._processes.mappings(record.pid))
         if dump := next((path for path in paths if "/jit-" in path and ".dump" in path), None):
             return commands.advice(cause, f"The process wrote {dump}; pass that file", given)
@@ -76,7 +81,7 @@ class JitAdviser:
         has_dump = any(map(is_jitdump, record.used))
         if running is None or has_dump or running.runtime is PYTHON:
             return Advice(cause)
-        return self._with_dump(cause, running)
+        return self._freed(running) if running.runtime is JVM else self._with_dump(cause, running)
 
     def _with_dump(self, cause: str, running: Running | None) -> Advice:
         if not (running and running.runtime.writes_dump and self._commands.is_perf):

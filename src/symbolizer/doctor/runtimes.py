@@ -57,19 +57,21 @@ PYTHON = Runtime(
 )
 PYTHON_DUMP_OPTIONS = "-k mono --call-graph dwarf,32768"
 _KEEP_FRAMES = "-XX:+PreserveFramePointer"
+_DUMP_ALL_CODE = "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-MethodFlushing"
+JVM = Runtime(
+    name="the JVM",
+    file_name=r"libjvm\.so",
+    program="java",
+    writes_map=f"{{}} {_DUMP_ALL_CODE} {_KEEP_FRAMES}",
+    since="JDK 16",
+    flag_text=b"DumpPerfMapAtExit",
+    too_old=r"(java-|jdk-?|jre-?)(1\.)?([6-9]|1[0-5])(?!\d)",
+    keeps_frames=f"{{}} {_KEEP_FRAMES}",
+)
 _RUNTIMES = (
     DYNAMORIO,
     QEMU,
-    Runtime(
-        name="the JVM",
-        file_name=r"libjvm\.so",
-        program="java",
-        writes_map=f"{{}} -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit {_KEEP_FRAMES}",
-        since="JDK 16",
-        flag_text=b"DumpPerfMapAtExit",
-        too_old=r"(java-|jdk-?|jre-?)(1\.)?([6-9]|1[0-5])(?!\d)",
-        keeps_frames=f"{{}} {_KEEP_FRAMES}",
-    ),
+    JVM,
     Runtime(
         name="Node",
         file_name=r"node(js)?|libnode\.so.*",

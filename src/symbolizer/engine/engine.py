@@ -18,7 +18,7 @@ from symbolizer.engine.layers import Layers, Placed
 from symbolizer.engine.routing import Target, route
 from symbolizer.model.locations import NO_MARKS, LocationTable, Mark, Part
 from symbolizer.model.resolved import Region
-from symbolizer.model.status import Status, Trust
+from symbolizer.model.status import Trust
 from symbolizer.modules.modules import OpenModule
 from symbolizer.modules.policy import is_withheld
 from symbolizer.runtimes.jit_table import CodeNames
@@ -128,4 +128,4 @@ def _generated_part(target: Target, code: CodeNames) -> Part:
     marks = code.marks
     if home.marks is not NO_MARKS:
         marks |= home.marks & Mark.TRANSLATED
-    return Part(home.module or _JIT_MODULE, Status.NO_JIT_MAP, code.names, code.trust, marks)
+    return Part(home.module or _JIT_MODULE, code.unnamed, code.names, code.trust, marks)

@@ -144,7 +144,7 @@ def _note_jit_files(
             if records[number].recorded.kind is Kind.ANONYMOUS:
                 records[number] = replace(records[number], file=code.used.path, trust=code.trust)
     notes.warnings += [
-        f"{path}: {count:,} sampled addresses were reused for other code; each has its last name"
+        f"{path}: {count:,} sampled addresses were reused for other code; each has all its names"
         for path, count in reused.items()
     ]
 

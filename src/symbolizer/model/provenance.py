@@ -16,8 +16,6 @@ class Reason(StrEnum):
     """Only its name agrees, so it needs `assume`."""
     WITHHELD = "withheld"
     """Nothing proves it, as `strict` demands."""
-    NEEDS_OPTION = "needs-option"
-    """`strict` takes this JIT file only if it is given with the option in the detail."""
 
     OTHER_BUILD = "other-build"
     """Its build-id is not the recorded one."""
@@ -40,7 +38,8 @@ class Reason(StrEnum):
     FAILED = "failed"
     """Something went wrong, as with a damaged file or a server that does not answer."""
 
-    # Why a translator's log leaves code unnamed.
+    # Why a JIT's or translator's log leaves code unnamed.
+    FREED_CODE = "freed-code"
     NO_GUEST = "no-guest"
     REUSED_ADDRESSES = "reused-addresses"
     SAMPLES_ONLY = "samples-only"
@@ -53,13 +52,13 @@ _SENTENCES = {
     Reason.ASSUMED: "assumed: {}",
     Reason.UNVERIFIED: "withheld without --assume, as only its name agrees: {}",
     Reason.WITHHELD: "withheld by --strict: {}",
-    Reason.NEEDS_OPTION: "only its name agrees, so --strict needs it given with {}",
     Reason.OTHER_BUILD: "refused: {}",
     Reason.CONTRADICTED: "refused: {}",
     Reason.UNPROVEN: "refused: {}",
     Reason.AMBIGUOUS: "refused: {}",
     Reason.NO_SUCH_FILE: "no such file",
     Reason.NOT_SOUGHT: "it keeps the names as they were; name the original to find more",
+    Reason.FREED_CODE: "it lacks code that was freed, whose place other methods have taken",
     Reason.NO_GUEST: "its guest addresses lie in no program that --origin has placed",
     Reason.REUSED_ADDRESSES: (
         "it gives some sampled addresses to several pieces of code, and has no times"

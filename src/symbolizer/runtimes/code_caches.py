@@ -14,6 +14,7 @@ from symbolizer.model.changes import Fork, Mapping
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, Reason
+from symbolizer.model.status import Status, Trust
 from symbolizer.native.timeline import Writes, writes_of
 from symbolizer.runtimes import dynamorio, qemu
 from symbolizer.runtimes.dynamorio import DynamoRioLogs
@@ -54,6 +55,8 @@ class CodeCaches:
         """Its writes, the origin of each value, and the mappings of the guest programs."""
         logs, plain_pids = DynamoRioLogs(self._search), set()
         for pid, file, ranges in self._given_or_archived(logs):
+            if self._search.judge(pid, file, ranges.first).status is not Status.OK:
+                continue
             self._search.use("translation", pid, file)
             self._guests.place(pid, ranges.origin)
             self._add(pid, ranges._replace(origin=self._guests.move(pid, ranges.origin)[0]))
@@ -86,7 +89,7 @@ class CodeCaches:
             else:
                 ranges = read_translations(path)
                 owners = [pid] if pid is not None else self._search.owners(path, None, ranges.first)
-                file = JitFile(path, is_vouched_for=True)
+                file = JitFile(path, Trust.ASSUMED)
                 yield from ((owner, file, ranges) for owner in owners)
                 is_paired = bool(owners)
             if not is_paired:

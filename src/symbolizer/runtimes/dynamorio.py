@@ -18,6 +18,7 @@ from symbolizer.files import StrPath
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import FileFinder, Processor
 from symbolizer.model.provenance import Attempt, Reason
+from symbolizer.model.status import Status, Trust
 from symbolizer.native.jit_scan import pc_samples, trace_dump
 from symbolizer.native.timeline import without_conflicts
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
@@ -130,7 +131,7 @@ class DynamoRioLogs:
         if not path.is_dir():
             log = read_log(path)
             owner = self._owner(self._named_pid(path), log) if pid is None else pid
-            return self._add(owner, JitFile(path, is_vouched_for=True), log)
+            return self._add(owner, JitFile(path, Trust.ASSUMED), log)
         if not (logs := list(_logs_in(path))):
             raise FileError(path, "it holds no traces*.html or pcsamples*.html of DynamoRIO")
         pids = self._search.known_processes if pid is None else {pid}
@@ -161,7 +162,7 @@ class DynamoRioLogs:
     def translations(self, finder: FileFinder) -> Iterator[tuple[int, Path, Translations]]:
         """For each process, with the path of its first log."""
         for pid, logs in self._logs.items():
-            usable = [(f.path, log) for f, log in logs if self._search.take("translation", pid, f)]
+            usable = [(f.path, log) for f, log in logs if self._take(pid, f, log)]
             has_traces = any(log.has_traces for _, log in usable)
             parts = [log.ranges for _, log in usable]
             for path, log in usable:
@@ -174,6 +175,12 @@ class DynamoRioLogs:
                 parts.append(self._first_blocks(pid, log.sampled_traces, finder))
             if usable:
                 yield pid, usable[0][0], merged(parts)
+
+    def _take(self, pid: int, file: JitFile, log: Log) -> bool:
+        verdict = self._search.judge(pid, file, log.addresses)
+        if verdict.status is Status.OK:
+            self._search.use("translation", pid, JitFile(file.path, verdict.trust))
+        return verdict.status is Status.OK
 
     def _add(self, pid: int | None, file: JitFile, log: Log) -> bool:
         if pid is not None:
@@ -194,7 +201,7 @@ class DynamoRioLogs:
             detail = "its code cache lay elsewhere, so it is from another run"
             self._notes.tried[named or 0].append(Attempt(str(path), detail, Reason.CONTRADICTED))
             return False
-        return self._add(owner, JitFile(path, is_given), log)
+        return self._add(owner, JitFile(path, Trust.ASSUMED if is_given else None), log)
 
     def _named_pid(self, path: Path) -> int | None:
         """That of its folder, or else of the thread that its own name has."""

@@ -13,7 +13,8 @@ from symbolizer.locks import lazy_property
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Reason
+from symbolizer.model.status import Status, Trust
 from symbolizer.modules.table import ModuleTable
 from symbolizer.native.timeline import Writes
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
@@ -46,27 +47,41 @@ class GeneratedCode:
     def jit_files(self) -> tuple[JitTable, list[Writes]]:
         table, writes = JitTable(), []
         for pid, file, code in self._read_jit_files():
-            if (used := self._search.take("jit", pid, file)) is None:
-                continue
-            if code.warning:
-                self.notes.warnings.append(f"{file.path}: {code.warning}")
-            times = self._recording_times(code, pid)
-            if times is None and code.time is not None and len(code.time):
-                self.notes.warnings.append(
-                    f"{file.path}: its clock is not the recording's, so code is matched by address "
-                    "alone; record with `perf record -k mono`"
-                )
-            from symbolizer.runtimes import qemu
-
-            if qemu.wrote(code):
-                self._has_qemu = True
-                code, times = self._caches.add_qemu(pid, file.path, code, times)
-            own = table.add(code, times, file.trust, used)
-            own["pid"] = pid
-            if times is None:
-                own["time"] = self._search.birth(pid)
-            writes.append(own)
+            verdict = self._search.judge(pid, file, code.first)
+            if verdict.status is Status.OK:
+                writes.append(self._add(table, pid, JitFile(file.path, verdict.trust), code))
+            elif verdict.status is Status.UNVERIFIED:
+                withheld = table.withhold(code, verdict.trust)
+                withheld["pid"], withheld["time"] = pid, self._search.birth(pid)
+                writes.insert(0, withheld)
         return table, writes
+
+    def _add(self, table: JitTable, pid: int, file: JitFile, code: "JitCode") -> Writes:
+        from symbolizer.runtimes import qemu
+
+        used = self._search.use("jit", pid, file)
+        if code.warning:
+            self.notes.warnings.append(f"{file.path}: {code.warning}")
+        times = self._recording_times(code, pid)
+        if times is None and code.time is not None and len(code.time):
+            self.notes.warnings.append(
+                f"{file.path}: its clock is not the recording's, so code is matched by address "
+                "alone; record with `perf record -k mono`"
+            )
+        if qemu.wrote(code):
+            self._has_qemu = True
+            code, times = self._caches.add_qemu(pid, file.path, code, times)
+        corrections = None
+        if code.is_snapshot:
+            from symbolizer.runtimes.jvm import FreedCode
+
+            if corrections := FreedCode(code, self._profile, pid).corrections():
+                self.notes.tried[pid].insert(0, Attempt(str(file.path), reason=Reason.FREED_CODE))
+        writes = table.add(code, times, file.trust, used, corrections)
+        writes["pid"] = pid
+        if times is None:
+            writes["time"] = self._search.birth(pid)
+        return writes
 
     def translations(self, finder: FileFinder) -> tuple[U64, list[Writes]]:
         """The origin of each value, and the writes. QEMU's need `jit_files` to be asked first."""
@@ -100,7 +115,7 @@ class GeneratedCode:
         for pid in sorted({*self._search.processes(), *given}):
             if pid in given:
                 for path, code in given[pid]:
-                    yield pid, JitFile(path, is_vouched_for=True), code
+                    yield pid, JitFile(path, Trust.ASSUMED), code
                 continue
             for file in self._search.jit_files(pid):
                 try:

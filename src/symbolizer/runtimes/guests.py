@@ -20,6 +20,7 @@ from symbolizer.compression import read_file
 from symbolizer.errors import FileError
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile, OpenedFile
+from symbolizer.model.status import Trust
 from symbolizer.modules.policy import Refusal
 from symbolizer.objects import open_object
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
@@ -217,10 +218,10 @@ class GuestPrograms:
 
     def _keep_for_archive(self, pid: int, guests: list[_Guest]) -> None:
         for guest in guests:
-            self._search.use("binary", pid, JitFile(guest.file.path, is_vouched_for=True))
+            self._search.use("binary", pid, JitFile(guest.file.path, Trust.ASSUMED))
         if guests:
             listing = json.dumps([(guest.path, hex(guest.bias or 0)) for guest in guests])
-            file = JitFile(Path("origins.json"), is_vouched_for=True)
+            file = JitFile(Path("origins.json"), Trust.ASSUMED)
             self._search.use("origins", pid, file, listing.encode())
 
     def _archived(self, pid: int) -> list[_Guest]:

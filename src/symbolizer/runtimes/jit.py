@@ -3,6 +3,7 @@
 Addresses are run-time ones.
 """
 
+import re
 import struct
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -24,6 +25,7 @@ MOST_LINE_RANGES = 1 << 25
 _ORDERS = {b"DTiJ": "<", b"JiTD": ">"}
 _HEADER_SIZE, _COUNTS_CYCLES = 40, 1
 _ELF_HEADER_SIZE = 0x40
+_HOTSPOT_LINE = re.compile(rb"0x[0-9a-f]{16} 0x[0-9a-f]{16} ")
 
 
 class RuledLoads(NamedTuple):
@@ -106,6 +108,8 @@ class JitCode:
     warning: str | None = None
     rules: JitRules | None = None
     """Its functions are numbered as in `names`."""
+    is_snapshot: bool = False
+    """It is a dump of HotSpot's, which lacks the code that was freed before."""
 
 
 def read_jit_file(path: StrPath, *, lines: bool) -> JitCode:
@@ -130,11 +134,16 @@ def _perf_map(text: bytes) -> JitCode:
     elif text and not text.rstrip(b" \t").endswith((b"\n", b"\r")):
         warning = "its last line has no line end, so that name may be cut short"
     rows = np.flatnonzero(has_name & (parsed.numbers[1] > 0))
-    first, size = parsed.numbers[:, rows]
+    first, size = parsed.numbers.take(rows, axis=1)
     names, ids = parsed.rest.take(rows).distinct()
     row = ids + np.uint32(1)
     return JitCode(
-        first, last_addresses(first, size), row, Names.of_functions(names), warning=warning
+        first=first,
+        last=last_addresses(first, size),
+        row=row,
+        names=Names.of_functions(names),
+        warning=warning,
+        is_snapshot=len(rows) > 0 and _HOTSPOT_LINE.search(text[:64]) is not None,
     )
 
 

@@ -16,15 +16,17 @@ from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Exec, Fork, Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, Reason, UsedFile
-from symbolizer.model.status import Trust
-from symbolizer.modules.policy import is_withheld
+from symbolizer.model.status import Status, Trust
+from symbolizer.modules.policy import Verdict, under_settings
+from symbolizer.runtimes.jit_trust import holds_any, judge_written_file
 from symbolizer.settings import Settings
 from symbolizer.sources.search_order import SearchOrder
 
 _DUMP = re.compile(r"jit-(\d{1,10})\.dump")
 _PID_IN_NAME = re.compile(r"(?:perf|jit)-(\d{1,10})\.(?:map|dump)")
 _FEW_PROCESSES = 256
-_OPTIONS = {"jit": "--jit-map", "translation": "--translate"}
+_ARCHIVED_TRUSTS = {"": Trust.ASSUMED, "-assumed": Trust.ASSUMED, "-original": Trust.ORIGINAL}
+"""By how a file's name in an archive ends."""
 
 
 @dataclass
@@ -38,12 +40,8 @@ class ProcessNotes:
 
 class JitFile(NamedTuple):
     path: Path
-    is_vouched_for: bool
-    """The user gave it, or the process mapped it. Otherwise only its name speaks for it."""
-
-    @property
-    def trust(self) -> Trust | None:
-        return None if self.is_vouched_for else Trust.ASSUMED
+    trust: Trust | None = None
+    """What the user or an archive says of it. None for one that is yet to be judged."""
 
 
 class JitSearch:
@@ -121,28 +119,34 @@ class JitSearch:
         """Note a file, so that an archive holds it and `archived` finds it there."""
         used = self.notes.used[pid]
         number = sum(earlier.role == role for earlier in used)
-        sought_as = self._archived_as(role, pid, number, file.is_vouched_for)
-        used.append(UsedFile(role, file.path, sought_as, content))
+        mark = "-original" if file.trust is Trust.ORIGINAL else ""
+        used.append(UsedFile(role, file.path, self._archived_as(role, pid, number) + mark, content))
         return used[-1]
 
-    def take(self, role: str, pid: int, file: JitFile) -> UsedFile | None:
-        """As `use`, but None if `strict` withholds its names."""
-        used = self.use(role, pid, file)
-        if file.trust and is_withheld(file.trust, self._settings):
-            withheld = Attempt(str(file.path), _OPTIONS[role], Reason.NEEDS_OPTION)
-            self.notes.tried[pid].append(withheld)
-            return None
-        return used
+    def judge(self, pid: int, file: JitFile, addresses: U64) -> Verdict:
+        """Whether names may come from a file whose code lies at these run-time addresses."""
+        if file.trust:
+            verdict = Verdict(
+                Status.OK, [Attempt(str(file.path), "it was given")], trust=file.trust
+            )
+        else:
+            verdict = judge_written_file(
+                file.path, addresses, self.mappings_of(pid), self.birth(pid), self._profile
+            )
+        verdict = under_settings(verdict, self._settings)
+        if verdict.status is not Status.OK:
+            self.notes.tried[pid].insert(0, verdict.tried[0])
+        return verdict
 
-    def _archived_as(self, role: str, pid: int, number: int, is_vouched_for: bool) -> str:
-        return f"[{role}]/{self._fingerprint}/{pid}/{number}{'' if is_vouched_for else '-assumed'}"
+    def _archived_as(self, role: str, pid: int, number: int) -> str:
+        return f"[{role}]/{self._fingerprint}/{pid}/{number}"
 
     def archived(self, role: str, pid: int) -> Iterator[JitFile]:
         for number in count():
             found = [
-                JitFile(path, vouched)
-                for vouched in (True, False)
-                for path in self._sources.by_path(self._archived_as(role, pid, number, vouched))
+                JitFile(path, trust)
+                for mark, trust in _ARCHIVED_TRUSTS.items()
+                for path in self._sources.by_path(self._archived_as(role, pid, number) + mark)
                 if is_regular(path)
             ]
             if not found:
@@ -156,13 +160,11 @@ class JitSearch:
         dumps = self._dumps.get(pid, {})
         # A container's runtime names its files by the pid that it has inside.
         maps = (f"/tmp/perf-{own_pid}.map" for own_pid in (pid, *dumps.values()))
-        found = [(self._first(pid, maps), False)]
-        found += [(self._first(pid, [dump]), True) for dump in dumps]
-        if not dumps:
-            found.append((self._first(pid, [f"/tmp/jit-{pid}.dump"]), False))
-        return [JitFile(path, vouched) for path, vouched in found if path]
+        found = [self._first(pid, maps)]
+        found += [self._first(pid, [dump]) for dump in dumps or [f"/tmp/jit-{pid}.dump"]]
+        return [file for file in found if file]
 
-    def _first(self, pid: int, recorded_paths: Iterable[str]) -> Path | None:
+    def _first(self, pid: int, recorded_paths: Iterable[str]) -> JitFile | None:
         for recorded in recorded_paths:
             name = PurePosixPath(recorded).name
             sources = (
@@ -172,9 +174,14 @@ class JitSearch:
             )
             for path in dict.fromkeys(sources):
                 if is_regular(path):
-                    return path
+                    return JitFile(path, Trust.ASSUMED if self._is_given(path, recorded) else None)
                 self.notes.tried[pid].append(Attempt(str(path), reason=Reason.NO_SUCH_FILE))
         return None
+
+    def _is_given(self, path: Path, recorded: str) -> bool:
+        """It is itself a search path, or lies at the recorded path under a root of the user's."""
+        is_rooted = str(path).endswith(recorded) and path != Path(recorded)
+        return path in self._settings.search or (is_rooted and path.parent not in self.beside)
 
     def owners(self, path: Path, own_pid: int | None, starts: U64) -> list[int]:
         """The processes that a file may be for, by its name or else by where its code lies."""
@@ -190,20 +197,11 @@ class JitSearch:
     def holders(self, addresses: U64) -> list[int]:
         """The processes that mapped anonymous code at any of these run-time addresses."""
         ascending = np.sort(addresses)
-        return [pid for pid, own in self._anonymous.items() if _holds_any(own, ascending)]
+        return [pid for pid, own in self._anonymous.items() if holds_any(own, ascending)]
 
     def may_hold(self, pid: int, addresses: U64) -> bool:
         """Whether this process is in the recording, and could have had code at these addresses."""
         anonymous = [m for m in self.mappings_of(pid) if m.file.kind is Kind.ANONYMOUS]
         if anonymous and len(addresses):
-            return _holds_any(anonymous, np.sort(addresses))
+            return holds_any(anonymous, np.sort(addresses))
         return pid in self.known_processes
-
-
-def _holds_any(mappings: list[Mapping], ascending: U64) -> bool:
-    bounds = np.array(
-        [(m.start, m.end - 1) for m in mappings if m.start < m.end], np.uint64
-    ).reshape(-1, 2)
-    firsts = np.searchsorted(ascending, bounds[:, 0])
-    ends = np.searchsorted(ascending, bounds[:, 1], side="right")
-    return bool((firsts < ends).any())

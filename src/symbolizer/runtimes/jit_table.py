@@ -6,17 +6,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from symbolizer.columns import text
 from symbolizer.columns.arrays import U32, U64, Indexes
 from symbolizer.columns.ids import ascending, groups
 from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.strings import Strings, first_sights
+from symbolizer.model.demangle import BETWEEN_NAMES
 from symbolizer.model.locations import NO_MARKS, Mark
 from symbolizer.model.names import NO_NAMES, NameList, Names, NameTable
 from symbolizer.model.provenance import UsedFile
-from symbolizer.model.status import Trust
-from symbolizer.native.timeline import Level, Timeline, Writes, without_conflicts, writes_of
+from symbolizer.model.status import Status, Trust
+from symbolizer.native.timeline import Writes, without_conflicts, writes_of
 
 if TYPE_CHECKING:
     from symbolizer.runtimes.jit import JitCode, JitRules
+
+_MOST_NAMES, _MOST_REWRITES = 4, 64
+"""An address that a file without times gives more names, or more often, gets none."""
 
 
 class CodeNames(NamedTuple):
@@ -33,6 +40,7 @@ class CodeNames(NamedTuple):
     rules: "JitRules | None" = None
     functions: U32 | None = None
     """With `rules`, for each row, the number that its function has there."""
+    unnamed: Status = Status.NO_JIT_MAP
 
     def rows(self, values: Any, *, lines: bool) -> Any:
         """For one value of the layer, or for a column of them."""
@@ -62,9 +70,17 @@ class JitTable:
         self._bases = [entry.base for entry in self._entries]
 
     def add(
-        self, code: "JitCode", times: U64 | None, trust: Trust | None, used: UsedFile
+        self,
+        code: "JitCode",
+        times: U64 | None,
+        trust: Trust | None,
+        used: UsedFile,
+        corrections: tuple[U64, U64, U32] | None = None,
     ) -> Writes:
-        """The writes that put a file's code into the layer, at these times or else at time 0."""
+        """The writes that put a file's code into the layer, at these times or else at time 0.
+
+        `corrections` are ranges and rows that cover those of a file without times.
+        """
         plain_rows = np.append(np.uint32(0), code.names.function + np.uint32(1))
         entry = CodeNames(code.names, plain_rows=plain_rows, trust=trust, used=used)
         if code.rules:
@@ -82,7 +98,18 @@ class JitTable:
         if times is not None:
             return writes
         # What was moved away may have been sampled before it moved.
-        return self._with_ambiguity_marked(writes[writes["value"] != 0], entry)
+        writes = self._with_all_names(writes[writes["value"] != 0], entry, code.names)
+        if corrections is None:
+            return writes
+        first, last, row = corrections
+        value = np.where(row, row + np.uint32(entry.base), 0)
+        return np.append(writes, writes_of(time=0, pid=0, first=first, last=last, value=value))
+
+    def withhold(self, code: "JitCode", trust: Trust | None) -> Writes:
+        """The writes that give a file's code no names, and the status `unverified`."""
+        two_empty_rows = NO_NAMES.take(np.zeros(2, np.uint32))
+        entry = self._append(CodeNames(two_empty_rows, trust=trust, unnamed=Status.UNVERIFIED))
+        return writes_of(time=0, pid=0, first=code.first, last=code.last, value=entry.base + 1)
 
     def entry_of(self, value: int) -> CodeNames:
         return self._entries[bisect_right(self._bases, value) - 1]
@@ -119,15 +146,42 @@ class JitTable:
         self._bases.append(base)
         return entry
 
-    def _with_ambiguity_marked(self, writes: Writes, entry: CodeNames) -> Writes:
-        """Without times, an address that has several functions keeps the last, and gets a mark."""
-        functions = entry.rows(writes["value"], lines=False)
-        firsts, lasts, sole = without_conflicts(writes["first"], writes["last"], functions)
-        is_renamed = sole == 0
-        if not is_renamed.any():
+    def _with_all_names(self, writes: Writes, entry: CodeNames, names: Names) -> Writes:
+        """Without times, an address that has several functions is named `a | b`, and is marked."""
+        rows = entry.rows(writes["value"], lines=False)
+        firsts, lasts, sole = without_conflicts(writes["first"], writes["last"], rows)
+        if sole.all():
             return writes
-        marked = self._append(entry._replace(marks=Mark.AMBIGUOUS, rules=None, functions=None))
-        firsts, lasts = firsts[is_renamed], lasts[is_renamed]
-        values = Timeline([Level(writes)]).values(None, firsts, None)
-        values += np.uint32(marked.base - entry.base)
+        firsts, lasts = firsts[sole == 0], lasts[sole == 0]
+        rivals = _functions_at(firsts, writes, rows - np.uint32(1))
+        rival_ids = rivals.numbers()
+        listed = _listed(rivals.take(first_sights(rival_ids)), names.raw_names)
+        marked = self._append(
+            CodeNames(
+                Names.of_functions(listed), trust=entry.trust, marks=Mark.AMBIGUOUS, used=entry.used
+            )
+        )
+        has_few = (rivals.lengths > 0) & (rivals.lengths <= _MOST_NAMES)
+        values = np.where(has_few, rival_ids + np.uint32(marked.base + 1), 0)
         return np.append(writes, writes_of(time=0, pid=0, first=firsts, last=lasts, value=values))
+
+
+def _functions_at(addresses: U64, writes: Writes, functions: U32) -> Ragged:
+    """For each ascending address, the functions of the writes that hold it; none for too many."""
+    count = len(addresses)
+    holders = np.searchsorted(np.sort(writes["first"]), addresses, side="right")
+    holders -= np.searchsorted(np.sort(writes["last"]), addresses)
+    few = np.flatnonzero(holders <= _MOST_REWRITES)
+    starts = np.searchsorted(addresses[few], writes["first"])
+    lengths = np.searchsorted(addresses[few], writes["last"], side="right") - starts
+    within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    places = few[np.repeat(starts, lengths) + within]
+    pairs = np.unique_inverse((places << 32) | np.repeat(functions, lengths)).values
+    return Ragged.of_lengths(np.bincount(pairs >> 32, minlength=count), pairs.astype(np.uint32))
+
+
+def _listed(functions: Ragged, raw_names: Strings) -> Strings:
+    """For each row, its names as `a | b`."""
+    between = BETWEEN_NAMES.encode()
+    joined = text.join_rows(functions, text.paste(raw_names, between))
+    return Strings(joined.blob, joined.starts, joined.sizes.clip(len(between)) - len(between))

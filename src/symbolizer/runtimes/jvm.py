@@ -1,0 +1,96 @@
+"""The perf map that HotSpot dumps, which lists only the code that is alive at that moment.
+
+Samples of a method that was freed earlier would get the name of its successor. Some of them fall
+between the listed methods, and so show where and until when there was other code.
+`benchmarks/measure_jvm_map.py` measures the thresholds.
+"""
+
+import re
+
+import numpy as np
+
+from symbolizer.columns.arrays import U32, U64, Mask
+from symbolizer.columns.ids import highest
+from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.model.profile import Profile
+from symbolizer.native.tree import IntervalTree
+from symbolizer.runtimes.jit import JitCode
+
+_NEARBY_BYTES, _LINGERING_NS = 1 << 20, 1_000_000_000
+_FEWEST_STRAYS = 3
+"""Fewer may be junk from a broken chain of frame pointers."""
+_BLOCK_BITS = 16
+_SAME_CLASS_SHARE = 1 / 3
+_CLASS = re.compile(r" ([\w.]+)(?:\$\S*)?\.[^.(]+\(")
+
+
+class FreedCode:
+    """Which of a map's methods lie where other code was freed, and which sites are sound there."""
+
+    def __init__(self, code: JitCode, profile: Profile, pid: int) -> None:
+        self._code, self._profile = code, profile
+        self._address = profile.sites.address - profile.sites.is_return
+        methods = IntervalTree.of_intervals(code.first, code.last, code.row)
+        is_own = profile.sites.pid == pid
+        self._row = methods.lookup(self._address) * is_own
+        lowest, last = code.first.min() - _NEARBY_BYTES, code.last.max() + _NEARBY_BYTES
+        is_stray = is_own & (self._row == 0) & (self._address >= lowest) & (self._address <= last)
+        strays = np.flatnonzero(is_stray)
+        self._strays = strays[np.argsort(self._address[strays])]
+
+    def corrections(self) -> tuple[U64, U64, U32] | None:
+        """Ranges and rows to lay over the map, in order. None if no code seems to be freed."""
+        if len(self._strays) < _FEWEST_STRAYS:
+            return None
+        code, stacks, samples = self._code, self._profile.stacks, self._profile.samples
+        node_times = stacks.highest(samples.stack, samples.time)
+        last_sampled = highest(stacks.site[1:], node_times[1:], len(self._address))
+        is_doubtful = self._freed_until(code.first, last_sampled) > 0
+        is_sound = last_sampled > self._freed_until(self._address, last_sampled)
+        is_sound |= self._is_beside_own_class()
+        if is_sound[self._row > 0].all():
+            return None
+        sound = np.flatnonzero(is_sound & (self._row > 0))
+        return (
+            np.append(code.first[is_doubtful], self._address[sound]),
+            np.append(code.last[is_doubtful], self._address[sound]),
+            np.append(np.zeros_like(code.row[is_doubtful]), self._row[sound]),
+        )
+
+    def _freed_until(self, addresses: U64, last_sampled: U64) -> U64:
+        """For each address, until when other code may have lain there; or 0."""
+        blocks, block = np.unique_inverse(addresses >> _BLOCK_BITS)
+        stray_blocks = self._address[self._strays] >> _BLOCK_BITS
+        reach = _NEARBY_BYTES >> _BLOCK_BITS
+        firsts = np.searchsorted(stray_blocks + reach, blocks)
+        ends = np.searchsorted(stray_blocks, blocks + reach, side="right")
+        until, stray_times = np.zeros(len(blocks), np.uint64), last_sampled[self._strays]
+        for near in np.flatnonzero(ends - firsts >= _FEWEST_STRAYS).tolist():
+            until[near] = stray_times[firsts[near] : ends[near]].max() + _LINGERING_NS
+        return until[block]
+
+    def _is_beside_own_class(self) -> Mask:
+        """Methods mostly call, or are called by, their own class. A successor seldom seems to."""
+        stacks, row = self._profile.stacks, self._row
+        nodes = np.flatnonzero(stacks.parent)
+        callees, callers = stacks.site[nodes], stacks.site[stacks.parent[nodes]]
+        calls, _ = distinct_rows(callees, callers)
+        callees, callers = callees[calls], callers[calls]
+        is_listed = (row[callees] > 0) & (row[callers] > 0) & (row[callees] != row[callers])
+        callees, callers = callees[is_listed], callers[is_listed]
+        names = ["", *self._code.names.raw_names.decoded()]
+        classes = Strings.of(map(_class_of, names)).numbers()
+        is_same = classes[row[callees]] == classes[row[callers]]
+
+        def mostly_same(sites: U32) -> Mask:
+            same, every = np.bincount(sites, is_same, len(row)), np.bincount(sites, None, len(row))
+            is_enough: Mask = same > _SAME_CLASS_SHARE * every
+            return is_enough
+
+        return mostly_same(callees) | mostly_same(callers)
+
+
+def _class_of(method: str) -> str:
+    """The outermost class in `int a.B$C.size()`. A stub has its whole name."""
+    found = _CLASS.search(method)
+    return found[1] if found else method

@@ -272,6 +272,13 @@ def test_random_addresses_show_whose_a_copied_map_is(tmp_path, days):
     assert outcome(dated_map(tmp_path, days, 0x7F3A_51C2_7000)[1]) == ("a", "original")
 
 
+def test_reused_address_of_scripts_has_each_function_once_and_no_file(tmp_path):
+    names = "JS:~mix /a.js:1:2", "JS:*mix /a.js:1:2", "JS:*scan /b.js:7:1"
+    (tmp_path / "perf-7.map").write_text("".join(f"{CODE:x} 10 {name}\n" for name in names))
+    (found,) = locations(anonymous(CODE).write(tmp_path / "perf.data"))
+    assert found.frames == (symbolizer.Frame("mix | scan"),)
+
+
 def test_address_with_too_many_names_has_none(tmp_path):
     lines = [f"{CODE + 16 * (n % 2):x} 10 _Z1{name}v\n" for n, name in enumerate("abcbdbebf")]
     (tmp_path / "perf-7.map").write_text("".join(lines) + f"{CODE + 16:x} 10 _Z1gv\n")

@@ -20,7 +20,9 @@ from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.locations import LocationTable, Part
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import UsedFile
+from symbolizer.model.status import Trust
 from symbolizer.modules.modules import UNMAPPED, Boot
+from symbolizer.modules.policy import is_withheld
 from symbolizer.modules.table import ModuleTable
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.runtimes.jit import JitCode
@@ -97,7 +99,10 @@ class LiveSpace:
     def add_jit_file(self, code: JitCode, used: UsedFile, time: int | None) -> None:
         with self._lock:
             own_times = code.time if time is None else None
-            writes = self._jit.own_table().add(code, own_times, None, used)
+            if is_withheld(Trust.ASSUMED, self._modules.table.settings):
+                writes = self._jit.own_table().withhold(code, Trust.ASSUMED)
+            else:
+                writes = self._jit.own_table().add(code, own_times, Trust.ASSUMED, used)
             if own_times is None:
                 for when in self._times(time):
                     writes["time"] = when

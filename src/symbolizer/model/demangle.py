@@ -12,9 +12,7 @@ from functools import cache, lru_cache
 from types import ModuleType
 
 from symbolizer.model import script_names
-
-BETWEEN_NAMES = " | "
-"""In `a | b`, the name of code that belongs to several functions."""
+from symbolizer.model.script_names import BETWEEN_NAMES as BETWEEN_NAMES
 
 _SWIFT_STARTS = "$s", "$S", "$e", "_T0"
 _STARTS = "_Z", "_R", "_D", "caml", *_SWIFT_STARTS, *script_names.STARTS
@@ -62,11 +60,12 @@ def demangle_table(raw_names: Sequence[str], *, remember: bool = True) -> list[s
 
 
 def _spell(raw: str) -> str:
+    if BETWEEN_NAMES in raw:
+        names = demangle_table(raw.split(BETWEEN_NAMES), remember=False)
+        return BETWEEN_NAMES.join(dict.fromkeys(names))
     if raw.startswith(script_names.STARTS):
         script = script_names.split_script_name(raw)
         return script.function if script else raw
-    if BETWEEN_NAMES in raw:
-        return BETWEEN_NAMES.join(demangle_table(raw.split(BETWEEN_NAMES), remember=False))
     if "@" in raw:
         symbol, _, version = raw.partition("@")
         return f"{_spell(symbol)}@{'plt' if version.endswith('@plt') else version}"

@@ -8,6 +8,8 @@ import numpy as np
 
 from symbolizer.columns.strings import Strings
 
+BETWEEN_NAMES = " | "
+"""In `a | b`, the name of code that belongs to several functions."""
 STARTS = "py::", "JS:", "LazyCompile:", "Function:", "InterpretedFunction:", "Script:", "Eval:"
 _ANONYMOUS = "(anonymous)"
 _LONGEST, _LONGEST_START = 4096, max(map(len, STARTS))
@@ -31,7 +33,7 @@ class ScriptName(NamedTuple):
 
 @lru_cache(1 << 15)
 def split_script_name(raw: str) -> ScriptName | None:
-    if not raw.startswith(STARTS) or len(raw) > _LONGEST:
+    if not raw.startswith(STARTS) or len(raw) > _LONGEST or BETWEEN_NAMES in raw:
         return None
     if python := _PYTHON.fullmatch(raw):
         return ScriptName(function=python[2], file=python[3], line=0, column=0, head=python[1])

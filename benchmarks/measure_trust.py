@@ -1,5 +1,7 @@
 """Measures false accepts and refusals without build-ids: the tables of docs/trust.md.
 
+It fails if a right file is refused, or rebuilds give more wrong names than the target allows.
+
 python -m benchmarks.measure_trust rebuilds LUA_SOURCES OTHER_VERSION_SOURCES
 python -m benchmarks.measure_trust installed
 """
@@ -8,13 +10,14 @@ import shutil
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-import symbolizer
 from benchmarks.harness import kept
+from symbolizer import Symbolizer, read_profile
 from symbolizer.analysis.summary import site_samples
 from tests.support.tools import record, run
 
@@ -25,8 +28,10 @@ LUA_SCRIPTS = (
     "local function f(n) return n<2 and n or f(n-1)+f(n-2) end f(33)",
 )
 FREQUENCIES = (10, 50, 150, 500, 5000)
-TRUSTS = "assumed", "instructions", "call-sites"
-ENOUGH_MOVED = 20
+STACKS = {"no stacks": "-fomit-frame-pointer", "-g": "-fno-omit-frame-pointer"}
+SAME_BUILD = "the same build"
+VERDICTS = "wrong-build", "unverified", "instructions", "call-sites"
+MOST_MISNAMING_REBUILDS, MOST_MISNAMED_SAMPLES = 1 / 200, 0.01
 SOURCE = Path(__file__).parents[1] / "src"
 INSTALLED = (
     ("sort", "-R", "/var/lib/dpkg/status", "/usr/include/stdio.h"),
@@ -60,109 +65,93 @@ def link(folder, files):
     return folder / "lua"
 
 
-def candidates(folder, sources, other, frames):
-    """Each kind of rebuild, with its binaries. The first is the one to record."""
-    base = objects(sources, "-O2", frames)
-    added = folder / "added.o"
+def make_trial(folder, sources, other, stacks):
+    """Rebuilds, each in a folder of its own, and recordings of a program that is then gone."""
+    frames = STACKS[stacks]
+    base, added = objects(sources, "-O2", frames), mkdir(folder) / "added.o"
     source = f"int added(volatile int *x) {{ {'x[1] = x[0] * x[2] + 9;' * 20} return *x; }}"
     run("gcc", "-O2", "-c", "-xc", "-", "-o", added, input=source)
     kinds = {
-        "the same build": [base],
+        SAME_BUILD: [base],
         "a function added": [[*base[:at], added, *base[at:]] for at in range(0, len(base), 2)],
         "another -O level": [objects(sources, level, frames) for level in ("-O1", "-Os")],
         "another version": [objects(other, "-O2", frames)],
     }
-    return {
-        kind: [link(folder / kind / str(n), files) for n, files in enumerate(builds)]
-        for kind, builds in kinds.items()
-    }
+    for kind, builds in kinds.items():
+        for number, files in enumerate(builds):
+            link(folder / kind / str(number), files)
+    ran = Path(shutil.copy(folder / SAME_BUILD / "0/lua", folder))
+    for (number, script), frequency in product(enumerate(LUA_SCRIPTS), FREQUENCIES):
+        options = ["-B", "-F", frequency]
+        if stacks == "-g":
+            options.append("-g")
+        record(folder / f"{number}-{frequency}.data", ran, "-e", script, options=options)
+    ran.unlink()
 
 
-def outcome(profile, binary):
-    """The trust in `binary` or None, and each site's name and samples; empty if it has none."""
-    resolved = symbolizer.Symbolizer(search=[binary]).symbolize(profile).resolved
-    trusts = [m.trust for m in resolved.modules if m.recorded.path.endswith("/lua")]
+def outcome(profile, searcher):
+    """The trust in the program or else its status, and each site's name and samples."""
+    resolved = searcher.symbolize(profile).resolved
+    module = next((m for m in resolved.modules if m.recorded.path.endswith("/lua")), None)
     names = [resolved.locations[row].function for row in resolved.site_location.tolist()]
-    return trusts and (trusts[0], np.array(names, object), site_samples(resolved))
+    verdict = module and (module.trust or module.unnamed)
+    return verdict, np.array(names, object), site_samples(resolved)
 
 
-def sampled_offsets(profile, right):
-    """The distinct file offsets at which samples found the program."""
-    resolved = symbolizer.Symbolizer(search=[right]).symbolize(profile).resolved
-    mappings = [resolved.regions[region].mapping for region in resolved.site_region.tolist()]
-    sites = zip(
-        resolved.profile.sites.address.tolist(), mappings, site_samples(resolved), strict=True
-    )
-    return sorted(
-        {at - m.start + m.offset for at, m, n in sites if n and m.file.path.endswith("/lua")}
-    )
-
-
-def moved(offsets, right, binary):
-    """How many offsets lie in code that moved, and whether any would get another name there."""
-    ours, theirs = (
-        symbolizer.Symbolizer().module(one).lookup(offsets, file_offsets=True)
-        for one in (right, binary)
-    )
-    pairs = list(zip(ours, theirs, strict=True))
-    count = sum((a.function, a.start) != (b.function, b.start) for a, b in pairs)
-    return count, any(b.function not in (None, a.function) for a, b in pairs)
-
-
-def rebuilds(folder, sources, other):
-    for frames in ("-fno-omit-frame-pointer", "-fomit-frame-pointer"):
-        builds = candidates(mkdir(folder / frames), Path(sources), Path(other), frames)
-        right, tallies, worst = builds["the same build"][0], defaultdict(Counter), Counter()
-        for script, frequency in product(LUA_SCRIPTS, FREQUENCIES):
-            ran = Path(shutil.copy(right, folder))
-            options = "-g", "-B", "-F", frequency
-            profile = symbolizer.read_profile(
-                record(folder / "perf.data", ran, "-e", script, options=options)
-            )
-            ran.unlink()
-            if not (known := outcome(profile, right)):
+def rebuilds(_scratch, sources, other):
+    """Each candidate lies in a searched folder, so only its name and its code speak for it."""
+    print(f"| recording | candidate | trials | {' | '.join(VERDICTS)} | misnaming |")
+    trials = misnaming = refused_right = worst = 0
+    for stacks in STACKS:
+        make = partial(make_trial, sources=Path(sources), other=Path(other), stacks=stacks)
+        folder, tallies = kept(f"lua-trial {stacks}", make), defaultdict(Counter)
+        searchers = {one: Symbolizer(search=one.parent) for one in sorted(folder.glob("*/*/lua"))}
+        knowing = Symbolizer(maps={"lua": folder / SAME_BUILD / "0/lua"})
+        for profile in map(read_profile, sorted(folder.glob("*.data"))):
+            is_sampled, truth, samples = outcome(profile, knowing)
+            if not is_sampled:
                 continue
-            (_, truth, samples), offsets = known, sampled_offsets(profile, right)
-            for kind, binaries in builds.items():
-                for binary in binaries:
-                    trust, names, _ = outcome(profile, binary)
-                    wrong = (names != truth) & names.astype(bool)
-                    tally = [trust, "trials", *[f"wrong {trust}"] * bool(wrong.any())]
-                    tallies[kind].update(tally)
-                    count, would_be_misnamed = moved(offsets, right, binary)
-                    if would_be_misnamed and count >= ENOUGH_MOVED:
-                        tallies[
-                            f"any that would be misnamed, with {ENOUGH_MOVED} addresses moved"
-                        ].update(tally)
-                    worst[trust] = max(worst[trust], samples[wrong].sum() / max(samples.sum(), 1))
-        print(frames)
-        print(f"| candidate | trials | refused | {' | '.join(TRUSTS)} |")
-        for kind, n in tallies.items():
-            accepted = " | ".join(f"{n[trust]} ({n[f'wrong {trust}']})" for trust in TRUSTS)
-            print(f"| {kind} | {n['trials']} | {n[None]} | {accepted} |")
-        print({str(trust): f"at worst {share:.1%} misnamed" for trust, share in worst.items()})
+            for binary, searcher in searchers.items():
+                verdict, names, _ = outcome(profile, searcher)
+                is_wrong = (names != truth) & names.astype(bool)
+                tally = tallies[binary.parts[-3]]
+                tally.update({verdict: 1, "trials": 1, "misnaming": int(is_wrong.any())})
+                worst = max(worst, samples[is_wrong].sum() / samples.sum())
+                if binary.parts[-3] == SAME_BUILD and verdict == "unverified":
+                    print(f"  unproven by {samples.sum()} samples", file=sys.stderr)
+        for kind, tally in tallies.items():
+            counts = [tally[column] for column in ("trials", *VERDICTS, "misnaming")]
+            print(f"| {stacks} | {kind} | {' | '.join(map(str, counts))} |")
+        refused_right += tallies.pop(SAME_BUILD)["wrong-build"]
+        trials += sum(tally["trials"] for tally in tallies.values())
+        misnaming += sum(tally["misnaming"] for tally in tallies.values())
+    print(f"{misnaming} of {trials} rebuilds gave a wrong name, at worst to {worst:.2%} of samples")
+    is_reached = misnaming <= MOST_MISNAMING_REBUILDS * trials and worst <= MOST_MISNAMED_SAMPLES
+    return is_reached and not refused_right
 
 
-def installed(folder):
-    """Right files, passed as copies, so that nothing but their content speaks for them."""
-    print(f"| call stacks | modules | refused | {' | '.join(TRUSTS)} |")
-    for stacks in ("fp", "dwarf"):
+def installed(scratch):
+    """Copies of the right files lie in a searched folder, and this machine's own are hidden."""
+    print(f"| call stacks | modules | {' | '.join(VERDICTS)} |")
+    refused = 0
+    for stacks, frequency in ("fp", 10_000), ("dwarf", 1000):
         tally = Counter()
-        for number, command in enumerate(INSTALLED):
-            options = "-B", "--call-graph", stacks, "-F", 10_000 if stacks == "fp" else 1000
-            data = record(folder / "perf.data", *command, options=options)
-            profile, root = symbolizer.read_profile(data), mkdir(folder / f"{stacks}{number}")
-            for module in symbolizer.Symbolizer().symbolize(profile).resolved.modules:
+        for command in INSTALLED:
+            options = "-B", "--call-graph", stacks, "-F", frequency
+            profile = read_profile(record(scratch / "perf.data", *command, options=options))
+            copies, empty = mkdir(scratch / "copies"), mkdir(scratch / "empty")
+            for module in Symbolizer().symbolize(profile).resolved.modules:
                 if module.recorded.kind == "file" and Path(module.recorded.path).is_file():
-                    copy = root / module.recorded.path.lstrip("/")
-                    shutil.copy(module.recorded.path, mkdir(copy.parent))
-            for module in symbolizer.Symbolizer(sysroot=root).symbolize(profile).resolved.modules:
+                    shutil.copy(module.recorded.path, copies)
+            for module in Symbolizer(copies, sysroot=empty).symbolize(profile).resolved.modules:
                 if module.recorded.kind == "file" and module.tried:
-                    tally.update([module.trust, "modules"])
+                    tally.update([module.trust or module.unnamed, "modules"])
                     print(f"  {module.recorded.path}: {module.tried[0].outcome}", file=sys.stderr)
-            shutil.rmtree(root)
-        counts = tally["modules"], tally[None], *(tally[trust] for trust in TRUSTS)
+            shutil.rmtree(copies)
+        counts = [tally[column] for column in ("modules", *VERDICTS)]
         print(f"| {stacks} | {' | '.join(map(str, counts))} |")
+        refused += tally["wrong-build"]
+    return not refused
 
 
 def mkdir(folder):
@@ -172,4 +161,5 @@ def mkdir(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"rebuilds": rebuilds, "installed": installed}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+        measure = {"rebuilds": rebuilds, "installed": installed}[sys.argv[1]]
+        sys.exit(0 if measure(Path(scratch), *sys.argv[2:]) else "the target was missed")

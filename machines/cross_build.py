@@ -19,7 +19,6 @@ def install(guest: Guest) -> None:
     if not site.exists():
         guest.packages.unpack([f"lib{python}-dev"], headers)
         needed = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
-        needed = [one for one in needed if not one.startswith("iced-x86")]  # no wheel for aarch64
         platforms = (f"--platform=manylinux{v}_{guest.machine.name}" for v in ("2014", "_2_28"))
         run(
             *(sys.executable, "-m", "pip", "install", "--only-binary=:all:", "--target", site),

@@ -108,31 +108,51 @@ def test_the_file_tells_which_kind_of_address_the_offsets_are(app, kind, less):
     after, wanted = return_addresses(app), ["f8", "f7", "f6", "f5"]
     line = ";".join(f"{app}+{after[name][kind] - less:#x}" for name in wanted) + " 1"
     profile = read(line.encode())
-    assert [found.function for found in location_stacks(profile)[0]][::-1] == wanted
+    assert [found.function for found in location_stacks(profile, search=app)[0]][::-1] == wanted
 
 
-def test_offsets_that_fit_as_either_kind_bring_a_warning(app):
-    result = Symbolizer().symbolize(read(f"main;{app}+{nm(app)['f1'][0]:#x} 1".encode()))
-    assert result.top()[0].function == "f1"
+def test_offsets_that_fit_as_either_kind_are_withheld_unless_assumed(app):
+    line = f"main;{app}+{nm(app)['f1'][0]:#x} 1"
     is_by_lld = "LLD" in run("readelf", "-p", ".comment", app)
-    assert sum("also fit as file offsets" in line for line in result.resolved.warnings) == is_by_lld
+    assert names(line, search=app) == [["main", "unverified" if is_by_lld else "f1"]]
+    assert names(line, assume=True) == [["main", "f1"]]
+
+
+def test_instruction_starts_choose_the_kind_of_address_and_the_build(tmp_path):
+    def build(name, extra):
+        (tmp_path / name).mkdir()
+        body = ".rept {}; movl $1, 0x100(%rdi); .endr"
+        source = "".join(
+            f'void f{n}(void) {{ asm("{body.format(100 + n + extra)}"); }}' for n in range(12)
+        )
+        return compile_c(tmp_path / name / "app", f"{source} int main() {{}}", "-fuse-ld=lld")
+
+    build("other", 3)
+    text = run("objdump", "-d", "-F", "--disassemble=f7", build("ran", 0))
+    start, offset = (
+        int(n, 16) for n in re.search(r"(\w+) <f7> \(File Offset: (\w+)", text).groups()
+    )
+    moves = [int(at, 16) - start + offset for at in re.findall(r"(\w+):.*movl", text)]
+    lines = "".join(f"/gone/app+{at:#x} 1\n" for at in moves[::5])
+    assert names(lines, search=tmp_path) == [["f7"]] * len(moves[::5])
 
 
 def test_a_base_name_is_a_file_if_one_is_found_and_callers_may_be_function_starts(app):
     line = ";".join(f"app+{nm(app)[name][0]:#x}" for name in ("main", "f11", "f10"))
-    assert names(f"{line} 1", search=app.parent) == [["main", "f11", "f10"]]
+    assert names(f"{line} 1", search=app, assume=True) == [["main", "f11", "f10"]]
     assert names(f"{line} 1") == [line.split(";")]
 
 
-def test_a_file_that_nothing_verifies_is_assumed_and_one_that_cannot_fit_is_refused(app):
+def test_a_file_that_nothing_verifies_is_withheld_and_one_that_cannot_fit_is_refused(app):
     line = f"main;{app}+{nm(app)['f3'][0]:#x} 1"
-    assert location_stacks(read(line.encode()))[0][0].trust == "assumed"
-    assert names(line, strict=True) == [["main", "wrong-build"]]
+    assert location_stacks(read(line.encode()), assume=True)[0][0].trust == "assumed"
+    assert names(line) == names(line, strict=True) == [["main", "unverified"]]
     assert names(f"main;{app}+0x9000000 1") == [["main", "wrong-build"]]
 
 
 def test_names_found_later_come_through_pprof(app, tmp_path):
     run("strip", app, "-o", tmp_path / "stripped")
     profile = read(f"main;/no/app+{nm(app)['f3'][0]:#x} 1".encode())
-    Symbolizer(maps={"app": tmp_path / "stripped"}).symbolize(profile).write(tmp_path / "out.pb.gz")
+    stripped = Symbolizer(maps={"app": tmp_path / "stripped"}, assume=True)
+    stripped.symbolize(profile).write(tmp_path / "out.pb.gz")
     assert name_stacks(tmp_path / "out.pb.gz", maps={"app": app}) == [["f3", "main"]]

@@ -53,7 +53,7 @@ def test_stripped_libc_is_never_refused_and_a_shifted_one_nearly_always():
     for trial in range(100):
         first = draw.randrange(len(starts) - 3000)
         sampled = draw.sample(starts[first : first + 3000], 20)
-        assert fit(LIBC, sampled) is Fit.UNCLEAR
+        assert fit(LIBC, sampled) is Fit.GOOD
         shifted = [address + (16, 48, 4096)[trial % 3] for address in sampled]
         refused += (
             fit(LIBC, [*draw.sample(starts[: first + 1], min(first, 30)), *shifted]) is Fit.NONE
@@ -85,10 +85,10 @@ def test_data_and_patch_sites_within_code_refuse_nothing(tmp_path, machine):
     assert fit(binary, [address + 1 for address in ran[::5]]) is Fit.NONE
 
 
-def sampled(binary, path, count=60):
+def sampled(binary, path, count=60, also=()):
     """A made-up recording of a file that is gone, with no id and no stacks."""
     data = PerfData().mmap(7, BIAS + 0x1000, 0x1000, "/gone/app", 0x1000, inode=9)
-    for address in random.Random(3).sample(starts_in(binary), count):
+    for address in [*random.Random(3).sample(starts_in(binary), count), *also]:
         data.sample(7, BIAS + address)
     return data.write(path)
 
@@ -112,10 +112,21 @@ def test_right_build_is_proven_and_a_rebuild_refused_however_it_comes(built, tmp
     assert verdict(profile, search=tmp_path / "app") == "wrong-build"
 
 
-def test_few_addresses_prove_nothing(built, tmp_path):
-    assert (
-        verdict(sampled(built("ran"), tmp_path / "perf.data", 12), search=built("ran")) == "assumed"
+@pytest.mark.parametrize(("count", "expected"), [(7, "unverified"), (8, "instructions")])
+def test_eight_instruction_starts_prove_a_namesake(built, tmp_path, count, expected):
+    profile = sampled(built("ran"), tmp_path / "perf.data", count)
+    assert verdict(profile, search=built("ran").parent) == expected
+
+
+def test_one_miss_refuses_a_file_unless_the_user_maps_it(built, tmp_path):
+    binary = built("ran")
+    starts, (start, size) = starts_in(binary), nm(binary)["collatz"]
+    within = next(
+        at + 1 for at in starts if start + 14 < at < start + size and at + 1 not in starts
     )
+    profile = sampled(binary, tmp_path / "perf.data", also=[within])
+    assert verdict(profile, search=binary) == "wrong-build"
+    assert verdict(profile, maps={"app": binary}) == "assumed"
 
 
 @pytest.mark.parametrize("others", [2, 40])

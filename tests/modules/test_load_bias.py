@@ -106,7 +106,7 @@ def test_aarch64_library_on_64_kib_pages(tmp_path):
     data = (
         PerfData().comm(1, "app").load(1, hot, bias, page=65536).sample(1, bias + nm(hot)["hot"][0])
     )
-    assert folded(data.write(tmp_path / "perf.data")) == {("app", "hot"): 1}
+    assert folded(data.write(tmp_path / "perf.data"), "--search", hot) == {("app", "hot"): 1}
 
 
 def test_caller_that_ends_in_a_call_is_not_named_as_its_neighbour(tmp_path):

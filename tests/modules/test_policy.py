@@ -1,6 +1,8 @@
+import io
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -102,16 +104,16 @@ def test_renamed_file_is_found_by_its_code(builds, tmp_path):
     assert judged(builds.recording("-g", "-B"), search=tmp_path) == ("ok", "call-sites")
 
 
-def test_without_call_sites_an_untouched_file_is_assumed(builds, tmp_path):
+def test_without_call_sites_an_untouched_file_is_the_original(builds, tmp_path):
     binary = shutil.copy(builds["ran"], tmp_path / "app")
     profile = record(tmp_path / "p", binary, options=["-B"])
     binary.chmod(0o700)  # which is no change of content
-    assert judged(profile) == ("ok", "assumed")
-    assert "assumed" in cli("report", profile).stderr
+    assert judged(profile) == ("ok", "original")
+    assert str(binary) not in cli("report", profile).stderr
     result = Symbolizer(strict=True).symbolize(profile)
     assert "hot" not in functions(result)
     module = module_of(result)
-    assert (module.status, module.trust) == ("wrong-build", "assumed")
+    assert (module.status, module.trust) == ("unverified", "original")
     assert "--strict" in module.advice.cause
 
 
@@ -119,8 +121,47 @@ def test_without_call_sites_a_changed_file_is_refused_unless_passed(builds):
     profile = builds.recording("-B")
     path = builds.install("renamed")
     assert judged(profile) == ("wrong-build", None)
-    for settings in ({"search": path}, {"search": path.parent}, {"maps": {"app": path}}):
+    for settings in ({"search": path.parent}, {"sysroot": "/"}, {"assume": True}):
+        assert judged(profile, **settings) == ("wrong-build", None)
+    for settings in ({"search": path}, {"maps": {"app": path}}):
         assert judged(profile, **settings) == ("ok", "assumed")
+
+
+def test_namesake_is_withheld_with_its_path_and_the_option_that_accepts_it(builds, tmp_path):
+    profile = made_up(builds["ran"], "/gone/app", sites=[1]).write(tmp_path / "p")
+    options = profile, "--search", builds["ran"].parent
+    assert judged(profile, search=builds["ran"].parent) == ("unverified", None)
+    for text in cli("report", *options).stderr, cli("doctor", *options).stdout:
+        assert str(builds["ran"]) in text and "--assume" in text
+    assert "hot" not in cli("report", *options).stdout
+    assert "hot" in cli("report", *options, "--assume").stdout
+    assert "hot" not in cli("report", *options, "--assume", "--strict").stdout
+
+
+def later_copy(profile):
+    os.utime(copy := shutil.copy(profile, profile.with_name("copy")), (time.time() + 60,) * 2)
+    return copy
+
+
+def test_copied_recording_does_not_make_a_rewritten_file_the_original(builds, tmp_path):
+    binary = shutil.copy(builds["ran"], tmp_path / "app")
+    profile = later_copy(record(tmp_path / "p", binary, options=["-B"]))
+    piped = io.BytesIO(profile.read_bytes())
+    assert judged(profile) == judged(piped) == ("ok", "original")
+    shutil.copyfile(builds["renamed"], binary)  # in place, so that the inode stays
+    os.utime(binary, (time.time() + 2 + time.monotonic() / 1000,) * 2)
+    os.utime(profile, (binary.stat().st_mtime + 1,) * 2)
+    assert judged(profile) == judged(io.BytesIO(profile.read_bytes())) == ("wrong-build", None)
+
+
+def test_new_file_with_the_old_inode_number_is_not_the_original(builds, tmp_path):
+    binary = shutil.copy(builds["ran"], tmp_path / "app")
+    profile, inode = record(tmp_path / "p", binary, options=["-B"]), binary.stat().st_ino
+    binary.unlink()
+    shutil.copy2(builds["renamed"], binary)
+    if binary.stat().st_ino != inode:
+        pytest.skip("this file system did not use the inode's number again")
+    assert judged(profile) == ("wrong-build", None)
 
 
 def test_recording_given_as_a_stream_has_its_files_time(builds):
@@ -146,7 +187,8 @@ def test_file_at_a_deleted_path_needs_proof(builds, tmp_path):
 def test_two_unverifiable_namesakes_give_no_names(builds):
     profile, one, other = builds.recording("-B"), builds["ran"].parent, builds["renamed"].parent
     assert judged(profile, search=[one, other]) == ("wrong-build", None)
-    assert judged(profile, search=[one, one]) == ("ok", "assumed")
+    assert judged(profile, search=[one, one]) == ("unverified", None)
+    assert judged(profile, search=[one, other], assume=True) == ("wrong-build", None)
 
 
 def test_code_of_another_size_is_refused_without_call_sites(builds, tmp_path):
@@ -207,7 +249,7 @@ def test_aarch64_builds_are_told_apart(tmp_path):
 
 def test_file_of_another_machine_or_system_is_refused(builds, tmp_path):
     data = made_up(builds["ran"], builds["ran"], sites=[1])
-    assert judged(data.write(tmp_path / "p")) == ("ok", "assumed")
+    assert judged(data.write(tmp_path / "p")) == ("unverified", None)
     assert judged(data.text_feature(6, "s390x").write(tmp_path / "p")) == ("wrong-build", None)
     flags = "--target=x86_64-unknown-freebsd", "-fuse-ld=lld", "-nostdlib", "-Wl,-e,main"
     bsd = compile_c(tmp_path / "app", PROGRAMS / "steps.c", *flags, compiler="clang-19")

@@ -91,6 +91,17 @@ def test_given_path_is_sought_as_the_options_say(
 
 
 @doors
+def test_mere_namesake_does_not_beat_the_file_at_a_given_path(libraries, tmp_path, door):
+    ran, other, address = libraries
+    (folder := tmp_path / "others").mkdir()
+    shutil.copy(other, folder / "lib.so")
+    assert door(Symbolizer(folder), tmp_path / "lib.so", address).status == "unverified"
+    assert (
+        door(Symbolizer(folder), shutil.copy(ran, tmp_path / "lib.so"), address).function == "ran"
+    )
+
+
+@doors
 def test_given_path_wins_among_its_namesakes(libraries, tmp_path, door):
     ran, other, address = libraries
     settled_copy(other, tmp_path / "a/lib.so")

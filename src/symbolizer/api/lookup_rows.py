@@ -194,7 +194,7 @@ def _distinct_modules(modules: _Factors, paths: _Factors | None) -> tuple[Indexe
 
 def _with_path(module: Evidence, path: str) -> Evidence:
     recorded = RecordedFile(path or module.recorded.path, build_id=module.recorded.build_id)
-    return Evidence(recorded, is_path_given=not recorded.build_id)
+    return Evidence(recorded, is_path_given=bool(recorded.path))
 
 
 def _unlisted(column: Any) -> Any:

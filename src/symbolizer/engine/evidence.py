@@ -34,6 +34,7 @@ def evidence_by_module(
     returns = _by_module(sites.is_return & ~placed.translated, site_module, used)
     sampled = _by_module(_was_running(profile) & ~placed.translated, site_module, used)
     reliable = cache(partial(_reliable_callers, profile, site_module))
+    uptime = int(profile.samples.time.max(initial=0)) / 1e9
 
     def reliable_among(rows: Indexes) -> Mask:
         return reliable()[rows]
@@ -48,6 +49,7 @@ def evidence_by_module(
             is_reliable=partial(reliable_among, own_returns),
             sampled_addresses=sites.address[own_sampled],
             sampled_mappings=site_mapping[own_sampled],
+            uptime=uptime,
             maps_only_code=True,
         )
         for module, own_returns, own_sampled in zip(used, returns, sampled, strict=True)

@@ -1,7 +1,8 @@
 """Opens a module of any kind through the table: a file, anonymous code, or part of the kernel."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from symbolizer.engine.regions import NOWHERE, owner_of
@@ -9,12 +10,12 @@ from symbolizer.errors import FileError, blame, is_transient
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import Attempt
+from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.modules import UNMAPPED, Boot, OpenModule
-from symbolizer.modules.policy import Verdict
+from symbolizer.modules.policy import Verdict, under_settings
 from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
 from symbolizer.runtimes.perf_inject import INJECTED, open_injected
@@ -32,6 +33,7 @@ class Opener:
         self._table, self._searches = table, Searches()
         self._kernel: Kernel | None = None
         self._found: dict[tuple[RecordedFile, int | None], ObjectFile | RecordedFile] = {}
+        self._known_code: dict[RecordedFile, dict[int, bytes]] = {}
         self._unwinds = False
 
     @property
@@ -52,17 +54,26 @@ class Opener:
     def open_each(self, evidences: Sequence[Evidence]) -> Iterator[OpenModule]:
         return self._table.open_each(self.open, evidences)
 
-    def find(self, recorded: RecordedFile, start: int | None = None) -> ObjectFile | RecordedFile:
+    def add_known_code(self, recorded: RecordedFile, code: dict[int, bytes]) -> None:
+        self._known_code.setdefault(recorded, {}).update(code)
+
+    def find(
+        self,
+        recorded: RecordedFile,
+        start: int | None = None,
+        fits: Callable[[ObjectFile], bool] | None = None,
+    ) -> ObjectFile | RecordedFile:
         mappings = [Mapping(0, 0, start, start + 1, recorded, bias=start)] if start else []
         by_path = mapped_by_hand(self.settings.maps, recorded, ())
         if mapped_by_hand(self.settings.maps, recorded, mappings) == by_path:
             mappings, start = [], None
-        if (recorded, start) not in self._found:
-            self._found[recorded, start] = self._find(recorded, mappings)
+        if fits or (recorded, start) not in self._found:
+            system = self.boot.system
+            evidence = Evidence(recorded, mappings, system, is_provisional=True, fits=fits)
+            self._found[recorded, start] = self._find(evidence)
         return self._found[recorded, start]
 
-    def _find(self, recorded: RecordedFile, mappings: list[Mapping]) -> ObjectFile | RecordedFile:
-        evidence = Evidence(recorded, mappings, self.boot.system, is_provisional=True)
+    def _find(self, evidence: Evidence) -> ObjectFile | RecordedFile:
         verdict = self._table.choose(evidence, self._searches)
         if file := verdict.file:
             try:
@@ -70,7 +81,7 @@ class Opener:
                 return file
             except FileError as error:
                 verdict = Verdict.of_error(error.path, error)
-        return recorded.refused(verdict.status, *verdict.tried)
+        return evidence.recorded.refused(verdict.status, *verdict.tried)
 
     def file_at_given_path(self, recorded: RecordedFile) -> ObjectFile:
         """As `find`, for a path that the user gave. Raises `FileError` if no file serves."""
@@ -93,9 +104,14 @@ class Opener:
             return OpenModule(ModuleRecord(recorded, status, tried=attempts))
         is_by_hand = mapped_by_hand(self.settings.maps, recorded, evidence.mappings) is not None
         if recorded.opened and not is_by_hand:
-            trust = Trust.BUILD_ID if recorded.build_id else None
-            verdict = Verdict(Status.OK, (), recorded.opened.file, trust)
+            file = recorded.opened.file
+            trust = Trust.BUILD_ID if recorded.build_id else recorded.opened.trust
+            grounds = Attempt(str(file.path), "no build-id was recorded", Reason.ACCEPTED)
+            verdict = Verdict(Status.OK, () if recorded.build_id else [grounds], file, trust)
+            verdict = under_settings(verdict, self.settings)
             return self._table.load(recorded, verdict, lines=self.lines)
+        if code := self._known_code.get(recorded):
+            evidence = replace(evidence, known_code=code)
         self._unwinds |= evidence.is_provisional
         needs_only_names = evidence.maps_only_code and not self._unwinds
         if needs_only_names and (module := open_injected(self._table, recorded, lines=self.lines)):

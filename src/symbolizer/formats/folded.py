@@ -5,7 +5,6 @@ address or a file offset, and a caller's is its return address or one less. Each
 against the file.
 """
 
-import logging
 import os
 import re
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes, Mask
-from symbolizer.columns.ids import groups
+from symbolizer.columns.ids import ascending, groups
 from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.errors import FileError, FormatError
 from symbolizer.formats import UnknownFormat
@@ -25,7 +24,10 @@ from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.object_file import FileFinder, ObjectFile
 from symbolizer.model.profile import NO_HOOKS, Event, FormatHooks, Profile, Samples, Sites
+from symbolizer.model.provenance import Attempt, Reason
+from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
+from symbolizer.modules.instructions import Instructions
 from symbolizer.native.scan import FOLDED_OFFSET, FOLDED_UNKNOWN, FoldedScan
 
 MOST_FILES = 1 << 16
@@ -33,8 +35,7 @@ _SURELY_A_FILE = re.compile(r"\.{0,2}/[^`!:]*|[^\s(]*\.so(\.\d+)*")
 _PERHAPS_A_FILE = re.compile(r"[\w./+-]+")
 _HEADERS_SIZE = 0x100
 """No program has code this close to its start, whereas most offsets into a function are smaller."""
-_GUESSED = "its offsets also fit as file offsets; they are taken as link-time addresses"
-_log = logging.getLogger(__name__)
+_GUESSED = "the offsets fit both as link-time addresses, which --assume takes, and as file offsets"
 
 
 def read(source: Input) -> Profile:
@@ -92,11 +93,10 @@ class _Offsets(FormatHooks):
     def place_files(self, profile: Profile, finder: FileFinder) -> Profile:
         sites, pinned = profile.sites.take(np.arange(len(profile.sites))), list[Mapping]()
         assert sites.pinned is not None and sites.name is not None
-        guessed = list[str]()
         for base, among in groups(self.base):
             rows = self.sites[among]
             path = os.fsdecode(self.bases.join(np.array([base], np.uint32)).tobytes())
-            if placed := _place(path, sites.take(rows), finder, guessed):
+            if placed := _place(path, sites.take(rows), finder):
                 mapping, sites.address[rows], is_return = placed
                 sites.flags[rows[~is_return]] = 0
                 sites.name[rows], sites.pinned[rows] = 0, len(pinned)
@@ -104,28 +104,25 @@ class _Offsets(FormatHooks):
                 if len(pinned) > MOST_FILES:
                     raise FileError(profile.path, f"more files than the limit of {MOST_FILES:,}")
         sites.flags[sites.name != 0] = 0
-        warnings = [f"{path}: {_GUESSED}" for path in guessed]
-        for warning in warnings:
-            _log.warning("%s", warning)
-        warnings = [*profile.warnings, *warnings]
-        return replace(profile, sites=sites, pinned=pinned, warnings=warnings, hooks=NO_HOOKS)
+        return replace(profile, sites=sites, pinned=pinned, hooks=NO_HOOKS)
 
 
-def _place(
-    path: str, sites: Sites, finder: FileFinder, guessed: list[str]
-) -> tuple[Mapping, U64, Mask] | None:
+def _place(path: str, sites: Sites, finder: FileFinder) -> tuple[Mapping, U64, Mask] | None:
     """The mapping, the link-time addresses and which are return addresses; None for a function."""
     is_sure = bool(_SURELY_A_FILE.fullmatch(path))
     if not (is_sure or (_PERHAPS_A_FILE.fullmatch(path) and sites.address.min() >= _HEADERS_SIZE)):
         return None
-    file = finder.find(recorded := RecordedFile(path))
+    recorded = RecordedFile(path)
+    file = finder.find(recorded, fits=lambda build: _fits(build, sites))
     if isinstance(file, RecordedFile):
         recorded = file
     else:
         try:
             if reading := _best_reading(file, sites):
-                if reading.is_guess:
-                    guessed.append(path)
+                if reading.is_guess and not finder.settings.assume:
+                    doubt = Attempt(str(file.path), _GUESSED, Reason.UNVERIFIED)
+                    withheld = recorded.refused(Status.UNVERIFIED, doubt)
+                    return _whole(withheld), sites.address, sites.is_return
                 links = sites.address - np.uint64(reading.bias)
                 links[sites.is_return] += np.uint64(reading.step)
                 is_entry = np.isin(links, _function_starts(file, recorded, finder))
@@ -137,7 +134,9 @@ def _place(
 
 
 def _best_reading(file: ObjectFile, sites: Sites) -> _Reading | None:
-    """The reading under which most callers follow a call, or else most offsets lie in code."""
+    """The reading under which most callers follow a call; else, of those under which most offsets
+    lie in code, the one under which the leaves start instructions.
+    """
     by_file_offset = ((s.offset - s.address) & LAST for s in file.code_segments if file.has_code)
     by_image_start = ((-segment.address) & LAST for segment in file.segments[:1])
     fits = {
@@ -151,7 +150,20 @@ def _best_reading(file: ObjectFile, sites: Sites) -> _Reading | None:
     best = max(readings, key=lambda reading: int(reading.follows_call.sum()))
     if 2 * best.follows_call.sum() > sites.is_return.sum():
         return best
-    return readings[0]._replace(is_guess=len(biases) > 1 and fits[biases[1]] == fits[biases[0]])
+    tied = [bias for bias in biases if fits[bias] == fits[biases[0]]]
+    if len(tied) > 1:
+        tied = [bias for bias in tied if _leaves_start_instructions(file, sites, bias)] or tied[:1]
+    return _reading(file, sites, tied[0], 0)._replace(is_guess=len(tied) > 1)
+
+
+def _fits(file: ObjectFile, sites: Sites) -> bool:
+    reading = _best_reading(file, sites)
+    return reading is not None and _leaves_start_instructions(file, sites, reading.bias)
+
+
+def _leaves_start_instructions(file: ObjectFile, sites: Sites, bias: int) -> bool:
+    leaves: U64 = sites.address[~sites.is_return] - np.uint64(bias)
+    return not Instructions.of(file, ascending(leaves)).misses
 
 
 def _reading(file: ObjectFile, sites: Sites, bias: int, step: int) -> _Reading:

@@ -13,6 +13,13 @@ USUAL_SIZES = (8, 16, 20)
 """Those of the GNU ids that linkers make."""
 LONGEST_IN_PERF = 20
 """perf keeps only so many bytes of a longer GNU id, such as mold's `--build-id=sha256`."""
+BAZEL_GO_ID = bytes.fromhex("498919aff001d8366249403a2544fba2d833084f")
+"""Bazel links Go with `-buildid=redacted`, from which Go derives this. It counts as no id."""
+
+
+def looks_fixed(build_id: bytes) -> bool:
+    """Whether it is too regular for a hash, and so was given to the linker for every build."""
+    return len(build_id) < min(USUAL_SIZES) or 2 * len(set(build_id)) <= len(build_id)
 
 
 def id_of_text(text: str) -> bytes | None:

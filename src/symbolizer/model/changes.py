@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from symbolizer.files import FileStamp
+from symbolizer.model.build_ids import BAZEL_GO_ID
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status
 
@@ -38,7 +39,10 @@ class RecordedFile(NamedTuple):
     padded_id: bool = False
     """The id's length was not recorded, so zeros at its end may be padding."""
     inode: tuple[int, ...] = ()
-    """Tells apart two files that had one path. It means nothing on another machine or day."""
+    """The device's two numbers, the inode's and, if known, its generation.
+
+    It tells apart two files that had one path, and means nothing on another machine.
+    """
     refusal: tuple[Status, tuple[Attempt, ...]] | None = None
     """Set if no file may name it: the status of its addresses, and what was tried."""
     stamp: FileStamp | None = None
@@ -87,6 +91,8 @@ class RecordedFile(NamedTuple):
         """The build-ids that the recorded one may stand for, longest first, and `other_ids`."""
         if (recorded := self.build_id) is None:
             return ()
+        if recorded == BAZEL_GO_ID:
+            return self.other_ids
         if not self.padded_id:
             return (recorded, *self.other_ids) if recorded else ()
         shortest = len(recorded.rstrip(b"\0"))

@@ -1,6 +1,6 @@
 """A binary or debug file, whatever its format: segments, sections, symbols and an id."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from pathlib import Path
@@ -14,7 +14,9 @@ from symbolizer.files import Descriptor, FileStamp
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.content import Content, OnDisk
+from symbolizer.model.status import Trust
 from symbolizer.native.symbols import FunctionSymbols as FunctionSymbols
+from symbolizer.settings import Settings
 
 LARGEST_SECTION = 2 << 30
 NO_BYTES: U8 = np.empty(0, np.uint8)
@@ -244,6 +246,8 @@ class OpenedFile:
     """A file that is known to be the one that is mapped."""
 
     file: ObjectFile
+    trust: Trust = Trust.ORIGINAL
+    """Unless a build-id proves it."""
     descriptor: Descriptor | None = None
     """Keeps it readable, though its paths go."""
 
@@ -254,10 +258,21 @@ class FileFinder(Protocol):
     A file found here is not yet believed: it is judged later, by its samples too.
     """
 
-    def find(self, recorded: RecordedFile, start: int | None = None) -> ObjectFile | RecordedFile:
+    settings: Settings
+
+    def add_known_code(self, recorded: RecordedFile, code: dict[int, bytes]) -> None:
+        """Instructions that ran, by their file offsets, for the file to be judged by."""
+
+    def find(
+        self,
+        recorded: RecordedFile,
+        start: int | None = None,
+        fits: Callable[[ObjectFile], bool] | None = None,
+    ) -> ObjectFile | RecordedFile:
         """The file, or else `recorded` with the reason why there is none.
 
-        `start` is a run-time address by which the user may have chosen it.
+        `start` is a run-time address by which the user may have chosen it. `fits` chooses among
+        builds that are equally likely.
         """
 
     def debug_file(self, file: ObjectFile, recorded: RecordedFile) -> ObjectFile | None: ...

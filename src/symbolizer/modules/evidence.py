@@ -12,7 +12,7 @@ from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.modules.call_sites import FEWEST_HITS, CallSites
 from symbolizer.modules.geometry import link_addresses_in, moved_back
-from symbolizer.modules.instructions import FEWEST_STARTS, MOST_ADDRESSES, Instructions
+from symbolizer.modules.instructions import CLEAR_STARTS, MOST_ADDRESSES, Instructions
 
 
 @dataclass(eq=False, slots=True)
@@ -30,8 +30,14 @@ class Evidence:
     sampled_addresses: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
     """Run-time addresses at which samples found the processor."""
     sampled_mappings: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
+    known_code: dict[int, bytes] | None = None
+    """Instructions that ran, by their file offsets, as a translator's log has them."""
+    uptime: float = 0
+    """The time of the last sample, in seconds since the boot; 0 if it is not known."""
     is_provisional: bool = False
     """The file is needed to find its samples, and is to be judged by them afterwards."""
+    fits: Callable[[ObjectFile], bool] | None = None
+    """While it is provisional, this chooses among builds that are equally likely."""
     maps_only_code: bool = False
     """No mapping is one of the file's data, as none of a recording's is."""
     is_path_given: bool = False
@@ -48,13 +54,13 @@ class Evidence:
         if self.is_provisional:
             return bool(self.mappings)
         return (
-            len(self.return_addresses) >= FEWEST_HITS
-            or len(self.sampled_addresses) >= FEWEST_STARTS
+            len(self.return_addresses) >= FEWEST_HITS or len(self.sampled_addresses) >= CLEAR_STARTS
         )
 
     def moved_back(self, distance: int) -> "Evidence":
         """As it would be of a file whose code lies that much nearer to its start."""
-        return replace(self, mappings=[moved_back(mapping, distance) for mapping in self.mappings])
+        mappings = [moved_back(mapping, distance) for mapping in self.mappings]
+        return replace(self, mappings=mappings, known_code=None)
 
     def file_offsets(self) -> tuple[U64, U64]:
         """Those of the return addresses, and of the sampled ones."""
@@ -65,6 +71,8 @@ class Evidence:
         )
 
     def instructions(self, file: ObjectFile, most: int = MOST_ADDRESSES) -> Instructions:
+        if self.known_code and file.has_code:
+            return Instructions.of_bytes(file, self.known_code)
         sampled = link_addresses_in(
             file, self.mappings, self.sampled_addresses, self.sampled_mappings, are_returns=False
         )

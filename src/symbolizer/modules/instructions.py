@@ -3,6 +3,7 @@
 In code that has moved, only about one in four is. docs/trust.md has the measurements.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,7 +18,10 @@ from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.calls import follows_call
 from symbolizer.objects.golang import GoProgram
 
-FEWEST_STARTS = 24
+FEWEST_STARTS = 8
+"""So many prove a file that has the recorded name."""
+CLEAR_STARTS = 24
+"""So many prove one of many with other names, or one that was written after the recording."""
 MOST_ADDRESSES = 4096
 MOST_DECODED = 4 << 20
 
@@ -36,13 +40,15 @@ class Instructions(NamedTuple):
     fit: Fit = Fit.UNCLEAR
     hits: int = 0
     misses: int = 0
+    has_bytes: bool = False
+    """The recording has the bytes of the instructions, and those were compared."""
 
     @classmethod
     def of(
         cls, file: ObjectFile, link_addresses: U64, most: int = MOST_ADDRESSES
     ) -> "Instructions":
         """From distinct ascending addresses, of which at most `most` are looked at."""
-        if not can_decode(file) or len(link_addresses) * _MISS_WEIGHT < _REFUTING_WEIGHT:
+        if not can_decode(file) or not len(link_addresses):
             return cls()
         link_addresses = _spread(_outside_sleds(link_addresses), most)
         kinds = _kinds_at(file, link_addresses)
@@ -51,20 +57,34 @@ class Instructions(NamedTuple):
         in_call = follows_call(file, link_addresses[inside] + np.uint64(1)) if len(inside) else None
         if in_call is not None:
             kinds[inside[in_call]] = x86.Byte.UNKNOWN
-        is_miss = kinds[kinds != x86.Byte.UNKNOWN] == x86.Byte.INSIDE
+        counts = (kinds == x86.Byte.START) | (kinds == x86.Byte.INSIDE)
+        return cls._of_misses(kinds[counts] == x86.Byte.INSIDE)
+
+    @classmethod
+    def of_bytes(cls, file: ObjectFile, code: Mapping[int, bytes]) -> "Instructions":
+        """From the instructions that ran, by their file offsets."""
+        offsets = _spread(np.array(sorted(code), np.uint64), MOST_ADDRESSES).tolist()
+        is_miss = [
+            at + len(code[at]) > file.size or file.read(at, len(code[at])).tobytes() != code[at]
+            for at in offsets
+        ]
+        return cls._of_misses(np.array(is_miss, bool))._replace(has_bytes=True)
+
+    @classmethod
+    def _of_misses(cls, is_miss: Mask) -> "Instructions":
+        """In order of address."""
         hits, misses = int((~is_miss).sum()), int(is_miss.sum())
-        if _worst_stretch(is_miss) >= _REFUTING_WEIGHT:
-            return cls(Fit.NONE, hits, misses)
-        is_proven = (
-            hits >= FEWEST_STARTS and misses <= hits // 200 and not is_miss[-FEWEST_STARTS:].any()
-        )
-        return cls(Fit.GOOD if is_proven else Fit.UNCLEAR, hits, misses)
+        if misses:
+            is_refuted = _worst_stretch(is_miss) >= _REFUTING_WEIGHT
+            return cls(Fit.NONE if is_refuted else Fit.POOR, hits, misses)
+        return cls(Fit.GOOD if hits >= FEWEST_STARTS else Fit.UNCLEAR, hits)
 
     def __str__(self) -> str:
-        is_refuted = self.fit is Fit.NONE
-        count, verb = (self.misses, "lie within") if is_refuted else (self.hits, "start")
-        total = self.hits + self.misses
-        return f"{count:,} of {total:,} sampled addresses {verb} an instruction in it"
+        share = f"{self.misses or self.hits:,} of {self.hits + self.misses:,}"
+        if self.has_bytes:
+            return f"{share} instructions that ran {'are not' if self.misses else 'are'} in it"
+        verb = "lie within" if self.misses else "start"
+        return f"{share} sampled addresses {verb} an instruction in it"
 
 
 def can_decode(file: ObjectFile) -> bool:
@@ -96,16 +116,20 @@ def _kinds_at(file: ObjectFile, link_addresses: U64) -> U8:
     """Each address's `Byte`, decoding from the start of its function."""
     starts, kinds = _function_starts(file), np.zeros(len(link_addresses), np.uint8)
     function, budget = np.searchsorted(starts, link_addresses, side="right") - 1, MOST_DECODED
+    pieces, sampled = [], []
     for number, rows in reversed(groups(function)):
         start = int(starts[number]) if number >= 0 else LAST
         rows = rows[link_addresses[rows] - np.uint64(start) < _FURTHEST]
         if number < 0 or not len(rows) or budget <= 0:
             continue
         offsets = (link_addresses[rows] - np.uint64(start)).astype(np.int64)
-        code = file.bytes_at(start, int(offsets.max()) + _LONGEST_INSTRUCTION).tobytes()
-        own = np.append(x86.classify(code, x86.BITNESS[file.processor]), x86.Byte.UNKNOWN)
+        pieces.append(file.bytes_at(start, int(offsets.max()) + _LONGEST_INSTRUCTION).tobytes())
+        sampled.append((rows, offsets))
+        budget -= len(pieces[-1])
+    classified = x86.classify(pieces, x86.BITNESS[file.processor])
+    for own, (rows, offsets) in zip(classified, sampled, strict=True):
         own[:_HOOKED][own[:_HOOKED] == x86.Byte.INSIDE] = x86.Byte.UNKNOWN
-        kinds[rows], budget = own.take(offsets, mode="clip"), budget - len(code)
+        kinds[rows] = np.append(own, x86.Byte.UNKNOWN).take(offsets, mode="clip")
     return kinds
 
 

@@ -6,8 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from symbolizer.errors import FileError, blame
 from symbolizer.files import FileStamp
+from symbolizer.model.build_ids import looks_fixed
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
@@ -21,11 +24,12 @@ from symbolizer.modules.geometry import (
     moved_by,
     shows_code,
 )
-from symbolizer.modules.instructions import Instructions
+from symbolizer.modules.instructions import CLEAR_STARTS, MOST_ADDRESSES, Instructions
 from symbolizer.modules.path_history import PathHistory
 from symbolizer.objects import open_object
 from symbolizer.objects.file_ids import go_id, has_id
 from symbolizer.settings import Settings
+from symbolizer.sources.recorded_names import live_path
 
 _X86, _ARM = (Processor.X86, Processor.X86_64), (Processor.ARM, Processor.AARCH64)
 _MACHINES = {
@@ -89,8 +93,8 @@ def judge(
 ) -> Verdict:
     """By the recorded build-id, or if there is none, by the file's code. Never raises."""
     try:
-        if evidence.recorded.build_id:
-            return _judge_by_build_id(file, evidence, namesakes)
+        if evidence.recorded.possible_ids:
+            return _judge_by_build_id(file, candidate, evidence, namesakes)
         return _judge_by_code(file, candidate, evidence)
     except Refusal as refusal:
         return Verdict(Status.WRONG_BUILD, [refusal.attempt_at(candidate.path)])
@@ -121,7 +125,7 @@ def under_settings(verdict: Verdict, settings: Settings) -> Verdict:
 
 
 def _judge_by_build_id(
-    file: ObjectFile, evidence: Evidence, namesakes: Namesakes | None
+    file: ObjectFile, candidate: Candidate, evidence: Evidence, namesakes: Namesakes | None
 ) -> Verdict:
     if not has_id(file, ids := evidence.recorded.possible_ids):
         own_id = file.build_id or go_id(file)
@@ -136,7 +140,29 @@ def _judge_by_build_id(
             raise Refusal(f"it has the recorded build-id but another layout: {instructions}")
     if namesakes and evidence.has_exact_extents:
         _check_late_build_id(file, evidence, namesakes)
+    # Only perf names its host, and only its samples are sure to lie on instructions.
+    if evidence.system.hostname and len(evidence.sampled_addresses) and file.build_id:
+        _check_fixed_build_id(file, file.build_id, candidate, evidence)
     return Verdict(Status.OK, (), file, Trust.BUILD_ID, moved_by=distance)
+
+
+def _check_fixed_build_id(
+    file: ObjectFile, build_id: bytes, candidate: Candidate, evidence: Evidence
+) -> None:
+    """`--build-id=0x...` gives all builds one id. Where something hints at that, ask the code."""
+    if candidate.origin >= Origin.ARCHIVED or not file.has_code:
+        return
+    history = _history(candidate, evidence)
+    has_the_name = file.path.name == Path(live_path(evidence.recorded)).name
+    is_kept_by_id = build_id[1:].hex() in str(file.path)
+    is_fixed = looks_fixed(build_id)
+    if not (is_fixed or history.change or not (has_the_name or is_kept_by_id)):
+        return
+    instructions = evidence.instructions(file, _ENOUGH_FOR_PROOF)
+    if instructions.fit is Fit.NONE or (instructions.misses and not history.is_original):
+        raise Refusal(f"it has the recorded build-id, but {instructions}")
+    if is_fixed and instructions.fit is Fit.UNCLEAR and (history.change or not has_the_name):
+        raise Refusal("its build-id is no hash, so other builds may have it too", Reason.UNPROVEN)
 
 
 def _check_late_build_id(file: ObjectFile, evidence: Evidence, namesakes: Namesakes) -> None:
@@ -160,7 +186,7 @@ def _check_late_build_id(file: ObjectFile, evidence: Evidence, namesakes: Namesa
     if not doubt or sites.fit is Fit.GOOD:
         return
     fit = evidence.instructions(file).fit
-    if fit is Fit.NONE or not (fit is Fit.GOOD or namesakes.is_sole_namesake(file)):
+    if not (fit is Fit.GOOD or (fit is Fit.UNCLEAR and namesakes.is_sole_namesake(file))):
         raise Refusal(f"{late_id} {doubt}", Reason.UNPROVEN)
 
 
@@ -173,17 +199,27 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
         return Verdict(Status.OK, [attempt], file, trust, origin)
 
     _check_not_replaced(file, candidate.path, evidence.recorded)
-    _check_processor(file, evidence.system)
+    check_processor(file.processor, evidence.system)
     _check_geometry(file, origin, evidence)
     sites = evidence.call_sites(file)
-    is_insisted_on = candidate.origin is Origin.BY_HAND and sites.score.last_misses < FEWEST_MISSES
-    is_vouched_for = history.is_original or candidate.archived_trust or is_insisted_on
-    if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not is_vouched_for):
+    # Junk in a call chain, or a patch at run time, can explain a few misses in the right file.
+    is_known = history.is_original or candidate.archived_trust is not None
+    is_by_hand = candidate.origin is Origin.BY_HAND
+    is_insisted_on = is_by_hand and sites.score.last_misses < FEWEST_MISSES
+    if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not (is_known or is_insisted_on)):
         raise Refusal(f"only {sites}")
-    instructions = _test_instructions(file, evidence, sites, history)
+    instructions = Instructions()
+    if not (history.is_original and sites.fit is Fit.GOOD):
+        most = _ENOUGH_FOR_PROOF if history.is_original else MOST_ADDRESSES
+        instructions = evidence.instructions(file, most)
+    if instructions.fit is Fit.NONE:
+        raise Refusal(str(instructions))
+    if instructions.fit is Fit.POOR and not (is_known or is_by_hand):
+        raise Refusal(str(instructions), Reason.UNPROVEN)
     if sites.fit is Fit.GOOD:
         return taken(Trust.CALL_SITES, sites)
-    if instructions.fit is Fit.GOOD:
+    is_doubted = history.change or candidate.needs_proof
+    if instructions.fit is Fit.GOOD and not (is_doubted and instructions.hits < CLEAR_STARTS):
         return taken(Trust.INSTRUCTIONS, instructions)
     _check_system(file, evidence)
     if history.change and not evidence.is_provisional:
@@ -208,33 +244,32 @@ def _is_at_recorded_path(candidate: Candidate, recorded: RecordedFile) -> bool:
     return False
 
 
+def has_other_code(one: ObjectFile, other: ObjectFile) -> bool:
+    """Stripping a file, or patchelf, leaves its code as it is."""
+    with suppress(FileError):
+        if one.identity == other.identity or not (one.has_code and other.has_code):
+            return False
+        spans = [(section.address, section.size) for section in one.sections if section.is_code]
+        return any(
+            not np.array_equal(one.bytes_at(address, size), other.bytes_at(address, size))
+            for address, size in spans
+        )
+    return False
+
+
 def is_same_build(one: ObjectFile, other: ObjectFile) -> bool:
     if one.build_id or other.build_id:
-        return one.build_id == other.build_id
+        return one.build_id == other.build_id and not has_other_code(one, other)
     with suppress(OSError):
         return filecmp.cmp(one.path, other.path, shallow=False)
     return False
 
 
-def _test_instructions(
-    file: ObjectFile, evidence: Evidence, sites: CallSites, history: PathHistory
-) -> Instructions:
-    """The untouched original is not refused, as only patches at run time could speak against it."""
-    if history.is_original:
-        if sites.fit is Fit.GOOD:
-            return Instructions()
-        return evidence.instructions(file, _ENOUGH_FOR_PROOF)
-    if (instructions := evidence.instructions(file)).fit is Fit.NONE:
-        raise Refusal(str(instructions))
-    return instructions
-
-
 def _history(candidate: Candidate, evidence: Evidence) -> PathHistory:
     """The times of a file that the user passed say nothing: it may be a fresh copy."""
-    recorded, system = evidence.recorded, evidence.system
-    if not _is_at_recorded_path(candidate, recorded):
+    if not _is_at_recorded_path(candidate, evidence.recorded):
         return PathHistory()
-    history = PathHistory.of(candidate.path, recorded, system)
+    history = PathHistory.of(candidate.path, evidence.recorded, evidence.system, evidence.uptime)
     return history if candidate.origin < Origin.PASSED else PathHistory(history.is_original)
 
 
@@ -256,9 +291,9 @@ def _check_not_replaced(file: ObjectFile, path: Path, recorded: RecordedFile) ->
             raise Refusal("it was replaced after it was mapped")
 
 
-def _check_processor(file: ObjectFile, system: System) -> None:
+def check_processor(processor: Processor, system: System) -> None:
     for names, processors in _MACHINES.items():
-        if (system.machine or "").startswith(names) and file.processor not in processors:
+        if (system.machine or "").startswith(names) and processor not in processors:
             raise Refusal(f"it is for another machine than {system.machine}")
 
 

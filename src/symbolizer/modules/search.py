@@ -1,7 +1,7 @@
 """Seeks the candidates for a recorded file in order, and keeps the best that the gate lets pass."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -123,6 +123,8 @@ class Search:
         failures += passed_over
         if found is None:
             return None
+        if self._sharing_id:
+            return self._best(self._sharing_id, evidence, failures)
         verdict = policy.judge(*found, evidence, self)
         if verdict.status is Status.OK:
             return verdict
@@ -150,6 +152,35 @@ class Search:
             except FileError as error:
                 failures.append(Verdict.of_error(candidate.path, error))
         return debug_only, failures
+
+    @lazy_property
+    def _sharing_id(self) -> list[Candidate]:
+        """The files at hand that have the recorded id, if their code differs."""
+        found, _ = self._first_with_id
+        if found is None or found[1].origin not in (Origin.NAMESAKE, Origin.PASSED):
+            return []
+        first, candidate = found
+        sharing, is_shared = [candidate], False
+        for other in self._others_at_hand(first):
+            file = self._open(other.path)
+            with suppress(FileError):
+                if not isinstance(file, Verdict) and file.build_id == first.build_id:
+                    sharing.append(other)
+                    is_shared = is_shared or policy.has_other_code(first, file)
+        return sharing if is_shared else []
+
+    def _others_at_hand(self, file: ObjectFile) -> Iterator[Candidate]:
+        """Those that the searched folders give in the same way: by name, or else by build-id."""
+        folders = self._sources.folders()
+        if not folders or file.build_id is None or file.build_id not in self._likely_ids:
+            return
+        if file.path.name == Path(self._path).name:
+            for source in (*folders, self._sources.root):
+                yield from source.by_path(self._path)
+        else:
+            for source in folders:
+                for path in source.by_build_id(file.build_id, "executable"):
+                    yield Candidate(path, Origin.NAMESAKE)
 
     def _named_or_by_id(self) -> Iterator[Candidate]:
         yield from self._named()
@@ -241,14 +272,17 @@ class Search:
                 failures.append(verdict)
         if not passed:
             return None
-        best_rank, best_file, best = max(passed, key=lambda ranked: ranked[0])
-        for rank, file, _ in passed:
-            if rank == best_rank and not policy.is_same_build(best_file, file):
-                detail = f"{file.path} is another build, and fits as well"
-                tie = Attempt(str(best_file.path), detail, Reason.AMBIGUOUS)
-                failures.insert(0, Verdict(Status.WRONG_BUILD, [tie]))
-                return None
-        return best
+        best_rank = max(rank for rank, _, _ in passed)
+        (best_file, best), *tied = [(file, one) for rank, file, one in passed if rank == best_rank]
+        rival = next((file for file, _ in tied if not policy.is_same_build(best_file, file)), None)
+        if rival is None:
+            return best
+        if evidence.fits:  # Any that fits can place the addresses, which then judge them all.
+            return _first_that_fits([(best_file, best), *tied], evidence.fits, failures)
+        detail = f"{rival.path} is another build, and fits as well"
+        tie = Attempt(str(best_file.path), detail, Reason.AMBIGUOUS)
+        failures.insert(0, Verdict(Status.WRONG_BUILD, [tie]))
+        return None
 
     def _judge(self, candidate: Candidate, evidence: Evidence) -> Verdict:
         """The candidate may be a zip file, out of which a library was mapped."""
@@ -319,7 +353,7 @@ class Search:
     def _failed(self, failures: list[Verdict]) -> Verdict:
         statuses = [failure.status for failure in failures]
         status = min(statuses, key=_FAILURES.index, default=Status.MISSING_FILE)
-        if (missing := self._archived.missing) in _FAILURES:
+        if (missing := self._archived.missing) in (*_FAILURES, Status.UNVERIFIED):
             status = Status(missing)
             then = Attempt(self._recorded.path, f"it was {missing} when the archive was made")
             failures.insert(0, Verdict(Status.WRONG_BUILD, [then]))
@@ -349,6 +383,20 @@ def _rank(verdict: Verdict, file: ObjectFile, evidence: Evidence) -> tuple[int, 
             is_the_given_file = os.path.samefile(file.path, evidence.recorded.path)  # noqa: PTH121
     trust = verdict.trust
     return trust in PROVEN, trust is not None, file.has_code, verdict.origin, is_the_given_file
+
+
+def _first_that_fits(
+    builds: Iterable[tuple[ObjectFile, Verdict]],
+    fits: Callable[[ObjectFile], bool],
+    failures: list[Verdict],
+) -> Verdict | None:
+    for file, verdict in builds:
+        with suppress(FileError):
+            if fits(file):
+                return verdict
+        misfit = Attempt(str(file.path), "the addresses do not fit its code", Reason.CONTRADICTED)
+        failures.append(Verdict(Status.WRONG_BUILD, [misfit]))
+    return None
 
 
 def _listed(failures: Sequence[Verdict]) -> list[Attempt]:

@@ -18,7 +18,7 @@ from symbolizer.model.object_file import ObjectFile
 from symbolizer.modules import x86
 from symbolizer.modules.call_sites import FEWEST_HITS
 from symbolizer.modules.calls import follows_call
-from symbolizer.modules.instructions import FEWEST_STARTS, can_decode
+from symbolizer.modules.instructions import CLEAR_STARTS, can_decode
 from symbolizer.objects import open_object
 
 MOST_BYTES = 128 << 20
@@ -43,13 +43,13 @@ class Sieve:
         passes = np.zeros(len(self._files), bool)
         if len(returns) >= FEWEST_HITS:
             passes |= self._after_calls[:, returns].sum(axis=1) >= FEWEST_HITS
-        if len(sampled) >= FEWEST_STARTS:
+        if len(sampled) >= CLEAR_STARTS:
             kinds = self._kinds[:, sampled]
             hits, misses = (
                 (kinds == kind).sum(axis=1) for kind in (x86.Byte.START, x86.Byte.INSIDE)
             )
             # Decoding here starts at no function, so even the right file has a few misses.
-            passes |= (hits >= FEWEST_STARTS * 3 // 4) & (4 * misses < hits)
+            passes |= (hits >= CLEAR_STARTS * 3 // 4) & (4 * misses < hits)
         return [self._paths[row] for row in np.flatnonzero(passes).tolist()]
 
     def _columns(self, offsets: U64) -> U64:
@@ -73,7 +73,7 @@ class Sieve:
             for column, link_address, size in self._code_of(file) if can_decode(file) else ():
                 with suppress(FileError):
                     code = file.bytes_at(link_address, size).tobytes()
-                    kinds = x86.classify(code, x86.BITNESS[file.processor])
+                    (kinds,) = x86.classify([code], x86.BITNESS[file.processor])
                     table[row, column : column + len(kinds)] = kinds
         return table
 

@@ -42,7 +42,7 @@ class CodeCaches:
         threaded_since = None if times is not None else self._threaded_since(pid, code)
         found = qemu.split(code, times, self._search.birth(pid), threaded_since)
         ranges, named = found.translations, found.named
-        self._guests.place(pid, found.guests)
+        self._guests.place(pid, found.guests, is_complete=True)
         origins, in_guest = self._guests.move(pid, ranges.origin)
         # QEMU never runs guest code in place, so a mapping at a guest address is not the guest's.
         self._add(pid, ranges._replace(origin=np.where(in_guest, origins, NO_ORIGIN)), named.time)

@@ -6,12 +6,13 @@ import re
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U64
+from symbolizer.columns.arrays import LAST, U64
 from symbolizer.compression import read_file
 from symbolizer.errors import FileError, FormatError, blame, skipping
 from symbolizer.files import StrPath
@@ -31,7 +32,7 @@ from symbolizer.runtimes.translations import (
 
 DUMP_OPTIONS = "-tracedump_text -tracedump_origins"
 HEAD_SIZE = 4096
-_BLOCK_BYTES_READ = 256
+_BLOCK_BYTES_READ, _MOST_BLOCKS_COMPARED = 256, 1 << 16
 
 _SHORTEST_ENTRY_PREFIX = 17
 """On x86-64 a trace begins by restoring rax and rcx, and sometimes the flags."""
@@ -43,6 +44,7 @@ _POSSIBLE_BRANCH = re.compile(
     rb"(?:[\x70-\x7f\xc2\xc3\xe0-\xe3\xe8\xe9\xeb]|\x0f[\x80-\x8f]"
     rb"|\xff[\x10-\x2f\x50-\x6f\x90-\xaf\xd0-\xef])"
 )
+_BLOCK_START = re.compile(rb"basic block # \d+: +0x([0-9a-f]{1,16}) +((?:[0-9a-f]{2} ){1,15})")
 _LOG_NAME = re.compile(r"(?:traces|traces-shared|pcsamples)\.\d+\.(\d{1,10})\.html(?:\.\w+)?")
 _PROCESS_FOLDER = re.compile(r".*\.(\d{1,10})\.\d{8}")
 _LOG_PATTERNS = ("*.html*", "*.*.[0-9]*/*.html*", "*/*.*.[0-9]*/*.html*")
@@ -54,6 +56,8 @@ class Log(NamedTuple):
     """From `-prof_pcs`: the start of a trace up to a sample, and the origin of that start alone."""
     has_traces: bool = False
     warning: str | None = None
+    original_code: Sequence[tuple[int, bytes]] = ()
+    """The address and the bytes of the first instruction of each basic block in a trace."""
 
     @property
     def addresses(self) -> U64:
@@ -91,7 +95,9 @@ def _trace_dump(text: bytes) -> Log:
             f"{left_out:,} of its {total:,} traces are cut short or damaged, and were left out"
         )
     ranges = Translations._make(dump.ranges[name].copy() for name in Translations._fields)
-    return Log(ranges, has_traces=dump.whole > 0, warning=warning)
+    blocks = islice(dict(_BLOCK_START.findall(text)).items(), _MOST_BLOCKS_COMPARED)
+    code = [(int(address, 16), bytes.fromhex(digits.decode())) for address, digits in blocks]
+    return Log(ranges, has_traces=dump.whole > 0, warning=warning, original_code=code)
 
 
 def _pc_samples(text: bytes) -> Log:
@@ -166,6 +172,7 @@ class DynamoRioLogs:
             has_traces = any(log.has_traces for _, log in usable)
             parts = [log.ranges for _, log in usable]
             for path, log in usable:
+                self._report_code(pid, log.original_code, finder)
                 if log.warning:
                     self._notes.warnings.append(f"{path}: {log.warning}")
                 if has_traces:
@@ -181,6 +188,19 @@ class DynamoRioLogs:
         if verdict.status is Status.OK:
             self._search.use("translation", pid, JitFile(file.path, verdict.trust))
         return verdict.status is Status.OK
+
+    def _report_code(self, pid: int, code: Sequence[tuple[int, bytes]], finder: FileFinder) -> None:
+        """Each file is judged by its own instructions. Of two mappings, the later one holds."""
+        addresses = np.array([address for address, _ in code], np.uint64)
+        is_left = np.ones(len(code), bool)
+        for mapping in reversed(list(self._search.mappings_of(pid))):
+            rows = np.flatnonzero(
+                is_left & (addresses >= mapping.start) & (addresses < mapping.end)
+            )
+            is_left[rows], shift = False, mapping.offset - mapping.start
+            if len(rows) and mapping.file.kind is Kind.FILE:
+                own = {(code[row][0] + shift) & LAST: code[row][1] for row in rows.tolist()}
+                finder.add_known_code(mapping.file, own)
 
     def _add(self, pid: int | None, file: JitFile, log: Log) -> bool:
         if pid is not None:

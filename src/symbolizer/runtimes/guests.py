@@ -20,7 +20,10 @@ from symbolizer.compression import read_file
 from symbolizer.errors import FileError
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile, OpenedFile
+from symbolizer.model.provenance import Reason
 from symbolizer.model.status import Trust
+from symbolizer.modules.call_sites import Fit
+from symbolizer.modules.instructions import Instructions
 from symbolizer.modules.policy import Refusal
 from symbolizer.objects import open_object
 from symbolizer.runtimes.jit_search import JitFile, JitSearch
@@ -113,12 +116,13 @@ class GuestLayout:
         entered = {bias: fit.entered for bias, fit in fits.items() if fit.is_good(len(fits))}
         fitting = [bias for bias in entered if entered[bias] * _CLEAR_LEAD > max(entered.values())]
         if len(fitting) > 1:
-            raise Refusal(f"it fits with each of the biases {', '.join(map(hex, fitting[:4]))}")
+            biases = ", ".join(map(hex, fitting[:4]))
+            raise Refusal(f"it fits with each of the biases {biases}", Reason.UNPROVEN)
         if fitting:
             return fitting[0]
         if not (as_linked := self.fit(ran, 0)).in_code:
             where = "lies in it" if self._is_fixed else "shows where it was loaded"
-            raise Refusal(f"no translated address {where}")
+            raise Refusal(f"no translated address {where}", Reason.UNPROVEN)
         if as_linked.contradiction:
             raise Refusal(f"it is not the build that ran, as {as_linked.contradiction}")
         return 0
@@ -149,6 +153,7 @@ class _Guest(NamedTuple):
     path: str
     """Where it lay when the user gave it."""
     bias: int | None
+    trust: Trust = Trust.ASSUMED
 
 
 class GuestPrograms:
@@ -162,20 +167,27 @@ class GuestPrograms:
         self._placed: dict[int, dict[str, _Guest]] = defaultdict(dict)
         self._recorded: dict[str, RecordedFile] = {}
 
-    def place(self, pid: int, origins: U64) -> None:
-        """Find those that ran in a process. `origins` are in the order in which they first ran."""
+    def place(self, pid: int, origins: U64, *, is_complete: bool = False) -> None:
+        """Find those that ran in a process. `origins` are in the order in which they first ran.
+
+        `is_complete` says that they are the starts of all the code that ran, as QEMU lists them.
+        """
         guests = {guest.path: guest for guest in (*self._archived(pid), *self._given)}
         if not guests or not len(origins):
             return
         ran = GuestAddresses(origins)
         for path, guest in guests.items():
             try:
-                self._placed[pid][path] = guest._replace(bias=self._bias(guest, ran) & LAST)
+                bias = self._bias(guest, ran, is_complete) & LAST
+                trust = _trust_by_code(guest.file, ran, bias) if is_complete else Trust.ASSUMED
+                self._placed[pid][path] = guest._replace(bias=bias, trust=trust)
                 self._unplaced.pop(path, None)
             except Refusal as refusal:
                 self._notes.tried[pid].append(refusal.attempt_at(path))
                 if path in self._unplaced:
-                    self._unplaced[path] = f"{refusal}; to insist, write FILE@BIAS"
+                    is_unplaced = refusal.reason is Reason.UNPROVEN
+                    cure = "; if you know its bias, write FILE@BIAS" if is_unplaced else ""
+                    self._unplaced[path] = f"{refusal}{cure}"
 
     def move(self, pid: int, origins: U64) -> tuple[U64, Mask]:
         """The origins, with those that lie in a guest moved to its mapping; and which those are."""
@@ -192,24 +204,22 @@ class GuestPrograms:
             self._keep_for_archive(pid, list(guests.values()))
         return [mapping for pid in self._placed for mapping in self._mappings_of(pid)]
 
-    def _bias(self, guest: _Guest, ran: GuestAddresses) -> int:
+    def _bias(self, guest: _Guest, ran: GuestAddresses, is_complete: bool) -> int:
         if guest.file not in self._layouts:
             self._layouts[guest.file] = GuestLayout(guest.file)
         if guest.bias is None:
             return self._layouts[guest.file].bias(ran)
         if not (fit := self._layouts[guest.file].fit(ran, guest.bias)).in_code:
             raise Refusal(f"no translated address lies in it with the bias {guest.bias:#x}")
-        if fit.contradiction:
-            self._notes.warnings.append(
-                f"{guest.path}: its names may be wrong, as {fit.contradiction} "
-                f"with the bias {guest.bias:#x}"
-            )
+        if is_complete and fit.contradiction:
+            raise Refusal(f"{fit.contradiction} with the bias {guest.bias:#x}")
         return guest.bias
 
     def _mappings_of(self, pid: int) -> Iterator[Mapping]:
         birth = self._search.birth(pid)
-        for file, path, own_bias in self._placed.get(pid, {}).values():
-            recorded = self._recorded.setdefault(path, RecordedFile(path, opened=OpenedFile(file)))
+        for file, path, own_bias, trust in self._placed.get(pid, {}).values():
+            opened = OpenedFile(file, trust)
+            recorded = self._recorded.setdefault(path, RecordedFile(path, opened=opened))
             bias = ((own_bias or 0) + GUEST_SPACE) & LAST
             for segment in file.code_segments:
                 start = (segment.address + bias) & LAST
@@ -238,6 +248,16 @@ class GuestPrograms:
         except (FileError, ValueError, TypeError, RecursionError) as error:
             self._notes.warnings.append(f"the archive's guest programs cannot be used: {error}")
             return []
+
+
+def _trust_by_code(file: ObjectFile, ran: GuestAddresses, bias: int) -> Trust:
+    """A translator starts each block at an instruction. Raises `Refusal` if one does not."""
+    links, is_own = ran.ascending - np.uint64(bias), np.zeros(len(ran.ascending), bool)
+    for segment in file.code_segments:
+        is_own |= links - np.uint64(segment.address) < segment.file_size
+    if (instructions := Instructions.of(file, links[is_own])).misses:
+        raise Refusal(f"it is not the build that ran, as {instructions}")
+    return Trust.INSTRUCTIONS if instructions.fit is Fit.GOOD else Trust.ASSUMED
 
 
 def _open(path: Path) -> ObjectFile:

@@ -69,7 +69,8 @@ class Archive(Source):
         return self._whole(f for role in _ROLES[artifact] for f in files if f.role == role)
 
     def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:
-        if (module := self._modules.get(recorded)) is None:
+        without_generation = recorded._replace(inode=recorded.inode[:3])  # as in older archives
+        if (module := self._modules.get(recorded) or self._modules.get(without_generation)) is None:
             return None
         file = self._by_member.get(module.member or "")
         if not self._is_given and not (file and any(recorded.inode)):

@@ -72,6 +72,10 @@ class SearchOrder:
             if artifact != "kallsyms":
                 yield from source.by_request(request)
 
+    def folders(self) -> list[Source]:
+        """The sources that answer without unpacking or downloading anything."""
+        return [source for source in self._sources() if source.priority is Priority.FOLDERS]
+
     def by_request(self, request: Request) -> Iterator[Path]:
         return chain.from_iterable(source.by_request(request) for source in self._sources())
 

@@ -67,6 +67,7 @@ class ProcessRecords:
         self.threads.rename(0, 0, "swapper")
         self._header = header
         self._files: dict[tuple[bytes, bool, bytes, bool], RecordedFile] = {}
+        self._module_of_id: dict[bytes, str] = {}
         self._kernel: RecordedFile | None = None
 
     def replay(self, records: Sequence[SideRecord]) -> None:
@@ -132,10 +133,15 @@ class ProcessRecords:
         path = os.fsdecode(name)
         file = RecordedFile.of_kernel_path(path) if in_kernel else RecordedFile.of_user_path(path)
         if has_id and len(identity) == 24 and any(build_id := identity[4 : 4 + identity[0]]):
-            return file._replace(build_id=build_id)
-        has_inode = identity and not has_id and file.kind is Kind.FILE
-        # The generation is left out: perf writes 0 for what it reads from /proc.
-        return self._with_table_id(file, self._header.unpack("IIQ", identity) if has_inode else ())
+            # Before Linux 35b16a7a2c4f, perf gave every module the id of the first.
+            is_module = file.kind is Kind.KERNEL_MODULE
+            if not is_module or self._module_of_id.setdefault(build_id, path) == path:
+                return file._replace(build_id=build_id)
+        if has_id or not identity or file.kind is not Kind.FILE:
+            return self._with_table_id(file)
+        inode = self._header.unpack("IIQQ", identity)
+        # The generation is 0 in what perf reads from /proc, and on some file systems.
+        return self._with_table_id(file, inode if inode[3] else inode[:3])
 
     def _with_table_id(self, file: RecordedFile, inode: tuple[int, ...] = ()) -> RecordedFile:
         ids = self._header.build_ids(file.path)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes, Mask
-from symbolizer.columns.ids import groups
+from symbolizer.columns.ids import ascending, groups
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import FileError
 from symbolizer.formats.placing_files import contradicted, in_code, unreadable
@@ -22,6 +22,7 @@ from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
 from symbolizer.modules.geometry import pieces_of
+from symbolizer.modules.instructions import Instructions
 
 _PAGE = np.uint64(4096)
 _NOWHERE, _SEVERAL = -1, -2
@@ -92,6 +93,9 @@ class _Reading:
                 inside = (link >= piece.first) & (link <= piece.last)
                 links[rows[inside]], is_shown[rows[inside]] = link[inside], True
         return links, is_shown & in_code(file, links)
+
+
+_NO_READING = _Reading((), ())
 
 
 @dataclass(frozen=True)
@@ -196,12 +200,21 @@ class _Placer:
 
     def place(self, finder: FileFinder) -> tuple[_Reading, RecordedFile]:
         """The reading, and the file with the reason for what that leaves without a mapping."""
-        recorded, nothing = self._recorded, _Reading((), ())
-        file = finder.find(recorded)
+        file = finder.find(self._recorded, fits=lambda build: self._fits(build, finder))
         if isinstance(file, RecordedFile):
             # A reading that needs no file stands, so that call sites may yet find one.
-            sure = {True: self._offsets, False: self._listed, None: nothing}[self._are_offsets]
+            sure = {True: self._offsets, False: self._listed, None: _NO_READING}[self._are_offsets]
             return sure, file
+        return self._place_in(file, finder)
+
+    def _fits(self, file: ObjectFile, finder: FileFinder) -> bool:
+        reading, _ = self._place_in(file, finder)
+        links, is_shown = reading.link(file, self._sites.address, self._sites.pid)
+        leaves = ascending(links[is_shown & ~self._sites.is_return])
+        return bool(is_shown.any()) and not Instructions.of(file, leaves).misses
+
+    def _place_in(self, file: ObjectFile, finder: FileFinder) -> tuple[_Reading, RecordedFile]:
+        recorded, self.are_callers_early = self._recorded, False
         not_placed = recorded.refused(Status.UNMAPPED, Attempt(str(file.path), _NOT_PLACED))
         try:
             debug_file = finder.debug_file(file, recorded)
@@ -213,11 +226,11 @@ class _Placer:
                 self._test_callers(best[0][0], file)
                 return best[0][0], not_placed
         except FileError as error:
-            return nothing, unreadable(recorded, error)
+            return _NO_READING, unreadable(recorded, error)
         if viable or not any(score.is_refuted for _, score in scored):
-            return nothing, not_placed
+            return _NO_READING, not_placed
         why = "the functions that the text names lie elsewhere in it"
-        return nothing, contradicted(recorded, file, why)
+        return _NO_READING, contradicted(recorded, file, why)
 
     def _readings(self, file: ObjectFile, check: _NameCheck) -> list[_Reading]:
         # A separate debug file has lost its offsets, but the names can stand in for them.

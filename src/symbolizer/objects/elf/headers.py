@@ -15,7 +15,7 @@ from symbolizer.columns.arrays import U8, Buffer
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FileError, FormatError
 from symbolizer.locks import lazy_property
-from symbolizer.model.build_ids import is_go_id
+from symbolizer.model.build_ids import BAZEL_GO_ID, is_go_id
 from symbolizer.model.content import Content
 from symbolizer.model.object_file import (
     LARGEST_SECTION,
@@ -254,7 +254,7 @@ class ElfHeaders(ObjectFile):
             # Some linkers put notes that are aligned to 4 in a segment that is aligned to 8.
             for align in (4, 8):
                 if build_id := build_id_in_notes(area, self.order, align):
-                    return build_id
+                    return None if build_id == BAZEL_GO_ID else build_id
         return None
 
     @lazy_property

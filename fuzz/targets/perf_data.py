@@ -36,6 +36,9 @@ def recordings():
     yield LinkRegisterData().mmap(7, 0x1000, 0x1000, "//anon").linked(0x1200, 0x1100, 0x1300)
     waits = OffCpuData(is_raw=True).mmap(7, 0x1000, 0x1000, "//anon")
     yield waits.wait((8, 7), 9, [0x1100], time=5).wait((7, 7), 9, [0x1100, 0x1200])
+    sleeps = StackCopyData().copy(7, {"rip": 0x1100}, bytes(8))
+    sleeps.features[12] = sleeps.pack("II128sII8s", 1, 128, sleeps.attr(), 0, 8, b"cs")
+    yield sleeps.add_with_id(14, b"", 1 << 13, 7).add_with_id(14, b"", 0, 7)
     for feature in (simpleperf.FILE, simpleperf.FILE2):
         data = simpleperf.every_kind(feature).meta(event_type_info="cpu-clock,1,0", timestamp=1)
         data.features[simpleperf.INIT_MAP] = data.records[0]

@@ -20,6 +20,14 @@ a b 7/8 [001] U 2020-08-05 18:43:21.123456 1.000001:          5 cycles:u:
 \t    7f0000001010 JS:*f (/x.js:1) (/tmp/perf-7.map)
 \t            11ac [unknown] (/bin/app+0x11ac)
 
+a 7 1.000002: 1 cs:
+\t       500000003 (cookie) ([unknown])
+
+a 7 1.000003: PERF_RECORD_SWITCH OUT
+a 7 1.000004: PERF_RECORD_SWITCH_CPU_WIDE IN prev pid/tid: 0/0
+a 7 1.000005: DEFERRED CALLCHAIN [cookie: 500000003]
+\t            1152 f_0+0xc (/lib/f.so)
+
 """
 FLAT = b"""              dd     7    3333333 c:      7f0000012400 f_1 (/lib/f.so) ilen: 1 insn: c3
               dd     7 c:      7f0000012500 [unknown] (/lib/f.so) => 55b6df6fe800 (/a)

@@ -363,3 +363,9 @@ def test_host_s_linux_file_of_the_same_path_names_nothing(log, tmp_path):
     log.map_in(PID, main // 4096 * 4096, program).sample(PID, main)
     for data in (bytes(log), log.text):
         assert name_stacks(read(data)) == [["wrong-build"]]
+
+
+def test_generated_code_is_not_taken_for_the_signal_trampoline(log, built, names):
+    lib, call = built("lib"), 0x9000002D3
+    load(log, lib, LIB).sample(PID, lib.chain(LIB)[0], call).sample(PID, call + 0x5000)
+    assert names(log) == [["lib_0", "unmapped"], ["unmapped"]]

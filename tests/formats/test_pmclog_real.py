@@ -73,8 +73,9 @@ def test_reused_thread_id_does_not_bring_a_dead_process_s_name(kept):
     assert {comm for comm, stack in pairs if stack[0].module == "/w/bin/exegnu"} == {"exegnu"}
 
 
-def test_handler_returns_to_the_signal_trampoline(kept):
-    stacks = stacks_in(kept / "12.1/signal-pielld.pmc", kept / "root/12.1")
+@pytest.mark.parametrize("release", ["12.1", "14.0"])
+def test_handler_returns_to_the_signal_trampoline(kept, release):
+    stacks = stacks_in(kept / release / "signal-pielld.pmc", kept / "root" / release)
     names = {tuple(frame.function for frame in stack[:3]) for stack in stacks}
     assert {s for s in names if "pielld_handler" in s} == {
         ("pielld_warm", "pielld_handler", "sigcode")

@@ -7,7 +7,9 @@ import pytest
 import symbolizer
 from symbolizer.model.changes import Mapping
 from tests.support import perf_data as p
+from tests.support.builds import made_up, module_of
 from tests.support.perf_data import PerfData, StackCopyData, compressed, stacks_of
+from tests.support.tools import PROGRAMS, compile_c, run
 
 K = 0xFFFF_FFFF_8100_0000
 ADDR, READ, ID, CPU, STREAM_ID, RAW, BRANCH_STACK = 8, 16, 64, 128, 512, 1024, 2048
@@ -263,3 +265,12 @@ def test_table_of_build_ids_that_perf_6_12_padded_is_read_whole():
     profile = read(data)
     assert [m.file.build_id for m in user_mappings(profile)] == [b"\1" * 20, b"\2" * 20]
     assert not profile.warnings
+
+
+def test_first_20_bytes_of_a_longer_build_id_find_it_in_a_package(tmp_path):
+    build_id = bytes(range(1, 33))
+    binary = compile_c(tmp_path / "new", PROGRAMS / "steps.c", f"-Wl,--build-id=0x{build_id.hex()}")
+    run("tar", "-cf", "files.tar", "new", cwd=tmp_path)
+    profile = read(made_up(binary, "/gone/app").build_id("/gone/app", build_id[:20]))
+    module = module_of(symbolizer.Symbolizer(search=tmp_path / "files.tar").symbolize(profile))
+    assert (module.status, module.trust) == ("ok", "build-id")

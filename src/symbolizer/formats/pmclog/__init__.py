@@ -171,6 +171,8 @@ class ProfileBuilder:
         )
 
     def _keys_of_threads(self, samples: Samples) -> I32:
+        if not self._thread_keys:
+            return np.where(samples.tid < 0, samples.pid, samples.tid)
         firsts, rows = distinct_rows(samples.pid, samples.tid)
         threads = zip(samples.pid[firsts].tolist(), samples.tid[firsts].tolist(), strict=True)
         keys = [

@@ -7,7 +7,7 @@ under the right one do return addresses follow calls.
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -37,7 +37,8 @@ _PIVOTS, _MOST_SITES, _LEAST_SHARE = 8, 96, 0.8
 _BIAS_WITHOUT_ASLR = {Processor.X86_64: 0x1021000, Processor.X86: 0x1001000}
 _LINKER_SIZE = 256 << 10
 """How far below its entry point a missing run-time linker is taken to start."""
-_SHARED_PAGE = 0x7FFF_FFFF_F000
+_SHARED_PAGE, _RETURN_FROM_HANDLER = 0x7FFF_FFFF_F000, 0x2D3
+_NEAR, _MOST_TRAMPOLINES = 256 << 10, 1024
 _NO_PATH = "unknown"
 """What the kernel logs for a file that has been deleted."""
 
@@ -94,18 +95,36 @@ class LoggedLoads(FormatHooks):
             loader.apply(change)
         changes = [*loader.changes, *_signal_trampolines(profile.sites, loader.changes)]
         profile = replace(profile, changes=changes, hooks=_LostBiases(loader.lost))
-        if self.batches is None:
+        if self.batches is None or not loader.removals:
             return profile
         return with_late_samples_placed(profile, self.batches, loader.removals, loader.files)
 
 
 def _signal_trampolines(sites: Sites, changes: Sequence[Change]) -> list[CodeSymbol]:
-    """The only call in the page that amd64's kernel shares with processes is that of a handler."""
-    is_shared = sites.is_return & (sites.address // 4096 == _SHARED_PAGE // 4096)
-    pids = set(sites.pid[is_shared].tolist())
-    starts = [(0, pid) for pid in pids]
-    starts += [(c.time, c.pid) for c in changes if isinstance(c, Exec | Fork) and c.pid in pids]
-    return [CodeSymbol(*start, _SHARED_PAGE, _SHARED_PAGE + 4096, "sigcode") for start in starts]
+    """amd64's kernel shares a page with each process, whose only call is that of a handler."""
+    is_in_page = sites.is_return & (sites.address // 4096 == _SHARED_PAGE // 4096)
+    rows = [*np.flatnonzero(is_in_page).tolist(), *_moved_trampolines(sites, changes)]
+    addresses = dict(zip(sites.pid[rows].tolist(), sites.address[rows].tolist(), strict=True))
+    starts = [(0, pid) for pid in addresses]
+    starts += [(c.time, c.pid) for c in changes if isinstance(c, Exec | Fork)]
+    return [
+        CodeSymbol(time, pid, addresses[pid] - 1, addresses[pid], "sigcode")
+        for time, pid in starts
+        if pid in addresses
+    ]
+
+
+def _moved_trampolines(sites: Sites, changes: Sequence[Change]) -> Iterator[int]:
+    """ASLR moves that page, but not the call in it. Generated code would have more frames near."""
+    mappings = [c for c in changes if isinstance(c, Mapping) and not c.has_lost_bias]
+    spans = np.array([(m.start, m.end - 1) for m in mappings], np.uint64).reshape(-1, 2)
+    rows = np.flatnonzero(sites.is_return & (sites.address % 4096 == _RETURN_FROM_HANDLER))
+    for row in rows[:_MOST_TRAMPOLINES].tolist():
+        address = sites.address[row]
+        if not ((spans[:, 0] <= address) & (address <= spans[:, 1])).any():
+            own = sites.address[sites.pid == sites.pid[row]]
+            if np.count_nonzero(abs((own - address).view(np.int64)) < _NEAR) == 1:
+                yield row
 
 
 class _Loader:
@@ -306,7 +325,8 @@ class _LostBiases(FormatHooks):
             found[beneath] = [] if bias is None else _code_mappings(launch, launch.file, file, bias)
         warnings = [
             f"{path}: the log lacks its load address, and for {count:,} of its runs the call sites "
-            "do not tell it; its samples have no names. Check that the file is the build that ran"
+            "do not tell it; its samples have no names. Record call chains, and pass the build "
+            "that ran"
             for path, count in doubts.items()
         ]
         return RecoveredBiases(found, warnings)

@@ -33,7 +33,7 @@ def opened_export(stream: IO[bytes], stored_size: int) -> Iterator["Export"]:
     """Whatever is wrong with the file raises `FormatError`, within the block too."""
     try:
         yield Export(pq.ParquetFile(stream, page_checksum_verification=True), stored_size)
-    except (pa.ArrowException, KeyError, UnicodeError) as error:
+    except (pa.ArrowException, LookupError, ValueError) as error:
         raise FormatError(f"not a whole Parquet export ({error})") from error
 
 
@@ -44,9 +44,15 @@ class Export:
         if (version := self.metadata.get(VERSION_KEY)) != b"%d" % VERSION:
             kind = UnknownFormat if version is None else FormatError
             raise kind("not a table that this version of symbolizer wrote")
+        # The footer has no checksum, but pyarrow writes the metadata there twice.
+        copy = file.metadata.metadata or {}
+        if any(copy.get(key, value) != value for key, value in self.metadata.items()):
+            raise FormatError("damaged: the two copies of its metadata disagree")
         # Only the groups are asked: pyarrow aborts when asked about a column that is damaged.
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         rows, size = sum(g.num_rows for g in groups), sum(g.total_byte_size for g in groups)
+        if rows != file.metadata.num_rows:
+            raise FormatError("damaged: its counts of rows disagree")
         if size > self._most_expanded or rows > _ROWS_PER_BYTE * most_records(stored_size):
             raise FormatError(_TOO_LARGE)
 

@@ -56,6 +56,9 @@ def read(source: Input) -> Profile:
         events, event = _events(table, export.metadata.get(EVENTS_KEY, b"[]"))
         (comms, comm), (recordings, recording) = table.texts("comm"), _recordings(table)
         time, cut = table.numbers("time", np.int64).view(np.uint64), table.choices("cut", CUT_NAMES)
+        stack = table.numbers("stack", np.uint32)
+        if not np.isin(stack, stack_ids).all():
+            raise FormatError("damaged: it lacks the frames of a stack")
         samples = Samples(
             time=time,
             clock=time,
@@ -64,7 +67,7 @@ def read(source: Input) -> Profile:
             cpu=table.numbers("cpu", np.int32, -1),
             event=event,
             period=np.ones(len(table), np.uint64),
-            stack=nodes[np.searchsorted(stack_ids, table.numbers("stack", np.uint32))],
+            stack=nodes[np.searchsorted(stack_ids, stack)],
             comm=comm,
             cut=cut if cut.any() else None,
             recording=recording if recordings else None,

@@ -52,6 +52,23 @@ def compare(benchmark, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture
+def at_most(benchmark):
+    """Runs `measure` for some MiB and a note, and fails if those pass `most` times the limit."""
+
+    def run(work, measure, limit_name, limit_mib, *, most):
+        mib, note = benchmark.pedantic(measure, rounds=1)
+        met = mib <= most * limit_mib
+        ROWS.append(
+            f"| {work} | {mib} MiB, {note} | {limit_name}: {limit_mib} MiB | {mib / limit_mib:.3g} "
+            f"| at most {most}{'' if met else ' **missed**'} |"
+        )
+        if not met:
+            pytest.fail(ROWS[-1], pytrace=False)
+
+    return run
+
+
 def pytest_terminal_summary(terminalreporter):
     for line in ("", "| work | symbolizer | peer | ratio | target |", "|---" * 5 + "|", *ROWS):
         terminalreporter.write_line(line)

@@ -1,28 +1,55 @@
-"""The back end of a continuous profiler: `python fleet_back_end.py ROWS.parquet STORE OUT.parquet`.
+"""The back end of a continuous profiler: `python fleet_back_end.py STORE [PORT]`.
 
-Agents send a `build_id` and a `file_offset` for each frame, and whether it `is_caller`. This names
-those rows from a folder of debug files, and keeps their other columns. Needs pyarrow.
+It takes OTLP profiles over HTTP on loopback, as protobuf or JSON, and returns them named from a
+folder of binaries and debug files. A real one would pass them on to where profiles are kept.
+
+    curl --data-binary @request.otlp localhost:4318/v1development/profiles > named.otlp
+    curl -X POST localhost:4318/uploaded/BUILD_ID    # once a file has been added to STORE
 """
 
+import io
 import sys
-from collections import Counter
-
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import symbolizer
 
-rows_path, store, output = sys.argv[1:]
-rows = pq.read_table(rows_path, read_dictionary=["build_id"])
+LARGEST_REQUEST = 64 << 20
+s = symbolizer.Symbolizer(search=sys.argv[1], strict=True, memory_limit=512 << 20)
 
-# A caller's offset is that of the instruction after its call.
-offsets = pc.subtract(rows["file_offset"], rows["is_caller"].cast(rows["file_offset"].type))
-with symbolizer.Symbolizer(search=store) as s:
-    found = s.lookup(rows["build_id"], offsets, file_offsets=True, lines=True)
 
-names = found.to_arrow()
-for column in ("function", "file", "line", "status"):
-    rows = rows.append_column(column, names[column])
-pq.write_table(rows, output)
-print(found)
-print(*(f"{count:,} {status}" for status, count in Counter(found.statuses).items()), sep=", ")
+def named(request: bytes) -> bytes:
+    profile, output = symbolizer.read_profile(io.BytesIO(request)), io.BytesIO()
+    s.symbolize(profile, lines=True).write(output, "otlp")
+    return output.getvalue()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        size = self.headers.get("Content-Length", "0")
+        try:
+            if not size.isdecimal() or int(size) > LARGEST_REQUEST:
+                self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            elif self.path == "/v1development/profiles":
+                self.reply(named(self.rfile.read(int(size))))
+            elif self.path.startswith("/uploaded/"):
+                s.forget(self.path.removeprefix("/uploaded/"))
+                self.reply(b"")
+            else:
+                self.send_error(HTTPStatus.NOT_FOUND)
+        except symbolizer.Error as error:
+            self.send_error(HTTPStatus.BAD_REQUEST, explain=str(error))
+
+    def reply(self, body: bytes) -> None:
+        self.send_response(HTTPStatus.OK)
+        kind = "json" if body.startswith(b"{") else "x-protobuf"
+        self.send_header("Content-Type", f"application/{kind}")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+port = int(sys.argv[2]) if len(sys.argv) > 2 else 4318
+with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+    print(f"Listening on http://127.0.0.1:{server.server_port}", flush=True)
+    server.serve_forever()

@@ -1,12 +1,16 @@
 """The examples of embedding."""
 
+import subprocess
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 
-import pandas as pd
 import pytest
+from google.protobuf import json_format
 
 from symbolizer import Symbolizer
 from tests.support.known import DEMO
+from tests.support.otlp import Otlp, Request, frames_of
 from tests.support.tools import ROOT, build_id_of, need, nm, run
 
 
@@ -21,19 +25,37 @@ def test_embedded_profiler_follows_its_workers_and_writes_pprof(tmp_path):
         assert rows[function].total_percent > 30
 
 
-def test_back_end_names_a_table_from_debug_files(tmp_path):
-    (store := tmp_path / "store").mkdir()
-    run("objcopy", "--only-keep-debug", DEMO / "app", store / "blob")
+@pytest.fixture
+def back_end(tmp_path):
+    """Posts to the example, which serves the files of `tmp_path`."""
+    command = [sys.executable, ROOT / "examples" / "fleet_back_end.py", tmp_path, "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+
+        def post(path, body=b""):
+            with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+                connection.request("POST", path, body)
+                response = connection.getresponse()
+                return response.status, response.read()
+
+        try:
+            port = int(server.stdout.readline().rpartition(":")[2])
+            yield post
+        finally:
+            server.terminate()
+
+
+def test_back_end_returns_requests_named_from_a_late_debug_file(back_end, tmp_path):
+    otlp, build_id, path = Otlp(), build_id_of(DEMO / "app"), "/v1development/profiles"
     start, size = nm(DEMO / "app")["insert"]
-    ids = [build_id_of(DEMO / "app")] * 2 + ["ab" * 20]
-    rows = {
-        "build_id": ids,
-        "file_offset": [start, start + size, 7],
-        "is_caller": [False, True, False],
-    }
-    pd.DataFrame(rows).to_parquet(tmp_path / "rows.parquet")
-    script = ROOT / "examples" / "fleet_back_end.py"
-    run(sys.executable, script, tmp_path / "rows.parquet", store, tmp_path / "out.parquet")
-    named = pd.read_parquet(tmp_path / "out.parquet")
-    assert named["function"][:2].tolist() == ["insert"] * 2 and named["line"][:2].all()
-    assert named["status"].tolist() == ["ok", "ok", "missing-file"]
+    app = otlp.mapping("app", gnu=build_id)
+    otlp.sample([otlp.location(app, start), otlp.location(app, start + size - 1)], times=[0])
+    assert Request.FromString(back_end(path, bytes(otlp))[1]) == otlp.request
+    run("objcopy", "--only-keep-debug", DEMO / "app", tmp_path / "blob")
+    assert back_end(f"/uploaded/{build_id}") == (200, b"")
+    named = Request.FromString(back_end(path, bytes(otlp))[1])
+    for location in (1, 2):
+        function, file, line = frames_of(named, location)[-1]
+        assert function == "insert" and file.endswith("app.c") and line
+    assert json_format.Parse(back_end(path, otlp.json())[1], Request()) == named
+    status, message = back_end(path, bytes(otlp)[:-3])
+    assert status == 400 and b"damaged" in message

@@ -20,6 +20,14 @@ void sym_trim_heap(void)
 #endif
 }
 
+void sym_keep_heap_small(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK_SIZE);
+    mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK_SIZE);
+#endif
+}
+
 void *sym_advise_huge_pages(void *memory, size_t size)
 {
 #ifdef MADV_HUGEPAGE

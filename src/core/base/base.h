@@ -28,6 +28,9 @@ typedef struct {
 void sym_free(void *memory);
 /* Gives the system back the freed memory that glibc keeps, in an arena for each thread. */
 void sym_trim_heap(void);
+/* Trimming misses the free end of a thread's arena, which glibc lets grow to 64 MiB. This has the
+ * whole process keep only a few MiB there from now on. */
+void sym_keep_heap_small(void);
 /* cffi: end */
 
 #define SYM_NONE UINT32_MAX

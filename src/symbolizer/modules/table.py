@@ -251,11 +251,11 @@ class ModuleTable:
             if should_trim := self._untrimmed > _WORTH_TRIMMING:
                 self._untrimmed = 0
         if should_trim:
-            trim_heap()
+            trim_heap(from_now_on=self._memory > self.settings.memory_limit // 2)
 
     def _make_room(self) -> None:
         most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
-        while self._memory > self.settings.memory_limit:
+        while self._entries and self._memory > self.settings.memory_limit:
             self._drop_one_of(list(self._entries))
         while 0 <= most_descriptors < self._descriptors:
             self._drop_one_of([key for key, entry in self._entries.items() if entry.descriptors])

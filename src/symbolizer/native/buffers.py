@@ -81,6 +81,8 @@ def record_type(struct: str, **renamed: tuple[str, str]) -> np.dtype[np.void]:
     )
 
 
-def trim_heap() -> None:
+def trim_heap(*, from_now_on: bool = False) -> None:
     """Give the system back the freed memory that the allocator would keep for itself."""
+    if from_now_on:
+        lib.sym_keep_heap_small()
     lib.sym_trim_heap()

@@ -11,6 +11,7 @@ instance, it is the column that was read:
 """
 
 from collections.abc import Collection
+from functools import reduce
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
@@ -95,8 +96,8 @@ class Delimited(Field[_Column]):
 
     def encode(self, *parts: Strings) -> Strings:
         """For each row, the field with these parts as its content."""
-        content = text.paste(*parts)
-        return text.paste(self.encode_start(content.sizes), content)
+        sizes = reduce(np.add, (part.sizes for part in parts))
+        return text.paste(bytes([self.number << 3 | _DELIMITED]), varints(sizes), *parts)
 
 
 class Number(Field[U64]):
@@ -147,7 +148,9 @@ class Contents(Delimited[Repeated]):
 
     def encode_lists(self, lists: Repeated) -> Strings:
         """For each message, the field once for each of its items."""
-        return Repeated(lists.counts, self.encode(lists.items)).joined()
+        fields = self.encode(lists.items)  # they follow each other in a new blob
+        bounds = np.append(fields.starts, np.uint64(len(fields.blob)))[np.cumsum(lists.counts)]
+        return Strings.packed_in(fields.blob, np.diff(bounds, prepend=np.uint64(0)))
 
     def replaced(self, messages: Strings, lists: Repeated) -> Strings:
         """Each message with these items in the place of its own."""

@@ -95,10 +95,11 @@ class _NewNames(NamedTuple):
 
     def added_to(self, requests: Strings) -> Strings:
         tables, fields, is_named = self.tables, proto.Dictionary, self.lines.counts > 0
-        old = tables.locations.items  # its lines, if it has any, are nameless
+        locations = tables.locations.items
+        is_replaced = is_named & (proto.Location(locations).lines.counts > 0)  # as nameless
         locations = text.paste(
-            text.only(~is_named, old),
-            protobuf.without(text.only(is_named, old), proto.Location.lines),
+            text.only(~is_replaced, locations),
+            protobuf.without(text.only(is_replaced, locations), proto.Location.lines),
             proto.Location.lines.encode_lists(self.lines),
         )
         dictionaries = proto.Request.dictionary.encode(

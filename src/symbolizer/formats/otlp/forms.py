@@ -13,6 +13,7 @@ from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input, most_expanded
 from symbolizer.formats.pprof_tables import MOST_BYTES
 from symbolizer.formats.signatures import is_otlp_json, is_otlp_request
+from symbolizer.native.protobuf import whole_size
 
 _LENGTH_SIZE = 4
 
@@ -36,6 +37,8 @@ class Saved(NamedTuple):
             raise FormatError(f"larger than the limit of {MOST_BYTES >> 20} MiB for OTLP")
         data = source.read(0, source.size)
         if is_otlp_request(source.head):
+            if whole_size(data) < len(data):
+                raise FormatError("its request is cut short or damaged")
             return cls(Form.REQUEST, Strings.packed_in(data, np.array([len(data)])))
         if not is_otlp_json(source.head):
             parts = _unframed(source, data, warnings)

@@ -55,7 +55,10 @@ class Table:
     def extended(self, items: Strings, request: Indexes) -> tuple[Repeated, Indexes]:
         """Those of these items that their requests' tables lack, and the index of each item."""
         both, owner = Strings.concatenate([self.items, items]), np.append(self.request, request)
-        firsts, distinct = distinct_rows(owner, both.numbers())
+        distinct = both.numbers()
+        if len(self.starts) > 1:
+            _, distinct = distinct_rows(owner, distinct)
+        firsts = first_sights(distinct)
         new = firsts[firsts >= len(self.items)]
         new = new[np.argsort(owner[new], kind="stable")]
         added = np.bincount(owner[new], minlength=len(self.starts))

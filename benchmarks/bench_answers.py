@@ -50,6 +50,14 @@ def test_diff(compare, format):
     compare(work, ours, "`go tool pprof -diff_base`", peer, reach=3, rounds=2)
 
 
+def test_trend(compare, tmp_path):
+    inputs = many_profiles(tmp_path / "in", PROFILES)["pprof"]
+    ours = Process((*SYMBOLIZER, "trend", inputs[0].parent))
+    merge = Process((*SYMBOLIZER, "convert", *inputs, "--to=pprof", "-o", tmp_path / "all.pb.gz"))
+    work = f"`trend`, {PROFILES} JVM profiles in pprof files"
+    compare(work, ours, "our own merge, `convert -o`", merge, reach=1, rounds=3)
+
+
 def test_merge_memory_is_flat(tmp_path):
     """The peak is that of the largest process."""
     few, many = (

@@ -1,29 +1,40 @@
-"""Follow the hottest functions through a folder of recordings.
+"""Find the release that made a program slower, from old recordings and the packages that ran.
 
-`python trend.py PROFILES OUTPUT [SEARCH_FOLDER...]`. OUTPUT gets a Parquet file for each
-recording, which keeps its names once the binaries are gone. Run it again as recordings arrive.
+`python trend.py PROFILES OUTPUT [PACKAGE_OR_FOLDER...]`. PROFILES has a folder of recordings for
+each release. OUTPUT gets a Parquet file for each recording, which keeps its names once the
+packages are gone. Run it again as recordings arrive: it names only the new ones.
 """
 
 import sys
-
-import pandas as pd
+from pathlib import Path
+from statistics import fmean
 
 import symbolizer
 
 
-def main(profiles: str, output: str, *search: str) -> None:
-    with symbolizer.Symbolizer(search=search) as finder:
+def main(profiles: str, output: str, *packages: str) -> None:
+    with symbolizer.Symbolizer(search=packages) as finder:
         batch = symbolizer.symbolize_many(profiles, output, "parquet", symbolizer=finder)
-    print(batch)
+        for outcome in batch.failed:
+            print(f"{outcome.path}: {outcome.error}")
+        series = symbolizer.trend(finder.symbolize(one.output) for one in batch if one.output)
+        print(series.text(10))
 
-    columns = ["recorded_at", "event", "label", "count"]
-    samples = pd.read_parquet(output, columns=columns)
-    event = samples.groupby("event", observed=True)["count"].sum().idxmax()
-    samples = samples[samples["event"] == event]
-    counts = samples.pivot_table("count", "recorded_at", "label", "sum", 0, observed=True)
-    shares = 100 * counts.div(counts.sum(axis=1), axis=0)
-    print(f"\nSelf share of {event}, in percent:")
-    print(shares[counts.sum().nlargest(5).index].astype(float).round(1).to_string())
+        worst = next((row for row in series if became_slower(row, series.profiles)), None)
+        if worst is None:
+            print("\nNo function became slower.")
+            return
+        step = series.profiles.index(worst.changed_at)
+        good, bad = (Path(path).parent for path in series.profiles[step - 1 : step + 1])
+        print(f"\n{worst.function} became slower in {bad.name}, after {good.name}:")
+        print(symbolizer.diff(finder.symbolize(good), finder.symbolize(bad), 5, absolute=True))
+
+
+def became_slower(row: symbolizer.TrendRow, profiles: list[str]) -> bool:
+    if row.changed_at is None:
+        return False
+    step = profiles.index(row.changed_at)
+    return fmean(row.self[step:]) > fmean(row.self[:step])
 
 
 if __name__ == "__main__":

@@ -44,6 +44,29 @@ def test_lines_and_addresses_agree_with_perf_and_addr2line():
     assert (found["warnings"], done.stderr) == ([], "")
 
 
+@pytest.mark.parametrize("hide", [None, "^(is_prime|divides)$"])
+def test_instructions_agree_with_objdump(demo, hide):
+    """Where a callee is hidden, the hot address is that of the call."""
+    listing = run("objdump", "-d", "-Mintel", "--no-show-raw-insn", DEMO / "app")
+    mnemonics = {int(at, 16): word for at, word in re.findall(r"^ +(\w+):\t(\w+)", listing, re.M)}
+    name = "count_primes" if hide else "is_prime"
+    annotation = demo.filter(hide=hide).annotate(name, addresses=None)
+    for hot in annotation.addresses:
+        start = max(address for address in mnemonics if address <= hot.address)
+        assert hot.instruction.split()[0] == mnemonics[start]
+    assert annotation.addresses[0].instruction in repr(annotation)
+    assert annotation.addresses[0].instruction.startswith("call") == bool(hide)
+
+
+def test_another_build_gives_no_instructions(tmp_path):
+    result = Symbolizer().symbolize(
+        recording(compile_c(tmp_path / "app", SOURCE, "-g")), lines=True
+    )
+    assert result.annotate("leaf").addresses[0].instruction
+    compile_c(tmp_path / "app", f"int pad(int n) {{ return n; }}{SOURCE}")
+    assert result.annotate("leaf").addresses[0].instruction is None
+
+
 def test_a_line_counts_once_for_a_recursive_function(known):
     (listing,) = Symbolizer().symbolize(known.path, lines=True).annotate("walk").listings
     assert [(row.line, row.self, row.total) for row in listing.lines] == [(3, 2, 10)]

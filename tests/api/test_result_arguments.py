@@ -54,7 +54,7 @@ SLIPS = {
     "results": [lambda r, all=all: merge(all) for all in (None, [], ["perf.data"], "perf.data")],
     "keep_samples": [lambda r: merge([r], keep_samples="no")],
     "before": [lambda r: diff("perf.data", r)],
-    "after": [lambda r: diff(r, [r])],
+    "after": [lambda r: diff(r, ["perf.data"]), lambda r: diff(r, [])],
     "paths": [lambda r, p=p: symbolize_many(p, "out") for p in (None, [None], 3, [["a"]])],
     "output": [lambda r, out=out: symbolize_many("a", out) for out in (None, ["out"])],
     "merge": [lambda r: symbolize_many("a", None, merge=True)],

@@ -3,8 +3,6 @@ import io
 import json
 import os
 import pickle
-import shutil
-import sys
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -160,20 +158,3 @@ def test_a_small_file_of_very_many_frames_is_refused(tmp_path, monkeypatch):
     for read in read_profile, lambda path: read_table(path, "stacks"):
         with pytest.raises(Error, match="expand past the limit"):
             read(tmp_path / "p")
-
-
-def test_the_trend_example_follows_a_function_through_time(known, tmp_path):
-    (tmp_path / "in").mkdir()
-    for day, extra in (1, 0), (2, 28):
-        data = known.recording()
-        for _ in range(extra):
-            data.sample(7, known.addresses["walk"])
-        path = data.write(tmp_path / "in" / f"{day}.data")
-        run("touch", "-d", f"2024-03-0{day} 12:00 UTC", path)
-    shutil.copy(known.app, tmp_path / "in")
-    text = run(sys.executable, DEMO.parent / "trend.py", tmp_path / "in", tmp_path / "out")
-    rows = [line.split() for line in text.splitlines()]
-    titles = next(row for row in rows if "walk" in row)
-    walk = titles.index("walk") - len(titles)
-    shares = {row[0]: row[walk] for row in rows if row and row[0].startswith("2024")}
-    assert shares == {"2024-03-01": f"{100 * 2 / 28:.1f}", "2024-03-02": f"{100 * 30 / 56:.1f}"}

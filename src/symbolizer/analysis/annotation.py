@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from symbolizer.analysis.disassembly import instructions_at
 from symbolizer.analysis.function_names import frames_called, labels_of, own_name
 from symbolizer.analysis.namesakes import frames_to_search
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.source_files import Build, SourceFinder, function_lines
 from symbolizer.analysis.top import percent
-from symbolizer.columns.arrays import LAST, NONE, Indexes, Mask
+from symbolizer.columns.arrays import LAST, NONE, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, groups
 from symbolizer.columns.stack_tree import Tally
 from symbolizer.columns.strings import distinct_rows
@@ -64,6 +65,8 @@ class HotAddress:
     line: int | None
     self: int
     self_percent: float
+    instruction: str | None = None
+    """In Intel's syntax, or Arm's. None without the binary."""
 
 
 class Annotator:
@@ -111,10 +114,10 @@ class Annotator:
         start = resolved.locations.names.all_starts[location]
         is_placed = (start != LAST) & (offset != NONE)
         address = np.where(is_placed, start + offset, resolved.profile.sites.address[sites])
-        firsts, instruction = distinct_rows(location, address)
-        sums = add_up(instruction, own[sites], len(firsts)).view(np.int64)
+        firsts, same = distinct_rows(location, address)
+        sums = add_up(same, own[sites], len(firsts)).view(np.int64)
 
-        def describe(row: int, weight: int) -> HotAddress:
+        def describe(row: int, weight: int, instruction: str | None) -> HotAddress:
             inner, holder = frames.by_location[location[row]][[0, -1]]
             return HotAddress(
                 address=address.item(row),
@@ -125,10 +128,24 @@ class Annotator:
                 line=frames.line.item(inner) or None,
                 self=weight,
                 self_percent=percent(weight, self.whole),
+                instruction=instruction,
             )
 
         hottest = np.argsort(~abs(sums), kind="stable")[:count]
-        return list(map(describe, firsts[hottest].tolist(), sums[hottest].tolist()))
+        rows = firsts[hottest]
+        texts = self._instructions(sites[rows], np.where(is_placed, start, LAST)[rows])
+        return list(map(describe, rows.tolist(), sums[hottest].tolist(), texts))
+
+    def _instructions(self, sites: Indexes, link_starts: U64) -> list[str | None]:
+        """At these sites, whose functions start at those addresses or at `LAST`."""
+        resolved, texts = self._resolved, dict[int, str | None]()
+        _, function = distinct_rows(resolved.site_region[sites], link_starts)
+        for _, rows in groups(function):
+            if (start := link_starts.item(rows[0])) != LAST:
+                build, offsets = self._build_at(sites[rows[0]]), resolved.site_offset[sites[rows]]
+                found = instructions_at(build, start, offsets.tolist())
+                texts.update(zip(rows.tolist(), found, strict=True))
+        return list(map(texts.get, range(len(sites))))
 
     def _tally(self, *columns: Indexes) -> tuple[Indexes, Tally]:
         """Each frame's group by these columns, and the self and total weight of each group."""
@@ -174,11 +191,13 @@ class Annotator:
         sites = np.flatnonzero(self._sites_with(marked))
         module = np.array([r.module for r in resolved.regions])[resolved.site_region[sites]]
         part = resolved.locations.part[resolved.site_location[sites]]
-        for row in distinct_rows(module, part)[0].tolist():
-            build_id = resolved.locations.parts[part[row]].build_id
-            yield Build(
-                bytes.fromhex(build_id) if build_id else None, resolved.modules[module[row]]
-            )
+        return map(self._build_at, sites[distinct_rows(module, part)[0]].tolist())
+
+    def _build_at(self, site: int) -> Build:
+        resolved, locations = self._resolved, self._resolved.locations
+        build_id = locations.parts[locations.part[resolved.site_location[site]]].build_id
+        record = resolved.modules[resolved.regions[resolved.site_region[site]].module]
+        return Build(bytes.fromhex(build_id) if build_id else None, record)
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:

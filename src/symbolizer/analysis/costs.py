@@ -21,6 +21,7 @@ from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.model.demangle import demangle_table
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Recording
 from symbolizer.model.resolved import Resolved
@@ -35,25 +36,27 @@ class Function(NamedTuple):
 class _Entries:
     """The functions of one result, as it tells them apart."""
 
-    def __init__(self, resolved: Resolved, labels: Numbering[str]) -> None:
-        locations, frames = resolved.locations, Frames.of(resolved.locations)
+    def __init__(self, resolved: Resolved) -> None:
+        # Names are demangled last, once for all results.
+        locations, frames = resolved.locations, Frames.of(resolved.locations, demangle=False)
         apart = with_namesakes_apart(frames, locations)
         firsts, self.by_location = frames.group(apart.label, frames.module)
-        self.label = labels.numbers(frames.labels)[frames.label[firsts]]
+        self.raw_names = frames.raw_names.after_empty().take(
+            np.where(frames.named, frames.raw_name + 1, 0)[firsts]
+        )
         self.module, self.modules = frames.module[firsts], frames.modules
         self.named = frames.named[firsts]
         self.has_namesake: Mask = apart.label[firsts] != frames.label[firsts]
-        self._raw_name, self._raw_names = frames.raw_name[firsts], frames.raw_names
         self._file, self._files = frames.file[firsts], frames.files
         self._part, self._parts = frames.part[firsts], locations.parts
         starts = np.repeat(locations.names.all_starts, frames.by_location.lengths)[firsts]
         self._start = np.where(frames.inlined[firsts], 0, starts)
 
     def __len__(self) -> int:
-        return len(self.label)
+        return len(self.named)
 
     def place(self, entry: int) -> Place:
-        if script := split_script_name(self._raw_names[self._raw_name.item(entry)]):
+        if script := split_script_name(self.raw_names[entry]):
             return Place.of_script(script)
         return Place(
             file=self._files[self._file[entry]],
@@ -82,11 +85,11 @@ class RunReader:
     def __init__(self) -> None:
         self.runs: list[Run] = []
         self._entries: list[_Entries] = []
-        self._labels, self._modules = Numbering[str](), ModuleMatcher()
+        self._modules = ModuleMatcher()
 
     def add(self, resolved: Resolved, recordings: Sequence[int]) -> None:
         """From the samples of one event. Each of these of its recordings is a run."""
-        profile, entries = resolved.profile, _Entries(resolved, self._labels)
+        profile, entries = resolved.profile, _Entries(resolved)
         by_site = entries.by_location.take(resolved.site_location)
         is_merged = len(profile.all_recordings) > 1
         rows = dict(groups(profile.samples.recordings)) if is_merged else {}
@@ -119,11 +122,11 @@ class RunReader:
                 for e in self._entries
             ]
         )
-        names = Numbering[str]()
-        folded = names.numbers(map(folding(self._labels.items), self._labels.items))
+        raw_names, label = Strings.concatenate([e.raw_names for e in self._entries]).distinct()
+        labels, names = demangle_table(raw_names.decoded()), Numbering[str]()
+        folded = names.numbers(map(folding(labels), labels))
         placeholders = names.numbers(map(placeholder, modules.items))
         named = np.concatenate([entries.named for entries in self._entries])
-        label = np.concatenate([entries.label for entries in self._entries])
         name = np.where(named, folded[label], placeholders[module])
         firsts, function = distinct_rows(name, module)
         pairs = zip(name[firsts].tolist(), module[firsts].tolist(), strict=True)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symbolizer.columns.arrays import U8, U32, Indexes, Mask
-from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.changes import DELETED, Kind, RecordedFile
@@ -65,7 +65,7 @@ class Frames:
     """For each location, as in `Names`."""
 
     @classmethod
-    def of(cls, locations: LocationColumns) -> Self:
+    def of(cls, locations: LocationColumns, *, demangle: bool = True) -> Self:
         names = locations.names
         lengths = np.maximum(names.chains.lengths, 1)
         by_location = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
@@ -75,7 +75,8 @@ class Frames:
         part = np.repeat(locations.part, lengths)
         modules, part_module = _numbered([part.module for part in locations.parts])
         module = part_module[part]
-        labels, label_ids = _numbered([*names.functions, *map(placeholder, modules)])
+        functions = names.functions if demangle else names.raw_names.decoded()
+        labels, label_ids = _numbered([*functions, *map(placeholder, modules)])
         named = np.append(names.raw_names.sizes, 0)[function] > 0
         files, file_ids = _numbered([*names.files.decoded(), ""])
         inlined = np.ones(len(frame), bool)
@@ -105,6 +106,5 @@ class Frames:
 
 
 def _numbered(values: Sequence[Any]) -> tuple[list[Any], U32]:
-    table: Numbering[Any] = Numbering()
-    ids = table.numbers(values)
-    return table.items, ids
+    numbers = dict(zip(dict.fromkeys(values), count(), strict=False))
+    return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.uint32, len(values))

@@ -97,10 +97,10 @@ def find_steps(series: Runs) -> Indexes:
     limit = _limit(_FALSE_STEPS, len(tested) * (run_count - 1))
     is_step = own.step**2 > _PLAIN_STEP**2 * variance
     if not padding:
-        is_step[:, 0] = False  # a first run is often slow for its cold caches
         # A spell of load passes for a step more easily near an end, where it need not end.
         limits = limit + _DOUBT_AT_ENDS * np.log(own.scale / own.scale.min())
         is_step |= (score > _HINT) & (_score_beside_others(own, others, score, freedom) > limits)
+        is_step[:, 0] = False  # a first run is often slow for its cold caches
     of_sampling = counts.mean(axis=1, keepdims=True) * own.scale
     is_step &= _Cuts.of(counts).step ** 2 > limit**2 * of_sampling
     steps[tested] = np.where(is_step.any(axis=1), (score * is_step).argmax(axis=1) + 1, 0)

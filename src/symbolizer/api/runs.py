@@ -23,7 +23,8 @@ def results_of(given: Any, what: str) -> Iterator[Result]:
 def add_runs(reader: RunReader, result: Result, event: str) -> Resolved:
     """Returns that event's samples. A recording that has only other events is left out."""
     whole = result.resolved
-    chosen = first_event(Filter(event).apply(whole) if len(result) else whole)
+    has_choice = len(result) and [one.name for one in whole.profile.events] != [event]
+    chosen = first_event(Filter(event).apply(whole) if has_choice else whole)
     weight_for(chosen, Weight.PERIOD)  # refuses negative values
     recordings = whole.profile.all_recordings
     with_any, with_event = (

@@ -170,20 +170,17 @@ class Symbolizer:
     def symbolize(
         self, profile: "Profile | StrPath | Iterable[Profile | StrPath]", lines: bool = False
     ) -> "Result":
-        """Name every frame of a recording, or of the one at a path. Several are merged."""
+        """Name every frame of a recording. Several are merged, as are those in a folder."""
         from symbolizer.api.result import Result
-        from symbolizer.model.profile import Profile
 
         lines = flag(lines, "lines")
-        if isinstance(profile, Profile | str | bytes | os.PathLike) or hasattr(profile, "read"):
-            return Result(
-                self._resolve(profile, lines), fetch_source=self._table.sources.source_file
-            )
+        profiles, fetch_source = _recordings_of(profile), self._table.sources.source_file
+        results = (Result(self._resolve(one, lines), fetch_source=fetch_source) for one in profiles)
+        if len(profiles) == 1:
+            return next(results)
         from symbolizer.api.merge import merge
 
-        if not (profiles := paths_of(profile, "profile")):
-            raise UsageError("profile must be a recording or several, but there is none")
-        return merge(self.symbolize(one, lines) for one in profiles)
+        return merge(results)
 
     def _resolve(self, source: Any, lines: bool) -> "Resolved":
         from symbolizer.engine.recording import resolve
@@ -207,13 +204,13 @@ class Symbolizer:
             return read_recording(opened)
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
-        """Write a `.tar.zst` with all that another machine needs to name this recording."""
+        """Write a `.tar.zst` with all that another machine needs to name these recordings."""
         from symbolizer.sources.archive_writer import write_archive
 
         # What `strict` withholds here is packed too: the reader of the archive decides anew.
         with self.from_settings(replace(self.settings, strict=False)) as lenient:
-            resolved = lenient._resolve(profile, lines=True)
-            return write_archive(resolved, path_of(output, "output"), self.settings.progress)
+            recordings = (lenient._resolve(one, lines=True) for one in _recordings_of(profile))
+            return write_archive(recordings, path_of(output, "output"), self.settings.progress)
 
     def forget(self, build_id: str | bytes) -> None:
         """Drop all that is known of this build, so that the next lookup seeks its files anew."""
@@ -230,6 +227,24 @@ class Symbolizer:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _recordings_of(given: Any) -> list[Any]:
+    """Each profile, stream or path, with the recordings of a folder in its place."""
+    from symbolizer.model.profile import Profile
+
+    is_one = isinstance(given, Profile) or hasattr(given, "read")
+    recordings: list[Any] = []
+    for one in [given] if is_one else paths_of(given, "profile"):
+        if isinstance(one, str | bytes | os.PathLike) and os.path.isdir(one):  # noqa: PTH112
+            from symbolizer.formats.folders import recordings_in
+
+            recordings += recordings_in([path_of(one)])
+        else:
+            recordings.append(one)
+    if not recordings:
+        raise UsageError("profile must be a recording or several, but there is none")
+    return recordings
 
 
 def _existing(path: StrPath, what: str) -> Path:

@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.printable import printable
 from symbolizer.writers.layout import html_table, text_table
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class State(StrEnum):
@@ -46,6 +51,10 @@ class Batch(list[Outcome]):
     @property
     def failed(self) -> list[Outcome]:
         return [outcome for outcome in self if outcome.state is State.FAILED]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A column for each field of `Outcome`."""
+        return data_frame_of(self, [field.name for field in fields(Outcome)])
 
     def _summary(self) -> str:
         counts = Counter(outcome.state for outcome in self)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from symbolizer.doctor.findings import (
 from symbolizer.doctor.recording_findings import RecordingFindings
 from symbolizer.doctor.runtimes import Processes
 from symbolizer.model.changes import Mapping
+from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import STATUSES, Status
@@ -30,6 +31,10 @@ from symbolizer.modules.instructions import FEWEST_STARTS
 from symbolizer.native.jit_scan import guest_addresses
 from symbolizer.settings import Settings
 
+if TYPE_CHECKING:
+    import pandas
+
+_MODULE_KEYS = "path", "build_id", "samples", "unnamed_samples", "frames", "named", "file", "pid"
 _OK = STATUSES.index(Status.OK)
 _STRAY_SHARE = 0.1
 """Stubs and padding take no more of a file's samples."""
@@ -64,6 +69,10 @@ class Diagnosis:
             "warnings": list(self.warnings),
         }
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each module."""
+        return data_frame_of(self.modules, (*_MODULE_KEYS, "status", "unnamed", "trust"))
+
     def text(self, *, width: int = 100, everything: bool = False) -> str:
         """Without `everything`, only the largest losses, and none of the places tried."""
         return diagnosis_text.as_text(self._blocks(everything), width)
@@ -85,9 +94,8 @@ def _advice_json(advice: Advice) -> dict[str, Any]:
 
 
 def _module_json(module: ModuleDiagnosis) -> dict[str, Any]:
-    keys = "path", "build_id", "samples", "unnamed_samples", "frames", "named", "file", "pid"
     return {
-        **{key: getattr(module, key) for key in keys},
+        **{key: getattr(module, key) for key in _MODULE_KEYS},
         "status": module.status.value,
         "unnamed": module.unnamed.value if module.unnamed else None,
         "trust": module.trust.value if module.trust else None,

@@ -62,10 +62,20 @@ def read_recording(opened: Input) -> Profile:
         profile: Profile = _reader_of(opened).read(opened)
     profile = replace(profile, inputs=opened.inputs, warnings=(*opened.warnings, *profile.warnings))
     if profile.system.recorded_at is None:
-        profile = replace(profile, system=replace(profile.system, recorded_at=opened.modified))
+        profile = replace(profile, system=replace(profile.system, recorded_at=_time_of(opened)))
     for warning in profile.warnings:
         _log.warning("%s: %s", profile.path, warning)
     return profile
+
+
+def _time_of(opened: Input) -> float | None:
+    """For a recording that does not say when it ended. A batch notes that of what it converts."""
+    if opened.format in ("folded", "perf_script") and opened.modified is not None:
+        from symbolizer.formats.receipts import Receipt
+
+        if (receipt := Receipt.of_output(opened.path)) and isinstance(receipt.recorded_at, float):
+            return receipt.recorded_at
+    return opened.modified
 
 
 def _reader_of(opened: Input) -> ModuleType:

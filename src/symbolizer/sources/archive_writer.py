@@ -4,13 +4,14 @@ import hashlib
 import io
 import stat
 import tarfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
 from symbolizer import compression
 from symbolizer.errors import FileError, blame
-from symbolizer.files import PRIVATE, Readers, StrPath, open_regular
+from symbolizer.files import PRIVATE, Inputs, Readers, StrPath, open_regular
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.resolved import ModuleRecord, Resolved
@@ -24,14 +25,16 @@ from symbolizer.threads import cores
 _CHUNK = 1 << 20
 
 
-def write_archive(resolved: Resolved, output: StrPath, progress: Progress = silent) -> Manifest:
-    """Pack the files that gave `resolved` its names, whole or not at all."""
-    packing = _Packing()
-    modules = [packing.add(record) for record in resolved.modules][1:]  # 0 is no module
-    manifest = Manifest(
-        resolved.profile.path.name, list(packing.files), list(dict.fromkeys(modules))
-    )
-    inputs = resolved.inputs
+def write_archive(
+    recordings: Iterable[Resolved], output: StrPath, progress: Progress = silent
+) -> Manifest:
+    """Pack the files that gave these recordings their names, whole or not at all."""
+    packing, inputs, names, modules = _Packing(), Inputs(), [], []
+    for resolved in recordings:
+        modules += [packing.add(record) for record in resolved.modules][1:]  # 0 is no module
+        names.append(resolved.profile.path.name)
+        inputs = inputs.joined(resolved.inputs)
+    manifest = Manifest(", ".join(names), list(packing.files), list(dict.fromkeys(modules)))
     for used, _ in packing.members.values():
         inputs = inputs._replace(readers=inputs.readers.narrowed(_readers(used)))
     zstd = compression.zstd()

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from symbolizer import Symbolizer
+from symbolizer import Symbolizer, diff
 from symbolizer.analysis.selection import Weight
 from symbolizer.writers.flamegraph import write_change
-from tests.support.browser import chromium
+from tests.support.browser import chromium, firefox
 from tests.support.known import DEMO, HOSTILE_LINE, STACKS, totals
 from tests.support.pprof import Pprof
 
@@ -19,14 +19,10 @@ FRAMES = """[...document.querySelectorAll('#graph div')].map(d => ({
     colour: getComputedStyle(d).backgroundColor}))"""
 
 
-@pytest.fixture(scope="module")
-def shared_page():
-    with chromium() as context:
+@pytest.fixture(scope="module", params=[chromium, firefox])
+def shared_page(request):
+    with request.param() as context:
         yield context.new_page()
-
-
-def unsplit(name):
-    return name.removesuffix(".cold")
 
 
 @pytest.fixture
@@ -50,11 +46,10 @@ def show(shared_page, tmp_path):
         if after is None:
             result.write(path, weight=weight)
         else:
-            with path.open("wb") as stream:
-                write_change(result.resolved, after.resolved, stream, Weight(weight), fold=unsplit)
+            diff(result, after, weight=weight).write(path)
         page = shared_page
         if new_context is not None:
-            page = shared_page.context.browser.new_page(offline=True, **new_context)
+            page = shared_page.context.browser.new_page(**new_context)
             cleanup.callback(page.close)
             watch(page)
         page.goto(path.as_uri())
@@ -152,16 +147,14 @@ def test_search_counts_a_recursive_function_once(show, result):
     page.keyboard.type("/WALK")
     assert page.inner_text("#matched") == "Matched 10 samples (35.71%)"
     assert page.locator("#graph .match").all_inner_texts() == ["walk"] * 4
-    page.fill("#search", "[libgone")
-    assert page.inner_text("#matched") == "Matched 4 samples (14.29%)"
+    assert searched(page, "[libgone") == "Matched 4 samples (14.29%)"
     page.check("#regex")
     assert "Invalid regular expression" in page.inner_text("#matched")
-    page.fill("#search", "^(do_|Jit)")
-    assert page.inner_text("#matched") == "Matched 7 samples (25.00%)"
+    assert searched(page, "^(do_|Jit)") == "Matched 7 samples (25.00%)"
 
 
 def test_weighing_by_period_shows_its_unit(show, uneven):
-    page = show(uneven)
+    page = show(uneven, weight="period")
     page.hover("#graph >> text=pool 1")
     assert "total 1,000 nanoseconds" in page.inner_text("#details")
 
@@ -245,7 +238,11 @@ def test_a_frames_file_and_line_can_be_selected_and_copied(show, demo):
     assert page.evaluate("navigator.clipboard.readText()") == details
     page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
     page.hover("#graph >> text=is_prime")  # on the way down
-    page.click("#details > :first-child", click_count=3)
+    name = page.locator("#details > :first-child").bounding_box()
+    page.mouse.move(name["x"] + 1, name["y"] + 8)
+    page.mouse.down()
+    page.mouse.move(name["x"] + 300, name["y"] + 8, steps=3)
+    page.mouse.up()
     assert page.evaluate("String(getSelection()).trim()") == "count_primes"
     assert (page.inner_text("#details"), page.url) == (details, address)
 
@@ -261,7 +258,7 @@ def test_a_frame_lists_its_heaviest_lines(show, tmp_path):
 
 def test_back_and_reload_keep_the_zoom_and_the_search(show, result):
     page = show(result)
-    page.fill("#search", "leaf")
+    searched(page, "leaf")
     page.click("#graph >> text=app")
     first = page.evaluate(FRAMES)
     page.click("#graph >> text=walk")
@@ -317,6 +314,7 @@ def test_a_slow_or_invalid_expression_leaves_the_page_alive_and_unmarked(show, m
     assert "Invalid regular expression" in searched(page, "Chaitin(")
     assert page.locator("#graph .match").count() == 0
     page.fill("#search", "(a+)+b")
+    page.keyboard.press("Enter")
     page.click("#graph >> text=Chaitin")
     assert page.inner_text("#graph .zoomed") == "PhaseChaitin::Split"
     page.clock.fast_forward(10_000)
@@ -352,6 +350,67 @@ def test_a_deep_zoom_and_a_reset_bring_their_frames_into_view(show, made_up):
     assert is_in_view(page, "#graph >> text=all")
 
 
+DEEP = tuple(f"f{depth}." for depth in range(100))
+SCROLLED = "document.getElementById('scroller').scrollTop"
+
+
+def test_a_click_leaves_its_frame_under_the_pointer(show, made_up):
+    page = show(made_up({DEEP: 1, (*DEEP[:60], "short"): 1}))
+    page.evaluate(f"{SCROLLED} = 800")
+    before = page.locator("#graph >> text=short").bounding_box()
+    page.mouse.dblclick(before["x"] + 20, before["y"] + 8)
+    assert page.inner_text("#graph .zoomed") == "short"
+    assert page.locator("#graph .zoomed").bounding_box()["y"] == before["y"]
+    assert page.inner_text("#details").startswith("short")
+
+
+def test_back_returns_to_where_the_graph_was_scrolled(show, made_up):
+    page = show(made_up({DEEP: 1, (*DEEP[:60], "short"): 1}))
+    page.evaluate(f"{SCROLLED} = 800")
+    page.click("#rows >> text=short")
+    assert page.evaluate(SCROLLED) == 0
+    page.evaluate("history.back()")
+    page.locator("#graph >> text=f99.").wait_for()
+    assert page.evaluate(SCROLLED) == 800
+
+
+def test_escape_brings_the_focus_into_view(show, made_up):
+    page = show(made_up({DEEP: 1}))
+    page.focus("#graph >> text=f90.")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Escape")
+    assert is_in_view(page, "#graph :focus")
+
+
+def test_a_search_marks_the_frames_that_are_drawn_already(show, made_up):
+    page = show(made_up({DEEP: 1}))
+    frame = page.locator("#graph >> text=f7.").element_handle()
+    searched(page, "f7.")
+    assert frame.evaluate("frame => frame.isConnected && frame.classList.contains('match')")
+
+
+def test_matches_can_be_visited_again_after_a_reset(show, made_up):
+    page = show(made_up({("main", "hook"): 1, ("main", "other"): 1}))
+    searched(page, "hook")
+    page.click("#next")
+    for visit in (lambda: page.click("#next"), lambda: page.keyboard.press("Enter")):
+        page.click("#reset")
+        assert not page.locator("#graph .zoomed").count()
+        visit()
+        assert page.inner_text("#graph .zoomed") == "hook"
+
+
+@pytest.mark.parametrize("width", [820, 1000, 1200])
+def test_a_long_name_leaves_room_for_the_file_and_line(show, tmp_path, width):
+    profile = Pprof().mapping(1, 0, 1 << 20, 0, f"/opt/{'release/' * 12}libapp.so")
+    profile.function(1, f"f<{'Argument, ' * 90}>", "/src/f.c").location(1, 1, 1, (1, 7))
+    result = Symbolizer().symbolize(profile.sample([1], [1, 1]).write(tmp_path / "p"), lines=True)
+    page = show(result, new_context={"viewport": {"width": width, "height": 640}})
+    page.hover("#graph div:last-child")
+    line, bar = (page.locator(one).bounding_box() for one in ("text=f.c:7", "#details"))
+    assert line["y"] + line["height"] <= bar["y"] + bar["height"] + 1
+
+
 def test_narrow_frames_are_not_drawn_as_self_time(show, made_up):
     page = show(made_up({("main",): 1000} | {("main", f"f{n}"): 1 + (n == 7) for n in range(999)}))
     strip, whole = (page.locator(f"#graph {part}").first for part in (".narrow", "div"))
@@ -382,10 +441,11 @@ def luminance(colour):
     return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
 
 
+@pytest.mark.parametrize("shared_page", [chromium], indirect=True)  # Firefox has no such switch
 def test_frames_are_legible_in_light_and_dark(show, result, demo):
     for recording in result, demo:
         page = show(recording)
-        page.fill("#search", "main")
+        searched(page, "main")
         for scheme in "dark", "light":
             page.emulate_media(color_scheme=scheme)
             style = "getComputedStyle(document.body)"
@@ -431,6 +491,18 @@ def test_a_change_is_coloured_and_ranked_by_shares(change):
     ]
 
 
+def test_the_ranking_colours_growth_and_shrinkage(change):
+    cells = change.locator("#rows td:first-child").all()[:3]
+    assert [cell.get_attribute("class") for cell in cells] == ["grew", "shrank", "shrank"]
+
+
+def test_reset_takes_the_widths_from_after_again(change):
+    change.check("#before")
+    change.click("#reset")
+    assert not change.is_checked("#before")
+    assert drawn_stacks(change, 1000)["app", "main", "up"] == 550
+
+
 def test_what_vanished_in_a_change_can_be_found(change):
     assert change.locator("#graph >> text=gone").count() == 0
     change.hover("#graph >> text=app")
@@ -439,15 +511,20 @@ def test_what_vanished_in_a_change_can_be_found(change):
     assert change.inner_text("#matched").startswith("Matched 30.00% → 0.00%")
     change.click("#next")
     assert change.locator("#graph .match").all_inner_texts() == ["old", "gone"]
-    change.click("#reset")
+    change.keyboard.press("Escape")
     change.reload()
     assert drawn_stacks(change, 100)["app", "old", "gone"] == 30
     change.uncheck("#before")
     assert drawn_stacks(change, 1000)["app", "main", "fresh"] == 50
 
 
-def test_a_change_matches_jit_code_across_processes_and_takes_an_empty_side(show, made_up):
+def test_a_change_matches_jit_code_across_processes_and_takes_an_empty_side(
+    show, made_up, tmp_path
+):
     before, after = (made_up({("run",): pid}, f"/nowhere/perf-{pid}.map") for pid in (1, 2))
-    assert ranking(show(before, after)) == [["+0.00", "+0.00", "run anon"]]
-    page = show(before, after.filter(comm="none"))
+    page = show(before, after)
+    assert ranking(page) == [["+0.00", "+0.00", "run anon"]]
+    with (tmp_path / "graph.html").open("wb") as stream:
+        write_change(before.resolved, after.filter(comm="none").resolved, stream, Weight("samples"))
+    page.reload()
     assert page.locator("#graph div").all_inner_texts() == ["all", "app", "run"]

@@ -5,27 +5,28 @@ function rootOf(func, isInverted) {
   return isCurrent ? root : Box.root(func, isInverted);
 }
 
-function show(box) {
+/** Zooms to a box. Unless told where to scroll to, it puts the box near the top. */
+function show(box, scrollTop = box.depth * ROW - page.scroller.clientHeight / 4) {
   if (root !== box.path[0]) {
     root = box.path[0];
-    stepper = null;
     unfoldRanking();
   }
+  if (box !== stepper?.visited[stepper.place]) restartStepping();
   view.zoomed = box;
   view.side = sideOf(box);
   page.inverted.checked = root.isInverted;
   page.before.checked = isChange && view.side === 0;
-  page.reset.disabled = !box.func;
-  drawGraph();
-  page.scroller.scrollTop = box.depth * ROW - page.scroller.clientHeight / 4;
+  page.reset.disabled = !box.func && !page.before.checked;
+  drawGraph(scrollTop);
 }
 
-/** Shows a box as a new step in the browser's history. */
-function go(box) {
-  show(box);
+/** Shows a box as a new step in the browser's history. A step's state is its scroll position. */
+function go(box, scrollTop) {
+  history.replaceState(page.scroller.scrollTop, "");
+  show(box, scrollTop);
   describe(box);
   rested = drawn.get(box);
-  if (address() !== location.href) history.pushState(null, "", address());
+  if (address() !== location.href) history.pushState(page.scroller.scrollTop, "", address());
 }
 
 function address() {
@@ -48,33 +49,44 @@ function followAddress() {
   view.side = fields.has("before") ? 0 : recordings.length - 1;
   page.search.value = fields.get("search") ?? "";
   page.regex.checked = fields.has("regex");
-  show(top.descend(fields.get("zoom")?.split(".").map(Number) ?? []));
+  show(top.descend(fields.get("zoom")?.split(".").map(Number) ?? []), history.state ?? undefined);
   if (view.zoomed.func || isChange) describe(view.zoomed);
   search();
 }
 
 // The search
 
+const TYPING_MILLISECONDS = 150;
 let stopSearch = () => {};
+let typingTimer; // set while a search waits for a pause in the typing
 let stepper; // the matches that were visited, and those to come
 
-function showMatches(matches, message, isError = false) {
-  const wasMarked = view.matches;
-  view.matches = matches;
+function restartStepping() {
   stepper = null;
-  rowCount = MORE_ROWS;
+  page.previous.disabled = true;
+  page.next.disabled = false;
+}
+
+function tellOfSearch(message, isError = false) {
   page.found.hidden = !message;
   page.matched.textContent = message;
   page.matched.classList.toggle("error", isError);
+}
+
+function showMatches(matches, message, isError = false) {
+  view.matches = matches;
+  rowCount = MORE_ROWS;
+  restartStepping();
+  tellOfSearch(message, isError);
   page.previous.hidden = page.next.hidden = !matches?.functions.size;
-  page.previous.disabled = true;
-  page.next.disabled = false;
-  if (matches || wasMarked) drawGraph();
+  markMatches();
   drawRanking();
 }
 
 function search() {
   stopSearch();
+  clearTimeout(typingTimer);
+  typingTimer = null;
   const text = page.search.value.trim();
   if (!text) return showMatches(null, "");
   let isDone = false;
@@ -88,10 +100,20 @@ function search() {
 
 function searchAnew() {
   search();
-  history.replaceState(null, "", address());
+  history.replaceState(history.state, "", address());
+}
+
+function searchAfterTyping() {
+  if (!page.search.value.trim()) return searchAnew();
+  stopSearch();
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(searchAnew, TYPING_MILLISECONDS);
+  tellOfSearch("Searching…");
+  history.replaceState(history.state, "", address());
 }
 
 function stepToMatch(step) {
+  if (typingTimer) searchAnew();
   if (!view.matches) return;
   // Matches are counted in the whole recording, so they are sought there too.
   if (root.func) show(rootOf(undefined, root.isInverted));
@@ -116,8 +138,9 @@ let restTimer;
 
 /** A strip of narrow boxes widens with its parent, and then leads to its heaviest box. */
 function zoomTo({ box, narrow }) {
-  if (box) return go(box);
-  if (narrow) go(narrow[0].parent === view.zoomed ? narrow.sort(byWeight)[0] : narrow[0].parent);
+  if (narrow) box = narrow[0].parent === view.zoomed ? narrow.sort(byWeight)[0] : narrow[0].parent;
+  // The graph stays put, so that the pointer is still on the frame that it clicked.
+  if (box) go(box, page.scroller.scrollTop);
 }
 
 function neighbour(box, key) {
@@ -135,7 +158,16 @@ function stepOut() {
   go(view.zoomed === root && root.func ? rootOf(undefined, false) : root);
 }
 
-page.graph.onclick = ({ target }) => zoomTo(target);
+function reset() {
+  view.side = recordings.length - 1;
+  go(rootOf(undefined, root.isInverted && !root.func));
+  // The button is disabled now, and would take the keyboard's focus with it.
+  (view.matches ? page.search : drawn.get(root)).focus({ preventScroll: true });
+}
+
+page.graph.onclick = ({ target, detail: clicks }) => {
+  if (clicks <= 1) zoomTo(target);
+};
 page.graph.onmousemove = ({ target }) => {
   if (target === pointed) return;
   pointed = target;
@@ -179,7 +211,8 @@ document.oncopy = (event) => {
   event.preventDefault();
 };
 
-page.search.oninput = page.regex.onchange = searchAnew;
+page.search.oninput = searchAfterTyping;
+page.regex.onchange = searchAnew;
 page.next.onclick = () => stepToMatch(1);
 page.previous.onclick = () => stepToMatch(-1);
 page.legend.onclick = page["change-legend"].onclick = ({ target }) => {
@@ -187,7 +220,7 @@ page.legend.onclick = page["change-legend"].onclick = ({ target }) => {
   page.search.value = target.textContent;
   searchAnew();
 };
-page.reset.onclick = () => go(rootOf(undefined, root.isInverted && !root.func));
+page.reset.onclick = reset;
 page.inverted.onchange = () => go(rootOf(root.func, page.inverted.checked));
 page.before.onchange = () => {
   view.side = page.before.checked ? 0 : 1;
@@ -221,5 +254,5 @@ let drawnWidth = page.graph.clientWidth;
 new ResizeObserver(() => {
   if (drawnWidth === page.graph.clientWidth) return;
   drawnWidth = page.graph.clientWidth;
-  requestAnimationFrame(drawGraph);
+  requestAnimationFrame(() => drawGraph(page.scroller.scrollTop));
 }).observe(page.graph);

@@ -66,8 +66,12 @@ function colour(element, box, { kind, inlined }) {
     element.style.setProperty("--shade", `${shade(box.func?.name)}%`);
     return;
   }
-  const change = changeOf(box.weights), width = Math.max(...shares(view.zoomed.weights)) || 1;
-  const strength = Math.min(1, Math.sqrt(Math.abs(change) / width / STRONGEST_CHANGE));
+  const width = Math.max(...shares(view.zoomed.weights)) || 1;
+  colourByChange(element, changeOf(box.weights) / width);
+}
+
+function colourByChange(element, change) {
+  const strength = Math.min(1, Math.sqrt(Math.abs(change) / STRONGEST_CHANGE));
   element.className = change > 0 ? "grew" : change < 0 ? "shrank" : "thread";
   element.style.setProperty("--strength", percent(strength));
 }
@@ -87,23 +91,33 @@ function boxElement(box, left, width) {
   else element.ariaLabel = box.func?.name;
   colour(element, box, traits);
   element.classList.toggle("unnamed", Boolean(traits.status));
-  element.classList.toggle("match", Boolean(view.matches?.has(box)));
   element.classList.toggle("zoomed", box === view.zoomed && box !== root);
   return element;
 }
 
 /** Stands for the children that are too narrow to draw, so that a gap always means self time. */
 function narrowElement(narrow, left, width) {
-  const element = placed("span", { narrow, className: "narrow" }, narrow[0].depth, left, width);
-  if (narrow.some((box) => view.matches?.within(box))) element.classList.add("hides-match");
-  return element;
+  return placed("span", { narrow, className: "narrow" }, narrow[0].depth, left, width);
+}
+
+function markMatches() {
+  const { matches } = view;
+  for (const { box, narrow, classList } of page.graph.children) {
+    if (box) classList.toggle("match", Boolean(matches?.has(box)));
+    else classList.toggle("hides-match", narrow.some((one) => matches?.within(one)));
+  }
+}
+
+function isInView({ depth }) {
+  const { scrollTop, clientHeight } = page.scroller;
+  return scrollTop <= depth * ROW && (depth + 2) * ROW <= scrollTop + clientHeight;
 }
 
 const byWeight = (a, b) => b.weights[view.side] - a.weights[view.side];
 const byName = ({ func: a }, { func: b }) => (a.name > b.name) - (a.name < b.name);
 
 // Only boxes wide enough to see are made, so the work does not grow with the recording.
-function drawGraph() {
+function drawGraph(scrollTop) {
   const { zoomed, side } = view, full = page.graph.clientWidth, strips = [];
   const widthOf = (box) => full * box.weights[side] / zoomed.weights[side];
   const focused = page.graph.contains(document.activeElement) && document.activeElement.box;
@@ -124,9 +138,15 @@ function drawGraph() {
   }
   const elements = document.createDocumentFragment();
   for (const element of [...strips, ...drawn.values()]) elements.append(element);
-  page.graph.style.height = `${(queue.at(-1)[0].depth + 2) * ROW}px`;
+  // A graph that has become shallower must still reach down to where it is scrolled.
+  const windowEnd = scrollTop > 0 ? scrollTop + page.scroller.clientHeight : 0;
+  page.graph.style.height = `${Math.max((queue.at(-1)[0].depth + 2) * ROW, windowEnd)}px`;
   page.graph.replaceChildren(elements);
-  if (focused) (drawn.get(focused) ?? drawn.get(zoomed)).focus({ preventScroll: true });
+  markMatches();
+  page.scroller.scrollTop = scrollTop;
+  if (!focused) return;
+  const keepsFocus = drawn.has(focused) && isInView(focused);
+  drawn.get(keepsFocus ? focused : zoomed).focus({ preventScroll: true });
 }
 
 // The details
@@ -194,7 +214,9 @@ const sizeOf = (weights) => isChange ? Math.abs(changeOf(weights)) : weights[0];
 
 function figureCell(weights) {
   const figure = isChange ? points(changeOf(weights)) : percent(shares(weights)[0]);
-  return create("td", { title: amount(weights) }, figure);
+  const cell = create("td", { title: amount(weights) }, figure);
+  if (isChange && changeOf(weights)) colourByChange(cell, changeOf(weights));
+  return cell;
 }
 
 function nameCell(func) {

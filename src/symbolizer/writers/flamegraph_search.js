@@ -13,7 +13,8 @@ function startSearch(text, isRegex, callBack) {
   try {
     new RegExp(source);
   } catch (error) {
-    callBack(error);
+    const cause = error.message.split(": ").at(-1); // Chromium's message has more before it
+    callBack(new Error(`Invalid regular expression: ${cause}`));
     return () => {};
   }
   // A leading `.*` changes no answer, and each one multiplies the time by a name's length.

@@ -22,9 +22,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         for (size_t i = 0; i < words; i++)
             starts[i] = table[words - 1 - i];
         sym_strings texts = {data, size, starts, table, words};
-        sym_answer_style style = {(const sym_frame *)table, words / 4, texts, texts, size & 2,
-                                  size & 4, size & 8, size & 16, true, size & 32, size & 64,
-                                  size % 20};
+        sym_answer_style style = {(const sym_frame *)table, size / sizeof(sym_frame), texts, texts,
+                                  size & 2, size & 4, size & 8, size & 16, true, size & 32,
+                                  size & 64, size % 20};
         sym_format_answers(&style, addresses.data, rows, rows, addresses.length, 1 << 12, &answers);
         sym_inlines_expand(style.frames, style.frame_count, rows, SYM_MIN(words, addresses.length),
                            rows + size - words, &items);

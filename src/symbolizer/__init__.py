@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from symbolizer.model.stack_copies import Unwound as Unwound
     from symbolizer.model.status import Status as Status
     from symbolizer.model.status import Trust as Trust
+    from symbolizer.objects.by_name import Symbol as Symbol
     from symbolizer.sources.manifest import Manifest as Manifest
     from symbolizer.sources.protocol import Request as Request
 
@@ -65,6 +66,7 @@ _HOMES = {
     "Result": "api.result",
     "Row": "analysis.top",
     "Status": "model.status",
+    "Symbol": "objects.by_name",
     "Symbolizer": "api.symbolizer",
     "Top": "api.result",
     "Trend": "api.trend",

@@ -1,6 +1,6 @@
 #include "core/base/names.h"
 
-enum { FRAME_FIELDS = 3 };
+enum { FRAME_FIELDS = 5 };
 
 /* The table that rows are being copied from. For each of its frames and strings, these arrays hold
  * the number of its copy plus one, or 0. So each is read once, however many rows have it. */
@@ -58,7 +58,9 @@ static sym_error copy_frame(source *from, uint32_t frame, sym_gathered_names *ou
         SYM_TRY(copy_string(&table->raw_names, table->function[frame], from->raw_names,
                             &out->raw_names, &function));
         SYM_TRY(copy_string(&table->files, table->file[frame], from->files, &out->files, &file));
-        uint32_t copy[FRAME_FIELDS] = {function, file, table->line[frame]};
+        uint32_t copy[FRAME_FIELDS] = {function, file, table->line[frame],
+                                       table->column ? table->column[frame] : 0,
+                                       table->start_line ? table->start_line[frame] : 0};
         SYM_TRY(sym_vec_append(&out->frames, copy, FRAME_FIELDS, sizeof *copy));
         from->frames[frame] = (uint32_t)(out->frames.length / FRAME_FIELDS);
     }
@@ -77,7 +79,7 @@ static sym_error copy_aliases(source *from, uint32_t row, sym_gathered_names *ou
 }
 
 static sym_error copy_row(source *from, const sym_names *table, uint32_t row, uint32_t *length,
-                          uint64_t *start, sym_gathered_names *out)
+                          uint64_t *start, uint64_t *size, sym_gathered_names *out)
 {
     if (row >= table->chains.rows)
         return SYM_MALFORMED;
@@ -88,18 +90,20 @@ static sym_error copy_row(source *from, const sym_names *table, uint32_t row, ui
         SYM_TRY(copy_frame(from, table->chains.items[item], out));
     *length = (uint32_t)(end - first);
     *start = table->starts ? table->starts[row] : UINT64_MAX;
+    *size = table->sizes ? table->sizes[row] : 0;
     return copy_aliases(from, row, out);
 }
 
 sym_error sym_names_gather(sym_names *const *tables, size_t table_count, const uint32_t *table_ids,
                            const uint32_t *rows, size_t count, uint32_t *lengths, uint64_t *starts,
-                           sym_gathered_names *out)
+                           uint64_t *sizes, sym_gathered_names *out)
 {
     source from = {0};
     sym_error error = SYM_OK;
     for (size_t i = 0; !error && i < count; i++) {
         if (table_ids[i] < table_count)
-            error = copy_row(&from, tables[table_ids[i]], rows[i], &lengths[i], &starts[i], out);
+            error = copy_row(&from, tables[table_ids[i]], rows[i], &lengths[i], &starts[i],
+                             &sizes[i], out);
         else
             error = SYM_MALFORMED;
     }

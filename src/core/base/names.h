@@ -12,8 +12,10 @@ typedef struct {
     const uint32_t *function, *file, *line;
     size_t frame_count;
     sym_strings raw_names, files;
-    const uint64_t *starts; /* for each row; NULL if no row has one */
-    sym_strings aliases;    /* for each row, or none at all */
+    /* Each of these is NULL if nothing is known of it. */
+    const uint64_t *starts, *sizes;      /* for each row */
+    const uint32_t *column, *start_line; /* for each frame */
+    sym_strings aliases;                 /* for each row, or none at all */
 } sym_names;
 
 typedef struct {
@@ -26,18 +28,18 @@ typedef struct {
     sym_gathered_strings raw_names, files;
     sym_gathered_strings aliases; /* one for each run of rows that share theirs */
     sym_vec alias_runs;           /* uint32: each row's place in `aliases` plus one, or 0 */
-    sym_vec frames; /* uint32, three for each frame: its function, file and line */
+    sym_vec frames; /* uint32, five for each frame: function, file, line, column and start line */
     sym_vec items;  /* uint32: the frames of every row, one row after the other */
 } sym_gathered_names;
 
 void sym_gathered_names_free(sym_gathered_names *names);
 
 /* Appends row rows[i] of tables[table_ids[i]] to `out`, for each i below `count`. Sets lengths[i]
- * to its number of frames, and starts[i] to its start or else to UINT64_MAX. Each change of
- * table costs time, so the rows of one should follow each other. */
+ * to its number of frames, starts[i] to its start or else UINT64_MAX, and sizes[i] to its size or
+ * else 0. Each change of table costs time, so the rows of one should follow each other. */
 sym_error sym_names_gather(sym_names *const *tables, size_t table_count, const uint32_t *table_ids,
                            const uint32_t *rows, size_t count, uint32_t *lengths, uint64_t *starts,
-                           sym_gathered_names *out);
+                           uint64_t *sizes, sym_gathered_names *out);
 /* cffi: end */
 
 #endif

@@ -16,6 +16,8 @@ static dw_slot slot_of(uint64_t attribute)
     case DW_AT_ranges: return SLOT_RANGES;
     case DW_AT_call_file: return SLOT_CALL_FILE;
     case DW_AT_call_line: return SLOT_CALL_LINE;
+    case DW_AT_call_column: return SLOT_CALL_COLUMN;
+    case DW_AT_decl_line: return SLOT_DECL_LINE;
     case DW_AT_linkage_name: case DW_AT_MIPS_linkage_name: return SLOT_LINKAGE_NAME;
     case DW_AT_str_offsets_base: return SLOT_STR_OFFSETS_BASE;
     case DW_AT_addr_base: case DW_AT_GNU_addr_base: return SLOT_ADDR_BASE;

@@ -6,6 +6,7 @@ void sym_decoded_free(sym_decoded *code)
     sym_vec_free(&code->scopes);
     sym_vec_free(&code->scope_steps);
     sym_vec_free(&code->line_steps);
+    sym_vec_free(&code->column_steps);
     sym_vec_free(&code->discriminator_steps);
     free(code->memo);
     code->memo = NULL;

@@ -21,6 +21,7 @@ typedef struct {
     sym_vec scopes;              /* sym_scope, each after its caller */
     sym_vec scope_steps;         /* sym_step: the innermost scope */
     sym_vec line_steps;          /* sym_step: a file among `strings`, and a line */
+    sym_vec column_steps;        /* sym_step */
     sym_vec discriminator_steps; /* sym_step */
     uint32_t *memo;              /* kept by sym_inlines_add */
 } sym_decoded;
@@ -32,9 +33,10 @@ void sym_decoded_free(sym_decoded *code);
 #define SYM_LONGEST_NAME 65536
 #define SYM_MOST_STEPS (1 << 26)
 
-/* A function, or a copy of one that was inlined into `caller` at a file and line. */
+/* A function, or a copy of one that was inlined into `caller` at a file, line and column. */
 typedef struct {
     uint32_t name, file, line, caller; /* all but the line may be SYM_NONE */
+    uint32_t column, start_line;       /* the latter is where the function's definition starts */
 } sym_scope;
 
 /* Holds from `start` up to the next step. The value SYM_NONE marks a gap. */

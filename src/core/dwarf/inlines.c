@@ -31,8 +31,12 @@ typedef struct {
 
 static sym_error add_recurring(sym_inlines *chains, const sym_frame *frame, uint32_t *row)
 {
-    uint32_t id, key[] = {chains->outermost, frame->name, frame->file, frame->line, frame->caller};
-    SYM_TRY(sym_intern(&chains->recurring, key, sizeof key, &id));
+    struct {
+        uint32_t outermost;
+        sym_frame frame;
+    } key = {chains->outermost, *frame};
+    uint32_t id;
+    SYM_TRY(sym_intern(&chains->recurring, &key, sizeof key, &id));
     if (id == chains->recurring_rows.length)
         SYM_TRY(SYM_PUSH(&chains->recurring_rows, uint32_t, *row));
     *row = SYM_ITEMS(chains->recurring_rows, uint32_t)[id];
@@ -126,12 +130,14 @@ static sym_error with_own_name_first(joiner *j, uint32_t string, uint32_t *name)
 
 /* The row of a place in a scope. The symbol table names the outermost frame wherever it can, since
  * it alone knows of aliases, folded code and parts such as `.cold`. */
-static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t line, uint32_t *row)
+static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t line, uint32_t column,
+                        uint32_t *row)
 {
-    sym_frame frame = {.name = j->symbol, .line = line};
+    sym_frame frame = {.name = j->symbol, .line = line, .column = column};
     SYM_TRY(shared_string(j, file, true, &frame.file));
     if (scope_id != SYM_NONE) {
         const sym_scope *scope = &SYM_ITEMS(j->code->scopes, sym_scope)[scope_id];
+        frame.start_line = scope->start_line;
         if (scope->caller != SYM_NONE || !j->symbol)
             SYM_TRY(shared_string(j, scope->name, false, &frame.name));
         else if (j->folded.size && scope->name != SYM_NONE)
@@ -139,7 +145,7 @@ static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t li
         if (scope->caller != SYM_NONE) {
             uint32_t *known = &j->code->memo[2 * (j->code->strings.ends.length + scope_id)];
             if (known[0] != j->value + 1)
-                SYM_TRY(row_of(j, scope->caller, scope->file, scope->line, &known[1]));
+                SYM_TRY(row_of(j, scope->caller, scope->file, scope->line, scope->column, &known[1]));
             known[0] = j->value + 1;
             frame.caller = known[1];
         }
@@ -147,7 +153,8 @@ static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t li
     return add_frame(j->chains, &frame, row);
 }
 
-static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t *row)
+static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t column,
+                          uint32_t *row)
 {
     /* A function goes by its symbol or, after all of those, by its name. */
     uint32_t outermost = j->value;
@@ -159,7 +166,7 @@ static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t 
         outermost += outermost ? j->symbol_count : 0;
     }
     SYM_TRY(begin_outermost(j->chains, outermost, j->value));
-    return row_of(j, scope_id, line.value, line.line, row);
+    return row_of(j, scope_id, line.value, line.line, column, row);
 }
 
 /* Adds to the last of the segments, which are the `range`, unless that changes nothing. */
@@ -179,12 +186,13 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
     const sym_decoded *code = j->code;
     size_t scopes = sym_steps_passed(&code->scope_steps, address);
     size_t lines = sym_steps_passed(&code->line_steps, address);
+    size_t columns = sym_steps_passed(&code->column_steps, address);
     size_t discriminators = sym_steps_passed(&code->discriminator_steps, address);
     for (uint64_t at = address, next; next = end, at < end; at = next) {
         sym_step scope = sym_steps_advance(&code->scope_steps, &scopes, at, &next);
         sym_step line = sym_steps_advance(&code->line_steps, &lines, at, &next);
-        uint32_t row;
-        SYM_TRY(chain_of(j, scope.value, line, &row));
+        uint32_t row, column = sym_steps_advance(&code->column_steps, &columns, at, &next).value;
+        SYM_TRY(chain_of(j, scope.value, line, column == SYM_NONE ? 0 : column, &row));
         SYM_TRY(add_segment(&j->chains->rows, &j->piece->rows, at, row));
     }
     for (uint64_t at = address, next; next = end, at < end; at = next) {
@@ -199,7 +207,7 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
 static sym_error enter_symbol(joiner *j, const sym_symbols *symbols, uint32_t value)
 {
     j->symbol = 0;
-    j->folded = (sym_cursor){0};
+    j->folded = sym_cursor_over(NULL, 0, false);
     if (!value || value > symbols->names.count)
         return SYM_OK;
     sym_cursor text = sym_string_at(&symbols->names, value - 1);

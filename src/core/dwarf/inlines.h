@@ -8,9 +8,9 @@
 
 /* cffi: begin */
 /* A frame, and through `caller`, which is an earlier row, the rest of its chain. Row 0 is the empty
- * chain; name 0, file 0 and line 0 mean unknown. */
+ * chain; 0 means unknown in any other field. */
 typedef struct {
-    uint32_t name, file, line, caller;
+    uint32_t name, file, line, caller, column, start_line;
 } sym_frame;
 
 /* Value v of the tree, unless it is 0, is named by string v - 1. */

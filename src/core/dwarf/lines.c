@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     uint64_t address;
-    uint32_t file, line, discriminator;
+    uint32_t file, line, column, discriminator;
 } row;
 
 typedef struct {
@@ -210,7 +210,7 @@ static sym_error run_program(dw_lines *lines, sym_cursor c, parameters p)
         case DW_LNS_set_file: state.file = (uint32_t)sym_uleb(&c); break;
         case DW_LNS_fixed_advance_pc: state.address += sym_u16(&c); break;
         case DW_LNS_const_add_pc: state.address += advances[LAST_SPECIAL_OPCODE].address; break;
-        case DW_LNS_set_column: sym_uleb(&c); break;
+        case DW_LNS_set_column: state.column = (uint32_t)sym_uleb(&c); break;
         case DW_LNS_negate_stmt: break;
         default:
             sym_seek(&p.operand_counts, opcode - 1);
@@ -304,6 +304,8 @@ static sym_error step_to_row(dw_lines *lines, sym_decoded *code, uint64_t start,
         SYM_TRY(dw_file_path(lines, from->file, code, &path));
     bool is_known = path != SYM_NONE;
     SYM_TRY(sym_step_to(&code->line_steps, start, path, is_known ? from->line : 0));
+    SYM_TRY(sym_step_to(&code->column_steps, start,
+                        is_known && from->column ? from->column : SYM_NONE, 0));
     return sym_step_to(&code->discriminator_steps, start,
                        is_known && from->discriminator ? from->discriminator : SYM_NONE, 0);
 }

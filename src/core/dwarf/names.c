@@ -6,6 +6,7 @@ enum { MOST_REFERENCES = 16, MOST_QUALIFIERS = 64 };
 /* What an entry and its origins say together. The place is that of the last: the declaration. */
 typedef struct {
     sym_section name, linkage_name;
+    uint32_t line;
     uint16_t tag;
     dw_unit *unit;
     uint64_t offset;
@@ -48,7 +49,7 @@ dw_unit *dw_follow_reference(dw_unit *unit, dw_value reference, uint64_t *offset
     return holder && *offset < holder->end ? holder : NULL;
 }
 
-static sym_error read_declaration(dw_unit *unit, uint64_t offset, bool stops_at_linkage_name,
+static sym_error read_declaration(dw_unit *unit, uint64_t offset, bool wants_linkage_name,
                                   declaration *found)
 {
     *found = (declaration){0};
@@ -59,11 +60,12 @@ static sym_error read_declaration(dw_unit *unit, uint64_t offset, bool stops_at_
         found->unit = unit;
         found->offset = offset;
         const sym_debug_section *info = &unit->file->sections.info;
-        if (stops_at_linkage_name && HAS_SLOT(&entry, SLOT_LINKAGE_NAME)) {
+        if (!found->line && HAS_SLOT(&entry, SLOT_DECL_LINE))
+            found->line = (uint32_t)entry.values[SLOT_DECL_LINE].number;
+        if (wants_linkage_name && !found->linkage_name.size && HAS_SLOT(&entry, SLOT_LINKAGE_NAME))
             SYM_TRY(dw_string(unit, entry.values[SLOT_LINKAGE_NAME], info, &found->linkage_name));
-            if (found->linkage_name.size)
-                break;
-        }
+        if (found->linkage_name.size && found->line)
+            break;
         if (!found->name.size && HAS_SLOT(&entry, SLOT_NAME))
             SYM_TRY(dw_string(unit, entry.values[SLOT_NAME], info, &found->name));
         if (!HAS_SLOT(&entry, SLOT_ORIGIN))
@@ -107,10 +109,11 @@ static sym_error append_qualified(const declaration *inner, unsigned depth, sym_
     return sym_vec_append(text, unnamed, strlen(unnamed), 1);
 }
 
-sym_error dw_function_name(dw_unit *unit, uint64_t offset, sym_vec *text)
+sym_error dw_function_name(dw_unit *unit, uint64_t offset, sym_vec *text, uint32_t *start_line)
 {
     declaration found;
     SYM_TRY(read_declaration(unit, offset, true, &found));
+    *start_line = found.line;
     if (found.linkage_name.size)
         return sym_vec_append(text, found.linkage_name.data, found.linkage_name.size, 1);
     return found.name.size ? append_qualified(&found, 0, text) : SYM_OK;

@@ -54,6 +54,10 @@ static sym_error add_scope(walker *w, uint64_t offset, const dw_entry *entry, bo
         SYM_TRY(dw_file_path(w->lines, entry->values[SLOT_CALL_FILE].number, code, &scope.file));
     if (HAS_SLOT(entry, SLOT_CALL_LINE))
         scope.line = (uint32_t)entry->values[SLOT_CALL_LINE].number;
+    if (HAS_SLOT(entry, SLOT_CALL_COLUMN))
+        scope.column = (uint32_t)entry->values[SLOT_CALL_COLUMN].number;
+    if (HAS_SLOT(entry, SLOT_DECL_LINE))
+        scope.start_line = (uint32_t)entry->values[SLOT_DECL_LINE].number;
     origin from = {w->unit, offset};
     bool has_name = HAS_SLOT(entry, SLOT_NAME) || HAS_SLOT(entry, SLOT_LINKAGE_NAME);
     if (HAS_SLOT(entry, SLOT_ORIGIN) && !has_name)
@@ -174,22 +178,31 @@ sym_error dw_containers(dw_unit *unit, const sym_vec **containers)
     return SYM_OK;
 }
 
-static sym_error name_origins(walker *w, uint32_t *names)
+typedef struct {
+    uint32_t name, start_line;
+} function;
+
+static sym_error name_origins(walker *w, function *functions)
 {
     const uint64_t *keys = w->origins.bytes.data;
     for (size_t i = 0; i < w->origins.ends.length; i++) {
         origin from = {(dw_unit *)(uintptr_t)keys[2 * i], keys[2 * i + 1]};
-        names[i] = SYM_NONE;
+        functions[i].name = SYM_NONE;
         w->text.length = 0;
         if (from.unit)
-            SYM_TRY(dw_function_name(from.unit, from.offset, &w->text));
+            SYM_TRY(dw_function_name(from.unit, from.offset, &w->text, &functions[i].start_line));
         SYM_TRY(dw_spend(&w->unit->file->dwarf->text_left, w->text.length));
         if (w->text.length && w->text.length <= SYM_LONGEST_NAME)
-            SYM_TRY(sym_intern(&w->code->strings, w->text.data, w->text.length, &names[i]));
+            SYM_TRY(sym_intern(&w->code->strings, w->text.data, w->text.length,
+                               &functions[i].name));
     }
     sym_scope *scopes = w->code->scopes.data;
-    for (size_t i = 0; i < w->code->scopes.length; i++)
-        scopes[i].name = names[scopes[i].name];
+    for (size_t i = 0; i < w->code->scopes.length; i++) {
+        function own = functions[scopes[i].name];
+        scopes[i].name = own.name;
+        if (!scopes[i].start_line)
+            scopes[i].start_line = own.start_line;
+    }
     return SYM_OK;
 }
 
@@ -197,16 +210,16 @@ sym_error dw_read_scopes(dw_unit *unit, dw_lines *lines, sym_decoded *code)
 {
     walker w = {.unit = unit, .lines = lines, .code = code};
     sym_error error = walk_and_publish(&w);
-    uint32_t *names = SYM_ARRAY(uint32_t, w.origins.ends.length);
+    function *functions = SYM_ARRAY(function, w.origins.ends.length);
     if (!error)
-        error = names ? name_origins(&w, names) : SYM_NO_MEMORY;
+        error = functions ? name_origins(&w, functions) : SYM_NO_MEMORY;
     if (!error)
         error = sym_spans_to_steps(&w.spans, &code->scope_steps);
     sym_step *steps = code->scope_steps.data;
     for (size_t i = 0; i < code->scope_steps.length; i++)
         if (steps[i].value != SYM_NONE)
             steps[i].value &= ~OUTRANKS_BARE_FUNCTIONS;
-    free(names);
+    free(functions);
     sym_interner_free(&w.origins);
     sym_vec_free(&w.spans);
     sym_vec_free(&w.text);

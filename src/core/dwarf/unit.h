@@ -9,9 +9,9 @@
 /* Where an entry keeps the value of each attribute that matters here. */
 typedef enum {
     SLOT_IGNORED, SLOT_NAME, SLOT_LINKAGE_NAME, SLOT_ORIGIN, SLOT_LOW_PC, SLOT_HIGH_PC, SLOT_RANGES,
-    SLOT_CALL_FILE, SLOT_CALL_LINE, SLOT_STMT_LIST, SLOT_COMP_DIR, SLOT_LANGUAGE,
-    SLOT_STR_OFFSETS_BASE, SLOT_ADDR_BASE, SLOT_RNGLISTS_BASE, SLOT_GNU_RANGES_BASE, SLOT_DWO_NAME,
-    SLOT_DWO_ID, SLOT_COUNT
+    SLOT_CALL_FILE, SLOT_CALL_LINE, SLOT_CALL_COLUMN, SLOT_DECL_LINE, SLOT_STMT_LIST, SLOT_COMP_DIR,
+    SLOT_LANGUAGE, SLOT_STR_OFFSETS_BASE, SLOT_ADDR_BASE, SLOT_RNGLISTS_BASE, SLOT_GNU_RANGES_BASE,
+    SLOT_DWO_NAME, SLOT_DWO_ID, SLOT_COUNT
 } dw_slot;
 
 #define HAS_SLOT(holder, slot) ((holder)->slots >> (slot) & 1)
@@ -233,8 +233,9 @@ sym_error dw_read_scopes(dw_unit *unit, dw_lines *lines, sym_decoded *code);
 sym_error dw_containers(dw_unit *unit, const sym_vec **containers);
 
 /* core/dwarf/names.c */
-/* Appends the linkage name of the function at `offset`, or else its qualified name, to `text`. */
-sym_error dw_function_name(dw_unit *unit, uint64_t offset, sym_vec *text);
+/* Appends the linkage name of the function at `offset`, or else its qualified name, to `text`.
+ * Sets the line on which its definition starts, or 0. */
+sym_error dw_function_name(dw_unit *unit, uint64_t offset, sym_vec *text, uint32_t *start_line);
 /* The unit that holds the target of a reference, or NULL if that is in no file at hand. */
 dw_unit *dw_follow_reference(dw_unit *unit, dw_value reference, uint64_t *offset);
 

@@ -31,7 +31,15 @@ def _run() -> None:
 
     hold_closed_streams()
     show_warnings()
-    commands(prog_name="symbolizer")
+    commands([*_stand_in_for(sys.argv[0]), *sys.argv[1:]], prog_name="symbolizer")
+
+
+def _stand_in_for(program: str) -> list[str]:
+    """Through a link with another tool's name, such as `llvm-symbolizer-19`, it is that tool."""
+    name = program.rpartition("/")[2]
+    if "addr2line" in name:
+        return ["lookup", "--as-addr2line", "--exe=a.out"]
+    return ["llvm-symbolizer"] if "llvm-symbolizer" in name else []
 
 
 class _Interrupt:

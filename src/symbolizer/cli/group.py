@@ -22,6 +22,8 @@ COMMANDS = (
     "filter",
     "doctor",
     "archive",
+    "symbols",
+    "llvm-symbolizer",
     "batch",
     "cache",
 )
@@ -33,7 +35,8 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__package__}.{cmd_name}").command if cmd_name in COMMANDS else None
+        module = f"{__package__}.{cmd_name.replace('-', '_')}"
+        return import_module(module).command if cmd_name in COMMANDS else None
 
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:
         with _reporting_failures():  # --help and --version print from here

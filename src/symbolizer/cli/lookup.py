@@ -38,6 +38,7 @@ class _Command(click.Command):
 @click.option("-j", "--section", metavar="NAME", help="As addr2line: read offsets in a section.")
 @click.option("-p", "--pretty-print", "pretty", is_flag=True, help="As addr2line: a line a frame.")
 @click.option("-s", "--basenames", "base_names", is_flag=True, help="As addr2line: no folders.")
+@click.option("--as-addr2line", is_flag=True, hidden=True)
 @with_symbolizer
 def command(
     symbolizer: Symbolizer,
@@ -47,6 +48,7 @@ def command(
     demangle: bool,
     demangle_style: str | None,
     section: str | None,
+    as_addr2line: bool,
     **layout: bool,
 ) -> None:
     """Name link-time addresses in one binary.
@@ -54,7 +56,7 @@ def command(
     Addresses are in hex, or as in main+0x10. Without any, each line of standard input is answered
     as it arrives. With any option of addr2line, the output is laid out as addr2line's.
     """
-    as_addr2line = any((demangle, demangle_style, section, *layout.values()))
+    as_addr2line |= any((demangle, demangle_style, section, *layout.values()))
     demangle = demangle_style != "none" if demangle_style else demangle or not as_addr2line
     binary = symbolizer.module(exe).binary
     reader = QuestionReader(binary, section, as_addr2line=as_addr2line)

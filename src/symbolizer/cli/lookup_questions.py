@@ -11,7 +11,7 @@ from symbolizer.errors import FileError, FormatError
 from symbolizer.model.object_file import Section
 from symbolizer.native.addr2line import parse_addresses
 from symbolizer.objects.binary import Binary
-from symbolizer.objects.by_name import FunctionsByName
+from symbolizer.objects.by_name import SymbolsByName
 
 # The numbers are as in C. The kernel prints the function's size after the offset.
 _NUMBER = r"0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|[1-9][0-9]{0,19}"
@@ -35,7 +35,7 @@ class QuestionReader:
 
     def __init__(self, binary: Binary, section: str | None, *, as_addr2line: bool) -> None:
         self._path, self._as_addr2line = binary.file.path, as_addr2line
-        self._functions = FunctionsByName(binary)
+        self._symbols = SymbolsByName(binary)
         self._section = None if section is None else _section_named(binary, section)
         self._warnings: set[str] = set()
 
@@ -68,7 +68,8 @@ class QuestionReader:
         if _ADDRESS.fullmatch(base) and not self._section:
             starts = [int(base, 16)]
         else:
-            starts = self._functions.starts(base, size)
+            functions = [one for one in self._symbols.named(base) if one.kind == "function"]
+            starts = sorted({one.start for one in functions if size in (None, 0, one.size)})
         if len(starts) > 1:
             self._warn(
                 f"{len(starts)} functions are named '{base}'; that at {starts[0]:#x} is used"

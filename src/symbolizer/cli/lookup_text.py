@@ -12,7 +12,7 @@ from symbolizer.cli.lookup_questions import Questions
 from symbolizer.columns.ids import present
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
-from symbolizer.model.names import NO_NAMES, Names, NameTable
+from symbolizer.model.names import NO_NAMES, NameTable
 from symbolizer.model.printable import printable
 from symbolizer.native.addr2line import Formatter, Style
 from symbolizer.objects.binary import Binary
@@ -51,7 +51,7 @@ class Printer:
     def __init__(self, binary: Binary, style: Style, out: BinaryIO, *, demangle: bool) -> None:
         self._binary, self._style, self._out, self._demangle = binary, style, out, demangle
         self._table: NameTable = NO_NAMES
-        self._frames = _as_frames(NO_NAMES)
+        self._frames = FrameTable.of(NO_NAMES)
         self._for_all: Formatter | None = None
         self.asked = self.unnamed = 0
 
@@ -63,7 +63,7 @@ class Printer:
         rows[questions.unplaced] = 0
         discriminators = None if style.columns else binary.discriminators.lookup(addresses)
         if table is not self._table:
-            self._table, self._frames, self._for_all = table, _as_frames(table), None
+            self._table, self._frames, self._for_all = table, FrameTable.of(table), None
         if self.asked + len(rows) > _FEW_ADDRESSES:
             formatter = self._for_all = self._for_all or self._formatter(self._frames)
         else:  # not worth demangling every name
@@ -78,13 +78,6 @@ class Printer:
         if self._demangle:
             names = table.functions if table.is_demangled else demangled(names)
         return Formatter(table.rows, _printable(names), _printable(table.files), self._style)
-
-
-def _as_frames(table: NameTable) -> FrameTable:
-    if isinstance(table, FrameTable):
-        return table
-    assert isinstance(table, Names)
-    return FrameTable.of_functions(table)
 
 
 def _printable(strings: Strings) -> Strings:

@@ -51,6 +51,8 @@ class Location:
     """That of its module, in hex."""
     start: int | None = field(default=None, compare=False)
     """The link-time address of `function`, where a symbol table gives it."""
+    size: int | None = field(default=None, compare=False)
+    """How many bytes `function` has from there."""
     _listed_aliases: str = field(default="", compare=False, repr=False)
 
     @property
@@ -124,6 +126,8 @@ class LocationColumns:
             pick(_or_none(names.files.decoded()), names.file),
             _or_none(names.line.tolist()),
             pick(raw_names, names.function),
+            _or_none(names.all_columns.tolist()),
+            _or_none(names.all_start_lines.tolist()),
         )
         chained, bounds = (
             tuple(pick(list(frames), names.chains.items)),
@@ -140,6 +144,7 @@ class LocationColumns:
             pick([part.marks for part in parts], self.part),
             pick([part.build_id for part in parts], self.part),
             [None if start == LAST else start for start in names.all_starts.tolist()],
+            _or_none(names.all_sizes.tolist()),
             _decoded_once(names.aliases) if names.aliases else repeat(""),
         )
 
@@ -206,9 +211,9 @@ def location_at(part: Part, table: NameTable, row: int) -> Location:
     else:
         function, raw_name, status = None, None, part.unnamed
     module, _, _, trust, marks, build_id = part
-    start, aliases = table.start(row), table.listed_aliases(row)
+    (start, size), aliases = table.extent(row), table.listed_aliases(row)
     return Location(
-        function, module, status, frames, raw_name, trust, marks, build_id, start, aliases
+        function, module, status, frames, raw_name, trust, marks, build_id, start, size, aliases
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -29,13 +29,27 @@ class Frame:
     file: str | None = None
     line: int | None = None
     raw_name: str | None = field(default=None, compare=False)
+    column: int | None = field(default=None, compare=False)
+    start_line: int | None = field(default=None, compare=False)
+    """The line on which the function's definition starts."""
 
 
-def _frame_of(raw: str, file: str = "", line: int = 0) -> Frame:
+Extent: TypeAlias = tuple[int | None, int | None]
+"""A function's link-time address and its size in bytes, if a symbol gives them."""
+NO_EXTENT: Extent = None, None
+
+
+def _frame_of(
+    raw: str,
+    file: str = "",
+    line: int = 0,
+    column: int | None = None,
+    start_line: int | None = None,
+) -> Frame:
     function = demangle(raw)
     if function is not raw and not (file or line) and (script := split_script_name(raw)):
         file, line = script.file, script.line
-    return Frame(function or None, file or None, line or None, raw or None)
+    return Frame(function or None, file or None, line or None, raw or None, column, start_line)
 
 
 class NameTable(Protocol):
@@ -46,8 +60,8 @@ class NameTable(Protocol):
     def frames(self, row: int) -> tuple[Frame, ...]:
         """One row, innermost first."""
 
-    def start(self, row: int) -> int | None:
-        """The link-time address of the function that holds a row's code, if a symbol gives it."""
+    def extent(self, row: int) -> Extent:
+        """That of the function that holds a row's code."""
 
     def listed_aliases(self, row: int) -> str:
         """All raw names of that function as `a | b`, if it has several; else empty."""
@@ -65,7 +79,7 @@ class NameSource(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Names:
-    """A `NameTable` as columns. An empty string or line 0 means unknown."""
+    """A `NameTable` as columns. An empty string or 0 means unknown, as does a missing column."""
 
     chains: Ragged
     """For each row, its frames, innermost first; the last holds the code."""
@@ -76,22 +90,39 @@ class Names:
     raw_names: Strings
     files: Strings
     starts: U64 | None = None
-    """For each row, its `start`, or `LAST`; None if no row has one."""
+    """For each row, the start of its `extent`, or `LAST`."""
     aliases: Strings | None = None
-    """For each row, its `listed_aliases`; None if no row has any."""
+    """For each row, its `listed_aliases`."""
+    sizes: U64 | None = None
+    """For each row, the size of its `extent`."""
+    column: U32 | None = None
+    """For each frame, as is `start_line`."""
+    start_line: U32 | None = None
 
     @classmethod
     def of_functions(
-        cls, raw_names: Strings, link_addresses: U64 | None = None, aliases: Strings | None = None
+        cls,
+        raw_names: Strings,
+        link_addresses: U64 | None = None,
+        aliases: Strings | None = None,
+        sizes: U64 | None = None,
     ) -> Self:
         """The empty row 0, then a row of one frame for each name."""
         count = len(raw_names)
         row_starts = np.zeros(count + 2, np.uint64)
         row_starts[1:] = np.arange(count + 1)
         frames, unknown = np.arange(count, dtype=np.uint32), np.zeros(count, np.uint32)
-        starts = None if link_addresses is None else np.concatenate([_NO_START, link_addresses])
-        chains, aliases = Ragged(row_starts, frames), aliases.after_empty() if aliases else None
-        return cls(chains, frames, unknown, unknown, raw_names, _NO_FILES, starts, aliases)
+        return cls(
+            chains=Ragged(row_starts, frames),
+            function=frames,
+            file=unknown,
+            line=unknown,
+            raw_names=raw_names,
+            files=_NO_FILES,
+            starts=None if link_addresses is None else np.concatenate([_NO_START, link_addresses]),
+            aliases=aliases.after_empty() if aliases else None,
+            sizes=None if sizes is None else np.concatenate([_NO_SIZE, sizes]),
+        )
 
     @classmethod
     def gather(cls, tables: Sequence[NameTable], table_ids: U32, rows: U32) -> Self:
@@ -134,9 +165,10 @@ class Names:
     def frames(self, row: int) -> tuple[Frame, ...]:
         return tuple(map(self._frame, self.chains[row].tolist()))
 
-    def start(self, row: int) -> int | None:
-        address = LAST if self.starts is None else self.starts.item(row)
-        return None if address == LAST else address
+    def extent(self, row: int) -> Extent:
+        if self.starts is None or (start := self.starts.item(row)) == LAST:
+            return NO_EXTENT
+        return start, _known(self.sizes, row)
 
     def listed_aliases(self, row: int) -> str:
         return self.aliases[row] if self.aliases and self.aliases.sizes.item(row) else ""
@@ -145,9 +177,22 @@ class Names:
     def all_starts(self) -> U64:
         return np.full(len(self), LAST, np.uint64) if self.starts is None else self.starts
 
+    @property
+    def all_sizes(self) -> U64:
+        return np.zeros(len(self), np.uint64) if self.sizes is None else self.sizes
+
+    @property
+    def all_columns(self) -> U32:
+        return np.zeros_like(self.line) if self.column is None else self.column
+
+    @property
+    def all_start_lines(self) -> U32:
+        return np.zeros_like(self.line) if self.start_line is None else self.start_line
+
     def _frame(self, frame: int) -> Frame:
         raw, file = self.raw_names[self.function.item(frame)], self.files[self.file.item(frame)]
-        return _frame_of(raw, file, self.line.item(frame))
+        column, start_line = _known(self.column, frame), _known(self.start_line, frame)
+        return _frame_of(raw, file, self.line.item(frame), column, start_line)
 
     def with_script_places(self) -> "Names":
         """A frame that has no file gets the file and line that its script's name holds."""
@@ -180,6 +225,9 @@ class Names:
             self.files.take(files),
             None if self.starts is None else self.starts[rows],
             self.aliases.take(rows) if self.aliases else None,
+            None if self.sizes is None else self.sizes[rows],
+            None if self.column is None else self.column[frames],
+            None if self.start_line is None else self.start_line[frames],
         )
 
     def holders(self) -> U32:
@@ -192,6 +240,10 @@ class Names:
         return holders
 
 
+def _known(values: U32 | U64 | None, index: int) -> int | None:
+    return None if values is None else values.item(index) or None
+
+
 def _lend(names: Names) -> LentNames:
     if (lent := _lent.get(names)) is None:
         lent = _lent[names] = LentNames(NameColumns._make(_columns_of(names)))
@@ -201,7 +253,8 @@ def _lend(names: Names) -> LentNames:
 _columns_of = attrgetter(*NameColumns._fields)
 _lent: WeakKeyDictionary[Names, LentNames] = WeakKeyDictionary()
 """These are kept beside the tables, which could not be pickled with them."""
-_NO_START, _NO_FILES = np.array([LAST], np.uint64), Strings.of([""])
+_NO_START, _NO_SIZE = np.array([LAST], np.uint64), np.zeros(1, np.uint64)
+_NO_FILES = Strings.of([""])
 NO_NAMES = Names.of_functions(Strings.of([]))
 
 
@@ -220,7 +273,8 @@ class NameTree:
         segments = flatten(firsts, lasts)
         rows = segments.owners + 1  # a gap's owner, NONE, wraps round to the empty row 0
         tree = IntervalTree.of_segments(segments.starts, rows)
-        return cls(tree, Names.of_functions(raw_names, firsts, aliases))
+        sizes = lasts - firsts + np.uint64(1)
+        return cls(tree, Names.of_functions(raw_names, firsts, aliases, sizes))
 
     @classmethod
     def of_functions(cls, symbols: FunctionSymbols, boundaries: U64 | None = None) -> Self:
@@ -245,8 +299,8 @@ class OneName:
     def frames(self, row: int) -> tuple[Frame, ...]:
         return _joined([self]).frames(row)
 
-    def start(self, row: int) -> int | None:
-        return self.address if row else None
+    def extent(self, row: int) -> Extent:
+        return (self.address, None) if row else NO_EXTENT
 
     def listed_aliases(self, row: int) -> str:
         return ""
@@ -278,8 +332,8 @@ class NameList:
         raw_name = self._raw_names[row]
         return (_frame_of(raw_name),) if raw_name else ()
 
-    def start(self, row: int) -> None:
-        return None
+    def extent(self, row: int) -> Extent:
+        return NO_EXTENT
 
     def listed_aliases(self, row: int) -> str:
         return ""
@@ -303,8 +357,8 @@ class SparseNames:
     def frames(self, row: int) -> tuple[Frame, ...]:
         return self.names.frames(self._places(np.array([row], np.uint32)).item())
 
-    def start(self, row: int) -> int | None:
-        return self.names.start(self._places(np.array([row], np.uint32)).item())
+    def extent(self, row: int) -> Extent:
+        return self.names.extent(self._places(np.array([row], np.uint32)).item())
 
     def listed_aliases(self, row: int) -> str:
         return self.names.listed_aliases(self._places(np.array([row], np.uint32)).item())

@@ -161,12 +161,20 @@ class ObjectFile:
     def has_dwarf(self) -> bool:
         return False
 
+    @property
+    def has_lines(self) -> bool:
+        return self.has_dwarf
+
     @lazy_property
     def debug_links(self) -> DebugLinks:
         return DebugLinks()
 
     def functions(self) -> list[FunctionSymbols]:
         """Those of each symbol table."""
+        return []
+
+    def variables(self) -> list[FunctionSymbols]:
+        """The same for data, but for what each thread has a copy of."""
         return []
 
     def address_of(self, symbol: str) -> int | None:

@@ -14,7 +14,7 @@ from symbolizer.native.loops import adopt_strings, lend_strings
 from symbolizer.native.tree import IntervalTree
 
 FRAME = record_type("sym_frame")
-"""A name, a file, a line, and the caller's row, which is earlier, or 0."""
+"""A name, a file, a line, the caller's row (an earlier one, or 0), a column and a start line."""
 
 _SPAN = record_type("sym_span")
 _SUBJECT = "the table of lines"

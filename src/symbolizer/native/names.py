@@ -24,36 +24,47 @@ class NameColumns(NamedTuple):
     files: Strings
     starts: U64 | None
     aliases: Strings | None
+    sizes: U64 | None
+    column: U32 | None
+    start_line: U32 | None
 
 
 class LentNames:
     """A table as C reads it. It keeps the columns alive."""
 
     def __init__(self, columns: NameColumns) -> None:
-        chains, function, file, line, raw_names, files, starts, aliases = columns
-        if not len(function) == len(file) == len(line):
-            raise IndexError("every frame needs a function, a file and a line")
-        if starts is not None and len(starts) != len(chains):
-            raise IndexError("every row needs a start")
+        chains, function, file, line, raw_names, files = columns[:6]
         self._fields = (
             (pointer(chains.starts), pointer(chains.items), len(chains)),
-            pointer(np.ascontiguousarray(function, np.uint32)),
-            pointer(np.ascontiguousarray(file, np.uint32)),
-            pointer(np.ascontiguousarray(line, np.uint32)),
+            _lend_column(function, np.uint32, len(line)),
+            _lend_column(file, np.uint32, len(line)),
+            _lend_column(line, np.uint32, len(line)),
             len(line),
             lend_strings(raw_names),
             lend_strings(files),
-            ffi.NULL if starts is None else pointer(np.ascontiguousarray(starts, np.uint64)),
-            lend_strings(aliases) if aliases else {},
+            _lend_column(columns.starts, np.uint64, len(chains)),
+            _lend_column(columns.sizes, np.uint64, len(chains)),
+            _lend_column(columns.column, np.uint32, len(line)),
+            _lend_column(columns.start_line, np.uint32, len(line)),
+            lend_strings(columns.aliases) if columns.aliases else {},
         )
         self.c = ffi.new("sym_names *", self._fields)
+
+
+def _lend_column(values: U32 | U64 | None, dtype: type, length: int) -> Any:
+    if values is None:
+        return ffi.NULL
+    if len(values) != length:
+        raise IndexError("a column of names lacks a value for each row or frame")
+    return pointer(np.ascontiguousarray(values, dtype))
 
 
 def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> NameColumns:
     """Row `rows[i]` of `tables[table_ids[i]]` for each i, with each string and frame kept once."""
     if len(table_ids) != len(rows):
         raise IndexError("every row needs a table")
-    lengths, starts = np.empty(len(rows), np.uint32), np.empty(len(rows), np.uint64)
+    lengths = np.empty(len(rows), np.uint32)
+    starts, sizes = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
     out = ffi.gc(ffi.new("sym_gathered_names *"), lib.sym_gathered_names_free)
     error = lib.sym_names_gather(
         [table.c for table in tables],
@@ -63,14 +74,15 @@ def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> Name
         len(rows),
         pointer(lengths),
         pointer(starts),
+        pointer(sizes),
         out,
     )
     check(error, "a table of names")
     raw_names, name_ids = _adopt_strings(out.raw_names).distinct()
     files, file_ids = _adopt_strings(out.files).distinct()
-    function, file, line = adopt(out.frames, np.uint32).reshape(-1, 3).T
+    function, file, line, column, start_line = adopt(out.frames, np.uint32).reshape(-1, 5).T
     function, file = name_ids[function], file_ids[file]
-    kept, frame_ids = distinct_rows(function, file, line)
+    kept, frame_ids = distinct_rows(function, file, line, column, start_line)
     aliases = None
     if out.aliases.sizes.length:
         aliases = _adopt_strings(out.aliases).after_empty().take(adopt(out.alias_runs, np.uint32))
@@ -82,6 +94,9 @@ def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> Name
         raw_names=raw_names,
         files=files,
         starts=starts,
+        sizes=sizes,
+        column=column[kept],
+        start_line=start_line[kept],
         aliases=aliases,
     )
 

@@ -12,11 +12,15 @@ from symbolizer.model.content import HEAD_SIZE, Content, InMemory, OnDisk
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.objects.dwarf_source import DwarfSource
 from symbolizer.objects.elf import ElfFile
+from symbolizer.objects.gsym import GsymFile, open_gsym
 from symbolizer.objects.interface import SourceFiles, SymbolSource
 
 LARGEST_COMPRESSED_FILE = 1 << 30
 
-FORMATS: dict[type[ObjectFile], Callable[[SourceFiles], SymbolSource]] = {ElfFile: DwarfSource}
+FORMATS: dict[type[ObjectFile], Callable[[SourceFiles], SymbolSource]] = {
+    ElfFile: DwarfSource,
+    GsymFile: open_gsym,
+}
 """A file is of the first kind that parses it. The kind of its debug file, if it has one, or else
 its own, decides how its names are read."""
 

@@ -46,6 +46,10 @@ class Binary:
         """Names by link-time address."""
         return self._source.lines() if lines else self._source.functions()
 
+    def all_lines(self) -> NameTree:
+        """The lines of every address, read now."""
+        return self._source.all_lines()
+
     def expect_only(self, link_addresses: U64) -> None:
         """A hint that these are the last addresses whose lines will be asked for."""
         self._source.expect_only(link_addresses)

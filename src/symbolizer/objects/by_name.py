@@ -1,56 +1,94 @@
-"""The functions of a binary, found by name."""
+"""The functions and variables of a binary, listed and found by name."""
 
-from collections.abc import Iterable
-from itertools import repeat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from symbolizer.locks import lazy_property
-from symbolizer.model.demangle import demangle_table
-from symbolizer.model.names import Names
-from symbolizer.model.object_file import FunctionSymbols
+from symbolizer.model.demangle import BETWEEN_NAMES, demangle_table
+from symbolizer.model.names import Names, NameTree
+from symbolizer.model.object_file import Binding, FunctionSymbols
 from symbolizer.objects.binary import Binary
+from symbolizer.objects.dwarf_source import prelink_shift
 
-_Places = dict[str, dict[int, int]]
-"""For each name, the size (or 0) of the function at each link-time address that has it."""
+Kind = Literal["function", "variable"]
 
 
-class FunctionsByName:
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """`start` is a link-time address, and `raw_name` the name before demangling."""
+
+    name: str
+    start: int
+    size: int
+    kind: Kind
+    raw_name: str
+
+
+class SymbolsByName:
     def __init__(self, binary: Binary) -> None:
         self._binary = binary
 
-    def starts(self, name: str, size: int | None = None) -> list[int]:
-        """The link-time addresses of those with this raw or demangled name, and with this size."""
-        places = self._by_raw_name.get(name) or self._by_demangled_name.get(name, {})
-        return sorted(start for start, own in places.items() if not size or own in (size, 0))
+    def named(self, name: str) -> list[Symbol]:
+        """Those with this raw or demangled name: global ones first, and then by address."""
+        return self._by_raw_name.get(name) or self._by_name.get(name.replace(" ", ""), [])
 
     @lazy_property
-    def _symbols(self) -> list[tuple[str, int, int]]:
-        """Those that name addresses, whose sizes are not known here, and then all their aliases."""
-        chosen, files = self._binary.symbols.table, (self._binary.file, self._binary.debug_file)
+    def variables(self) -> NameTree:
+        return NameTree.of_functions(self._of_files("variable"))
+
+    @lazy_property
+    def every(self) -> list[Symbol]:
+        """With each alias on its own, in the order of `named`."""
+        chosen = self._binary.symbols.table
         assert isinstance(chosen, Names)
-        starts = chosen.all_starts[1:]
-        every = FunctionSymbols.concatenate([p for file in files if file for p in file.functions()])
-        # Those of a debug file lie elsewhere if prelink has moved the binary.
-        aliases = every.take(np.flatnonzero(np.isin(every.start, starts)))
-        symbols = list(zip(chosen.raw_names.decoded(), starts.tolist(), repeat(0)))
-        symbols += zip(
-            aliases.names.decoded(), aliases.start.tolist(), aliases.size.tolist(), strict=True
-        )
+        starts, sizes = chosen.all_starts[1:].tolist(), chosen.all_sizes[1:].tolist()
+        size_at = dict(zip(starts, sizes, strict=True))
+        found: dict[tuple[str, int], tuple[bool, int, Kind]] = {}
+        for kind in ("function", "variable"):
+            for raw_name, start, size, is_local in _rows(self._of_files(kind)):
+                own_size = size or (size_at.get(start, 0) if kind == "function" else 0)
+                found.setdefault((raw_name, start), (is_local, own_size, kind))
+        # Go's table, the PLT and a GSYM file name functions that no symbol table has.
+        for raw_names, start, size in zip(chosen.raw_names.decoded(), starts, sizes, strict=True):
+            for raw_name in raw_names.split(BETWEEN_NAMES):
+                found.setdefault((raw_name, start), (True, size, "function"))
+        keys = sorted((key for key in found if key[0]), key=lambda key: (found[key][0], key[1]))
+        names = demangle_table([raw_name for raw_name, _ in keys])
+        symbols = []
+        for name, (raw_name, start) in zip(names, keys, strict=True):
+            _, size, kind = found[raw_name, start]
+            symbols.append(Symbol(name, start, size, kind, raw_name))
         return symbols
 
-    @lazy_property
-    def _by_raw_name(self) -> _Places:
-        return self._places(name for name, _, _ in self._symbols)
+    def _of_files(self, kind: Kind) -> FunctionSymbols:
+        binary, parts = self._binary, list[FunctionSymbols]()
+        for file in filter(None, (binary.file, binary.debug_file)):
+            tables = file.functions() if kind == "function" else file.variables()
+            parts += [table.shifted(prelink_shift(binary.file, file)) for table in tables]
+        return FunctionSymbols.concatenate(parts)
 
     @lazy_property
-    def _by_demangled_name(self) -> _Places:
-        """Without spaces, which part one question from the next."""
-        names = demangle_table([name for name, _, _ in self._symbols])
-        return self._places(name.replace(" ", "") for name in names)
+    def _by_raw_name(self) -> dict[str, list[Symbol]]:
+        return self._grouped(symbol.raw_name for symbol in self.every)
 
-    def _places(self, names: Iterable[str]) -> _Places:
-        places: _Places = {}
-        for name, (_, start, size) in zip(names, self._symbols, strict=True):
-            places.setdefault(name, {})[start] = size
-        return places
+    @lazy_property
+    def _by_name(self) -> dict[str, list[Symbol]]:
+        """Without spaces, which demanglers set differently."""
+        return self._grouped(symbol.name.replace(" ", "") for symbol in self.every)
+
+    def _grouped(self, keys: Iterable[str]) -> dict[str, list[Symbol]]:
+        groups = defaultdict(list)
+        for key, symbol in zip(keys, self.every, strict=True):
+            groups[key].append(symbol)
+        return groups
+
+
+def _rows(symbols: FunctionSymbols) -> Iterator[tuple[str, int, int, bool]]:
+    """Each one's raw name, start and size, and whether it is local."""
+    is_local = np.equal(symbols.binding, Binding.LOCAL).tolist()
+    starts, sizes = symbols.start.tolist(), symbols.size.tolist()
+    return zip(symbols.names.decoded(), starts, sizes, is_local, strict=True)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from symbolizer.columns.arrays import U64
 from symbolizer.errors import FileError, TransientErrors, blame, is_transient
@@ -80,7 +80,7 @@ class _Symbols:
         own, from_debug = self.elf.functions(), []
         with self.noting_damage():
             if debug := self.debug or self.elf.mini_debug_info():
-                shift = _prelink_shift(self.elf, debug)
+                shift = prelink_shift(self.elf, debug)
                 from_debug = [part.shifted(shift) for part in debug.functions()]
         # A binary that was stripped only of its DWARF has the same table as its debug file.
         from_debug = [part for part in from_debug if not any(map(part.is_like, own))]
@@ -130,6 +130,10 @@ class DwarfSource:
                     self._files.grew()
         return lines if isinstance(lines, NameTree) else lines.finished or lines
 
+    def all_lines(self) -> NameTree:
+        lines = self.lines()
+        return lines if isinstance(lines, NameTree) else cast("LineSource", lines).whole()
+
     def expect_only(self, link_addresses: U64) -> None:
         self.lines()
         if self._lines and not isinstance(self._lines, NameTree):
@@ -166,7 +170,7 @@ class DwarfSource:
             debug_file=symbols.debug,
             symbols=symbols.functions,
             dwarf=dwarf,
-            shift=_prelink_shift(symbols.elf, dwarf) if dwarf else 0,
+            shift=prelink_shift(symbols.elf, dwarf) if dwarf else 0,
             supplement=ElfFile.of(self._supplement.file) if self._supplement else None,
             go=symbols.go,
         )
@@ -184,7 +188,7 @@ class DwarfSource:
             )
 
 
-def _prelink_shift(file: ObjectFile, debug: ObjectFile) -> int:
+def prelink_shift(file: ObjectFile, debug: ObjectFile) -> int:
     """How far prelink moved a file after its debug file was split off."""
     ours, theirs = ({s.name: s.address for s in one.sections} for one in (file, debug))
     if ".text" in ours and ".text" in theirs:

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from symbolizer.model.build_ids import HASH_SIZE, LONGEST_IN_PERF
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.objects.elf import ElfFile
+from symbolizer.objects.gsym import GsymFile
 
 _HASHED_END = 4096
 _hashes: WeakKeyDictionary[ObjectFile, bytes] = WeakKeyDictionary()
@@ -21,11 +22,15 @@ def has_id(file: ObjectFile, ids: Collection[bytes]) -> bool:
 
 
 def go_id(file: ObjectFile) -> bytes | None:
+    if isinstance(file, GsymFile):
+        return file.note.go_id
     return file.go_id if isinstance(file, ElfFile) else None
 
 
 def agent_hash(file: ObjectFile) -> bytes:
     """OpenTelemetry's `htlhash`, of a file's head, tail and length. Stripping a file changes it."""
+    if isinstance(file, GsymFile) and file.note.agent_hash:
+        return file.note.agent_hash
     if (known := _hashes.get(file)) is None:
         from hashlib import sha256
 

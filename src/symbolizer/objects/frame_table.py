@@ -10,8 +10,8 @@ from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Records
 from symbolizer.columns.ids import present, renumber
 from symbolizer.columns.strings import Strings
 from symbolizer.model.demangle import demangle, demangle_table
-from symbolizer.model.names import Frame, Names
-from symbolizer.native.inlines import FRAME, expand
+from symbolizer.model.names import NO_EXTENT, Extent, Frame, Names, NameTable
+from symbolizer.native.inlines import FRAME, Joined, expand
 
 _MOST_RECENT = 4096
 
@@ -21,16 +21,18 @@ def demangled(raw_names: Strings) -> Strings:
 
 
 class FunctionStarts(NamedTuple):
-    """From each of these rows up to the next, the function's link-time address, or `LAST`."""
+    """From each of these rows up to the next, the function's address or `LAST`, and its size."""
 
     rows: U32 = np.zeros(1, np.uint32)
     addresses: U64 = np.full(1, LAST, np.uint64)
+    sizes: U64 = np.zeros(1, np.uint64)
 
     def places(self, rows: U32) -> Indexes:
         return np.searchsorted(self.rows, rows, side="right") - 1
 
 
-_NO_STARTS, NO_ALIASES = FunctionStarts(), Strings.of([])
+_NO_STARTS = FunctionStarts()
+_NO_ALIASES = _NOT_DEMANGLED = Strings.of([])
 
 
 class FrameTable:
@@ -47,7 +49,7 @@ class FrameTable:
         functions: Strings,
         files: Strings,
         starts: FunctionStarts = _NO_STARTS,
-        aliases: Strings = NO_ALIASES,
+        aliases: Strings = _NO_ALIASES,
     ) -> None:
         self.rows, self.starts, self.aliases = rows, starts, aliases
         self.raw_names, self.functions, self.files = raw_names, functions, files
@@ -56,13 +58,24 @@ class FrameTable:
         self._recent: dict[int, tuple[Frame, ...]] = {}
 
     @classmethod
-    def of_functions(cls, names: Names) -> Self:
-        """The same rows as a table that has the empty row 0 and no lines or inlined frames."""
+    def of_joined(cls, joined: Joined, symbols: Names, functions: Strings = _NOT_DEMANGLED) -> Self:
+        """`symbols` are those that it was joined with."""
+        rows, symbol = joined.symbol_rows["row"].copy(), joined.symbol_rows["symbol"]
+        starts = FunctionStarts(rows, symbols.all_starts[symbol], symbols.all_sizes[symbol])
+        aliases = symbols.aliases.take(symbol) if symbols.aliases else _NO_ALIASES
+        return cls(joined.frames, joined.raw_names, functions, joined.files, starts, aliases)
+
+    @classmethod
+    def of(cls, names: NameTable) -> Self:
+        """A binary's table of lines as it is, or its table of functions with the same rows."""
+        if isinstance(names, cls):
+            return names
+        assert isinstance(names, Names)
         unknown = Strings.of([""])
         rows = np.zeros(len(names), FRAME)
         rows["name"][1:] = names.holders()[1:] + 1
         raw_names = Strings.concatenate([unknown, names.raw_names])
-        return cls(rows, raw_names, Strings.of([]), unknown)
+        return cls(rows, raw_names, _NOT_DEMANGLED, unknown)
 
     @property
     def is_demangled(self) -> bool:
@@ -75,7 +88,7 @@ class FrameTable:
         frames["caller"] = np.searchsorted(used, frames["caller"])
         names, frames["name"] = renumber(frames["name"].copy(), len(self.raw_names))
         files, frames["file"] = renumber(frames["file"].copy(), len(self.files))
-        strings = self.raw_names.take(names), Strings.of([]), self.files.take(files)
+        strings = self.raw_names.take(names), _NOT_DEMANGLED, self.files.take(files)
         return type(self)(frames, *strings), np.searchsorted(used, rows).astype(np.uint32)
 
     def __len__(self) -> int:
@@ -88,9 +101,10 @@ class FrameTable:
             chain = self._recent[row] = self._read_chain(row)
         return chain
 
-    def start(self, row: int) -> int | None:
-        address = self.starts.addresses.item(bisect_right(self.starts.rows.data, row) - 1)
-        return None if address == LAST else address
+    def extent(self, row: int) -> Extent:
+        function = bisect_right(self.starts.rows.data, row) - 1
+        start = self.starts.addresses.item(function)
+        return NO_EXTENT if start == LAST else (start, self.starts.sizes.item(function))
 
     def listed_aliases(self, row: int) -> str:
         if not self.aliases:
@@ -100,31 +114,37 @@ class FrameTable:
     def _read_chain(self, row: int) -> tuple[Frame, ...]:
         chain = []
         while row:
-            name, file, line, caller = self.rows.item(row)
+            name, file, line, caller, column, start_line = self.rows.item(row)
             raw_name = self._raw_name[name]
             function = (
                 self._function[name] if self.is_demangled else raw_name and demangle(raw_name)
             )
-            chain.append(Frame(function, self._file[file], line or None, raw_name))
+            path = self._file[file]
+            chain.append(
+                Frame(function, path, line or None, raw_name, column or None, start_line or None)
+            )
             row = caller if caller < row else 0
         return tuple(chain)
 
     def take(self, rows: U32) -> Names:
         chains = expand(self.rows, np.ascontiguousarray(rows, np.uint32))
         used, items = renumber(chains.items, len(self))
-        name, file, line = (self.rows[column][used] for column in ("name", "file", "line"))
-        names, name = renumber(name, len(self.raw_names))
-        files, file = renumber(file, len(self.files))
+        frames = self.rows.take(used)
+        names, name = renumber(frames["name"].copy(), len(self.raw_names))
+        files, file = renumber(frames["file"].copy(), len(self.files))
         symbols = self.starts.places(rows)
         return Names(
             chains=replace(chains, items=items),
             function=name,
             file=file,
-            line=line,
+            line=frames["line"].copy(),
             raw_names=self.raw_names.take(names),
             files=self.files.take(files),
             starts=self.starts.addresses.take(symbols),
             aliases=self.aliases.take(symbols) if self.aliases else None,
+            sizes=self.starts.sizes.take(symbols),
+            column=frames["column"].copy(),
+            start_line=frames["start_line"].copy(),
         )
 
 

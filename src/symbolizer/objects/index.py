@@ -26,7 +26,7 @@ from symbolizer.native.inlines import FRAME, expand
 from symbolizer.native.tree import IntervalTree
 from symbolizer.objects.frame_table import FrameTable, FunctionStarts
 
-VERSION = 7
+VERSION = 8
 """Goes up whenever the layout changes, or the same debug data would give other answers."""
 _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")
@@ -36,7 +36,7 @@ _BLOCK_SIZE = 1 << 17
 _WORTH_MAPPING = 1 << 20
 _TREE_ARRAYS = {"starts": np.uint64, "values": np.uint32, "buckets": np.uint32, "lows": np.uint8}
 _STRINGS_ARRAYS = {"blob": np.uint8, "starts": np.uint64, "sizes": np.uint32}
-_STARTS_ARRAYS = {"rows": np.uint32, "addresses": np.uint64}
+_STARTS_ARRAYS = {"rows": np.uint32, "addresses": np.uint64, "sizes": np.uint64}
 _TABLE_ARRAYS = {"rows": FRAME}
 _LAYOUT: dict[str, Mapping[str, Any]] = {
     "tree": _TREE_ARRAYS,

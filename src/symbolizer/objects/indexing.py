@@ -19,7 +19,7 @@ from symbolizer.native.dwarf import Dwarf, DwarfSections, open_dwarf
 from symbolizer.native.inlines import DecodedUnits, Joined, Joiner, Spans
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.objects.elf import ElfFile
-from symbolizer.objects.frame_table import NO_ALIASES, FrameTable, FunctionStarts, demangled
+from symbolizer.objects.frame_table import FrameTable, demangled
 from symbolizer.objects.index import Index, Origin
 from symbolizer.objects.split import SplitFiles
 from symbolizer.settings import Progress
@@ -66,14 +66,14 @@ class Indexer:
     progress: Progress
     _damage: list[Attempt] = field(default_factory=list)
 
-    def build(self, link_addresses: U64, *, earlier: Index | None, is_last: bool) -> Index:
-        """An index that answers at least for these addresses, and those of the earlier one."""
+    def build(self, link_addresses: U64 | None, *, earlier: Index | None, is_last: bool) -> Index:
+        """An index that answers for these addresses and the earlier one's; with None, for all."""
         try:
             self._report(0)
             with blame(self.inputs.file.path):
                 with self._open_dwarf() as dwarf:
                     plan = self._plan(dwarf, link_addresses, earlier, is_last)
-                    demangles = len(link_addresses) >= DEMANGLED_FROM
+                    demangles = link_addresses is not None and len(link_addresses) >= DEMANGLED_FROM
                     joined, functions = self._join(dwarf, plan, demangles=demangles)
                 self._report(0.9)
                 return self._index(plan, joined, functions)
@@ -81,7 +81,7 @@ class Indexer:
             self._report(1)
 
     def _plan(
-        self, dwarf: Dwarf, link_addresses: U64, earlier: Index | None, is_last: bool
+        self, dwarf: Dwarf, link_addresses: U64 | None, earlier: Index | None, is_last: bool
     ) -> Plan:
         """Partial indexes are made until they would have cost half as much as a whole one."""
         given, unit_sizes = self.inputs, _sizes(dwarf)
@@ -96,6 +96,8 @@ class Indexer:
         if (total := size_of(owners.values)) < ALWAYS_WHOLE_BYTES or (
             is_compressed and not is_last
         ):
+            return whole
+        if link_addresses is None:
             return whole
         if size_of(owners.lookup(link_addresses)) >= total * _MOST_WORK_ON_PARTS:
             return whole
@@ -116,17 +118,10 @@ class Indexer:
 
     def _index(self, plan: Plan, joined: Joined, functions: Strings) -> Index:
         given = self.inputs
-        table, symbols = given.symbol_table, joined.symbol_rows["symbol"]
-        starts = FunctionStarts(
-            rows=joined.symbol_rows["row"].copy(), addresses=table.all_starts[symbols]
-        )
-        aliases = table.aliases.take(symbols) if table.aliases else NO_ALIASES
         return Index(
             tree=joined.rows,
             discriminators=joined.discriminators,
-            table=FrameTable(
-                joined.frames, joined.raw_names, functions, joined.files, starts, aliases
-            ),
+            table=FrameTable.of_joined(joined, given.symbol_table, functions),
             origin=Origin(
                 stamps=given.stamps,
                 symbols_digest=given.symbols_digest,

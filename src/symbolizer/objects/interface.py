@@ -85,6 +85,9 @@ class SymbolSource(Protocol):
     def lines(self) -> NameSource:
         """With lines and inlined frames, where there are any."""
 
+    def all_lines(self) -> NameTree:
+        """As `lines`, with all of them read now."""
+
     def expect_only(self, link_addresses: U64) -> None:
         """A hint that these are the last addresses whose lines will be asked for."""
 

@@ -133,7 +133,11 @@ class LineSource:
         view = self.index.tree.starts.base if self.index else None
         return isinstance(view, memoryview) and isinstance(view.obj, mmap.mmap)
 
-    def _cover(self, link_addresses: U64, *, is_last: bool) -> NameTree:
+    def whole(self) -> NameTree:
+        return self._cover(None, is_last=True)
+
+    def _cover(self, link_addresses: U64 | None, *, is_last: bool) -> NameTree:
+        """Names for at least these addresses or, with None, for all."""
         if known := self._covering(link_addresses):
             return known
         with self._lock:
@@ -148,15 +152,16 @@ class LineSource:
             finally:
                 self._files.grew()
 
-    def _covering(self, link_addresses: U64) -> NameTree | None:
+    def _covering(self, link_addresses: U64 | None) -> NameTree | None:
         index = self.index
         if self.finished or index is None:
             return self.finished
         try:
             # A process that asks only once, and for little, need not read all of a large index.
-            if self._has_answered or len(link_addresses) > _FEW_ADDRESSES:
+            if self._has_answered or link_addresses is None or len(link_addresses) > _FEW_ADDRESSES:
                 index.check_all()
-            index.check_answers(link_addresses)
+            else:
+                index.check_answers(link_addresses)
         except FormatError as error:
             log.debug("no usable index: %s: %s", self._path, error)
             self.index = None
@@ -164,7 +169,8 @@ class LineSource:
         self._has_answered = True
         names = NameTree(index.tree, index.table)
         if not index.is_complete:
-            return None if NONE in index.tree.lookup(link_addresses) else names
+            lacks_some = link_addresses is None or NONE in index.tree.lookup(link_addresses)
+            return None if lacks_some else names
         if not index.unchecked:
             self.finished = names
         return names
@@ -196,7 +202,7 @@ class LineSource:
             mark_used(path)
             self._publish(index)
 
-    def _build(self, link_addresses: U64, is_last: bool) -> NameTree:
+    def _build(self, link_addresses: U64 | None, is_last: bool) -> NameTree:
         from symbolizer.objects.indexing import Indexer
 
         transient_errors = TransientErrors()

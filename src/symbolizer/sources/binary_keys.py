@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import Segment
-from symbolizer.objects import object_of_bytes, open_object
+from symbolizer.objects import gsym, object_of_bytes, open_object
 from symbolizer.objects.elf import MAGIC, build_id_in_first_page
 from symbolizer.objects.file_ids import agent_hash, go_id
 from symbolizer.sources.packed.formats import packed_kind
@@ -14,23 +14,25 @@ from symbolizer.sources.protocol import Extent
 
 PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
 _HEAD_SIZE = 4096
+_MAGICS = MAGIC, *gsym.MAGICS
 
 
 def read_build_id(path: str) -> str | None:
     """In hex: empty for a binary that has none, and None for any other file."""
-    return _build_id(path, head) if (head := _head(path)).startswith(MAGIC) else None
+    return _build_id(path, head) if (head := _head(path)).startswith(_MAGICS) else None
 
 
 def read_identity(path: str) -> str | None:
     """As `read_build_id`, but a `PackedKind` for a packed file."""
     head = _head(path)
-    return _build_id(path, head) if head.startswith(MAGIC) else packed_kind(path, head)
+    return _build_id(path, head) if head.startswith(_MAGICS) else packed_kind(path, head)
 
 
 def _build_id(path: str, head: bytes) -> str:
     # Whoever takes a candidate checks its id properly.
     with suppress(FileError):
-        return (build_id_in_first_page(head) or open_object(path).build_id or b"").hex()
+        quick = build_id_in_first_page(head) if head.startswith(MAGIC) else None
+        return (quick or open_object(path).build_id or b"").hex()
     return ""
 
 

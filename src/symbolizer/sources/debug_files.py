@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from symbolizer.errors import FileError
-from symbolizer.model.object_file import FileLink, ObjectFile
+from symbolizer.model.object_file import FileLink, Linking, ObjectFile, Processor
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects import open_object
 from symbolizer.objects.file_ids import go_id
@@ -32,7 +32,7 @@ class DebugFiles:
     def separate(self, file: ObjectFile, recorded_path: str) -> DebugSearch:
         """The debug file of `file`, which the recording machine had at `recorded_path`."""
         link = file.debug_links.debug_file
-        if file.has_dwarf and file.has_symbol_table and not link:
+        if file.has_lines and file.has_symbol_table and not link:
             return DebugSearch()
         ids = list(dict.fromkeys(filter(None, [file.build_id, *self._recorded_ids])))
         paths = chain.from_iterable(self._by_id(one, recorded_path) for one in ids)
@@ -104,7 +104,7 @@ def _search(
     paths: Iterable[Path],
     sought_as: str,
     mismatch: Callable[[ObjectFile], str | None],
-    is_enough: Callable[[ObjectFile], bool] = lambda file: file.has_dwarf,
+    is_enough: Callable[[ObjectFile], bool] = lambda file: file.has_lines,
 ) -> DebugSearch:
     """The first right file that is enough, or else the first right one with a symbol table."""
     tried: dict[Path, Attempt] = {}
@@ -141,7 +141,11 @@ def _mismatch(debug: ObjectFile, file: ObjectFile, link: FileLink | None) -> str
             return "the debug file of another build, by Go's id"
     elif link is None or struct.pack(f"{file.order}I", _crc32(debug)) != link.check:
         return "the debug file of another build, by its CRC"
-    return None if debug.processor is file.processor else "a debug file for another processor"
+    if file.linking is Linking.UNLINKED and debug.linking is not Linking.UNLINKED:
+        return "it does not say in which sections its functions lie"
+    is_unstated = debug.processor is Processor.OTHER  # as in LLVM's GSYM
+    is_same = is_unstated or debug.processor is file.processor
+    return None if is_same else "a debug file for another processor"
 
 
 def _crc32(file: ObjectFile) -> int:

@@ -58,6 +58,9 @@ class ElfFile(ElfHeaders):
     def functions(self) -> list[FunctionSymbols]:
         return symbol_tables.functions_of(self)
 
+    def variables(self) -> list[FunctionSymbols]:
+        return symbol_tables.variables_of(self)
+
     def address_of(self, symbol: str) -> int | None:
         return symbol_tables.address_of(self, symbol)
 

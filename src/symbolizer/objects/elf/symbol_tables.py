@@ -22,7 +22,9 @@ _FIELDS: dict[int, Any] = {
 
 class SymbolTable(NamedTuple):
     value: U64
+    size: U64
     type: U8
+    binding: U8
     section: U32
     """0 for a symbol that is undefined, absolute or common."""
     name_offset: U32
@@ -50,7 +52,9 @@ def symbols_of(file: ElfHeaders, table: SectionHeader) -> SymbolTable:
         value += addresses.take(section, mode="clip")
     return SymbolTable(
         value=value,
+        size=rows["size"].astype(np.uint64),
         type=rows["info"] & 15,
+        binding=rows["info"] >> 4,
         section=section,
         name_offset=rows["name"].astype(np.uint32),
         string_table=stored.strings,
@@ -114,6 +118,18 @@ def functions_of(file: ElfHeaders) -> list[FunctionSymbols]:
     if file.processor is Processor.POWERPC64 and (descriptors := file.section(".opd")):
         for part in parts:
             _follow_descriptors(file, descriptors, part)
+    return parts
+
+
+def variables_of(file: ElfHeaders) -> list[FunctionSymbols]:
+    is_loaded = np.array([section.is_loaded for section in file.sections] + [False])
+    parts = []
+    for table in tables_of(file):
+        symbols = symbols_of(file, table)
+        in_memory = is_loaded.take(symbols.section, mode="clip")
+        rows = np.flatnonzero((symbols.type == c.STT_OBJECT) & in_memory)
+        start, size, binding = symbols.value[rows], symbols.size[rows], symbols.binding[rows]
+        parts.append(FunctionSymbols(start, size, start, binding, symbols.names(rows)))
     return parts
 
 

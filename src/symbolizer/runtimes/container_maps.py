@@ -1,16 +1,13 @@
 """Finds the perf map of a process in a container, which is named by the pid that it has there."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from symbolizer.errors import FileError, skipping
-from symbolizer.files import is_regular
+from symbolizer.errors import FileError
 from symbolizer.model.changes import Kind
 from symbolizer.model.profile import Sites
 from symbolizer.runtimes.jit_search import JitSearch
@@ -18,7 +15,6 @@ from symbolizer.runtimes.jit_search import JitSearch
 if TYPE_CHECKING:
     from symbolizer.runtimes.jit import JitCode
 
-_MAP = re.compile(r"perf-(\d{1,10})\.map")
 _MOST_MAPS = 32
 
 
@@ -27,7 +23,7 @@ def maps_by_place(
 ) -> Iterator[tuple[int, Path, "JitCode"]]:
     """For each of these processes, the one map that covers most of its sampled anonymous code."""
     fitting: dict[int, list[tuple[Path, JitCode]]] = {}
-    for path in islice(_maps(search), _MOST_MAPS):
+    for path in search.stray_maps()[:_MOST_MAPS]:
         with suppress(FileError):
             code = read(path)
             for pid in search.holders(code.first):
@@ -36,17 +32,6 @@ def maps_by_place(
     for pid, ((path, code), *others) in fitting.items():
         if all(np.array_equal(code.first, other.first) for _, other in others):
             yield pid, path, code
-
-
-def _maps(search: JitSearch) -> Iterable[Path]:
-    """Those that no process of the recording is named for. A container's pids are the lowest."""
-    paths = search.by_recorded_path("/tmp/perf-1.map")
-    for place in search.places_of_maps:
-        with skipping(place):
-            paths += [place, *place.glob("perf-*.map"), *place.glob("tmp/perf-*.map")]
-    own_pids = {path: int(named[1]) for path in paths if (named := _MAP.fullmatch(path.name))}
-    strays = (path for path, pid in own_pids.items() if not search.has_anonymous_code(pid))
-    return sorted(filter(is_regular, strays), key=own_pids.__getitem__)
 
 
 def _covers_most(code: "JitCode", search: JitSearch, sites: Sites, pid: int) -> bool:

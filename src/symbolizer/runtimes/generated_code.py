@@ -112,17 +112,26 @@ class GeneratedCode:
                 self.notes.warnings.append(
                     f"{path} fits {fits}; say whose it is, as in --jit-map PID=FILE"
                 )
+        served = set(given)
         for pid in sorted({*self._search.processes(), *given}):
             if pid in given:
                 for path, code in given[pid]:
                     yield pid, JitFile(path, Trust.ASSUMED), code
                 continue
             for file in self._search.jit_files(pid):
+                served.add(pid)
                 try:
                     yield pid, file, self._read(file.path)
                 except FileError as error:
                     self.notes.tried[pid].append(Attempt(error.path, error.cause))
                     self.notes.warnings.append(str(error))
+        if others := self._search.without_files(served):
+            from symbolizer.runtimes.container_maps import maps_by_place
+
+            for pid, path, code in maps_by_place(
+                self._search, self._profile.sites, others, self._read
+            ):
+                yield pid, JitFile(path), code
 
     def _read(self, path: Path) -> "JitCode":
         from symbolizer.runtimes.jit import read_jit_file

@@ -14,8 +14,8 @@ from symbolizer.columns.arrays import U8, U32, U64, Indexes, Records, last_addre
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.compression import read_file
-from symbolizer.errors import FormatError, blame
-from symbolizer.files import StrPath
+from symbolizer.errors import FormatError, blame, skipping
+from symbolizer.files import StrPath, open_regular
 from symbolizer.model.names import Names
 from symbolizer.native.jit_scan import JitRecords, hex_lines, jitdump_records
 from symbolizer.native.timeline import Timeline, writes_of
@@ -110,6 +110,12 @@ class JitCode:
     """Its functions are numbered as in `names`."""
     is_snapshot: bool = False
     """It is a dump of HotSpot's, which lacks the code that was freed before."""
+
+
+def is_jitdump(path: StrPath) -> bool:
+    with skipping(path), open_regular(path) as file:
+        return file.read(4) in _ORDERS
+    return False
 
 
 def read_jit_file(path: StrPath, *, lines: bool) -> JitCode:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path, PurePosixPath
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import U64
+from symbolizer.errors import skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Exec, Fork, Kind, Mapping
@@ -20,10 +21,13 @@ from symbolizer.model.status import Status, Trust
 from symbolizer.modules.policy import Verdict, under_settings
 from symbolizer.runtimes.jit_trust import holds_any, judge_written_file
 from symbolizer.settings import Settings
+from symbolizer.sources.binary_keys import PAGE_SIZES
 from symbolizer.sources.search_order import SearchOrder
 
-_DUMP = re.compile(r"jit-(\d{1,10})\.dump")
-_PID_IN_NAME = re.compile(r"(?:perf|jit)-(\d{1,10})\.(?:map|dump)")
+# Bun puts a thread's id before the pid.
+_DUMP = re.compile(r"jit-(?:\d+-)?(\d{1,10})\.dump")
+_MAP = re.compile(r"perf-(\d{1,10})\.map")
+_PID_IN_NAME = re.compile(r"(?:perf|jit)-(?:\d+-)?(\d{1,10})\.(?:map|dump)")
 _FEW_PROCESSES = 256
 _ARCHIVED_TRUSTS = {"": Trust.ASSUMED, "-assumed": Trust.ASSUMED, "-original": Trust.ORIGINAL}
 """By how a file's name in an archive ends."""
@@ -56,6 +60,7 @@ class JitSearch:
         self._mappings: dict[int, list[Mapping]] = defaultdict(list)
         self._anonymous: dict[int, list[Mapping]] = defaultdict(list)
         self._dumps: dict[int, dict[str, int]] = defaultdict(dict)
+        self._first_pages: dict[int, set[str]] = defaultdict(set)
         for change in profile.changes:
             if isinstance(change, Fork | Exec) and change.time >= self.birth(change.pid):
                 self._births[change.pid] = change.time
@@ -67,11 +72,13 @@ class JitSearch:
             self._mappings[change.pid].append(change)
             if change.file.kind is Kind.ANONYMOUS:
                 self._anonymous[change.pid].append(change)
-            elif ".dump" in change.file.path:
+            elif ".dump" in change.file.path or _shows_one_page(change):
                 # A runtime maps its jitdump for just this purpose: to say where the file is.
                 path = change.file.path.removesuffix(DELETED)
                 if named := _DUMP.fullmatch(PurePosixPath(path).name):
                     self._dumps[change.pid][path] = int(named[1])
+                else:
+                    self._first_pages[change.pid].add(path)
         self._sampled = {
             pid for pid in np.unique_inverse(profile.samples.pid).values.tolist() if pid > 0
         }
@@ -157,7 +164,8 @@ class JitSearch:
         """A process's perf map, then its jitdumps, which know better where both name an address."""
         if archived := list(self.archived("jit", pid)):
             return archived
-        dumps = self._dumps.get(pid, {})
+        pages = sorted(self._first_pages.get(pid, ())) if pid in self._anonymous else []
+        dumps = self._dumps.get(pid, {}) | {path: pid for path in pages if self._is_jitdump(path)}
         # A container's runtime names its files by the pid that it has inside.
         maps = (f"/tmp/perf-{own_pid}.map" for own_pid in (pid, *dumps.values()))
         found = [self._first(pid, maps)]
@@ -166,17 +174,37 @@ class JitSearch:
 
     def _first(self, pid: int, recorded_paths: Iterable[str]) -> JitFile | None:
         for recorded in recorded_paths:
-            name = PurePosixPath(recorded).name
-            sources = (
-                *(folder / name for folder in self.beside),
-                *self._sources.by_path(recorded),
-                *self._sources.by_path(f"/tmp/{name}"),
-            )
-            for path in dict.fromkeys(sources):
+            for path in self._places(recorded):
                 if is_regular(path):
                     return JitFile(path, Trust.ASSUMED if self._is_given(path, recorded) else None)
                 self.notes.tried[pid].append(Attempt(str(path), reason=Reason.NO_SUCH_FILE))
         return None
+
+    def _places(self, recorded: str) -> list[Path]:
+        name = PurePosixPath(recorded).name
+        paths = [folder / name for folder in self.beside]
+        paths += self._sources.by_path(recorded)
+        paths += self._sources.by_path(f"/tmp/{name}")
+        return list(dict.fromkeys(paths))
+
+    def _is_jitdump(self, recorded: str) -> bool:
+        from symbolizer.runtimes.jit import is_jitdump
+
+        return any(map(is_jitdump, filter(is_regular, self._places(recorded))))
+
+    def without_files(self, served: Container[int]) -> set[int]:
+        """The other sampled processes that have anonymous code."""
+        return {pid for pid in self._sampled.intersection(self._anonymous) if pid not in served}
+
+    def stray_maps(self) -> list[Path]:
+        """The perf maps that are named for no process that has anonymous code, by rising pid."""
+        paths, settings = self._places("/tmp/perf-1.map"), self._settings
+        for place in filter(None, (*self.beside, *settings.search, settings.sysroot)):
+            with skipping(place):
+                paths += [place, *place.glob("perf-*.map"), *place.glob("tmp/perf-*.map")]
+        pids = {path: int(named[1]) for path in paths if (named := _MAP.fullmatch(path.name))}
+        strays = (path for path, pid in pids.items() if pid not in self._anonymous)
+        return sorted(filter(is_regular, strays), key=pids.__getitem__)
 
     def _is_given(self, path: Path, recorded: str) -> bool:
         """It is itself a search path, or lies at the recorded path under a root of the user's."""
@@ -205,3 +233,10 @@ class JitSearch:
         if anonymous and len(addresses):
             return holds_any(anonymous, np.sort(addresses))
         return pid in self.known_processes
+
+
+def _shows_one_page(mapping: Mapping) -> bool:
+    """As a runtime maps its jitdump: only the start of a file that is no library."""
+    is_first_page = mapping.offset == 0 and mapping.end - mapping.start in PAGE_SIZES
+    file = mapping.file
+    return is_first_page and file.kind is Kind.FILE and not (file.build_id or ".so" in file.path)

@@ -42,3 +42,10 @@ def test_map_that_misses_the_samples_or_has_a_rival_is_not_used(containers, star
     for pid, start in enumerate(starts, 1):
         containers.with_name(f"perf-{pid}.map").write_text(f"{start:x} 20 stale\n")
     assert name_stacks(containers) == [["no-jit-map"]] * 2
+
+
+@pytest.mark.parametrize(("pid", "name"), [(1, "hot"), (4999, "no-jit-map")])
+def test_fixed_address_pairs_no_map_that_an_earlier_process_may_have_left(tmp_path, pid, name):
+    data = PerfData().mmap(5007, 0x1000_0000, 0x1000, "//anon").sample(5007, 0x1000_0008)
+    (tmp_path / f"perf-{pid}.map").write_text("10000000 20 hot\n")
+    assert name_stacks(data.write(tmp_path / "p")) == [[name]]

@@ -11,6 +11,7 @@ from symbolizer.errors import FileError
 from symbolizer.model.changes import Kind
 from symbolizer.model.profile import Sites
 from symbolizer.runtimes.jit_search import JitSearch
+from symbolizer.runtimes.jit_trust import holds_any, is_placed_at_random
 
 if TYPE_CHECKING:
     from symbolizer.runtimes.jit import JitCode
@@ -27,7 +28,10 @@ def maps_by_place(
         with suppress(FileError):
             code = read(path)
             for pid in search.holders(code.first):
-                if pid in pids and _covers_most(code, search, sites, pid):
+                at_random = list(filter(is_placed_at_random, search.mappings_of(pid)))
+                # At a fixed address, the map of any earlier run would fit too.
+                is_its_own = path.name == "perf-1.map" or holds_any(at_random, np.sort(code.first))
+                if pid in pids and is_its_own and _covers_most(code, search, sites, pid):
                     fitting.setdefault(pid, []).append((path, code))
     for pid, ((path, code), *others) in fitting.items():
         if all(np.array_equal(code.first, other.first) for _, other in others):

@@ -35,7 +35,7 @@ def judge_written_file(
     def taken(trust: Trust | None, grounds: str) -> Verdict:
         return Verdict(Status.OK, [Attempt(str(path), grounds, Reason.ACCEPTED)], trust=trust)
 
-    if holds_any([m for m in mappings if _is_placed_at_random(m)], np.sort(addresses)):
+    if holds_any([m for m in mappings if is_placed_at_random(m)], np.sort(addresses)):
         return taken(Trust.ORIGINAL, "its code lies where that process had memory placed at random")
     with blame(path):
         status = path.stat()
@@ -63,7 +63,7 @@ def holds_any(mappings: Sequence[Mapping], ascending: U64) -> bool:
     return bool((firsts < ends).any())
 
 
-def _is_placed_at_random(mapping: Mapping) -> bool:
+def is_placed_at_random(mapping: Mapping) -> bool:
     is_anonymous = mapping.file.kind is Kind.ANONYMOUS
     return is_anonymous and mapping.start in _RANDOMIZED and mapping.start % _ROUND != 0
 

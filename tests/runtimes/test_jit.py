@@ -127,8 +127,10 @@ def in_container(folder, jit, how):
 def test_containers_map_is_paired_by_pid_or_by_where_its_code_lies(tmp_path, jit):
     data = in_container(tmp_path, jit, "map once")
     pid = run("perf", "script", "-i", data, "-F", "pid").split()[-20]
+    assert share(convert(data)[0], "first") > 0.9
+    (tmp_path / "perf-1.map").rename(tmp_path / "moved")
     assert share(convert(data)[0], "[unknown]") > 0.9
-    for given in (f"{pid}={tmp_path / 'perf-1.map'}", tmp_path / "perf-1.map"):
+    for given in (f"{pid}={tmp_path / 'moved'}", tmp_path / "moved"):
         assert share(convert(data, "--jit-map", given)[0], "first") > 0.9
 
 

@@ -48,4 +48,4 @@ def _covers_most(code: "JitCode", search: JitSearch, sites: Sites, pid: int) -> 
     addresses = addresses[is_anonymous]
     begun = np.searchsorted(np.sort(code.first), addresses, side="right")
     ended = np.searchsorted(np.sort(code.last), addresses)
-    return 2 * np.count_nonzero(begun > ended) > len(addresses)
+    return 2 * int(np.count_nonzero(begun > ended)) > len(addresses)

@@ -51,7 +51,7 @@ def test_memory_limit_holds_as_lines_are_loaded_and_frees_at_once(
     app, tmp_path, binaries, monkeypatch
 ):
     monkeypatch.setattr("symbolizer.objects.index.Index.size", 1 << 20)
-    s, paths, tables = Symbolizer(memory_limit=4 << 20), copies(tmp_path, 10), weakref.WeakSet()
+    s, paths, tables = Symbolizer(memory_limit=5 << 20), copies(tmp_path, 10), weakref.WeakSet()
     s.lookup(paths, [app[1]] * 10)
     assert len(binaries) == 10
     for path in paths:

@@ -157,7 +157,7 @@ def test_sweep_over_more_than_fits_reloads_only_some(libraries, tmp_path, loads)
     (entry,) = measured._table._entries.values()
     paths = [shutil.copy(ran, tmp_path / f"{number}.so") for number in range(60)]
     time.sleep(0.03)
-    symbolizer = Symbolizer(memory_limit=50 * entry.memory)
+    symbolizer = Symbolizer(memory_limit=50 * entry.memory * 4 // 3)
     for _ in range(3):
         loads.clear()
         assert symbolizer.lookup(paths, [address] * 60).functions == ["ran"] * 60

@@ -76,7 +76,7 @@ class OpenModule:
         path = None if self is UNMAPPED else record.recorded.path
         if path == "" and file:  # known only by its build-id
             path = str(record.file)
-        build_id = file.build_id if file else record.recorded.likely_id
+        build_id = (file.build_id if file else None) or record.recorded.likely_id
         hex_id = build_id.hex() if build_id else None
         return Part(path, record.unnamed, NO_NAMES, record.trust, NO_MARKS, hex_id)
 

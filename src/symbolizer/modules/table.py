@@ -26,7 +26,10 @@ if TYPE_CHECKING:  # One binary on its own needs none of these, and they are slo
     from symbolizer.modules.policy import Verdict
     from symbolizer.modules.search import Search, Searches
 
+_SHARE_FOR_NAMES = 3 / 4
+"""Of the limit. The rest goes to the gaps that the allocator leaves between them."""
 _SIDE_BY_SIDE = 16
+"""How many files are sought at once where stores or servers are asked."""
 _WORTH_TRIMMING = 1 << 24
 _BYTES_PER_ENTRY, _BYTES_PER_DECISION = 4 << 10, 8 << 10
 """Roughly what they take in Python's objects, beside a binary's own arrays."""
@@ -251,11 +254,11 @@ class ModuleTable:
             if should_trim := self._untrimmed > _WORTH_TRIMMING:
                 self._untrimmed = 0
         if should_trim:
-            trim_heap(from_now_on=self._memory > self.settings.memory_limit // 2)
+            trim_heap(from_now_on=self._memory > self.settings.memory_limit // 4)
 
     def _make_room(self) -> None:
         most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
-        while self._entries and self._memory > self.settings.memory_limit:
+        while self._entries and self._memory > _SHARE_FOR_NAMES * self.settings.memory_limit:
             self._drop_one_of(list(self._entries))
         while 0 <= most_descriptors < self._descriptors:
             self._drop_one_of([key for key, entry in self._entries.items() if entry.descriptors])

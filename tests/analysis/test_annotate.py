@@ -1,5 +1,6 @@
 import http.server
 import json
+import os
 import pickle
 import re
 import shutil
@@ -109,7 +110,7 @@ def test_the_checksum_tells_that_the_source_has_changed(built, tmp_path, caplog)
         f"{tmp_path}/2/src/app.c has changed since the build: its checksum is not the recorded one"
     ]
     assert changed.warnings[0] in caplog.text and changed.warnings[0] in changed._repr_html_()
-    assert "sink--" in repr(changed)
+    assert {line.text for line in changed.listings[0].lines} == {None}
 
 
 def test_a_fetched_source_takes_the_place_of_a_changed_one(built, tmp_path):
@@ -141,15 +142,20 @@ def test_source_comes_from_debuginfod_only_on_request(tmp_path, monkeypatch):
     assert texts == [None, SOURCE.splitlines()[1]]
 
 
-def test_without_a_checksum_only_a_short_file_tells(tmp_path, monkeypatch):
+def test_without_a_checksum_a_newer_or_short_file_gives_no_text(tmp_path, monkeypatch):
     app = compile_c(tmp_path / "app", SOURCE, "-g", "-pie", "-fPIE")
     result = Symbolizer().symbolize(recording(app), lines=True)
     source = tmp_path / "app.c"
     source.write_text(SOURCE.replace("sink++;", "/*\f\x1b[31m<b>*/"))
+    os.utime(source, (0, app.stat().st_mtime + 1))
     found = result.annotate("leaf")
+    assert "is newer than the binary" in found.warnings[0]
+    assert [row.text for row in found.listings[0].lines] == [None]
+    found = result.annotate("leaf", source_map={tmp_path: tmp_path})
     assert found.warnings == []
     assert r"/*\x0c\x1b[31m<b>*/" in repr(found) and "<b>" not in found._repr_html_()
     source.write_text("int main;\n")
+    os.utime(source, (0, 0))
     assert "it has no line 2" in result.annotate("leaf").warnings[0]
     monkeypatch.setattr(source_files, "LARGEST_SOURCE", 5)
     assert "larger than the limit" in result.annotate("leaf").warnings[0]

@@ -69,7 +69,7 @@ def test_address_sanitizer(tmp_path, compiler):
     assert re.search(rf"SUMMARY: AddressSanitizer: heap-use-after-free .*\){place}", text)
     assert is_only_added_to(report, text)
     assert named(text)[0] == text
-    assert ("assumed" in (summary or "")) == (compiler == "gcc")  # whose reports have no build-ids
+    assert "unverified" not in (summary or "") and "wrong-build" not in (summary or "")
 
 
 def test_thread_sanitizer_has_base_names_and_data_addresses(tmp_path):
@@ -93,8 +93,28 @@ def test_backtrace_symbols_has_return_addresses_but_where_a_signal_struck(tmp_pa
     )
     assert is_only_added_to(report, text)
     assert named(text)[0] == text
-    assert "assumed" in summary
+    assert "unverified" not in (summary or "")
     assert named(report, strict=True)[0] == report
+
+
+CHAIN = """#include <execinfo.h>
+EXTRA
+static int one(int n) { void *b[9]; backtrace_symbols_fd(b, backtrace(b, 9), 1); return n; }
+static int two(int n) { return one(n) + 2; }
+int main(int n, char **v) { return two(n) * 0; }
+"""
+
+
+def test_a_rebuild_names_nothing_if_it_is_newer_than_the_log_or_its_calls_moved(tmp_path):
+    log, app = tmp_path / "log", tmp_path / "app"
+    log.write_text(report := output_of(compile_c(app, CHAIN, "-O0", "-DEXTRA=")))
+    assert " in two" in cli("filter", log).stdout
+    os.utime(log, (0, app.stat().st_mtime - 60))
+    assert " in two" not in cli("filter", log).stdout
+    assert " in two" in cli("filter", log, "--search", app).stdout
+    compile_c(app, CHAIN, "-O0", "-DEXTRA=int never_ran(int n) { return n * n + 7; }")
+    text, summary = named(report)  # as through a pipe, which has no time
+    assert not re.search(r"/app\(.* in ", text) and f"{app} to be what ran" in summary
 
 
 def test_a_symbol_that_has_moved_since_gets_no_line(app):
@@ -156,10 +176,9 @@ def test_a_compressed_file_is_read_and_the_summary_is_on_standard_error(tmp_path
     assert done.stdout == line and b"1 of 1 frames are unnamed (missing-file 1)" in done.stderr
 
 
-def test_each_line_is_answered_as_it_arrives_and_doubt_is_voiced_at_once(app, frame):
+def test_each_line_is_answered_as_it_arrives(app, frame):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*CLI, "filter"], text=True, **pipes) as process:
         for line, part in (("a", "a\n"), (frame.partition(" (Build")[0], " in racer ")):
             print(line, file=process.stdin, flush=True)
             assert part in process.stdout.readline()
-        assert f"{app}: no build-id" in process.stderr.readline()

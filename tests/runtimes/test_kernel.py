@@ -12,8 +12,10 @@ import pytest
 
 import symbolizer
 from symbolizer.compression import zstd
+from symbolizer.sources import running_kernel
 from symbolizer.sources.archive_writer import write_archive
 from tests.support.perf_data import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, PerfData, padded
+from tests.support.pprof import Pprof
 from tests.support.spinning import library, program
 from tests.support.tools import build_id_of, cli, compile_c, corpus, folded, leaves, nm, record, run
 
@@ -94,6 +96,75 @@ def test_all_zero_kallsyms_is_reported_as_kptr_restrict(tmp_path, kallsyms):
 def test_kallsyms_that_no_slide_can_explain_is_refused(tmp_path, kallsyms):
     data = kernel_data(TEXT + SLIDE + 0x200, anchor=("_stext", TEXT + 0x140))
     assert named(tmp_path, data, kallsyms=kallsyms) == ["no-kernel-symbols"]
+
+
+def why_refused(folder, data, **settings):
+    path = data if isinstance(data, Path) else data.write(folder / "perf.data")
+    modules = symbolizer.Symbolizer(**settings).symbolize(path).resolved.modules
+    (kernel,) = [one for one in modules if one.recorded.path == "[kernel.kallsyms]"]
+    assert kernel.unnamed == "no-kernel-symbols"
+    return kernel.tried[0].outcome
+
+
+def test_kallsyms_with_a_text_of_another_length_is_refused(tmp_path, kallsyms):
+    kallsyms.write_text(KALLSYMS.replace(f"{TEXT + 0x300:x}", f"{TEXT + 0x5300:x}"))
+    assert "4,096 bytes long" in why_refused(tmp_path, kernel_data(TEXT + SLIDE), kallsyms=kallsyms)
+
+
+def test_kallsyms_of_another_processor_is_refused(tmp_path, kallsyms):
+    kallsyms.write_text(KALLSYMS + f"{TEXT + 0x240:x} T __arm64_sys_read\n")
+    data = kernel_data(TEXT + SLIDE).text_feature(6, "x86_64")
+    assert "another machine" in why_refused(tmp_path, data, kallsyms=kallsyms)
+
+
+def test_kallsyms_that_shares_no_module_with_the_recording_is_refused(tmp_path, kallsyms):
+    data = kernel_data(TEXT + SLIDE)
+    for n in range(4):
+        data.mmap(-1, MODULE + n * 0x1000, 0x1000, f"[ours{n}]")
+    kallsyms.write_text(KALLSYMS + "".join(f"{MODULE + n:x} t f\t[theirs{n}]\n" for n in range(4)))
+    assert "none of the 4 recorded modules" in why_refused(tmp_path, data, kallsyms=kallsyms)
+
+
+def test_module_that_moved_shows_another_boot_though_the_kernel_did_not(tmp_path, kallsyms):
+    data = kernel_data(TEXT + 0x200, MODULE + 0x20, slide=0)
+    data.mmap(-1, MODULE + 0x20000, 0x1000, "[other]")
+    assert named(tmp_path, data, kallsyms=kallsyms) == ["do_idle", "no-symbols"]
+
+
+def test_kallsyms_whose_padding_holds_return_addresses_is_refused(tmp_path, kallsyms):
+    kallsyms.write_text(KALLSYMS + f"{TEXT + 0x1F0:x} t __pfx_do_idle\n")
+    for callers, is_refused in (((0x120, 0x1F0, 0x200), False), ((0x1F2, 0x1F4, 0x1F8), True)):
+        stack = (TEXT + SLIDE + at for at in (0x210, *callers))
+        data = kernel_data().sample(0, *stack, mode=KERNEL)
+        expected = "no-kernel-symbols" if is_refused else "do_idle"
+        assert named(tmp_path, data, kallsyms=kallsyms) == [expected]
+
+
+def test_running_kernels_list_is_refused_for_another_build(tmp_path, kallsyms, monkeypatch):
+    monkeypatch.setattr(running_kernel, "KALLSYMS", shutil.copy(kallsyms, tmp_path / "live"))
+    monkeypatch.setattr(running_kernel, "kernel_build_id", lambda: b"\1" * 20)
+    other, same = (kernel_data(TEXT + SLIDE + 0x200, build_id=b * 20) for b in (b"\2", b"\1"))
+    assert "running kernel's, build 0101" in why_refused(tmp_path, other, kallsyms=kallsyms)
+    assert named(tmp_path, same, kallsyms=kallsyms) == ["do_idle"]
+
+
+@pytest.mark.parametrize(
+    ("shift", "length", "expected"),
+    [(0, 0x300, "do_idle"), (SLIDE, 0x300, "do_idle"), (SLIDE, 0x9000, "no-kernel-symbols")],
+)
+def test_pprofs_plain_kernel_mapping_is_placed_by_start_and_length(
+    tmp_path, kallsyms, shift, length, expected
+):
+    profile = Pprof().mapping(1, TEXT + shift, TEXT + shift + length, 0, "[kernel.kallsyms]")
+    profile.location(1, 1, TEXT + shift + 0x210).sample([1], [1, 1])
+    (tmp_path / "k.pb").write_bytes(bytes(profile))
+    assert named(tmp_path, tmp_path / "k.pb", kallsyms=kallsyms) == [expected]
+
+
+def test_vmlinux_is_not_taken_as_unmoved(tmp_path, vmlinux):
+    data = PerfData().sample(0, nm(vmlinux)["schedule"][0], mode=KERNEL)
+    assert named(tmp_path, data, vmlinux=vmlinux) == ["unverified"]
+    assert named(tmp_path, data, vmlinux=vmlinux, assume=True) == ["schedule"]
 
 
 def test_kallsyms_is_found_in_perfs_cache_by_build_id(tmp_path, kallsyms):
@@ -196,7 +267,7 @@ def test_sections_of_a_module_are_placed_one_by_one(tmp_path, suffix):
         data = kernel_data().mmap(-1, MODULE, 0x1000, name)
         for offset in (19, 20, 32, 40):
             data.sample(0, MODULE + offset, mode=KERNEL)
-        assert named(tmp_path, data, search=tmp_path) == [
+        assert named(tmp_path, data, search=module) == [
             "first",
             "no-symbols",
             "second",
@@ -227,7 +298,7 @@ def test_first_address_of_each_context_is_no_return_address(tmp_path, kallsyms):
         .load(1, lib, 0)
         .sample(1, idle, mode=KERNEL, chain=chain)
     )
-    stacks = folded(data.write(tmp_path / "perf.data"), "--kallsyms", kallsyms)
+    stacks = folded(data.write(tmp_path / "perf.data"), "--kallsyms", kallsyms, "--search", lib)
     assert stacks == {("app", "hot", "schedule", "do_idle"): 1}
 
 
@@ -250,12 +321,12 @@ def test_running_kernel_names_its_own_recording_as_perf_does(tmp_path, options):
 def test_vdso_is_named_only_when_it_is_the_recorded_one(tmp_path):
     source = "int main(void) { for (int i = 0; i < 50000000; i++) time(0); }"
     data = record(tmp_path / "perf.data", program(tmp_path / "app", source), options=())
-    assert leaves(folded(data))["__vdso_time"] > 5
+    assert leaves(folded(data))["time"] > 5
     listing = run("perf", "buildid-list", "-i", data)
     build_id = bytes.fromhex(listing.partition(" [vdso]")[0][-40:])
     data.write_bytes(data.read_bytes().replace(build_id, b"\1" * 20))
     counts = leaves(folded(data))
-    assert counts["[vdso]"] > 5 and not counts["__vdso_time"]
+    assert counts["[vdso]"] > 5 and not counts["time"]
 
 
 def symbolize(folder, data, **settings):

@@ -175,14 +175,14 @@ class Annotator:
         if len({build.build_id for build in builds}) > 1:
             self._warn(f"{function} is from several builds, whose lines may differ")
         path, lines, warnings = finder.find(file, builds)
-        if path and sampled[-1] > len(lines) and not warnings:
+        if path and sampled[-1] > len(lines):
             warnings = [f"{path} has changed since the build: it has no line {sampled[-1]}"]
+            path = None
         for warning in warnings:
             self._warn(warning)
-        within = [line for line in sampled if line <= len(lines)]
-        if not within:
-            return path, {}
-        numbers = function_lines(lines, within, own_name(function))
+        if path is None:
+            return None, {}
+        numbers = function_lines(lines, sampled, own_name(function))
         return path, {number: lines[number - 1] for number in numbers}
 
     def _builds(self, frames: Indexes) -> Iterator[Build]:
@@ -197,7 +197,11 @@ class Annotator:
         resolved, locations = self._resolved, self._resolved.locations
         build_id = locations.parts[locations.part[resolved.site_location[site]]].build_id
         record = resolved.modules[resolved.regions[resolved.site_region[site]].module]
-        return Build(bytes.fromhex(build_id) if build_id else None, record)
+        return Build(
+            bytes.fromhex(build_id) if build_id else None,
+            record,
+            resolved.profile.system.recorded_at,
+        )
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:

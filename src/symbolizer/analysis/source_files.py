@@ -5,6 +5,7 @@ import posixpath
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeAlias
@@ -28,6 +29,7 @@ class Build(NamedTuple):
 
     build_id: bytes | None
     record: ModuleRecord
+    recorded_at: float | None
 
 
 class SourceFile(NamedTuple):
@@ -43,36 +45,58 @@ class SourceFinder:
     fetch: FetchSource | None = None
 
     def find(self, recorded: str, builds: Sequence[Build]) -> SourceFile:
-        """The first copy that no build's checksum speaks against, or else the first of all."""
-        checksums = list(_checksums(builds))
-        changed, problems = None, []
-        for path in self._candidates(recorded, builds):
+        """The first copy that nothing speaks against. No text is better than the wrong lines."""
+        checksums, problems = list(_checksums(builds)), []
+        mapped = self._mapped(recorded)
+        for path in self._candidates(recorded, mapped, builds):
             try:
                 content = _read(path)
             except FileError as error:
                 problems.append(str(error))
                 continue
             digests = _digests(content)
-            if all(table.agree(recorded, digests) is not False for table in checksums):
+            agreements = {table.agree(recorded, digests) for table in checksums}
+            # The age of a copy that was fetched, or that the user points to, says nothing.
+            is_unproven = True not in agreements and path == Path(recorded) and path not in mapped
+            if False in agreements:
+                problems.append(
+                    f"{path} has changed since the build: its checksum is not the recorded one"
+                )
+            elif is_unproven and _is_newer(path, builds):
+                cure = f"if it is unchanged, pass --source-map {path.parent}={path.parent}"
+                problems.append(f"{path} is newer than the binary that ran; {cure}")
+            else:
                 return SourceFile(path, _lines(content), [])
-            warning = f"{path} has changed since the build: its checksum is not the recorded one"
-            changed = changed or SourceFile(path, _lines(content), [warning])
         advice = f"{recorded} was not found; pass --source-map OLD=NEW, or try --debuginfod"
-        return changed or SourceFile(None, [], problems or [advice])
+        return SourceFile(None, [], problems or [advice])
 
-    def _candidates(self, recorded: str, builds: Sequence[Build]) -> Iterator[Path]:
+    def _mapped(self, recorded: str) -> list[Path]:
         path = PurePosixPath(posixpath.normpath(recorded))
         by_length = sorted(self.source_map, key=lambda pair: -len(pair[0]))
         olds = ((posixpath.normpath(old), new) for old, new in by_length)
-        mapped = [Path(new, path.relative_to(old)) for old, new in olds if path.is_relative_to(old)]
+        return [Path(new, path.relative_to(old)) for old, new in olds if path.is_relative_to(old)]
+
+    def _candidates(
+        self, recorded: str, mapped: Sequence[Path], builds: Sequence[Build]
+    ) -> Iterator[Path]:
         yield from filter(is_regular, [*mapped, Path(recorded)])
-        for build_id, _ in builds:
+        for build_id, _, _ in builds:
             if self.fetch and build_id and (fetched := self.fetch(build_id, recorded)):
                 yield fetched
 
 
+def _is_newer(path: Path, builds: Sequence[Build]) -> bool:
+    """Than a binary or, as that may be a fresh copy, than the recording."""
+    times = [build.recorded_at for build in builds if build.recorded_at]
+    with suppress(OSError):
+        times += [build.record.file.stat().st_mtime for build in builds if build.record.file]
+    with suppress(OSError):
+        return any(path.stat().st_mtime > built_by for built_by in times)
+    return False
+
+
 def _checksums(builds: Sequence[Build]) -> Iterator[SourceChecksums]:
-    for build_id, record in builds:
+    for build_id, record, _ in builds:
         for path in {used.path for used in record.used if used.role in ("binary", "debug")}:
             with skipping(path):
                 file = open_object(path)

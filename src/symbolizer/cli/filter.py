@@ -1,11 +1,14 @@
 """`symbolizer filter`."""
 
 import fcntl
+import os
+import stat
 import sys
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedIOBase
+from pathlib import Path
 from typing import IO
 
 import click
@@ -41,12 +44,21 @@ def command(symbolizer: Symbolizer, log: str, lines: bool) -> None:
 
 
 def copy_named(log: str, namer: LogNamer, out: IO[bytes]) -> None:
+    namer.logged_at = _modified(log)
     for text, is_whole in _batches(_blocks(log)):
         if is_whole:
             namer.write(text, out)
         else:
             out.write(text)
         out.flush()
+
+
+def _modified(log: str) -> float | None:
+    """None for a pipe or a terminal."""
+    with suppress(OSError, ValueError):
+        status = os.fstat(0) if log == "-" else Path(log).stat()
+        return status.st_mtime if stat.S_ISREG(status.st_mode) else None
+    return None
 
 
 def _blocks(log: str) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ from symbolizer.engine.layers import Layers, Placed
 from symbolizer.engine.routing import Target, route
 from symbolizer.model.locations import NO_MARKS, LocationTable, Mark, Part
 from symbolizer.model.resolved import Region
-from symbolizer.model.status import Trust
+from symbolizer.model.status import Status, Trust
 from symbolizer.modules.modules import OpenModule
 from symbolizer.modules.policy import is_withheld
 from symbolizer.runtimes.jit_table import CodeNames
@@ -45,7 +45,8 @@ def target_in(region: Region, module: OpenModule, settings: Settings) -> Target:
     pieces = module.pieces(region.mapping) if has_names else ()
     # A file of `perf inject` names its code without being loaded as a `Binary`.
     has_file = module.binary is not None or any(u.role == "binary" for u in module.record.used)
-    is_binary = has_file and not is_moved
+    is_distrusted = module.record.unnamed in (Status.WRONG_BUILD, Status.UNVERIFIED)
+    is_binary = (has_file or is_distrusted) and not is_moved
     return Target(module.part(region.marks), module.source, pieces, is_binary, module.binary)
 
 

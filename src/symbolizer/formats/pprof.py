@@ -97,7 +97,11 @@ def read(source: Input) -> Profile:
         stacks=stacks,
         sites=sites,
         comms=comms,
-        system=System(recorded_at=ended, kernel_anchor=mappings.kernel_anchor),
+        system=System(
+            recorded_at=ended,
+            kernel_anchor=mappings.kernel_anchor,
+            kernel_text=mappings.kernel_text,
+        ),
         pinned=mappings.pinned,
         recorded_names=names,
         hooks=OriginalPprof(message.encoded, by_name, len(samples), pruning),

@@ -138,15 +138,17 @@ class Mappings:
     def __init__(self, stated: Sequence[StatedMapping]) -> None:
         self.pinned = [one.mapping() for one in stated]
         kernels = {
-            row: (mapping.file, stated[row].anchor())
+            row: (mapping.file, stated[row].anchor(), mapping.start)
             for row, mapping in enumerate(self.pinned)
             if mapping.file.kind is Kind.KERNEL
         }
-        first = next(iter(kernels.values()), (None, None))
+        first = next(iter(kernels.values()), (None, None, 0))
         self.kernel_anchor = first[1]
+        texts = (range(self.pinned[row].start, self.pinned[row].end) for row in kernels)
+        self.kernel_text = next(texts, None)
         # A recording has one kernel, but a merged profile may show several builds or boots.
         for row, kernel in kernels.items():
-            if kernel != first:
+            if kernel[:2] != first[:2] or (not self.kernel_anchor and kernel != first):
                 mapping = self.pinned[row]
                 self.pinned[row] = refused(mapping, Status.NO_KERNEL_SYMBOLS, _SECOND_KERNEL)
 
@@ -164,7 +166,8 @@ class Mappings:
         for row in strayed_from.tolist():
             self.pinned.append(refused(self.pinned[row], Status.UNMAPPED, _OUTSIDE))
         is_kernel = np.array([m.file.kind is Kind.KERNEL for m in self.pinned], bool)
-        if not self.kernel_anchor and (is_kernel[rows] & ~named[mapped]).any():
+        is_placed = self.kernel_anchor or (self.kernel_text and self.kernel_text.start)
+        if not is_placed and (is_kernel[rows] & ~named[mapped]).any():
             warnings.append(_NO_ANCHOR)
         in_kernel = address >= _KERNEL_HALF
         return Sites(

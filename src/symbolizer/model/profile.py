@@ -59,6 +59,10 @@ class System:
     """When the recording ended, in Unix seconds; failing that, when its file last changed."""
     kernel_anchor: tuple[str, int] | None = None
     """A symbol of the Linux kernel, and its run-time address."""
+    kernel_text: range | None = None
+    """The run-time addresses that the recording gives the kernel. Its end is often a guess."""
+    kernel_modules: tuple[tuple[str, range], ...] = ()
+    """Each one's path and run-time addresses."""
     clock_id: int | None = None
     """The POSIX clock of the times; None for the profiler's own."""
     tsc: TscClock | None = None

@@ -53,6 +53,14 @@ class Kallsyms:
         self.damage = self._leave_out_doubtful(parsed.line[rows], bad_lines)
         """What is wrong with the text, if anything is."""
 
+    @property
+    def module_names(self) -> Set[str]:
+        return self._modules.keys() - {KERNEL_ITSELF, "bpf"}
+
+    @property
+    def own_code(self) -> NameTree:
+        return self.source({KERNEL_ITSELF})
+
     def address_of(self, name: str) -> int | None:
         found = self._address[self._names.equal_to(name.encode())]
         return int(found[0]) if len(found) else None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
@@ -23,8 +24,10 @@ from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import Piece, pieces_of
 from symbolizer.modules.modules import Boot, OpenModule
+from symbolizer.modules.policy import Refusal, Verdict
 from symbolizer.modules.table import ModuleTable
 from symbolizer.objects import open_object
+from symbolizer.runtimes import kernel_fit
 from symbolizer.runtimes.kallsyms import KERNEL_ITSELF, PAGE_SIZE, Kallsyms
 from symbolizer.runtimes.running_symbols import KernelSymbols
 from symbolizer.sources import running_kernel
@@ -36,7 +39,8 @@ _VMLINUX_PATHS = (
     "/boot/vmlinux-{}",
 )
 _NO_ANCHOR = "the recording does not say where the kernel lay, as happens under kptr_restrict"
-_NO_PROOF = "no build-id proves it, as --strict demands"
+_NO_ID = "no build-id proves it"
+_WITHHOLDING = Reason.UNVERIFIED, Reason.WITHHELD
 
 
 class _KallsymsOrigin(StrEnum):
@@ -52,23 +56,23 @@ _OF_RECORDED_BOOT = _KallsymsOrigin.GIVEN, _KallsymsOrigin.RECORDED
 """These are believed where the recording does not say where the kernel lay."""
 
 
+_TRUSTS = {
+    _KallsymsOrigin.GIVEN: Trust.ASSUMED,
+    _KallsymsOrigin.RECORDED: Trust.BUILD_ID,
+    _KallsymsOrigin.BY_BUILD_ID: Trust.BUILD_ID,
+    _KallsymsOrigin.SAME_HOST: Trust.ORIGINAL,
+}
+
+
 @dataclass(frozen=True)
 class _PlacedKallsyms:
     table: Kallsyms
     shift: int
-    origin: _KallsymsOrigin
+    trust: Trust
+    is_of_recorded_boot: bool
     used: UsedFile
     source: Callable[[Set[str] | None], NameSource]
     """As `Kallsyms.source`."""
-
-    @property
-    def trust(self) -> Trust:
-        is_proven = self.origin in (_KallsymsOrigin.RECORDED, _KallsymsOrigin.BY_BUILD_ID)
-        return Trust.BUILD_ID if is_proven else Trust.ASSUMED
-
-    @property
-    def is_of_recorded_boot(self) -> bool:
-        return self.origin in _OF_RECORDED_BOOT and self.shift == 0
 
     def shift_of_module(self, name: str, mappings: Sequence[Mapping]) -> int | None:
         """A list from another boot serves only if it has the module where the recording does."""
@@ -100,12 +104,22 @@ class Kernel:
         ):
             return image
         if (symbols := self._symbols) is None:
-            return OpenModule(
-                ModuleRecord(evidence.recorded, Status.NO_KERNEL_SYMBOLS, tried=self._tried)
-            )
+            return self._unnamed(evidence.recorded)
+        if symbols.trust is Trust.ASSUMED and len(evidence.return_addresses):
+            listed_addresses = evidence.return_addresses - np.uint64(symbols.shift & LAST)
+            try:
+                kernel_fit.check_returns(symbols.table, listed_addresses)
+            except Refusal as refusal:
+                self._refuse(refusal.attempt_at(symbols.used.path))
+                return self._unnamed(evidence.recorded)
         # Modules and BPF programs lie elsewhere in each boot.
         modules = None if symbols.is_of_recorded_boot else {KERNEL_ITSELF}
         return self._from_symbols(evidence.recorded, symbols, modules, symbols.shift)
+
+    def _unnamed(self, recorded: RecordedFile) -> OpenModule:
+        is_withheld = any(one.reason in _WITHHOLDING for one in self._tried)
+        status = Status.UNVERIFIED if is_withheld else Status.NO_KERNEL_SYMBOLS
+        return OpenModule(ModuleRecord(recorded, status, tried=self._tried))
 
     def load_symbols(self) -> None:
         """Read the likeliest kallsyms, before the recording has said where its kernel lay."""
@@ -118,12 +132,16 @@ class Kernel:
         self, recorded: RecordedFile, symbols: _PlacedKallsyms, modules: Set[str] | None, shift: int
     ) -> OpenModule:
         used = symbols.used
-        record = ModuleRecord(
-            recorded, Status.NO_SYMBOLS, symbols.trust, used.path, self._tried, [used]
+        grounds = Attempt(str(used.path), _NO_ID, Reason.ACCEPTED)
+        verdict = policy.under_settings(
+            Verdict(Status.OK, [grounds], trust=symbols.trust), self._settings
         )
-        if policy.is_withheld(symbols.trust, self._settings):
-            tried = [*self._tried, Attempt(str(used.path), _NO_PROOF, Reason.WITHHELD)]
-            return OpenModule(replace(record, unnamed=Status.NO_KERNEL_SYMBOLS, tried=tried))
+        record = ModuleRecord(
+            recorded, Status.NO_SYMBOLS, verdict.trust, used.path, self._tried, [used]
+        )
+        if verdict.status is not Status.OK:
+            tried = [*verdict.tried, *self._tried]
+            return OpenModule(replace(record, unnamed=verdict.status, tried=tried))
         return OpenModule(record, symbols.source(modules), _shifted(shift))
 
     def _archived_as(self, what: str) -> str:
@@ -134,8 +152,8 @@ class Kernel:
         for path, origin in self._kallsyms_candidates():
             try:
                 return self._place(path, origin)
-            except FileError as error:
-                self._refuse(Attempt(error.path, error.cause))
+            except (Refusal, FileError) as error:
+                self._refuse(_attempt(path, error))
         return None
 
     def _place(self, path: Path, origin: _KallsymsOrigin) -> _PlacedKallsyms:
@@ -143,15 +161,27 @@ class Kernel:
         is_live = self._system.is_running and path == running_kernel.KALLSYMS
         table = kept.read_running() if is_live else kept.read(path)
         source = kept.running_source if is_live else table.source
-        shift = self._shift(path, table.address_of, origin in _OF_RECORDED_BOOT)
+        if origin is _KallsymsOrigin.GIVEN:
+            kernel_fit.check_listed_kernel(table, self._recorded, self._system)
+        shift = kernel_fit.kaslr_shift(table.address_of, self._system)
+        if shift is None and origin not in _OF_RECORDED_BOOT:
+            raise FileError(path, _NO_ANCHOR)
         if shift and origin is _KallsymsOrigin.SAME_HOST:
-            raise FileError(path, "no build-id was recorded, and the kernel lay elsewhere")
+            raise Refusal("no build-id was recorded, and the kernel lay elsewhere")
         if shift and origin is _KallsymsOrigin.RECORDED:
-            raise FileError(path, "it is from another boot than the recording")
+            raise Refusal("it is from another boot than the recording")
+        is_of_recorded_boot = origin in _OF_RECORDED_BOOT and not shift
+        if origin is _KallsymsOrigin.GIVEN:
+            if shift is not None:
+                kernel_fit.check_length(table.address_of, self._system, shift)
+            if is_of_recorded_boot and kernel_fit.has_moved_modules(table, self._system):
+                is_of_recorded_boot = False
         if table.damage:
             self.warnings.append(f"{path}: {table.damage}, so the code around it stays unnamed")
         used = UsedFile("kallsyms", path, self._archived_as(origin), table.text)
-        return _PlacedKallsyms(table, shift, origin, used, source)
+        return _PlacedKallsyms(
+            table, shift or 0, _TRUSTS[origin], is_of_recorded_boot, used, source
+        )
 
     def _refuse(self, attempt: Attempt) -> None:
         self._tried.append(attempt)
@@ -183,36 +213,35 @@ class Kernel:
             place, detail = str(running_kernel.KALLSYMS), "not shown to be the recorded kernel"
             self._tried.append(Attempt(place, detail, Reason.NOT_RECORDED_SYSTEM))
 
-    def _shift(self, path: Path, address_of: Callable[[str], int | None], is_given: bool) -> int:
-        """How far KASLR moved the recorded kernel from where a file has it."""
-        anchor = self._system.kernel_anchor
-        if anchor is None or (anchor_address := address_of(anchor[0])) is None:
-            if is_given:
-                return 0
-            raise FileError(path, _NO_ANCHOR)
-        name, recorded_address = anchor
-        if (shift := recorded_address - anchor_address) % PAGE_SIZE:
-            raise FileError(
-                path, f"another build: its {name} is not where the recorded one's can be"
-            )
-        return shift
+    def _place_vmlinux(
+        self, path: Path, recorded: RecordedFile, *, is_given: bool
+    ) -> tuple[Verdict, int]:
+        """Its verdict and its shift. Raises `Refusal` or `FileError`."""
+        file = open_object(path)
+        evidence = Evidence(recorded, system=System(machine=self._system.machine))
+        verdict = policy.judge(file, Candidate(path, Origin.PASSED), evidence)
+        if verdict.status is not Status.OK:
+            raise Refusal(verdict.tried[0].detail, verdict.tried[0].reason)
+        if not (is_given or file.has_symbol_table):
+            raise FileError(path, "it is stripped")
+        if (shift := kernel_fit.kaslr_shift(file.address_of, self._system)) is None:
+            if not is_given:
+                raise FileError(path, _NO_ANCHOR)
+            # Whichever build it is, only the user can know that KASLR did not move it.
+            verdict = verdict._replace(trust=None, tried=[Attempt(str(path), _NO_ANCHOR)])
+        elif verdict.trust is not Trust.BUILD_ID:
+            kernel_fit.check_length(file.address_of, self._system, shift)
+        return policy.under_settings(verdict, self._settings), shift or 0
 
     def _open_vmlinux(self, recorded: RecordedFile) -> OpenModule | None:
         for path, is_given in self._vmlinux_candidates():
             try:
-                file = open_object(path)
-                verdict = policy.judge(file, Candidate(path, Origin.PASSED), Evidence(recorded))
-                if verdict.status is not Status.OK:
-                    self._refuse(verdict.tried[0])
-                    continue
-                if not (is_given or file.has_symbol_table):
-                    raise FileError(path, "it is stripped")
-                if policy.is_withheld(verdict.trust, self._settings):
-                    self._refuse(Attempt(str(path), _NO_PROOF, Reason.WITHHELD))
-                    continue
-                shift = self._shift(path, file.address_of, is_given)
-            except FileError as error:
-                self._refuse(Attempt(error.path, error.cause))
+                verdict, shift = self._place_vmlinux(path, recorded, is_given=is_given)
+            except (Refusal, FileError) as error:
+                self._refuse(_attempt(path, error))
+                continue
+            if verdict.status is not Status.OK:
+                self._tried.insert(0, verdict.tried[0])
                 continue
             verdict = verdict._replace(tried=self._tried)
             module = self._table.load(recorded, verdict, lines=self._lines)
@@ -247,6 +276,8 @@ class Kernel:
                 for mapping in evidence.mappings
             )
             verdict = policy.judge(file, Candidate(file.path, Origin.PASSED), Evidence(recorded))
+            if verdict.trust is Trust.ASSUMED and content:  # this boot's own
+                verdict = verdict._replace(trust=Trust.ORIGINAL)
             if fits and policy.under_settings(verdict, self._settings).status is Status.OK:
                 module = self._table.load(recorded, verdict._replace(tried=()), lines=self._lines)
                 used = [UsedFile("vdso", file.path, self._archived_as("vdso"), content)]
@@ -269,7 +300,7 @@ class Kernel:
 
     def _open_module(self, evidence: Evidence) -> OpenModule:
         recorded, start = evidence.recorded, evidence.mappings[0].start
-        name = PurePosixPath(recorded.path).name.strip("[]").partition(".ko")[0].replace("-", "_")
+        name = kernel_fit.module_name(recorded.path)
         symbols = self._symbols
         shift = symbols.shift_of_module(name, evidence.mappings) if symbols else None
         listed = None
@@ -301,6 +332,12 @@ class Kernel:
                 ]
                 return OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
         return replace(module, pieces=_shifted(start))
+
+
+def _attempt(path: Path, error: Refusal | FileError) -> Attempt:
+    return (
+        error.attempt_at(path) if isinstance(error, Refusal) else Attempt(error.path, error.cause)
+    )
 
 
 def _common_bias(in_file: NameTree, listed: NameTree) -> int | None:

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,7 +54,8 @@ def kernel_trust(kernel: RecordedFile, system: System) -> Trust | None:
     """Why the running kernel is taken for the recorded one; None if it is not.
 
     Pipe and `-z` recordings have no build-ids. For those, the host's name, release and machine
-    must all agree, and the caller checks that the kernel lies at the recorded address.
+    must all agree, it must have run since then, and the caller checks that the kernel lies at the
+    recorded address.
     """
     if system.is_running:
         return Trust.BUILD_ID
@@ -61,7 +63,10 @@ def kernel_trust(kernel: RecordedFile, system: System) -> Trust | None:
         return Trust.BUILD_ID if kernel_build_id() in kernel.possible_ids else None
     host = os.uname()
     here = host.nodename, host.release, host.machine
-    return Trust.ASSUMED if (system.hostname, system.release, system.machine) == here else None
+    if (system.hostname, system.release, system.machine) != here or sys.platform != "linux":
+        return None
+    booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return Trust.ORIGINAL if booted_at <= (system.recorded_at or booted_at) else None
 
 
 def own_vdso() -> tuple[ObjectFile, bytes] | None:

@@ -67,7 +67,11 @@ def read(source: Input) -> Profile:
         stacks=stacks,
         sites=sites,
         comms=comms,
-        system=replace(_system(requests, texts), kernel_anchor=mappings.kernel_anchor),
+        system=replace(
+            _system(requests, texts),
+            kernel_anchor=mappings.kernel_anchor,
+            kernel_text=mappings.kernel_text,
+        ),
         pinned=mappings.pinned,
         recorded_names=names,
         hooks=OriginalOtlp(saved, sites.name == 0, len(samples), int(requests.observations.sum())),

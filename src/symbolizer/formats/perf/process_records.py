@@ -90,6 +90,9 @@ class ProcessRecords:
                 damaged += 1
         if damaged:
             header.warnings.append(f"{damaged:,} damaged records of processes were left out")
+        mappings = (change for change in self.changes if isinstance(change, Mapping))
+        modules = ((m.file.path, range(m.start, m.end)) for m in mappings if m.pid == KERNEL_PID)
+        header.system = replace(header.system, kernel_modules=tuple(modules))
         # Recorded bounds of the kernel are unreliable, so it has all that no module claims.
         kernel = self._kernel or self._with_table_id(RecordedFile(KERNEL_PATH, Kind.KERNEL))
         self.changes.insert(0, Mapping(0, KERNEL_PID, 0, _EVERYTHING, kernel))
@@ -122,7 +125,9 @@ class ProcessRecords:
         elif file.kind == Kind.KERNEL:
             self._kernel = file
             if anchor := kernel_anchor(decode(name), offset):
-                self._header.system = replace(self._header.system, kernel_anchor=anchor)
+                self._header.system = replace(
+                    self._header.system, kernel_anchor=anchor, kernel_text=range(start, end)
+                )
         elif KERNEL_MODULE_NAME.fullmatch(file.path):
             # Old perf runs the last module to the end of memory, on ARM across the kernel.
             if (anchor := self._header.system.kernel_anchor) and start < anchor[1]:

@@ -103,7 +103,8 @@ class SideLines:
         if path.startswith(KERNEL_PATH):
             self.kernel = replace(self.kernel, file=self.kernel.file._replace(build_id=build_id))
             if anchor := kernel_anchor(path, offset):
-                self.system = replace(self.system, kernel_anchor=anchor)
+                text = range(start, start + size)
+                self.system = replace(self.system, kernel_anchor=anchor, kernel_text=text)
             return
         if pid == KERNEL_PID:
             file, offset = RecordedFile(path, Kind.KERNEL_MODULE), 0

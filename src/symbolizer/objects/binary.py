@@ -1,14 +1,16 @@
 """One binary with its debug data, and the names that they give."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from symbolizer.columns.arrays import U64
-from symbolizer.errors import TransientErrors
+from symbolizer.errors import FileError, TransientErrors
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.tree import IntervalTree
 from symbolizer.objects import FORMATS
+from symbolizer.objects.dwarf_functions import with_dwarf_functions
 from symbolizer.objects.interface import DebugFinder, KnownFile, SourceFiles
 from symbolizer.settings import Settings
 
@@ -35,6 +37,7 @@ class Binary:
         self._source = open_source(
             SourceFiles(KnownFile(file, recorded_path), self._debug, finder, settings, grew)
         )
+        self._functions: tuple[NameTree, NameSource] | None = None
         self.is_provisional = transient_errors.occurred
         """A transient error may have cost it debug data, so it is to be loaded again."""
 
@@ -44,7 +47,18 @@ class Binary:
 
     def source(self, *, lines: bool) -> NameSource:
         """Names by link-time address."""
-        return self._source.lines() if lines else self._source.functions()
+        if lines:
+            return self._source.lines()
+        symbols = self._source.functions()
+        if self._functions is None or self._functions[0] is not symbols:
+            self._functions = symbols, self._completed(symbols)
+        return self._functions[1]
+
+    def _completed(self, symbols: NameTree) -> NameSource:
+        with suppress(FileError):
+            if (self.debug_file or self.file).has_dwarf:
+                return with_dwarf_functions(symbols, self.file, self._source.lines)
+        return symbols
 
     def all_lines(self) -> NameTree:
         """The lines of every address, read now."""

@@ -56,5 +56,7 @@ class _DwarfFunctions:
             file=np.zeros_like(names.file),
             line=np.zeros_like(names.line),
             files=NO_NAMES.files,
+            column=None,
+            start_line=None,
         )
         return (rows * is_named[rows])[:-1], holders

@@ -13,6 +13,8 @@ from tests.support.perf_data import PerfData
 from tests.support.tools import PROGRAMS, build_id_of, cli, compile_c, need, nm, record, run
 
 REBUILDS = ["added", "added-late", "other-level"]
+UNPROVING = "-B", "-F", "100"
+"""No ids, no call stacks, and too few samples to prove a file."""
 
 
 def judged(profile, name="app", **settings):
@@ -106,7 +108,7 @@ def test_renamed_file_is_found_by_its_code(builds, tmp_path):
 
 def test_without_call_sites_an_untouched_file_is_the_original(builds, tmp_path):
     binary = shutil.copy(builds["ran"], tmp_path / "app")
-    profile = record(tmp_path / "p", binary, options=["-B"])
+    profile = record(tmp_path / "p", binary, options=UNPROVING)
     binary.chmod(0o700)  # which is no change of content
     assert judged(profile) == ("ok", "original")
     assert str(binary) not in cli("report", profile).stderr
@@ -118,7 +120,7 @@ def test_without_call_sites_an_untouched_file_is_the_original(builds, tmp_path):
 
 
 def test_without_call_sites_a_changed_file_is_refused_unless_passed(builds):
-    profile = builds.recording("-B")
+    profile = builds.recording(*UNPROVING)
     path = builds.install("renamed")
     assert judged(profile) == ("wrong-build", None)
     for settings in ({"search": path.parent}, {"sysroot": "/"}, {"assume": True}):
@@ -145,7 +147,7 @@ def later_copy(profile):
 
 def test_copied_recording_does_not_make_a_rewritten_file_the_original(builds, tmp_path):
     binary = shutil.copy(builds["ran"], tmp_path / "app")
-    profile = later_copy(record(tmp_path / "p", binary, options=["-B"]))
+    profile = later_copy(record(tmp_path / "p", binary, options=UNPROVING))
     piped = io.BytesIO(profile.read_bytes())
     assert judged(profile) == judged(piped) == ("ok", "original")
     shutil.copyfile(builds["renamed"], binary)  # in place, so that the inode stays
@@ -156,7 +158,7 @@ def test_copied_recording_does_not_make_a_rewritten_file_the_original(builds, tm
 
 def test_new_file_with_the_old_inode_number_is_not_the_original(builds, tmp_path):
     binary = shutil.copy(builds["ran"], tmp_path / "app")
-    profile, inode = record(tmp_path / "p", binary, options=["-B"]), binary.stat().st_ino
+    profile, inode = record(tmp_path / "p", binary, options=UNPROVING), binary.stat().st_ino
     binary.unlink()
     shutil.copy2(builds["renamed"], binary)
     if binary.stat().st_ino != inode:
@@ -165,7 +167,7 @@ def test_new_file_with_the_old_inode_number_is_not_the_original(builds, tmp_path
 
 
 def test_recording_given_as_a_stream_has_its_files_time(builds):
-    profile = builds.recording("-B")
+    profile = builds.recording(*UNPROVING)
     builds.install("renamed")
     with profile.open("rb") as stream:
         assert judged(stream) == ("wrong-build", None)
@@ -174,7 +176,7 @@ def test_recording_given_as_a_stream_has_its_files_time(builds):
 def test_upgrade_that_keeps_an_old_modification_time_is_a_change(builds, tmp_path):
     binary, newer = shutil.copy(builds["ran"], tmp_path / "app"), tmp_path / "newer"
     os.utime(shutil.copy(builds["renamed"], newer), (1e9, 1e9))
-    profile = record(tmp_path / "p", binary, options=["-B"])
+    profile = record(tmp_path / "p", binary, options=UNPROVING)
     newer.replace(binary)
     assert judged(profile) == ("wrong-build", None)
 
@@ -185,7 +187,8 @@ def test_file_at_a_deleted_path_needs_proof(builds, tmp_path):
 
 
 def test_two_unverifiable_namesakes_give_no_names(builds):
-    profile, one, other = builds.recording("-B"), builds["ran"].parent, builds["renamed"].parent
+    profile = builds.recording(*UNPROVING)
+    one, other = builds["ran"].parent, builds["renamed"].parent
     assert judged(profile, search=[one, other]) == ("wrong-build", None)
     assert judged(profile, search=[one, one]) == ("unverified", None)
     assert judged(profile, search=[one, other], assume=True) == ("wrong-build", None)
@@ -194,7 +197,7 @@ def test_two_unverifiable_namesakes_give_no_names(builds):
 def test_code_of_another_size_is_refused_without_call_sites(builds, tmp_path):
     (tmp_path / "more.c").write_text('asm(".text; .skip 9000");')
     bigger = compile_c(tmp_path / "app", PROGRAMS / "steps.c", "-O0", tmp_path / "more.c")
-    assert judged(builds.recording("-B"), search=bigger) == ("wrong-build", None)
+    assert judged(builds.recording(*UNPROVING), search=bigger) == ("wrong-build", None)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +205,7 @@ def test_code_of_another_size_is_refused_without_call_sites(builds, tmp_path):
 )
 def test_geometry_of_every_linker_is_recognized(tmp_path, flags):
     binary = compile_c(tmp_path / "app", PROGRAMS / "steps.c", *flags.split())
-    profile = record(tmp_path / "p", binary, options=["-B"])
+    profile = record(tmp_path / "p", binary, options=UNPROVING)
     (tmp_path / "moved").mkdir()
     assert judged(profile, search=binary.rename(tmp_path / "moved/app")) == ("ok", "assumed")
 

@@ -60,7 +60,9 @@ class PerfData:
         return self.add_with_id(10, body + padded(path), misc, pid, time)
 
     def load(self, pid, binary, bias, *, path=None, page=4096, **options):
-        """Map each executable segment as a loader would."""
+        """Map each executable segment as a loader would. Without a `path`, it ran where it lies."""
+        if path is None:
+            options.setdefault("inode", binary.stat().st_ino)
         with binary.open("rb") as stream:
             segments = [s.header for s in ELFFile(stream).iter_segments("PT_LOAD")]
         for s in segments:

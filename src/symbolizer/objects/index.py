@@ -68,7 +68,8 @@ class Origin(NamedTuple):
 
     stamps: str
     """Those of the binary and its debug files. Empty if one is in memory, and so has none."""
-    symbols_digest: str
+    digest: str
+    """What another copy must have, to use it."""
     is_damaged: bool
     split_states: Sequence[SplitFileState]
     problems: Sequence[Attempt]

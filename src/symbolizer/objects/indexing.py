@@ -124,7 +124,7 @@ class Indexer:
             table=FrameTable.of_joined(joined, given.symbol_table, functions),
             origin=Origin(
                 stamps=given.stamps,
-                symbols_digest=given.symbols_digest,
+                digest=given.digest(is_complete=NONE not in plan.owners),
                 is_damaged=bool(self._damage),
                 split_states=self.split_files.split_states,
                 problems=[*self._damage, *dict.fromkeys(self.split_files.problems)],

@@ -74,7 +74,7 @@ class IndexInputs:
         facts = VERSION, symbolizer.__version__, sys.byteorder, self.shift, layouts
         digest = xxhash.xxh3_128(repr(facts).encode())
         for file in self.line_files:
-            if not file.build_id or file.size <= _HASHED_WHOLE_BYTES:
+            if _is_hashed_in_key(file):
                 for chunk in file.chunks():
                     digest.update(chunk.data)
         name = self.file.build_id.hex() if self.file.build_id else "content"
@@ -87,12 +87,25 @@ class IndexInputs:
         stamps = [(*one.stamp, one.changed_ns) for one in contents if isinstance(one, OnDisk)]
         return repr(stamps) if len(stamps) == len(contents) else ""
 
-    @property
-    def symbols_digest(self) -> str:
+    def digest(self, *, is_complete: bool) -> str:
+        """What a copy must have too, beyond the key, to use an index. Empty if none may.
+
+        Different builds can share an id. Hashing a large file costs too much for a partial index.
+        """
+        large = [file for file in self.line_files if not _is_hashed_in_key(file)]
+        if large and not is_complete:
+            return ""
         tree, names, digest = self.symbols().tree, self.symbol_table.raw_names, xxhash.xxh3_128()
         for array in (tree.starts, tree.values, names.sizes, names.join()):
             digest.update(array.data)
+        for file in large:
+            for chunk in file.chunks():
+                digest.update(chunk.data)
         return digest.hexdigest()
+
+
+def _is_hashed_in_key(file: ElfFile) -> bool:
+    return not file.build_id or file.size <= _HASHED_WHOLE_BYTES
 
 
 class LineSource:
@@ -195,9 +208,11 @@ class LineSource:
             return
         origin = index.origin
         is_same_file = origin.stamps and origin.stamps == inputs.stamps
-        # Another copy may have been mended, or have other symbols under the same id.
+        # Another copy may have been mended, or have other symbols or lines under the same id.
         if is_same_file or (
-            not origin.is_damaged and origin.symbols_digest == inputs.symbols_digest
+            origin.digest
+            and not origin.is_damaged
+            and origin.digest == inputs.digest(is_complete=True)
         ):
             mark_used(path)
             self._publish(index)

@@ -37,7 +37,8 @@ def data(library):
 
 
 def symbolized(data, folder):
-    return symbolizer.Symbolizer().symbolize(data.write(folder / "perf.data")).resolved.profile
+    path = data.write(folder / "perf.data")
+    return symbolizer.Symbolizer(assume=True).symbolize(path).resolved.profile
 
 
 def test_link_register_is_a_caller_only_until_it_is_saved(data, at, tmp_path):

@@ -273,7 +273,9 @@ static sym_error scan_line(sym_script_scan *scan, sym_recorder *recorder, sym_cu
         return SYM_OK;
     sym_script_heading heading = sym_script_read_heading(line);
     sym_script_source source;
-    if (sym_starts_with(heading.rest, " DEFERRED CALLCHAIN") || sym_equals(heading.event, "[cookie"))
+    bool is_deferred = sym_starts_with(heading.rest, " DEFERRED CALLCHAIN") ||
+                       sym_equals(heading.event, "[cookie"); /* so it reads without a time */
+    if (is_deferred)
         return deferred_chain_line(scan, recorder, line);
     if (heading.has_time)
         return heading_line(scan, recorder, &heading, false);

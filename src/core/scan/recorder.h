@@ -35,7 +35,7 @@ typedef struct {
     uint32_t tag;   /* the reader's own */
 } sym_sample;
 
-/* Linux can defer a sample's user chain to a record of its own, which has the same tid and cookie. */
+/* Linux can defer a sample's user chain to a record with the same tid and cookie. */
 typedef struct {
     uint64_t cookie;
     uint32_t tid, row;
@@ -132,7 +132,9 @@ static inline sym_error sym_record_deferred(sym_recorder *recorder, int32_t tid,
 static inline sym_error sym_record_switch(sym_recorder *recorder, sym_sample when, bool is_out,
                                           bool is_preempted)
 {
-    when.event = !is_out ? SYM_SWITCH_IN : is_preempted ? SYM_SWITCH_PREEMPTED : SYM_SWITCH_TO_SLEEP;
+    when.event = SYM_SWITCH_IN;
+    if (is_out)
+        when.event = is_preempted ? SYM_SWITCH_PREEMPTED : SYM_SWITCH_TO_SLEEP;
     when.stack = (uint32_t)recorder->samples.length;
     return sym_vec_append(&recorder->switches, &when, 1, sizeof when);
 }

@@ -7,19 +7,28 @@ from typing import TypeVar
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, Indexes
+from symbolizer.columns.arrays import Indexes
 from symbolizer.engine.layers import Layer, Layers
 from symbolizer.engine.moved_text import with_replaced_text
 from symbolizer.engine.opener import Opener
 from symbolizer.engine.regions import Regions
 from symbolizer.engine.steps import resolve_in_layers
-from symbolizer.model.changes import Change, CodeSymbol, Exec, Fork, Kind, Mapping, Unmap
+from symbolizer.model.changes import (
+    Change,
+    CodeSymbol,
+    Exec,
+    Fork,
+    Kind,
+    Mapping,
+    Unmap,
+    timeline_write,
+)
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.modules.modules import Boot
 from symbolizer.modules.table import ModuleTable
-from symbolizer.native.timeline import INHERIT, WRITE, Timeline, Writes, inherited_from
+from symbolizer.native.timeline import INHERIT, WRITE, Timeline, Writes
 from symbolizer.runtimes.generated_code import GeneratedCode
 from symbolizer.runtimes.jit_table import AnnouncedCode
 from symbolizer.settings import Settings
@@ -58,13 +67,15 @@ def _layers_of(profile: Profile, generated: GeneratedCode, finder: FileFinder) -
         if not any(map(len, writes)):
             return Layer(table)
         lifecycle = (c for c in profile.changes if isinstance(c, Unmap | Fork | Exec))
-        rows = [row for change in lifecycle if (row := _write(change, 0))]
+        rows = [row for change in lifecycle if (row := timeline_write(change, 0))]
         return Layer(table, Timeline(np.concatenate([np.array(rows, WRITE), *writes])))
 
     regions, announced = Regions(), AnnouncedCode([""])
     pinned = np.array([regions.number(mapping) for mapping in profile.pinned], np.uint32)
     symbols = (change for change in profile.changes if isinstance(change, CodeSymbol))
-    rows = [row for one in symbols if (row := _write(one, announced.number(one.name or "")))]
+    rows = [
+        row for one in symbols if (row := timeline_write(one, announced.number(one.name or "")))
+    ]
     jit, translations = layer(*generated.jit_files()), layer(*generated.translations(finder))
     changes = [*with_replaced_text(profile, finder), *generated.guest_mappings]
     return Layers(
@@ -86,7 +97,7 @@ def _mapping_timeline(changes: Iterable[Change], regions: Regions) -> Timeline:
             continue
         else:
             region, is_anonymous = 0, False
-        if row := _write(change, region):
+        if row := timeline_write(change, region):
             rows.append(row)
             anonymous.append(is_anonymous)
     writes = np.array(rows, WRITE)
@@ -95,17 +106,6 @@ def _mapping_timeline(changes: Iterable[Change], regions: Regions) -> Timeline:
     if any(anonymous):
         _find_moved_text(writes, np.flatnonzero(np.array(anonymous)[order]), regions)
     return Timeline(writes)
-
-
-def _write(change: Change, value: int) -> tuple[int, ...] | None:
-    """A row of `WRITE`, or None if the change covers no address."""
-    if isinstance(change, Fork):
-        return change.time, 0, LAST, change.pid, inherited_from(change.parent)
-    if isinstance(change, Exec):
-        return change.time, 0, LAST, change.pid, 0
-    if change.start >= min(change.end, LAST + 1):
-        return None
-    return change.time, change.start, min(change.end - 1, LAST), change.pid, value
 
 
 def _find_moved_text(writes: Writes, anonymous: Indexes, regions: Regions) -> None:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from symbolizer.columns.arrays import LAST
 from symbolizer.files import FileStamp
 from symbolizer.model.build_ids import BAZEL_GO_ID
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status
+from symbolizer.native.timeline import inherited_from
 
 if TYPE_CHECKING:
     from symbolizer.model.object_file import OpenedFile
@@ -159,6 +161,17 @@ class CodeSymbol:
 
 
 Change: TypeAlias = Mapping | Unmap | Fork | Exec | CodeSymbol
+
+
+def timeline_write(change: Change, value: int) -> tuple[int, ...] | None:
+    """A row of `native.timeline.WRITE`, or None if the change covers no address."""
+    if isinstance(change, Fork):
+        return change.time, 0, LAST, change.pid, inherited_from(change.parent)
+    if isinstance(change, Exec):
+        return change.time, 0, LAST, change.pid, 0
+    if change.start >= min(change.end, LAST + 1):
+        return None
+    return change.time, change.start, min(change.end - 1, LAST), change.pid, value
 
 
 def kernel_anchor(path: str, offset: int) -> tuple[str, int] | None:

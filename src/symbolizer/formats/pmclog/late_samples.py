@@ -5,8 +5,6 @@ when its buffer is flushed. So a sample was taken at some time since its CPU's p
 """
 
 import logging
-from collections.abc import Mapping as Table
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,12 +15,12 @@ from symbolizer.columns.ids import add_up, groups
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.errors import skipping
-from symbolizer.model.changes import Change, Exec, Fork, Mapping, RecordedFile, Unmap
+from symbolizer.model.changes import Change, CodeSymbol, Exec, Mapping, RecordedFile, timeline_write
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import Profile
 from symbolizer.modules.calls import follows_call
 from symbolizer.native.recorder import KERNEL_PID
-from symbolizer.native.timeline import WRITE, Timeline, inherited_from
+from symbolizer.native.timeline import WRITE, Timeline
 
 MOST_REMOVALS = 16
 """How many removals of code a sample is tried before."""
@@ -44,8 +42,8 @@ class _Fits(NamedTuple):
 def with_late_samples_placed(
     profile: Profile,
     batches: U64,
-    removals: Table[int, Sequence[int]],
-    files: Table[tuple[RecordedFile, int | None], ObjectFile],
+    removals: dict[int, list[int]],
+    files: dict[tuple[RecordedFile, int | None], ObjectFile],
 ) -> Profile:
     """Give each such sample the time at which its stack fits the loaded code best.
 
@@ -96,7 +94,7 @@ def _previous_batches(profile: Profile, batches: U64) -> U64:
 
 
 def _possible_times(
-    profile: Profile, earliest: U64, removals: Table[int, Sequence[int]]
+    profile: Profile, earliest: U64, removals: dict[int, list[int]]
 ) -> tuple[Indexes, U64]:
     """The samples whose process may have lost code since they were taken.
 
@@ -123,24 +121,18 @@ class _Loads:
     """Which file, at which bias, held each address at each time."""
 
     def __init__(
-        self, profile: Profile, files: Table[tuple[RecordedFile, int | None], ObjectFile]
+        self, profile: Profile, files: dict[tuple[RecordedFile, int | None], ObjectFile]
     ) -> None:
         self._profile, self._files = profile, files
         self._loads: Numbering[tuple[RecordedFile, int | None]] = Numbering()
-        writes = [write for change in profile.changes if (write := self._write(change))]
+        changes = (change for change in profile.changes if not isinstance(change, CodeSymbol))
+        writes = [row for change in changes if (row := timeline_write(change, self._load(change)))]
         self._timeline = Timeline(np.array(writes, WRITE))
 
-    def _write(self, change: Change) -> tuple[int, ...] | None:
-        if isinstance(change, Fork):
-            return change.time, 0, LAST, change.pid, inherited_from(change.parent)
-        if isinstance(change, Exec):
-            return change.time, 0, LAST, change.pid, 0
-        if not isinstance(change, Mapping | Unmap) or change.start >= change.end:
-            return None
-        load = 0
-        if isinstance(change, Mapping):
-            load = self._loads.number((change.file, change.bias)) + 1
-        return change.time, change.start, change.end - 1, change.pid, load
+    def _load(self, change: Change) -> int:
+        if not isinstance(change, Mapping):
+            return 0
+        return self._loads.number((change.file, change.bias)) + 1
 
     def fit(self, stacks: Indexes, times: U64) -> _Fits:
         firsts, places = distinct_rows(stacks, times)

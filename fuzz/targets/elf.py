@@ -11,7 +11,7 @@ def seeds(folder):
     for machine in MACHINES:
         flags = f"--target={machine}-linux-musl", "-fuse-ld=lld", "-nostdlib", "-shared", "-fPIC"
         yield compile_c(
-            folder / "lib.so", SOURCE, *flags, "-Wl,--build-id", compiler="clang-19"
+            folder / "lib.so", SOURCE, *flags, "-Wl,--build-id,-soname,l.so", compiler="clang-19"
         ).read_bytes()
     yield compile_c(folder / "module.o", SOURCE, "-c").read_bytes()
     yield from (module.read_bytes() for module in ROOT.glob("tests/recordings/*/spin.ko"))

@@ -1,5 +1,6 @@
 """Mangled names, which must never crash or stall the libraries that read them."""
 
+from symbolizer.analysis.short_names import short_name
 from symbolizer.model.demangle import demangle
 
 NAMES = """
@@ -25,7 +26,8 @@ _ZTC1A8_1B
 def seeds(folder):
     yield from NAMES.encode().split()
     yield from (b"$s4main3FooV3baryS2i_SStF", b"_D3std5stdio__T7writelnTAyaZQnFNfQjZv")
+    yield from (b"JS:*get size /my app/a.js:10:18", b"py::Stats.run:/srv/w.py")
 
 
 def parse(data, folder):
-    demangle(data.decode(errors="backslashreplace"))
+    short_name(demangle(data.decode(errors="backslashreplace")))

@@ -12,13 +12,15 @@ Floats: TypeAlias = NDArray[np.float64]
 
 FALSE_ALARMS = 0.05
 """The chance that any row is taken for a change, where nothing changed."""
-_FALSE_STEPS = 0.005
-"""The same for a series. It is lower, as a machine's load makes neighbouring runs alike."""
+_FALSE_STEPS, _FALSE_STEPS_UNDER_LOAD = 0.01, 0.001
+"""The same for a series. The second is lower, as a machine's load makes neighbouring runs alike."""
+_LEAST_STEADY_SAMPLES, _MOST_STEADY_DISPERSION = 50, 1.5
+"""A steady function's samples in a run, and their variance over that of sampling alone."""
 _LEAST_SAMPLES = 10
 """With fewer in all, a function could never show a change, so it does not count as a test."""
 _USUAL_SPREAD, _LEAST_FREEDOM = 0.05, 5
 """A series that is too short to show its own spread is padded with runs that differ by so much."""
-_HINT, _DOUBT_AT_ENDS = 2, 0.8
+_HINT, _CLEAR, _DOUBT_AT_ENDS = 2, 3, 0.8
 """In standard errors."""
 _PLAIN_STEP = 6
 """A step of so many standard deviations counts even if all functions take it."""
@@ -94,17 +96,37 @@ def find_steps(series: Runs) -> Indexes:
     variance = (own.products(own) + padding * _USUAL_SPREAD**2) / freedom
     score = _as_normal(own.step, variance * own.scale, freedom)
 
-    limit = _limit(_FALSE_STEPS, len(tested) * (run_count - 1))
+    means, in_sampling = counts.mean(axis=1, keepdims=True), _score_in_sampling(counts)
+
+    def limits(chance: float) -> Floats:
+        """Each function gets its share of the chance, so a long tail costs the others nothing."""
+        by_function: Floats = np.vectorize(_limit)(chance * means / means.sum(), run_count - 1)
+        return by_function
+
     is_step = own.step**2 > _PLAIN_STEP**2 * variance
+    is_step &= in_sampling > limits(_FALSE_STEPS)
     if not padding:
+        beside_others = _score_beside_others(own, others, score, freedom)
         # A spell of load passes for a step more easily near an end, where it need not end.
-        limits = limit + _DOUBT_AT_ENDS * np.log(own.scale / own.scale.min())
-        is_step |= (score > _HINT) & (_score_beside_others(own, others, score, freedom) > limits)
+        doubt = _DOUBT_AT_ENDS * np.log(own.scale / own.scale.min())
+        stands_out = beside_others > limits(_FALSE_STEPS_UNDER_LOAD) + doubt
+        is_step |= stands_out & (score > _HINT) & (in_sampling > _CLEAR)
+        # Where sampling explains all the spread, its known variance gives a sharper test.
+        is_steady = (means >= _LEAST_STEADY_SAMPLES) & (variance * means < _MOST_STEADY_DISPERSION)
+        is_step |= is_steady & (beside_others > _CLEAR) & (in_sampling > limits(_FALSE_STEPS))
         is_step[:, 0] = False  # a first run is often slow for its cold caches
-    of_sampling = counts.mean(axis=1, keepdims=True) * own.scale
-    is_step &= _Cuts.of(counts).step ** 2 > limit**2 * of_sampling
+        score = score + beside_others
     steps[tested] = np.where(is_step.any(axis=1), (score * is_step).argmax(axis=1) + 1, 0)
     return steps
+
+
+def _score_in_sampling(counts: Floats) -> Floats:
+    """For each cut, in standard errors of Poisson counts, whose square roots have 1/2."""
+    runs_before, sums = np.arange(1, counts.shape[1]), counts.cumsum(axis=1)
+    before, after = sums[:, :-1] / runs_before, (sums[:, -1:] - sums[:, :-1]) / runs_before[::-1]
+    error = np.sqrt(1 / runs_before + 1 / runs_before[::-1]) / 2
+    score: Floats = abs(np.sqrt(after) - np.sqrt(before)) / error
+    return score
 
 
 def _score_beside_others(own: "_Cuts", others: "_Cuts", score: Floats, freedom: int) -> Floats:

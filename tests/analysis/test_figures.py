@@ -79,7 +79,7 @@ def test_default_shares_of_modules_are_those_of_perf_report(name, tmp_path):
         assert {module: shares[module] for module in theirs} == pytest.approx(theirs, abs=0.05)
 
 
-@pytest.mark.parametrize("format", ["folded", "pprof", "parquet", "perf-script"])
+@pytest.mark.parametrize("format", ["folded", "pprof", "otlp", "parquet", "perf-script"])
 def test_unequal_periods_weigh_in_every_output(format):
     result = script(("cycles", 1, "wake"), ("cycles", 1, "wake"), ("cycles", 900, "compute"))
     assert own(read(written(result, format))) == own(result) == {"compute": 900, "wake": 2}
@@ -100,6 +100,15 @@ def test_equal_periods_are_counted_until_another_rate_is_merged():
     for keep_samples in (True, False):
         merged = symbolizer.merge([slow, read(written(quick, "pprof"))], keep_samples=keep_samples)
         assert own(merged) == {"a": 900, "bb": 18}
+
+
+def test_a_recording_without_periods_does_not_vanish_in_a_merge(caplog):
+    with_periods = script(("cycles", 900, "a"), ("cycles", 5, "a"))
+    assert own(symbolizer.merge([with_periods, script(("cycles", None, "bb"))])) == {
+        "a": 2,
+        "bb": 1,
+    }
+    assert "so all are counted" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -139,7 +148,8 @@ def test_negative_values_rank_as_in_pprof(delta, weight, index):
     listed = re.findall(r"^ *(-?\d+)B? +(\S+)% +\S+% +(-?\d+)B? +\S+% +(\w+)$", text, re.M)
     theirs = {name: (int(flat), float(share), int(cum)) for flat, share, cum, name in listed}
     result = symbolizer.Symbolizer().symbolize(delta)
-    for source in (result, read(written(result, "parquet"))):
+    merged = symbolizer.merge([result], keep_samples=False)
+    for source in (result, merged, read(written(result, "parquet"))):
         rows = source.top(None, weight=weight)
         assert {r.function: (r.self, round(r.self_percent, 2), r.total) for r in rows} == theirs
         assert rows[0].function == listed[0][3]

@@ -59,14 +59,14 @@ class ProfileBuilder:
                 f"a hwpmc log of version {version:#010x}; those of FreeBSD 10 to 15 can be read"
             )
 
-    def allocate(self, pmcid: int, name: str, flags: int, period: int = 1) -> None:
+    def allocate(self, pmcid: int, name: str, flags: int, period: int = 0) -> None:
         """A system-wide event has a counter on each CPU. Two on one CPU differ in some option."""
         if pmcid not in self._counters:
             key = name, pmcid >> (24 if self.major == FREEBSD_10 else 20)
             self._allocations[key] += 1
             if self._allocations[key] > 1:
                 name += f"#{self._allocations[key]}"
-            event = Event(name, has_chains=bool(flags & _CALL_CHAINS))
+            event = Event(name, has_chains=bool(flags & _CALL_CHAINS), weighs_by_count=not period)
             self._counters[pmcid] = _Counter(event, period or 1)
 
     def name_process(self, pid: int, name: bytes) -> None:

@@ -165,7 +165,7 @@ class Job:
         elif earlier and (earlier.recipe, earlier.names) == (receipt.recipe, receipt.names):
             receipt = replace(receipt, output_size=earlier.output_size)
         else:
-            Receipt(receipt.source).reserve(outputs.folder, task.name, readers)
+            Receipt.reserve(outputs.folder, task.name, receipt.source, readers)
             with blame(output):
                 output.parent.mkdir(parents=True, exist_ok=True)
                 result.write(output, outputs.format.name, weight=self.weight)

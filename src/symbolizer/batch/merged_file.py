@@ -52,7 +52,7 @@ def write_merged_file(
     with inputs.output(path) as stream:
         writer.write(whole, stream, job.weight)
         size = stream.tell()
-        Receipt(source="").reserve(real.parent, real.name, inputs.readers)
+        Receipt.reserve(real.parent, real.name, receipt.source, inputs.readers)
     replace(receipt, output_size=size).save(real.parent, real.name, inputs.readers)
 
 

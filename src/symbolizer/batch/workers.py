@@ -84,7 +84,9 @@ def dask_executor(address: str) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise Error(f"no Dask scheduler answers at {address}: {error}") from error
     with client:
-        yield client.get_executor(pure=False)
+        executor = client.get_executor(pure=False)
+        executor.is_stopped_whole = True  # the scheduler would answer each `cancel` too late
+        yield executor
 
 
 def _until_broken(
@@ -112,7 +114,7 @@ def _until_broken(
                 else:
                     yield future.result()
     finally:
-        if not isinstance(executor, _Pool):
+        if not getattr(executor, "is_stopped_whole", False):
             for future in running:
                 future.cancel()
 
@@ -140,6 +142,8 @@ def _can_be_sent(job: Job) -> bool:
 
 class _Pool(ProcessPoolExecutor):
     """One of ours. It is stopped as a whole, which Python 3.11 cannot do after a `cancel`."""
+
+    is_stopped_whole = True
 
 
 @contextmanager

@@ -106,10 +106,11 @@ class Receipt:
         with atomic_output(_place(folder, name), readers) as stream:
             stream.write(json.dumps({"version": _VERSION, "receipt": asdict(self)}).encode())
 
-    def reserve(self, folder: Path, name: str, readers: Readers) -> None:
+    @staticmethod
+    def reserve(folder: Path, name: str, source: str, readers: Readers) -> None:
         """Before a new output appears, or a run that is killed would leave it as a stranger's."""
         if not Receipt.exists(folder, name):
-            self.save(folder, name, readers)
+            Receipt(source).save(folder, name, readers)
 
 
 _FIELDS = Receipt.__annotations__.keys()

@@ -35,12 +35,16 @@ fuzz: $(VENV)/.has-fuzz
 machines: $(VENV)/.has-test
 	$(BIN)/python -m machines.run $(ARGS)
 
-# One wheel serves every supported Python. It needs only libc, so auditwheel has nothing to patch.
+# One wheel serves every supported Python that has a GIL. Zig's compiler links it against glibc 2.17,
+# whatever this host has. It needs nothing else, so auditwheel has nothing to patch.
+MACHINE := $(shell uname -m)
+OLD_GLIBC_CC = $(abspath $(BIN))/python-zig cc -target $(MACHINE)-linux-gnu.2.17
 wheel: | $(BIN)/python
-	$(BIN)/pip install --quiet build 'auditwheel>=6.8'
+	$(BIN)/pip install --quiet build 'auditwheel>=6.8' ziglang
 	rm -rf build/wheel
-	$(BIN)/python -m build --outdir build/wheel
-	$(BIN)/auditwheel repair --patcher none --wheel-dir dist build/wheel/*.whl
+	CC="$(OLD_GLIBC_CC)" LDSHARED="$(OLD_GLIBC_CC) -shared" $(BIN)/python -m build --outdir build/wheel
+	$(BIN)/auditwheel repair --patcher none --plat manylinux_2_17_$(MACHINE) --only-plat \
+		--wheel-dir dist build/wheel/*.whl
 
 clean:
 	rm -rf $(VENV) build dist src/*.egg-info src/symbolizer/native/*.so

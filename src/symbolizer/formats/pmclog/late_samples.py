@@ -128,6 +128,7 @@ class _Loads:
         changes = (change for change in profile.changes if not isinstance(change, CodeSymbol))
         writes = [row for change in changes if (row := timeline_write(change, self._load(change)))]
         self._timeline = Timeline(np.array(writes, WRITE))
+        self._times = np.array(sorted({0, *(write[0] for write in writes)}), np.uint64)
 
     def _load(self, change: Change) -> int:
         if not isinstance(change, Mapping):
@@ -135,6 +136,8 @@ class _Loads:
         return self._loads.number((change.file, change.bias)) + 1
 
     def fit(self, stacks: Indexes, times: U64) -> _Fits:
+        # Between two changes a stack fits alike, so it is tried once.
+        times = self._times[np.searchsorted(self._times, times, "right") - 1]
         firsts, places = distinct_rows(stacks, times)
         frames = self._profile.stacks.rows(stacks[firsts])
         sites, owner = self._profile.sites.take(frames.items), np.repeat(firsts, frames.lengths)

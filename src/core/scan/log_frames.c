@@ -2,7 +2,7 @@
 
 #include "core/base/words.h"
 
-enum { BPF_BUILD_ID_DIGITS = 40, SMALLEST_PAGE = 4096 };
+enum { BPF_BUILD_ID_DIGITS = 40, SMALLEST_PAGE = 4096, MOST_MODULES = 1 << 14 };
 
 #define NO_TSAN_NAME "<null> <null>"
 
@@ -13,6 +13,11 @@ typedef struct {
     sym_cursor gap; /* what its name is to replace; mostly empty */
     uint32_t flags;
 } printed_frame;
+
+typedef struct {
+    size_t size;
+    uint8_t digits[128];
+} listed_id;
 
 typedef struct {
     sym_log_scan *scan;
@@ -218,6 +223,75 @@ static sym_error sanitizer_line(log_context log, sym_cursor line)
     return is_frame ? add_frame(log, frame) : SYM_OK;
 }
 
+static void forget_modules(sym_log_scan *scan)
+{
+    sym_interner_clear(&scan->modules);
+    scan->module_ids.length = 0;
+}
+
+static sym_error id_of_module(sym_log_scan *scan, sym_cursor name, listed_id **id)
+{
+    uint32_t number;
+    if (scan->module_ids.length == MOST_MODULES)
+        forget_modules(scan);
+    SYM_TRY(sym_intern_text(&scan->modules, name, &number));
+    if (number == scan->module_ids.length)
+        SYM_TRY(SYM_PUSH(&scan->module_ids, listed_id, .size = 0));
+    *id = &SYM_ITEMS(scan->module_ids, listed_id)[number];
+    return SYM_OK;
+}
+
+/* Before a dump's stacks: `Found module NAME with build-id: HEX` in systemd 249, then
+ * `Module NAME with build-id HEX`, and from 252 on `Module NAME[ from PACKAGE], build-id=HEX`. */
+static sym_error module_line(sym_log_scan *scan, sym_cursor line)
+{
+    sym_cursor name = sym_after(line, sym_find(line, "odule ") + strlen("odule "));
+    sym_cursor rest = sym_after(name, sym_find(name, "build-id") + strlen("build-id"));
+    if (!sym_take(&rest, ":"))
+        sym_take(&rest, "=");
+    sym_skip_spaces(&rest);
+    sym_cursor digits = take_hex_digits(&rest);
+    size_t size = sym_left(&digits);
+    listed_id *id;
+    if (!size || size % 2 || size > sizeof id->digits || sym_left(&rest))
+        return SYM_OK;
+    name = sym_first_bytes(name, sym_find(name, " with build-id"));
+    name = sym_first_bytes(name, sym_find(name, ", build-id"));
+    SYM_TRY(id_of_module(scan, sym_first_bytes(name, sym_find(name, " from ")), &id));
+    memcpy(id->digits, sym_bytes(&digits, size), id->size = size);
+    return SYM_OK;
+}
+
+/* systemd-coredump: `#N 0xPC FUNCTION (NAME + 0xOFFSET)`, with `n/a` for what it does not know. */
+static sym_error coredump_line(log_context log, sym_cursor line)
+{
+    if (sym_ends_with(line, " dumped core."))
+        forget_modules(log.scan);
+    if (sym_last(line) != ')')
+        return contains(line, "build-id") ? module_line(log.scan, line) : SYM_OK;
+    sym_cursor rest = sym_after(line, sym_find(line, " + 0x"));
+    printed_frame frame = frame_before(sym_after(line, sym_left(&line)));
+    if (!sym_take(&rest, " + ") || !take_address(&rest, &frame.address) || !sym_equals(rest, ")"))
+        return SYM_OK;
+    sym_cursor lead = sym_first_bytes(line, sym_find(line, " + 0x"));
+    sym_cursor before_pc = sym_trim_end(sym_slice(&lead, sym_find(lead, " 0x")));
+    sym_cursor number = take_last_word(&before_pc);
+    if (!ends_in_number(number, '#') || !is_address(sym_word(&lead), &frame.run_time_address))
+        return SYM_OK;
+    sym_cursor function = sym_word(&lead);
+    frame.path = sym_after(lead, sym_find(lead, " (") + strlen(" ("));
+    if (!sym_left(&frame.path) || sym_equals(frame.path, "n/a"))
+        return SYM_OK;
+    frame.flags = SYM_LOG_FROM_START | (sym_ends_with(number, "#0") ? 0 : SYM_LOG_RETURN);
+    frame.flags |= sym_equals(function, "n/a") ? SYM_LOG_BARE : SYM_LOG_NAMED;
+    if (frame.flags & SYM_LOG_BARE)
+        frame.gap = function;
+    listed_id *id;
+    SYM_TRY(id_of_module(log.scan, frame.path, &id));
+    frame.build_id = sym_cursor_over(id->digits, id->size, false);
+    return add_frame(log, frame);
+}
+
 static sym_error scan_line(log_context log, sym_cursor line)
 {
     size_t found = log.scan->frames.length;
@@ -225,13 +299,18 @@ static sym_error scan_line(log_context log, sym_cursor line)
     if (log.scan->in_stack)
         return SYM_OK;
     SYM_TRY(glibc_line(log, line));
-    return log.scan->frames.length > found ? SYM_OK : sanitizer_line(log, line);
+    if (log.scan->frames.length == found)
+        SYM_TRY(sanitizer_line(log, line));
+    return log.scan->frames.length > found ? SYM_OK : coredump_line(log, line);
 }
 
 sym_error sym_log_scan_lines(sym_log_scan *scan, const uint8_t *data, size_t size)
 {
     sym_cursor c = sym_cursor_over(data, size, false);
     log_context log = {scan, c.data};
+    scan->frames.length = 0;
+    sym_interner_free(&scan->words);
+    scan->words = (sym_interner){0};
     sym_take(&c, "\xef\xbb\xbf"); /* a byte-order mark */
     while (sym_left(&c)) {
         sym_cursor line = sym_line(&c);
@@ -245,5 +324,7 @@ sym_error sym_log_scan_lines(sym_log_scan *scan, const uint8_t *data, size_t siz
 void sym_log_scan_free(sym_log_scan *scan)
 {
     sym_vec_free(&scan->frames);
+    sym_interner_free(&scan->modules);
+    sym_vec_free(&scan->module_ids);
     sym_interner_free(&scan->words);
 }

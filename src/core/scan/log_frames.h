@@ -1,4 +1,5 @@
-/* Finds frames in a log: those of sanitizers, of glibc's backtrace_symbols and of bpftrace. */
+/* Finds frames in a log: those of sanitizers, glibc's backtrace_symbols, bpftrace and
+ * systemd-coredump. */
 #ifndef SYM_LOG_FRAMES_H
 #define SYM_LOG_FRAMES_H
 
@@ -9,6 +10,7 @@
 #define SYM_LOG_FILE_OFFSET 2 /* any other is a link-time address, or an offset into `symbol` */
 #define SYM_LOG_NAMED 4       /* it has a name already, but no line */
 #define SYM_LOG_BARE 8        /* its producer puts no `in` before a name */
+#define SYM_LOG_FROM_START 16 /* its address is an offset from the first page of the loaded file */
 
 typedef struct {
     uint64_t address;
@@ -21,12 +23,16 @@ typedef struct {
 
 /* Valid when zeroed. */
 typedef struct {
+    /* What the last lines held. */
     sym_vec frames; /* sym_log_frame, in the order of the text */
     sym_interner words;
-    bool in_stack; /* the last line was a frame of bpftrace's */
+
+    bool in_stack;        /* the last line was a frame of bpftrace's */
+    sym_interner modules; /* those of the last core dump */
+    sym_vec module_ids;   /* the build-id of each, if it was listed */
 } sym_log_scan;
 
-/* Scans whole lines. */
+/* Scans the next whole lines. */
 sym_error sym_log_scan_lines(sym_log_scan *scan, const uint8_t *data, size_t size);
 void sym_log_scan_free(sym_log_scan *scan);
 /* cffi: end */

@@ -33,8 +33,8 @@ _BATCH_BYTES, _PIPE_BYTES = 8 << 20, 1 << 20
 def command(symbolizer: Symbolizer, log: str, lines: bool) -> None:
     """Copy a log to standard output, and name the frames in it.
 
-    It knows the frames of sanitizers, of glibc's backtrace_symbols, and of bpftrace's build_id
-    stacks. Without LOG, each line of standard input is answered as it arrives.
+    It knows the frames of sanitizers, of glibc's backtrace_symbols, of systemd-coredump and of
+    bpftrace's build_id stacks. Without LOG, each line of standard input is answered as it arrives.
     """
     namer = LogNamer(symbolizer, lines=lines)
     with standard_output() as out:

@@ -14,7 +14,7 @@ from symbolizer.model.profile import System
 from symbolizer.modules.calls import follows_call, may_be_pointer
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.table import ModuleTable
-from symbolizer.native.log_scan import LOG_NAMED, LOG_RETURN
+from symbolizer.native.log_scan import LOG_FROM_START, LOG_NAMED, LOG_RETURN
 
 _PAGE_SIZE = 4096
 _HITS_FOR_A_MISS = 8
@@ -36,6 +36,18 @@ def sure_callers(whole_lines: bytes, frames: Records) -> Mask:
     return np.append(False, (np.diff(line) == 1) & (frames["path"][1:] == frames["path"][:-1]))
 
 
+def as_linked(table: ModuleTable, recorded: RecordedFile, frames: Records) -> Records:
+    """With link-time addresses for one file's offsets from where it was loaded."""
+    if not (is_offset := has_flag(frames, LOG_FROM_START)).any():
+        return frames
+    file = table.choose(Evidence(recorded, is_path_given=not recorded.build_id)).file
+    frames = frames.copy()
+    with skipping(recorded.path):
+        if file and file.segments:
+            frames["address"][is_offset] += file.segments[0].address // _PAGE_SIZE * _PAGE_SIZE
+    return frames
+
+
 def weigh_frames(
     table: ModuleTable,
     path: str,
@@ -46,7 +58,8 @@ def weigh_frames(
 ) -> tuple[Evidence, U64]:
     """The evidence of one file's frames, and the link-time address to name for each, or `LAST`."""
     recorded = RecordedFile(path)
-    by_symbol, is_return = has_flag(frames, LOG_NAMED), has_flag(frames, LOG_RETURN)
+    by_symbol = has_flag(frames, LOG_NAMED) & ~has_flag(frames, LOG_FROM_START)
+    is_return = has_flag(frames, LOG_RETURN)
     addresses = np.where(by_symbol & is_return, np.uint64(LAST), frames["address"])
     evidence = Evidence(
         recorded=recorded,

@@ -11,7 +11,7 @@ import numpy as np
 from symbolizer.analysis.summary import Coverage
 from symbolizer.api.lookup_result import Locations
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.log_evidence import has_flag, sure_callers, weigh_frames
+from symbolizer.cli.log_evidence import as_linked, has_flag, sure_callers, weigh_frames
 from symbolizer.columns import text
 from symbolizer.columns.arrays import U32, Indexes, Mask, Records
 from symbolizer.columns.ids import groups, present
@@ -73,16 +73,18 @@ class LogNamer:
         are_offsets = bool(frames["flags"][0] & LOG_FILE_OFFSET)
         paths = _used(words, frames["path"])
         build_ids = _build_ids(words, frames["build_id"], padded=are_offsets)
-        addresses = frames["address"] - has_flag(frames, LOG_RETURN)
+        addresses = np.empty(len(frames), np.uint64)
         firsts, places = distinct_rows(frames["path"], frames["build_id"])
         modules, logged_at = [], self.logged_at or time.time()
         for place, rows in groups(places):
             first = frames[firsts[place]]
             path, build_id = os.fsdecode(paths[first["path"]]), build_ids[first["build_id"]]
             evidence = Evidence(RecordedFile(path, build_id=build_id))
+            own = as_linked(self._table, evidence.recorded, frames[rows])
+            addresses[rows] = own["address"] - has_flag(own, LOG_RETURN)
             if path and not build_id:
                 evidence, addresses[rows] = weigh_frames(
-                    self._table, path, frames[rows], is_caller[rows], words, logged_at
+                    self._table, path, own, is_caller[rows], words, logged_at
                 )
             modules.append(evidence)
         answer = name_in_modules(

@@ -12,6 +12,7 @@ LOG_RETURN: int = lib.SYM_LOG_RETURN
 LOG_FILE_OFFSET: int = lib.SYM_LOG_FILE_OFFSET
 LOG_NAMED: int = lib.SYM_LOG_NAMED
 LOG_BARE: int = lib.SYM_LOG_BARE
+LOG_FROM_START: int = lib.SYM_LOG_FROM_START
 
 _FRAME = record_type("sym_log_frame")
 
@@ -25,12 +26,10 @@ class LogFrames(NamedTuple):
 
 class LogScan:
     def __init__(self) -> None:
-        self._in_stack = False
+        self._c = ffi.gc(ffi.new("sym_log_scan *"), lib.sym_log_scan_free)
 
     def frames_in(self, whole_lines: bytes) -> LogFrames:
         """For the next lines of the log."""
-        scan = ffi.gc(ffi.new("sym_log_scan *"), lib.sym_log_scan_free)
-        scan.in_stack = self._in_stack
+        scan = self._c
         check(lib.sym_log_scan_lines(scan, pointer(whole_lines), len(whole_lines)), "a line")
-        self._in_stack = scan.in_stack
         return LogFrames(adopt(scan.frames, _FRAME), Strings.packed_in(*adopt_strings(scan.words)))

@@ -176,7 +176,8 @@ def test_names_that_strict_withholds(builds, tmp_path):
 def test_unverified_file_is_verified_by_recording_as_told(builds, tmp_path):
     binary = builds["ran"]
     one_sample(binary, binary, inode=1).write(tmp_path / "p")
-    (command,) = entry(diagnosis("p"), "app")["commands"]
+    assume, command = entry(diagnosis("p"), "app")["commands"]
+    assert reported(assume) == ["hot"]
     report = diagnosis(recorded(command, tmp_path / "again", binary))
     assert entry(report, "app")["trust"] == "build-id" and "--buildid-mmap" not in str(report)
 
@@ -184,14 +185,15 @@ def test_unverified_file_is_verified_by_recording_as_told(builds, tmp_path):
 def test_file_without_an_id_is_not_told_to_record_one(tmp_path):
     binary = program(tmp_path / "app", "SPIN(hot) int main(void) { hot(); }", "-Wl,--build-id=none")
     one_sample(binary, binary, inode=1).write(tmp_path / "p")
-    report = diagnosis("p")
+    assert "--buildid-mmap" not in str(diagnosis("p"))
+    report = diagnosis("p", "--assume")
     assert (
         "--buildid-mmap" not in str(report) and "-Wl,--build-id" in entry(report, "app")["advice"]
     )
 
     stripped = tmp_path / "stripped"
     run("strip", "-o", stripped, binary)
-    one_sample(binary, stripped).write(tmp_path / "p")
+    one_sample(binary, stripped, inode=stripped.stat().st_ino).write(tmp_path / "p")
     (command,) = entry(diagnosis("p"), "stripped")["commands"]
     assert reported(command, FILE=binary) == ["hot"]
 

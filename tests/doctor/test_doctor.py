@@ -26,7 +26,7 @@ def test_json_counts_samples_frames_and_names_by_module(builds, tmp_path):
     data.mmap(7, 0x1000, 0x1000, "/gone/lib.so", build_id=b"\1" * 20)
     for _ in range(3):
         data.sample(7, hot, 0x1010, 0x1020, 0x9000)
-    report = doctor(data.sample(7, 0x1010, hot).sample(8, hot).write(tmp_path / "p"))
+    report = doctor(data.sample(7, 0x1010, hot).sample(8, hot).write(tmp_path / "p"), "--assume")
     keys = "path", "build_id", "samples", "frames", "named", "status", "trust", "file"
     assert report["samples"] == 5
     assert [tuple(module[key] for key in keys) for module in report["modules"]] == [
@@ -36,7 +36,7 @@ def test_json_counts_samples_frames_and_names_by_module(builds, tmp_path):
     ]
     assert "/gone/lib.so: no such file" in report["modules"][0]["tried"]
     assert "--search" in report["modules"][0]["advice"]
-    assert "unverified" in report["modules"][2]["cause"]
+    assert "assumed" in report["modules"][2]["cause"]
 
 
 def test_foreign_recording_is_diagnosed():

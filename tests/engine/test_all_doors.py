@@ -241,7 +241,16 @@ def test_without_an_id_stacks_prove_the_right_build_and_refuse_a_rebuild(machine
         assert verdicts(answers) == {verdict}, case
 
 
-@pytest.mark.parametrize("option", BY_NAME)
+def test_without_any_evidence_no_door_takes_a_namesake_from_a_folder(machines):
+    for _, machine in machines("folder"):
+        answers = machine.answers([*WITHOUT_STACKS, added_module])
+        assert ("unverified", None) in verdicts(answers), machine.folder.name
+        at_path = machine.path.exists() and Symbolizer().module(machine.path)
+        for function in filter(None, functions(answers).values()):
+            assert at_path and at_path.find(function), machine.folder.name
+
+
+@pytest.mark.parametrize("option", ["file", "tarball", "sysroot", "maps"])
 def test_without_any_evidence_every_door_takes_the_same_file_and_strict_takes_none(
     machines, option
 ):

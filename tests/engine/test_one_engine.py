@@ -36,7 +36,8 @@ class Doors:
         (folder / "kallsyms").write_text(
             "".join(f"{TEXT + 0x100 * n:x} T {name}\n" for n, name in enumerate(KERNEL_NAMES))
         )
-        self.symbolizer = symbolizer.Symbolizer(kallsyms=folder / "kallsyms", **settings)
+        kallsyms = folder / "kallsyms"
+        self.symbolizer = symbolizer.Symbolizer(kallsyms=kallsyms, assume=True, **settings)
         self.space, self.samples = self.symbolizer.address_space(), []
 
     def map(self, start, size, path, offset, time, pid=PID):

@@ -66,7 +66,7 @@ def test_recording_is_named_in_place_by_search_and_from_an_archive(packed, tmp_p
     (tmp_path / "moved").mkdir()
     shutil.move(apk, tmp_path / "moved")
     assert not hottest(Symbolizer(), recording) & set(NAMES)
-    assert hottest(Symbolizer(tmp_path / "moved"), recording) == set(NAMES)
+    assert hottest(Symbolizer(tmp_path / "moved" / apk.name), recording) == set(NAMES)
     assert hottest(Symbolizer(tmp_path / "all.tar.zst"), recording) == set(NAMES)
 
 

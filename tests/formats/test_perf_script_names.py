@@ -113,6 +113,14 @@ def test_another_build_names_nothing(recorded, tmp_path, style, recording, print
     assert {name for stack in stacks for name in stack} == {"wrong-build"}
 
 
+def test_build_that_ran_is_chosen_among_namesakes(recorded, tmp_path):
+    build(tmp_path / "app", "exec", seed=3)
+    data = recorded("exec", "flat")
+    profile, whole = script(data), data.with_name("whole")
+    expected = own_frames(profile, whole)
+    assert own_frames(profile, [tmp_path, whole]) == expected and ("f_0",) in expected
+
+
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     folder = tmp_path_factory.mktemp("library")
@@ -140,17 +148,20 @@ def test_named_frame_tells_where_its_file_lay_in_that_process(library, bias, off
     # With 32 bits, another process may well have the file at an overlapping address.
     other_thread = "f_12" if bias == BIAS else "unmapped"
     expected = [["f_2"], ["f_12"], [other_thread], ["unmapped"]]
-    assert name_stacks(profile, search=library.root) == expected
+    assert name_stacks(profile, search=library.root / "lib.so") == expected
 
 
 @pytest.mark.parametrize("name", ["f_2+0x9", "f_3", "ns::demangled+0x1"])
 def test_file_that_contradicts_the_names_is_refused_and_the_names_are_kept(library, name):
     f_2, f_12 = (library.symbols[name] - 0x1000 for name in ("f_2", "f_12"))
     frames = [(1, f_12, "[unknown]"), (1, f_2 + 9, "f_2+0x9")]
-    assert name_stacks(samples("/no/lib.so", *frames), search=library.root) == [["f_12"], ["f_2"]]
+    assert name_stacks(samples("/no/lib.so", *frames), search=library.root / "lib.so") == [
+        ["f_12"],
+        ["f_2"],
+    ]
     profile = samples("/no/lib.so", frames[0], (1, f_2 + 25, name))
     expected = [["wrong-build"], [name.partition("+")[0]]]
-    assert name_stacks(profile, search=library.root) == expected
+    assert name_stacks(profile, search=library.root / "lib.so") == expected
 
 
 def test_address_that_reads_both_ways_is_named_only_once_the_text_decides(tmp_path):
@@ -158,22 +169,22 @@ def test_address_that_reads_both_ways_is_named_only_once_the_text_decides(tmp_pa
     program = compile_c(tmp_path / "app", filler + "int main(void) { return 0; }", "-no-pie")
     big = nm(program)["big"][0]
     frame = (1, big + 0x10, "[unknown]")
-    assert name_stacks(samples("/no/app", frame), search=tmp_path) == [["unmapped"]]
+    assert name_stacks(samples("/no/app", frame), search=program) == [["unmapped"]]
     profile = samples("/no/app", frame, (1, big + 0x20, "big+0x20"))
-    assert name_stacks(profile, search=tmp_path) == [["big"], ["big"]]
+    assert name_stacks(profile, search=program) == [["big"], ["big"]]
 
 
 def test_offset_after_the_module_is_a_file_offset(library):
     offset = library.symbols["f_5"] - 0x1000
     text = f"a 1 1.000001: c:      {BIAS + offset:x} [unknown] (/no/lib.so+{offset:#x})\n"
-    assert name_stacks(read(text.encode()), search=library.root) == [["f_5"]]
+    assert name_stacks(read(text.encode()), search=library.root / "lib.so") == [["f_5"]]
 
 
 def test_offset_without_a_module_is_not_taken_for_an_address_in_another_file(tmp_path):
     main = nm(compile_c(tmp_path / "app", "int main(void) { return 0; }", "-no-pie"))["main"][0]
     mapping = "a 1 1.000000: PERF_RECORD_MMAP 1/1: [0x401000(0x1000) @ 0x1000]: x /no/app\n"
     text = f"{mapping}a 1 1.000001: {main:17x}\na 1 1.000002: \n\t{main:16x}\n"
-    assert name_stacks(read(text.encode()), search=tmp_path) == [["main"], ["unmapped"]]
+    assert name_stacks(read(text.encode()), search=tmp_path / "app") == [["main"], ["unmapped"]]
 
 
 def test_kernel_and_jit_frames_are_named_from_the_files_that_are_passed(tmp_path):

@@ -77,7 +77,7 @@ def test_first_modules_id_does_not_name_the_others_that_perf_gives_it(tmp_path):
         first_id = bytes.fromhex(build_id_of(tmp_path / "modules/first.ko"))
         start += 0x10000
         data.mmap(-1, start, 0x2000, f"/lib/modules/1/{name}.ko", build_id=first_id)
-    profile = data.sample(0, start + 1, mode=KERNEL).write(tmp_path / "p")
+    profile = data.sample(0, start, mode=KERNEL).write(tmp_path / "p")
     assert functions(Symbolizer(tmp_path).symbolize(profile)) == {"in_second"}
     assert functions(Symbolizer(tmp_path, strict=True).symbolize(profile)) == {"[second.ko]"}
     (tmp_path / "modules/first.ko").unlink()

@@ -9,6 +9,7 @@ import pytest
 
 import symbolizer
 from symbolizer.runtimes.dynamorio import read_log
+from tests.support.builds import module_of
 from tests.support.code_caches import ADD, SUB, TRACES, A, pc_samples, trace
 from tests.support.known import DEMO
 from tests.support.perf_data import PerfData
@@ -62,6 +63,19 @@ def test_real_traces_give_the_shares_and_lines_of_a_native_run(real, given):
     assert all(one.translated for one in found) and not result.resolved.warnings
 
 
+def test_bytes_in_a_real_dump_prove_a_file_and_refuse_another(real):
+    def verdict():
+        module = module_of(named(real / "dr.data", translations=corpus("dynamorio/logs")))
+        return module.trust or module.status
+
+    assert verdict() == "instructions"
+    program, (start, size) = bytearray((real / "app").read_bytes()), nm(real / "app")["series"]
+    program[start : start + size] = b"\x50" * size  # so that every address starts an instruction
+    (real / "app").unlink()
+    (real / "app").write_bytes(program)
+    assert verdict() == "wrong-build"
+
+
 def test_real_logs_are_found_unasked_and_kept_in_an_archive(real, tmp_path_factory):
     assert not shares(named(real / "dr.data"))["series"]
     archive = tmp_path_factory.mktemp("archive") / "a.tar.zst"
@@ -71,7 +85,7 @@ def test_real_logs_are_found_unasked_and_kept_in_an_archive(real, tmp_path_facto
 
 
 def test_real_pc_samples_name_a_loop_but_not_a_trace_that_leaves_its_function(real):
-    found = shares(named(real / "pcs.data", translations=corpus("dynamorio/logs")))
+    found = shares(named(real / "pcs.data", translations=corpus("dynamorio/logs"), assume=True))
     assert found["series"] > 0.35 and found["[unknown]"] > 0.5 and not found["scramble@plt"]
 
 

@@ -109,15 +109,24 @@ def test_program_that_fits_in_two_places_is_not_placed(tmp_path, caplog):
     assert "each of the biases" in caplog.text
 
 
-def test_other_build_is_refused_unless_the_user_insists(tmp_path, builds, caplog):
+def test_other_build_is_refused_even_with_a_bias(tmp_path, builds, caplog):
     starts = [start + 2 for name, (start, _) in nm(builds["ran"]).items() if re.match("step", name)]
     text = "".join(f"{CACHE + 0x100 + 16 * n:x} 10 guest-{at:#x}\n" for n, at in enumerate(starts))
     (tmp_path / "perf-7.map").write_text(text)
     data = sampling(tmp_path, 0)
     assert counts(data, origins=builds["ran"]) == {"[unknown]": 1}
     assert "not the build that ran" in caplog.text
-    assert "[unknown]" not in counts(data, origins=[(builds["ran"], 0)])
-    assert "its names may be wrong" in caplog.text
+    assert counts(data, origins=[(builds["ran"], 0)]) == {"[unknown]": 1}
+
+
+def test_instruction_starts_judge_a_guest(tmp_path, builds):
+    listing = run("objdump", "-d", "--disassemble=hot", "--no-show-raw-insn", builds["ran"])
+    blocks = [BIAS + int(at, 16) for at in re.findall(r"^ +(\w+):", listing, re.M)]
+    text = "".join(f"{CACHE + 0x100 + 16 * n:x} 10 guest-{at:#x}\n" for n, at in enumerate(blocks))
+    (log := tmp_path / "saved.txt").write_text(text)
+    data = sampling(tmp_path, 0)
+    assert counts(data, translations=log, origins=[(builds["ran"], BIAS)]) == {"hot": 1}
+    assert counts(data, translations=log, origins=[(builds["added"], BIAS)]) == {"[unknown]": 1}
 
 
 def test_guest_and_host_code_at_one_address_keep_their_own_names(tmp_path):

@@ -72,7 +72,7 @@ class Adviser:
         recorded = record.recorded
         if recorded.kind is not Kind.FILE or recorded.build_id or not self._can_record_ids:
             return False
-        if not any(recorded.inode) and record.file and record.trust is None:  # as a guest program
+        if recorded.opened:  # as a guest program is
             return False
         return (file := _opened(record)) is None or file.build_id is not None
 
@@ -118,12 +118,21 @@ class Adviser:
         return Advice(cause, "Add each with AddressSpace.add_mapping or add_proc_maps.")
 
     def _withheld(self, record: ModuleRecord) -> Advice:
-        attempt = first_attempt(record, Reason.UNVERIFIED, Reason.WITHHELD)
-        file, commands = shown(attempt.place) if attempt else "its file", self._commands
-        cure = "If you know it to be the file that ran"
-        if not commands.settings.strict:
-            cause = f"Only the name of {file} agrees, so its names are withheld."
-            return commands.advice(cause, f"{cure}, say so", ["--assume"])
+        attempt, commands = (
+            first_attempt(record, Reason.UNVERIFIED, Reason.WITHHELD),
+            self._commands,
+        )
+        if attempt is None:
+            return Advice("Too little spoke for its file when the archive was made.")
+        file, cure = shown(attempt.place), "If you know it to be the file that ran"
+        if attempt.reason is Reason.UNVERIFIED:
+            cause = f"Too little speaks for {file}, so its names are withheld: {attempt.detail}."
+            advice = commands.advice(cause, f"{cure}, say so", ["--assume"])
+            if not (commands.has_file and self.would_record_id(record)):
+                return advice
+            again = commands.record(options="--buildid-mmap")
+            cure += ", say so; or record again with build-ids:"
+            return replace(advice, cure=cure, commands=[*advice.commands, again])
         cause = f"Nothing proves {file}, so --strict withholds it."
         if not commands.has_file:
             return Advice(cause, f"{cure}, leave out --strict.")

@@ -53,6 +53,8 @@ class RecordedFile(NamedTuple):
     """In a live address space, the file itself, where it is known."""
     other_ids: tuple[bytes, ...] = ()
     """An agent sends ids of several kinds. Any of them proves a file, as `build_id` does."""
+    first_module: tuple[str, bytes] | None = None
+    """For a kernel module whose id is lost, the path and the build-id of another of its kernel."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecordedFile, tuple(self._replace(opened=None))

@@ -13,7 +13,7 @@ class Reason(StrEnum):
     ACCEPTED = "accepted"
     ASSUMED = "assumed"
     UNVERIFIED = "unverified"
-    """Only its name agrees, so it needs `assume`."""
+    """Too little speaks for it, so it needs `assume`."""
     WITHHELD = "withheld"
     """Nothing proves it, as `strict` demands."""
 
@@ -50,7 +50,7 @@ REFUSALS = (Reason.OTHER_BUILD, Reason.CONTRADICTED, Reason.UNPROVEN, Reason.AMB
 _SENTENCES = {
     Reason.ACCEPTED: "accepted: {}",
     Reason.ASSUMED: "assumed: {}",
-    Reason.UNVERIFIED: "withheld without --assume, as only its name agrees: {}",
+    Reason.UNVERIFIED: "withheld without --assume: {}",
     Reason.WITHHELD: "withheld by --strict: {}",
     Reason.OTHER_BUILD: "refused: {}",
     Reason.CONTRADICTED: "refused: {}",

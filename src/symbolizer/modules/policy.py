@@ -194,7 +194,7 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
     history = _history(candidate, evidence)
     origin = Origin.ORIGINAL if history.is_original else candidate.origin
 
-    def taken(trust: Trust | None, grounds: CallSites | Instructions) -> Verdict:
+    def taken(trust: Trust | None, grounds: CallSites | Instructions | str) -> Verdict:
         attempt = Attempt(str(file.path), str(grounds), Reason.ACCEPTED)
         return Verdict(Status.OK, [attempt], file, trust, origin)
 
@@ -222,13 +222,14 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
     if instructions.fit is Fit.GOOD and not (is_doubted and instructions.hits < CLEAR_STARTS):
         return taken(Trust.INSTRUCTIONS, instructions)
     _check_system(file, evidence)
+    grounds = f"{sites}, and {instructions}" if instructions.hits else str(sites)
     if history.change and not evidence.is_provisional:
-        raise Refusal(f"{history.change}, and {sites}", Reason.UNPROVEN)
+        raise Refusal(f"{history.change}; {grounds}", Reason.UNPROVEN)
     if candidate.needs_proof and not evidence.is_provisional:
-        raise Refusal(f"nothing shows that it is the file that ran, as {sites}", Reason.UNPROVEN)
+        raise Refusal(f"nothing shows that it is the file that ran: {grounds}", Reason.UNPROVEN)
     if history.is_original or candidate.archived_trust is Trust.ORIGINAL:
-        return taken(Trust.ORIGINAL, sites)
-    return taken(Trust.ASSUMED if _is_users_choice(candidate, evidence) else None, sites)
+        return taken(Trust.ORIGINAL, grounds)
+    return taken(Trust.ASSUMED if _is_users_choice(candidate, evidence) else None, grounds)
 
 
 def _is_users_choice(candidate: Candidate, evidence: Evidence) -> bool:

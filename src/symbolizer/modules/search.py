@@ -203,10 +203,11 @@ class Search:
         failures: list[Verdict],
     ) -> Verdict | None:
         verdict = self._best(named, evidence, failures)
-        if verdict or self._by_hand:
+        is_settled = verdict and (verdict.trust or not self._settings.sources)
+        if is_settled or self._by_hand:
             return verdict
         self.watch.give_up()  # a store may answer otherwise next time
-        verdict = self._best(self._from_stores, evidence, failures)
+        verdict = self._best(self._from_stores, evidence, failures) or verdict
         if verdict or not evidence.may_prove:
             return verdict
         return self._best(self._renamed(evidence, shared), evidence, failures, is_quiet=True)
@@ -324,7 +325,19 @@ class Search:
         ):
             # What the archive's maker did not find is here likely another machine's file.
             is_late_find = found.origin is Origin.HOST and not self._asks_archives
+            if found.origin is Origin.NAMESAKE and self._is_in_recorded_tree(found.path):
+                found = found._replace(origin=Origin.ROOTED)
             yield found._replace(needs_proof=True) if is_late_find else found
+
+    def _is_in_recorded_tree(self, path: Path) -> bool:
+        """An id can show that the searched folder holds the recorded kernel's modules."""
+        if self._recorded.first_module is None or not self._path.startswith("/"):
+            return False
+        first_path, build_id = self._recorded.first_module
+        first = self._open(path.parent / os.path.relpath(first_path, Path(self._path).parent))
+        with suppress(FileError):
+            return not isinstance(first, Verdict) and has_id(first, [build_id])
+        return False
 
     def _watch_under(self, root: Path) -> None:
         """A file may appear there, which is no candidate yet."""

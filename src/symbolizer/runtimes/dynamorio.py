@@ -6,7 +6,6 @@ import re
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +31,8 @@ from symbolizer.runtimes.translations import (
 
 DUMP_OPTIONS = "-tracedump_text -tracedump_origins"
 HEAD_SIZE = 4096
-_BLOCK_BYTES_READ, _MOST_BLOCKS_COMPARED = 256, 1 << 16
+_BLOCK_BYTES_READ = 256
+_MOST_TRACES_COMPARED, _TEXT_COMPARED = 2048, 4096
 
 _SHORTEST_ENTRY_PREFIX = 17
 """On x86-64 a trace begins by restoring rax and rcx, and sometimes the flags."""
@@ -44,7 +44,7 @@ _POSSIBLE_BRANCH = re.compile(
     rb"(?:[\x70-\x7f\xc2\xc3\xe0-\xe3\xe8\xe9\xeb]|\x0f[\x80-\x8f]"
     rb"|\xff[\x10-\x2f\x50-\x6f\x90-\xaf\xd0-\xef])"
 )
-_BLOCK_START = re.compile(rb"basic block # \d+: +0x([0-9a-f]{1,16}) +((?:[0-9a-f]{2} ){1,15})")
+_INSTRUCTION = re.compile(rb"0x([0-9a-f]{1,16})  +((?:[0-9a-f]{2} ){1,15})")
 _LOG_NAME = re.compile(r"(?:traces|traces-shared|pcsamples)\.\d+\.(\d{1,10})\.html(?:\.\w+)?")
 _PROCESS_FOLDER = re.compile(r".*\.(\d{1,10})\.\d{8}")
 _LOG_PATTERNS = ("*.html*", "*.*.[0-9]*/*.html*", "*/*.*.[0-9]*/*.html*")
@@ -57,7 +57,7 @@ class Log(NamedTuple):
     has_traces: bool = False
     warning: str | None = None
     original_code: Sequence[tuple[int, bytes]] = ()
-    """The address and the bytes of the first instruction of each basic block in a trace."""
+    """The address and the bytes of some instructions that its traces were made from."""
 
     @property
     def addresses(self) -> U64:
@@ -95,9 +95,18 @@ def _trace_dump(text: bytes) -> Log:
             f"{left_out:,} of its {total:,} traces are cut short or damaged, and were left out"
         )
     ranges = Translations._make(dump.ranges[name].copy() for name in Translations._fields)
-    blocks = islice(dict(_BLOCK_START.findall(text)).items(), _MOST_BLOCKS_COMPARED)
-    code = [(int(address, 16), bytes.fromhex(digits.decode())) for address, digits in blocks]
+    code = _original_code(text)
     return Log(ranges, has_traces=dump.whole > 0, warning=warning, original_code=code)
+
+
+def _original_code(text: bytes) -> list[tuple[int, bytes]]:
+    """From the start of each trace, or of an even sample of many."""
+    starts = [heading.end() for heading in re.finditer(b"ORIGINAL CODE:", text)]
+    found: dict[bytes, bytes] = {}
+    for start in starts[:: len(starts) // _MOST_TRACES_COMPARED + 1]:
+        listing, _, _ = text[start : start + _TEXT_COMPARED].partition(b"END ORIGINAL")
+        found.update(_INSTRUCTION.findall(listing))
+    return [(int(address, 16), bytes.fromhex(digits.decode())) for address, digits in found.items()]
 
 
 def _pc_samples(text: bytes) -> Log:

@@ -69,8 +69,9 @@ class Archive(Source):
         return self._whole(f for role in _ROLES[artifact] for f in files if f.role == role)
 
     def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:
-        without_generation = recorded._replace(inode=recorded.inode[:3])  # as in older archives
-        if (module := self._modules.get(recorded) or self._modules.get(without_generation)) is None:
+        recorded = recorded._replace(first_module=None)
+        older = recorded._replace(inode=recorded.inode[:3])  # the first archives lack a generation
+        if (module := self._modules.get(recorded) or self._modules.get(older)) is None:
             return None
         file = self._by_member.get(module.member or "")
         if not self._is_given and not (file and any(recorded.inode)):

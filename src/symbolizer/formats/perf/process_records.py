@@ -138,10 +138,12 @@ class ProcessRecords:
         path = os.fsdecode(name)
         file = RecordedFile.of_kernel_path(path) if in_kernel else RecordedFile.of_user_path(path)
         if has_id and len(identity) == 24 and any(build_id := identity[4 : 4 + identity[0]]):
-            # Before Linux 35b16a7a2c4f, perf gave every module the id of the first.
-            is_module = file.kind is Kind.KERNEL_MODULE
-            if not is_module or self._module_of_id.setdefault(build_id, path) == path:
+            if file.kind is not Kind.KERNEL_MODULE:
                 return file._replace(build_id=build_id)
+            if (first := self._module_of_id.setdefault(build_id, path)) == path:
+                return file._replace(build_id=build_id)
+            # Before Linux 35b16a7a2c4f, perf gave every module the id of the first.
+            file = file._replace(first_module=(first, build_id))
         if has_id or not identity or file.kind is not Kind.FILE:
             return self._with_table_id(file)
         inode = self._header.unpack("IIQQ", identity)
@@ -152,7 +154,7 @@ class ProcessRecords:
         ids = self._header.build_ids(file.path)
         # perf fills its table by path, at the end. With two ids, either may be this file's.
         build_id, is_padded = next(iter(ids)) if len(ids) == 1 else (None, False)
-        return RecordedFile(file.path, file.kind, build_id, is_padded, inode)
+        return file._replace(build_id=build_id, padded_id=is_padded, inode=inode)
 
     def _comm(self, time: int, misc: int, data: bytes) -> None:
         pid, tid = self._header.unpack("ii", data, 8)

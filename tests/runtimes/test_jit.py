@@ -17,6 +17,7 @@ from tests.support.perf_data import PerfData
 from tests.support.spinning import library, program, share
 from tests.support.tools import (
     PROGRAMS,
+    build_id_of,
     cli,
     compile_c,
     corpus,
@@ -179,6 +180,19 @@ def test_anonymous_memory_that_outgrows_a_closed_library_is_not_named_from_it(tm
         .sample(1, BIAS + nm(lib)["hot"][0])
     )
     assert [one.status for one in locations(data.write(tmp_path / "perf.data"))] == ["no-jit-map"]
+
+
+def test_generated_code_inside_a_closed_library_is_not_named_from_it(tmp_path):
+    source = 'void f(void) { asm(".rept 20; movabs $-1, %rax; .endr"); }'
+    lib = compile_c(tmp_path / "lib.so", source, "-shared", "-fomit-frame-pointer")
+    start, build_id = BIAS + nm(lib)["f"][0], bytes.fromhex(build_id_of(lib))
+    for step, expected in ((0, "f"), (3, "no-jit-map")):
+        data = PerfData().load(1, lib, BIAS, build_id=build_id)
+        data.mmap(1, start & -4096, 4096, "//anon")
+        for instruction in range(3, 9):
+            data.sample(1, start + 10 * instruction + step)
+        found = locations(data.write(tmp_path / "perf.data"))
+        assert {one.function or one.status for one in found} == {expected}
 
 
 MAP = f"{CODE + 0x20:x} 10 LazyCompile:*b /x y.js:1\n{CODE:x} 10 a\n"

@@ -275,6 +275,14 @@ def test_sections_of_a_module_are_placed_one_by_one(tmp_path, suffix):
         ]
 
 
+def test_module_of_a_processor_whose_layout_is_unknown_needs_assume(tmp_path):
+    flags = "-c", "--target=riscv64-linux-gnu"
+    module = compile_c(tmp_path / "driver.ko", "void first(void) {}", *flags, compiler="clang-19")
+    data = kernel_data().mmap(-1, MODULE, 0x1000, module).sample(0, MODULE, mode=KERNEL)
+    assert named(tmp_path, data, search=module) == ["unverified"]
+    assert named(tmp_path, data, search=module, assume=True) == ["first"]
+
+
 def test_bpf_programs_are_named_while_they_are_loaded(tmp_path):
     data = kernel_data()
     for name in ("bpf_prog_one", "bpf_prog_two"):

@@ -9,9 +9,12 @@ import numpy as np
 from symbolizer.columns.arrays import U32, Indexes, Mask
 from symbolizer.columns.ids import is_among, renumber
 from symbolizer.engine.layers import Placed
+from symbolizer.errors import skipping
 from symbolizer.model.changes import Mapping
+from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Region
+from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.evidence import Evidence
 
 
@@ -54,6 +57,18 @@ def evidence_by_module(
         )
         for module, own_returns, own_sampled in zip(used, returns, sampled, strict=True)
     }
+
+
+def is_other_code(
+    file: ObjectFile, profile: Profile, placed: Placed, regions: Sequence[Region], number: int
+) -> bool:
+    """Whether the sites in one region speak against the code that a file has there."""
+    own = placed._replace(region=np.where(placed.region == number, placed.region, 0))
+    evidence = evidence_by_module(profile, own, regions)[regions[number].module]
+    with skipping(file.path):
+        fits = {evidence.instructions(file).fit, evidence.call_sites(file).fit}
+        return bool(fits & {Fit.POOR, Fit.NONE})
+    return False
 
 
 def _by_module(chosen: Mask, site_module: U32, modules: list[int]) -> Iterator[Indexes]:

@@ -9,13 +9,14 @@ import numpy as np
 from symbolizer.columns.arrays import U32
 from symbolizer.columns.ids import groups, present, renumber
 from symbolizer.engine.engine import target_in
-from symbolizer.engine.evidence import evidence_by_module
+from symbolizer.engine.evidence import evidence_by_module, is_other_code
 from symbolizer.engine.exact_frames import SitesInModule, with_exact_frames
 from symbolizer.engine.layers import Layers, Placed
 from symbolizer.engine.opener import Opener
 from symbolizer.engine.placement import place_sites
 from symbolizer.engine.results import name_sites
 from symbolizer.engine.routing import Target, link_addresses
+from symbolizer.model.locations import Mark, Part
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status
@@ -167,12 +168,20 @@ class _Run:
 
     def _targets(self) -> dict[int, Target]:
         """For each region that holds a site. Each is worked out once."""
-        settings = self.opener.settings
         for number in present(self.placed.region, len(self.regions)).tolist():
             if number not in self.targets:
-                region = self.regions[number]
-                self.targets[number] = target_in(region, self.modules[region.module], settings)
+                self.targets[number] = self._target(number)
         return self.targets
+
+    def _target(self, number: int) -> Target:
+        region = self.regions[number]
+        target = target_in(region, self.modules[region.module], self.opener.settings)
+        if region.marks is not Mark.MOVED_TEXT or target.binary is None:
+            return target
+        # A recording has no unmaps, so this may be a JIT's memory where a closed library lay.
+        if is_other_code(target.binary.file, self.profile, self.placed, self.regions, number):
+            return target._replace(part=Part("//anon", Status.NO_JIT_MAP), pieces=())
+        return target
 
     def _site_modules(self) -> U32:
         numbers, places = renumber(self.placed.region, len(self.regions))

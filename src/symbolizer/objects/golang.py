@@ -64,12 +64,14 @@ class GoProgram:
         assert isinstance(table, Names)
         named = np.flatnonzero(tree.values)
         rows = tree.values[named]
+        unlisted = np.zeros(len(firsts), np.uint32)
         with blame(self.file.path):
             names = Strings.terminated(self.table.data, name_offsets)
             return NameTree.of_symbols(
                 np.concatenate([firsts, table.all_starts[rows]]),
                 np.concatenate([lasts, tree.starts[named + 1] - np.uint64(1)]),
                 Strings.concatenate([names, table.raw_names.take(rows - 1)]),
+                table.aliases.take(np.append(unlisted, rows)) if table.aliases else None,
             )
 
     def decode(self, decoded: DecodedUnits, number: int) -> None:

@@ -14,7 +14,7 @@ from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import NameSource, NameTree
-from symbolizer.model.object_file import ObjectFile
+from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, UsedFile
 from symbolizer.model.resolved import ModuleRecord
@@ -40,6 +40,8 @@ _VMLINUX_PATHS = (
 )
 _NO_ANCHOR = "the recording does not say where the kernel lay, as happens under kptr_restrict"
 _NO_ID = "no build-id proves it"
+_KNOWN_LAYOUTS = Processor.X86, Processor.X86_64, Processor.AARCH64, Processor.S390
+_UNKNOWN_LAYOUT = "without a kallsyms, nothing shows where this processor's kernel put its sections"
 _WITHHOLDING = Reason.UNVERIFIED, Reason.WITHHELD
 
 
@@ -324,13 +326,18 @@ class Kernel:
             record = replace(module.record, used=[*module.record.used, *listed.record.used])
             return replace(module, record=record, pieces=_shifted(bias + shift))
         with skipping(module.binary.file.path):
-            if (sites := evidence.call_sites(module.binary.file)).fit is Fit.NONE:
+            if (sites := evidence.call_sites(module.binary.file)).fit in (Fit.POOR, Fit.NONE):
                 outcome = f"the kernel placed its code otherwise, as only {sites}"
                 tried = [
                     Attempt(str(module.binary.file.path), outcome, Reason.CONTRADICTED),
                     *self._tried,
                 ]
                 return OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
+        if module.binary.file.processor not in _KNOWN_LAYOUTS:
+            doubt = Attempt(str(module.binary.file.path), _UNKNOWN_LAYOUT)
+            verdict = policy.under_settings(Verdict(Status.OK, [doubt]), self._settings)
+            if verdict.status is not Status.OK:
+                return OpenModule(ModuleRecord(recorded, verdict.status, tried=verdict.tried))
         return replace(module, pieces=_shifted(start))
 
 

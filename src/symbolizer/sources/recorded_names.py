@@ -70,7 +70,9 @@ def _linux_module(
     name = PurePosixPath(path.strip("[]")).name.partition(".ko")[0]
     for stem in dict.fromkeys([name, name.replace("_", "-")]):
         for end in _MODULE_ENDS:
-            yield from (Candidate(p, Origin.NAMESAKE) for p in sources.by_name(stem + end))
+            for one in sources.by_name(stem + end):
+                is_passed = one in sources.search_paths
+                yield Candidate(one, Origin.PASSED if is_passed else Origin.NAMESAKE)
     if system.release and path.startswith("["):
         folder, pattern = f"/lib/modules/{system.release}", re.sub("[-_]", "[-_]", name)
         if re.fullmatch(r"[\w-]+", name):

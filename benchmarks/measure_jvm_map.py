@@ -65,21 +65,24 @@ def methods_that_ran(lives, addresses, times):
     return ran, was_freed
 
 
-def main(java="java", *options):
-    with tempfile.TemporaryDirectory() as name:
-        data, jit_map, dump = record(folder := Path(name), java, options)
-        addresses, times, ours = compiled_frames(data, jit_map)
-        by_dump = compiled_frames(data, dump)[2]
-        ran, was_freed = methods_that_ran(folder / "lives", addresses, times)
-        space = symbolizer.Symbolizer().address_space()
-        space.add_jit_map(jit_map)  # with no samples, it takes the map at its word
-        listed = np.array([name or "" for name in space.lookup(addresses).functions], object)
+def measure(data, jit_map, dump):
+    addresses, times, ours = compiled_frames(data, jit_map)
+    by_dump = compiled_frames(data, dump)[2]
+    ran, was_freed = methods_that_ran(data.with_name("lives"), addresses, times)
+    space = symbolizer.Symbolizer().address_space()
+    space.add_jit_map(jit_map)  # with no samples, it takes the map at its word
+    listed = np.array([name or "" for name in space.lookup(addresses).functions], object)
     is_other = np.array([f".{old}(" not in new for old, new in zip(ran, listed, strict=True)])
     wrong, right = was_freed & is_other & (listed != ""), ~was_freed & (listed != "")
     print(f"{len(times):,} frames of generated code; the map misnames {wrong.mean():.1%}")
     print(f"wrong names withheld: {(ours[wrong] == '').sum():,} of {wrong.sum():,}")
     print(f"right names withheld: {(ours[right] == '').mean():.1%}")
     print(f"the jitdump agrees on {(by_dump == ran)[ran != ''].mean():.2%} of compiled frames")
+
+
+def main(java="java", *options):
+    with tempfile.TemporaryDirectory() as folder:
+        measure(*record(Path(folder), java, options))
 
 
 if __name__ == "__main__":

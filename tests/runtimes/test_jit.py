@@ -305,14 +305,14 @@ def test_address_with_too_many_names_has_none(tmp_path):
 def test_jvms_dump_does_not_name_code_that_was_freed_before_it(tmp_path):
     methods = {
         0: "x.Late.run",
-        0x1000: "y.List.add",
-        0x2000: "y.List$Node.link",
-        1 << 22: "z.Far.f",
+        0x10000: "y.List.add",
+        0x20000: "y.List$Node.link",
+        1 << 23: "z.Far.f",
     }
     lines = (f"{CODE + at:#018x} {0x100:#018x} void {name}()\n" for at, name in methods.items())
     (tmp_path / "perf-7.map").write_text("".join(lines))
-    data = PerfData().mmap(7, CODE, 1 << 23, "//anon")
-    for stack in ([0x200], [0x300], [0x400], [0x10], [0x2010, 0x1010], [1 << 22]):
+    data = PerfData().mmap(7, CODE, 1 << 24, "//anon")
+    for stack in ([0x200], [0x300], [0x400], [0x10], [0x20010, 0x10010], [1 << 23]):
         data.sample(7, *(CODE + at for at in stack))
     data = data.sample(7, CODE + 0x20, time=5 * 10**9).write(tmp_path / "perf.data")
     assert convert(data)[0] == {

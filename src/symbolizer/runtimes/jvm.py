@@ -6,6 +6,7 @@ between the listed methods, and so show where and until when there was other cod
 """
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from symbolizer.model.profile import Profile
 from symbolizer.native.tree import IntervalTree
 from symbolizer.runtimes.jit import JitCode
 
-_NEARBY_BYTES, _LINGERING_NS = 1 << 20, 1_000_000_000
+_NEARBY_BYTES, _ADJACENT_BYTES, _LINGERING_NS = 4 << 20, 8 << 10, 1_000_000_000
 _FEWEST_STRAYS = 3
 """Fewer may be junk from a broken chain of frame pointers."""
-_BLOCK_BITS = 16
+_BLOCKS_IN_REACH = 8
+"""Distances are rounded to blocks, so that Python runs for each block and not for each site."""
 _SAME_CLASS_SHARE = 1 / 3
 _CLASS = re.compile(r" ([\w.]+)(?:\$\S*)?\.[^.(]+\(")
 
@@ -33,9 +35,9 @@ class FreedCode:
         methods = IntervalTree.of_intervals(code.first, code.last, code.row)
         is_own = profile.sites.pid == pid
         self._row = methods.lookup(self._address) * is_own
-        lowest, last = code.first.min() - _NEARBY_BYTES, code.last.max() + _NEARBY_BYTES
+        lowest, last = int(code.first.min()) - _NEARBY_BYTES, int(code.last.max()) + _NEARBY_BYTES
         is_stray = is_own & (self._row == 0) & (self._address >= lowest) & (self._address <= last)
-        strays = np.flatnonzero(is_stray)
+        strays = np.flatnonzero(is_stray)  # the sites between the listed methods
         self._strays = strays[np.argsort(self._address[strays])]
 
     def corrections(self) -> tuple[U64, U64, U32] | None:
@@ -45,9 +47,12 @@ class FreedCode:
         code, stacks, samples = self._code, self._profile.stacks, self._profile.samples
         node_times = stacks.highest(samples.stack, samples.time)
         last_sampled = highest(stacks.site[1:], node_times[1:], len(self._address))
-        is_doubtful = self._freed_until(code.first, last_sampled) > 0
-        is_sound = last_sampled > self._freed_until(self._address, last_sampled)
-        is_sound |= self._is_beside_own_class()
+        stray_times = last_sampled[self._strays]
+        nearby = partial(self._freed_until, stray_times, _NEARBY_BYTES, _FEWEST_STRAYS)
+        adjacent = partial(self._freed_until, stray_times, _ADJACENT_BYTES, 1)
+        is_doubtful = (nearby(code.first) > 0) | (nearby(code.last) > 0)
+        is_sound = last_sampled > nearby(self._address)
+        is_sound |= self._is_beside_own_class() & (last_sampled > adjacent(self._address))
         if is_sound[self._row > 0].all():
             return None
         sound = np.flatnonzero(is_sound & (self._row > 0))
@@ -57,15 +62,15 @@ class FreedCode:
             np.append(np.zeros_like(code.row[is_doubtful]), self._row[sound]),
         )
 
-    def _freed_until(self, addresses: U64, last_sampled: U64) -> U64:
-        """For each address, until when other code may have lain there; or 0."""
-        blocks, block = np.unique_inverse(addresses >> _BLOCK_BITS)
-        stray_blocks = self._address[self._strays] >> _BLOCK_BITS
-        reach = _NEARBY_BYTES >> _BLOCK_BITS
-        firsts = np.searchsorted(stray_blocks + reach, blocks)
-        ends = np.searchsorted(stray_blocks, blocks + reach, side="right")
-        until, stray_times = np.zeros(len(blocks), np.uint64), last_sampled[self._strays]
-        for near in np.flatnonzero(ends - firsts >= _FEWEST_STRAYS).tolist():
+    def _freed_until(self, stray_times: U64, reach: int, fewest: int, addresses: U64) -> U64:
+        """For each address, until when so many strays within reach show other code; or 0."""
+        block_size = reach // _BLOCKS_IN_REACH
+        blocks, block = np.unique_inverse(addresses // block_size)
+        stray_blocks = self._address[self._strays] // block_size
+        firsts = np.searchsorted(stray_blocks + _BLOCKS_IN_REACH, blocks)
+        ends = np.searchsorted(stray_blocks, blocks + _BLOCKS_IN_REACH, side="right")
+        until = np.zeros(len(blocks), np.uint64)
+        for near in np.flatnonzero(ends - firsts >= fewest).tolist():
             until[near] = stray_times[firsts[near] : ends[near]].max() + _LINGERING_NS
         return until[block]
 

@@ -109,7 +109,8 @@ def _recorded_text(system: System) -> range | None:
 
 def _ends_text(address_of: AddressOf, address: int) -> bool:
     """Some profilers round the end up to a page."""
-    return any(-1 <= address - end < PAGE_SIZE for end in filter(None, map(address_of, _TEXT_ENDS)))
+    slack = PAGE_SIZE if address % PAGE_SIZE == 0 else 1
+    return any(-1 <= address - end < slack for end in filter(None, map(address_of, _TEXT_ENDS)))
 
 
 def _is_of_running_kernel(table: Kallsyms) -> bool:

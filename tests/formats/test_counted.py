@@ -82,6 +82,10 @@ def test_stacks_of_bcc_have_their_process(line_end):
     assert (comms(profile), profile.samples.pid.tolist()) == (["Web Content", "dd"], [25036, 7])
 
 
+def test_perf_script_whose_headings_are_only_pids_is_not_taken_for_bcc():
+    assert read(b"    123 \n\n    123 \n\t          401136 main (/app)\n\n").format == "perf-script"
+
+
 def test_stackcount_is_read():
     profile = read(b"  submit_bio+0x1\n  ext4_writepages+0x4d\n    tar [15069]\n    6\n")
     assert name_stacks(profile) == [["submit_bio", "ext4_writepages"]]
@@ -89,7 +93,7 @@ def test_stackcount_is_read():
 
 
 def test_offcputime_counts_microseconds():
-    profile = read(b"Tracing off-CPU time (us) of all threads\n" + PROFILE)
+    profile = read(b"\xef\xbb\xbfTracing off-CPU time (us) of all threads\n" + PROFILE)
     assert (len(profile), profile.events[0].unit) == (2, "microseconds")
     assert (profile.samples.period.tolist(), profile.samples.tid.tolist()) == ([4, 12], [25036, 7])
 
@@ -120,5 +124,7 @@ def test_build_id_frames_are_file_offsets_and_callers_are_return_addresses(tmp_p
     for search in (app, tmp_path / "debug"):
         expected = [["stop", "last", "missing-file", "unmapped"]]
         assert name_stacks(profile, search=search, strict=True) == expected
-    causes = [one.advice.cause for one in Symbolizer().symbolize(profile).diagnose().modules]
+    diagnosis = Symbolizer().symbolize(profile).diagnose()
+    assert f"{build_id_of(app)}: 100.0% of samples unnamed" in diagnosis.text()
+    causes = [one.advice.cause for one in diagnosis.modules]
     assert sum("Only its build-id was recorded" in cause for cause in causes) == 2

@@ -5,6 +5,7 @@ import click
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import with_symbolizer
 from symbolizer.cli.terminal import say
+from symbolizer.model.changes import RecordedFile
 
 _MISSING_SHOWN = 5
 
@@ -22,8 +23,12 @@ def command(symbolizer: Symbolizer, profile: str, output: str) -> None:
     manifest = symbolizer.archive(profile, output)
     sizes = {file.member: file.size for file in manifest.files}
     line = f"{output} holds {len(sizes):,} files, {sum(sizes.values()) / 2**20:,.1f} MiB unpacked"
-    if missing := [f"{module.recorded.path} ({module.missing})" for module in manifest.missing]:
+    if missing := [f"{_name(module.recorded)} ({module.missing})" for module in manifest.missing]:
         more = f" and {len(missing) - _MISSING_SHOWN:,} more" if missing[_MISSING_SHOWN:] else ""
         line += f"; not in it: {', '.join(missing[:_MISSING_SHOWN])}{more}"
         line += "; `symbolizer doctor` says why"
     say(line)
+
+
+def _name(file: RecordedFile) -> str:
+    return file.path or (file.likely_id or b"").hex()

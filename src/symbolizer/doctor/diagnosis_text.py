@@ -190,7 +190,8 @@ def _cure(advice: Advice) -> list[Line]:
 
 
 def _name(module: ModuleDiagnosis) -> str:
-    return module.path.strip() + (f" of process {module.pid}" if module.pid else "")
+    name = module.path.strip() or module.build_id or ""
+    return name + (f" of process {module.pid}" if module.pid else "")
 
 
 def _share(part: int, whole: int) -> str:

@@ -24,7 +24,7 @@ from symbolizer.model.status import Status
 from symbolizer.native.counted_scan import CountedScan
 
 MOST_FILES = 1 << 16
-_TIMES_WAITS = re.compile(rb"^Tracing (off-CPU|blocked) time \(us\)", re.MULTILINE)
+_TIMES_WAITS = re.compile(rb"Tracing (off-CPU|blocked) time \(us\)")
 _WAITS = Event("off-cpu", "microseconds", has_chains=True, weighs_by_period=True)
 
 

@@ -34,7 +34,7 @@ _HEAP_HEADER = rb"""(?x) \s*+ (?P<totals> heap\ profile:[\s\d:\[\]]++@\s*+ | (?=
 # bpftrace's key that goes on in the next line; bcc's last line of a stack, and its count.
 _COUNTED = rb"""(?mx)
       ^@\w*+\[ (.*,)? [\ \r]*+$
-    | ^(\ {2}|\ {4})\S.*+ \n(\r?\n)*+ (\ {4}|\ {8})\d++ [\ \r]*+$
+    | ^(\ {2}|\ {4}) (?!\d++\s*$) \S.*+ \n(\r?\n)*+ (\ {4}|\ {8})\d++ [\ \r]*+$
 """
 _COUNT = rb"\d++(\.\d*+)?"
 _CPU_HEADERS = [struct.Struct(f"{order}5{word}") for word in "QI" for order in "<>"]

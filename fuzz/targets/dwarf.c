@@ -40,7 +40,7 @@ static void join(sym_decoded *codes, size_t count)
     }
     sym_strings names = {(const uint8_t *)"main", 4, (uint64_t[]){0}, (uint32_t[]){4}, 1};
     sym_symbols symbols = {&SYMBOLS, names};
-    sym_inlines chains = {0};
+    sym_inlines chains = {.keeps_details = count % 2};
     sym_pieces pieces = {starts, owners, PIECES};
     backwards[PIECES - 1] = 0;
     if (!sym_inlines_add(&chains, &symbols, codes, &pieces, backwards, PIECES) &&

@@ -43,6 +43,8 @@ class Settings:
     """A user's own stores, each of which is given a `Request`."""
     memory_limit: int = MEMORY_LIMIT
     """In bytes, for the names that stay loaded."""
+    reads_columns: bool = True
+    """And functions' first lines. They enlarge an index, so what prints neither goes without."""
     progress: Progress = field(default=silent, compare=False)
 
     @lazy_property

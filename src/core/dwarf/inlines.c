@@ -29,11 +29,16 @@ typedef struct {
     enum { UNSEEN, SEEN_ONCE, RECURRING } state;
 } run;
 
-static sym_error add_recurring(sym_inlines *chains, const sym_frame *frame, uint32_t *row)
+typedef struct {
+    sym_frame frame;
+    sym_detail detail;
+} detailed_frame;
+
+static sym_error add_recurring(sym_inlines *chains, const detailed_frame *frame, uint32_t *row)
 {
     struct {
         uint32_t outermost;
-        sym_frame frame;
+        detailed_frame frame;
     } key = {chains->outermost, *frame};
     uint32_t id;
     SYM_TRY(sym_intern(&chains->recurring, &key, sizeof key, &id));
@@ -61,19 +66,23 @@ static sym_error begin_outermost(sym_inlines *chains, uint32_t outermost, uint32
     mine->state = RECURRING;
     for (; mine->count; mine->count--) {
         uint32_t row = mine->first++;
-        SYM_TRY(add_recurring(chains, &SYM_ITEMS(chains->frames, sym_frame)[row], &row));
+        detailed_frame frame = {.frame = SYM_ITEMS(chains->frames, sym_frame)[row]};
+        if (chains->keeps_details)
+            frame.detail = SYM_ITEMS(chains->details, sym_detail)[row];
+        SYM_TRY(add_recurring(chains, &frame, &row));
     }
     return SYM_OK;
 }
 
-static sym_error add_frame(sym_inlines *chains, const sym_frame *frame, uint32_t *row)
+static sym_error add_frame(sym_inlines *chains, const detailed_frame *frame, uint32_t *row)
 {
     run *mine = &SYM_ITEMS(chains->runs, run)[chains->outermost];
     uint32_t next = *row = (uint32_t)chains->frames.length;
     if (mine->state == RECURRING) {
         SYM_TRY(add_recurring(chains, frame, row));
     } else {
-        SYM_TRY(sym_intern(&chains->recent, frame, sizeof *frame, row));
+        size_t size = chains->keeps_details ? sizeof *frame : sizeof frame->frame;
+        SYM_TRY(sym_intern(&chains->recent, frame, size, row));
         *row += mine->first;
         mine->count += *row == next;
     }
@@ -85,7 +94,9 @@ static sym_error add_frame(sym_inlines *chains, const sym_frame *frame, uint32_t
     const sym_symbol_rows *symbol_rows = chains->symbol_rows.data;
     if (!count || symbol_rows[count - 1].symbol != chains->symbol)
         SYM_TRY(SYM_PUSH(&chains->symbol_rows, sym_symbol_rows, next, chains->symbol));
-    return sym_vec_append(&chains->frames, frame, 1, sizeof *frame);
+    if (chains->keeps_details)
+        SYM_TRY(sym_vec_append(&chains->details, &frame->detail, 1, sizeof frame->detail));
+    return sym_vec_append(&chains->frames, &frame->frame, 1, sizeof frame->frame);
 }
 
 static sym_error shared_string(joiner *j, uint32_t string, bool is_file, uint32_t *id)
@@ -133,11 +144,12 @@ static sym_error with_own_name_first(joiner *j, uint32_t string, uint32_t *name)
 static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t line, uint32_t column,
                         uint32_t *row)
 {
-    sym_frame frame = {.name = j->symbol, .line = line, .column = column};
+    sym_frame frame = {.name = j->symbol, .line = line};
+    sym_detail detail = {.column = column};
     SYM_TRY(shared_string(j, file, true, &frame.file));
     if (scope_id != SYM_NONE) {
         const sym_scope *scope = &SYM_ITEMS(j->code->scopes, sym_scope)[scope_id];
-        frame.start_line = scope->start_line;
+        detail.start_line = scope->start_line;
         if (scope->caller != SYM_NONE || !j->symbol)
             SYM_TRY(shared_string(j, scope->name, false, &frame.name));
         else if (j->folded.size && scope->name != SYM_NONE)
@@ -150,7 +162,9 @@ static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t li
             frame.caller = known[1];
         }
     }
-    return add_frame(j->chains, &frame, row);
+    if (!j->chains->keeps_details)
+        detail = (sym_detail){0};
+    return add_frame(j->chains, &(detailed_frame){frame, detail}, row);
 }
 
 static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t column,
@@ -191,7 +205,9 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
     for (uint64_t at = address, next; next = end, at < end; at = next) {
         sym_step scope = sym_steps_advance(&code->scope_steps, &scopes, at, &next);
         sym_step line = sym_steps_advance(&code->line_steps, &lines, at, &next);
-        uint32_t row, column = sym_steps_advance(&code->column_steps, &columns, at, &next).value;
+        uint32_t row, column = SYM_NONE;
+        if (j->chains->keeps_details)
+            column = sym_steps_advance(&code->column_steps, &columns, at, &next).value;
         SYM_TRY(chain_of(j, scope.value, line, column == SYM_NONE ? 0 : column, &row));
         SYM_TRY(add_segment(&j->chains->rows, &j->piece->rows, at, row));
     }
@@ -248,7 +264,7 @@ static sym_error begin(sym_inlines *chains, const sym_pieces *pieces)
     SYM_TRY(sym_intern(&chains->names, "", 0, &zero));
     SYM_TRY(sym_intern(&chains->files, "", 0, &zero));
     SYM_TRY(begin_outermost(chains, 0, 0));
-    SYM_TRY(add_frame(chains, &(sym_frame){0}, &zero));
+    SYM_TRY(add_frame(chains, &(detailed_frame){0}, &zero));
     while (chains->pieces.length < pieces->count)
         SYM_TRY(SYM_PUSH(&chains->pieces, added_piece, {0, 0}, {0, 0}));
     return SYM_OK;
@@ -321,6 +337,7 @@ sym_error sym_inlines_finish(sym_inlines *chains, const sym_pieces *pieces)
 void sym_inlines_free(sym_inlines *chains)
 {
     sym_vec_free(&chains->frames);
+    sym_vec_free(&chains->details);
     sym_vec_free(&chains->symbol_rows);
     sym_vec_free(&chains->runs);
     sym_vec_free(&chains->recurring_rows);

@@ -10,8 +10,13 @@
 /* A frame, and through `caller`, which is an earlier row, the rest of its chain. Row 0 is the empty
  * chain; 0 means unknown in any other field. */
 typedef struct {
-    uint32_t name, file, line, caller, column, start_line;
+    uint32_t name, file, line, caller;
 } sym_frame;
+
+/* What more is known of a frame. It sets a fifth more rows apart, so it is kept only on request. */
+typedef struct {
+    uint32_t column, start_line;
+} sym_detail;
 
 /* Value v of the tree, unless it is 0, is named by string v - 1. */
 typedef struct {
@@ -33,7 +38,9 @@ typedef struct {
  * code. So the rows of the function at hand are interned in a small table that stays in the
  * processor's cache, and only functions that come back move to a table for the whole file. */
 typedef struct {
-    sym_vec frames; /* sym_frame */
+    bool keeps_details;
+    sym_vec frames;  /* sym_frame */
+    sym_vec details; /* sym_detail: one for each frame, or none */
     sym_interner names, files;
     sym_segments rows, discriminators; /* in the order of adding, until they are sorted */
     sym_vec pieces;                    /* where each piece's segments lie among those */

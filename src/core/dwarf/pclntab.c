@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     uint64_t entry, end, name, inline_tree;
     uint32_t frame_table, file_table, line_table, inline_table, unit, scope;
+    uint32_t start_line;
     uint8_t flags;
 } function;
 
@@ -112,8 +113,9 @@ static sym_error read_function(reader *r, uint64_t index, function *f)
     f->line_table = sym_u32(&c);
     uint32_t table_count = sym_u32(&c);
     f->unit = sym_u32(&c);
-    sym_skip(&c, r->version >= 20 ? 5 : 1); /* its first line, and its kind */
-    f->flags = sym_u8(&c);                  /* 0 before Go 1.17 */
+    f->start_line = r->version >= 20 ? sym_u32(&c) : 0;
+    sym_skip(&c, 1);       /* its kind */
+    f->flags = sym_u8(&c); /* 0 before Go 1.17 */
     sym_skip(&c, 1);
     uint8_t data_count = sym_u8(&c);
     if (table_count > PCDATA_InlTreeIndex && data_count > FUNCDATA_InlTree) {
@@ -200,6 +202,7 @@ static sym_error scope_of(reader *r, const function *f, uint32_t call, unsigned 
     sym_skip_array(&c, call, call_size);
     sym_skip(&c, before_name);
     uint64_t name = r->names + sym_u32(&c), site = f->entry + sym_u32(&c);
+    uint32_t start_line = r->version >= 20 ? sym_u32(&c) : 0;
     sym_scope scope = {.name = SYM_NONE, .file = SYM_NONE, .caller = f->scope};
     if (c.failed || !f->inline_tree || depth >= SYM_DEEPEST_INLINE)
         return add_scope(r, scope, id);
@@ -213,6 +216,7 @@ static sym_error scope_of(reader *r, const function *f, uint32_t call, unsigned 
     }
     if (!SYM_ITEMS(r->scopes, uint32_t)[call]) {
         SYM_TRY(intern_string(r, name, &scope.name));
+        scope.start_line = start_line;
         /* A caller precedes its callees in the tree. Go marks no site for the calls that it inlines
          * into a package's `init`, and the address of such a call can lead back to the call. */
         uint32_t caller = value_at(&r->inline_steps, site), line = value_at(&r->line_steps, site);
@@ -237,7 +241,7 @@ static sym_error decode_function(reader *r, function *f)
     SYM_TRY(read_values(r, f, f->file_table, &r->file_steps, &end));
     SYM_TRY(read_values(r, f, f->inline_table, &r->inline_steps, &end));
     SYM_TRY(name_files(r, f));
-    sym_scope outermost = {.file = SYM_NONE, .caller = SYM_NONE};
+    sym_scope outermost = {.file = SYM_NONE, .caller = SYM_NONE, .start_line = f->start_line};
     SYM_TRY(intern_string(r, f->name, &outermost.name));
     SYM_TRY(add_scope(r, outermost, &f->scope));
     r->scopes.length = 0;

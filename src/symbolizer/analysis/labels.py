@@ -52,6 +52,8 @@ class Frames:
     module: U32
     file: U32
     line: U32
+    column: U32
+    start_line: U32
     inlined: Mask
     part: U32
     """Its place in the locations' `parts`."""
@@ -89,6 +91,8 @@ class Frames:
             module=module,
             file=file_ids[np.append(names.file, len(names.files))[frame]],
             line=np.append(names.line, np.uint32(0))[frame],
+            column=np.append(names.all_columns, np.uint32(0))[frame],
+            start_line=np.append(names.all_start_lines, np.uint32(0))[frame],
             inlined=inlined,
             part=part,
             status=np.repeat(locations.status, lengths),

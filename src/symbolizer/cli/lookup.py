@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import click
 
@@ -39,7 +40,7 @@ class _Command(click.Command):
 @click.option("-p", "--pretty-print", "pretty", is_flag=True, help="As addr2line: a line a frame.")
 @click.option("-s", "--basenames", "base_names", is_flag=True, help="As addr2line: no folders.")
 @click.option("--as-addr2line", is_flag=True, hidden=True)
-@with_symbolizer
+@partial(with_symbolizer, reads_columns=False)
 def command(
     symbolizer: Symbolizer,
     words: tuple[str, ...],

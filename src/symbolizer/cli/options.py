@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
@@ -98,7 +99,7 @@ lines_option = click.option("--lines", is_flag=True, help="Add files, lines and 
 event_option = click.option("--event", metavar="NAME", help="Use only this event's samples.")
 
 
-def with_symbolizer(command: Command) -> Command:
+def with_symbolizer(command: Command, *, reads_columns: bool = True) -> Command:
     """Add the options of a `Symbolizer`, and pass the command one as its first argument."""
 
     @wraps(command)
@@ -106,8 +107,14 @@ def with_symbolizer(command: Command) -> Command:
         from symbolizer.api.symbolizer import Symbolizer
 
         settings = {name: options.pop(name) for name in _SETTINGS}
-        with progress_bars() as progress, Symbolizer(**settings, progress=progress) as symbolizer:
-            command(symbolizer, **options)
+        with progress_bars() as progress:
+            symbolizer = Symbolizer(**settings, progress=progress)
+            if not reads_columns:
+                symbolizer = Symbolizer.from_settings(
+                    replace(symbolizer.settings, reads_columns=False)
+                )
+            with symbolizer:
+                command(symbolizer, **options)
 
     return with_options(run, list(_SETTINGS.values()))
 

@@ -1,5 +1,7 @@
 """`symbolizer symbols`."""
 
+from functools import partial
+
 import click
 
 from symbolizer.api.symbolizer import Symbolizer
@@ -10,7 +12,7 @@ from symbolizer.cli.terminal import say
 @click.command("symbols")
 @click.argument("binary", metavar="FILE")
 @click.option("-o", "--output", metavar="FILE.gsym", required=True, help="The file to write.")
-@with_symbolizer
+@partial(with_symbolizer, reads_columns=False)
 def command(symbolizer: Symbolizer, binary: str, output: str) -> None:
     """Write a binary's functions, lines and inlined calls as a small GSYM file.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import I32, NONE, U32, U64, Indexes
+from symbolizer.columns.arrays import I32, NONE, U32, U64, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
@@ -47,6 +47,8 @@ class OriginalPprof(FormatHooks):
     """For each event, the sample types that it was made from."""
     rows: int
     """How many rows of `Samples` it gave."""
+    is_unnamed: Mask
+    """For each location."""
     pruning: Pruning | None
     unpruned: LocationColumns | None = None
     """The locations with the inlined frames that `pruning` took out of them."""
@@ -104,7 +106,7 @@ def read(source: Input) -> Profile:
         ),
         pinned=mappings.pinned,
         recorded_names=names,
-        hooks=OriginalPprof(message.encoded, by_name, len(samples), pruning),
+        hooks=OriginalPprof(message.encoded, by_name, len(samples), sites.name == 0, pruning),
         warnings=warnings,
     )
 
@@ -116,9 +118,11 @@ def _names(locations: proto.Location, functions: proto.Function, strings: String
         line_counts=locations.lines.counts,
         function=_Ids(functions.id, "function").rows(lines.function),
         line=lines.line,
+        column=lines.column,
         names=functions.name,
         system_names=functions.system_name,
         files=functions.file,
+        start_lines=functions.start_line,
     )
 
 

@@ -59,6 +59,7 @@ class Location(Messages):
 class Line(Messages):
     function = Number(1)
     line = Number(2)
+    column = Number(3)
 
 
 class Function(Messages):
@@ -66,3 +67,4 @@ class Function(Messages):
     name = Number(2)
     system_name = Number(3)
     file = Number(4)
+    start_line = Number(5)

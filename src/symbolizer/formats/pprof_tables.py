@@ -70,17 +70,31 @@ def recorded_names(
     line_counts: Indexes,
     function: Indexes,
     line: U64,
+    column: U64,
     names: U64,
     system_names: U64,
     files: U64,
+    start_lines: U64,
 ) -> Names:
-    """Row i + 1 has the lines of location i. A line's `function` is its row in the last three."""
+    """Row i + 1 has the lines of location i. A line's `function` is its row in the last four."""
     strings.check(np.concatenate([names, system_names, files]))
     raw_names, name_ids = strings.column(np.where(system_names, system_names, names)[function])
     file_names, file_ids = strings.column(files[function])
     chains = Ragged.of_lengths(np.append(0, line_counts), np.arange(len(line)))
-    known_line = np.where(line < NONE, line, 0).astype(np.uint32)
-    return Names(chains, name_ids, file_ids, known_line, raw_names, file_names)
+    return Names(
+        chains=chains,
+        function=name_ids,
+        file=file_ids,
+        line=_if_sane(line),
+        raw_names=raw_names,
+        files=file_names,
+        column=_if_sane(column),
+        start_line=_if_sane(start_lines[function]),
+    )
+
+
+def _if_sane(numbers: U64) -> U32:
+    return np.where(numbers < NONE, numbers, 0).astype(np.uint32)
 
 
 def stack_tree(stacks: Ragged, line_counts: Indexes) -> tuple[StackTree, U32]:

@@ -14,7 +14,9 @@ from symbolizer.native.loops import adopt_strings, lend_strings
 from symbolizer.native.tree import IntervalTree
 
 FRAME = record_type("sym_frame")
-"""A name, a file, a line, the caller's row (an earlier one, or 0), a column and a start line."""
+"""A name, a file, a line, and the caller's row, which is earlier, or 0."""
+DETAIL = record_type("sym_detail")
+"""A frame's column, and the line on which its function starts."""
 
 _SPAN = record_type("sym_span")
 _SUBJECT = "the table of lines"
@@ -39,6 +41,8 @@ class Joined(NamedTuple):
     """Each address's row in `frames`, or `NONE` where its piece was not added."""
     discriminators: IntervalTree
     frames: Records
+    details: Records
+    """One for each frame, or none."""
     raw_names: Strings
     files: Strings
     symbol_rows: Records
@@ -73,12 +77,20 @@ class Joiner:
     Use it from one thread at a time, in a `with` block.
     """
 
-    def __init__(self, starts: U64, owners: U32, symbols: IntervalTree, names: Strings) -> None:
+    def __init__(
+        self,
+        starts: U64,
+        owners: U32,
+        symbols: IntervalTree,
+        names: Strings,
+        *,
+        details: bool = False,
+    ) -> None:
         edges = np.append(starts, np.uint64(LAST))
         self._lent = edges, owners, symbols, names
         self._pieces = ffi.new("sym_pieces *", (pointer(edges), pointer(owners), len(owners)))
         self._symbols = ffi.new("sym_symbols *", (symbols.c, lend_strings(names)))
-        self._chains = ffi.new("sym_inlines *")
+        self._chains = ffi.new("sym_inlines *", {"keeps_details": details})
         self._names_told = 0, 0
 
     def __enter__(self) -> Self:
@@ -109,6 +121,7 @@ class Joiner:
             _tree(chains.rows),
             _tree(chains.discriminators),
             adopt(chains.frames, FRAME),
+            adopt(chains.details, DETAIL),
             Strings.packed_in(*adopt_strings(chains.names)),
             Strings.packed_in(*adopt_strings(chains.files)),
             adopt(chains.symbol_rows, record_type("sym_symbol_rows")),

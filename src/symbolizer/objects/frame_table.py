@@ -11,7 +11,7 @@ from symbolizer.columns.ids import present, renumber
 from symbolizer.columns.strings import Strings
 from symbolizer.model.demangle import demangle, demangle_table
 from symbolizer.model.names import NO_EXTENT, Extent, Frame, Names, NameTable
-from symbolizer.native.inlines import FRAME, Joined, expand
+from symbolizer.native.inlines import DETAIL, FRAME, Joined, expand
 
 _MOST_RECENT = 4096
 
@@ -31,7 +31,7 @@ class FunctionStarts(NamedTuple):
         return np.searchsorted(self.rows, rows, side="right") - 1
 
 
-_NO_STARTS = FunctionStarts()
+_NO_STARTS, _NO_DETAILS = FunctionStarts(), np.empty(0, DETAIL)
 _NO_ALIASES = _NOT_DEMANGLED = Strings.of([])
 
 
@@ -39,7 +39,7 @@ class FrameTable:
     """A `NameTable` whose arrays hold no pointers, and may lie in a mapped file.
 
     `functions` is `raw_names` demangled, or empty if that was not worth doing ahead. `aliases` has
-    the `listed_aliases` of each of `starts`, or is empty.
+    the `listed_aliases` of each of `starts`, and `details` one for each row; both may be empty.
     """
 
     def __init__(
@@ -50,8 +50,9 @@ class FrameTable:
         files: Strings,
         starts: FunctionStarts = _NO_STARTS,
         aliases: Strings = _NO_ALIASES,
+        details: Records = _NO_DETAILS,
     ) -> None:
-        self.rows, self.starts, self.aliases = rows, starts, aliases
+        self.rows, self.starts, self.aliases, self.details = rows, starts, aliases, details
         self.raw_names, self.functions, self.files = raw_names, functions, files
         self._raw_name, self._function = _Decoded(raw_names), _Decoded(functions)
         self._file, self._aliases = _Decoded(files), _Decoded(aliases)
@@ -63,7 +64,15 @@ class FrameTable:
         rows, symbol = joined.symbol_rows["row"].copy(), joined.symbol_rows["symbol"]
         starts = FunctionStarts(rows, symbols.all_starts[symbol], symbols.all_sizes[symbol])
         aliases = symbols.aliases.take(symbol) if symbols.aliases else _NO_ALIASES
-        return cls(joined.frames, joined.raw_names, functions, joined.files, starts, aliases)
+        return cls(
+            joined.frames,
+            joined.raw_names,
+            functions,
+            joined.files,
+            starts,
+            aliases,
+            joined.details,
+        )
 
     @classmethod
     def of(cls, names: NameTable) -> Self:
@@ -114,7 +123,8 @@ class FrameTable:
     def _read_chain(self, row: int) -> tuple[Frame, ...]:
         chain = []
         while row:
-            name, file, line, caller, column, start_line = self.rows.item(row)
+            name, file, line, caller = self.rows.item(row)
+            column, start_line = self.details.item(row) if len(self.details) else (0, 0)
             raw_name = self._raw_name[name]
             function = (
                 self._function[name] if self.is_demangled else raw_name and demangle(raw_name)
@@ -133,6 +143,7 @@ class FrameTable:
         names, name = renumber(frames["name"].copy(), len(self.raw_names))
         files, file = renumber(frames["file"].copy(), len(self.files))
         symbols = self.starts.places(rows)
+        details = self.details.take(used) if len(self.details) else np.zeros(len(used), DETAIL)
         return Names(
             chains=replace(chains, items=items),
             function=name,
@@ -143,8 +154,8 @@ class FrameTable:
             starts=self.starts.addresses.take(symbols),
             aliases=self.aliases.take(symbols) if self.aliases else None,
             sizes=self.starts.sizes.take(symbols),
-            column=frames["column"].copy(),
-            start_line=frames["start_line"].copy(),
+            column=details["column"].copy(),
+            start_line=details["start_line"].copy(),
         )
 
 

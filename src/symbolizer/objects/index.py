@@ -22,11 +22,11 @@ from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import open_regular
 from symbolizer.model.provenance import Attempt, Reason
-from symbolizer.native.inlines import FRAME, expand
+from symbolizer.native.inlines import DETAIL, FRAME, expand
 from symbolizer.native.tree import IntervalTree
 from symbolizer.objects.frame_table import FrameTable, FunctionStarts
 
-VERSION = 8
+VERSION = 9
 """Goes up whenever the layout changes, or the same debug data would give other answers."""
 _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")
@@ -37,7 +37,7 @@ _WORTH_MAPPING = 1 << 20
 _TREE_ARRAYS = {"starts": np.uint64, "values": np.uint32, "buckets": np.uint32, "lows": np.uint8}
 _STRINGS_ARRAYS = {"blob": np.uint8, "starts": np.uint64, "sizes": np.uint32}
 _STARTS_ARRAYS = {"rows": np.uint32, "addresses": np.uint64, "sizes": np.uint64}
-_TABLE_ARRAYS = {"rows": FRAME}
+_TABLE_ARRAYS = {"rows": FRAME, "details": DETAIL}
 _LAYOUT: dict[str, Mapping[str, Any]] = {
     "tree": _TREE_ARRAYS,
     "discriminators": _TREE_ARRAYS,
@@ -127,6 +127,8 @@ class Index:
         table = self.table
         rows = np.append(expand(table.rows, self.tree.lookup(link_addresses)).items, np.uint32(0))
         body.check("table.rows", rows)
+        if len(table.details):
+            body.check("table.details", rows)
         frames = table.rows[rows]
         body.check_strings("raw_names", table.raw_names, frames["name"])
         body.check_strings("files", table.files, frames["file"])

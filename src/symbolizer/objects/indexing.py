@@ -64,6 +64,7 @@ class Indexer:
     inputs: "IndexInputs"
     split_files: SplitFiles
     progress: Progress
+    keeps_details: bool
     _damage: list[Attempt] = field(default_factory=list)
 
     def build(self, link_addresses: U64 | None, *, earlier: Index | None, is_last: bool) -> Index:
@@ -155,7 +156,11 @@ class Indexer:
         with (
             DecodedUnits(len(dwarf.units) + 2) as decoded,
             Joiner(
-                plan.starts, plan.owners, given.symbols().tree, given.symbol_table.raw_names
+                plan.starts,
+                plan.owners,
+                given.symbols().tree,
+                given.symbol_table.raw_names,
+                details=self.keeps_details,
             ) as joiner,
         ):
 

@@ -206,6 +206,8 @@ class LineSource:
         except (FileError, FormatError) as error:
             log.debug("no usable index: %s", error)
             return
+        if self._files.settings.reads_columns and not len(index.table.details):
+            return
         origin = index.origin
         is_same_file = origin.stamps and origin.stamps == inputs.stamps
         # Another copy may have been mended, or have other symbols or lines under the same id.
@@ -220,8 +222,10 @@ class LineSource:
     def _build(self, link_addresses: U64 | None, is_last: bool) -> NameTree:
         from symbolizer.objects.indexing import Indexer
 
-        transient_errors = TransientErrors()
-        indexer = Indexer(self._inputs, self._split_files(), self._files.settings.progress)
+        transient_errors, settings = TransientErrors(), self._files.settings
+        indexer = Indexer(
+            self._inputs, self._split_files(), settings.progress, settings.reads_columns
+        )
         is_large = sum(file.size for file in self._inputs.line_files) > _LARGE_FILES
         with _large_build if is_large else nullcontext():
             index = indexer.build(link_addresses, earlier=self.index, is_last=is_last)

@@ -70,7 +70,8 @@ class _NewNames(NamedTuple):
         chains = chains.keeping(names.raw_names.sizes[names.function[chains.items]] > 0)
         request = np.repeat(tables.locations.request[rows], chains.lengths)
         name, file = names.function[chains.items], names.file[chains.items]
-        firsts, function = distinct_rows(request, name, file)
+        start_line = names.all_start_lines[chains.items]
+        firsts, function = distinct_rows(request, name, file, start_line)
         request, name, file = request[firsts], name[firsts], file[firsts]
         texts = (
             Strings.of(names.functions).take(name),
@@ -83,11 +84,13 @@ class _NewNames(NamedTuple):
             proto.Function.name_strindex.encode(name_index),
             proto.Function.system_name_strindex.encode(system_name_index),
             proto.Function.filename_strindex.encode(file_index),
+            proto.Function.start_line.encode(start_line[firsts]),
         )
         functions, function_index = tables.functions.extended(encoded, request)
         lines = text.paste(
             proto.Line.function_index.encode(function_index[function]),
             proto.Line.line.encode(names.line[chains.items]),
+            proto.Line.column.encode(names.all_columns[chains.items]),
         )
         counts = np.zeros(len(tables.locations.items), np.int64)
         counts[rows] = chains.lengths

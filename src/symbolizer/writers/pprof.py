@@ -141,7 +141,8 @@ class _SiteFunctions:
         frames = Frames.of(resolved.locations)
         kept = Ragged.where(frames.named)
         chains = frames.by_location.take(resolved.site_location[sites]).compose(kept)
-        firsts, function = distinct_rows(frames.raw_name[chains.items], frames.file[chains.items])
+        keys = frames.raw_name, frames.file, frames.start_line
+        firsts, function = distinct_rows(*(key[chains.items] for key in keys))
         firsts = chains.items[firsts]
         candidates = np.arange(1, len(taken_ids) + len(firsts) + 1, dtype=np.uint64)
         ids = candidates[~np.isin(candidates, taken_ids)][: len(firsts)]
@@ -153,10 +154,12 @@ class _SiteFunctions:
             proto.Function.name.encode(strings.indexes(labels)),
             proto.Function.system_name.encode(strings.indexes(raw_names)),
             proto.Function.file.encode(strings.indexes(files)),
+            proto.Function.start_line.encode(frames.start_line[firsts]),
         )
         lines = proto.Location.lines.encode(
             proto.Line.function.encode(ids[function]),
             proto.Line.line.encode(frames.line[chains.items]),
+            proto.Line.column.encode(frames.column[chains.items]),
         )
         self.lines = protobuf.Repeated(chains.lengths, lines).joined()
         status = resolved.locations.status[resolved.site_location[sites]]
@@ -205,14 +208,17 @@ def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
 
     strings = _StringTable(len(message.strings.items))
     mappings, locations = message.mappings.items, message.locations.items
-    is_bare = proto.Location(locations).lines.counts == 0
+    # Go's profiler gives C code that it cannot name one line, of a function with an empty name.
+    is_bare = original.is_unnamed
     bare = np.flatnonzero(is_bare)
     names_of = _SiteFunctions(resolved, bare, proto.Function(message.functions.items).id, strings)
     assert profile.sites.pinned is not None
     flags = names_of.flags(profile.sites.pinned[bare] + np.uint32(1), len(mappings))
     yield proto.Profile.mappings.encode(mappings, flags)
     added = protobuf.Repeated(is_bare.astype(np.uint32), names_of.lines).joined()
-    yield proto.Profile.locations.encode(locations, added)
+    is_renamed = (added.sizes > 0) & (proto.Location(locations).lines.counts > 0)
+    without_lines = protobuf.without(text.only(is_renamed, locations), proto.Location.lines)
+    yield proto.Profile.locations.encode(text.only(~is_renamed, locations), without_lines, added)
     yield names_of.functions
     yield protobuf.without(message.encoded, *replaced)
     yield strings.encoded()

@@ -105,9 +105,11 @@ def _names(requests: Requests, locations: proto.Location, texts: Texts) -> Names
         line_counts=locations.lines.counts,
         function=tables.functions.rows(lines.function_index, line_request),
         line=lines.line,
+        column=lines.column,
         names=texts.places(functions.name_strindex, request),
         system_names=texts.places(functions.system_name_strindex, request),
         files=texts.places(functions.filename_strindex, request),
+        start_lines=functions.start_line,
     )
 
 

@@ -49,11 +49,13 @@ class Function(Messages):
     name_strindex = Number(1)
     system_name_strindex = Number(2)
     filename_strindex = Number(3)
+    start_line = Number(4)
 
 
 class Line(Messages):
     function_index = Number(1)
     line = Number(2)
+    column = Number(3)
 
 
 class Location(Messages):

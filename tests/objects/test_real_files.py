@@ -1,5 +1,7 @@
 """Debian's own debug files, and programs in other languages, against llvm-symbolizer."""
 
+from dataclasses import astuple
+
 import pytest
 
 import symbolizer
@@ -22,7 +24,7 @@ def assert_agreement(binary, count=20_000, debug_file=None):
     assert len(differing) <= with_lines / 1000, differing[:3]
     assert misnamed(debug_file or binary, ours, theirs) == set()
     found = module.lookup(addresses, lines=True)
-    distinct = {(location.start, *chain) for location, chain in zip(found, ours, strict=True)}
+    distinct = {(location.start, *map(astuple, location.frames)) for location in found}
     assert len(set(found.ids.tolist())) == len(distinct)
 
 

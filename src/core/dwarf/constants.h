@@ -61,6 +61,7 @@ enum {
 
 /* Languages */
 enum { DW_LANG_C89 = 0x01, DW_LANG_C, DW_LANG_C99 = 0x0c, DW_LANG_C11 = 0x1d, DW_LANG_C17 = 0x2c };
+enum { DW_LANG_Go = 0x16 };
 
 /* Entries of range lists */
 enum {

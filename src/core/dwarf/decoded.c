@@ -25,6 +25,24 @@ size_t sym_steps_passed(const sym_vec *steps, uint64_t address)
     return low;
 }
 
+void sym_start_lines_from_entries(sym_decoded *code)
+{
+    sym_scope *scopes = code->scopes.data;
+    uint32_t previous = SYM_NONE;
+    for (size_t i = 0; i < code->scope_steps.length; i++) {
+        sym_step step = SYM_ITEMS(code->scope_steps, sym_step)[i];
+        uint32_t function = step.value;
+        while (function != SYM_NONE && scopes[function].caller != SYM_NONE)
+            function = scopes[function].caller;
+        bool is_entry = function != SYM_NONE && function != previous && function == step.value;
+        if (is_entry && !scopes[function].start_line) {
+            size_t passed = sym_steps_passed(&code->line_steps, step.start);
+            scopes[function].start_line = sym_step_after(&code->line_steps, passed).line;
+        }
+        previous = function;
+    }
+}
+
 static void sort_by_insertion(sym_span *spans, size_t count)
 {
     for (size_t i = 1; i < count; i++) {

@@ -358,6 +358,8 @@ sym_error sym_go_decode(const sym_go *go, sym_decoded *code)
 {
     reader r = {.go = go, .code = code};
     SYM_TRY(read_functions(&r, decode_function));
+    if (r.version < 20)
+        sym_start_lines_from_entries(code);
     return r.is_damaged ? SYM_MALFORMED : SYM_OK;
 }
 

@@ -79,7 +79,7 @@ typedef struct dw_unit {
     uint64_t offset, root, end;
     dw_encoding encoding;
     uint32_t table; /* among the file's */
-    bool has_lines, is_c;
+    bool has_lines, is_c, is_go;
     uint64_t low_pc, line_offset, str_offsets_base, addr_base, rnglists_base, ranges_base;
     uint64_t gnu_ranges_base, dwo_id;
     dw_value comp_dir, dwo_name; /* with the form 0 if there is none */

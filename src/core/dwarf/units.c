@@ -63,6 +63,7 @@ static sym_error read_root(dw_unit *unit, const dw_unit *skeleton, dw_entry *roo
     SYM_TRY(dw_read_root(unit, root));
     take_number(root, SLOT_DWO_ID, &unit->dwo_id);
     unit->is_c = HAS_SLOT(root, SLOT_LANGUAGE) && is_c(root->values[SLOT_LANGUAGE].number);
+    unit->is_go = HAS_SLOT(root, SLOT_LANGUAGE) && root->values[SLOT_LANGUAGE].number == DW_LANG_Go;
     if (skeleton) {
         inherit_from_skeleton(unit, skeleton);
         return SYM_OK;
@@ -305,6 +306,8 @@ static sym_error decode_unit(dw_unit *unit, dw_lines *lines, sym_decoded *code)
     SYM_TRY(dw_read_lines(lines, unit));
     SYM_TRY(dw_line_steps(lines, code));
     SYM_TRY(dw_read_scopes(unit->split ? unit->split : unit, lines, code));
+    if (unit->is_go)
+        sym_start_lines_from_entries(code);
     return dw_spend(&dwarf->steps_left, SYM_MAX(code->line_steps.length, code->scope_steps.length));
 }
 

@@ -90,6 +90,7 @@ def read(source: Input) -> Profile:
     pruning = _pruning(message, functions, strings, warnings)
     began = message.time.item()
     ended = (began + message.duration.item()) / 1e9 if began else None
+    assert sites.name is not None
     by_name = {event.name: columns for event, columns in types.columns.items()}
     return Profile(
         path=source.path,

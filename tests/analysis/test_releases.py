@@ -175,6 +175,11 @@ def test_script_functions_are_matched_across_folders_lines_and_tiers(tmp_path):
     assert page.getvalue().count(b'"run [b.js]"') == 1
 
 
+def test_fold_joins_the_files_of_perf_inject(tmp_path):
+    result = in_modules(tmp_path / "p", {"/t/jitted-7-1.so": 1, "/t/jitted-7-2.so": 2})
+    assert [(row.module, row.self) for row in result.fold().top()] == [("//anon", 3)]
+
+
 def test_perf_script_text_keeps_a_script_name_whole(tmp_path):
     leaves(tmp_path / "p", {"py::f:/w.py": 1}).write(tmp_path / "p.txt")
     frames = Symbolizer().symbolize(tmp_path / "p.txt").to_pandas("frames")

@@ -121,7 +121,8 @@ open("pid", "w").write(str(os.getpid()))
 
 
 def python_frames(names):
-    return tuple(re.findall(r"py::(outer|middle|leaf)", " ".join(map(str, names))))
+    """From our names, or from perf's, which are whole."""
+    return tuple(re.findall(r"(?:^| |py::)(outer|middle|leaf)\b", " ".join(map(str, names))))
 
 
 def test_cpython_keeps_the_callers_that_perf_inject_does(tmp_path):

@@ -10,13 +10,13 @@ import numpy as np
 from symbolizer.analysis.function_names import folding
 from symbolizer.analysis.labels import Frames, placeholder
 from symbolizer.analysis.module_names import ModuleMatcher, with_module_names, without_process
-from symbolizer.analysis.namesakes import with_namesakes_apart
+from symbolizer.analysis.namesakes import namesake_suffixes
 from symbolizer.analysis.noise import Floats, Runs
 from symbolizer.analysis.places import Place, match_places
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.top import NO_STACK
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
-from symbolizer.columns.ids import add_up, groups
+from symbolizer.columns.ids import add_up, groups, present
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
@@ -32,6 +32,10 @@ class Function(NamedTuple):
     name: str
     module: str | None
 
+    @property
+    def is_unnamed(self) -> bool:
+        return self.name == placeholder(self.module)
+
 
 class _Entries:
     """The functions of one result, as it tells them apart."""
@@ -39,14 +43,14 @@ class _Entries:
     def __init__(self, resolved: Resolved) -> None:
         # Names are demangled last, once for all results.
         locations, frames = resolved.locations, Frames.of(resolved.locations, demangle=False)
-        apart = with_namesakes_apart(frames, locations)
-        firsts, self.by_location = frames.group(apart.label, frames.module)
+        suffix = namesake_suffixes(frames, locations, Numbering([""]))
+        firsts, self.by_location = frames.group(frames.label, frames.module, suffix)
         self.raw_names = frames.raw_names.after_empty().take(
             np.where(frames.named, frames.raw_name + 1, 0)[firsts]
         )
         self.module, self.modules = frames.module[firsts], frames.modules
         self.named = frames.named[firsts]
-        self.has_namesake: Mask = apart.label[firsts] != frames.label[firsts]
+        self.has_namesake: Mask = suffix[firsts] != 0
         self._file, self._files = frames.file[firsts], frames.files
         self._part, self._parts = frames.part[firsts], locations.parts
         starts = np.repeat(locations.names.all_starts, frames.by_location.lengths)[firsts]
@@ -100,15 +104,14 @@ class RunReader:
             else:  # an export goes by its own path, and not by that of its original
                 recording = recording._replace(path=str(profile.path))
             tree, stacks = profile.stacks.take(samples.stack, by_site)
+            cut = samples.counts[:0] if samples.cut is None else samples.counts[samples.cut > 0]
             run = Run(
                 recording=recording,
                 result=len(self._entries),
                 tree=tree,
                 weights={w: add_up(stacks, w.of(samples), len(tree)) for w in Weight},
                 sample_weights={w: _sample_weight(w.of(samples), samples.counts) for w in Weight},
-                cut_samples=0
-                if samples.cut is None
-                else int(samples.counts[samples.cut > 0].sum()),
+                cut_samples=int(cut.sum()),
             )
             self.runs.append(run)
         self._entries.append(entries)
@@ -149,7 +152,7 @@ class RunReader:
         )
         for number, run in enumerate(self.runs):
             entries, function = self._entries[run.result], by_result[run.result]
-            sampled = np.unique(run.tree.site[1:])
+            sampled = present(run.tree.site[1:], len(entries))
             for entry in sampled[is_shared[function[sampled]]].tolist():
                 seen[function.item(entry)][number].append((run.result, entry, entries.place(entry)))
         for shared, by_run in seen.items():

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.module_names import without_process
 from symbolizer.analysis.short_names import short_name
 from symbolizer.columns.arrays import LAST, Mask
 from symbolizer.columns.strings import Strings, distinct_rows
@@ -66,13 +67,16 @@ def with_folded_names(resolved: Resolved) -> Resolved:
     rows[changed] = len(folded) + np.arange(len(changed))
     added = Strings.of(folded[row] for row in changed.tolist())
     names = replace(names, raw_names=Strings.concatenate([names.raw_names, added]).take(rows))
-    # A part has an address of its own, which would make it a namesake of its function.
-    starts = np.where(np.isin(holders, changed), np.uint64(LAST), names.all_starts)
-    names = replace(names, starts=starts)
+    old_parts = resolved.locations.parts
+    parts = [part._replace(module=without_process(part.module)) for part in old_parts]
+    is_jit = np.array([new != old for new, old in zip(parts, old_parts, strict=True)], bool)
+    # A part or a tier has an address of its own, which would make it a namesake of its function.
+    is_joined = np.isin(holders, changed) | is_jit[resolved.locations.part]
+    names = replace(names, starts=np.where(is_joined, np.uint64(LAST), names.all_starts))
     return replace(
         resolved,
         profile=replace(resolved.profile, hooks=NO_HOOKS),
-        locations=replace(resolved.locations, names=names),
+        locations=replace(resolved.locations, names=names, parts=parts),
     )
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from symbolizer.analysis.labels import Frames, base_name
 from symbolizer.analysis.module_names import JIT_FILE
 from symbolizer.analysis.places import Place, match_places
-from symbolizer.columns.arrays import LAST, NONE, U32, U64
+from symbolizer.columns.arrays import LAST, U32, U64
 from symbolizer.columns.ids import groups
 from symbolizer.columns.numbering import Numbering
-from symbolizer.columns.strings import distinct_rows
+from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.script_names import script_names_in
 
@@ -20,43 +20,31 @@ _KERNEL_HALF = 1 << 63
 
 def namesakes_apart(locations: LocationColumns) -> Frames:
     """With labels such as `work [parse.c]` or, where source files do not tell, `work [0x1139]`."""
-    return with_namesakes_apart(Frames.of(locations), locations)
-
-
-def with_namesakes_apart(frames: Frames, locations: LocationColumns) -> Frames:
-    return _scripts_apart(_symbols_apart(frames, locations))
-
-
-def _scripts_apart(frames: Frames) -> Frames:
-    """By the file and line in their raw names, as in `run [a.js]` or `(anonymous) [a.js:7]`."""
-    rows_by_place = defaultdict[str, defaultdict[Place, list[int]]](lambda: defaultdict(list))
-    for row, name in script_names_in(frames.raw_names).items():
-        rows_by_place[name.function][Place.of_script(name)].append(row)
-    shared = {function: rows for function, rows in rows_by_place.items() if len(rows) > 1}
-    if not shared:
+    frames, suffixes = Frames.of(locations), Numbering([""])
+    suffix = namesake_suffixes(frames, locations, suffixes)
+    if not len(rows := np.flatnonzero(suffix)):
         return frames
-    labels, by_raw_name = Numbering(frames.labels), np.full(len(frames.raw_names) + 1, NONE)
-    for function, rows in shared.items():
-        for tag, places in match_places([rows]):
-            label = labels.number(f"{function} [{tag}]" if tag else function)
-            by_raw_name[[row for place in places for row in rows[place]]] = label
-    tagged = by_raw_name[frames.raw_name].astype(np.uint32)
-    return replace(
-        frames, label=np.where(tagged == NONE, frames.label, tagged), labels=labels.items
-    )
+    firsts, kind = distinct_rows(frames.label[rows], suffix[rows])
+    labels, label = Numbering(frames.labels), frames.label.copy()
+    longer = (frames.labels[label[row]] + suffixes[suffix[row]] for row in rows[firsts].tolist())
+    label[rows] = labels.numbers(longer)[kind]
+    return replace(frames, label=label, labels=labels.items)
 
 
-def _symbols_apart(frames: Frames, locations: LocationColumns) -> Frames:
+def namesake_suffixes(frames: Frames, locations: LocationColumns, suffixes: Numbering[str]) -> U32:
+    """For each frame, the number of what its label lacks. Number 0 is for no suffix."""
+    suffix = _script_suffixes(frames.raw_names, suffixes)[frames.raw_name]
+    if locations.names.starts is None:
+        return suffix
     build, start = _builds_and_starts(locations, frames)
-    placed = np.flatnonzero(start != LAST)
+    if not len(placed := np.flatnonzero(start != LAST)):
+        return suffix
     symbols = placed[distinct_rows(frames.raw_name[placed], build[placed], start[placed])[0]]
     _, name = distinct_rows(frames.raw_name[symbols], build[symbols])
-    shared = symbols[np.bincount(name)[name] > 1]
-    if not len(shared):
-        return frames
+    if not len(shared := symbols[np.bincount(name)[name] > 1]):
+        return suffix
 
     rows = np.flatnonzero(np.isin(frames.raw_name, frames.raw_name[shared]))
-    labels, label = Numbering(frames.labels), frames.label.copy()
     for _, among in groups(distinct_rows(frames.raw_name[rows], frames.module[rows])[1]):
         own = rows[among]
         firsts, kind = distinct_rows(build[own], start[own], frames.file[own])
@@ -64,9 +52,22 @@ def _symbols_apart(frames: Frames, locations: LocationColumns) -> Frames:
             (build.item(row), start.item(row), base_name(frames.files[frames.file[row]]))
             for row in own[firsts].tolist()
         ]
-        function = frames.labels[frames.label[own[0]]]
-        label[own] = labels.numbers(function + suffix for suffix in _suffixes(places))[kind]
-    return replace(frames, label=label, labels=labels.items)
+        suffix[own] = suffixes.numbers(_suffixes(places))[kind]
+    return suffix
+
+
+def _script_suffixes(raw_names: Strings, suffixes: Numbering[str]) -> U32:
+    """For each name, and one more. They go by file and line, as in `(anonymous) [a.js:7]`."""
+    rows_by_place = defaultdict[str, defaultdict[Place, list[int]]](lambda: defaultdict(list))
+    for row, name in script_names_in(raw_names).items():
+        rows_by_place[name.function][Place.of_script(name)].append(row)
+    suffix = np.zeros(len(raw_names) + 1, np.uint32)
+    for rows in rows_by_place.values():
+        if len(rows) > 1:
+            for tag, places in match_places([rows]):
+                own = [row for place in places for row in rows[place]]
+                suffix[own] = suffixes.number(f" [{tag}]" if tag else "")
+    return suffix
 
 
 def frames_to_search(locations: LocationColumns, name: str) -> Frames:

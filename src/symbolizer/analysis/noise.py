@@ -38,7 +38,7 @@ class Runs(NamedTuple):
 
     @property
     def counts(self) -> Floats:
-        return self.weights / self.sample_weights
+        return self.weights / self.sample_weights.mean()
 
 
 def is_noise_in_shares(before: Floats, after: Floats, old_count: float, new_count: float) -> Mask:
@@ -85,39 +85,41 @@ def find_steps(series: Runs) -> Indexes:
     This is the likelihood-ratio test for at most one change in the mean: a t-test at the best of
     all ways to cut the series in two.
     """
-    steps, run_count = np.zeros(len(series.weights), np.intp), series.weights.shape[1]
-    tested = np.flatnonzero(series.counts.sum(axis=1) >= _LEAST_SAMPLES)
-    if run_count < 2 or not len(tested):
-        return steps
-    counts = series.weights[tested] / series.sample_weights.mean()
-    own, others = _Cuts.of_logarithms(counts), _Cuts.of_logarithms(counts.sum(axis=0) - counts)
+    steps, counts = np.zeros(len(series.weights), np.intp), series.counts
+    if counts.shape[1] > 1:
+        tested = np.flatnonzero(counts.sum(axis=1) >= _LEAST_SAMPLES)
+        tested = tested[_score_in_sampling(counts[tested]).max(axis=1) > _HINT]
+        scores = _score_steps(counts[tested], counts.sum(axis=0))
+        steps[tested] = np.where(scores.any(axis=1), scores.argmax(axis=1) + 1, 0)
+    return steps
+
+
+def _score_steps(counts: Floats, wholes: Floats) -> Floats:
+    """For each function and cut, how clear a step is there, or 0 if it is none."""
+    run_count, means = counts.shape[1], counts.mean(axis=1, keepdims=True)
     padding = max(_LEAST_FREEDOM - (run_count - 2), 0)
-    freedom = run_count - 2 + padding
+    own, freedom = _Cuts.of_logarithms(counts), run_count - 2 + padding
     variance = (own.products(own) + padding * _USUAL_SPREAD**2) / freedom
     score = _as_normal(own.step, variance * own.scale, freedom)
-
-    means, in_sampling = counts.mean(axis=1, keepdims=True), _score_in_sampling(counts)
-
-    def limits(chance: float) -> Floats:
-        """Each function gets its share of the chance, so a long tail costs the others nothing."""
-        by_function: Floats = np.vectorize(_limit)(chance * means / means.sum(), run_count - 1)
-        return by_function
-
-    is_step = own.step**2 > _PLAIN_STEP**2 * variance
-    is_step &= in_sampling > limits(_FALSE_STEPS)
+    # Each function gets its share of the false alarms, so a long tail costs the others nothing.
+    test_counts = (run_count - 1) * wholes.mean() / means
+    in_sampling = _score_in_sampling(counts)
+    is_beyond_sampling = in_sampling > _limits(_FALSE_STEPS, test_counts)
+    is_step = is_beyond_sampling & (own.step**2 > _PLAIN_STEP**2 * variance)
     if not padding:
+        others = _Cuts.of_logarithms(wholes - counts)
         beside_others = _score_beside_others(own, others, score, freedom)
         # A spell of load passes for a step more easily near an end, where it need not end.
         doubt = _DOUBT_AT_ENDS * np.log(own.scale / own.scale.min())
-        stands_out = beside_others > limits(_FALSE_STEPS_UNDER_LOAD) + doubt
+        stands_out = beside_others > _limits(_FALSE_STEPS_UNDER_LOAD, test_counts) + doubt
         is_step |= stands_out & (score > _HINT) & (in_sampling > _CLEAR)
         # Where sampling explains all the spread, its known variance gives a sharper test.
         is_steady = (means >= _LEAST_STEADY_SAMPLES) & (variance * means < _MOST_STEADY_DISPERSION)
-        is_step |= is_steady & (beside_others > _CLEAR) & (in_sampling > limits(_FALSE_STEPS))
+        is_step |= is_steady & is_beyond_sampling & (beside_others > _CLEAR)
         is_step[:, 0] = False  # a first run is often slow for its cold caches
-        score = score + beside_others
-    steps[tested] = np.where(is_step.any(axis=1), (score * is_step).argmax(axis=1) + 1, 0)
-    return steps
+        score += beside_others
+    scores: Floats = score * is_step
+    return scores
 
 
 def _score_in_sampling(counts: Floats) -> Floats:
@@ -187,3 +189,10 @@ def _as_normal(change: Floats, variance: Floats, freedom: int) -> Floats:
 def _limit(chance: float, test_count: int) -> float:
     """In standard errors to either side, with Bonferroni's correction for the number of tests."""
     return -NormalDist().inv_cdf(chance / max(test_count, 1) / 2)
+
+
+def _limits(chance: float, test_counts: Floats) -> Floats:
+    """As `_limit`, between its values at the powers of two."""
+    exponents = range(48)
+    known = [_limit(chance, 2**exponent) for exponent in exponents]
+    return np.interp(np.log2(test_counts), exponents, known)

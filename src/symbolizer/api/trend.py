@@ -65,6 +65,10 @@ class Trend(list[TrendRow]):
         """Their paths, in order of time."""
         self.event, self.unit = event, unit
         own, total = (table.take(in_time) for table in costs.own_and_total(weight))
+        is_unnamed = np.array([function.is_unnamed for function in costs.functions])
+        unnamed = own.weights[is_unnamed].sum(axis=0) / own.weights.sum(axis=0).clip(1)
+        self.unnamed_shares: list[float] = unnamed.tolist()
+        """For each profile, the share of its self weight that has no name, from 0 to 1."""
         steps, sizes = find_steps(own), np.zeros(len(own.weights))
         for row in np.flatnonzero(steps):
             sizes[row] = (

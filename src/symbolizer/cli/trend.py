@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import click
 
-from symbolizer.analysis.summary import Coverage, coverage
 from symbolizer.api.result import Result
 from symbolizer.api.sample_arguments import filter_of
 from symbolizer.api.symbolizer import Symbolizer
@@ -33,7 +32,7 @@ def command(
     lines: bool,
 ) -> None:
     """Show each function's cost over a series of profiles, and where it stepped."""
-    wanted, coverages = filter_of(**selection), dict[str, Coverage]()
+    wanted = filter_of(**selection)
 
     def selected_results() -> Iterator[Result]:
         never_found = dict.fromkeys(wanted.functions, "")
@@ -41,7 +40,6 @@ def command(
             folded = result.fold() if wanted.functions else result
             chosen, missing = wanted.apply_to_one_of_many(folded.resolved)
             never_found = {name: why for name, why in missing.items() if name in never_found}
-            coverages[str(chosen.profile.path)] = coverage(chosen)
             yield Result(chosen)
         if never_found:
             raise UsageError("; ".join(never_found.values()))
@@ -51,6 +49,6 @@ def command(
         show_json(series.to_dict())
     else:
         show(series.text(None))
-    worst = min(coverages, key=lambda path: coverages[path].named_share)
-    if line := coverages[worst].line():
-        say(f"{worst}, which has the fewest names: {line}; `symbolizer doctor` says why")
+    share, path = max(zip(series.unnamed_shares, series.profiles, strict=True))
+    if share:
+        say(f"up to {share:.1%} of a profile is unnamed; `symbolizer doctor {path}` says why")

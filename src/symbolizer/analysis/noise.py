@@ -38,7 +38,7 @@ class Runs(NamedTuple):
 
     @property
     def counts(self) -> Floats:
-        return self.weights / self.sample_weights.mean()
+        return self.weights / float(self.sample_weights.mean())
 
 
 def is_noise_in_shares(before: Floats, after: Floats, old_count: float, new_count: float) -> Mask:

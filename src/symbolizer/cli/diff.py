@@ -55,14 +55,12 @@ def command(
     """Show the functions whose share or cost changed most. A side may be a folder of runs."""
     if flamegraph:
         refuse_to_replace([before, after], flamegraph)
-    new_selection = selection.copy()
-    new_selection["event"] = after_event or selection["event"]
+    # `diff` chooses the event, so that it can tell a run that lacks it from one that was idle.
+    event, selection["event"] = selection["event"], None
     fold = bool(selection["function"])
     old = selected(symbolize_all(symbolizer, [before], lines=lines), selection, fold=fold)
-    new = selected(symbolize_all(symbolizer, [after], lines=lines), new_selection, fold=fold)
-    events = None
-    if new_selection["event"] and old.events and new.events:
-        events = old.events[0], new.events[0]
+    new = selected(symbolize_all(symbolizer, [after], lines=lines), selection, fold=fold)
+    events = (event or old.events[0], after_event) if after_event and old.events else event
     changes = diff(
         old, new, row_count(top, as_json), absolute=absolute, sort=sort, weight=weight, event=events
     )

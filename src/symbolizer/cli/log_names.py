@@ -150,7 +150,7 @@ def _described(names: Names) -> tuple[Strings, Mask]:
     frames = text.paste(_JOINT, functions.take(names.function), text.only(names.line > 0, source))
     joined = text.join_rows(names.chains, frames)
     first_joint = (joined.sizes > 0) * np.uint32(len(_JOINT))
-    innermost = np.append(names.line[names.chains.items], 0)[names.chains.starts[:-1]]
+    innermost = np.append(names.line[names.chains.items], np.uint32(0))[names.chains.starts[:-1]]
     descriptions = Strings(joined.blob, joined.starts + first_joint, joined.sizes - first_joint)
     return descriptions, (innermost > 0) & (joined.sizes > 0)
 

@@ -129,7 +129,7 @@ def _kinds_at(file: ObjectFile, link_addresses: U64) -> U8:
     classified = x86.classify(pieces, x86.BITNESS[file.processor])
     for own, (rows, offsets) in zip(classified, sampled, strict=True):
         own[:_HOOKED][own[:_HOOKED] == x86.Byte.INSIDE] = x86.Byte.UNKNOWN
-        kinds[rows] = np.append(own, x86.Byte.UNKNOWN).take(offsets, mode="clip")
+        kinds[rows] = np.append(own, np.uint8(x86.Byte.UNKNOWN)).take(offsets, mode="clip")
     return kinds
 
 

@@ -114,8 +114,10 @@ class Kallsyms:
         order = np.argsort(self._address, kind="stable")
         edges = self._address[order]
         following = np.searchsorted(edges, start, side="right")
-        is_same_module = np.append(self._module[order], -1)[following] == module
-        is_before_code = np.append(self._binding[order], _NOT_CODE)[following] != _NOT_CODE
+        is_same_module = np.append(self._module[order], np.int64(-1))[following] == module
+        is_before_code = (
+            np.append(self._binding[order], np.int64(_NOT_CODE))[following] != _NOT_CODE
+        )
         # Nothing says where a module's last function ends, so it gets the rest of its page. Before
         # its own data it gets one more, but not all: since Linux 6.4 other code may lie between.
         reach = (start | np.uint64(PAGE_SIZE - 1)) + is_same_module * np.uint64(PAGE_SIZE)

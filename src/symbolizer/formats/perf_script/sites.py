@@ -136,7 +136,7 @@ def _names(tables: ScriptTables) -> tuple[Names, U32]:
     file = file_ids.take(entries["file"], mode="clip")
     kept, frame_ids = distinct_rows(function, file, entries["line"])
     is_named = tables.names.sizes[function[np.cumsum(lengths, dtype=np.int64) - 1]] > 0
-    named_lengths = np.append(0, np.where(is_named, lengths, 0))
+    named_lengths = np.append(np.int64(0), np.where(is_named, lengths, 0))
     named_frames = frame_ids[np.repeat(is_named, lengths)]
     chains, rows = Ragged.of_lengths(named_lengths, named_frames).distinct()
     names = Names(chains, function[kept], file[kept], entries["line"][kept], tables.names, files)

@@ -432,7 +432,7 @@ def test_recordings_own_kallsyms_is_proven_and_archived(tmp_path, kallsyms):
     own = replace(profile, system=replace(profile.system, kallsyms=kallsyms))
     result = symbolizer.Symbolizer(strict=True).symbolize(own)
     assert {row.function for row in result.top()} == {"do_idle", "nf_hook"}
-    write_archive(result.resolved, tmp_path / "symbols.tar.zst")
+    write_archive([result.resolved], tmp_path / "symbols.tar.zst")
     kallsyms.write_text(KALLSYMS.replace("ffff8100", "ffff8200"))
     assert "another boot" in symbolizer.Symbolizer().symbolize(own).resolved.warnings[0]
     archive = tmp_path / "symbols.tar.zst"

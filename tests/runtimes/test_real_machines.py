@@ -66,7 +66,8 @@ def test_modules_file_alone_gives_the_names_of_kallsyms_and_the_lines_of_its_sou
     listed = in_module(symbolize(machine, search=tmp_path))
     lines = (RECORDINGS / machine / "kallsyms").read_text().splitlines(keepends=True)
     (tmp_path / "kallsyms").write_text("".join(line for line in lines if "[spin]" not in line))
-    from_file = in_module(symbolize(machine, lines=True, kallsyms=tmp_path / "kallsyms"))
+    settings = {"kallsyms": tmp_path / "kallsyms", "assume": True}  # too few callers prove the file
+    from_file = in_module(symbolize(machine, lines=True, **settings))
     assert [one.function for one in from_file] == [one.function for one in listed]
     assert {"spin_run", "spin_step", "spin_cold"} <= {one.function for one in from_file}
     # GCC gives no line to the two instructions for ftrace that start a function on arm64,

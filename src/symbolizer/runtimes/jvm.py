@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64, Mask
+from symbolizer.columns.arrays import LAST, U32, U64, Mask
 from symbolizer.columns.ids import highest
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.profile import Profile
@@ -71,7 +71,8 @@ class FreedCode:
         ends = np.searchsorted(stray_blocks, blocks + _BLOCKS_IN_REACH, side="right")
         until = np.zeros(len(blocks), np.uint64)
         for near in np.flatnonzero(ends - firsts >= fewest).tolist():
-            until[near] = stray_times[firsts[near] : ends[near]].max() + _LINGERING_NS
+            latest = int(stray_times[firsts[near] : ends[near]].max())
+            until[near] = min(latest + _LINGERING_NS, LAST)
         return until[block]
 
     def _is_beside_own_class(self) -> Mask:

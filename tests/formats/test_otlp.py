@@ -214,12 +214,17 @@ def test_real_capture_is_read_whole_and_written_back(tmp_path):
 )
 def test_sample_in_the_layout_up_to_1_9_is_not_misread(sample, count):
     otlp = from_agent()
-    del otlp.profile.samples[:]
-    # The library would rewrite these fields in today's form, so it is given an unknown one.
-    encoded = bytes.fromhex(sample)
+    otlp.tables.link_table.add()
+    assert len(named(with_only_sample(otlp, sample))) == count
+
+
+def with_only_sample(otlp, in_hex):
+    """The library would rewrite its fields in today's form, so that is given an unknown one."""
+    encoded = bytes.fromhex(in_hex)
     stand_in = bytes([15 << 3 | 2, len(encoded) - 2]).ljust(len(encoded), b"?")
+    del otlp.profile.samples[:]
     otlp.profile.samples.add().MergeFromString(stand_in)
-    assert len(named(bytes(otlp).replace(stand_in, encoded))) == count
+    return bytes(otlp).replace(stand_in, encoded)
 
 
 def without_dictionary(otlp):
@@ -243,6 +248,8 @@ def with_lost_location(otlp):
     [
         (without_dictionary, "layout of opentelemetry-proto 1.8 to 1.11"),
         (as_in_1_7, "layout of"),
+        (lambda otlp: with_only_sample(otlp, "0801 1002 1a0105"), "layout of"),  # of 1.7
+        (lambda otlp: with_only_sample(otlp, "0801 120103 2005"), "layout of"),  # a bare value
         (lambda otlp: bytes(otlp.sample([1], [1, 2], [0])), "layout of"),
         (lambda otlp: otlp.json().replace(b'"samples":', b'"sample":'), "layout of"),
         (lambda otlp: otlp.json().replace(b'"stackIndex": 1', b'"stackIndex": {}'), "layout of"),
@@ -289,10 +296,24 @@ def test_recording_becomes_one_request_with_its_stacks_threads_and_times(tmp_pat
         assert Counter(after[column]) == Counter(before[column])
 
 
-def test_merged_requests_keep_their_events_weights_and_times():
+def test_merged_requests_keep_their_events_weights_times_and_hosts():
     otlp = from_agent()
+    otlp.resource.resource.attributes.add(key="host.name", value={"string_value": "web1"})
     otlp.add_profile("alloc_space", "bytes")
     merged = merge([named(otlp.sample([1], [4096])), named(from_agent())])
+    assert merged.to_pandas()["host"][0] == "web1"
     again = named(data := written(merged))
     assert again.top(None) == merged.top(None)
     assert NOON in samples_of(Request.FromString(data))[0].timestamps_unix_nano
+
+
+def test_new_request_has_each_id_under_the_key_of_its_kind():
+    otlp, ids = (
+        Otlp(),
+        {"gnu": build_id_of(APP), "go": "/".join(["x" * 20] * 4), "htlhash": "a1" * 16},
+    )
+    otlp.sample([otlp.location(otlp.mapping("app", **ids), nm(APP)["main"][0])], [1])
+    tables = Request.FromString(written(merge([named(otlp)] * 2))).dictionary
+    attributes = (tables.attribute_table[i] for i in tables.mapping_table[1].attribute_indices)
+    found = {tables.string_table[a.key_strindex]: a.value.string_value for a in attributes}
+    assert found == {f"process.executable.build_id.{kind}": one for kind, one in ids.items()}

@@ -100,3 +100,15 @@ def test_file_that_is_called_deadbeef_is_no_id(files, tmp_path, monkeypatch):
     shutil.copy(path, "deadbeef")
     assert s.lookup("deadbeef", [address]).functions == [name]
     assert s.lookup(["deadbeef", None], [address, 0]).functions == [name, None]
+
+
+@pytest.mark.parametrize("shared_id", ["498919aff001d8366249403a2544fba2d833084f", "deadbeef"])
+def test_hash_tells_apart_builds_that_share_a_gnu_id(tmp_path, shared_id):
+    for name in ("one", "two"):
+        build(tmp_path / name, name, f"0x{shared_id}")
+    for name in ("one", "two"):
+        address, file_hash = nm(tmp_path / name)[name][0], agent_hash(tmp_path / name)
+        assert (
+            by_otlp(Symbolizer(search=tmp_path), "gnu", shared_id, address, htlhash=file_hash)
+            == name
+        )

@@ -38,7 +38,11 @@ class Strings:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Self:
-        return cls.of_bytes([text.encode("utf-8", "backslashreplace") for text in texts])
+        listed = list(texts)
+        if (joined := "".join(listed)).isascii():
+            sizes = np.fromiter(map(len, listed), np.uint32, len(listed))
+            return cls.packed_in(joined.encode(), sizes)
+        return cls.of_bytes([text.encode("utf-8", "backslashreplace") for text in listed])
 
     @classmethod
     def terminated(cls, table: Buffer, offsets: Indexes) -> Self:
@@ -126,7 +130,9 @@ class Strings:
 
 def first_sights(ids: U32) -> Indexes:
     """Where each id first stands, for ids that are numbered in order of first sight."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(ids), prepend=np.int64(-1)))
+    highest, is_first = np.maximum.accumulate(ids), np.ones(len(ids), bool)
+    is_first[1:] = highest[1:] != highest[:-1]
+    return np.flatnonzero(is_first)
 
 
 def distinct_rows(*columns: NDArray[Any]) -> tuple[Indexes, U32]:

@@ -138,7 +138,7 @@ def _mappings(
     stated = map(
         StatedMapping,
         strings.texts(mappings.file),
-        ([build_id] for build_id in strings.texts(mappings.build_id)),
+        strings.texts(mappings.build_id),
         mappings.start.tolist(),
         mappings.limit.tolist(),
         mappings.offset.tolist(),

@@ -13,7 +13,7 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.errors import FormatError
-from symbolizer.model.build_ids import id_of_text
+from symbolizer.model.build_ids import BAZEL_GO_ID, id_of_text, looks_fixed
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Sites
@@ -115,11 +115,12 @@ def check_mapping_count(count: int) -> None:
 
 class StatedMapping(NamedTuple):
     path: str
-    ids: Sequence[str]
-    """Those of its file, the best first. Any may be empty."""
+    build_id: str
     start: int
     limit: int
     offset: int
+    other_ids: Sequence[str] = ()
+    """Go's and the hash, where they stand apart. Any id may be empty."""
 
     def mapping(self) -> Mapping:
         # With no range, or the whole address space, its addresses are link-time ones.
@@ -137,8 +138,10 @@ class StatedMapping(NamedTuple):
         return (symbol, address) if symbol and address else None
 
     def _file(self) -> RecordedFile:
-        ids = list(filter(None, map(id_of_text, self.ids)))
-        path, known, others = self.path, ids[0] if ids else None, tuple(ids[1:])
+        path, known = self.path, id_of_text(self.build_id)
+        others = tuple(filter(None, map(id_of_text, self.other_ids)))
+        if others and (known is None or known == BAZEL_GO_ID or looks_fixed(known)):
+            known = others[0]
         is_module = self.start >= _KERNEL_HALF and KERNEL_MODULE_NAME.fullmatch(path)
         if path.startswith(KERNEL_PATH) or (is_module and path != "[vsyscall]"):
             return RecordedFile.of_kernel_path(path)._replace(build_id=known)

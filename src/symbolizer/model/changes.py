@@ -52,7 +52,7 @@ class RecordedFile(NamedTuple):
     opened: "OpenedFile | None" = None
     """In a live address space, the file itself, where it is known."""
     other_ids: tuple[bytes, ...] = ()
-    """An agent sends ids of several kinds. Any of them proves a file, as `build_id` does."""
+    """Go's id and the hash, from an agent. Without a GNU id, the first is `build_id` too."""
     first_module: tuple[str, bytes] | None = None
     """For a kernel module whose id is lost, the path and the build-id of another of its kernel."""
 
@@ -98,7 +98,7 @@ class RecordedFile(NamedTuple):
         if recorded == BAZEL_GO_ID:
             return self.other_ids
         if not self.padded_id:
-            return (recorded, *self.other_ids) if recorded else ()
+            return tuple(dict.fromkeys([recorded, *self.other_ids])) if recorded else ()
         shortest = len(recorded.rstrip(b"\0"))
         return tuple(recorded[:size] for size in range(len(recorded), max(shortest, 1) - 1, -1))
 

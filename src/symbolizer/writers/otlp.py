@@ -1,5 +1,6 @@
 """OpenTelemetry's profiles (OTLP): the requests that were read, or else a new one, with names."""
 
+from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from symbolizer.formats.otlp import OriginalOtlp, proto
 from symbolizer.formats.otlp.forms import Form, length_prefixed
 from symbolizer.formats.otlp.requests import Dictionaries, Requests
 from symbolizer.model.build_ids import is_go_id
+from symbolizer.model.changes import RecordedFile
 from symbolizer.model.profile import Profile, Recording
 from symbolizer.model.resolved import Resolved
 from symbolizer.native import protobuf
@@ -161,7 +163,8 @@ class _NewRequest:
     def encoded(self, weight: Weight | None) -> Strings:
         events = list(each_event(self._resolved))
         profiles = [self._profile(one, weight, is_alone=len(events) == 1) for one in events]
-        host = self._resolved.profile.system.hostname
+        hosts = {one.host for one in self._resolved.profile.all_recordings}
+        host = hosts.pop() if len(hosts) == 1 else None
         attributes = proto.Resource.attributes.encode(
             proto.KeyValue.key.encode(Strings.of([proto.HOST])),
             proto.KeyValue.value.encode(
@@ -239,13 +242,16 @@ class _NewRequest:
 
     def _dictionary(self) -> Strings:
         located, fields = self._located, proto.Dictionary
-        ids = np.array(list(map(self._id_attribute, located.build_ids)), np.uint32)
+        ids = [self._attributes.numbers(_id_attributes(file)) for file in located.files]
+        listed_ids = RepeatedNumbers(
+            np.fromiter(map(len, ids), np.int64), np.concatenate([np.empty(0, np.uint64), *ids])
+        )
         mappings = text.paste(
             proto.Mapping.memory_start.encode(located.start),
             proto.Mapping.memory_limit.encode(located.limit),
             proto.Mapping.file_offset.encode(located.offset),
             proto.Mapping.filename_strindex.encode(self._strings.numbers(located.paths)),
-            text.only(ids != 0, proto.Mapping.attribute_indices.encode(protobuf.varints(ids))),
+            proto.Mapping.attribute_indices.encode_lists(listed_ids),
         )
         locations = text.paste(
             proto.Location.mapping_index.encode(located.mapping),
@@ -266,11 +272,6 @@ class _NewRequest:
             _in_one(fields.stack_table, Strings.concatenate([zero, stacks])),
         )
 
-    def _id_attribute(self, build_id: bytes) -> int:
-        if is_go_id(build_id):
-            return self._attributes.number((proto.GO_ID, build_id.decode()))
-        return self._attributes.number((proto.GNU_ID, build_id.hex())) if build_id else 0
-
     def _attribute_table(self) -> Strings:
         pairs = self._attributes.items[1:]
         is_text = np.array([isinstance(value, str) for _, value in pairs], bool)
@@ -287,6 +288,14 @@ class _NewRequest:
                 proto.AnyValue.int_value.encode(numbers, where=~is_text),
             ),
         )
+
+
+def _id_attributes(file: RecordedFile) -> Iterator[tuple[str, str]]:
+    for build_id in filter(None, dict.fromkeys([file.likely_id, *file.other_ids])):
+        if is_go_id(build_id):
+            yield proto.GO_ID, build_id.decode()
+        else:
+            yield proto.HASH if build_id in file.other_ids else proto.GNU_ID, build_id.hex()
 
 
 def _in_one(field: Contents, items: Strings) -> Strings:

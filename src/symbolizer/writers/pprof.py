@@ -72,7 +72,9 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
         proto.Mapping.limit.encode(located.limit),
         proto.Mapping.offset.encode(located.offset),
         proto.Mapping.file.encode(strings.indexes(located.paths)),
-        proto.Mapping.build_id.encode(strings.indexes(one.hex() for one in located.build_ids)),
+        proto.Mapping.build_id.encode(
+            strings.indexes((one.build_id or b"").hex() for one in located.files)
+        ),
         names_of.flags(located.mapping, count),
     )
     yield proto.Profile.locations.encode(

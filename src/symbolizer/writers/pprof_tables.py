@@ -7,7 +7,7 @@ import numpy as np
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes
 from symbolizer.columns.ids import present
 from symbolizer.columns.strings import distinct_rows
-from symbolizer.model.changes import Kind, Mapping
+from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.resolved import Resolved
 
 
@@ -34,7 +34,7 @@ class Located(NamedTuple):
     """0 for none."""
     paths: list[str]
     """This and the following have a row for each mapping."""
-    build_ids: list[bytes]
+    files: list[RecordedFile]
     start: U64
     limit: U64
     offset: U64
@@ -68,7 +68,7 @@ class Located(NamedTuple):
             address=address,
             mapping=mapping,
             paths=[one.name for one in stated],
-            build_ids=[one.file.build_id or b"" for one in mappings],
+            files=[one.file for one in mappings],
             start=start[1:],
             limit=limit[1:],
             offset=np.array([one.offset for one in stated], np.uint64),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes, Mask
+from symbolizer.columns.ids import ascending, present
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.errors import FormatError
@@ -14,7 +15,7 @@ from symbolizer.formats.otlp import proto
 from symbolizer.formats.otlp.forms import Form, Saved
 from symbolizer.formats.otlp.requests import Requests, Texts
 from symbolizer.model.names import Names
-from symbolizer.model.profile import Event, FormatHooks, Profile, Samples, Sites, System
+from symbolizer.model.profile import Event, FormatHooks, Profile, Recording, Samples, Sites, System
 from symbolizer.model.status import Status
 from symbolizer.native.protobuf import Repeated, owners
 from symbolizer.native.recorder import KERNEL_PID, SITE_KERNEL
@@ -55,9 +56,10 @@ def read(source: Input) -> Profile:
     stacks, node = shared.stack_tree(listed, locations.lines.counts)
     stack = tables.stacks.rows(requests.samples.stack_index, requests.sample_request)
     is_of_agent = np.zeros(len(locations), bool)
-    is_of_agent[listed.take(np.unique(stack[_is_of_agent(requests)])).items] = True
+    is_of_agent[listed.take(present(stack[_is_of_agent(requests)], len(listed))).items] = True
     mappings, sites = _sites(requests, locations, is_of_agent, names, texts, warnings)
     events, samples, comms = _samples(requests, node[stack], texts)
+    recording = _recording(source, requests, texts)
     assert sites.name is not None
     return Profile(
         path=source.path,
@@ -67,11 +69,12 @@ def read(source: Input) -> Profile:
         stacks=stacks,
         sites=sites,
         comms=comms,
-        system=replace(
-            _system(requests, texts),
+        system=System(
+            recorded_at=recording.recorded_at,
             kernel_anchor=mappings.kernel_anchor,
             kernel_text=mappings.kernel_text,
         ),
+        recordings=[recording] if recording.host else (),
         pinned=mappings.pinned,
         recorded_names=names,
         hooks=OriginalOtlp(saved, sites.name == 0, len(samples), int(requests.observations.sum())),
@@ -87,12 +90,13 @@ def _is_of_agent(requests: Requests) -> Mask:
     return is_agent[requests.profile_scope][requests.sample_profile]
 
 
-def _system(requests: Requests, texts: Texts) -> System:
+def _recording(source: Input, requests: Requests, texts: Texts) -> Recording:
+    """Its host only labels the samples. One in `System` would take part in judging files."""
     began = requests.profiles.time_unix_nano.last()
     ended = int((began + requests.profiles.duration_nano)[began != 0].max(initial=0))
-    hosts = texts.strings.texts(np.unique(texts.text(proto.HOST, texts.of_resources)))
-    hostname = hosts[0] if len(hosts) == 1 else None
-    return System(hostname=hostname or None, recorded_at=ended / 1e9 or None)
+    hosts = texts.strings.texts(ascending(texts.text(proto.HOST, texts.of_resources)))
+    host = hosts[0] if len(hosts) == 1 else ""
+    return Recording(str(source.path), host or None, ended / 1e9 or source.modified)
 
 
 def _names(requests: Requests, locations: proto.Location, texts: Texts) -> Names:
@@ -158,13 +162,15 @@ def _stated_mappings(requests: Requests, texts: Texts) -> tuple[list[shared.Stat
     start, limit, offset = mappings.memory_start, mappings.memory_limit, mappings.file_offset
     firsts, number = distinct_rows(path, start, limit, offset, *ids)
     shared.check_mapping_count(len(firsts))
+    gnu, go, hashes = (texts.strings.texts(column[firsts]) for column in ids)
     stated = map(
         shared.StatedMapping,
         texts.strings.texts(path[firsts]),
-        zip(*(texts.strings.texts(column[firsts]) for column in ids), strict=True),
+        gnu,
         start[firsts].tolist(),
         limit[firsts].tolist(),
         offset[firsts].tolist(),
+        zip(go, hashes, strict=True),
     )
     return list(stated), number
 

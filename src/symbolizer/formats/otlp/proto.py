@@ -96,7 +96,7 @@ class EarlySample(Messages):
     """Up to 1.9. As lists and numbers have changed places, reading one as the other fails."""
 
     stack_index = Number(1)
-    values = Numbers(2)
+    values = PackedNumbers(2)
     attribute_indices = PackedNumbers(3)
     link_index = Number(4)
     timestamps_unix_nano = FixedNumbers(5)

@@ -13,7 +13,8 @@ from symbolizer.formats.otlp import proto
 from symbolizer.formats.pprof_tables import StringTable
 from symbolizer.native.protobuf import Repeated, RepeatedNumbers, owners
 
-OTHER_LAYOUT = f"damaged, or not OTLP profiles in the layout of {proto.VERSION}"
+_NOT_OURS = f"not OTLP profiles in the layout of {proto.VERSION}"
+OTHER_LAYOUT = f"damaged, or {_NOT_OURS}"
 
 
 @contextmanager
@@ -22,9 +23,7 @@ def blaming_layout() -> Iterator[None]:
     try:
         yield
     except FormatError as error:
-        if "limit" in str(error):
-            raise
-        raise FormatError(OTHER_LAYOUT) from error
+        raise FormatError(f"{error}, or it is {_NOT_OURS}") from error
 
 
 class Table:
@@ -78,6 +77,7 @@ class Dictionaries:
         self.mappings = Table(tables.mapping_table, "a mapping")
         self.locations = Table(tables.location_table, "a location")
         self.functions = Table(tables.function_table, "a function")
+        self.links = Table(tables.link_table, "a link")
         self.strings = Table(tables.string_table, "a string")
         self.attributes = Table(tables.attribute_table, "an attribute")
         self.stacks = Table(tables.stack_table, "a stack")
@@ -122,7 +122,10 @@ class Requests:
             if not (may_be_early and self._has_values_for_attributes(samples)):
                 return samples
         with blaming_layout():
-            return proto.EarlySample(encoded)
+            early = proto.EarlySample(encoded)
+            # Today's value, if it is not packed, would pass for an early sample's link.
+            self.dictionaries.links.rows(early.link_index, self.sample_request)
+            return early
 
     def _has_values_for_attributes(self, samples: proto.Sample) -> bool:
         """Early samples without attributes or links parse as today's, but then make no sense."""

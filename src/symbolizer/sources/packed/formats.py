@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from symbolizer import compression
 from symbolizer.errors import FormatError, skipping
 from symbolizer.files import is_regular, open_regular
+from symbolizer.objects import gsym
 from symbolizer.objects.elf import MAGIC
 from symbolizer.sources.packed.streams import BZIP2, LZMA, TAR_MAGIC_END, Forward, decompressed
 from symbolizer.sources.perf_cache import cached_kallsyms_id
@@ -136,7 +137,7 @@ def has_useful_name(path: str) -> bool:
 
 
 def is_usable_as_it_is(path: Path) -> bool:
-    return _head(path).startswith(MAGIC) or has_useful_name(str(path))
+    return _head(path).startswith((MAGIC, *gsym.MAGICS)) or has_useful_name(str(path))
 
 
 def _head(path: Path) -> bytes:

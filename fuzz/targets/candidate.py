@@ -32,6 +32,13 @@ def parse(data, folder):
         mappings = [Mapping(0, 1, START, START + 0x1000, recorded, 0, bias)]
         for returns in (RETURNS, RETURNS[:0]):
             places = np.zeros(len(returns), np.uint32)
-            table.choose(
-                Evidence(recorded, mappings, System(recorded_at=0), returns, places), searches
+            evidence = Evidence(
+                recorded=recorded,
+                mappings=mappings,
+                system=System(recorded_at=0),
+                return_addresses=returns,
+                return_mappings=places,
+                sampled_addresses=returns,
+                sampled_mappings=places,
             )
+            table.choose(evidence, searches)

@@ -101,10 +101,11 @@ def captures_as_recording(folder, machine, *, precise=False):
     """With `precise`, each capture has the registers and stack of the next, as PEBS gives them."""
     data = StackCopyData(machine)
     for line in (folder / "maps").read_text().splitlines():
-        span, rights, offset, _, _, *path = line.split()
+        span, rights, offset, _, inode, *path = line.split()
         start, end = (int(number, 16) for number in span.split("-"))
         if "x" in rights and path != ["[vsyscall]"]:
-            data.mmap(1, start, end - start, path[0] if path else "//anon", int(offset, 16))
+            name = path[0] if path else "//anon"
+            data.mmap(1, start, end - start, name, int(offset, 16), inode=int(inode))
     captures = read_captures(folder, machine)
     if precise:
         for (before, _), (registers, stack) in pairwise(captures):

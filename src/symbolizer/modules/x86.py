@@ -15,8 +15,8 @@ BITNESS = {Processor.X86: 32, Processor.X86_64: 64}
 _SEPARATOR = b"\xcc" * 14
 """Traps, which the longest instruction cannot reach across."""
 _BYTES_PER_RUN = 4096
-_MOST_RESTARTS = 64
-"""In any code, and again for each run's worth of it. What is left over counts as unknown."""
+_WORK_PER_RUN, _SPARE_WORK = 256, 1 << 18
+"""In bytes decoded. Code that has decoding start afresh all the time is left partly unknown."""
 
 
 class Byte(IntEnum):
@@ -53,10 +53,10 @@ def _classify_joined(data: U8, piece_ends: Indexes, bitness: int) -> U8:
     after an invalid instruction nothing is known up to the next target.
     """
     kinds, at, targets = np.zeros(len(data), np.uint8), 0, piece_ends
-    for _ in range(_MOST_RESTARTS * (1 + len(data) // _BYTES_PER_RUN)):
-        if at >= len(data):
-            break
+    work_left = 4 * len(data) + _SPARE_WORK
+    while at < len(data) and work_left > 0:
         run = _decode(data, at, bitness)
+        work_left -= _WORK_PER_RUN + int((run.ends - run.starts).sum())
         if not len(run.starts):
             at = int(targets[targets > at].min())
             continue

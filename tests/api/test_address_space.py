@@ -122,7 +122,7 @@ def test_jit_files(space, tmp_path):
     space.add_jit_map(tmp_path / "perf-1.map")
     space.add_jit_map(dump.write(tmp_path / "jit-1.dump"))
     found = space.lookup([0x1000, 0x1008, JIT, JIT, JIT], times=[0, 0, 5, 15, 25])
-    assert found.functions == ["new name", "old", None, "first", "second"]
+    assert found.functions == ["old | new name", "old", None, "first", "second"]
     assert found[3].frames == (symbolizer.Frame("first"),)
     assert space.lookup([JIT], times=[15], lines=True)[0].frames == (
         symbolizer.Frame("first", "a.js", 7),

@@ -104,7 +104,7 @@ def test_random_histories_give_the_same_locations_through_both_doors(tmp_path, l
         recorded, together, one_by_one = doors.answers(lines=seed % 2 == 1)
         assert recorded == together == one_by_one, f"seed {seed}"
         seen |= {found.status for found in recorded} | {m for f in recorded for m in f.marks}
-    statuses = "ok", "unmapped", "missing-file", "wrong-build", "no-symbols", "no-jit-map"
+    statuses = "ok", "unmapped", "missing-file", "unverified", "no-symbols", "no-jit-map"
     assert seen >= {*Mark, *statuses}
 
 

@@ -117,6 +117,6 @@ def test_real_recording_keeps_the_callers_of_calls_and_returns(tmp_path):
     (tmp_path / "cpp-inlining").write_bytes(lzma.decompress(packed.read_bytes()))
     stacks = unwound(packed.with_name("cpp-inlining.perf.data"), search=tmp_path)
     own = [s for s in stacks if s.functions[0] == "main" or "generate_canon" in str(s.functions[0])]
-    callers = ("main", "__libc_start_call_main", "__libc_start_main_impl", "_start")
+    callers = ("main", "__libc_start_call_main", "__libc_start_main", "_start")
     assert Counter((s.functions[-4:], s.cut) for s in own) == {(callers, Cut.COMPLETE): 526}
     assert not any("[kernel.kallsyms]" in stack.modules[1:] for stack in stacks)

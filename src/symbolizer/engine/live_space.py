@@ -120,6 +120,8 @@ class LiveSpace:
                 self._compact()
 
     def translate(self, first: int, last: int, origin: int, time: int | None) -> None:
+        if is_withheld(Trust.ASSUMED, self._modules.table.settings):
+            return
         with self._lock:
             layer = self._translations
             self._write(layer, first, last, layer.own_table().number(origin), time)

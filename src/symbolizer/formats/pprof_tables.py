@@ -80,7 +80,7 @@ def recorded_names(
     strings.check(np.concatenate([names, system_names, files]))
     raw_names, name_ids = strings.column(np.where(system_names, system_names, names)[function])
     file_names, file_ids = strings.column(files[function])
-    chains = Ragged.of_lengths(np.append(0, line_counts), np.arange(len(line)))
+    chains = Ragged.of_lengths(np.append(np.int64(0), line_counts), np.arange(len(line)))
     return Names(
         chains=chains,
         function=name_ids,

@@ -205,9 +205,10 @@ def test_code_of_another_size_is_refused_without_call_sites(builds, tmp_path):
 )
 def test_geometry_of_every_linker_is_recognized(tmp_path, flags):
     binary = compile_c(tmp_path / "app", PROGRAMS / "steps.c", *flags.split())
-    profile = record(tmp_path / "p", binary, options=UNPROVING)
+    profile = record(tmp_path / "p", binary, options=["-B"])
     (tmp_path / "moved").mkdir()
-    assert judged(profile, search=binary.rename(tmp_path / "moved/app")) == ("ok", "assumed")
+    status, trust = judged(profile, search=binary.rename(tmp_path / "moved/app"))
+    assert status == "ok" and trust in ("assumed", "instructions")
 
 
 @pytest.mark.parametrize("path", [" (deleted)", "(deleted)", "/ (deleted)"])

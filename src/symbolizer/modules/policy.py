@@ -156,7 +156,7 @@ def _check_fixed_build_id(
     has_the_name = file.path.name == Path(live_path(evidence.recorded)).name
     is_kept_by_id = build_id[1:].hex() in str(file.path)
     is_fixed = looks_fixed(build_id)
-    if not (is_fixed or history.change or not (has_the_name or is_kept_by_id)):
+    if (has_the_name or is_kept_by_id) and not (is_fixed or history.change):
         return
     instructions = evidence.instructions(file, _ENOUGH_FOR_PROOF)
     if instructions.fit is Fit.NONE or (instructions.misses and not history.is_original):
@@ -201,21 +201,7 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
     _check_not_replaced(file, candidate.path, evidence.recorded)
     check_processor(file.processor, evidence.system)
     _check_geometry(file, origin, evidence)
-    sites = evidence.call_sites(file)
-    # Junk in a call chain, or a patch at run time, can explain a few misses in the right file.
-    is_known = history.is_original or candidate.archived_trust is not None
-    is_by_hand = candidate.origin is Origin.BY_HAND
-    is_insisted_on = is_by_hand and sites.score.last_misses < FEWEST_MISSES
-    if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not (is_known or is_insisted_on)):
-        raise Refusal(f"only {sites}")
-    instructions = Instructions()
-    if not (history.is_original and sites.fit is Fit.GOOD):
-        most = _ENOUGH_FOR_PROOF if history.is_original else MOST_ADDRESSES
-        instructions = evidence.instructions(file, most)
-    if instructions.fit is Fit.NONE:
-        raise Refusal(str(instructions))
-    if instructions.fit is Fit.POOR and not (is_known or is_by_hand):
-        raise Refusal(str(instructions), Reason.UNPROVEN)
+    sites, instructions = _test_code(file, candidate, evidence, history)
     if sites.fit is Fit.GOOD:
         return taken(Trust.CALL_SITES, sites)
     is_doubted = history.change or candidate.needs_proof
@@ -230,6 +216,30 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
     if history.is_original or candidate.archived_trust is Trust.ORIGINAL:
         return taken(Trust.ORIGINAL, grounds)
     return taken(Trust.ASSUMED if _is_users_choice(candidate, evidence) else None, grounds)
+
+
+def _test_code(
+    file: ObjectFile, candidate: Candidate, evidence: Evidence, history: PathHistory
+) -> tuple[CallSites, Instructions]:
+    """Raises `Refusal` if either test speaks against the file.
+
+    Junk in a call chain, or a patch at run time, can explain a few misses in the right file.
+    """
+    is_known = history.is_original or candidate.archived_trust is not None
+    is_by_hand = candidate.origin is Origin.BY_HAND
+    sites = evidence.call_sites(file)
+    is_insisted_on = is_by_hand and sites.score.last_misses < FEWEST_MISSES
+    if sites.fit is Fit.NONE or (sites.fit is Fit.POOR and not (is_known or is_insisted_on)):
+        raise Refusal(f"only {sites}")
+    if history.is_original and sites.fit is Fit.GOOD:
+        return sites, Instructions()
+    most = _ENOUGH_FOR_PROOF if history.is_original else MOST_ADDRESSES
+    instructions = evidence.instructions(file, most)
+    if instructions.fit is Fit.NONE:
+        raise Refusal(str(instructions))
+    if instructions.fit is Fit.POOR and not (is_known or is_by_hand):
+        raise Refusal(str(instructions), Reason.UNPROVEN)
+    return sites, instructions
 
 
 def _is_users_choice(candidate: Candidate, evidence: Evidence) -> bool:

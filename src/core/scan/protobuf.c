@@ -94,11 +94,14 @@ size_t sym_proto_whole(const uint8_t *data, size_t size)
     return whole;
 }
 
-void sym_proto_varints(const uint64_t *values, size_t count, uint8_t *out, uint32_t *sizes)
+void sym_proto_varints(const uint64_t *values, size_t count, uint8_t tag, uint8_t *out,
+                       uint32_t *sizes)
 {
     for (size_t i = 0; i < count; i++) {
         uint64_t value = values[i];
-        for (sizes[i] = 1; value > 0x7f; value >>= 7, sizes[i]++)
+        if (tag)
+            *out++ = tag;
+        for (sizes[i] = tag ? 2 : 1; value > 0x7f; value >>= 7, sizes[i]++)
             *out++ = (uint8_t)(value | 0x80);
         *out++ = (uint8_t)value;
     }

@@ -31,8 +31,9 @@ sym_error sym_proto_read(const sym_strings *messages, sym_proto_column *columns,
 /* How many of these bytes are whole fields. */
 size_t sym_proto_whole(const uint8_t *data, size_t size);
 
-/* Writes each value as a varint, one after the other. */
-void sym_proto_varints(const uint64_t *values, size_t count, uint8_t *out, uint32_t *sizes);
+/* Writes each value as a varint, one after the other. Unless `tag` is 0, it comes before each. */
+void sym_proto_varints(const uint64_t *values, size_t count, uint8_t tag, uint8_t *out,
+                       uint32_t *sizes);
 /* cffi: end */
 
 #endif

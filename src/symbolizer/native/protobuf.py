@@ -92,12 +92,12 @@ class Delimited(Field[_Column]):
 
     def encode_start(self, sizes: Indexes) -> Strings:
         """What comes before contents of these sizes."""
-        return text.paste(bytes([self.number << 3 | _DELIMITED]), varints(sizes))
+        return varints(sizes, tag=self.number << 3 | _DELIMITED)
 
     def encode(self, *parts: Strings) -> Strings:
         """For each row, the field with these parts as its content."""
         sizes = reduce(np.add, (part.sizes for part in parts))
-        return text.paste(bytes([self.number << 3 | _DELIMITED]), varints(sizes), *parts)
+        return text.paste(self.encode_start(sizes), *parts)
 
 
 class Number(Field[U64]):
@@ -107,8 +107,8 @@ class Number(Field[U64]):
 
     def encode(self, values: Indexes, where: Mask | None = None) -> Strings:
         """It is written `where` marked, by default where it is not 0."""
-        tag = bytes([self.number << 3 | _VARINT])
-        return text.only(values != 0 if where is None else where, text.paste(tag, varints(values)))
+        fields = varints(values, tag=self.number << 3 | _VARINT)
+        return text.only(values != 0 if where is None else where, fields)
 
     def encode_lists(self, lists: RepeatedNumbers) -> Strings:
         return self.encode(lists.last())
@@ -195,11 +195,12 @@ def fixed(values: U64) -> Strings:
     return Strings.packed_in(values.astype("<u8").view(np.uint8), np.full(len(values), 8))
 
 
-def varints(values: Indexes) -> Strings:
+def varints(values: Indexes, tag: int = 0) -> Strings:
+    """Each after the byte `tag`, if that is given."""
     wide = np.ascontiguousarray(values).astype(np.uint64, copy=False)
-    out = np.empty(len(wide) * lib.SYM_LONGEST_VARINT, np.uint8)
+    out = np.empty(len(wide) * (1 + lib.SYM_LONGEST_VARINT), np.uint8)
     sizes = np.empty(len(wide), np.uint32)
-    lib.sym_proto_varints(pointer(wide), len(wide), pointer(out), pointer(sizes))
+    lib.sym_proto_varints(pointer(wide), len(wide), tag, pointer(out), pointer(sizes))
     return Strings.packed_in(out[: int(sizes.sum(dtype=np.uint64))], sizes)
 
 

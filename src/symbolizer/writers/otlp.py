@@ -75,12 +75,12 @@ class _NewNames(NamedTuple):
         start_line = names.all_start_lines[chains.items]
         firsts, function = distinct_rows(request, name, file, start_line)
         request, name, file = request[firsts], name[firsts], file[firsts]
-        texts = (
+        texts = [
             Strings.of(names.functions).take(name),
             names.raw_names.take(name),
             names.files.take(file),
-        )
-        strings, indexes = tables.strings.extended(Strings.concatenate(texts), np.tile(request, 3))
+        ]
+        strings, indexes = tables.strings.extended(texts, np.tile(request, 3))
         name_index, system_name_index, file_index = np.split(indexes, 3)
         encoded = text.paste(
             proto.Function.name_strindex.encode(name_index),
@@ -88,7 +88,7 @@ class _NewNames(NamedTuple):
             proto.Function.filename_strindex.encode(file_index),
             proto.Function.start_line.encode(start_line[firsts]),
         )
-        functions, function_index = tables.functions.extended(encoded, request)
+        functions, function_index = tables.functions.extended([encoded], request)
         lines = text.paste(
             proto.Line.function_index.encode(function_index[function]),
             proto.Line.line.encode(names.line[chains.items]),
@@ -102,11 +102,10 @@ class _NewNames(NamedTuple):
         tables, fields, is_named = self.tables, proto.Dictionary, self.lines.counts > 0
         locations = tables.locations.items
         is_replaced = is_named & (proto.Location(locations).lines.counts > 0)  # as nameless
-        locations = text.paste(
-            text.only(~is_replaced, locations),
-            protobuf.without(text.only(is_replaced, locations), proto.Location.lines),
-            proto.Location.lines.encode_lists(self.lines),
-        )
+        if is_replaced.any():
+            bare = protobuf.without(text.only(is_replaced, locations), proto.Location.lines)
+            locations = text.paste(text.only(~is_replaced, locations), bare)
+        locations = text.paste(locations, proto.Location.lines.encode_lists(self.lines))
         dictionaries = proto.Request.dictionary.encode(
             protobuf.without(
                 tables.encoded, fields.location_table, fields.function_table, fields.string_table

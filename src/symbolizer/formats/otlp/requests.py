@@ -1,6 +1,6 @@
 """Export requests as columns. Each column has the rows of all the requests, end to end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -51,9 +51,9 @@ class Table:
         rows = self.rows(indexes.values, np.repeat(request, indexes.counts))
         return Ragged.of_lengths(indexes.counts, rows)
 
-    def extended(self, items: Strings, request: Indexes) -> tuple[Repeated, Indexes]:
+    def extended(self, items: Sequence[Strings], request: Indexes) -> tuple[Repeated, Indexes]:
         """Those of these items that their requests' tables lack, and the index of each item."""
-        both, owner = Strings.concatenate([self.items, items]), np.append(self.request, request)
+        both, owner = Strings.concatenate([self.items, *items]), np.append(self.request, request)
         distinct = both.numbers()
         if len(self.starts) > 1:
             _, distinct = distinct_rows(owner, distinct)

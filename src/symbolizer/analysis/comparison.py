@@ -57,11 +57,8 @@ class DiffRow:
 class _Changes(NamedTuple):
     before: Floats
     after: Floats
+    delta: Floats
     noise: Mask
-
-    @property
-    def delta(self) -> Floats:
-        return self.after - self.before
 
     @classmethod
     def in_shares(cls, before: Runs, after: Runs, wholes: tuple[Floats, Floats]) -> Self:
@@ -74,16 +71,14 @@ class _Changes(NamedTuple):
             of_runs = Runs(side.weights / scale, side.sample_weights / scale)
             by_run.append(of_runs.take(whole > 0) if whole.any() else of_runs)
         noise = is_noise_in_shares(shares[0], shares[1], counts[0], counts[1])
-        return cls(100 * shares[0], 100 * shares[1], noise | is_within_spread(*by_run))
+        old, new = 100 * shares[0], 100 * shares[1]
+        return cls(old, new, new - old, noise | is_within_spread(by_run[0], by_run[1]))
 
     @classmethod
     def in_weights(cls, before: Runs, after: Runs) -> Self:
         noise = is_noise_in_weights(before, after) | is_within_spread(before, after)
-        return cls(before.weights.mean(axis=1), after.weights.mean(axis=1), noise)
-
-    def values(self, row: int) -> tuple[float, float, float]:
-        before, after = self.before.item(row), self.after.item(row)
-        return before, after, after - before
+        old, new = before.weights.mean(axis=1), after.weights.mean(axis=1)
+        return cls(old, new, new - old, noise)
 
 
 class Comparison:
@@ -133,23 +128,27 @@ class Comparison:
         return list(map(self._row, ranked.tolist())), len(used)
 
     def _row(self, row: int) -> DiffRow:
+        (share, total_share), (weight, total_weight) = self._shares, self._weights
         own, total = self._weights if self.absolute else self._shares
-        return DiffRow(
-            *self.costs.functions[row],
-            *self._shares[0].values(row),
-            own.noise.item(row),
-            *self._totals(self._shares[1], row),
-            total.noise.item(row) or bool(self.broken_sides),
-            *self._weights[0].values(row),
-            *self._totals(self._weights[1], row),
-        )
 
-    def _totals(
-        self, changes: _Changes, row: int
-    ) -> tuple[float | None, float | None, float | None]:
-        before, after, delta = changes.values(row)
-        return (
-            None if "before" in self.broken_sides else before,
-            None if "after" in self.broken_sides else after,
-            None if self.broken_sides else delta,
+        def unless_broken(values: Floats, *sides: str) -> float | None:
+            return values.item(row) if self.broken_sides.keys().isdisjoint(sides) else None
+
+        return DiffRow(
+            function=self.costs.functions[row].name,
+            module=self.costs.functions[row].module,
+            before_percent=share.before.item(row),
+            after_percent=share.after.item(row),
+            delta_percent=share.delta.item(row),
+            noise=own.noise.item(row),
+            before_total_percent=unless_broken(total_share.before, "before"),
+            after_total_percent=unless_broken(total_share.after, "after"),
+            delta_total_percent=unless_broken(total_share.delta, "before", "after"),
+            total_noise=total.noise.item(row) or bool(self.broken_sides),
+            before_weight=weight.before.item(row),
+            after_weight=weight.after.item(row),
+            delta_weight=weight.delta.item(row),
+            before_total_weight=unless_broken(total_weight.before, "before"),
+            after_total_weight=unless_broken(total_weight.after, "after"),
+            delta_total_weight=unless_broken(total_weight.delta, "before", "after"),
         )

@@ -16,7 +16,7 @@ from symbolizer.analysis.places import Place, match_places
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.top import NO_STACK
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
-from symbolizer.columns.ids import add_up, groups, present
+from symbolizer.columns.ids import add_up, groups, present, renumber
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
@@ -42,7 +42,7 @@ class _Entries:
 
     def __init__(self, resolved: Resolved) -> None:
         # Names are demangled last, once for all results.
-        locations, frames = resolved.locations, Frames.of(resolved.locations, demangle=False)
+        locations, frames = resolved.locations, Frames.of(resolved.locations, with_labels=False)
         suffix = namesake_suffixes(frames, locations, Numbering([""]))
         firsts, self.by_location = frames.group(frames.label, frames.module, suffix)
         self.raw_names = frames.raw_names.after_empty().take(
@@ -77,8 +77,10 @@ class Run(NamedTuple):
     """Which of the results that were added holds it."""
     tree: StackTree
     """Over that result's entries."""
+    stacks: U32
+    """The nodes that have samples."""
     weights: dict[Weight, U64]
-    """Of the samples that end at each node."""
+    """Of each of those."""
     sample_weights: dict[Weight, float]
     cut_samples: int
 
@@ -103,13 +105,15 @@ class RunReader:
                 samples = samples.take(rows.get(number, np.empty(0, np.intp)))
             else:  # an export goes by its own path, and not by that of its original
                 recording = recording._replace(path=str(profile.path))
-            tree, stacks = profile.stacks.take(samples.stack, by_site)
+            tree, sample_stack = profile.stacks.take(samples.stack, by_site)
+            stacks, place = renumber(sample_stack, len(tree))
             cut = samples.counts[:0] if samples.cut is None else samples.counts[samples.cut > 0]
             run = Run(
                 recording=recording,
                 result=len(self._entries),
                 tree=tree,
-                weights={w: add_up(stacks, w.of(samples), len(tree)) for w in Weight},
+                stacks=stacks,
+                weights={w: add_up(place, w.of(samples), len(stacks)) for w in Weight},
                 sample_weights={w: _sample_weight(w.of(samples), samples.counts) for w in Weight},
                 cut_samples=int(cut.sum()),
             )
@@ -190,8 +194,9 @@ class Costs:
         own, total = np.zeros((2, len(self.runs), len(self.functions)))
         for number, (run, tree) in enumerate(self._trees()):
             weights = run.weights[weight]
-            own[number], total[number] = tree.tally(np.arange(len(tree)), weights, own.shape[1])
-            own[number, self._no_stack] = total[number, self._no_stack] = weights[0]
+            own[number], total[number] = tree.tally(run.stacks, weights, own.shape[1])
+            without_stack = weights[run.stacks == 0].sum()
+            own[number, self._no_stack] = total[number, self._no_stack] = without_stack
         sizes = np.array([run.sample_weights[weight] for run in self.runs])
         sizes[sizes == 0] = sizes.max(initial=1)
         return Runs(own.T, sizes), Runs(total.T, sizes)
@@ -201,7 +206,7 @@ class Costs:
         table = np.zeros((len(self.runs), len(self.functions)))
         for number, (run, tree) in enumerate(self._trees()):
             ends: Indexes = tree.outermost(run.tree.at_leaves(self._entries[run.result].named))
-            table[number] = tree.leading(ends, run.weights[weight], table.shape[1])
+            table[number] = tree.leading(ends[run.stacks], run.weights[weight], table.shape[1])
         return table.T
 
     def _trees(self) -> Iterator[tuple[Run, StackTree]]:

@@ -67,7 +67,8 @@ class Frames:
     """For each location, as in `Names`."""
 
     @classmethod
-    def of(cls, locations: LocationColumns, *, demangle: bool = True) -> Self:
+    def of(cls, locations: LocationColumns, *, with_labels: bool = True) -> Self:
+        """Without labels, which take most of the time, `label` only tells raw names apart."""
         names = locations.names
         lengths = np.maximum(names.chains.lengths, 1)
         by_location = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
@@ -77,8 +78,12 @@ class Frames:
         part = np.repeat(locations.part, lengths)
         modules, part_module = _numbered([part.module for part in locations.parts])
         module = part_module[part]
-        functions = names.functions if demangle else names.raw_names.decoded()
-        labels, label_ids = _numbered([*functions, *map(placeholder, modules)])
+        labels, label_ids = (
+            list[str](),
+            np.arange(len(names.raw_names) + len(modules), dtype=np.uint32),
+        )
+        if with_labels:
+            labels, label_ids = _numbered([*names.functions, *map(placeholder, modules)])
         named = np.append(names.raw_names.sizes, 0)[function] > 0
         files, file_ids = _numbered([*names.files.decoded(), ""])
         inlined = np.ones(len(frame), bool)

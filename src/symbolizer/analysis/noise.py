@@ -1,5 +1,6 @@
 """Statistical tests that tell a change from noise. Arrays have a row for each function."""
 
+from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple, TypeAlias
 
@@ -24,6 +25,7 @@ _HINT, _CLEAR, _DOUBT_AT_ENDS = 2, 3, 0.8
 """In standard errors."""
 _PLAIN_STEP = 6
 """A step of so many standard deviations counts even if all functions take it."""
+_BLOCK_CELLS = 1 << 14
 _TINY = 1e-30
 
 
@@ -86,11 +88,14 @@ def find_steps(series: Runs) -> Indexes:
     all ways to cut the series in two.
     """
     steps, counts = np.zeros(len(series.weights), np.intp), series.counts
-    if counts.shape[1] > 1:
-        tested = np.flatnonzero(counts.sum(axis=1) >= _LEAST_SAMPLES)
-        tested = tested[_score_in_sampling(counts[tested]).max(axis=1) > _HINT]
-        scores = _score_steps(counts[tested], counts.sum(axis=0))
-        steps[tested] = np.where(scores.any(axis=1), scores.argmax(axis=1) + 1, 0)
+    if counts.shape[1] < 2:
+        return steps
+    tested, wholes = np.flatnonzero(counts.sum(axis=1) >= _LEAST_SAMPLES), counts.sum(axis=0)
+    # A block at a time stays in the processor's cache.
+    for block in np.array_split(tested, 1 + len(tested) * len(wholes) // _BLOCK_CELLS):
+        rows = block[_score_in_sampling(counts[block]).max(axis=1) > _HINT]
+        scores = _score_steps(counts[rows], wholes)
+        steps[rows] = np.where(scores.any(axis=1), scores.argmax(axis=1) + 1, 0)
     return steps
 
 
@@ -186,6 +191,7 @@ def _as_normal(change: Floats, variance: Floats, freedom: int) -> Floats:
     return score
 
 
+@cache
 def _limit(chance: float, test_count: int) -> float:
     """In standard errors to either side, with Bonferroni's correction for the number of tests."""
     return -NormalDist().inv_cdf(chance / max(test_count, 1) / 2)

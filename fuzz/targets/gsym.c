@@ -5,8 +5,8 @@
 enum { START = 0x1000, MIDDLE = 0x1010, END = 0x2000 };
 
 static const uint64_t STARTS[] = {0, START, END, [3 ... 10] = UINT64_MAX};
-static const sym_tree SYMBOLS = {STARTS, (const uint32_t[]){0, 1, 0}, (const uint32_t[]){0, 2}, 0, 3,
-                                 1, 63};
+static const uint32_t VALUES[] = {0, 1, 0}, BUCKETS[] = {0, 2};
+static const sym_tree SYMBOLS = {STARTS, VALUES, BUCKETS, 0, 3, 1, 63};
 
 static void encode(sym_inlines *chains)
 {
@@ -42,7 +42,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_section all = {data, size};
     sym_gsym gsym = {all, all, all, size && data[0] == 0xff};
     sym_gsym_part parts[] = {{START, START, MIDDLE, 64}, {START, MIDDLE, END, 64}};
-    sym_symbols symbols = {&SYMBOLS, {(const uint8_t *)"f", 1, (uint64_t[]){0}, (uint32_t[]){1}, 1}};
+    sym_strings names = {(const uint8_t *)"f", 1, (uint64_t[]){0}, (uint32_t[]){1}, 1};
+    sym_symbols symbols = {&SYMBOLS, names};
     sym_pieces pieces = {(uint64_t[]){0, UINT64_MAX}, (uint32_t[]){0}, 1};
     sym_decoded code = {0};
     sym_inlines chains = {0};

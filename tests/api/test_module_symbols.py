@@ -53,6 +53,7 @@ def test_a_location_has_its_functions_size(program, lines):
     found = Symbolizer().module(program).lookup([start + 1] * 20 + [0], lines=lines)
     assert (found[0].start, found[0].size) == (start, size)
     assert [one.size for one in found][-2:] == [size, None]
+    assert found.to_arrow()["size"].to_pylist()[-2:] == [size, None]
 
 
 def test_find_and_symbols_agree_with_nm(program, tmp_path):

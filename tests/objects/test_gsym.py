@@ -92,6 +92,32 @@ def test_it_is_found_as_a_stripped_binarys_debug_file(reference, app, tmp_path, 
     assert Symbolizer(search=store).lookup(build_id_of(app), [start])[0].function == "main"
 
 
+def test_it_is_found_in_a_package_and_kept_in_an_archive(tmp_path):
+    written(DEMO / "app", tmp_path / "app.gsym")
+    run("tar", "-czf", "symbols.tar.gz", "app.gsym", cwd=tmp_path)
+    (root := tmp_path / "root").mkdir()
+    options = "--lines", "--sysroot", root, "--search"
+    cli(
+        "archive",
+        DEMO / "perf.data",
+        *options,
+        tmp_path / "symbols.tar.gz",
+        "-o",
+        tmp_path / "a.tar.zst",
+    )
+    assert any(
+        "divides" in stack for stack in folded(DEMO / "perf.data", *options, tmp_path / "a.tar.zst")
+    )
+
+
+def test_the_binary_beside_it_names_the_plt(tmp_path):
+    app = compile_c(tmp_path / "app", 'int puts(char *); int main() { puts("a"); }', "-g", "-w")
+    stub = int(re.search(r"(\w+) <puts@plt>:", run("objdump", "-d", app))[1], 16)
+    gsym = converted(app, tmp_path / "app.gsym")
+    run("strip", app)
+    assert chains_of(app, [stub + 1], search=gsym) == [[("puts@plt", None, None)]]
+
+
 def test_that_of_another_build_is_not_used(reference, app, tmp_path):
     other = compile_c(tmp_path / "other", "int main(void) { return 0; }", "-g")
     store = written(other, tmp_path / "app.gsym")

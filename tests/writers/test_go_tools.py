@@ -56,7 +56,8 @@ def test_functions_have_their_start_lines(tmp_path, go, flags):
 
 def test_a_recent_go_optimizes_by_our_profile(tmp_path):
     recording = record(tmp_path / "perf.data", build(RECENT_GO, tmp_path))
-    cli("convert", recording, "--lines", "--to", "pprof", "-o", tmp_path / "cpu.pprof")
+    cli("convert", recording, "--lines", "--to", "parquet", "-o", tmp_path / "kept.parquet")
+    cli("convert", tmp_path / "kept.parquet", "--to", "pprof", "-o", tmp_path / "cpu.pprof")
     # This is what `go build -pgo` runs first; a whole build would compile the runtime anew.
     arguments = "tool", "preprofile", "-i", tmp_path / "cpu.pprof"
     edges = run(RECENT_GO, *arguments, env=os.environ | GO_SETTINGS)

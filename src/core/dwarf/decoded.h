@@ -83,7 +83,7 @@ SYM_INLINE sym_step sym_steps_advance(const sym_vec *steps, size_t *passed, uint
 sym_error sym_spans_to_steps(sym_vec *spans, sym_vec *steps);
 
 /* Go before 1.20 states no start lines, but as a rule it gives a function's first instruction the
- * line of its `func`. This sets them so, for the functions that have none and start with own code. */
+ * line of its `func`. This sets them so, for functions that have none and start with own code. */
 void sym_start_lines_from_entries(sym_decoded *code);
 
 #endif

@@ -157,7 +157,8 @@ static sym_error row_of(joiner *j, uint32_t scope_id, uint32_t file, uint32_t li
         if (scope->caller != SYM_NONE) {
             uint32_t *known = &j->code->memo[2 * (j->code->strings.ends.length + scope_id)];
             if (known[0] != j->value + 1)
-                SYM_TRY(row_of(j, scope->caller, scope->file, scope->line, scope->column, &known[1]));
+                SYM_TRY(
+                    row_of(j, scope->caller, scope->file, scope->line, scope->column, &known[1]));
             known[0] = j->value + 1;
             frame.caller = known[1];
         }

@@ -12,7 +12,7 @@ typedef struct {
     bool big_endian;
 } sym_gsym;
 
-/* The addresses from `first` up to `end` of the function at `start`, whose record is at `offset`. */
+/* Addresses from `first` up to `end` of the function at `start`, whose record is at `offset`. */
 typedef struct {
     uint64_t start, first, end, offset;
 } sym_gsym_part;

@@ -201,8 +201,9 @@ static sym_error add_stretch(writer *w, uint64_t first, uint64_t end, uint32_t s
     w->symbol = symbol;
     for (unsigned depth = 0; depth < count; depth++) {
         const sym_frame *frame = chain[count - 1 - depth];
-        const call *open = depth < w->open_count ? &SYM_ITEMS(w->calls, call)[w->open[depth]] : NULL;
-        if (!open || open->name != frame->name || open->caller_row != frame->caller)
+        const call *calls = w->calls.data;
+        if (depth >= w->open_count || calls[w->open[depth]].name != frame->name ||
+            calls[w->open[depth]].caller_row != frame->caller)
             SYM_TRY(open_call(w, depth, frame, first));
         SYM_ITEMS(w->ranges, range)[SYM_ITEMS(w->calls, call)[w->open[depth]].last_range].end = end;
     }

@@ -23,4 +23,4 @@ def command(symbolizer: Symbolizer, binary: str, output: str) -> None:
     if module.binary.all_lines() is module.binary.symbols:
         say(f"no debug data of {binary} was found, so {output} has only function names")
     if not module.build_id:
-        say(f"{binary} has no build-id, so a search will not find {output}; pass it by its path")
+        say(f"{binary} has no build-id, so {output} will not be found as its debug file")

@@ -160,7 +160,8 @@ def to_pandas(table: pa.Table) -> "pd.DataFrame":
 
 
 def _frame_columns(frames: Frames, locations: LocationColumns, rows: Indexes) -> dict[str, Any]:
-    label, part, line = frames.label[rows], frames.part[rows], frames.line[rows]
+    label, part = frames.label[rows], frames.part[rows]
+    sizes = np.repeat(locations.names.all_sizes, frames.by_location.lengths)[rows]
     starts = np.repeat(locations.names.all_starts, frames.by_location.lengths)[rows]
     return {
         "label": _names(frames.labels, label),
@@ -170,13 +171,16 @@ def _frame_columns(frames: Frames, locations: LocationColumns, rows: Indexes) ->
         "raw_name": _names([*frames.raw_names.decoded(), None], frames.raw_name[rows]),
         "module": _names(frames.modules, frames.module[rows]),
         "file": _names(frames.files, frames.file[rows]),
-        "line": pa.array(line.astype(np.int64), mask=line == 0),
+        "line": _unless_zero(frames.line[rows]),
         "inlined": frames.inlined[rows],
         "status": _names(STATUSES, frames.status[rows]),
         "trust": _names((part.trust for part in locations.parts), part),
         "marks": _names((mark_names(part.marks) for part in locations.parts), part),
         "build_id": _names((part.build_id for part in locations.parts), part),
         "start": pa.array(starts, mask=starts == LAST),
+        "size": pa.array(sizes, mask=sizes == 0),
+        "column": _unless_zero(frames.column[rows]),
+        "start_line": _unless_zero(frames.start_line[rows]),
     }
 
 
@@ -211,6 +215,10 @@ def _compacted(column: pa.Array) -> pa.Array:
         return column
     used = column.indices.dictionary_encode()
     return pa.DictionaryArray.from_arrays(used.indices, column.dictionary.take(used.dictionary))
+
+
+def _unless_zero(numbers: U32) -> pa.Array:
+    return pa.array(numbers.astype(np.int64), mask=numbers == 0)
 
 
 def _known(ids: Indexes) -> pa.Array:

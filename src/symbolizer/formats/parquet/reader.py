@@ -217,6 +217,9 @@ class _StoredFrames(FormatHooks):
             raw_names=Strings.of(raw_names),
             files=Strings.of(files),
             starts=table.numbers("start", np.uint64, LAST)[self._holders],
+            sizes=table.numbers("size", np.uint64)[self._holders],
+            column=table.numbers("column", np.uint32),
+            start_line=table.numbers("start_line", np.uint32),
         )
         firsts, part = distinct_rows(
             self._module.ids, self._status, self._trust, self._marks.ids, self._build_id.ids

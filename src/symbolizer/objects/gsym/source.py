@@ -10,9 +10,11 @@ from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, FormatError, blame
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import Names, NameSource, NameTable, NameTree
+from symbolizer.model.object_file import FunctionSymbols
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.gsym import PART, GsymTables
 from symbolizer.native.inlines import DecodedUnits, Joiner
+from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.frame_table import FrameTable
 from symbolizer.objects.gsym.file import HEADER_SIZE, GsymFile
 from symbolizer.objects.interface import SourceFiles, SourceState
@@ -34,8 +36,11 @@ class GsymSource:
         self._whole: NameTree | None = None
         self._problems: list[Attempt] = []
         self._work = 0
+        # A debug file lacks the PLT, and so does a GSYM file that was made from one.
+        binary = files.binary.file
+        stubs = FunctionSymbols.concatenate(binary.stubs() if isinstance(binary, ElfFile) else [])
         with blame(file.path):
-            self._tables, self._offsets, self._symbols = _read(file)
+            self._tables, self._offsets, self._symbols = _read(file, stubs)
 
     def functions(self) -> NameTree:
         return self._symbols
@@ -85,7 +90,7 @@ class GsymSource:
                 DecodedUnits(1) as decoded,
                 Joiner(edges, np.zeros(len(edges), np.uint32), tree, names.raw_names) as joiner,
             ):
-                self._tables.decode(parts, decoded)
+                self._tables.decode(parts[parts["offset"] != 0], decoded)
                 joiner.add(decoded, pieces)
                 joined = joiner.finish()
         except FormatError as error:
@@ -96,8 +101,8 @@ class GsymSource:
         return NameTree(joined.rows, FrameTable.of_joined(joined, names))
 
 
-def _read(file: GsymFile) -> tuple[GsymTables, U64, NameTree]:
-    """The tables, the offset of each function's record, and the functions."""
+def _read(file: GsymFile, stubs: FunctionSymbols) -> tuple[GsymTables, U64, NameTree]:
+    """The tables, the offset of each function's record or 0, and the functions."""
     data, header, word = file.read(0, file.size, "the file"), file.header, f"{file.order}u4"
 
     def table(offset: int, size: int, what: str) -> U8:
@@ -121,7 +126,11 @@ def _read(file: GsymFile) -> tuple[GsymTables, U64, NameTree]:
     records = np.lib.stride_tricks.sliding_window_view(data, 8)[offsets]
     sizes, name_offsets = records.view(word).T
     starts = addresses.view(f"{file.order}u{address_size}") + np.uint64(header.base_address)
+    names = Strings.terminated(tables.strings, name_offsets)
+    if len(added := np.flatnonzero(~np.isin(stubs.start, starts))):
+        stubs, offsets = stubs.take(added), np.append(offsets, np.zeros(len(added), np.uint64))
+        starts, sizes = np.append(starts, stubs.start), np.append(sizes, stubs.size)
+        names = Strings.concatenate([names, stubs.names])
     # LLVM lets one without a size reach to the next, though a PLT or stripped code may lie between.
     lasts = last_addresses(starts, np.maximum(sizes, 1).astype(np.uint64))
-    names = Strings.terminated(tables.strings, name_offsets)
     return tables, offsets, NameTree.of_symbols(starts, lasts, names)

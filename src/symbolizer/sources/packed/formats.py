@@ -66,7 +66,8 @@ _FOREIGN_SUFFIXES = (".snap", ".squashfs", ".sif", ".7z", ".rar", ".tar.lz4")
 _SUFFIXES = tuple(suffix for one in FORMATS for suffix in one.suffixes) + _FOREIGN_SUFFIXES
 _MARKERS = tuple(f"/{marker}" for one in FORMATS for marker in one.markers)
 _USEFUL_NAME = re.compile(
-    rf"perf-\d+\.map|jit-[\d-]+\.dump|.*\.(ko|debug)\.(gz|xz|zst)|modules\.dep|{MANIFEST_NAME}",
+    rf"perf-\d+\.map|jit-[\d-]+\.dump|.*\.(ko|debug)\.(gz|xz|zst)|modules\.dep|{MANIFEST_NAME}"
+    r"|.*\.gsym",
     re.S,
 )
 

@@ -92,6 +92,15 @@ def test_stripped_file_that_is_found_by_its_hash_leads_to_its_debug_file(tmp_pat
     assert Symbolizer(search=store).lookup(file_hash, address).functions == ["hot"]
 
 
+def test_gos_id_pairs_a_stripped_program_with_its_debug_file(files, tmp_path):
+    program, go_id, _, _ = files["go"]
+    run("objcopy", "--only-keep-debug", program, tmp_path / "debug")
+    run("strip", "-o", tmp_path / "stripped", program)
+    module = Symbolizer(search=tmp_path).module(build_id=go_id)
+    assert module.path == str(tmp_path / "stripped")
+    assert module.binary.debug_file.path == tmp_path / "debug"
+
+
 def test_file_that_is_called_deadbeef_is_no_id(files, tmp_path, monkeypatch):
     path, _, address, name = files["gnu"]
     monkeypatch.chdir(tmp_path)

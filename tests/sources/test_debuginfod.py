@@ -124,6 +124,14 @@ def test_miss_is_remembered_until_it_expires(server, builds, profile, cache):
     assert "hot" in functions(symbolized(profile))
 
 
+def test_forget_drops_a_remembered_miss(server, builds, profile):
+    s = Symbolizer(debuginfod=True)
+    assert "hot" not in functions(s.symbolize(profile))
+    server.answers = [builds["ran"].read_bytes()]
+    s.forget(build_id_of(builds["ran"]))
+    assert "hot" in functions(s.symbolize(profile))
+
+
 def test_server_errors_and_cut_downloads_are_retried(server, builds, profile):
     def cut(handler):
         handler.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 9999\r\n\r\n\x7fELF")

@@ -1,6 +1,7 @@
 """The lookup core and the main job."""
 
 import numpy as np
+import pyarrow
 import pytest
 
 import symbolizer
@@ -36,6 +37,23 @@ def test_module(compare, functions):
         "`numpy.searchsorted`",
         lambda: np.searchsorted(functions[0], addresses),
         reach=30, rounds=50, per=COUNT,
+    )  # fmt: skip
+
+
+def test_names_as_a_column(compare, functions):
+    module, addresses = symbolizer.Symbolizer().module(LIBJVM), addresses_in(functions)
+    names = pyarrow.array(module.lookup(functions[0]).functions)
+
+    def by_searchsorted():
+        rows = np.searchsorted(functions[0], addresses, side="right") - 1
+        return pyarrow.DictionaryArray.from_arrays(rows, names)
+
+    compare(
+        "the same to names in an Arrow column, each",
+        lambda: module.lookup(addresses).to_arrow()["function"],
+        "`numpy.searchsorted` into names that are at hand",
+        by_searchsorted,
+        reach=1, rounds=10, per=COUNT,
     )  # fmt: skip
 
 

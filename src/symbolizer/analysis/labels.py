@@ -74,7 +74,7 @@ class Frames:
         by_location = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
         frame = np.full(len(by_location.items), len(names.line))
         frame[np.repeat(names.chains.lengths > 0, lengths)] = names.chains.items
-        function = np.append(names.function, len(names.raw_names))[frame]
+        function = np.append(names.function, np.int64(len(names.raw_names)))[frame]
         part = np.repeat(locations.part, lengths)
         modules, part_module = _numbered([part.module for part in locations.parts])
         module = part_module[part]
@@ -84,7 +84,7 @@ class Frames:
         )
         if with_labels:
             labels, label_ids = _numbered([*names.functions, *map(placeholder, modules)])
-        named = np.append(names.raw_names.sizes, 0)[function] > 0
+        named = np.append(names.raw_names.sizes, np.uint32(0))[function] > 0
         files, file_ids = _numbered([*names.files.decoded(), ""])
         inlined = np.ones(len(frame), bool)
         inlined[by_location.starts[1:] - np.uint64(1)] = False
@@ -94,7 +94,7 @@ class Frames:
             raw_name=function.astype(np.uint32),
             named=named,
             module=module,
-            file=file_ids[np.append(names.file, len(names.files))[frame]],
+            file=file_ids[np.append(names.file, np.int64(len(names.files)))[frame]],
             line=np.append(names.line, np.uint32(0))[frame],
             column=np.append(names.all_columns, np.uint32(0))[frame],
             start_line=np.append(names.all_start_lines, np.uint32(0))[frame],

@@ -408,7 +408,7 @@ def test_python_is_told_to_name_its_functions(tmp_path, version):
     report = diagnosis(record(tmp_path / "p", need_python(version), *rest))
     (command,) = entry(report, "python-frames")["commands"]
     again = recorded(command, tmp_path / "again", *rest)
-    assert any(name.startswith("py::leaf") for name in functions_of(again))
+    assert "leaf" in functions_of(again)
     assert "-X perf" not in str(diagnosis(again))
 
 

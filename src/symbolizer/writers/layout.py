@@ -101,7 +101,8 @@ def short_function(label: str) -> str:
 def amount(weight: float, unit: str, sign: str = "") -> str:
     """Time in milliseconds, and anything else as a number. `sign` is as in `format`."""
     if unit == "nanoseconds":
-        return f"{weight / 1e6:{sign},.1f} ms"
+        digits = 3 if 0 < abs(weight) < 1e5 else 1
+        return f"{weight / 1e6:{sign},.{digits}f} ms"
     return f"{weight:{sign},.0f}"
 
 

@@ -1,10 +1,19 @@
-"""Offline symbolizer: from raw sample addresses to functions, lines and inlined frames."""
+"""Offline symbolizer: from raw sample addresses to functions, lines and inlined frames.
+
+Start with `Symbolizer`. Errors derive from `Error`, and one bad module or address never fails a
+batch. The library never prints: warnings go to the logger `symbolizer`.
+"""
 
 from importlib import import_module
 
-TYPE_CHECKING = False  # importing `typing` would delay the command's handling of Ctrl-C
+# Importing `typing` would delay the command's handling of Ctrl-C. Without the annotation, Jedi
+# would take the imports below for dead code, and editors would complete nothing.
+TYPE_CHECKING: bool = False
 
 if TYPE_CHECKING:
+    from symbolizer.analysis.annotation import HotAddress as HotAddress
+    from symbolizer.analysis.annotation import SourceLine as SourceLine
+    from symbolizer.analysis.annotation import SourceListing as SourceListing
     from symbolizer.analysis.comparison import DiffRow as DiffRow
     from symbolizer.analysis.top import Row as Row
     from symbolizer.api.annotation import Annotation as Annotation
@@ -12,6 +21,7 @@ if TYPE_CHECKING:
     from symbolizer.api.diff import diff as diff
     from symbolizer.api.lookup_result import Locations as Locations
     from symbolizer.api.merge import merge as merge
+    from symbolizer.api.module import Listing as Listing
     from symbolizer.api.module import Module as Module
     from symbolizer.api.result import Result as Result
     from symbolizer.api.result import Top as Top
@@ -24,66 +34,80 @@ if TYPE_CHECKING:
     from symbolizer.batch import symbolize_many as symbolize_many
     from symbolizer.batch.outcomes import Batch as Batch
     from symbolizer.batch.outcomes import Outcome as Outcome
+    from symbolizer.batch.outcomes import State as State
     from symbolizer.doctor.diagnosis import Diagnosis as Diagnosis
+    from symbolizer.doctor.findings import Advice as Advice
+    from symbolizer.doctor.findings import AnonymousRegion as AnonymousRegion
+    from symbolizer.doctor.findings import Finding as Finding
+    from symbolizer.doctor.findings import ModuleDiagnosis as ModuleDiagnosis
     from symbolizer.errors import Error as Error
     from symbolizer.errors import FileError as FileError
     from symbolizer.errors import UsageError as UsageError
     from symbolizer.formats import read_profile as read_profile
+    from symbolizer.model.changes import RecordedFile as RecordedFile
+    from symbolizer.model.choices import CallsBy as CallsBy
+    from symbolizer.model.choices import FormatName as FormatName
+    from symbolizer.model.choices import GroupBy as GroupBy
+    from symbolizer.model.choices import SortBy as SortBy
+    from symbolizer.model.choices import TableName as TableName
+    from symbolizer.model.choices import WeighBy as WeighBy
     from symbolizer.model.locations import Location as Location
+    from symbolizer.model.locations import LocationTable as LocationTable
     from symbolizer.model.locations import Mark as Mark
     from symbolizer.model.names import Frame as Frame
+    from symbolizer.model.object_file import Segment as Segment
+    from symbolizer.model.profile import Event as Event
     from symbolizer.model.profile import Profile as Profile
+    from symbolizer.model.provenance import Attempt as Attempt
     from symbolizer.model.stack_copies import Cut as Cut
     from symbolizer.model.stack_copies import Unwound as Unwound
     from symbolizer.model.status import Status as Status
     from symbolizer.model.status import Trust as Trust
     from symbolizer.objects.by_name import Symbol as Symbol
+    from symbolizer.sources.manifest import ArchivedFile as ArchivedFile
+    from symbolizer.sources.manifest import ArchivedModule as ArchivedModule
     from symbolizer.sources.manifest import Manifest as Manifest
     from symbolizer.sources.protocol import Request as Request
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, which keeps `import symbolizer` free of numpy.
-_HOMES = {
-    "AddressSpace": "api.space",
-    "Annotation": "api.annotation",
-    "Batch": "batch",
-    "Cut": "model.stack_copies",
-    "Diagnosis": "doctor.diagnosis",
-    "Diff": "api.diff",
-    "DiffRow": "analysis.comparison",
-    "Error": "errors",
-    "FileError": "errors",
-    "Frame": "model.names",
-    "Location": "model.locations",
-    "Locations": "api.lookup_result",
-    "Manifest": "sources.manifest",
-    "Mark": "model.locations",
-    "Module": "api.module",
-    "Outcome": "batch",
-    "Profile": "model.profile",
-    "Request": "sources.protocol",
-    "Result": "api.result",
-    "Row": "analysis.top",
-    "Status": "model.status",
-    "Symbol": "objects.by_name",
-    "Symbolizer": "api.symbolizer",
-    "Top": "api.result",
-    "Trend": "api.trend",
-    "TrendRow": "api.trend",
-    "Trust": "model.status",
-    "Unwound": "model.stack_copies",
-    "UsageError": "errors",
-    "diff": "api.diff",
-    "merge": "api.merge",
-    "read_profile": "formats",
-    "read_table": "api.result",
-    "symbolize_many": "batch",
-    "trend": "api.trend",
+_NAMES_BY_MODULE = {
+    "analysis.annotation": ["HotAddress", "SourceLine", "SourceListing"],
+    "analysis.comparison": ["DiffRow"],
+    "analysis.top": ["Row"],
+    "api.annotation": ["Annotation"],
+    "api.diff": ["Diff", "diff"],
+    "api.lookup_result": ["Locations"],
+    "api.merge": ["merge"],
+    "api.module": ["Listing", "Module"],
+    "api.result": ["Result", "Top", "read_table"],
+    "api.space": ["AddressSpace"],
+    "api.symbolizer": ["Symbolizer"],
+    "api.trend": ["Trend", "TrendRow", "trend"],
+    "batch": ["symbolize_many"],
+    "batch.outcomes": ["Batch", "Outcome", "State"],
+    "doctor.diagnosis": ["Diagnosis"],
+    "doctor.findings": ["Advice", "AnonymousRegion", "Finding", "ModuleDiagnosis"],
+    "errors": ["Error", "FileError", "UsageError"],
+    "formats": ["read_profile"],
+    "model.changes": ["RecordedFile"],
+    "model.choices": ["CallsBy", "FormatName", "GroupBy", "SortBy", "TableName", "WeighBy"],
+    "model.locations": ["Location", "LocationTable", "Mark"],
+    "model.names": ["Frame"],
+    "model.object_file": ["Segment"],
+    "model.profile": ["Event", "Profile"],
+    "model.provenance": ["Attempt"],
+    "model.stack_copies": ["Cut", "Unwound"],
+    "model.status": ["Status", "Trust"],
+    "objects.by_name": ["Symbol"],
+    "sources.manifest": ["ArchivedFile", "ArchivedModule", "Manifest"],
+    "sources.protocol": ["Request"],
 }
-__all__ = list(_HOMES)
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
@@ -93,4 +117,4 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return sorted(_HOMES)

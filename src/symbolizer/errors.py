@@ -16,7 +16,7 @@ class Error(Exception):
 
 
 class UsageError(Error, ValueError):
-    """An argument that cannot be right, whatever the files hold."""
+    """A wrong argument, which the message names. It is also a `ValueError`."""
 
 
 class WrongType(UsageError, TypeError):
@@ -28,7 +28,7 @@ class FormatError(Error):
 
 
 class FileError(Error):
-    """A file that cannot be read, used or written."""
+    """A file that cannot be read, used or written. It has the file's `path` and the `cause`."""
 
     def __init__(self, path: str | os.PathLike[str], cause: str) -> None:
         super().__init__(os.fspath(path), cause)

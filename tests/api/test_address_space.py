@@ -15,6 +15,7 @@ import pytest
 
 import symbolizer
 from tests.support.jitdump import JitDump
+from tests.support.known import DEMO
 from tests.support.spinning import library, program
 from tests.support.tools import build_id_of, nm
 
@@ -294,3 +295,13 @@ def test_no_file_stays_open_however_many_are_mapped(space, lib, hot, tmp_path):
 def test_importing_the_package_loads_nothing_heavy():
     code = "import sys, symbolizer; print({'numpy', 'click', 'rich', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_module_with_a_build_id_is_sought_and_proven_by_it():
+    s = symbolizer.Symbolizer(search=DEMO, strict=True)
+    space = s.address_space()
+    space.add_module("/gone/renamed", 0x10000, build_id=build_id_of(DEMO / "app"))
+    found = space.lookup([0x11170])[0]
+    assert (found.function, found.trust) == ("is_prime", "build-id")
+    with pytest.raises(symbolizer.FileError, match="refused"):
+        space.add_module(DEMO / "app", 0x20000, build_id="12" * 20)

@@ -8,10 +8,13 @@ import sys
 
 import pytest
 
+import symbolizer
 from tests.support.known import DEMO
 from tests.support.tools import CLI, ROOT, cli, folded, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GUIDES = [page for page in PAGES if page.name.startswith("guide-")]
+OTHERS = [page for page in PAGES if page not in GUIDES]
 
 
 def blocks(page, language):
@@ -31,18 +34,43 @@ def demo(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in OTHERS if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples(page, demo):
     run(sys.executable, "-c", "\n".join(blocks(page, "python")), cwd=demo)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in OTHERS if commands(p)], ids=lambda p: p.name)
 def test_command_examples(page, demo):
-    script = "\n".join(
-        [f'symbolizer() {{ {subprocess.list2cmdline(CLI)} "$@"; }}', *commands(page)]
-    )
-    environment = os.environ | {"SYMBOLIZER_CACHE_DIR": str(demo / "cache")}
-    run("bash", "-e", "-o", "pipefail", "-c", script, cwd=demo, env=environment)
+    run_commands(commands(page), demo)
+
+
+def run_commands(lines, folder):
+    script = "\n".join([f'symbolizer() {{ {subprocess.list2cmdline(CLI)} "$@"; }}', *lines])
+    environment = os.environ | {"SYMBOLIZER_CACHE_DIR": str(folder / "cache")}
+    run("bash", "-e", "-o", "pipefail", "-c", script, cwd=folder, env=environment)
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda p: p.name)
+def test_guide_runs_from_start_to_end(page, demo):
+    run_commands(blocks(page, "sh"), demo)
+    run(sys.executable, "-c", "\n".join(blocks(page, "python")), cwd=demo)
+
+
+def test_the_query_for_inclusive_time_agrees_with_top(demo, monkeypatch):
+    monkeypatch.chdir(demo)
+    (demo / "named").mkdir()
+    (demo / "recursive.folded").write_text("main;walk;walk;leaf 3\nmain;walk 3\nmain;leaf 2\n")
+    finder, expected = symbolizer.Symbolizer(search="app"), {}
+    for name in "perf.data", "recursive.folded":
+        result = finder.symbolize(name, lines=True)
+        result.write(f"named/{name}.parquet")
+        for row in result.top(None, weight="period"):
+            expected[row.event, row.function, row.module] = row.total
+    example = {}
+    exec(blocks(ROOT / "docs" / "guide-old-profiles.md", "python")[-1], example)
+    rows = example["duckdb"].sql(example["INCLUSIVE_TIME"]).fetchall()
+    assert {row[:3]: row[3] for row in rows} == expected
+    assert [total for _, label, _, total in rows if label == "walk"] == [6]
 
 
 def anchors(page):

@@ -24,6 +24,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class SourceLine:
+    """One line of source, with the weights that a `Row` has."""
+
     line: int | None
     """None for the code that has no line."""
     text: str | None

@@ -53,7 +53,7 @@ _FIELDS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Row:
-    """One group. What is unknown, or is no part of the grouping, is None."""
+    """One group of a ranking. What is unknown, or is no part of the grouping, is None."""
 
     function: str | None = None
     """For unnamed frames, `[libfoo.so]`, or `[unknown]` outside any file."""

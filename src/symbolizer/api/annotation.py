@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from symbolizer.analysis.annotation import HotAddress, SourceLine, SourceListing
 from symbolizer.analysis.selection import choice
@@ -44,8 +44,8 @@ class Annotation:
             address["address"] = hex(address["address"])
         return {"version": report.JSON_VERSION, **values}
 
-    def to_pandas(self, table: str = "lines") -> "pandas.DataFrame":
-        """The `lines` of all listings, or the hottest `addresses`."""
+    def to_pandas(self, table: Literal["lines", "addresses"] = "lines") -> "pandas.DataFrame":
+        """The "lines" of all listings, or the hottest "addresses"."""
         if choice(_Table, table) is _Table.ADDRESSES:
             return data_frame_of(self.addresses, [field.name for field in fields(HotAddress)])
         rows = (

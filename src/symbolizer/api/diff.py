@@ -14,6 +14,7 @@ from symbolizer.api.runs import add_runs, results_of, unit_of
 from symbolizer.api.sample_arguments import Output, count_of, opened_output, weight_of
 from symbolizer.errors import FileError, UsageError
 from symbolizer.files import Inputs
+from symbolizer.model.choices import SortBy, WeighBy
 from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import report
@@ -38,7 +39,7 @@ _log = logging.getLogger(__name__)
 
 
 class Diff(list[DiffRow]):
-    """What `diff` returns: a list of rows, the largest change first, that shows as a table."""
+    """What `diff` returns: a list of `DiffRow`, largest change first, that prints as a table."""
 
     def __init__(
         self,
@@ -52,12 +53,13 @@ class Diff(list[DiffRow]):
         super().__init__(rows)
         self._comparison, self._sides = comparison, sides
         self.unit = unit
-        """That of the rows' weights."""
+        """The unit of the rows' weights."""
         self.warnings = [
             f"totals are withheld: {share:.0%} of the stacks {side} end early, where those of the "
             "other side go on; `symbolizer doctor` says why"
             for side, share in comparison.broken_sides.items()
         ]
+        """Why totals are withheld, if they are."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `symbolizer diff --json` prints."""
@@ -88,7 +90,7 @@ class Diff(list[DiffRow]):
             write_change(_merged(before), _merged(after), stream, self._comparison.weight)
 
     def text(self, count: int | None = SHOWN_ROWS) -> str:
-        """The first `count` rows, or with None all of them."""
+        """As a table of `count` rows: by default 30, and with None all."""
         return self._table(count_of(count)).text()
 
     def __repr__(self) -> str:
@@ -162,14 +164,17 @@ def diff(
     count: int | None = None,
     *,
     absolute: bool = False,
-    sort: str = "self",
-    weight: str | None = None,
+    sort: SortBy = "self",
+    weight: WeighBy | None = None,
     event: str | tuple[str, str] | None = None,
 ) -> Diff:
-    """The `count` functions whose `self` or `total` share changed most; by default, all.
+    """How each function's share changed. Each side is a result, or a list of runs.
 
-    `absolute` compares the weight for each run instead, such as time. A side may be many runs.
-    `event` may be a pair, to compare one event before with another after.
+    - `count`: how many rows to keep; by default, all.
+    - `absolute`: compare the weight for each run, such as time, instead of shares.
+    - `sort`: order the rows by the change in "self" or in "total".
+    - `weight`: "samples" counts each sample once, and "period" by its cycles, nanoseconds or bytes.
+    - `event`: by default the first that both sides have. A pair compares two different events.
     """
     absolute, chosen = flag(absolute, "absolute"), weight_of(weight)
     order, count = choice(Share, sort, "sort"), count_of(count)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,11 @@ _log = logging.getLogger(__name__)
 
 
 class Locations(Sequence[Location]):
-    """The locations of a batch of addresses, in their order."""
+    """What every lookup returns: a sequence with a `Location` for each address, in order.
+
+    Iterating or slicing is quicker than `found[i]` for each. It pickles with only the names that it
+    uses, so no binary is needed to read it.
+    """
 
     __slots__ = (
         "_borrowed",
@@ -58,7 +62,7 @@ class Locations(Sequence[Location]):
         `step_back` says which addresses were looked up minus 1.
         """
         self.ids = ids
-        """Each address's row in `table`. Those of one location share a row."""
+        """Each address's row in `table`, as `uint32`. Ids mean nothing in another result."""
         self._parts, self._link_addresses, self._step_back = parts, link_addresses, step_back
         self._table: LocationTable | None = None
         self._columns: tuple[U32, LocationColumns] | None = None
@@ -69,7 +73,7 @@ class Locations(Sequence[Location]):
 
     @property
     def table(self) -> LocationTable:
-        """The locations that `ids` index. It may have millions that none does: see `distinct`."""
+        """The locations that `ids` index. It may have millions of unused rows: see `distinct`."""
         if self._table is None:
             self._table = LocationTable(self._parts)
         return self._table
@@ -139,15 +143,19 @@ class Locations(Sequence[Location]):
             return np.full(len(ids), NONE, np.uint32)
         return columns.offsets(ids, self._link_addresses() + self._step_back)
 
-    def to_arrow(self, table: str = "addresses") -> "pyarrow.Table":
-        """A row for each of the `addresses`, or for each of their `frames`, inlined ones too."""
+    def to_arrow(self, table: Literal["addresses", "frames"] = "addresses") -> "pyarrow.Table":
+        """A row for each of the "addresses", or for each of their "frames", inlined ones too.
+
+        docs/outputs.md lists the columns. `offset` is worked out from your array of addresses, so
+        if you have reused that array, it is null, with a warning.
+        """
         from symbolizer.analysis.selection import choice
         from symbolizer.writers.tables import LookupTable, lookup_table
 
         return lookup_table(*self.columns(), self._offsets(), choice(LookupTable, table))
 
-    def to_pandas(self, table: str = "addresses") -> "pandas.DataFrame":
-        """As `to_arrow`."""
+    def to_pandas(self, table: Literal["addresses", "frames"] = "addresses") -> "pandas.DataFrame":
+        """The table "addresses" or "frames" of `to_arrow`, as a DataFrame."""
         from symbolizer.writers.tables import to_pandas
 
         return to_pandas(self.to_arrow(table))

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 
 def merge(results: Iterable[Result], *, keep_samples: bool = True) -> Result:
-    """Functions are matched by name and their module's base name, and events by name.
+    """Add up several results. docs/questions.md says how functions and events are matched.
 
-    `results` is read one at a time. Without `keep_samples`, the samples of each stack and thread
-    name are added up, so that memory follows the distinct stacks and not the recordings.
+    `results` is read one at a time. Without `keep_samples`, only a sum for each stack and thread
+    name is kept, so that memory does not grow with the number of recordings.
     """
     fetch_source: FetchSource | None = None
 

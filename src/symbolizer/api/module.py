@@ -28,24 +28,26 @@ _T = TypeVar("_T")
 
 
 class Listing(list[_T]):
-    """A list of records that can also be a table."""
+    """A list of `Symbol` or `Segment` that can also be a table."""
 
     def __init__(self, records: Iterable[_T] = (), fields: Sequence[str] = ()) -> None:
         super().__init__(records)
         self._fields = fields
 
     def to_pandas(self) -> "pandas.DataFrame":
+        """A column for each field."""
         from symbolizer.model.data_frames import data_frame_of
 
         return data_frame_of(self, self._fields)
 
 
 class Module:
-    """What `Symbolizer.module` returns."""
+    """One binary, from `Symbolizer.module`. To pickle it, send its Symbolizer and path instead."""
 
     def __init__(self, path: str, load: Callable[[], Binary], trust: Trust | None = None) -> None:
-        self.path, self._load = path, load
-        self.binary = load()
+        self.path = path
+        """As it was given, or where its build-id was found."""
+        self._load, self.binary = load, load()
         self._parts: tuple[Part, ...] = (
             Part(path, Status.NO_SYMBOLS, trust=trust, build_id=self.build_id),
         )
@@ -58,7 +60,7 @@ class Module:
 
     @property
     def segments(self) -> Listing[Segment]:
-        """The parts of the file that a loader maps."""
+        """The parts that a loader maps. A debug file's offsets may not be its binary's."""
         return Listing(self.binary.file.segments, Segment._fields)
 
     def symbols(self) -> "Listing[Symbol]":
@@ -89,10 +91,14 @@ class Module:
         return_addresses: bool = False,
         data: bool = False,
     ) -> Locations:
-        """Name each `address - bias`: a link-time address or, with `file_offsets`, a file offset.
+        """Name link-time addresses: any sequence of integers. A `uint64` array is not copied.
 
-        With `return_addresses`, each is named by its call: at the address minus 1. With `data`,
-        variables are named too.
+        - `bias`: subtracted from each address first, so that run-time ones can be passed.
+        - `lines`: add files, lines and inlined frames.
+        - `file_offsets`: the addresses are offsets into the file.
+        - `return_addresses`: each follows a call, so the byte before it is named.
+        - `data`: name variables too, in `function`, except thread-local ones. It cannot go with
+          `file_offsets`.
         """
         if self.binary.is_provisional:
             with suppress(FileError):

@@ -25,6 +25,7 @@ from symbolizer.api.sample_arguments import (
 )
 from symbolizer.errors import UsageError, WrongType
 from symbolizer.files import StrPath
+from symbolizer.model.choices import CallsBy, FormatName, GroupBy, TableName, WeighBy
 from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 
 class Top(list[Row]):
-    """What `top`, `callers` and `callees` return: a list of rows that shows as a table."""
+    """What `top`, `callers` and `callees` return: a list of `Row` that prints as a table."""
 
     def __init__(self, rankings: Sequence[Ranking], by: By) -> None:
         super().__init__(row for ranking in rankings for row in ranking.rows)
@@ -59,7 +60,10 @@ class Top(list[Row]):
 
 
 class Result:
-    """What `Symbolizer.symbolize` returns."""
+    """A named recording, as `Symbolizer.symbolize` returns it. `len` is its number of samples.
+
+    It pickles with only the names that it uses, so no binary is needed to read it.
+    """
 
     def __init__(self, resolved: Resolved, *, fetch_source: "FetchSource | None" = None) -> None:
         self.resolved, self._fetch_source = resolved, fetch_source
@@ -97,11 +101,16 @@ class Result:
         hide: str | Iterable[str] | None = None,
         show: str | Iterable[str] | None = None,
     ) -> "Result":
-        """Only the samples that match. `time` is from and until, in seconds after the first.
+        """A new `Result` with only the samples that match every argument.
 
-        `function` keeps those that have it anywhere in their stacks, and `module` those whose
-        innermost frame is in it. The others are pprof's regular expressions: `ignore` drops the
-        samples with a matching frame, `hide` drops matching frames, and `show` all other frames.
+        - `event`: an event's name. "cycles" matches "cycles:u" if no other event fits.
+        - `pid`, `tid`, `comm`: a process, thread or thread name, or a list of them.
+        - `time`: `(start, end)`, in seconds after the first sample. Either may be None.
+        - `function`: keep the samples that have one of these functions anywhere in their stacks.
+        - `module`: keep the samples whose innermost frame is in one of these files.
+        - `ignore`, `hide`, `show`: regular expressions for a frame's function, source file or
+          module, as in pprof. `ignore` drops the samples that have a matching frame, `hide` drops
+          the matching frames, and `show` drops all other frames.
         """
         wanted = filter_of(
             event,
@@ -118,7 +127,7 @@ class Result:
         return Result(wanted.apply(self.resolved), fetch_source=self._fetch_source)
 
     def fold(self) -> "Result":
-        """With names that lack compilers' suffixes, such as `.cold`, and JITs' addresses."""
+        """A new `Result` whose names lack suffixes such as `.cold`, and JITs' addresses."""
         from symbolizer.analysis.function_names import with_folded_names
 
         return Result(with_folded_names(self.resolved), fetch_source=self._fetch_source)
@@ -127,11 +136,18 @@ class Result:
         self,
         count: int | None = 20,
         *,
-        by: str = "function",
-        weight: str | None = None,
+        by: GroupBy = "function",
+        weight: WeighBy | None = None,
         event: str | None = None,
     ) -> Top:
-        """The `count` heaviest groups of each event, or with None all of them."""
+        """Rank each event's groups by self weight, and keep `count` of them, or with None all.
+
+        - `by`: "function", "module", "file", "line", "process" or "thread". Files and lines need
+          `symbolize(..., lines=True)`.
+        - `weight`: "samples" counts each sample once, and "period" by its cycles, nanoseconds or
+          bytes. By default, an event is weighed by period if its samples' periods differ.
+        - `event`: rank only this event.
+        """
         grouping, chosen = self._grouping(by), filter_of(event).apply(self.resolved)
         return Top(rank(chosen, count_of(count), grouping, weight_of(weight)), grouping)
 
@@ -140,11 +156,16 @@ class Result:
         name: str,
         count: int | None = None,
         *,
-        by: str = "function",
-        weight: str | None = None,
+        by: CallsBy = "function",
+        weight: WeighBy | None = None,
         event: str | None = None,
     ) -> Top:
-        """What calls this function, by the total weight of those calls."""
+        """Rank what calls the function `name`, by the total weight of those calls.
+
+        `name` may be mangled, or lack its parameters. `by` is "function", "module", "file", or
+        "line" for call sites. `weight` is "samples" or "period". It, `count` and `event` work as
+        in `top`.
+        """
         return self._neighbours("callers", name, count, by, weight, event)
 
     def callees(
@@ -152,11 +173,15 @@ class Result:
         name: str,
         count: int | None = None,
         *,
-        by: str = "function",
-        weight: str | None = None,
+        by: CallsBy = "function",
+        weight: WeighBy | None = None,
         event: str | None = None,
     ) -> Top:
-        """What this function calls, by the total weight of those calls."""
+        """Rank what the function `name` calls, by the total weight of those calls.
+
+        `by` is "function", "module", "file" or "line", and `weight` is "samples" or "period". All
+        arguments work as in `callers`.
+        """
         return self._neighbours("callees", name, count, by, weight, event)
 
     def _neighbours(
@@ -186,12 +211,14 @@ class Result:
         *,
         source_map: Mapping[StrPath, StrPath] | None = None,
         addresses: int | None = 10,
-        weight: str | None = None,
+        weight: WeighBy | None = None,
         event: str | None = None,
     ) -> "Annotation":
-        """A function's source with each line's weight, and its hottest `addresses`.
+        """The source of the function `name`, with each line's weight. It needs `lines=True`.
 
-        `source_map` says which folder here stands for the start of a recorded path.
+        - `source_map`: `{recorded folder: folder here}`, for sources that have moved.
+        - `addresses`: how many of the hottest instructions to list, or None for all.
+        - `weight`, `event`: "samples" or "period", and which event; by default the first.
         """
         from symbolizer.analysis.annotation import Annotator
         from symbolizer.analysis.source_files import SourceFinder
@@ -216,14 +243,18 @@ class Result:
     def write(
         self,
         path: Output,
-        format: str | None = None,
+        format: FormatName | None = None,
         *,
-        weight: str | None = None,
+        weight: WeighBy | None = None,
         event: str | None = None,
     ) -> None:
         """Write to a binary stream, or to a file that appears only once it is whole.
 
-        Without `format`, the path's suffix decides.
+        - `format`: "folded" (.folded), "perf-script" (.txt), "pprof" (.pb.gz), "otlp" (.otlp),
+          "callgraph" (.graph), "callgrind" (.callgrind), "flamegraph" (.html) or "parquet"
+          (.parquet). By default the path's suffix decides.
+        - `weight`: "samples" or "period", as in `top`.
+        - `event`: write only this one. Folded stacks and flame graphs otherwise get the first.
         """
         name = output_name(path)
         writer = format_for(name) if format is None else format_named(text_of(format, "format"))
@@ -231,14 +262,19 @@ class Result:
         with opened_output(path, self.resolved.inputs) as stream:
             writer.write(chosen, stream, weighing)
 
-    def to_arrow(self, table: str = "samples") -> "pyarrow.Table":
-        """The table of `samples`, each with its own function, or that of `stacks` or `frames`."""
+    def to_arrow(self, table: TableName = "samples") -> "pyarrow.Table":
+        """One of three tables, which need pyarrow. docs/outputs.md lists their columns.
+
+        - "samples" has a row for each sample, with its innermost frame and its `stack`.
+        - "stacks" has a row for each `frame` of each `stack`. Its `depth` 0 is the innermost.
+        - "frames" has a row for each `frame`, with its function, file and line.
+        """
         from symbolizer.writers.tables import ResultTable, ResultTables
 
         return ResultTables(self.resolved)[choice(ResultTable, table)]
 
-    def to_pandas(self, table: str = "samples") -> "pandas.DataFrame":
-        """As `to_arrow`."""
+    def to_pandas(self, table: TableName = "samples") -> "pandas.DataFrame":
+        """The table "samples", "stacks" or "frames" of `to_arrow`, as a DataFrame."""
         from symbolizer.writers.tables import to_pandas
 
         return to_pandas(self.to_arrow(table))
@@ -262,8 +298,8 @@ class Result:
         return html_notes(notes) + self.top(10)._repr_html_()
 
 
-def read_table(path: StrPath, table: str = "samples") -> "pyarrow.Table":
-    """The `samples`, `stacks` or `frames` of a Parquet export, as `Result.to_arrow` gave them."""
+def read_table(path: StrPath, table: TableName = "samples") -> "pyarrow.Table":
+    """The "samples", "stacks" or "frames" of a Parquet export, as `Result.to_arrow` gave them."""
     from symbolizer.writers import parquet, tables
 
     return parquet.read(path_of(path), choice(tables.ResultTable, table))

@@ -6,7 +6,7 @@ import re
 from collections import abc
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 import numpy as np
 
@@ -48,10 +48,12 @@ _log = logging.getLogger(__name__)
 
 
 class AddressSpace:
-    """What `Symbolizer.address_space` returns. Addresses are run-time ones, and ends exclusive.
+    """The mappings and JIT code of one process, from `Symbolizer.address_space`.
 
-    A change with a `time` holds from then on. One without holds from the beginning, and also
-    covers whatever is there now. Any thread may change the space while others look up.
+    Addresses are run-time ones, and ends are exclusive. A change with a `time` holds from then on;
+    times may have any unit and come in any order. A change without one holds from the beginning,
+    and also covers whatever is there now. Any thread may change the space while others look up. It
+    cannot be pickled.
     """
 
     def __init__(self, table: ModuleTable, pid: int | None = None, comm: str | None = None) -> None:
@@ -60,7 +62,7 @@ class AddressSpace:
         self._set_process(pid, comm)
 
     def copy(self, *, pid: int | None = None, comm: str | None = None) -> "AddressSpace":
-        """For a forked child. The two share what they hold now, and change apart."""
+        """A space for a forked child. Later changes to either do not affect the other."""
         twin = AddressSpace(self._table)
         twin._space, twin._pid, twin._comm = self._space.copy(), self._pid, self._comm
         twin._set_process(pid, comm)
@@ -82,7 +84,10 @@ class AddressSpace:
         build_id: str | bytes | None = None,
         time: int | None = None,
     ) -> None:
-        """The file, from `offset` on, appears at `start`. `build_id` is hex or bytes."""
+        """Map the file at `path`, from its `offset` on, between `start` and `end`.
+
+        `build_id` is hex or bytes, and with it `path` may be None. "//anon" is anonymous memory.
+        """
         start, end = _range(start, end)
         offset = integer(offset, "offset")
         known_id = None if build_id is None else build_id_of(build_id)
@@ -93,10 +98,22 @@ class AddressSpace:
             self._space.learn_kernel(Boot(System(kernel_anchor=kernel_anchor(name, offset)), file))
         self._space.map(Mapping(0, max(self._pid, 0), start, end, file, offset), when)
 
-    def add_module(self, path: StrPath, bias: int, time: int | None = None) -> None:
-        """Each segment of the file appears at its link-time address plus `bias`."""
+    def add_module(
+        self,
+        path: StrPath,
+        bias: int,
+        time: int | None = None,
+        *,
+        build_id: str | bytes | None = None,
+    ) -> None:
+        """Map each segment of a file at its link-time address plus `bias`.
+
+        The file is sought at once, and with `build_id`, in hex or bytes, only that build will do.
+        Raises `FileError` if there is none.
+        """
         name, bias, when = path_of(path), bias_of(bias), _time(time)
-        file = stamped(RecordedFile(name))
+        known_id = build_id_of(build_id)
+        file = RecordedFile(name, build_id=known_id) if known_id else stamped(RecordedFile(name))
         binary = Opener(self._table, Boot(System()), lines=False).file_at_given_path(file)
         if not binary.segments:
             raise FileError(name, "it has no segments to load")
@@ -106,7 +123,10 @@ class AddressSpace:
             self._space.map(Mapping(0, 0, start, end, file, bias=bias), when, unless_there=True)
 
     def add_proc_maps(self, path: StrPath, time: int | None = None) -> None:
-        """The executable mappings in /proc/PID/maps, or in a copy of it."""
+        """Add the executable mappings in `/proc/PID/maps`, or in a saved copy of it.
+
+        A live process's files are reached through `/proc`, also in a container.
+        """
         source, when = path_of(path), _time(time)
         lines, running = executable_mappings(source), _RUNNING.fullmatch(source)
         with blame(source):
@@ -122,7 +142,7 @@ class AddressSpace:
             self._space.learn_kernel(_this_boot())
 
     def add_jit_map(self, path: StrPath, time: int | None = None) -> None:
-        """A perf map or jitdump. A jitdump has its own times, unless `time` is given."""
+        """Add a perf map or jitdump. A jitdump has its own times, unless `time` is given."""
         name, when = path_of(path), _time(time)
         code = read_jit_file(name, lines=True)
         if code.warning:
@@ -130,16 +150,16 @@ class AddressSpace:
         self._space.add_jit_file(code, UsedFile("jit", Path(name), name), when)
 
     def add_jit_symbol(self, start: int, size: int, name: str, time: int | None = None) -> None:
-        """Generated code. It stays when anonymous memory is mapped over it."""
+        """Name `size` bytes of generated code. It outlasts a later anonymous mapping."""
         first, last = _sized(start, size)
         self._space.announce(first, last, name if type(name) is str else _name(name), _time(time))
 
     def add_translation(self, start: int, size: int, origin: int, time: int | None = None) -> None:
-        """A range of a code cache, all of which is named as the address `origin` is."""
+        """Add a range of a code cache, all of which is named as the address `origin` is."""
         self._space.translate(*_sized(start, size), integer(origin, "origin"), _time(time))
 
     def remove(self, start: int, end: int, time: int | None = None) -> None:
-        """Mappings, JIT symbols and translations in the range end. The rest keep their bias."""
+        """Unmap the mappings, JIT symbols and translations in this range."""
         start, end = _range(start, end)
         self._space.remove(start, end - 1, _time(time))
 
@@ -154,9 +174,11 @@ class AddressSpace:
         lines: bool = False,
         return_addresses: bool = False,
     ) -> Locations:
-        """Name each address as it was at its time; without `times`, after the last change.
+        """Name run-time addresses.
 
-        With `return_addresses`, each is named by its call: at the address minus 1.
+        - `times`: the time of each address, or one for all. By default, after the last change.
+        - `lines`: add files, lines and inlined frames.
+        - `return_addresses`: each follows a call, so the byte before it is named.
         """
         given = as_uint64(addresses)
         lines = flag(lines, "lines")
@@ -185,9 +207,12 @@ class AddressSpace:
         weights: Integers | None = None,
         lines: bool = False,
     ) -> "Result":
-        """Name a profiler's own samples: a list of stacks, or `(addresses, lengths)`.
+        """Name a profiler's own samples. Files without a build-id are judged by these stacks.
 
-        A stack is leaf first, and all but the leaf are return addresses.
+        - `stacks`: a list of lists of addresses, or the tuple `(addresses, lengths)`. A stack is
+          innermost first, and all but its first address are return addresses.
+        - `times`, `weights`: one for each stack.
+        - `lines`: add files, lines and inlined frames.
         """
         from symbolizer.api.own_samples import profile_of
         from symbolizer.api.result import Result
@@ -202,19 +227,26 @@ class AddressSpace:
         stack: bytes | bytearray | memoryview,
         stack_start: int | None = None,
         *,
-        machine: str | None = None,
+        machine: Literal["x86_64", "aarch64"] | None = None,
         time: int | None = None,
     ) -> "Unwound":
-        """Walk a thread's stack from its registers, by name, and the bytes at its stack pointer.
+        """Walk a thread's stack, from its registers and a copy of its stack memory.
 
-        `stack_start` is the address of those bytes, where that is not the stack pointer.
+        - `registers`: values by name. On x86-64 these are `rip`, `rsp` and `rax` to `r15`, or
+          perf's `ip`, `sp`, `bp` and so on. On aarch64 they are `pc`, `sp`, `x0` to `x30`, `fp`,
+          `lr` and `vg`. Other names are ignored. Only the first two are required, but a frame that
+          needs a missing one ends the stack with `Cut.UNSUPPORTED`.
+        - `stack`, `stack_start`: the bytes, little-endian, and their address. By default that is
+          the stack pointer.
+        - `machine`: "x86_64" or "aarch64". By default the registers' names tell.
+        - `time`: use the mappings of that time. By default, the latest.
         """
         from symbolizer.unwind.registers import capture_of
 
         if not isinstance(registers, abc.Mapping):
             raise WrongType("registers must be a dict from their names to integers")
         named = {text_of(name, "a name in registers"): value for name, value in registers.items()}
-        machine = None if machine is None else text_of(machine, "machine")
+        processor = None if machine is None else text_of(machine, "machine")
         start = None if stack_start is None else integer(stack_start, "stack_start", -1 << 63)
         try:
             content = memoryview(stack)
@@ -222,7 +254,7 @@ class AddressSpace:
             raise WrongType(f"stack must be bytes: {error}") from error
         try:
             capture = capture_of(
-                machine, named, content if content.c_contiguous else bytes(content), start
+                processor, named, content if content.c_contiguous else bytes(content), start
             )
         except TypeError as error:
             raise WrongType(f"registers must hold integers: {error}") from error

@@ -41,7 +41,27 @@ ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | No
 
 
 class Symbolizer:
-    """Finds files, and keeps their names loaded. One instance serves many threads."""
+    """Finds binaries, checks that they are the ones that ran, and keeps their names loaded.
+
+    Make one and reuse it. It serves many threads, survives `fork`, and closes at the end of a
+    `with` block. It pickles as its settings, without `progress`; the functions in `sources` must
+    then pickle too.
+
+    - `search`: files, folders, packages, images and archives to look in. See docs/sources.md.
+    - `sysroot`: the recording machine's root, as a folder, an image or a package.
+    - `cache_dir`: the cache's folder; by default `SYMBOLIZER_CACHE_DIR`, or `~/.cache/symbolizer`.
+    - `debuginfod`: download files from `DEBUGINFOD_URLS`. Nothing else uses the network.
+    - `strict`: take names only from files that an id or their code proves. See docs/trust.md.
+    - `assume`: take names also from files of which only the name agrees.
+    - `maps`: `{name or start address: file}`, to choose a mapping's file by hand.
+    - `kallsyms`, `vmlinux`: the recorded kernel's symbols or image. See docs/kernel.md.
+    - `jit_maps`, `translations`: perf maps and jitdumps, and the logs of DynamoRIO or QEMU. Each is
+      a path, a list of paths, or `{pid: path}`. See docs/jit.md.
+    - `origins`: the guest programs of translated code, as paths or `(path, bias)` pairs.
+    - `sources`: functions that take a `Request`, and return a path from your own store, or None.
+    - `progress`: called as `progress(task, done, total)` during long work.
+    - `memory_limit`: how many bytes the loaded names may take; by default 1 GiB.
+    """
 
     def __init__(
         self,
@@ -103,7 +123,7 @@ class Symbolizer:
         return symbolizer
 
     def module(self, path: StrPath | None = None, *, build_id: str | bytes | None = None) -> Module:
-        """Load one binary: that at `path`, or with `build_id` that build wherever it is found.
+        """Load the binary at `path`, or seek the one with `build_id`, in hex or bytes.
 
         Raises `FileError` if there is none that can be read.
         """
@@ -143,11 +163,20 @@ class Symbolizer:
         *,
         paths: Any = None,
     ) -> Locations:
-        """Name a table of rows, each a module and a link-time address or file offset in it.
+        """Name a table of rows, each a module and an address in it.
 
-        `modules` is a column of ids or paths, or one of them for all rows. An id is a GNU build-id,
-        Go's own, or the hash that agents send. `return_addresses` may be a column too.
-        `paths` may give, beside each build-id, the path at which its binary ran.
+        Columns may be lists, or numpy, pandas or Arrow arrays. An unknown module or a null costs
+        only its own rows.
+
+        - `modules`: a column of ids or paths, or one for all rows. An id is a GNU build-id, Go's
+          own, or the hash that agents send, as text or bytes. A string of 16 or more hex digits is
+          an id, so pass a file of such a name as a `Path`. A path is sought as a recording's is, so
+          `maps`, `search` and `sysroot` come first, and its trust is `assumed`.
+        - `addresses`: link-time addresses or, with `file_offsets`, offsets into the file.
+        - `lines`: add files, lines and inlined frames.
+        - `return_addresses`: True, or a column, for addresses that follow a call. The byte before
+          each is named. Leave it out if your agent has already subtracted 1.
+        - `paths`: beside each id, the path at which its binary ran. It is sought there too.
         """
         from symbolizer.api.lookup_rows import lookup_rows
 
@@ -170,7 +199,11 @@ class Symbolizer:
     def symbolize(
         self, profile: "Profile | StrPath | Iterable[Profile | StrPath]", lines: bool = False
     ) -> "Result":
-        """Name every frame of a recording. Several are merged, as are those in a folder."""
+        """Name every frame of a recording, in any of the formats of docs/formats.md.
+
+        - `profile`: a path, a binary stream or a `Profile`. A list or a folder is merged.
+        - `lines`: add files, lines and inlined frames. Without it, only symbol tables are read.
+        """
         from symbolizer.api.result import Result
 
         lines = flag(lines, "lines")
@@ -204,7 +237,10 @@ class Symbolizer:
             return read_recording(opened)
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
-        """Write a `.tar.zst` with all that another machine needs to name these recordings."""
+        """Write a `.tar.zst` with all that another machine needs to name `profile`.
+
+        `profile` may be a folder of recordings. The reader passes the archive in `search`.
+        """
         from symbolizer.sources.archive_writer import write_archive
 
         # What `strict` withholds here is packed too: the reader of the archive decides anew.
@@ -213,13 +249,16 @@ class Symbolizer:
             return write_archive(recordings, path_of(output, "output"), self.settings.progress)
 
     def forget(self, build_id: str | bytes) -> None:
-        """Drop all that is known of this build, so that the next lookup seeks its files anew."""
+        """Drop a build's names and remembered misses, so that the next lookup seeks it anew.
+
+        Any of its ids will do. A `Module` or `AddressSpace` keeps the names that it has.
+        """
         if (known := build_id_of(build_id)) is None:
             raise UsageError("build_id is empty")
         self._table.forget(known)
 
     def close(self) -> None:
-        """Let go of loaded names and temporary files."""
+        """Free the loaded names, and remove temporary files."""
         self._table.close()
 
     def __enter__(self) -> Self:

@@ -17,6 +17,7 @@ from symbolizer.api.result import Result
 from symbolizer.api.runs import add_runs, results_of, unit_of
 from symbolizer.api.sample_arguments import count_of, weight_of
 from symbolizer.errors import UsageError
+from symbolizer.model.choices import WeighBy
 from symbolizer.model.data_frames import data_frame
 from symbolizer.writers import report
 from symbolizer.writers.layout import (
@@ -50,7 +51,7 @@ class TrendRow:
 
 
 class Trend(list[TrendRow]):
-    """What `trend` returns: a list of rows that shows as a table.
+    """What `trend` returns: a list of `TrendRow` that prints as a table.
 
     The functions that stepped come first, by the size of the step, and then the heaviest.
     """
@@ -62,8 +63,11 @@ class Trend(list[TrendRow]):
         in_time = np.argsort([math.inf if time is None else time for time in times], kind="stable")
         self._recordings = [costs.runs[number].recording for number in in_time]
         self.profiles = [recording.path for recording in self._recordings]
-        """Their paths, in order of time."""
-        self.event, self.unit = event, unit
+        """The profiles' paths, in order of time."""
+        self.event = event
+        """The event that is followed."""
+        self.unit = unit
+        """The unit of the rows' weights."""
         own, total = (table.take(in_time) for table in costs.own_and_total(weight))
         is_unnamed = np.array([function.is_unnamed for function in costs.functions])
         unnamed = own.weights[is_unnamed].sum(axis=0) / own.weights.sum(axis=0).clip(1)
@@ -101,7 +105,7 @@ class Trend(list[TrendRow]):
         }
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each function and profile."""
+        """A row for each function in each profile."""
         times = [report.end_of(recording) for recording in self._recordings]
         rows = (
             (row.function, row.module, profile, time, own, total, row.changed_at)
@@ -114,7 +118,7 @@ class Trend(list[TrendRow]):
         return data_frame(rows, columns)
 
     def text(self, count: int | None = SHOWN_ROWS) -> str:
-        """The first `count` rows, or with None all of them."""
+        """As a table of `count` rows: by default 30, and with None all."""
         return self._table(count_of(count)).text()
 
     def __repr__(self) -> str:
@@ -165,12 +169,16 @@ def trend(
     results: Result | Iterable[Result],
     count: int | None = None,
     *,
-    weight: str | None = None,
+    weight: WeighBy | None = None,
     event: str | None = None,
 ) -> Trend:
-    """Each function's weight in each result, or in each recording of a merged one.
+    """Each function's weight in each profile, and the profile at which it stepped.
 
-    They are read one at a time, and put in order of time. `event` is by default the first one's.
+    - `results`: one for each profile, or a merged one. They are read one at a time, and put in
+      order of time.
+    - `count`: how many rows to keep; by default, all.
+    - `weight`: "period", the default, gives the event's own unit, and "samples" counts samples.
+    - `event`: by default the first profile's first.
     """
     reader, chosen, count = RunReader(), weight_of(weight) or Weight.PERIOD, count_of(count)
     name = None if event is None else text_of(event, "event")

@@ -22,6 +22,7 @@ from symbolizer.batch.workers import run
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
 from symbolizer.formats.receipts import FOLDER, Naming
+from symbolizer.model.choices import FormatName, WeighBy
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings, silent
 from symbolizer.threads import cores
@@ -35,11 +36,11 @@ _log = logging.getLogger(__name__)
 def symbolize_many(
     paths: StrPath | Iterable[StrPath],
     output: StrPath | None,
-    format: str = "folded",
+    format: FormatName = "folded",
     *,
     symbolizer: Symbolizer | None = None,
     lines: bool = False,
-    weight: str | None = None,
+    weight: WeighBy | None = None,
     event: str | None = None,
     pid: int | Iterable[int] = (),
     comm: str | Iterable[str] = (),
@@ -51,19 +52,28 @@ def symbolize_many(
     hide: str | Iterable[str] | None = None,
     show: str | Iterable[str] | None = None,
     merge: StrPath | None = None,
-    merge_format: str | None = None,
+    merge_format: FormatName | None = None,
     executor: Executor | None = None,
     jobs: int | None = None,
     force: bool = False,
 ) -> Batch:
-    """Write each recording among `paths`, which are files or folders, to the folder `output`.
+    """Name many recordings in parallel, and write a file for each. See docs/batches.md.
 
-    `merge` is a file for all of them added up; `output` may then be None. Its format is
-    `merge_format`, or else that of its suffix, or else `format`.
+    A profile that fails raises nothing: see `Batch.failed`. Where Python starts workers afresh, as
+    on macOS and from 3.14, call this under `if __name__ == "__main__":`.
 
-    Workers take their settings from `symbolizer`, which also gets the progress. Without an
-    `executor`, they are `jobs` local processes. A profile that fails raises nothing: see
-    `Batch.failed`. Unless `force` is set, finished work is skipped.
+    - `paths`: files, and folders to search to any depth.
+    - `output`: the folder to write to. It may be None if `merge` is given.
+    - `format`: "folded", "perf-script", "pprof", "otlp", "callgraph", "callgrind", "flamegraph" or
+      "parquet".
+    - `symbolizer`: workers copy its settings, and its `progress` is told of each profile.
+    - `lines`: add files, lines and inlined frames.
+    - `weight`: "samples" or "period", as in `Result.top`.
+    - `event` to `show`: the filters of `Result.filter`.
+    - `merge`: a file for all the profiles added up. Its format is `merge_format`, or else that of
+      its suffix, or else `format`.
+    - `executor`, `jobs`: any `concurrent.futures.Executor`, or else how many local processes.
+    - `force`: redo the work that an earlier run finished.
     """
     writer, size = format_named(text_of(format, "format")), _pool_size(jobs, executor)
     if not (symbolizer is None or isinstance(symbolizer, Symbolizer)):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import xxhash
 
@@ -26,6 +26,7 @@ from symbolizer.errors import Error, FileError, TransientErrors, blame
 from symbolizer.formats import UnknownFormat
 from symbolizer.formats.receipts import Naming, Receipt, digest, stamp
 from symbolizer.locks import ForkSafeLock
+from symbolizer.model.choices import WeighBy
 from symbolizer.model.provenance import Reason
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings
@@ -168,7 +169,7 @@ class Job:
             Receipt.reserve(outputs.folder, task.name, receipt.source, readers)
             with blame(output):
                 output.parent.mkdir(parents=True, exist_ok=True)
-                result.write(output, outputs.format.name, weight=self.weight)
+                result.write(output, outputs.format.name, weight=cast(WeighBy | None, self.weight))
                 receipt = replace(receipt, output_size=output.stat().st_size)
             state = State.WRITTEN
         receipt.save(outputs.folder, task.name, readers)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class State(StrEnum):
+    """What a batch did with a profile. It compares equal to its string."""
+
     WRITTEN = "written"
     SKIPPED = "skipped"
     """An earlier run's output is still the best there is."""
@@ -26,6 +28,8 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """What became of one profile of a batch."""
+
     path: Path
     state: State
     output: Path | None = None
@@ -37,7 +41,7 @@ class Outcome:
 
 
 class Batch(list[Outcome]):
-    """What `symbolize_many` returns: an outcome for each profile, which show as a table."""
+    """What `symbolize_many` returns: a list of `Outcome` that prints as a table."""
 
     def __init__(
         self, outcomes: Iterable[Outcome], ignored: Iterable[Path], merged: Path | None = None
@@ -50,6 +54,7 @@ class Batch(list[Outcome]):
 
     @property
     def failed(self) -> list[Outcome]:
+        """The outcomes that have an `error`."""
         return [outcome for outcome in self if outcome.state is State.FAILED]
 
     def to_pandas(self) -> "pandas.DataFrame":

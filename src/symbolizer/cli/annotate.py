@@ -12,6 +12,7 @@ from symbolizer.cli.sample_options import (
 )
 from symbolizer.cli.terminal import show, show_json
 from symbolizer.files import StrPath
+from symbolizer.model.choices import WeighBy
 
 
 def _by_prefix(_context: object, _option: object, values: tuple[str, ...]) -> dict[str, str]:
@@ -52,7 +53,7 @@ def command(
     source_map: dict[StrPath, StrPath],
     top: int,
     selection: Selection,
-    weight: str | None,
+    weight: WeighBy | None,
 ) -> None:
     """Show a function's source with each line's share, and its hottest addresses."""
     result = selected(symbolizer.symbolize(profiles, lines=True), selection)

@@ -18,6 +18,7 @@ from symbolizer.cli.sample_options import (
 )
 from symbolizer.cli.terminal import say, show, show_json
 from symbolizer.errors import Error, UsageError
+from symbolizer.model.choices import FormatName, WeighBy
 from symbolizer.writers import FORMATS, format_for
 
 _JSON_VERSION = 1
@@ -45,7 +46,7 @@ _SUFFIXES = tuple(known.suffix for known in FORMATS)
 def command(
     symbolizer: Symbolizer,
     paths: tuple[str, ...],
-    format_name: str | None,
+    format_name: FormatName | None,
     output: str | None,
     merge: str | None,
     jobs: int | None,
@@ -53,7 +54,7 @@ def command(
     force: bool,
     as_json: bool,
     selection: Selection,
-    weight: str | None,
+    weight: WeighBy | None,
     lines: bool,
 ) -> None:
     """Convert every recording in some files and folders."""

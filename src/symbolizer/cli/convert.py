@@ -18,6 +18,7 @@ from symbolizer.cli.sample_options import (
 )
 from symbolizer.cli.terminal import standard_output
 from symbolizer.errors import UsageError
+from symbolizer.model.choices import FormatName, WeighBy
 from symbolizer.writers import FORMATS, format_named
 
 format_option = partial(
@@ -40,11 +41,11 @@ format_option = partial(
 def command(
     symbolizer: Symbolizer,
     profiles: tuple[str, ...],
-    format_name: str,
+    format_name: FormatName,
     output: str,
     fold: bool,
     selection: Selection,
-    weight: str | None,
+    weight: WeighBy | None,
     lines: bool,
 ) -> None:
     """Write a recording, with names, in another format. Several recordings add up."""

@@ -16,6 +16,7 @@ from symbolizer.cli.sample_options import (
     with_selection,
 )
 from symbolizer.cli.terminal import show, show_json
+from symbolizer.model.choices import SortBy, WeighBy
 
 
 @click.command("diff")
@@ -45,11 +46,11 @@ def command(
     absolute: bool,
     as_json: bool,
     top: int | None,
-    sort: str,
+    sort: SortBy,
     flamegraph: str | None,
     after_event: str | None,
     selection: Selection,
-    weight: str | None,
+    weight: WeighBy | None,
     lines: bool,
 ) -> None:
     """Show the functions whose share or cost changed most. A side may be a folder of runs."""

@@ -1,5 +1,6 @@
 """The `symbolizer` command itself: it calls the others, and makes one line of each failure."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -36,7 +37,14 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         module = f"{__package__}.{cmd_name.replace('-', '_')}"
-        return import_module(module).command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(module).command
+        if "_SYMBOLIZER_COMPLETE" in os.environ:  # click completes file names only for a `Path`
+            for parameter in command.params:
+                if parameter.type is click.STRING:
+                    parameter.type = click.Path()
+        return command
 
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:
         with _reporting_failures():  # --help and --version print from here

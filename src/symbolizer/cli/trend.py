@@ -13,6 +13,7 @@ from symbolizer.cli.report import row_count, top_option
 from symbolizer.cli.sample_options import Selection, symbolize_each, with_selection
 from symbolizer.cli.terminal import say, show, show_json
 from symbolizer.errors import UsageError
+from symbolizer.model.choices import WeighBy
 
 
 @click.command("trend")
@@ -28,7 +29,7 @@ def command(
     as_json: bool,
     top: int | None,
     selection: Selection,
-    weight: str | None,
+    weight: WeighBy | None,
     lines: bool,
 ) -> None:
     """Show each function's cost over a series of profiles, and where it stepped."""

@@ -74,7 +74,7 @@ class Diagnosis:
         return data_frame_of(self.modules, (*_MODULE_KEYS, "status", "unnamed", "trust"))
 
     def text(self, *, width: int = 100, everything: bool = False) -> str:
-        """Without `everything`, only the largest losses, and none of the places tried."""
+        """The report. `everything` adds the smaller losses, and each place that was tried."""
         return diagnosis_text.as_text(self._blocks(everything), width)
 
     def __repr__(self) -> str:

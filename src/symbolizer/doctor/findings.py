@@ -20,6 +20,8 @@ _ROUTINE = (
 
 @dataclass(frozen=True)
 class Advice:
+    """Why names are missing, and what to do about it."""
+
     cause: str = ""
     cure: str = ""
     commands: Sequence[str] = ()
@@ -48,6 +50,8 @@ class AnonymousRegion(NamedTuple):
 
 @dataclass(frozen=True)
 class ModuleDiagnosis:
+    """How much of one module is named, where its file was sought, and what to do."""
+
     path: str
     """As recorded; `[unknown]` for the addresses that nothing was mapped at."""
     build_id: str | None

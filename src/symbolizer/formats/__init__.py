@@ -42,7 +42,7 @@ _FORMATS: tuple[tuple[str, str, Callable[[bytes], object]], ...] = (
 
 
 def read_profile(source: StrPath | IO[bytes]) -> Profile:
-    """Read a recording in any format, told by its content, from a path, a stream or `-`."""
+    """Read a recording in any format, from a path, a binary stream, or "-" for standard input."""
     return read_recording(open_recording(source))
 
 

@@ -38,21 +38,26 @@ NO_MARKS = Mark(0)
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """One address. `function` holds its code; `frames` is innermost first and ends with that."""
+    """What is known of one address."""
 
     function: str | None
+    """The function that holds the code, demangled."""
     module: str | None
+    """Its path as given or recorded; None where nothing is mapped."""
     status: Status
     frames: tuple[Frame, ...]
+    """Innermost first. The last is `function`, and the others were inlined into it."""
     raw_name: str | None = None
+    """`function` before demangling."""
     trust: Trust | None = None
+    """Why its file is believed; None where there was nothing to doubt."""
     marks: Mark = NO_MARKS
     build_id: str | None = field(default=None, compare=False)
     """That of its module, in hex."""
     start: int | None = field(default=None, compare=False)
     """The link-time address of `function`, where a symbol table gives it."""
     size: int | None = field(default=None, compare=False)
-    """How many bytes `function` has from there."""
+    """How many bytes `function` has from there. A sizeless symbol has those that it names."""
     _listed_aliases: str = field(default="", compare=False, repr=False)
 
     @property
@@ -63,6 +68,7 @@ class Location:
 
     @property
     def translated(self) -> bool:
+        """Whether `marks` has `Mark.TRANSLATED`."""
         return Mark.TRANSLATED in self.marks
 
 
@@ -150,7 +156,7 @@ class LocationColumns:
 
 
 class LocationTable(Sequence[Location]):
-    """The rows of several parts, numbered end to end. Those numbers are the ids of a lookup."""
+    """A sequence of `Location`, indexed by the ids of a lookup. Its rows are made on demand."""
 
     def __init__(self, parts: Iterable[Part] = ()) -> None:
         self.parts = list(parts)

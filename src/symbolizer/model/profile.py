@@ -26,6 +26,8 @@ NEGATIVE_COUNT, NEGATIVE_PERIOD = 1, 2
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """What a recording sampled, such as cycles."""
+
     name: str
     unit: str = "count"
     """The unit of the samples' periods."""
@@ -274,7 +276,10 @@ NO_HOOKS = FormatHooks()
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
-    """What `read_profile` returns: samples and stacks as columns, and the history of mappings."""
+    """A recording before it is named, from `read_profile`. `len` is its number of samples.
+
+    It pickles whole. Its columns of samples, stacks and mappings are internal, and may change.
+    """
 
     path: Path
     format: str

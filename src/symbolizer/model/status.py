@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    """Whether an address has a name, or why not. It compares equal to its string."""
+
     OK = "ok"
     UNMAPPED = "unmapped"
     """No mapping held the address at that time."""
@@ -30,6 +32,8 @@ DISTRUSTED = (STATUSES.index(Status.WRONG_BUILD), STATUSES.index(Status.UNVERIFI
 
 
 class Trust(StrEnum):
+    """Why a file is believed to be the one that ran. See docs/trust.md."""
+
     BUILD_ID = "build-id"
     """The file's build-id is the recorded one."""
     CALL_SITES = "call-sites"

@@ -19,7 +19,7 @@ Kind = Literal["function", "variable"]
 
 @dataclass(frozen=True, slots=True)
 class Symbol:
-    """`start` is a link-time address, and `raw_name` the name before demangling."""
+    """A function or variable. `start` is a link-time address, and `raw_name` is not demangled."""
 
     name: str
     start: int

@@ -6,13 +6,14 @@ from typing import IO, NamedTuple
 
 from symbolizer.analysis.selection import Weight, event_names, first_event, weight_for
 from symbolizer.errors import UsageError
+from symbolizer.model.choices import FormatName
 from symbolizer.model.resolved import Resolved
 
 _log = logging.getLogger(__name__)
 
 
 class Format(NamedTuple):
-    name: str
+    name: FormatName
     suffix: str
     holds_events: bool = False
     """It keeps several events apart."""

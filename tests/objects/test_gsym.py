@@ -140,6 +140,13 @@ def test_ours_alone_names_a_recording(tmp_path, is_from_debug_file):
     assert any("insert" in stack for stack in expected)
 
 
+def test_llvms_alone_cannot_place_a_recording_and_doctor_says_so(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    options = "--sysroot", root, "--search", converted(DEMO / "app", tmp_path / "app.gsym")
+    text = cli("doctor", DEMO / "perf.data", *options).stdout
+    assert "100.0% of samples unnamed" in text and "where the code lay" in text
+
+
 def test_ours_answers_to_the_agents_hash_of_its_binary(tmp_path):
     binary = compile_c(tmp_path / "app", "int main(void) { return 0; }", "-Wl,--build-id=none")
     (store := tmp_path / "store").mkdir()

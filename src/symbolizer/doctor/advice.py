@@ -20,6 +20,7 @@ from symbolizer.model.provenance import REFUSALS, Reason
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import Status, Trust
 from symbolizer.objects import open_object
+from symbolizer.objects.gsym import GsymFile
 
 _SEARCH = "--search", "FILE_FOLDER_OR_PACKAGE"
 _SYSTEM_FOLDERS = "/usr/", "/lib", "/bin/", "/sbin/"
@@ -265,9 +266,12 @@ class Adviser:
             return commands.advice(cause, cure, ("--kallsyms", "FILE"))
         file = _opened(record)
         has_debug_file = any(used.role == "debug" for used in record.used)
+        if isinstance(file, GsymFile) and not file.segments:
+            cause = "Its symbol file does not say where the code lay in the binary."
+            return commands.advice(cause, "Pass the binary too", ("--search", "FILE"))
         if file is None or (is_stray and (file.has_symbol_table or has_debug_file)):
             return Advice("Its symbols do not cover these addresses, as with stubs and padding.")
-        if file.has_dwarf or has_debug_file:
+        if file.has_lines or has_debug_file:
             # With an index of unwind rules, the DWARF has been asked already.
             if self._resolved.lines or len(file.function_starts()) or not commands.has_file:
                 return Advice("Neither its symbols nor its debug data name this code.")

@@ -52,11 +52,12 @@ class SymbolsByName:
             for raw_name, start, size, is_local in _rows(self._of_files(kind)):
                 own_size = size or (size_at.get(start, 0) if kind == "function" else 0)
                 found.setdefault((raw_name, start), (is_local, own_size, kind))
-        # Go's table, the PLT and a GSYM file name functions that no symbol table has.
+        # Go's table and the PLT name functions that no symbol table has.
         for raw_names, start, size in zip(chosen.raw_names.decoded(), starts, sizes, strict=True):
             for raw_name in raw_names.split(BETWEEN_NAMES):
                 found.setdefault((raw_name, start), (True, size, "function"))
-        keys = sorted((key for key in found if key[0]), key=lambda key: (found[key][0], key[1]))
+        keys = [(name, start) for name, start in found if name and BETWEEN_NAMES not in name]
+        keys.sort(key=lambda key: (found[key][0], key[1]))
         names = demangle_table([raw_name for raw_name, _ in keys])
         symbols = []
         for name, (raw_name, start) in zip(names, keys, strict=True):

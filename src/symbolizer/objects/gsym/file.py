@@ -6,10 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from symbolizer.errors import FileError
+import numpy as np
+
+from symbolizer.columns.arrays import U8, U64
+from symbolizer.columns.strings import Strings
+from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
 from symbolizer.model.content import Content
-from symbolizer.model.object_file import Linking, ObjectFile, Processor, Segment
+from symbolizer.model.object_file import (
+    Binding,
+    FunctionSymbols,
+    Linking,
+    ObjectFile,
+    Processor,
+    Segment,
+)
 
 MAGIC, VERSION, LONGEST_ID = 0x4753594D, 1, 20
 MAGICS = {b"MYSG": "<", b"GSYM": ">"}
@@ -44,6 +55,16 @@ class Note(NamedTuple):
     agent_hash: bytes | None = None
     has_lines: bool = True
     segments: Sequence[Segment] = ()
+
+
+class Tables(NamedTuple):
+    data: U8
+    """All of the file."""
+    strings: U8
+    files: U8
+    functions: FunctionSymbols
+    offsets: U64
+    """Where each function's record lies."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,7 +112,40 @@ class GsymFile(ObjectFile):
         except (ValueError, TypeError, KeyError, RecursionError, struct.error) as error:
             raise FileError(self.path, "its description of the binary is damaged") from error
 
+    def read_tables(self) -> Tables:
+        data, header, word = self.read(0, self.size, "the file"), self.header, f"{self.order}u4"
+
+        def table(offset: int, size: int, what: str) -> U8:
+            if offset + size > len(data):
+                raise FileError(self.path, f"cut short or damaged: {what} lies past the end")
+            return data[offset : offset + size]
+
+        count, address_size = header.function_count, header.address_size
+        offsets_at = HEADER_SIZE + count * address_size + -(count * address_size) % 4
+        files_at = offsets_at + 4 * count + 4
+        addresses = table(HEADER_SIZE, count * address_size, "its table of addresses")
+        words = table(offsets_at, files_at - offsets_at, "its table of functions").view(word)
+        offsets, file_count = words[:-1].astype(np.uint64), int(words[-1])
+        files = table(files_at, 8 * file_count, "its table of files")
+        strings = table(header.strings_offset, header.strings_size, "its table of strings")
+        # A record starts with the function's size and name.
+        table(int(offsets.max(initial=0)), 8, "a function")
+        sizes, names = np.lib.stride_tricks.sliding_window_view(data, 8)[offsets].view(word).T
+        starts = addresses.view(f"{self.order}u{address_size}") + np.uint64(header.base_address)
+        with blame(self.path):
+            functions = FunctionSymbols(
+                start=starts,
+                size=sizes.astype(np.uint64),
+                reach=starts,
+                binding=np.full(count, Binding.LOCAL, np.uint8),
+                names=Strings.terminated(strings, names),
+            )
+        return Tables(data, strings, files, functions, offsets)
+
     # `ObjectFile` says what these mean.
+
+    def functions(self) -> list[FunctionSymbols]:
+        return [self.read_tables().functions]
 
     @lazy_property
     def build_id(self) -> bytes | None:

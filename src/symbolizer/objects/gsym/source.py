@@ -1,13 +1,14 @@
 """The names in a GSYM file."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes, last_addresses
+from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes, last_addresses
 from symbolizer.columns.ids import present
 from symbolizer.columns.strings import Strings
-from symbolizer.errors import FileError, FormatError, blame
+from symbolizer.errors import FormatError, blame
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.names import Names, NameSource, NameTable, NameTree
 from symbolizer.model.object_file import FunctionSymbols
@@ -16,7 +17,7 @@ from symbolizer.native.gsym import PART, GsymTables
 from symbolizer.native.inlines import DecodedUnits, Joiner
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.frame_table import FrameTable
-from symbolizer.objects.gsym.file import HEADER_SIZE, GsymFile
+from symbolizer.objects.gsym.file import GsymFile
 from symbolizer.objects.interface import SourceFiles, SourceState
 
 log = logging.getLogger(__name__)
@@ -36,11 +37,22 @@ class GsymSource:
         self._whole: NameTree | None = None
         self._problems: list[Attempt] = []
         self._work = 0
+        tables = file.read_tables()
+        self._tables = GsymTables(tables.data, tables.strings, tables.files, file.order == ">")
+        functions = tables.functions
         # A debug file lacks the PLT, and so does a GSYM file that was made from one.
-        binary = files.binary.file
-        stubs = FunctionSymbols.concatenate(binary.stubs() if isinstance(binary, ElfFile) else [])
+        if isinstance(binary := files.binary.file, ElfFile):
+            stubs = FunctionSymbols.concatenate(binary.stubs())
+            added = stubs.take(np.flatnonzero(~np.isin(stubs.start, functions.start)))
+            names = Strings.concatenate([functions.names])  # without the inlined functions'
+            functions = FunctionSymbols.concatenate([replace(functions, names=names), added])
+        self._offsets = np.zeros(len(functions.start), np.uint64)
+        """Where each function's record lies, or 0."""
+        self._offsets[: len(tables.offsets)] = tables.offsets
+        # LLVM lets one without a size reach to the next, though stripped code may lie between.
+        lasts = last_addresses(functions.start, functions.size.clip(min=1))
         with blame(file.path):
-            self._tables, self._offsets, self._symbols = _read(file, stubs)
+            self._symbols = NameTree.of_symbols(functions.start, lasts, functions.names)
 
     def functions(self) -> NameTree:
         return self._symbols
@@ -99,38 +111,3 @@ class GsymSource:
             return self._symbols
         joined.rows.values[joined.rows.values == NONE] = 0
         return NameTree(joined.rows, FrameTable.of_joined(joined, names))
-
-
-def _read(file: GsymFile, stubs: FunctionSymbols) -> tuple[GsymTables, U64, NameTree]:
-    """The tables, the offset of each function's record or 0, and the functions."""
-    data, header, word = file.read(0, file.size, "the file"), file.header, f"{file.order}u4"
-
-    def table(offset: int, size: int, what: str) -> U8:
-        if offset + size > len(data):
-            raise FileError(file.path, f"cut short or damaged: {what} lies past the end")
-        return data[offset : offset + size]
-
-    count, address_size = header.function_count, header.address_size
-    offsets_at = HEADER_SIZE + count * address_size + -(count * address_size) % 4
-    files_at = offsets_at + 4 * count + 4
-    addresses = table(HEADER_SIZE, count * address_size, "its table of addresses")
-    words = table(offsets_at, files_at - offsets_at, "its table of functions").view(word)
-    offsets, file_count = words[:-1].astype(np.uint64), int(words[-1])
-    tables = GsymTables(
-        file=data,
-        strings=table(header.strings_offset, header.strings_size, "its table of strings"),
-        files=table(files_at, 8 * file_count, "its table of files"),
-        big_endian=file.order == ">",
-    )
-    table(int(offsets.max(initial=0)), 8, "a function")
-    records = np.lib.stride_tricks.sliding_window_view(data, 8)[offsets]
-    sizes, name_offsets = records.view(word).T
-    starts = addresses.view(f"{file.order}u{address_size}") + np.uint64(header.base_address)
-    names = Strings.terminated(tables.strings, name_offsets)
-    if len(added := np.flatnonzero(~np.isin(stubs.start, starts))):
-        stubs, offsets = stubs.take(added), np.append(offsets, np.zeros(len(added), np.uint64))
-        starts, sizes = np.append(starts, stubs.start), np.append(sizes, stubs.size)
-        names = Strings.concatenate([names, stubs.names])
-    # LLVM lets one without a size reach to the next, though a PLT or stripped code may lie between.
-    lasts = last_addresses(starts, np.maximum(sizes, 1).astype(np.uint64))
-    return tables, offsets, NameTree.of_symbols(starts, lasts, names)

@@ -62,7 +62,7 @@ class Locations(Sequence[Location]):
         `step_back` says which addresses were looked up minus 1.
         """
         self.ids = ids
-        """Each address's row in `table`, as `uint32`. Ids mean nothing in another result."""
+        """A `uint32` row of this result's `table` for each address. Equal locations share one."""
         self._parts, self._link_addresses, self._step_back = parts, link_addresses, step_back
         self._table: LocationTable | None = None
         self._columns: tuple[U32, LocationColumns] | None = None

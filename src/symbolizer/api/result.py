@@ -63,6 +63,7 @@ class Result:
     """A named recording, as `Symbolizer.symbolize` returns it. `len` is its number of samples.
 
     It pickles with only the names that it uses, so no binary is needed to read it.
+    `resolved` is internal, and may change.
     """
 
     def __init__(self, resolved: Resolved, *, fetch_source: "FetchSource | None" = None) -> None:

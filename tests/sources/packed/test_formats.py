@@ -174,7 +174,7 @@ def test_links_in_a_zip_are_followed(builds, elf, tmp_path):
 def test_end_of_the_path_tells_a_wheels_namesakes_apart(builds, elf, tmp_path):
     wheel = zip_of(tmp_path / "a.whl", {"p/x/app": builds["renamed"].read_bytes(), "p/y/app": elf})
     profile = made_up(builds["ran"], "/venv/site-packages/p/y/app", [0]).write(tmp_path / "p")
-    assert "hot" in names(profile, search=wheel)
+    assert "hot" in names(profile, search=wheel, assume=True)
 
 
 def test_member_that_is_mapped_from_a_zip_is_found_by_its_offset(elf, tmp_path):

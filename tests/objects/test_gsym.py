@@ -43,8 +43,9 @@ def if_named(chains):
     return [chain if chain and chain[-1][0] else [] for chain in chains]
 
 
-def test_ours_answers_as_the_dwarf_does(reference, tmp_path):
+def test_ours_answers_as_the_dwarf_does(reference, tmp_path, cache):
     gsym = written(reference.binary, tmp_path / "app.gsym")
+    assert not list(cache.glob("*.index"))
     assert chains_of(gsym, reference.addresses) == if_named(reference.chains)
     both = [Symbolizer().module(f).lookup(reference.addresses) for f in (gsym, reference.binary)]
     ours, expected = ([(one.function, one.start, one.size) for one in found] for found in both)

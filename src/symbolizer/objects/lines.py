@@ -230,7 +230,8 @@ class LineSource:
         with _large_build if is_large else nullcontext():
             index = indexer.build(link_addresses, earlier=self.index, is_last=is_last)
         if not transient_errors.occurred:  # or its lines may be incomplete
-            self._store(index)
+            if link_addresses is not None:  # All are asked for only to write a file in its place.
+                self._store(index)
             self._publish(index)
         return NameTree(index.tree, index.table)
 

@@ -16,6 +16,7 @@ FEWEST_HITS = 8
 FEWEST_MISSES = 4
 CLEAR_MISSES = 8
 MOST_JUNK = 0.05
+"""Code without frame pointers leaves junk in chains, so this share may miss in the right file."""
 
 
 class Fit(Enum):

@@ -18,6 +18,7 @@ from symbolizer.native.tree import IntervalTree
 from symbolizer.runtimes.jit import JitCode
 
 _NEARBY_BYTES, _ADJACENT_BYTES, _LINGERING_NS = 4 << 20, 8 << 10, 1_000_000_000
+"""How far and how long a stray casts doubt. Calls within a class lift it, unless adjacent."""
 _FEWEST_STRAYS = 3
 """Fewer may be junk from a broken chain of frame pointers."""
 _BLOCKS_IN_REACH = 8

@@ -33,7 +33,9 @@ _PROCESSORS = {
     "__riscv_sys_read": Processor.RISCV,
 }
 _MANY_MODULES = 4
+"""With fewer, two boots of one kernel may well have none in common."""
 _FEWEST_IN_PADDING, _MOST_IN_PADDING_SHARE = 3, 0.01
+"""Fewer may be junk from a broken chain."""
 _HEAD_SIZE = 4096
 
 

@@ -28,7 +28,7 @@ class Mark(IntFlag):
     TRANSLATED = 1
     """It lies in a code cache, and is named as the address that the code was made from."""
     AMBIGUOUS = 2
-    """A JIT file without usable times gives it several names; this is the last."""
+    """A JIT file without usable times gives it several names, which are listed as `a | b`."""
     MOVED_TEXT = 4
     """It lies in anonymous memory that replaced a file's code, and is named from that file."""
 

@@ -102,7 +102,7 @@ def make_store(folder):
 
 
 def test_memory_limit(at_most, tmp_path):
-    server, store = ROOT / "benchmarks" / "store_server.py", kept("store", make_store)
+    server, store = ROOT / "benchmarks" / "store_server.py", kept("debug-store", make_store)
     environment = os.environ | {"SYMBOLIZER_CACHE_DIR": str(tmp_path)}
 
     def measure():

@@ -3,11 +3,13 @@
 The stacks are drawn at random from the functions of libjvm, so nearly all of them are distinct.
 """
 
+import io
 import os
 import time
 from functools import cache, partial
 from pathlib import Path
 
+import capstone
 import numpy as np
 import pytest
 
@@ -17,6 +19,7 @@ from benchmarks.harness import LIBJVM, kept
 from symbolizer.cli.filter import copy_named
 from symbolizer.cli.log_names import LogNamer
 from symbolizer.native.log_scan import LogScan
+from symbolizer.objects import open_object
 from tests.support.gperftools import cpu_profile
 from tests.support.tools import build_id_of, debian_debug_file, nm
 
@@ -28,13 +31,23 @@ MAP = f"{BIAS:x}-{BIAS + (1 << 25):x} r-xp 00000000 00:00 0 {LIBJVM}\n".encode()
 
 @cache
 def functions():
-    """Names with link-time addresses."""
-    symbols = nm(debian_debug_file(LIBJVM)).items()
-    return [(n, start + 1) for n, (start, size) in symbols if n.startswith("_ZN") and size > 16]
+    """Names with link-time return addresses. Other addresses would refute the file in a log."""
+    file, found = open_object(LIBJVM), []
+    (text,) = file.code_segments
+    decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    for name, (start, size) in nm(debian_debug_file(LIBJVM)).items():
+        is_code = 0 <= start - text.address < text.file_size
+        if is_code and name.startswith("_ZN") and len(found) < FUNCTIONS:
+            code = bytes(file.bytes_at(start, min(size, 256)))
+            for address, length, mnemonic, _ in decoder.disasm_lite(code, start):
+                if mnemonic == "call":
+                    found.append((name, address + length))
+                    break
+    return found
 
 
 def stacks(count, frame):
-    words = np.array([frame(*function) for function in functions()[:FUNCTIONS]], object)
+    words = np.array([frame(*function) for function in functions()], object)
     return words[np.random.default_rng(1).integers(len(words), size=(count, DEPTH))].tolist()
 
 
@@ -109,7 +122,8 @@ def filtering(path):
         with Path(os.devnull).open("wb") as out:
             copy_named(str(path), LogNamer(finder, lines=True), out)
 
-    work()
+    copy_named(str(path), LogNamer(finder, lines=True), named := io.BytesIO())
+    assert b".cpp:" in named.getbuffer()[:10_000].tobytes(), "the frames got no names"
     return work
 
 

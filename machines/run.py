@@ -10,7 +10,7 @@ from machines import cross_build, fixtures
 from machines.compare import Comparison, Judge
 from machines.guests import MACHINES, Guest, run
 from symbolizer import Symbolizer
-from symbolizer.objects.elf import open_object
+from symbolizer.objects import open_object
 
 _NAMES = [machine.name for machine in MACHINES]
 _MOST_SHOWN = 10

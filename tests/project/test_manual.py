@@ -23,7 +23,7 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [line for line in lines if re.search(r"(^|\| )symbolizer ", line)]
+    return [line for line in lines if re.search(r"^mkdir |(^|\| )symbolizer ", line)]
 
 
 @pytest.fixture

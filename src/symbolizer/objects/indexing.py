@@ -39,6 +39,9 @@ _WORK_TO_EXPAND_AGAIN = 1 / 2
 _BYTES_PER_BATCH = 16 << 20
 _SPLIT_UNIT_BYTES = 256 << 10
 """A guess at the size of a `.dwo` file, which is not known until it is read."""
+_ALWAYS_HASHED_BYTES = 1 << 30
+_HASHED_PER_DECODED_BYTE = 64
+"""Beyond both, hashing the files would take longer than building the index did."""
 
 
 class Plan(NamedTuple):
@@ -76,8 +79,9 @@ class Indexer:
                     plan = self._plan(dwarf, link_addresses, earlier, is_last)
                     demangles = link_addresses is not None and len(link_addresses) >= DEMANGLED_FROM
                     joined, functions = self._join(dwarf, plan, demangles=demangles)
+                    may_hash_large = self._is_worth_hashing(dwarf, plan)
                 self._report(0.9)
-                return self._index(plan, joined, functions)
+                return self._index(plan, joined, functions, may_hash_large=may_hash_large)
         finally:
             self._report(1)
 
@@ -117,7 +121,18 @@ class Indexer:
         work += _WORK_TO_EXPAND_AGAIN if is_compressed else _WORK_TO_REOPEN
         return Plan(starts[is_edge], units[is_edge], work)
 
-    def _index(self, plan: Plan, joined: Joined, functions: Strings) -> Index:
+    def _is_worth_hashing(self, dwarf: Dwarf, plan: Plan) -> bool:
+        """Whether to read all of the files, so that their copies can use the index."""
+        if NONE in plan.owners:
+            return False
+        sizes = _sizes(dwarf)
+        decoded = int(sizes[present(plan.owners, len(sizes))].sum())
+        most = max(_ALWAYS_HASHED_BYTES, _HASHED_PER_DECODED_BYTE * decoded)
+        return sum(file.size for file in self.inputs.line_files) <= most
+
+    def _index(
+        self, plan: Plan, joined: Joined, functions: Strings, *, may_hash_large: bool
+    ) -> Index:
         given = self.inputs
         return Index(
             tree=joined.rows,
@@ -125,7 +140,7 @@ class Indexer:
             table=FrameTable.of_joined(joined, given.symbol_table, functions),
             origin=Origin(
                 stamps=given.stamps,
-                digest=given.digest(is_complete=NONE not in plan.owners),
+                digest=given.digest(may_hash_large=may_hash_large),
                 is_damaged=bool(self._damage),
                 split_states=self.split_files.split_states,
                 problems=[*self._damage, *dict.fromkeys(self.split_files.problems)],

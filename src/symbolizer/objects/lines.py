@@ -87,13 +87,13 @@ class IndexInputs:
         stamps = [(*one.stamp, one.changed_ns) for one in contents if isinstance(one, OnDisk)]
         return repr(stamps) if len(stamps) == len(contents) else ""
 
-    def digest(self, *, is_complete: bool) -> str:
+    def digest(self, *, may_hash_large: bool) -> str:
         """What a copy must have too, beyond the key, to use an index. Empty if none may.
 
-        Different builds can share an id. Hashing a large file costs too much for a partial index.
+        Different builds can share an id, so only their content tells them apart.
         """
         large = [file for file in self.line_files if not _is_hashed_in_key(file)]
-        if large and not is_complete:
+        if large and not may_hash_large:
             return ""
         tree, names, digest = self.symbols().tree, self.symbol_table.raw_names, xxhash.xxh3_128()
         for array in (tree.starts, tree.values, names.sizes, names.join()):
@@ -214,7 +214,7 @@ class LineSource:
         if is_same_file or (
             origin.digest
             and not origin.is_damaged
-            and origin.digest == inputs.digest(is_complete=True)
+            and origin.digest == inputs.digest(may_hash_large=True)
         ):
             mark_used(path)
             self._publish(index)

@@ -170,7 +170,7 @@ def test_dwarf_names_functions_that_have_no_symbol(reference, app):
     addresses = addresses_in(app, "hidden")
     run("objcopy", "--strip-symbol=hidden", app)
     module = symbolizer.Symbolizer().module(app)
-    assert set(module.lookup(addresses).functions) == {None}
+    assert set(module.lookup(addresses).functions) == {"hidden"}
     assert our_chains(module, addresses) == chains_of(reference.binary, addresses)
 
 
@@ -241,5 +241,9 @@ def test_aranges_may_be_missing_or_partial(reference, app, keeps_first_set):
 
 def test_equal_chains_share_a_row(reference):
     found = symbolizer.Symbolizer().module(reference.binary).lookup(reference.addresses, lines=True)
-    assert len(set(found.ids.tolist())) == len(set(map(tuple, reference.chains)))
+    chains = {
+        (tuple(chain), tuple((frame.column, frame.start_line) for frame in location.frames))
+        for chain, location in zip(reference.chains, found, strict=True)
+    }
+    assert len(set(found.ids.tolist())) == len(chains) < len(found)
     assert [found[i] for i in range(len(found))] == list(found)

@@ -205,16 +205,24 @@ MAP = f"{CODE + 0x20:x} 10 LazyCompile:*b /x y.js:1\n{CODE:x} 10 a\n"
         f"\n0X{CODE + 0x20:X}\t0x10  LazyCompile:*b /x y.js:1 \n\n0x{CODE:016x} 0x0010 a\n\n".encode(),
         gzip.compress(MAP.encode(), mtime=0),
         MAP.encode() + b"10000040 1",
-        MAP.encode()[:-1],
+        MAP.encode() + b"# the end",
         MAP.replace("\n", "\r").encode(),
     ],
-    ids=["crlf and bom", "spacing and case", "gzip", "last line cut", "no line end", "cr"],
+    ids=["crlf and bom", "spacing and case", "gzip", "last line cut", "comment", "cr"],
 )
 def test_perf_map_as_people_save_it(tmp_path, content):
     (tmp_path / "perf-7.map").write_bytes(content)
     data = anonymous(CODE, CODE + 0x2F, CODE + 0x40).write(tmp_path / "perf.data")
     found = [(one.function, one.status) for one in locations(data)]
     assert found == [("a", "ok"), ("b", "ok"), (None, "no-jit-map")]
+
+
+@pytest.mark.parametrize("before", ["", "malformed\n"])
+def test_name_without_a_line_end_may_be_cut_and_is_withheld(tmp_path, before):
+    whole = f"{before}{CODE:x} 10 parse\n{CODE + 0x20:x} 10 parse_header\n"
+    (tmp_path / "perf-7.map").write_text(whole.removesuffix("_header\n"))
+    counts, messages = convert(anonymous(CODE, CODE + 0x20).write(tmp_path / "perf.data"))
+    assert counts == {"parse": 1, "[unknown]": 1} and "has no line end" in messages
 
 
 def test_given_file_of_another_kind_is_an_error_and_a_found_one_a_warning(tmp_path):

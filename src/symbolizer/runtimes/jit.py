@@ -132,13 +132,14 @@ def _perf_map(text: bytes) -> JitCode:
         raise FormatError(
             f"neither a jitdump nor a perf map: line {rejected[0]} is not `START SIZE NAME`"
         )
-    warning = None
+    warnings = []
     if len(rejected):
-        warning = (
+        warnings.append(
             f"left out {len(rejected):,} malformed lines, of which line {rejected[0]} is first"
         )
-    elif text and not text.rstrip(b" \t").endswith((b"\n", b"\r")):
-        warning = "its last line has no line end, so that name may be cut short"
+    if has_name.any() and _lacks_line_end(parsed.rest):
+        has_name[-1] = False
+        warnings.append("left out its last line, which has no line end and so may be cut short")
     rows = np.flatnonzero(has_name & (parsed.numbers[1] > 0))
     first, size = parsed.numbers.take(rows, axis=1)
     names, ids = parsed.rest.take(rows).distinct()
@@ -148,9 +149,14 @@ def _perf_map(text: bytes) -> JitCode:
         last=last_addresses(first, size),
         row=row,
         names=Names.of_functions(names),
-        warning=warning,
+        warning="; ".join(warnings) or None,
         is_snapshot=len(rows) > 0 and _HOTSPOT_LINE.search(text[:64]) is not None,
     )
+
+
+def _lacks_line_end(names: Strings) -> bool:
+    """A runtime that is killed, or still writing, leaves its map at any byte."""
+    return ord("\n") not in names.blob[names.starts[-1] :]
 
 
 def _jitdump(data: bytes, lines: bool) -> JitCode:

@@ -426,6 +426,17 @@ def test_last_function_of_a_module_does_not_reach_over_unlisted_code(tmp_path, k
     ]
 
 
+@pytest.mark.parametrize(("first", "name"), [(8, "no-symbols"), (0x50, "last")], ids=["ld", "lld"])
+def test_arm64_stubs_do_not_get_the_name_of_a_modules_last_function(tmp_path, first, name):
+    """GNU ld puts them after the functions, and lld before."""
+    (tmp_path / "kallsyms").write_text(
+        f"{TEXT + 0x240:x} T __arm64_sys_read\n{KALLSYMS}"
+        f"{MODULE + 0x4000 + first:x} t first\t[m]\n{MODULE + 0x4100:x} t last\t[m]\n"
+    )
+    data = kernel_data(MODULE + 0x40FC, MODULE + 0x4180, slide=0).text_feature(6, "aarch64")
+    assert named(tmp_path, data, kallsyms=tmp_path / "kallsyms") == ["first", name]
+
+
 def test_recordings_own_kallsyms_is_proven_and_archived(tmp_path, kallsyms):
     data = kernel_data(TEXT + 0x200, MODULE + 0x20, slide=0).write(tmp_path / "perf.data")
     profile = symbolizer.read_profile(data)

@@ -5,7 +5,7 @@ from collections.abc import Set
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U32, Indexes, Mask
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import is_among
 from symbolizer.errors import FormatError
 from symbolizer.model.names import NameTree
@@ -22,6 +22,8 @@ _NOT_CODE = 255
 _TEXT_ENDS = ("_etext", "_einittext", "__init_end", "_eexittext", "__exittext_end")
 _SECTION_LABELS = ("_text", "_stext", "_sinittext", "_start", "_begin", "_end", "_array")
 """How names such as `__sched_text_start` end, which share a function's address."""
+_FEWEST_STUB_BYTES = 24
+"""arm64 gives each module at least a spare stub and one for ftrace."""
 _TAG = re.compile(r"(\[[^\s\[\]]+\])? *")
 
 
@@ -125,9 +127,23 @@ class Kallsyms:
         # It runs only as its module goes, and on arm64 is followed by stubs that are not listed.
         exits = is_among(start, self._address[self._names.equal_to(b"cleanup_module")])
         reach[exits & ~(is_same_module & is_before_code)] = 0
+        if self.address_of("__arm64_sys_read"):
+            reach[self._is_before_stubs(start, module)] = 0
         sizes, names = np.zeros(len(rows), np.uint64), self._names.take(rows)
         symbols = FunctionSymbols(start, sizes, reach, self._binding[rows], names)
         return NameTree.of_functions(symbols, boundaries=edges)
+
+    def _is_before_stubs(self, start: U64, module: Indexes) -> Mask:
+        """An arm64 module's stubs follow its last function, unless they precede its first."""
+        first = np.full(len(self._modules), LAST, np.uint64)
+        last = np.zeros(len(self._modules), np.uint64)
+        np.minimum.at(first, module, start)
+        np.maximum.at(last, module, start)
+        loaded = [name for name in self.module_names if not name.startswith("__builtin__")]
+        is_loaded = np.isin(module, [self._modules[name] for name in loaded])
+        ends_in_stubs: Mask = first[module] % PAGE_SIZE < _FEWEST_STUB_BYTES
+        is_last: Mask = start == last[module]
+        return is_loaded & is_last & ends_in_stubs
 
     def _is_shadowing_label(self, rows: Indexes) -> Mask:
         start, is_label = self._address[rows], np.zeros(len(rows), bool)

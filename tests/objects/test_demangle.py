@@ -52,6 +52,38 @@ def test_parameters_of_a_long_name_are_those_of_its_own_template():
     assert f"({iterators}, __gnu_cxx::__ops::_Iter_comp_iter<" in demangle(raw)
 
 
+NESTED_TEMPLATES = """
+template <class A, class F> void by_value(F, A) {}
+template <class A, class F> void by_reference(F, const A &) {}
+template <class T> void outer(const T &) {
+    struct Local {};
+    by_value(Local(), 1.5);
+    by_reference(Local(), 'c');
+    [](auto) {}(1L);
+}
+template <class T> struct Box {
+    template <class U> void method(U) { by_value([] {}, 2.5f); }
+};
+template <class T> void operator+(Box<T>, T) { by_value([] {}, 'c'); }
+int main() { outer(1); Box<int>().method(1L); Box<int>() + 1; }
+"""
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
+def test_parameters_of_a_short_name_are_those_of_its_own_template(tmp_path, compiler):
+    """The tools spell a local type differently, so only the last parameter is compared."""
+
+    def last_parameters(names):
+        return [re.search(r"([\w &]*)\)( const)?$", name)[1].strip() for name in names]
+
+    run(compiler, "-xc++", "-c", "-", "-o", tmp_path / "a.o", input=NESTED_TEMPLATES)
+    raw = [name for name in nm(tmp_path / "a.o") if name.startswith("_Z")]
+    expected = last_parameters(filtered("c++filt", raw))
+    assert {"double", "char const&", "long", "float", "char"} <= set(expected)
+    assert last_parameters(filtered("llvm-cxxfilt-19", raw)) != expected
+    assert last_parameters(demangle_table(raw)) == expected
+
+
 def test_back_references_count_the_scopes_that_gcc_writes_as_types():
     raw = "_ZN5arrow12_GLOBAL__N_116NullArrayFactory5VisitINS_13LargeListTypeEEENSt9enable_ifIXsrSt11disjunctionIJSt17integral_constantIbXoosrSt10is_base_ofIS3_T_E5valuesrS7_INS_8ListTypeES8_E5valueEES5_IJSt7is_sameIS8_NS_12ListViewTypeEESD_IS8_NS_17LargeListViewTypeEEEEEE5valueENS_6StatusEE4typeERKS8_"
     assert demangle(raw).replace(" ", "") == filtered("c++filt", [raw])[0].replace(" ", "")

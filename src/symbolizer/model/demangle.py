@@ -3,6 +3,7 @@
 A few hundred bytes can stand for a name of terabytes, or for one nested deeper than any stack.
 LLVM's demangler has no limits, so it gets only the C++ names that cannot cost much, which are
 nearly all. The `demangle` package has limits, and reads the rest about 40 times slower.
+It also gets the few that LLVM may misread.
 """
 
 import re
@@ -28,6 +29,9 @@ _MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 512
 _BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]*_")
 _PACK_EXPANSION = re.compile(r"Dp|s[pZ]|f[lrLR]")
 _FORWARD_REFERENCE = re.compile(r"cv.*T[0-9L]*_", re.DOTALL)
+_LOCAL_NAME = re.compile(r"Z(?:[NSZL0-9]|[a-z].I)")
+_TEMPLATE_PARAMETER = re.compile(r"T[0-9]*_")
+_SUBSTITUTION = re.compile(r"S[0-9A-Z]*_")
 _LONGEST_FOR_LLVM = 768
 """A name nests no deeper than it is long."""
 _MOST_EXPANDED_FOR_LLVM = 1 << 20
@@ -88,12 +92,23 @@ _remembered = lru_cache(_MOST_REMEMBERED)(_spell)
 
 
 def _cxx(raw: str) -> str:
-    if is_safe_for_llvm(raw):
+    if is_safe_for_llvm(raw) and not _may_mislead_llvm(raw):
         try:
             return _llvm()(raw) or raw
         except ValueError:
             pass  # it cannot read all that gcc writes
     return _limited().spell_cxx(raw) or raw
+
+
+def _may_mislead_llvm(raw: str) -> bool:
+    """Whether a name may hold two function templates, and repeat a parameter by a substitution.
+
+    That stands for the parameter of the template in which it is used. LLVM takes the other's.
+    """
+    if "T" not in raw or not _LOCAL_NAME.search(raw, 2):
+        return False
+    parameter = _TEMPLATE_PARAMETER.search(raw)
+    return bool(parameter and _SUBSTITUTION.search(raw, parameter.end()))
 
 
 def is_safe_for_llvm(raw: str) -> bool:

@@ -151,6 +151,7 @@ class Job:
 
     def _write(self, outputs: Outputs, task: Task, result: Result, receipt: Receipt) -> Outcome:
         output, readers = outputs.folder / task.name, result.resolved.profile.inputs.readers
+        weight = cast(WeighBy | None, self.weight)
         earlier, state = self._earlier(outputs, task), State.SKIPPED
         if earlier and (losses := self._losses(earlier, receipt)):
             if earlier.options not in ("", receipt.options):
@@ -166,10 +167,11 @@ class Job:
         elif earlier and (earlier.recipe, earlier.names) == (receipt.recipe, receipt.names):
             receipt = replace(receipt, output_size=earlier.output_size)
         else:
-            Receipt.reserve(outputs.folder, task.name, receipt.source, readers)
             with blame(output):
                 output.parent.mkdir(parents=True, exist_ok=True)
-                result.write(output, outputs.format.name, weight=cast(WeighBy | None, self.weight))
+                with result.resolved.inputs.output(output) as stream:
+                    result.write(stream, outputs.format.name, weight=weight)
+                    Receipt.reserve(outputs.folder, task.name, receipt.source, readers)
                 receipt = replace(receipt, output_size=output.stat().st_size)
             state = State.WRITTEN
         receipt.save(outputs.folder, task.name, readers)

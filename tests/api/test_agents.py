@@ -174,9 +174,13 @@ def test_memory_follows_what_is_live(app, at, tmp_path, monkeypatch, is_timed):
     assert growth(step) < 100_000  # the mappings alone take a million
 
 
-def test_reading_unchanged_maps_again_costs_no_memory(app):
+def test_reading_unchanged_maps_again_costs_no_memory(tmp_path):
+    # The system's libc would not stay unchanged: each `perf record` may hard-link it to its cache.
+    app = compile_c(tmp_path / "app", SOURCE, "-static", "-DNAME=work")
     space = Symbolizer().address_space()
     with running(app) as (maps, _):
+        # pathlib interns a path's parts. If they come and go, Python allocates its table anew.
+        _interned = Path(maps, "root", "[vdso]").parts
         assert growth(lambda number: space.add_proc_maps(maps, time=number), 800) < 10_000
 
 
@@ -253,10 +257,10 @@ def test_passing_error_is_logged_and_never_remembered(app, at, tmp_path, caplog)
         space.add_mapping(0x1000, 0x2000, "/elsewhere/app", 0x1000)
         return space.lookup, module.lookup, lambda *a, **k: s.lookup("/elsewhere/app", *a, **k)
 
-    for lookup in doors(Symbolizer(app.parent, cache_dir=tmp_path / "warm")):
+    for lookup in doors(Symbolizer(app.parent, assume=True, cache_dir=tmp_path / "warm")):
         lookup([at["work"]] * 2, lines=True)  # imports what it needs
     for door in range(3):
-        lookup = doors(Symbolizer(app.parent, cache_dir=tmp_path / str(door)))[door]
+        lookup = doors(Symbolizer(app.parent, assume=True, cache_dir=tmp_path / str(door)))[door]
         caplog.clear()
         with without_descriptors():
             assert not any(frame.line for frame in lookup([at["work"]], lines=True)[0].frames)

@@ -18,6 +18,7 @@ from symbolizer.modules.modules import UNMAPPED, Boot, OpenModule
 from symbolizer.modules.policy import Verdict, under_settings
 from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
+from symbolizer.native.buffers import trim_heap
 from symbolizer.runtimes.perf_inject import INJECTED, open_injected
 from symbolizer.sources.recorded_names import mapped_by_hand
 
@@ -152,6 +153,7 @@ def loading_meanwhile(table: ModuleTable, builds: Iterable[RecordedFile]) -> Ite
         for recorded in builds:
             if not INJECTED.search(recorded.path):
                 thread.submit(load, recorded)
+        thread.submit(trim_heap)  # no other thread would reuse what this one has freed
         yield
     finally:
         thread.shutdown(cancel_futures=True)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8, U64, Indexes
+from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes
 from symbolizer.columns.strings import LONGEST_NAME, MOST_NAME_BYTES, Strings
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer
@@ -109,12 +109,7 @@ class FunctionSymbols:
         used = slice(chosen.count)
         names = self.names.take(rows[used])
         if len(folded_text):
-            folded = Strings.packed_in(folded_text, folded_sizes[used])
-            names = Strings(
-                blob=np.concatenate([text, folded_text]),
-                starts=np.where(folded.sizes, folded.starts + np.uint64(len(text)), names.starts),
-                sizes=np.where(folded.sizes, folded.sizes, names.sizes),
-            )
+            names = _with_folded(names, folded_text, folded_sizes[used])
         aliases = Strings.packed_in(alias_text, alias_sizes[used]) if len(alias_text) else None
         return Functions(self.start.take(rows[used]), lasts[used], names, aliases)
 
@@ -127,6 +122,15 @@ class Functions(NamedTuple):
     raw_names: Strings
     aliases: Strings | None
     """For each, all of its names as `a | b` if it has several. None if none has."""
+
+
+def _with_folded(names: Strings, folded_text: U8, folded_sizes: U32) -> Strings:
+    """Only the chosen names are copied: the text around them is often twice as large."""
+    rows = np.flatnonzero(folded_sizes)
+    both = Strings.concatenate([names, Strings.packed_in(folded_text, folded_sizes[rows])])
+    own, folded = slice(len(names)), slice(len(names), None)
+    both.starts[rows], both.sizes[rows] = both.starts[folded], both.sizes[folded]
+    return Strings(both.blob, both.starts[own], both.sizes[own])
 
 
 def _lend(symbols: FunctionSymbols) -> Any:

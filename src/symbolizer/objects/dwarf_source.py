@@ -77,6 +77,21 @@ class _Symbols:
 
     def _read_symbols(self) -> NameTree:
         """Raises `FileError` only for the binary's own symbol tables."""
+        symbols = self._chosen_symbols()
+        with self.noting_damage():
+            if go := GoProgram.of(self.elf):
+                symbols, self.go = go.beneath(symbols), go
+        return symbols
+
+    def _chosen_symbols(self) -> NameTree:
+        """Each of these steps lets go of what it read, which may be tens of megabytes."""
+        if (merged := self._merged_symbols()) is None:
+            return NO_SYMBOLS
+        boundaries = self.elf.function_starts() if 0 in merged.size else None
+        with blame(self.elf.path):
+            return NameTree.of_functions(merged, boundaries)
+
+    def _merged_symbols(self) -> FunctionSymbols | None:
         own, from_debug = self.elf.functions(), []
         with self.noting_damage():
             if debug := self.debug or self.elf.mini_debug_info():
@@ -84,16 +99,8 @@ class _Symbols:
                 from_debug = [part.shifted(shift) for part in debug.functions()]
         # A binary that was stripped only of its DWARF has the same table as its debug file.
         from_debug = [part for part in from_debug if not any(map(part.is_like, own))]
-        symbols = NO_SYMBOLS
-        if parts := own + from_debug + self.elf.stubs():
-            merged = FunctionSymbols.concatenate(parts)
-            boundaries = self.elf.function_starts() if 0 in merged.size else None
-            with blame(self.elf.path):
-                symbols = NameTree.of_functions(merged, boundaries)
-        with self.noting_damage():
-            if go := GoProgram.of(self.elf):
-                symbols, self.go = go.beneath(symbols), go
-        return symbols
+        parts = own + from_debug + self.elf.stubs()
+        return FunctionSymbols.concatenate(parts) if parts else None
 
     @contextmanager
     def noting_damage(self) -> Iterator[None]:

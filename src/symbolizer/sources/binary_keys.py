@@ -9,7 +9,6 @@ from symbolizer.model.object_file import Segment
 from symbolizer.objects import gsym, object_of_bytes, open_object
 from symbolizer.objects.elf import MAGIC, build_id_in_first_page
 from symbolizer.objects.file_ids import agent_hash, go_id
-from symbolizer.sources.packed.formats import packed_kind
 from symbolizer.sources.protocol import Extent
 
 PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
@@ -24,8 +23,11 @@ def read_build_id(path: str) -> str | None:
 
 def read_identity(path: str) -> str | None:
     """As `read_build_id`, but a `PackedKind` for a packed file."""
-    head = _head(path)
-    return _build_id(path, head) if head.startswith(_MAGICS) else packed_kind(path, head)
+    if (head := _head(path)).startswith(_MAGICS):
+        return _build_id(path, head)
+    from symbolizer.sources.packed.formats import packed_kind  # only a search needs it
+
+    return packed_kind(path, head)
 
 
 def _build_id(path: str, head: bytes) -> str:

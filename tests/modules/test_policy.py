@@ -74,11 +74,19 @@ def test_killed_recording_is_judged_by_its_call_sites(builds, tmp_path):
 @pytest.mark.parametrize("stacks", ["-g", "--call-graph=dwarf,1024"])
 def test_same_build_reinstalled_is_proven_by_call_sites(builds, stacks, deleted):
     profile = builds.recording(stacks, "-B", deleted=deleted)
-    builds.install("ran")
+    os.utime(builds.install("ran"), (1e9, 1e9))  # a package keeps the time of its build
     assert judged(profile, strict=True) == ("ok", "call-sites")
     assert functions(Symbolizer().symbolize(profile)) >= STEPS | {"hot", "main"}
     builds.install("added")
     assert judged(profile) == ("wrong-build", None)
+
+
+def test_file_written_after_the_recording_is_refused_though_its_code_fits(builds):
+    profile = builds.recording("-g", "-B")
+    builds.install("renamed")
+    assert judged(profile) == ("wrong-build", None)
+    assert judged(profile, search=builds.path.parent) == ("wrong-build", None)
+    assert judged(profile, search=builds.install("ran")) == ("ok", "call-sites")
 
 
 @pytest.mark.parametrize("rebuild", REBUILDS)

@@ -25,6 +25,8 @@ class PathHistory(NamedTuple):
     """It already lay there when the recording ended, but another file was mapped."""
     change: str | None = None
     """Why it need not be the file that ran."""
+    is_newer: bool = False
+    """Its content was written after the recording, as by a rebuild and not by a reinstall."""
 
     @classmethod
     def of(
@@ -45,14 +47,16 @@ class PathHistory(NamedTuple):
         changed_at = status.st_mtime if same_inode else max(status.st_mtime, status.st_ctime)
         if system.recorded_at is not None:
             if changed_at > system.recorded_at:
-                return cls(change=_CHANGED)
+                return cls(change=_CHANGED, is_newer=status.st_mtime > system.recorded_at)
             if same_host and same_device and not same_inode:
                 return cls(is_stand_in=True, change="another file was mapped under its name")
         if not same_inode:
             return cls()
         # A copy of a recording has a later time, and one in a pipe has none.
         ended_by = _latest_time_of(uptime) if same_host and uptime else None
-        if _is_inode_reused(path, status, recorded) or (ended_by and changed_at > ended_by):
+        if ended_by and status.st_mtime > ended_by:
+            return cls(change=_CHANGED, is_newer=True)
+        if _is_inode_reused(path, status, recorded):
             return cls(change=_CHANGED)
         return cls(is_original=system.recorded_at is not None or ended_by is not None)
 

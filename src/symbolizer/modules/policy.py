@@ -202,6 +202,9 @@ def _judge_by_code(file: ObjectFile, candidate: Candidate, evidence: Evidence) -
     check_processor(file.processor, evidence.system)
     _check_geometry(file, origin, evidence)
     sites, instructions = _test_code(file, candidate, evidence, history)
+    if history.is_newer:
+        # A rebuild that only renames or swaps functions would pass both tests.
+        raise Refusal(f"{history.change}, and no build-id was recorded", Reason.UNPROVEN)
     if sites.fit is Fit.GOOD:
         return taken(Trust.CALL_SITES, sites)
     is_doubted = history.change or candidate.needs_proof

@@ -93,6 +93,10 @@ def ranking(page):
 
 def searched(page, text):
     page.fill("#search", text)
+    return matched(page)
+
+
+def matched(page):
     return page.locator("#matched", has_not_text="Searching").inner_text()
 
 
@@ -145,11 +149,11 @@ def test_a_click_zooms_and_escape_goes_back(show, result):
 def test_search_counts_a_recursive_function_once(show, result):
     page = show(result)
     page.keyboard.type("/WALK")
-    assert page.inner_text("#matched") == "Matched 10 samples (35.71%)"
+    assert matched(page) == "Matched 10 samples (35.71%)"
     assert page.locator("#graph .match").all_inner_texts() == ["walk"] * 4
     assert searched(page, "[libgone") == "Matched 4 samples (14.29%)"
     page.check("#regex")
-    assert "Invalid regular expression" in page.inner_text("#matched")
+    assert "Invalid regular expression" in matched(page)
     assert searched(page, "^(do_|Jit)") == "Matched 7 samples (25.00%)"
 
 
@@ -265,7 +269,7 @@ def test_back_and_reload_keep_the_zoom_and_the_search(show, result):
     second = page.evaluate(FRAMES)
     page.reload()
     assert page.evaluate(FRAMES) == second != first
-    assert page.inner_text("#matched") == "Matched 16 samples (57.14%)"
+    assert matched(page) == "Matched 16 samples (57.14%)"
     page.go_back()
     assert page.evaluate(FRAMES) == first
     page.go_back()
@@ -318,7 +322,7 @@ def test_a_slow_or_invalid_expression_leaves_the_page_alive_and_unmarked(show, m
     page.click("#graph >> text=Chaitin")
     assert page.inner_text("#graph .zoomed") == "PhaseChaitin::Split"
     page.clock.fast_forward(10_000)
-    assert page.inner_text("#matched").startswith("Stopped after 10 seconds")
+    assert matched(page).startswith("Stopped after 10 seconds")
     assert searched(page, "^a+$") == "Matched 3 samples (75.00%)"
 
 
@@ -508,7 +512,7 @@ def test_what_vanished_in_a_change_can_be_found(change):
     change.hover("#graph >> text=app")
     assert "only before: 30.00% under it, in old" in change.inner_text("#details")
     change.click("#change-legend >> text=vanished")
-    assert change.inner_text("#matched").startswith("Matched 30.00% → 0.00%")
+    assert matched(change).startswith("Matched 30.00% → 0.00%")
     change.click("#next")
     assert change.locator("#graph .match").all_inner_texts() == ["old", "gone"]
     change.keyboard.press("Escape")

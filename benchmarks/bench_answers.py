@@ -33,7 +33,7 @@ def test_merge(compare, tmp_path, command, format):
     inputs, merged = many_profiles(tmp_path / "in", PROFILES), tmp_path / "merged.pb.gz"
     output = "-o" if command == "convert" else "--merge"
     ours = Process((*SYMBOLIZER, command, *inputs[format], "--to=pprof", output, merged))
-    peer = Process((*PPROF, "-proto", "-output", merged, *inputs["pprof"]))
+    peer = Process((*PPROF, "-proto", "-output", tmp_path / "peer.pb.gz", *inputs["pprof"]))
     work = f"`{command} {output}`, {PROFILES} JVM profiles in {format} files"
     compare(
         work, ours, "`go tool pprof -proto`", peer, reach=5 if format == "pprof" else 3, rounds=2

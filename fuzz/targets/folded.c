@@ -1,12 +1,7 @@
-#include "core/scan/folded.h"
+#include "scan.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    sym_folded_scan scan = {0};
-    sym_recorder recorder = {0};
-    if (sym_folded_scan_lines(&scan, &recorder, data, size / 2) == SYM_OK)
-        sym_folded_scan_end(&scan, &recorder, data + size / 2, size - size / 2);
-    sym_folded_scan_free(&scan);
-    sym_recorder_free(&recorder);
+    run_scan(sym_scan_folded, (sym_scan){0}, true, data, size);
     return 0;
 }

@@ -3,24 +3,16 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    sym_vec entries = {0}, files = {0}, symbols = {0};
-    sym_simpleperf_entries(data, size, &entries);
-    sym_error error = sym_simpleperf_files(data, size, entries.data, entries.length, &files,
-                                           &symbols);
-    size_t listed = 0;
-    for (size_t i = 0; i < files.length; i++) {
-        sym_embedded_file file = SYM_ITEMS(files, sym_embedded_file)[i];
-        listed += file.symbol_count;
-        if (file.path_start + file.path_size > size)
+    for (unsigned is_packed = 0; is_packed < 2; is_packed++) {
+        sym_vec messages = {0}, sizes = {0};
+        sym_error error = sym_simpleperf_files(data, size, is_packed, &messages, &sizes);
+        size_t listed = 0;
+        for (size_t i = 0; i < sizes.length; i++)
+            listed += SYM_ITEMS(sizes, uint32_t)[i];
+        if ((error == SYM_OK || error == SYM_MALFORMED) && listed != messages.length)
             abort();
+        sym_vec_free(&messages);
+        sym_vec_free(&sizes);
     }
-    for (size_t i = 0; i < symbols.length && error != SYM_NO_MEMORY; i++) {
-        sym_embedded_symbol symbol = SYM_ITEMS(symbols, sym_embedded_symbol)[i];
-        if (listed != symbols.length || symbol.name_start + symbol.name_size > size)
-            abort();
-    }
-    sym_vec_free(&entries);
-    sym_vec_free(&files);
-    sym_vec_free(&symbols);
     return 0;
 }

@@ -43,7 +43,7 @@ def original(request, result, demo):
 
 def test_a_result_comes_back_whole_without_any_binary(original, tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_GROUP_FRAMES", 1000)
-    monkeypatch.setattr("symbolizer.formats.parquet.export._ROWS_AT_ONCE", 100)
+    monkeypatch.setattr("symbolizer.formats.parquet._ROWS_AT_ONCE", 100)
     original.write(tmp_path / "out.parquet")
     again = Symbolizer(sysroot=tmp_path).symbolize(tmp_path / "out.parquet")
     for name in TABLES:

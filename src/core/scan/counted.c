@@ -1,8 +1,18 @@
-#include "core/scan/counted.h"
+/* Stacks with their counts. Folded ones are `root;...;leaf COUNT`. bpftrace and bcc print a frame
+ * on each line, leaf first:
+ *
+ *     @name[KEY,                   frame
+ *         frame                    --
+ *     , KEY]: COUNT                frame
+ *                                  -                COMM (PID)
+ *                                      COUNT
+ *
+ * A sample's period is its count, its event is its map in `events`, and its tag is its key in
+ * `comms`. A site's address is the number of its frame, and only a caller with an offset is marked
+ * as a return address. */
+#include "core/scan/scan.h"
 
-#include "core/base/words.h"
-
-enum { BUILD_ID_DIGITS = 40, MOST_COUNT_DIGITS = 19, FEWEST_ADDRESS_DIGITS = 5 };
+enum { BUILD_ID_DIGITS = 40, FEWEST_ADDRESS_DIGITS = 5 };
 
 /* How the outermost functions of Linux's stacks start, on x86-64 and aarch64. */
 static const char *const KERNEL_ENTRIES[] = {
@@ -11,12 +21,93 @@ static const char *const KERNEL_ENTRIES[] = {
 
 static bool is_count(sym_cursor word, uint64_t *count)
 {
-    return sym_left(&word) <= MOST_COUNT_DIGITS && sym_is_number(word, 10, count);
+    return sym_left(&word) <= SYM_MOST_COUNT_DIGITS && sym_is_number(word, 10, count);
 }
 
 static bool is_address(sym_cursor word, uint64_t *address)
 {
     return sym_take_hex_prefix(&word) && sym_is_number(word, 16, address);
+}
+
+static void reverse(sym_site *sites, size_t count)
+{
+    for (size_t i = 0; i < count / 2; i++) {
+        sym_site inner = sites[i];
+        sites[i] = sites[count - 1 - i];
+        sites[count - 1 - i] = inner;
+    }
+}
+
+/* Adds a frame to the stack being read. `add_new` parses a text that was not seen before. */
+SYM_INLINE sym_error add_frame(sym_scan *scan, sym_cursor text, bool is_caller,
+                               sym_line_scan *add_new)
+{
+    uint32_t id;
+    SYM_TRY(sym_intern_text(&scan->frame_texts, text, &id));
+    if (id == scan->frames.length)
+        SYM_TRY(add_new(scan, text));
+    bool has_offset = SYM_ITEMS(scan->frames, sym_text_frame)[id].flags & SYM_FRAME_OFFSET;
+    bool is_return = has_offset && is_caller;
+    return sym_record_frame(scan->recorder, (sym_site){id, 0, is_return ? SYM_SITE_RETURN : 0});
+}
+
+/* Takes the count off the end of a line. One with a fraction is rounded. */
+static bool take_count(sym_scan *scan, sym_cursor *line, uint64_t *count)
+{
+    size_t start = sym_last_word_place(*line);
+    sym_cursor word = sym_after(*line, start);
+    size_t digits = sym_digits(&word, 10, count);
+    bool has_fraction = false;
+    if (sym_take(&word, ".")) {
+        *count += sym_peek(word, 0) >= '5';
+        for (; sym_peek(word, 0) >= '0' && sym_peek(word, 0) <= '9'; sym_skip(&word, 1))
+            has_fraction |= sym_peek(word, 0) != '0';
+    }
+    if (!digits || digits > SYM_MOST_COUNT_DIGITS || sym_left(&word) || !start)
+        return false;
+    scan->rounded += has_fraction;
+    *line = sym_trim_end(sym_first_bytes(*line, start));
+    return true;
+}
+
+/* The module of `BASE+0xOFFSET` is its base, which may also be a function. */
+static sym_error add_new_folded_frame(sym_scan *scan, sym_cursor text)
+{
+    sym_cursor nothing = sym_first_bytes(text, 0);
+    size_t plus = sym_last_place(text, '+');
+    uint64_t address = 0;
+    if (sym_equals(text, "[unknown]") || is_address(text, &address))
+        return sym_add_text_frame(scan, (sym_text_frame){.address = address}, nothing, nothing);
+    if (!plus || !is_address(sym_after(text, plus + 1), &address))
+        return sym_add_text_frame(scan, (sym_text_frame){0}, text, nothing);
+    sym_text_frame frame = {.address = address, .flags = SYM_FRAME_OFFSET};
+    return sym_add_text_frame(scan, frame, text, sym_first_bytes(text, plus));
+}
+
+static sym_error folded_line(sym_scan *scan, sym_cursor line)
+{
+    sym_sample sample = {.pid = -1, .tid = -1, .cpu = -1};
+    if (!sym_left(&line) || sym_equals(line, "#") || sym_starts_with(line, "# "))
+        return SYM_OK;
+    if (!take_count(scan, &line, &sample.period))
+        return SYM_MALFORMED;
+    while (sym_left(&line)) {
+        sym_cursor rest = line, text = sym_until(&line, ';');
+        text = sym_trim_end(line.failed ? rest : text);
+        sym_skip_spaces(&text);
+        if (sym_left(&text))
+            SYM_TRY(add_frame(scan, text, true, add_new_folded_frame));
+    }
+    sym_site *sites = scan->recorder->stack.data;
+    reverse(sites, scan->recorder->stack.length);
+    if (scan->recorder->stack.length)
+        sites[0].flags = 0; /* the leaf is no caller */
+    return sym_record_sample(scan->recorder, sample);
+}
+
+sym_error sym_scan_folded(sym_scan *scan, const uint8_t *data, size_t size)
+{
+    return sym_scan_lines(scan, data, size, folded_line, folded_line);
 }
 
 /* Takes off a leading run-time address. A name such as `decade` has no digit. */
@@ -68,103 +159,83 @@ static sym_cursor function_in(sym_cursor text)
     }
 }
 
-static sym_error add_new_frame(sym_counted_scan *scan, sym_cursor text)
+/* The module of a frame with an offset is a build-id in hex. SYM_FRAME_KERNEL marks a frame at
+ * which only a stack of the kernel can end. */
+static sym_error add_new_counted_frame(sym_scan *scan, sym_cursor text)
 {
-    sym_counted_frame frame = {0};
+    sym_text_frame frame = {0};
     sym_cursor offset = text, module = sym_word(&offset), digits = module;
     uint64_t ignored;
     sym_digits(&digits, 16, &ignored);
     sym_skip_spaces(&offset);
-    frame.has_build_id = sym_left(&module) == BUILD_ID_DIGITS && !sym_left(&digits) &&
-                         is_address(offset, &frame.address);
     sym_cursor name = sym_first_bytes(text, 0);
-    if (!frame.has_build_id) {
+    if (sym_left(&module) == BUILD_ID_DIGITS && !sym_left(&digits) &&
+        is_address(offset, &frame.address)) {
+        frame.flags = SYM_FRAME_OFFSET;
+    } else {
         take_address(&text, &frame.address);
         module = take_module(&text);
         name = function_in(text);
     }
-    frame.enters_kernel = frame.address >> 63;
     for (size_t i = 0; i < sizeof KERNEL_ENTRIES / sizeof *KERNEL_ENTRIES; i++)
-        frame.enters_kernel |= sym_starts_with(name, KERNEL_ENTRIES[i]);
-    SYM_TRY(sym_intern_text(&scan->names, name, &frame.name));
-    SYM_TRY(sym_intern_text(&scan->modules, module, &frame.module));
-    return sym_vec_append(&scan->frames, &frame, 1, sizeof frame);
+        if (frame.address >> 63 || sym_starts_with(name, KERNEL_ENTRIES[i]))
+            frame.flags |= SYM_FRAME_KERNEL;
+    return sym_add_text_frame(scan, frame, name, module);
 }
 
-static sym_error add_frame(sym_counted_scan *scan, sym_recorder *recorder, sym_cursor text)
+static sym_error add_counted_frame(sym_scan *scan, sym_cursor text)
 {
-    uint32_t id;
-    SYM_TRY(sym_intern_text(&scan->lines, text, &id));
-    if (id == scan->frames.length)
-        SYM_TRY(add_new_frame(scan, text));
-    bool is_return = recorder->stack.length > scan->stack_start &&
-                     SYM_ITEMS(scan->frames, sym_counted_frame)[id].has_build_id;
-    return sym_record_frame(recorder, (sym_site){id, 0, is_return ? SYM_SITE_RETURN : 0});
-}
-
-static void reverse(sym_site *sites, size_t count)
-{
-    for (size_t i = 0; i < count / 2; i++) {
-        sym_site inner = sites[i];
-        sites[i] = sites[count - 1 - i];
-        sites[count - 1 - i] = inner;
-    }
+    bool is_caller = scan->recorder->stack.length > scan->counted.stack_start;
+    return add_frame(scan, text, is_caller, add_new_counted_frame);
 }
 
 /* A key may be `ustack, kstack` as well as `kstack, ustack`. The kernel's frames are the inner. */
-static void end_stack(sym_counted_scan *scan, sym_recorder *recorder)
+static void end_stack(sym_scan *scan)
 {
-    sym_site *sites = recorder->stack.data;
-    size_t depth = recorder->stack.length, start = scan->stack_start;
-    const sym_counted_frame *frames = scan->frames.data;
-    if (depth > start && frames[sites[depth - 1].address].enters_kernel) {
+    sym_site *sites = scan->recorder->stack.data;
+    size_t depth = scan->recorder->stack.length, start = scan->counted.stack_start;
+    const sym_text_frame *frames = scan->frames.data;
+    if (depth > start && frames[sites[depth - 1].address].flags & SYM_FRAME_KERNEL) {
         reverse(sites, depth);
         reverse(sites, depth - start);
         reverse(sites + depth - start, start);
     }
-    scan->stack_start = depth;
+    scan->counted.stack_start = depth;
 }
 
-static void forget_sample(sym_counted_scan *scan, sym_recorder *recorder)
+/* Starts anew, and leaves out a stack that had no count. Other text that a script prints is passed
+ * over in silence. */
+static void begin_sample(sym_scan *scan)
 {
-    recorder->stack.length = scan->key.length = scan->stack_start = 0;
-    scan->in_map = false;
-    scan->pid = 0;
+    if (scan->recorder->stack.length)
+        sym_skip_lines(scan, scan->counted.first_line, scan->line - scan->counted.first_line);
+    scan->recorder->stack.length = scan->counted.key.length = scan->counted.stack_start = 0;
+    scan->counted.in_map = false;
+    scan->counted.first_line = scan->line;
+    scan->sample.pid = 0;
 }
 
-/* Leaves out a sample that has no count. Other text that a script prints is passed over. */
-static void skip_sample(sym_counted_scan *scan, sym_recorder *recorder)
+static sym_error add_sample(sym_scan *scan, uint64_t count)
 {
-    if (recorder->stack.length) {
-        scan->first_skipped_line = scan->skipped ? scan->first_skipped_line : scan->first_line;
-        scan->skipped += scan->line_count - scan->first_line;
-    }
-    forget_sample(scan, recorder);
-}
-
-static sym_error add_sample(sym_counted_scan *scan, sym_recorder *recorder, uint64_t count)
-{
-    sym_sample sample = {.period = count, .pid = scan->pid ? scan->pid : -1, .tid = -1, .cpu = -1};
-    if (!scan->in_map)
-        SYM_TRY(sym_intern(&scan->maps, (const uint8_t *)"", 0, &scan->map));
-    sample.event = scan->map;
-    const uint8_t *key = scan->key.length ? scan->key.data : (const uint8_t *)"";
-    SYM_TRY(sym_intern(&scan->keys, key, scan->key.length, &sample.tag));
-    SYM_TRY(sym_record_sample(recorder, sample));
-    forget_sample(scan, recorder);
+    sym_sample sample = {.period = count, .tid = -1, .cpu = -1, .event = scan->sample.event};
+    sample.pid = scan->sample.pid ? scan->sample.pid : -1;
+    sym_cursor key = sym_cursor_over(scan->counted.key.data, scan->counted.key.length, false);
+    SYM_TRY(sym_intern_text(&scan->comms, key, &sample.tag));
+    SYM_TRY(sym_record_sample(scan->recorder, sample));
+    begin_sample(scan);
     return SYM_OK;
 }
 
-static sym_error add_to_key(sym_counted_scan *scan, sym_cursor text)
+static sym_error add_to_key(sym_scan *scan, sym_cursor text)
 {
     size_t size = sym_left(&text);
-    return sym_vec_append(&scan->key, sym_bytes(&text, size), size, 1);
+    return sym_vec_append(&scan->counted.key, sym_bytes(&text, size), size, 1);
 }
 
 /* What bpftrace prints of a key beside its stacks. The last part ends in `]: VALUE`. */
-static sym_error key_line(sym_counted_scan *scan, sym_recorder *recorder, sym_cursor line)
+static sym_error key_line(sym_scan *scan, sym_cursor line)
 {
-    end_stack(scan, recorder);
+    end_stack(scan);
     size_t close = sym_last_place(line, ']');
     sym_cursor value = sym_after(line, close);
     uint64_t count;
@@ -173,8 +244,8 @@ static sym_error key_line(sym_counted_scan *scan, sym_recorder *recorder, sym_cu
     SYM_TRY(add_to_key(scan, sym_first_bytes(line, close)));
     sym_skip_spaces(&value);
     if (is_count(value, &count))
-        return add_sample(scan, recorder, count);
-    skip_sample(scan, recorder);
+        return add_sample(scan, count);
+    begin_sample(scan);
     return SYM_OK;
 }
 
@@ -190,74 +261,56 @@ static bool is_process(sym_cursor text, sym_cursor *comm, int32_t *pid)
            sym_equals(number, has_dash ? ")" : "]");
 }
 
-static sym_error bcc_line(sym_counted_scan *scan, sym_recorder *recorder, sym_cursor text)
+static sym_error bcc_line(sym_scan *scan, sym_cursor text)
 {
     uint64_t count;
     sym_cursor comm;
     int32_t pid;
-    if (is_count(text, &count))
-        return add_sample(scan, recorder, count);
+    if (is_count(text, &count)) {
+        SYM_TRY(sym_intern(&scan->events, "", 0, &scan->sample.event));
+        return add_sample(scan, count);
+    }
     if (is_process(text, &comm, &pid)) {
-        scan->pid = pid;
+        scan->sample.pid = pid;
         return add_to_key(scan, comm);
     }
     bool is_delimiter = sym_starts_with(text, "-");
-    return is_delimiter ? SYM_OK : add_frame(scan, recorder, text);
+    return is_delimiter ? SYM_OK : add_counted_frame(scan, text);
 }
 
-static sym_error scan_line(sym_counted_scan *scan, sym_recorder *recorder, sym_cursor line)
+static sym_error counted_line(sym_scan *scan, sym_cursor line)
 {
+    if (!sym_left(&line))
+        return SYM_OK;
     bool is_indented = sym_skip_spaces(&line);
-    if (!scan->in_map && !recorder->stack.length)
-        scan->first_line = scan->line_count;
     if (!is_indented && sym_peek(line, 0) == '@') {
-        skip_sample(scan, recorder);
-        scan->first_line = scan->line_count;
+        begin_sample(scan);
         sym_cursor map = sym_until(&line, '[');
         if (line.failed)
             return SYM_OK;
-        scan->in_map = true;
-        SYM_TRY(sym_intern_text(&scan->maps, map, &scan->map));
-        return key_line(scan, recorder, line);
+        scan->counted.in_map = true;
+        SYM_TRY(sym_intern_text(&scan->events, map, &scan->sample.event));
+        return key_line(scan, line);
     }
-    if (scan->in_map) {
+    if (scan->counted.in_map) {
         bool is_key = sym_peek(line, 0) == ',' || sym_peek(line, 0) == ']';
-        return is_key ? key_line(scan, recorder, line) : add_frame(scan, recorder, line);
+        return is_key ? key_line(scan, line) : add_counted_frame(scan, line);
     }
+    if (!scan->recorder->stack.length)
+        scan->counted.first_line = scan->line;
     if (is_indented)
-        return bcc_line(scan, recorder, line);
-    skip_sample(scan, recorder);
+        return bcc_line(scan, line);
+    begin_sample(scan);
     return SYM_OK;
 }
 
-sym_error sym_counted_scan_lines(sym_counted_scan *scan, sym_recorder *recorder,
-                                 const uint8_t *data, size_t size)
+static sym_error last_counted_line(sym_scan *scan, sym_cursor line)
 {
-    for (sym_cursor c = sym_cursor_over(data, size, false); sym_left(&c);) {
-        sym_cursor line = sym_line(&c);
-        scan->line_count++;
-        if (sym_left(&line))
-            SYM_TRY(scan_line(scan, recorder, line));
-    }
-    return SYM_OK;
+    SYM_TRY(counted_line(scan, line));
+    return scan->counted.in_map || scan->recorder->stack.length ? SYM_MALFORMED : SYM_OK;
 }
 
-sym_error sym_counted_scan_end(sym_counted_scan *scan, sym_recorder *recorder, const uint8_t *data,
-                               size_t size)
+sym_error sym_scan_counted(sym_scan *scan, const uint8_t *data, size_t size)
 {
-    SYM_TRY(sym_counted_scan_lines(scan, recorder, data, size));
-    scan->is_cut = scan->in_map || recorder->stack.length;
-    forget_sample(scan, recorder);
-    return SYM_OK;
-}
-
-void sym_counted_scan_free(sym_counted_scan *scan)
-{
-    sym_interner_free(&scan->lines);
-    sym_interner_free(&scan->names);
-    sym_interner_free(&scan->modules);
-    sym_interner_free(&scan->maps);
-    sym_interner_free(&scan->keys);
-    sym_vec_free(&scan->frames);
-    sym_vec_free(&scan->key);
+    return sym_scan_lines(scan, data, size, counted_line, last_counted_line);
 }

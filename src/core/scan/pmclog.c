@@ -1,6 +1,7 @@
-#include "core/scan/pmclog.h"
-
-#include "core/base/words.h"
+/* FreeBSD's hwpmc logs, binary or as `pmcstat -R` prints them. A sample has the pmcid as its event,
+ * and its record's own time. Up to FreeBSD 11 its tag is the rest of that time, which is alike
+ * within one clock tick. All other records are side records. */
+#include "core/scan/scan.h"
 
 /* Layouts and names follow FreeBSD's <sys/pmclog.h>. */
 enum { PMCLOG_HEADER_MAGIC = 0xee, PMCLOG_TYPE_PCSAMPLE = 4, PMCLOG_TYPE_CALLCHAIN = 16 };
@@ -8,40 +9,40 @@ enum { PMC_CC_F_USERSPACE = 1, PMC_CC_F_MULTIPART = 2 };
 enum { PMC_CC_MULTIPART_CALLCHAIN = 1, PMC_MULTIPART_HEADER_ENTRIES = 4 };
 enum { SHORT_HEADER_SIZE = 12, HEADER_SIZE = 16 };
 
-static void begin_sample(sym_pmclog_scan *scan, sym_sample sample, bool in_kernel)
+static void begin_sample(sym_scan *scan, sym_sample sample, bool in_kernel)
 {
     scan->sample = sample;
-    scan->in_sample = true;
-    scan->in_kernel = in_kernel;
-    scan->at_return = false;
+    scan->pmclog.in_sample = true;
+    scan->pmclog.in_kernel = in_kernel;
+    scan->pmclog.at_return = false;
 }
 
 /* A kernel chain can run on into the process with no marker. Where the kernel has the upper half
  * of memory, that is at the first address in the lower half. FreeBSD 12.1 also flags some samples
  * of a process as the kernel's. */
-SYM_INLINE sym_error add_address(sym_pmclog_scan *scan, sym_recorder *recorder, uint64_t address)
+SYM_INLINE sym_error add_address(sym_scan *scan, uint64_t address)
 {
-    if (!recorder->stack.length) {
-        scan->leaf = address;
-        scan->in_kernel &= address >> 63 || !scan->has_high_kernel;
-    } else if (scan->in_kernel) {
-        unsigned top_bit = scan->leaf >> 32 ? 63 : 31;
-        if (scan->leaf >> top_bit && !(address >> top_bit))
-            scan->in_kernel = scan->at_return = false;
+    if (!scan->recorder->stack.length) {
+        scan->pmclog.leaf = address;
+        scan->pmclog.in_kernel &= address >> 63 || !scan->pmclog.has_high_kernel;
+    } else if (scan->pmclog.in_kernel) {
+        unsigned top_bit = scan->pmclog.leaf >> 32 ? 63 : 31;
+        if (scan->pmclog.leaf >> top_bit && !(address >> top_bit))
+            scan->pmclog.in_kernel = scan->pmclog.at_return = false;
     }
     sym_site site = {address, SYM_KERNEL_PID, SYM_SITE_KERNEL};
-    if (!scan->in_kernel)
+    if (!scan->pmclog.in_kernel)
         site = (sym_site){address, scan->sample.pid < 0 ? SYM_FOREIGN_PID : scan->sample.pid, 0};
-    site.flags |= scan->at_return ? SYM_SITE_RETURN : 0;
-    scan->at_return = true;
-    return sym_record_frame(recorder, site);
+    site.flags |= scan->pmclog.at_return ? SYM_SITE_RETURN : 0;
+    scan->pmclog.at_return = true;
+    return sym_record_frame(scan->recorder, site);
 }
 
-static sym_error end_sample(sym_pmclog_scan *scan, sym_recorder *recorder)
+static sym_error end_sample(sym_scan *scan)
 {
-    bool in_sample = scan->in_sample;
-    scan->in_sample = false;
-    return in_sample ? sym_record_sample(recorder, scan->sample) : SYM_OK;
+    bool in_sample = scan->pmclog.in_sample;
+    scan->pmclog.in_sample = false;
+    return in_sample ? sym_record_sample(scan->recorder, scan->sample) : SYM_OK;
 }
 
 /* The kernel writes a 64-bit field as two words, the low one first in either byte order. */
@@ -58,10 +59,10 @@ static void skip_payloads(sym_cursor *c, unsigned width)
         sym_skip_array(c, sym_u8(&parts), width);
 }
 
-static sym_error scan_sample(sym_pmclog_scan *scan, sym_recorder *recorder, unsigned type,
-                             uint64_t time, uint32_t tick, sym_cursor c)
+static sym_error scan_sample(sym_scan *scan, unsigned type, uint64_t time, uint32_t tick,
+                             sym_cursor c)
 {
-    unsigned width = scan->width == 8 ? 8 : 4;
+    unsigned width = scan->word_size == 8 ? 8 : 4;
     sym_sample sample = {.time = time, .period = 1, .tid = -1, .cpu = -1, .tag = tick};
     sample.pid = (int32_t)sym_u32(&c);
     sym_cursor addresses;
@@ -71,12 +72,12 @@ static sym_error scan_sample(sym_pmclog_scan *scan, sym_recorder *recorder, unsi
         sample.event = sym_u32(&c);
         in_user_mode = sym_u32(&c);
     } else {
-        sample.tid = scan->is_short ? -1 : (int32_t)sym_u32(&c);
+        sample.tid = scan->pmclog.is_short ? -1 : (int32_t)sym_u32(&c);
         sample.event = sym_u32(&c);
         uint32_t flags = sym_u32(&c);
         sample.cpu = (int32_t)(flags >> 16);
         in_user_mode = flags & PMC_CC_F_USERSPACE;
-        if (flags & PMC_CC_F_MULTIPART && !scan->is_short)
+        if (flags & PMC_CC_F_MULTIPART && !scan->pmclog.is_short)
             skip_payloads(&c, width);
         addresses = c;
     }
@@ -86,21 +87,21 @@ static sym_error scan_sample(sym_pmclog_scan *scan, sym_recorder *recorder, unsi
     }
     begin_sample(scan, sample, !in_user_mode);
     while (sym_left(&addresses) >= width)
-        SYM_TRY(add_address(scan, recorder, read_address(&addresses, width)));
-    return end_sample(scan, recorder);
+        SYM_TRY(add_address(scan, read_address(&addresses, width)));
+    return end_sample(scan);
 }
 
-sym_error sym_pmclog_scan_records(sym_pmclog_scan *scan, sym_recorder *recorder,
-                                  const uint8_t *data, size_t size, size_t *used)
+sym_error sym_scan_pmclog(sym_scan *scan, const uint8_t *data, size_t size)
 {
     sym_cursor c = sym_cursor_over(data, size, scan->big_endian);
-    for (*used = 0; sym_left(&c) >= 4; *used = c.position) {
+    bool is_short = scan->pmclog.is_short;
+    for (scan->used = 0; sym_left(&c) >= 4; scan->used = c.position) {
         sym_cursor head = c;
         uint32_t word = sym_u32(&head);
         unsigned magic = word >> 24, type = word >> 16 & 0xff, length = word & 0xffff;
-        unsigned header_size = scan->is_short ? SHORT_HEADER_SIZE : HEADER_SIZE;
+        unsigned header_size = is_short ? SHORT_HEADER_SIZE : HEADER_SIZE;
         if (magic != PMCLOG_HEADER_MAGIC || length % 4 || length < header_size) {
-            scan->is_damaged = true;
+            scan->has_stopped = true;
             break;
         }
         sym_cursor record = sym_slice(&c, length), body = sym_after(record, 4);
@@ -109,14 +110,14 @@ sym_error sym_pmclog_scan_records(sym_pmclog_scan *scan, sym_recorder *recorder,
         /* The short header's nanoseconds have lost their top bits, so only its seconds count. */
         uint64_t time = sym_u32(&body);
         uint32_t tick = 0;
-        if (scan->is_short)
+        if (is_short)
             tick = sym_u32(&body);
         else
             time = sym_u64(&body);
-        if (type == PMCLOG_TYPE_CALLCHAIN || (type == PMCLOG_TYPE_PCSAMPLE && scan->is_short))
-            SYM_TRY(scan_sample(scan, recorder, type, time, tick, body));
-        else if (type < 32 && scan->wanted >> type & 1)
-            SYM_TRY(sym_keep_side_record(&scan->side_records, recorder, time, record));
+        if (type == PMCLOG_TYPE_CALLCHAIN || (type == PMCLOG_TYPE_PCSAMPLE && is_short))
+            SYM_TRY(scan_sample(scan, type, time, tick, body));
+        else if (type < 32 && scan->pmclog.wanted >> type & 1)
+            SYM_TRY(sym_keep_side_record(&scan->side_records, scan->recorder, time, record));
     }
     return SYM_OK;
 }
@@ -134,16 +135,8 @@ static bool take_id_word(sym_cursor *c, int32_t *id)
     return sym_take_id(&word, id) && !sym_left(&word);
 }
 
-static sym_error skip_line(sym_pmclog_scan *scan)
-{
-    if (!scan->skipped++)
-        scan->first_skipped_line = scan->lines;
-    return SYM_OK;
-}
-
 /* `callchain PID PMCID CPU COUNT MODE`, or `sample PMCID PID ADDRESS MODE` */
-static sym_error sample_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_cursor c,
-                             bool is_chain, uint64_t time)
+static sym_error sample_line(sym_scan *scan, sym_cursor c, bool is_chain, uint64_t time)
 {
     sym_sample sample = {.time = time, .period = 1, .tid = -1, .cpu = -1};
     uint64_t pmcid, address = 0;
@@ -153,19 +146,18 @@ static sym_error sample_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_
                              : take_hex_word(&c, &pmcid) && take_id_word(&c, &sample.pid) &&
                                    take_hex_word(&c, &address);
     if (!is_whole)
-        return skip_line(scan);
+        return SYM_MALFORMED;
     sym_cursor mode = sym_word(&c);
     if (!sym_equals(mode, "s") && !sym_equals(mode, "u"))
-        return skip_line(scan);
+        return SYM_MALFORMED;
     sample.event = (uint32_t)pmcid;
     begin_sample(scan, sample, sym_equals(mode, "s"));
-    scan->announced = (uint32_t)count;
-    return is_chain ? SYM_OK : add_address(scan, recorder, address);
+    scan->pmclog.announced = (uint32_t)count;
+    return is_chain ? SYM_OK : add_address(scan, address);
 }
 
-SYM_INLINE sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sym_cursor line)
+SYM_INLINE sym_error scan_line(sym_scan *scan, sym_cursor line)
 {
-    scan->lines++;
     sym_cursor rest = line, keyword = sym_word(&rest);
     uint64_t time, address;
     if (sym_is_number(keyword, 10, &time)) { /* one fork starts each line with the cycle counter */
@@ -175,34 +167,26 @@ SYM_INLINE sym_error scan_line(sym_pmclog_scan *scan, sym_recorder *recorder, sy
         time = 0;
     }
     if (sym_equals(keyword, "...")) {
-        scan->last_line_size = sym_left(&line);
-        bool is_frame = scan->in_sample && take_hex_word(&rest, &address);
-        return is_frame ? add_address(scan, recorder, address) : skip_line(scan);
+        scan->pmclog.last_line_size = sym_left(&line);
+        bool is_frame = scan->pmclog.in_sample && take_hex_word(&rest, &address);
+        return is_frame ? add_address(scan, address) : SYM_MALFORMED;
     }
     if (sym_starts_with(keyword, "ibs-") || sym_starts_with(keyword, "IBS")) {
-        scan->announced = 0; /* the count of a multipart sample is not that of its addresses */
+        scan->pmclog.announced = 0; /* a multipart sample's count is not that of its addresses */
         return SYM_OK;
     }
     if (!sym_left(&keyword))
         return SYM_OK;
     bool is_sample = sym_equals(keyword, "callchain") || sym_equals(keyword, "sample");
-    if (is_sample || recorder->stack.length >= scan->announced)
-        SYM_TRY(end_sample(scan, recorder));
+    if (is_sample || scan->recorder->stack.length >= scan->pmclog.announced)
+        SYM_TRY(end_sample(scan));
     if (is_sample)
-        return sample_line(scan, recorder, rest, sym_equals(keyword, "callchain"), time);
+        return sample_line(scan, rest, sym_equals(keyword, "callchain"), time);
     if (sym_equals(keyword, "cswval") || sym_equals(keyword, "unknown"))
         return SYM_OK; /* numerous, and of no use here */
     if (sym_equals(keyword, "map-in") && sym_equals(sym_word(&rest), "-1"))
-        scan->has_high_kernel |= take_hex_word(&rest, &address) && address >> 63;
-    return sym_keep_side_record(&scan->side_records, recorder, time, line);
-}
-
-sym_error sym_pmclog_scan_lines(sym_pmclog_scan *scan, sym_recorder *recorder, const uint8_t *data,
-                                size_t size)
-{
-    for (sym_cursor c = sym_cursor_over(data, size, false); sym_left(&c);)
-        SYM_TRY(scan_line(scan, recorder, sym_line(&c)));
-    return SYM_OK;
+        scan->pmclog.has_high_kernel |= take_hex_word(&rest, &address) && address >> 63;
+    return sym_keep_side_record(&scan->side_records, scan->recorder, time, line);
 }
 
 /* Brings the recorder's sites up to date, with those of the stack being read. */
@@ -215,23 +199,25 @@ static sym_error record_sites(sym_recorder *recorder)
     return SYM_OK;
 }
 
-sym_error sym_pmclog_scan_end(sym_pmclog_scan *scan, sym_recorder *recorder, const uint8_t *data,
-                              size_t size)
+/* A sample that is cut short is left out. */
+static sym_error scan_last_line(sym_scan *scan, sym_cursor line)
 {
+    sym_recorder *recorder = scan->recorder;
     SYM_TRY(record_sites(recorder));
-    size_t sites = recorder->sites.length, line_size = scan->last_line_size;
-    uint64_t skipped = scan->skipped;
-    SYM_TRY(sym_pmclog_scan_lines(scan, recorder, data, size));
+    size_t sites = recorder->sites.length, line_size = scan->pmclog.last_line_size;
+    sym_error error = scan_line(scan, line);
+    if (error && error != SYM_MALFORMED)
+        return error;
     SYM_TRY(record_sites(recorder));
     /* With no newline, an address that is new and shorter than the one before has lost digits. */
-    bool lost_digits = recorder->sites.length > sites && scan->last_line_size < line_size;
-    bool lost_frames = scan->in_sample && (lost_digits || recorder->stack.length < scan->announced);
-    scan->is_cut = lost_frames || scan->skipped > skipped;
-    scan->skipped = skipped;
-    return lost_frames ? SYM_OK : end_sample(scan, recorder);
+    bool lost_digits = recorder->sites.length > sites && scan->pmclog.last_line_size < line_size;
+    if (scan->pmclog.in_sample && (lost_digits || recorder->stack.length < scan->pmclog.announced))
+        return SYM_MALFORMED;
+    SYM_TRY(end_sample(scan));
+    return error;
 }
 
-void sym_pmclog_scan_free(sym_pmclog_scan *scan)
+sym_error sym_scan_pmcstat_text(sym_scan *scan, const uint8_t *data, size_t size)
 {
-    sym_side_records_free(&scan->side_records);
+    return sym_scan_lines(scan, data, size, scan_line, scan_last_line);
 }

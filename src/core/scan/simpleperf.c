@@ -1,66 +1,71 @@
-/* Layouts follow simpleperf's record_file_format.h. Android is little-endian. */
+/* Layouts follow simpleperf's record_file_format.h, and field numbers its record_file.proto.
+ * Android is little-endian. */
 #include "core/scan/simpleperf.h"
 
 #include "core/base/cursor.h"
 
-enum { LONGEST_NAME = 1 << 16, DSO_DEX_FILE = 3 };
+enum { MOST_FILES = 1 << 20, MOST_SYMBOLS = 1 << 23, DSO_DEX_FILE = 3 };
+enum { FILE_PATH = 1, FILE_TYPE = 2, FILE_LOWEST_ADDRESS = 3, FILE_SYMBOL = 4, FILE_ELF = 6 };
+enum { SYMBOL_ADDRESS = 1, SYMBOL_SIZE = 2, SYMBOL_NAME = 3, ELF_LOWEST_OFFSET = 1 };
+enum { VARINT = 0, DELIMITED = 2, NUMBER_FIELD_SIZE = 11 };
 
-sym_error sym_simpleperf_entries(const uint8_t *data, size_t size, sym_vec *entries)
+/* Every number takes ten bytes, so that the size of an inner message is known beforehand. */
+static sym_error put(sym_vec *out, unsigned field, unsigned wire_type, uint64_t number)
 {
-    for (sym_cursor c = sym_cursor_over(data, size, false); sym_left(&c);) {
-        sym_cursor entry = sym_part(&c, sym_u32(&c));
-        if (c.failed)
-            return SYM_MALFORMED;
-        if (entries->length == SYM_MOST_EMBEDDED_FILES)
-            return SYM_TOO_LARGE;
-        SYM_TRY(SYM_PUSH(entries, sym_embedded_entry, entry.position, (uint32_t)sym_left(&entry)));
-    }
-    return SYM_OK;
+    uint8_t bytes[NUMBER_FIELD_SIZE] = {(uint8_t)(field << 3 | wire_type)};
+    for (size_t i = 1; i < sizeof bytes; i++, number >>= 7)
+        bytes[i] = (number & 0x7f) | (i < sizeof bytes - 1 ? 0x80 : 0);
+    return sym_vec_append(out, bytes, sizeof bytes, 1);
 }
 
-static uint32_t read_name(sym_cursor *c, uint64_t *start)
+static sym_error put_text(sym_vec *out, unsigned field, sym_cursor text)
 {
-    *start = c->position;
-    size_t size = sym_until(c, 0).size;
-    return (uint32_t)SYM_MIN(size, LONGEST_NAME);
+    SYM_TRY(put(out, field, DELIMITED, text.size));
+    return sym_vec_append(out, text.data, text.size, 1);
 }
 
-static sym_error read_file(sym_cursor *c, sym_embedded_file *file, sym_vec *symbols)
+static sym_error convert_file(sym_cursor *c, sym_vec *out, size_t *symbol_count)
 {
-    file->path_size = read_name(c, &file->path_start);
-    file->type = sym_u32(c);
-    file->lowest_address = sym_u64(c);
-    file->symbol_count = sym_u32(c);
-    for (uint32_t i = 0; i < file->symbol_count && !c->failed; i++) {
-        if (symbols->length == SYM_MOST_EMBEDDED_SYMBOLS)
+    SYM_TRY(put_text(out, FILE_PATH, sym_until(c, 0)));
+    uint32_t type = sym_u32(c);
+    SYM_TRY(put(out, FILE_TYPE, VARINT, type));
+    SYM_TRY(put(out, FILE_LOWEST_ADDRESS, VARINT, sym_u64(c)));
+    for (uint32_t count = sym_u32(c); count && !c->failed; count--) {
+        if (++*symbol_count > MOST_SYMBOLS)
             return SYM_TOO_LARGE;
-        sym_embedded_symbol symbol = {.address = sym_u64(c)};
-        symbol.size = sym_u32(c);
-        symbol.name_size = read_name(c, &symbol.name_start);
-        SYM_TRY(sym_vec_append(symbols, &symbol, 1, sizeof symbol));
+        uint64_t address = sym_u64(c), size = sym_u32(c);
+        sym_cursor name = sym_until(c, 0);
+        SYM_TRY(put(out, FILE_SYMBOL, DELIMITED, 3 * NUMBER_FIELD_SIZE + name.size));
+        SYM_TRY(put(out, SYMBOL_ADDRESS, VARINT, address));
+        SYM_TRY(put(out, SYMBOL_SIZE, VARINT, size));
+        SYM_TRY(put_text(out, SYMBOL_NAME, name));
     }
-    if (file->type == DSO_DEX_FILE)
+    if (type == DSO_DEX_FILE)
         sym_skip_array(c, sym_u32(c), 8); /* where its dex files lie */
-    file->lowest_offset = sym_left(c) ? sym_u64(c) : UINT64_MAX;
+    uint64_t lowest_offset = sym_left(c) ? sym_u64(c) : UINT64_MAX;
     if (sym_left(c))
         sym_fail(c);
-    return SYM_OK;
+    SYM_TRY(put(out, FILE_ELF, DELIMITED, NUMBER_FIELD_SIZE));
+    return put(out, ELF_LOWEST_OFFSET, VARINT, lowest_offset);
 }
 
-sym_error sym_simpleperf_files(const uint8_t *data, size_t size, const sym_embedded_entry *entries,
-                               size_t count, sym_vec *files, sym_vec *symbols)
+sym_error sym_simpleperf_files(const uint8_t *data, size_t size, bool is_packed, sym_vec *messages,
+                               sym_vec *sizes)
 {
-    for (size_t i = 0; i < count; i++) {
-        sym_cursor c = sym_cursor_over(data, size, false);
-        sym_seek(&c, entries[i].start);
-        sym_narrow(&c, entries[i].size);
-        size_t symbols_before = symbols->length;
-        sym_embedded_file file = {0};
-        SYM_TRY(read_file(&c, &file, symbols));
+    size_t count = 0, symbol_count = 0;
+    for (sym_cursor c = sym_cursor_over(data, size, false); sym_left(&c); count++) {
+        sym_cursor entry = sym_slice(&c, sym_u32(&c));
         if (c.failed)
-            symbols->length = symbols_before;
+            return SYM_MALFORMED;
+        if (count == MOST_FILES)
+            return SYM_TOO_LARGE;
+        size_t start = messages->length;
+        SYM_TRY(is_packed ? convert_file(&entry, messages, &symbol_count)
+                          : sym_vec_append(messages, entry.data, entry.size, 1));
+        if (entry.failed)
+            messages->length = start;
         else
-            SYM_TRY(sym_vec_append(files, &file, 1, sizeof file));
+            SYM_TRY(SYM_PUSH(sizes, uint32_t, (uint32_t)(messages->length - start)));
     }
-    return files->length == count ? SYM_OK : SYM_MALFORMED;
+    return sizes->length == count ? SYM_OK : SYM_MALFORMED;
 }

@@ -27,16 +27,16 @@ class UnknownFormat(FormatError):
 # as it takes longest to rule them out.
 _FORMATS: tuple[tuple[str, str, Callable[[bytes], object]], ...] = (
     ("perf", "perf.data", signatures.is_perf_data),
-    ("parquet.reader", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
-    ("pmclog.binary_log", "hwpmc logs", signatures.is_pmclog),
+    ("parquet", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
+    ("pmclog", "hwpmc logs", signatures.is_pmclog),
     ("pprof", "pprof", signatures.is_pprof),
     ("otlp", "OTLP profiles", signatures.is_otlp),
-    ("pmclog.text_log", "`pmcstat -R` text", signatures.is_pmcstat_text),
+    ("pmclog", "`pmcstat -R` text", signatures.is_pmcstat_text),
     ("gperftools", "gperftools' CPU profiles", signatures.gperftools_cpu_header),
     ("gperftools", "its and jemalloc's heap profiles", signatures.heap_header),
     ("gperftools", "contention profiles", signatures.is_contention_profile),
     ("counted", "bpftrace's and bcc's counted stacks", signatures.is_counted),
-    ("folded", "folded stacks", signatures.is_folded),
+    ("counted", "folded stacks", signatures.is_folded),
     ("perf_script", "`perf script` text", signatures.is_perf_script),
 )
 
@@ -62,15 +62,16 @@ def read_recording(opened: Input) -> Profile:
         profile: Profile = _reader_of(opened).read(opened)
     profile = replace(profile, inputs=opened.inputs, warnings=(*opened.warnings, *profile.warnings))
     if profile.system.recorded_at is None:
-        profile = replace(profile, system=replace(profile.system, recorded_at=_time_of(opened)))
+        system = replace(profile.system, recorded_at=_time_of(opened, profile.format))
+        profile = replace(profile, system=system)
     for warning in profile.warnings:
         _log.warning("%s: %s", profile.path, warning)
     return profile
 
 
-def _time_of(opened: Input) -> float | None:
+def _time_of(opened: Input, format: str) -> float | None:
     """For a recording that does not say when it ended. A batch notes that of what it converts."""
-    if opened.format in ("folded", "perf_script") and opened.modified is not None:
+    if format in ("folded", "perf-script") and opened.modified is not None:
         from symbolizer.formats.receipts import Receipt
 
         if (receipt := Receipt.of_output(opened.path)) and isinstance(receipt.recorded_at, float):

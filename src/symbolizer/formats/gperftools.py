@@ -17,15 +17,15 @@ from symbolizer.columns.ids import present
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import LONGEST_NAME
 from symbolizer.errors import FormatError
-from symbolizer.formats.input import CHUNK_SIZE, Input, check_total
+from symbolizer.formats.input import Input, check_total
 from symbolizer.formats.proc_maps import LARGEST_MAPS_FILE, MAPS_LINE
 from symbolizer.formats.pruning import Pruning
 from symbolizer.formats.signatures import gperftools_cpu_header, heap_header
-from symbolizer.formats.text_input import not_understood, scan_text
+from symbolizer.formats.text_input import not_understood, scan_records, scan_text
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import Event, Profile, Samples, Sites
 from symbolizer.native.recorder import Scanned
-from symbolizer.native.scan import GperftoolsScan
+from symbolizer.native.scan import Scan
 
 MOST_MAPPINGS = 1 << 17
 _LONGEST_VALUE = 4096
@@ -110,11 +110,11 @@ def read(source: Input) -> Profile:
 
 
 def _read_cpu(source: Input, header: struct.Struct) -> Profile:
-    """A header and records of machine words, and then the map as text."""
+    """A header of five machine words, records of such words, and then the map as text."""
     *_, microseconds, _ = header.unpack_from(source.head)
-    scan = GperftoolsScan(1)
-    end = _scan_records(source, scan, header)
-    if not scan.in_map:
+    scan = Scan("gperftools_cpu", word_size=header.size // 5, big_endian=header.format[0] == ">")
+    end = scan_records(source, scan, header.size)
+    if not scan.in_memory_map:
         warnings = [f"cut short or damaged at byte {end:,}; only what comes before that was read"]
         memory = _MemoryMap(())
     elif source.size - end > LARGEST_MAPS_FILE:
@@ -124,22 +124,12 @@ def _read_cpu(source: Input, header: struct.Struct) -> Profile:
         source.check_expansion(text.count(b"\n"))
         memory = _MemoryMap(io.BytesIO(text))
         warnings = []
-    counts, scanned = scan.counts()[:, 0], scan.recorder.finish()
+    counts, scanned = scan.counts(), scan.recorder.finish()
     for _ in range(_HANDLER_FRAMES):
         scanned = _without_handler(scanned, memory.mappings)
     event = Event("cpu", "nanoseconds", has_chains=True, excludes_kernel=True)
     values = _Values(event, counts, counts * (microseconds * 1e3))
     return _assemble(source, scanned, [values], memory, warnings)
-
-
-def _scan_records(source: Input, scan: GperftoolsScan, header: struct.Struct) -> int:
-    """Returns where they end. The largest record fits in one chunk."""
-    word_size, big_endian = struct.calcsize(f"<{header.format[-1]}"), header.format[0] == ">"
-    offset = header.size
-    while used := scan.words(source.read(offset, CHUNK_SIZE), word_size, big_endian=big_endian):
-        source.check_expansion(scan.record_count)
-        offset += used
-    return offset
 
 
 def _without_handler(scanned: Scanned, mappings: Sequence[Mapping]) -> Scanned:
@@ -164,9 +154,9 @@ def _without_handler(scanned: Scanned, mappings: Sequence[Mapping]) -> Scanned:
 
 
 def _read_heap(source: Input, header: re.Match[bytes]) -> Profile:
-    scan = GperftoolsScan(4)
+    scan = Scan("gperftools_text", gperftools={"is_heap": True})
     warnings = scan_text(source, scan)
-    memory, counts = _MemoryMap(line.data for line in scan.side_records()), scan.counts()
+    memory, counts = _MemoryMap(scan.side_records().data), scan.counts().reshape(-1, 4)
     in_use, allocated, interval = counts[:, :2], counts[:, 2:], _sampling_interval(header)
     is_of_objects = header["kind"].startswith(b"heap")
     values = [_unsampled("inuse_space" if is_of_objects else "space", in_use, interval)]
@@ -199,11 +189,11 @@ def _unsampled(name: str, pairs: U64, interval: int) -> _Values:
 
 def _read_contention(source: Input) -> Profile:
     """The cycles that each stack waited for locks, and how often."""
-    scan = GperftoolsScan(2)
+    scan = Scan("gperftools_text")
     warnings = scan_text(source, scan)
-    memory = _MemoryMap(line.data for line in scan.side_records())
+    memory = _MemoryMap(scan.side_records().data)
     one_in, hertz = _number(memory, "sampling period") or 1, _number(memory, "cycles/second")
-    cycles, waits = scan.counts().T * float(one_in)
+    cycles, waits = scan.counts().reshape(-1, 2).T * float(one_in)
     unit, delays = ("nanoseconds", cycles / (hertz / 1e9)) if hertz else ("cycles", cycles)
     event = Event("delay", unit, has_chains=True, excludes_kernel=True, weighs_by_period=True)
     values = [_Values(event, waits, delays)]

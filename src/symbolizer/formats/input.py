@@ -5,9 +5,10 @@ import os
 import stat
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -51,7 +52,7 @@ class Input:
     stored_size: int
     """Before decompression."""
     modified: float | None
-    warnings: tuple[str, ...]
+    warnings: list[str]
     inputs: Inputs
     _file: IO[bytes]
 
@@ -79,19 +80,15 @@ class Input:
         if record_count > most_records(self.stored_size):
             raise FormatError("its records expand past the limit; decompress it first")
 
-    def chunks(self, start: int = 0) -> Iterator[bytes]:
-        for offset in range(start, self.size, CHUNK_SIZE):
+    def chunks(self) -> Iterator[bytes]:
+        for offset in range(0, self.size, CHUNK_SIZE):
             yield self.read(offset, CHUNK_SIZE)
 
 
 def _unpickled(packed: bytes, fields: dict[str, Any]) -> Input:
-    with ExitStack() as owned:
-        spool = _Spool(fields["path"], owned)
-        plain = compression.zstd().ZstdFile(io.BytesIO(packed))
-        while chunk := plain.read(CHUNK_SIZE):
-            spool.write(chunk)
-        fields["_file"] = io.FileIO(os.dup(spool.file.fileno()))
-        return Input(**fields)
+    plain = compression.zstd().ZstdFile(io.BytesIO(packed))
+    fields["_file"] = _temporary_copy(_chunks_of(plain), fields["path"])
+    return Input(**fields)
 
 
 def open_input(source: StrPath | IO[bytes], format_of: Callable[[bytes], str]) -> Input:
@@ -114,53 +111,53 @@ def open_input(source: StrPath | IO[bytes], format_of: Callable[[bytes], str]) -
             stream = owned.enter_context((path / "data" if path.is_dir() else path).open("rb"))
         modified, inputs = _origin(stream, path)
         head = stream.read(HEAD_SIZE)
-        warnings: tuple[str, ...] = ()
         if not compression.is_compressed(head):
             format = format_of(head)
         if stream is source or modified is None:
-            spool, chunk = _Spool(path, owned), head
-            while chunk:
-                spool.write(chunk)
-                chunk = stream.read(CHUNK_SIZE)
-            stream = spool.file
-        stored_size = os.fstat(stream.fileno()).st_size
+            stream = owned.enter_context(_temporary_copy(chain([head], _chunks_of(stream)), path))
+        stored_size, warnings = os.fstat(stream.fileno()).st_size, list[str]()
         if compression.is_compressed(head):
-            plain = _Spool(path, owned)
-            format, head, warnings = _decompress(stream, head, plain, format_of)
-            stream = plain.file
-        kept = io.FileIO(os.dup(stream.fileno()))
+            chunks, start = _decompressed(stream, head, warnings), b""
+            while len(start) < HEAD_SIZE and (chunk := next(chunks, b"")):
+                start += chunk
+            format = format_of(head := start[:HEAD_SIZE])
+            kept = _temporary_copy(chain([start], chunks), path)
+        else:
+            kept = io.FileIO(os.dup(stream.fileno()))
         size = os.fstat(kept.fileno()).st_size
         return Input(path, format, head, size, stored_size, modified, warnings, inputs, kept)
 
 
-class _Spool:
-    """A temporary copy of a recording. A failure to write it is the fault of its folder."""
+def _chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    while chunk := stream.read(CHUNK_SIZE):
+        yield chunk
 
-    def __init__(self, recording: Path, owner: ExitStack) -> None:
-        from tempfile import TemporaryFile
 
-        self._recording = recording
-        with self._blaming_folder():
-            # Unbuffered, or closing it would fail once more.
-            self.file: IO[bytes] = owner.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
-
-    def write(self, data: bytes) -> None:
-        with self._blaming_folder():
-            while data:
-                data = data[self.file.write(data) :]
+def _temporary_copy(chunks: Iterable[bytes], recording: Path) -> IO[bytes]:
+    """A failure to write it is the fault of its folder, and not of the recording."""
+    import tempfile
 
     @contextmanager
-    def _blaming_folder(self) -> Iterator[None]:
+    def blaming_folder() -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            import tempfile
-
             if is_transient(error):
                 raise
-            cause = f"{error.strerror}, for a temporary copy of {self._recording}"
+            cause = f"{error.strerror}, for a temporary copy of {recording}"
             folder = tempfile.tempdir or "TMPDIR"
             raise FileError(folder, f"{cause}; set TMPDIR to a folder with room") from error
+
+    with ExitStack() as on_failure:
+        with blaming_folder():
+            # Unbuffered, or closing it would fail once more.
+            file = on_failure.enter_context(tempfile.TemporaryFile(buffering=0))
+        for chunk in chunks:
+            with blaming_folder():
+                while chunk:
+                    chunk = chunk[file.write(chunk) :]
+        on_failure.pop_all()
+    return file
 
 
 def _origin(stream: IO[bytes], path: Path) -> tuple[float | None, Inputs]:
@@ -189,28 +186,19 @@ def _is_sound_so_far(error: FormatError, packed: IO[bytes], magic: bytes, size: 
     return not magic.startswith(_GZIP) or abs(stated_size - size % 2**32) > _MOST_GARBLED
 
 
-def _decompress(
-    packed: IO[bytes], magic: bytes, plain: _Spool, format_of: Callable[[bytes], str]
-) -> tuple[str, bytes, tuple[str, ...]]:
-    limit = most_expanded(packed.seek(0, os.SEEK_END))
+def _decompressed(packed: IO[bytes], magic: bytes, warnings: list[str]) -> Iterator[bytes]:
+    """If only its end is bad, that is added to `warnings`."""
+    limit, size = most_expanded(packed.seek(0, os.SEEK_END)), 0
     packed.seek(0)
     content = compression.decompressing(packed, magic)
-    head = b""
-    warnings: tuple[str, ...] = ()
-    while True:
-        try:
-            with compression.codec_errors():
-                chunk = content.read1(CHUNK_SIZE)
-        except FormatError as error:
-            if not (head and _is_sound_so_far(error, packed, magic, plain.file.tell())):
-                raise
-            chunk, warnings = b"", (f"{error}; only what comes before that was read",)
-        if len(head) < HEAD_SIZE:
-            head += chunk[: HEAD_SIZE - len(head)]
-            if len(head) == HEAD_SIZE or not chunk:
-                format = format_of(head)
-        if not chunk:
-            return format, head, warnings
-        plain.write(chunk)
-        if plain.file.tell() > limit:
-            raise FormatError(f"expands more than {_MOST_EXPANSION} times; decompress it first")
+    try:
+        with compression.codec_errors():
+            while size <= limit and (chunk := content.read1(CHUNK_SIZE)):
+                size += len(chunk)
+                yield chunk
+    except FormatError as error:
+        if not (size and _is_sound_so_far(error, packed, magic, size)):
+            raise
+        warnings.append(f"{error}; only what comes before that was read")
+    if size > limit:
+        raise FormatError(f"expands more than {_MOST_EXPANSION} times; decompress it first")

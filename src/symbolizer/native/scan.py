@@ -1,166 +1,70 @@
-"""The C scans of every format of recording but perf.data, and what they share with that."""
+"""The C scans of recordings."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U64, Buffer, Indexes, Records
+from symbolizer.columns.arrays import NONE, U64, Buffer, Indexes, Records
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import Member, adopt, check, pointer, record_type
+from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.loops import adopt_strings
-from symbolizer.native.recorder import Recorder
+from symbolizer.native.recorder import Recorder, Scanned
+from symbolizer.native.tree import IntervalTree
+from symbolizer.threads import cores
 
 MOST_SAMPLES, MOST_SIDE_RECORDS = 1 << 30, 1 << 22
-FOLDED_UNKNOWN: int = lib.SYM_FOLDED_UNKNOWN
-FOLDED_OFFSET: int = lib.SYM_FOLDED_OFFSET
-FRAME_FILE_OFFSET: int = lib.SYM_FRAME_FILE_OFFSET
+FRAME_OFFSET: int = lib.SYM_FRAME_OFFSET
 
-_SIDE_RECORD, _FOLDED_FRAME = record_type("sym_side_record"), record_type("sym_folded_frame")
-_SCRIPT_FRAME, _ENTRY = record_type("sym_script_frame"), record_type("sym_script_entry")
+_SIDE_RECORD = record_type("sym_side_record")
+_FRAME, _ENTRY = record_type("sym_text_frame"), record_type("sym_script_entry")
 
 
-class SideRecord(NamedTuple):
-    """A record or line that C leaves to Python."""
+class SideRecords(NamedTuple):
+    """The records or lines that C leaves to Python, in file order."""
 
-    time: int
-    samples_before: int
-    data: bytes
+    time: U64
+    samples_before: U64
+    data: list[bytes]
 
-
-@dataclass(frozen=True, eq=False)
-class SideRecords:
-    """Side records as columns, in file order."""
-
-    rows: Records
-    starts: U64
-    data: bytes
-
-    @classmethod
-    def adopt(cls, side_records: Any) -> Self:
-        """Take over the content of a `sym_side_records`."""
-        rows, data = adopt(side_records.rows, _SIDE_RECORD), adopt(side_records.bytes, np.uint8)
-        return cls(rows, np.append(np.uint64(0), rows["end"])[:-1], data.tobytes())
-
-    def __iter__(self) -> Iterator[SideRecord]:
-        starts = self.starts.tolist()
-        for (time, before, end), start in zip(self.rows.tolist(), starts, strict=True):
-            yield SideRecord(time, before, self.data[start:end])
-
-    def without(self, places: Indexes) -> "SideRecords":
-        return SideRecords(np.delete(self.rows, places), np.delete(self.starts, places), self.data)
+    def clocks(self, *, timed: bool) -> U64:
+        """What compares with `Samples.clock`."""
+        return self.time if timed else self.samples_before
 
 
-def check_counts(sample_count: int, side_records: Any) -> None:
-    if sample_count > MOST_SAMPLES or side_records.rows.length > MOST_SIDE_RECORDS:
-        limits = f"{MOST_SAMPLES:,} samples or {MOST_SIDE_RECORDS:,} mappings and other records"
-        raise FormatError(f"has over {limits}")
+class _Scan:
+    """Owns a C struct that has side records, and the recorder that it fills."""
 
-
-class Scan:
-    """Owns the C struct `sym_NAME_scan`, and calls the functions that start with its name."""
-
-    is_cut = Member[bool]()
-    skipped = Member[int]()
-    """How many lines or records could not be read."""
-    first_skipped_line = Member[int]()
-
-    def __init__(self, name: str) -> None:
+    def __init__(self, struct: str, members: Mapping[str, Any]) -> None:
         self.recorder = Recorder()
-        self._name = f"sym_{name}_scan"
-        self._c: Any = ffi.gc(ffi.new(f"{self._name} *"), getattr(lib, f"{self._name}_free"))
+        self._c: Any = ffi.gc(ffi.new(f"{struct} *", members), getattr(lib, f"{struct}_free"))
 
-    def _call(self, function: str, data: Buffer, *more: Any) -> None:
-        scan = getattr(lib, f"{self._name}_{function}")
-        check(scan(self._c, self.recorder.c, pointer(data), len(data), *more), "a stack")
-        self.recorder.flush()
-        check_counts(len(self.recorder), self._c.side_records)
-
-    def lines(self, whole_lines: Buffer) -> None:
-        self._call("lines", whole_lines)
-
-    def end(self, last_line: bytes) -> None:
-        """End a text, with what follows its last newline."""
-        self._call("end", last_line)
+    @property
+    def sample_count(self) -> int:
+        return len(self.recorder)
 
     @property
     def record_count(self) -> int:
-        side_records = int(self._c.side_records.rows.length)
-        return len(self.recorder) + self.recorder.other_count + side_records
+        return self.sample_count + self.recorder.other_count + int(self._c.side_records.rows.length)
 
     def side_records(self) -> SideRecords:
-        return SideRecords.adopt(self._c.side_records)
+        """Hand them over."""
+        rows = adopt(self._c.side_records.rows, _SIDE_RECORD)
+        data, ends = adopt(self._c.side_records.bytes, np.uint8).tobytes(), rows["end"].tolist()
+        records = [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        return SideRecords(rows["time"], rows["samples_before"], records)
+
+    def _check_counts(self) -> None:
+        if self.sample_count > MOST_SAMPLES or self._c.side_records.rows.length > MOST_SIDE_RECORDS:
+            limits = f"{MOST_SAMPLES:,} samples or {MOST_SIDE_RECORDS:,} mappings and other records"
+            raise FormatError(f"has over {limits}")
 
 
-class FoldedFrames(NamedTuple):
-    """The distinct frames. `core/scan/folded.h` describes the records."""
-
-    texts: Strings
-    records: Records
-    bases: Strings
-
-
-class FoldedScan(Scan):
-    rounded = Member[int]()
-    """How many counts had a fraction."""
-
-    def __init__(self) -> None:
-        super().__init__("folded")
-
-    def frames(self) -> FoldedFrames:
-        """Hand them over. This ends the scan."""
-        texts, bases = (
-            Strings.packed_in(*adopt_strings(table)) for table in (self._c.texts, self._c.bases)
-        )
-        return FoldedFrames(texts, adopt(self._c.frames, _FOLDED_FRAME), bases)
-
-
-class GperftoolsScan(Scan):
-    in_map = Member[bool]()
-    """The stacks have ended."""
-
-    def __init__(self, counts_per_stack: int) -> None:
-        super().__init__("gperftools")
-        self._c.counts_per_stack = counts_per_stack
-
-    def words(self, data: Buffer, word_size: int, *, big_endian: bool) -> int:
-        """Scan the whole records of a CPU profile, and return how many bytes they took."""
-        self._call("words", data, word_size, big_endian)
-        return int(self._c.used)
-
-    def counts(self) -> U64:
-        """Hand over a row of counts for each sample."""
-        return adopt(self._c.counts, np.uint64).reshape(-1, self._c.counts_per_stack)
-
-
-class PmclogScan(Scan):
-    is_damaged = Member[bool]()
-    """The scan has met something that is no record."""
-
-    def __init__(self) -> None:
-        super().__init__("pmclog")
-
-    def describe(
-        self, *, big_endian: bool, is_short: bool, width: int, wanted: Iterable[int]
-    ) -> None:
-        """Set a binary log's layout, and the types of record to set aside."""
-        self._c.big_endian, self._c.is_short, self._c.width = big_endian, is_short, width
-        # Only big-endian PowerPC has had a 64-bit kernel at low addresses.
-        self._c.has_high_kernel = width == 8 and not big_endian
-        self._c.wanted = sum(1 << kind for kind in wanted)
-
-    def records(self, data: bytes) -> int:
-        """Scan whole records; return how many bytes they took."""
-        used = ffi.new("size_t *")
-        self._call("records", data, used)
-        return int(used[0])
-
-
-class ScriptTables(NamedTuple):
-    """What the tags of samples and sites index. `core/scan/perf_script.h` describes the records."""
+class TextTables(NamedTuple):
+    """What the tags of samples and sites index."""
 
     comms: Strings
     events: Strings
@@ -173,20 +77,125 @@ class ScriptTables(NamedTuple):
     """How many of `entries`, in order, each group has."""
 
 
-class ScriptScan(Scan):
+class Scan(_Scan):
+    """A scan by the C function `sym_scan_FORMAT`. `core/scan/scan.h` describes its members."""
+
+    is_cut = Member[bool]()
+    has_stopped = Member[bool]()
+    skipped = Member[int]()
+    first_skipped_line = Member[int]()
+    rounded = Member[int]()
+    in_memory_map = Member[bool]()
     has_times = Member[bool]()
     has_periods = Member[bool]()
 
-    def __init__(self) -> None:
-        super().__init__("script")
+    def __init__(self, format: str, **members: Any) -> None:
+        super().__init__("sym_scan", members)
+        self._c.recorder, self._function = self.recorder.c, getattr(lib, f"sym_scan_{format}")
 
-    def tables(self) -> ScriptTables:
+    def scan(self, data: Buffer, *, is_last_line: bool = False) -> int:
+        """Scan whole lines or records, and return how many bytes they took."""
+        self._c.is_last_line = is_last_line
+        check(self._function(self._c, pointer(data), len(data)), "a stack")
+        self.recorder.flush()
+        self._check_counts()
+        return int(self._c.used)
+
+    def tables(self) -> TextTables:
         """Hand them over. This ends the scan."""
         c = self._c
         comms, events, names, modules, files, groups = (
             Strings.packed_in(*adopt_strings(table))
             for table in (c.comms, c.events, c.names, c.modules, c.files, c.groups)
         )
-        frames, entries = adopt(c.frames, _SCRIPT_FRAME), groups.blob.view(_ENTRY)
+        frames, entries = adopt(c.frames, _FRAME), groups.blob.view(_ENTRY)
         lengths = groups.sizes // _ENTRY.itemsize
-        return ScriptTables(comms, events, names, modules, files, frames, entries, lengths)
+        return TextTables(comms, events, names, modules, files, frames, entries, lengths)
+
+    def counts(self) -> U64:
+        """Hand over those of gperftools' samples, one sample's after another's."""
+        return adopt(self._c.gperftools.counts, np.uint64)
+
+
+class SampleLayout(NamedTuple):
+    """The fields of `sym_perf_attr`."""
+
+    sample_type: int
+    read_format: int
+    branch_sample_type: int
+    user_registers: int
+    period: int
+    sample_id_all: bool
+    inherit: bool
+    may_be_off_cpu: bool
+
+
+class PerfScan(_Scan):
+    """The scan of perf.data's records."""
+
+    keeps_data_mappings = Member[bool]()
+    payload_left = Member[int]()
+    """How many bytes that are no records the next scan must skip."""
+    copy_count = Member[int]()
+    """How many samples have a copy of their stack."""
+    link_count = Member[int]()
+    """How many have a call chain and register 30, which on aarch64 is the link register."""
+    unknown_records = Member[int]()
+    """How many records have a type that we do not know."""
+    first_unknown_type = Member[int]()
+    unreadable_samples = Member[int]()
+
+    def __init__(self, *, big_endian: bool, captures_of: Machine | None = None) -> None:
+        """With `captures_of`, it records nothing, and finds the samples' captures instead."""
+        super().__init__("sym_perf_scan", {"big_endian": big_endian, "may_use_thread": cores() > 1})
+        self._output = self.recorder.c if captures_of is None else ffi.NULL
+        self._c.machine, self._data = captures_of or Machine.OTHER, memoryview(b"")
+
+    def describe(self, layouts: Sequence[SampleLayout], ids: Mapping[int, int]) -> None:
+        """Set the events' layouts, and which of them each event id has."""
+        keys = np.fromiter(ids, np.uint64, len(ids))
+        events = np.fromiter(ids.values(), np.uint32, len(ids))
+        self._ids = IntervalTree.of_intervals(keys, keys, events, NONE)
+        self._layouts = ffi.new("sym_perf_attr[]", list(layouts))
+        self._c.attrs, self._c.attr_count, self._c.ids = self._layouts, len(layouts), self._ids.c
+
+    def scan(self, data: memoryview) -> int:
+        """Scan records up to one that C leaves to Python; return how many bytes they took."""
+        used, self._data = ffi.new("size_t *"), data
+        error = lib.sym_perf_scan_records(self._c, self._output, pointer(data), len(data), used)
+        check(error, "the recording")
+        self._check_counts()
+        return int(used[0])
+
+    def take_packed(self) -> bytes:
+        """Hand over the content of the compressed records scanned since the last call."""
+        return adopt(self._c.packed, np.uint8).tobytes() if self._c.packed.length else b""
+
+    @property
+    def captures(self) -> Captures:
+        """Those in the data last scanned. The next scan overwrites them."""
+        found = self._c.captures
+        return Captures(ffi.cast("sym_capture *", found.data), found.length, (self, self._data))
+
+    @property
+    def sample_count(self) -> int:
+        return int(self._c.sample_count)
+
+    @property
+    def lost(self) -> int:
+        # perf 6.1 and later repeat the total of the LOST records in LOST_SAMPLES records.
+        return int(max(self._c.lost_records, self._c.lost_samples))
+
+    def finish(self) -> Scanned:
+        """Hand over the samples, each joined to a user chain that had a record of its own."""
+        return self.recorder.finish(cookies_are_times=self._c.cookies_are_times)
+
+
+def simpleperf_files(feature: bytes, *, is_packed: bool) -> tuple[Strings, bool]:
+    """A `FileFeature` message for each file, and whether any were left out as damaged."""
+    out, sizes = ffi.new("sym_vec *"), ffi.new("sym_vec *")
+    error = lib.sym_simpleperf_files(pointer(feature), len(feature), is_packed, out, sizes)
+    messages = Strings.packed_in(adopt(out, np.uint8), adopt(sizes, np.uint32))
+    if error != lib.SYM_MALFORMED:
+        check(error, "the table")
+    return messages, bool(error)

@@ -10,22 +10,13 @@ import numpy as np
 from symbolizer.analysis.selection import Weight
 from symbolizer.errors import blame
 from symbolizer.files import StrPath, open_regular
-from symbolizer.formats.parquet import (
-    EVENTS_KEY,
-    FRAME_TABLE,
-    RECORDINGS_KEY,
-    STACK,
-    VERSION,
-    VERSION_KEY,
-)
-from symbolizer.formats.parquet.export import opened_export, retyped
+from symbolizer.formats import parquet
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers.tables import ResultTable, ResultTables, stacks_table
 
-# isort: split
-# Only now, since `tables` explains what to install if pyarrow is missing.
-import pyarrow as pa
-import pyarrow.parquet as pq
+with parquet.importing("pyarrow"):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 _GROUP_ROWS, _GROUP_FRAMES = 1 << 17, 1 << 22
 
@@ -35,16 +26,16 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     tables = ResultTables(resolved)
     samples, stacks = tables.samples(), tables.stack_frames
     # Readers refuse dictionaries within lists. The file still stores each name once.
-    frames = retyped(tables.frames(), pa.string())
+    frames = parquet.retyped(tables.frames(), pa.string())
     frame_rows = pa.StructArray.from_arrays(
         [column.combine_chunks() for column in frames.columns], frames.column_names
     )
-    schema = samples.schema.append(pa.field(STACK, pa.list_(pa.uint32())))
-    schema = schema.append(pa.field(FRAME_TABLE, pa.list_(frame_rows.type)))
+    schema = samples.schema.append(pa.field(parquet.STACK, pa.list_(pa.uint32())))
+    schema = schema.append(pa.field(parquet.FRAME_TABLE, pa.list_(frame_rows.type)))
     events = json.dumps([asdict(event) for event in resolved.profile.events])
     recordings = str(len(resolved.profile.all_recordings))
     schema = schema.with_metadata(
-        {**schema.metadata, EVENTS_KEY: events, RECORDINGS_KEY: recordings}
+        {**schema.metadata, parquet.EVENTS_KEY: events, parquet.RECORDINGS_KEY: recordings}
     )
     loads = np.cumsum(stacks.lengths[tables.sample_stack].clip(_GROUP_FRAMES // _GROUP_ROWS))
     starts = np.flatnonzero(np.diff(loads // _GROUP_FRAMES, prepend=-1)).tolist()
@@ -64,10 +55,10 @@ def read(path: StrPath, table: ResultTable) -> pa.Table:
     with (
         open_regular(path) as stream,
         blame(path),
-        opened_export(stream, os.fstat(stream.fileno()).st_size) as export,
+        parquet.opened_export(stream, os.fstat(stream.fileno()).st_size) as export,
     ):
         if table is ResultTable.STACKS:
             export.frames()  # refuses joined files, whose stacks share numbers
             return stacks_table(*export.stacks())
         found = export.samples() if table is ResultTable.SAMPLES else export.frames()
-        return found.replace_schema_metadata({VERSION_KEY: str(VERSION)})
+        return found.replace_schema_metadata({parquet.VERSION_KEY: str(parquet.VERSION)})

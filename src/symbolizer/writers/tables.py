@@ -12,17 +12,14 @@ from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.columns.arrays import LAST, NONE, U32, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
-from symbolizer.errors import Error
-from symbolizer.formats.parquet import CUT_NAMES, MISSING_PACKAGE, VERSION, VERSION_KEY
+from symbolizer.formats.parquet import CUT_NAMES, VERSION, VERSION_KEY, importing
 from symbolizer.locks import lazy_property
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.resolved import Region, Resolved
 from symbolizer.model.status import STATUSES
 
-try:
+with importing("pyarrow"):
     import pyarrow as pa
-except ImportError as error:
-    raise Error(MISSING_PACKAGE.format("pyarrow")) from error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -146,10 +143,8 @@ def lookup_table(
 
 def to_pandas(table: pa.Table) -> "pd.DataFrame":
     """Names become categories, and integers that may be missing stay integers."""
-    try:
+    with importing("pandas"):
         import pandas as pd
-    except ImportError as error:
-        raise Error(MISSING_PACKAGE.format("pandas")) from error
     kinds = {
         pa.int32(): pd.Int32Dtype(),
         pa.int64(): pd.Int64Dtype(),

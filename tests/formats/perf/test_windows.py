@@ -4,7 +4,7 @@ import pytest
 
 from symbolizer import read_profile
 from symbolizer.formats.perf import stream
-from symbolizer.native import perf_scan
+from symbolizer.native import scan
 from tests.support.perf_data import PerfData
 from tests.support.stacks import address_stacks
 
@@ -35,7 +35,7 @@ def test_each_sample_keeps_its_chain_whatever_it_shares_with_others(tmp_path, mo
         ] + callers
         chains.append((pid, last_chains[pid]))
         data.sample(pid, *last_chains[pid])
-    monkeypatch.setattr(perf_scan, "cores", lambda: cores)
+    monkeypatch.setattr(scan, "cores", lambda: cores)
     monkeypatch.setattr(stream, "_WINDOW", 200_000)
     profile = read_profile(data.write(tmp_path / "p"))
     assert address_stacks(profile) == [chain for _, chain in chains]

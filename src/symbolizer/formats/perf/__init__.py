@@ -14,12 +14,12 @@ from symbolizer.formats.input import Input, open_input
 from symbolizer.formats.perf.header import Header
 from symbolizer.formats.perf.process_records import ProcessRecords, without_unsampled_jit_code
 from symbolizer.formats.perf.stream import scan_recording
-from symbolizer.formats.waits import WAITS, add_waits
+from symbolizer.formats.threads import WAITS, add_waits
 from symbolizer.model.changes import KERNEL_PATH, Change, Kind, RecordedFile
 from symbolizer.model.profile import NO_HOOKS, Profile, Samples, Sites
 from symbolizer.native.captures import Captures, Machine
-from symbolizer.native.perf_scan import PerfScan
 from symbolizer.native.recorder import Scanned
+from symbolizer.native.scan import PerfScan
 
 _FIRST_DUMMY_TIME = 0xFFFF_FFFF << 32
 
@@ -30,13 +30,11 @@ def read(source: Input) -> Profile:
         open_input(part, lambda head: source.format) for part in _thread_files(source.path, header)
     ]
     scan = _scan(header, source, thread_files)
-    side_records, scanned, embedded = scan.side_records(), scan.finish(), None
+    records, scanned, embedded = scan.side_records(), scan.finish(), None
     captures = _capture_count(scan, header.machine)
     if not captures:  # those bring more addresses later
-        addresses = scanned.sites["address"]
-        side_records = without_unsampled_jit_code(side_records, header.order, addresses)
-    records = list(side_records)
-    header.add_records(records)
+        records = without_unsampled_jit_code(records, header.order, scanned.sites["address"])
+    header.add_records(records.data)
     if header.simpleperf_features or header.simpleperf_records:
         from symbolizer.formats.perf import simpleperf
 
@@ -84,19 +82,17 @@ def read(source: Input) -> Profile:
 
 
 def listed_builds(source: Input) -> list[RecordedFile]:
-    header = Header(source)
+    ids = {os.fsdecode(path): found for path, found in Header(source).build_ids.items()}
     return [
-        RecordedFile(path, Kind.KERNEL if path == KERNEL_PATH else Kind.FILE, *build_id)
-        for path in map(os.fsdecode, header.build_id_entries)
-        for build_id in header.build_ids(path)
-        if path == KERNEL_PATH or path.startswith("/")
+        RecordedFile(path, Kind.KERNEL if path == KERNEL_PATH else Kind.FILE, build_id, is_padded)
+        for path, (build_id, is_padded) in ids.items()
+        if build_id and (path == KERNEL_PATH or path.startswith("/"))
     ]
 
 
 def _scan(header: Header, source: Input, thread_files: list[Input]) -> PerfScan:
     scan = PerfScan(big_endian=header.order == ">")
-    if header.simpleperf_features:
-        scan.keep_data_mappings()
+    scan.keeps_data_mappings = bool(header.simpleperf_features)
     for _ in scan_recording(header, scan, source, thread_files):
         pass
     if not header.attrs:

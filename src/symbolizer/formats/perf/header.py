@@ -1,6 +1,5 @@
 """What a perf.data says of itself: in a file's header and features, or in a pipe's records."""
 
-import os
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,21 +10,21 @@ from typing import Any, Self
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
-from symbolizer.formats.waits import WAITS
+from symbolizer.formats.threads import WAITS
 from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.model.profile import Event, System, TscClock
 from symbolizer.native.captures import Machine
-from symbolizer.native.perf_scan import SampleLayout
-from symbolizer.native.scan import SideRecord
+from symbolizer.native.scan import SampleLayout
 
 MOST_EVENTS, MOST_IDS = 1 << 14, 1 << 22
 MODE_MASK, MODE_KERNEL, MODE_USER = 7, 1, 2
 LARGEST_FEATURE = 1 << 28
+NO_BUILD_ID = None, False
 ATTR_RECORD = 64
 """The first type of record that perf itself writes."""
 _PIPE_HEADER_SIZE, _OLD_HEADER_SIZE = 16, 72
 _MISC_ID_SIZE, _BUILD_ID_PATH_AT = 1 << 15, 36
-_STRAY_PADDING = bytes(36)
+_STRAY_PADDING, _ZERO_ID = bytes(36), bytes(20)
 _BUILD_ID, _HOSTNAME, _RELEASE, _ARCH, _EVENT_DESC, _DIRECTORY = 2, 3, 4, 6, 12, 24
 _SYSTEM_TEXTS = {_HOSTNAME: "hostname", _RELEASE: "release", _ARCH: "machine"}
 _EVENT_TYPE_RECORD, _BUILD_ID_RECORD, _UPDATE_RECORD, _TIME_CONV_RECORD = 65, 67, 78, 79
@@ -127,7 +126,8 @@ class Header:
         self.warnings: list[str] = []
         self.data_start = _PIPE_HEADER_SIZE
         self.data_end: int | None = None
-        self.build_id_entries: dict[bytes, list[bytes]] = {}
+        self.build_ids: dict[bytes, tuple[bytes | None, bool]] = {}
+        """The id that the table gives each path, and whether that id may be padded."""
         self._tracepoints: dict[int, str] = {}
         try:
             (size,) = self.unpack("Q", source.head, 8)
@@ -219,11 +219,12 @@ class Header:
             lost = "build-ids and symbols" if self.simpleperf_features else "build-ids"
             self.warnings.append(f"its end is {cause}, so {lost} may be missing")
 
-    def add_records(self, records: Iterable[SideRecord]) -> None:
-        """Take in those that perf itself wrote. They have no time."""
+    def add_records(self, records: Iterable[bytes]) -> None:
+        """Take in those that perf itself wrote."""
+        read_kind = struct.Struct(f"{self.order}I").unpack_from
         for record in records:
-            if not record.time and (kind := self.unpack("I", record.data)[0]) >= ATTR_RECORD:
-                self._add_record(kind, record.data)
+            if (kind := read_kind(record)[0]) >= ATTR_RECORD:
+                self._add_record(kind, record)
 
     def _add_record(self, kind: int, record: bytes) -> None:
         """A damaged one loses only what it holds."""
@@ -254,27 +255,22 @@ class Header:
             text: Any = decode(text_at(data, 4)) or None
             self.system = replace(self.system, **{_SYSTEM_TEXTS[feature]: text})
 
-    def build_ids(self, path: str) -> set[tuple[bytes, bool]]:
-        """Each id that the table gives a path, and whether that id may be padded."""
-        found = set()
-        for entry in self.build_id_entries.get(os.fsencode(path), ()):
-            misc, build_id, size = self.unpack("4xH6x20sB", entry)
-            if any(build_id) and misc & MODE_MASK <= MODE_USER:
-                found.add((build_id[:size], False) if misc & _MISC_ID_SIZE else (build_id, True))
-        return found
-
     def _add_build_ids(self, data: bytes) -> None:
-        """After `perf inject --jit` there are thousands, so each is parsed only when it is used."""
-        at, read_sizes = 0, struct.Struct(f"{self.order}4xHH28x").unpack_from
+        """After `perf inject --jit` there are tens of thousands."""
+        at, read_start = 0, struct.Struct(f"{self.order}4xHH4x20sB3x").unpack_from
         while at < len(data):
-            misc, size = read_sizes(data, at)
+            misc, size, build_id, id_size = read_start(data, at)
             if size <= _BUILD_ID_PATH_AT:
                 raise struct.error("a build-id record is too short")
-            entry = data[at : at + size]
-            path = entry[_BUILD_ID_PATH_AT:].partition(b"\0")[0]
-            if misc & MODE_MASK == MODE_KERNEL and b".ko" not in path and b"vmlinu" in path:
+            path = data[at + _BUILD_ID_PATH_AT : at + size].partition(b"\0")[0]
+            mode = misc & MODE_MASK
+            if mode == MODE_KERNEL and b".ko" not in path and b"vmlinu" in path:
                 path = KERNEL_PATH.encode()  # perf names the kernel by its vmlinux if it found one
-            self.build_id_entries.setdefault(path, []).append(entry)
+            if build_id != _ZERO_ID and mode <= MODE_USER:
+                found = (build_id[:id_size], False) if misc & _MISC_ID_SIZE else (build_id, True)
+                # perf fills its table by path, at the end. With two ids, either may be a mapping's.
+                if self.build_ids.setdefault(path, found) != found:
+                    self.build_ids[path] = NO_BUILD_ID
             at += size
             # perf 6.12 writes these zeros after each entry, beyond its stated size.
             if data.startswith(_STRAY_PADDING, at):

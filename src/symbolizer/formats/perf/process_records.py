@@ -2,16 +2,23 @@
 
 import os
 import struct
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.strings import decode
-from symbolizer.formats.perf.header import MODE_KERNEL, MODE_MASK, MODE_USER, Header, text_at
-from symbolizer.formats.thread_names import ThreadNames
+from symbolizer.formats.perf.header import (
+    MODE_KERNEL,
+    MODE_MASK,
+    MODE_USER,
+    NO_BUILD_ID,
+    Header,
+    text_at,
+)
+from symbolizer.formats.threads import ThreadNames
 from symbolizer.model.changes import (
     KERNEL_MODULE_NAME,
     KERNEL_PATH,
@@ -25,7 +32,7 @@ from symbolizer.model.changes import (
     kernel_anchor,
 )
 from symbolizer.native.recorder import KERNEL_PID
-from symbolizer.native.scan import SideRecord, SideRecords
+from symbolizer.native.scan import SideRecords
 
 _MMAP, _COMM, _FORK, _MMAP2, _KSYMBOL = 1, 3, 7, 10, 17
 _MISC_EXEC = _MISC_INVENTED_FORK = _MISC_DATA = 1 << 13
@@ -42,20 +49,18 @@ def without_unsampled_jit_code(records: SideRecords, order: str, addresses: U64)
 
     Most are never sampled, and each would cost as much as a library.
     """
-    layout = _MMAP_START.newbyteorder("<" if order == "<" else ">")
-    if records.data.find(_INJECTED, layout.itemsize) < 0:
+    is_injected = np.array([_INJECTED in record for record in records.data], bool)
+    if not is_injected.any():
         return records
-    rows = np.flatnonzero(records.rows["end"] - records.starts >= layout.itemsize)
-    windows = sliding_window_view(np.frombuffer(records.data, np.uint8), layout.itemsize)
-    heads = windows[records.starts[rows]].view(layout).ravel()
+    layout = _MMAP_START.newbyteorder("<" if order == "<" else ">")
+    heads = np.array(records.data, f"S{layout.itemsize}").view(layout)
     # A caller's address may be moved by a byte in either direction before it is looked up.
     first, last = heads["start"] - np.uint64(1), heads["start"] + heads["size"]
     addresses = np.sort(addresses)
     is_empty = np.searchsorted(addresses, first) == np.searchsorted(addresses, last, "right")
-    rows = rows[(heads["type"] == _MMAP2) & (first < last) & is_empty]
-    spans = zip(records.starts[rows].tolist(), records.rows["end"][rows].tolist(), strict=True)
-    is_injected = [records.data.find(_INJECTED, start, end) >= 0 for start, end in spans]
-    return records.without(rows[np.array(is_injected, bool)])
+    is_kept = ~(is_injected & (heads["type"] == _MMAP2) & (first < last) & is_empty)
+    data = list(compress(records.data, is_kept.tolist()))
+    return SideRecords(records.time[is_kept], records.samples_before[is_kept], data)
 
 
 class ProcessRecords:
@@ -68,9 +73,9 @@ class ProcessRecords:
         self._header = header
         self._files: dict[tuple[bytes, bool, bytes, bool], RecordedFile] = {}
         self._module_of_id: dict[bytes, str] = {}
-        self._kernel: RecordedFile | None = None
+        self._kernel = self._file(KERNEL_PATH.encode(), in_kernel=True, identity=b"", has_id=False)
 
-    def replay(self, records: Sequence[SideRecord]) -> None:
+    def replay(self, records: SideRecords) -> None:
         header = self._header
         handlers: dict[int, Callable[[int, int, bytes], None]] = {
             _MMAP: self._mmap,
@@ -79,13 +84,12 @@ class ProcessRecords:
             _FORK: self._fork,
             _KSYMBOL: self._ksymbol,
         }
-        is_timed, damaged = header.is_timed, 0
-        for record in records:
-            kind, misc = header.unpack("IH", record.data)
+        times, damaged = records.clocks(timed=header.is_timed).tolist(), 0
+        for time, record in zip(times, records.data, strict=True):
+            kind, misc = header.unpack("IH", record)
             try:
                 if kind in handlers:
-                    time = record.time if is_timed else record.samples_before
-                    handlers[kind](time, misc, record.data)
+                    handlers[kind](time, misc, record)
             except struct.error:
                 damaged += 1
         if damaged:
@@ -94,8 +98,7 @@ class ProcessRecords:
         modules = ((m.file.path, range(m.start, m.end)) for m in mappings if m.pid == KERNEL_PID)
         header.system = replace(header.system, kernel_modules=tuple(modules))
         # Recorded bounds of the kernel are unreliable, so it has all that no module claims.
-        kernel = self._kernel or self._with_table_id(RecordedFile(KERNEL_PATH, Kind.KERNEL))
-        self.changes.insert(0, Mapping(0, KERNEL_PID, 0, _EVERYTHING, kernel))
+        self.changes.insert(0, Mapping(0, KERNEL_PID, 0, _EVERYTHING, self._kernel))
 
     def _mmap(self, time: int, misc: int, data: bytes) -> None:
         self._map(time, misc, data, text_at(data, 40), b"", None)
@@ -135,26 +138,22 @@ class ProcessRecords:
             self.changes.append(Mapping(time, KERNEL_PID, start, end, file))
 
     def _file(self, name: bytes, in_kernel: bool, identity: bytes, has_id: bool) -> RecordedFile:
-        path = os.fsdecode(name)
-        file = RecordedFile.of_kernel_path(path) if in_kernel else RecordedFile.of_user_path(path)
-        if has_id and len(identity) == 24 and any(build_id := identity[4 : 4 + identity[0]]):
-            if file.kind is not Kind.KERNEL_MODULE:
-                return file._replace(build_id=build_id)
-            if (first := self._module_of_id.setdefault(build_id, path)) == path:
-                return file._replace(build_id=build_id)
+        of_path = RecordedFile.of_kernel_path if in_kernel else RecordedFile.of_user_path
+        file = of_path(os.fsdecode(name))
+        path, kind, first_module = file.path, file.kind, None
+        inode: tuple[int, ...] = ()
+        if has_id and len(identity) == 24 and any(own_id := identity[4 : 4 + identity[0]]):
+            is_module = kind is Kind.KERNEL_MODULE
+            if not is_module or (first := self._module_of_id.setdefault(own_id, path)) == path:
+                return RecordedFile(path, kind, own_id)
             # Before Linux 35b16a7a2c4f, perf gave every module the id of the first.
-            file = file._replace(first_module=(first, build_id))
-        if has_id or not identity or file.kind is not Kind.FILE:
-            return self._with_table_id(file)
-        inode = self._header.unpack("IIQQ", identity)
-        # The generation is 0 in what perf reads from /proc, and on some file systems.
-        return self._with_table_id(file, inode if inode[3] else inode[:3])
-
-    def _with_table_id(self, file: RecordedFile, inode: tuple[int, ...] = ()) -> RecordedFile:
-        ids = self._header.build_ids(file.path)
-        # perf fills its table by path, at the end. With two ids, either may be this file's.
-        build_id, is_padded = next(iter(ids)) if len(ids) == 1 else (None, False)
-        return file._replace(build_id=build_id, padded_id=is_padded, inode=inode)
+            first_module = first, own_id
+        elif identity and not has_id and kind is Kind.FILE:
+            inode = self._header.unpack("IIQQ", identity)
+            # The generation is 0 in what perf reads from /proc, and on some file systems.
+            inode = inode if inode[3] else inode[:3]
+        build_id, is_padded = self._header.build_ids.get(os.fsencode(path), NO_BUILD_ID)
+        return RecordedFile(path, kind, build_id, is_padded, inode, first_module=first_module)
 
     def _comm(self, time: int, misc: int, data: bytes) -> None:
         pid, tid = self._header.unpack("ii", data, 8)

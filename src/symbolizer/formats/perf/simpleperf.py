@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U64, Indexes, Records, last_addresses
+from symbolizer.columns.arrays import LAST, U64, last_addresses
 from symbolizer.columns.strings import LONGEST_NAME, Strings, decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
@@ -18,9 +17,9 @@ from symbolizer.formats.perf.header import LARGEST_FEATURE, Header, SimpleperfFe
 from symbolizer.model.changes import KERNEL_PATH, Change, CodeSymbol, Exec, Fork, Kind, Mapping
 from symbolizer.model.names import NameTree
 from symbolizer.model.profile import FormatHooks
-from symbolizer.native.perf_scan import file_entries, files_and_symbols
 from symbolizer.native.protobuf import Contents, Messages, Number, Repeated
 from symbolizer.native.recorder import SITE_RETURN, Scanned
+from symbolizer.native.scan import simpleperf_files
 from symbolizer.runtimes.kallsyms import Kallsyms
 
 _KERNEL_SYMBOL, _SPLIT, _SPLIT_END = 32769, 32772, 32773
@@ -59,86 +58,42 @@ class _ElfOrModule(Messages):
     lowest_offset = Number(1)
 
 
-class _FileColumns(NamedTuple):
-    paths: Strings
-    types: Indexes
-    lowest_addresses: U64
-    """Of each file's code, at link time."""
-    lowest_offsets: U64
-    """Where that lies in the file, or in a module's memory; `LAST` where it is not given."""
-    symbol_counts: Indexes
-
-
-class _SymbolColumns(NamedTuple):
-    addresses: U64
-    sizes: Indexes
-    names: Strings
-
-
 class _SymbolTables:
-    def __init__(self, files: _FileColumns, symbols: _SymbolColumns, *, is_damaged: bool) -> None:
-        """The symbols are those of each file in turn."""
-        self.files, self._symbols, self.is_damaged = files, symbols, is_damaged
-        self._ends = np.cumsum(files.symbol_counts, dtype=np.int64)
+    """Columns with a row for each file. A damaged message raises `FormatError`."""
 
-    def symbols_of(self, file: int) -> _SymbolColumns:
-        """By address. As in simpleperf, one without a size names nothing."""
-        end, (addresses, sizes, names) = self._ends.item(file), self._symbols
-        rows = np.arange(end - self.files.symbol_counts.item(file), end)
-        rows = rows[sizes[rows] > 0]
-        rows = rows[np.argsort(addresses[rows], kind="stable")]
-        return _SymbolColumns(addresses[rows], sizes[rows], names.take(rows))
+    def __init__(self, messages: Strings) -> None:
+        files = _FileFeature(messages)
+        elf, module = _ElfOrModule(_last(files.elf)), _ElfOrModule(_last(files.kernel_module))
+        self.paths, self.types = _last(files.path), files.type
+        self.lowest_addresses = files.lowest_address
+        """Of each file's code, at link time."""
+        self.lowest_offsets = elf.lowest_offset | module.lowest_offset
+        """Where that lies in the file, or in a module's memory; `LAST` where it is not given."""
+        symbols = _Symbol(files.symbols.items)
+        self._addresses, self._sizes = symbols.address, symbols.size
+        self._names = _last(symbols.name)
+        self._bounds = np.append(0, np.cumsum(files.symbols.counts))
+
+    def symbols_of(self, file: int) -> tuple[U64, U64, Strings]:
+        """Ascending addresses, sizes and names. As in simpleperf, a size of 0 names nothing."""
+        rows = np.arange(self._bounds[file], self._bounds[file + 1])
+        rows = rows[self._sizes[rows] > 0]
+        rows = rows[np.argsort(self._addresses[rows], kind="stable")]
+        return self._addresses[rows], self._sizes[rows], self._names.take(rows)
 
     def tree(self, file: int) -> NameTree:
         addresses, sizes, names = self.symbols_of(file)
-        if self.files.types[file] == _FileType.KERNEL:
+        if self.types[file] == _FileType.KERNEL:
             names = names.before(b" ")  # a module's name may follow
-        lasts = last_addresses(addresses, sizes.astype(np.uint64))
-        return NameTree.of_symbols(addresses, lasts, names)
-
-
-def _read_packed_tables(feature: bytes) -> _SymbolTables:
-    """The first version, of C structures. A damaged file's symbols are left out."""
-    entries = file_entries(feature)
-    files, symbols, is_damaged = files_and_symbols(entries)
-
-    def texts(rows: Records, name: str) -> Strings:
-        starts, sizes = rows[f"{name}_start"].copy(), rows[f"{name}_size"].copy()
-        return Strings(entries.contents.blob, starts, sizes)
-
-    numbers = (files[name] for name in ("type", "lowest_address", "lowest_offset", "symbol_count"))
-    return _SymbolTables(
-        _FileColumns(texts(files, "path"), *numbers),
-        _SymbolColumns(symbols["address"], symbols["size"], texts(symbols, "name")),
-        is_damaged=entries.is_damaged or is_damaged,
-    )
-
-
-def _read_protobuf_tables(feature: bytes) -> _SymbolTables:
-    """The second version. Damage within a message raises `FormatError`."""
-    entries = file_entries(feature)
-    files = _FileFeature(entries.contents)
-    symbols = _Symbol(files.symbols.items)
-    elf, module = _ElfOrModule(_last(files.elf)), _ElfOrModule(_last(files.kernel_module))
-    return _SymbolTables(
-        _FileColumns(
-            paths=_last(files.path),
-            types=files.type,
-            lowest_addresses=files.lowest_address,
-            lowest_offsets=elf.lowest_offset | module.lowest_offset,
-            symbol_counts=files.symbols.counts,
-        ),
-        _SymbolColumns(symbols.address, symbols.size, _last(symbols.name)),
-        is_damaged=entries.is_damaged,
-    )
+        return NameTree.of_symbols(addresses, last_addresses(addresses, sizes), names)
 
 
 def _last(field: Repeated) -> Strings:
     """Each message's last string or inner message in a field, or an empty one."""
     counts, items = field
     rows = np.where(counts > 0, np.cumsum(counts), 0)
-    starts, sizes = np.append(np.uint64(0), items.starts), np.append(np.uint32(0), items.sizes)
-    return Strings(items.blob, starts[rows], sizes[rows].clip(max=LONGEST_NAME))
+    last = items.after_empty().take(rows)
+    return replace(last, sizes=last.sizes.clip(max=LONGEST_NAME))
 
 
 def read_meta_info(header: Header, source: Input) -> None:
@@ -181,7 +136,7 @@ class EmbeddedSymbols(FormatHooks):
         self._tables = _read_tables(header, source)
         self._kallsyms = _read_kallsyms(header)
         self._tree = cache(self._tables.tree)
-        paths, types = self._tables.files.paths, self._tables.files.types.tolist()
+        paths, types = self._tables.paths, self._tables.types.tolist()
         spans = zip(paths.starts.tolist(), paths.sizes.tolist(), strict=True)
         listed = (os.fsdecode(paths.blob[at : at + size].tobytes()) for at, size in spans)
         self._rows = {path: row for row, path in enumerate(listed)}
@@ -212,7 +167,7 @@ class EmbeddedSymbols(FormatHooks):
         return symbols
 
     def _bias(self, row: int, mapping: Mapping) -> int:
-        files = self._tables.files
+        files = self._tables
         lowest_address, offset = files.lowest_addresses.item(row), files.lowest_offsets.item(row)
         if mapping.bias is not None:
             return mapping.bias
@@ -234,12 +189,12 @@ def _read_tables(header: Header, source: Input) -> _SymbolTables:
     try:
         if size > LARGEST_FEATURE:
             raise FormatError(f"they take more than {LARGEST_FEATURE >> 20} MiB")
-        read = _read_packed_tables if is_packed else _read_protobuf_tables
-        tables = read(source.read(offset, size))
+        messages, is_damaged = simpleperf_files(source.read(offset, size), is_packed=is_packed)
+        tables = _SymbolTables(messages)
     except FormatError as error:
         header.warnings.append(f"its symbols were left out: {error}")
-        return _read_packed_tables(b"")
-    if tables.is_damaged and offset + size <= source.size:
+        return _SymbolTables(Strings.of([]))
+    if is_damaged and offset + size <= source.size:
         header.warnings.append("some of its symbols are damaged, and were left out")
     return tables
 

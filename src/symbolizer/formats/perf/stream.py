@@ -8,7 +8,7 @@ from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input, most_expanded, most_records
 from symbolizer.formats.perf.header import ATTR_RECORD, MOST_IDS, Header, SimpleperfFeature
 from symbolizer.locks import lazy_property
-from symbolizer.native.perf_scan import PerfScan
+from symbolizer.native.scan import PerfScan
 
 _WINDOW = 1 << 20
 """Larger than any record, and small enough to stay in the processor's cache."""

@@ -32,18 +32,6 @@ _NOT_PLACED = "the text does not say where it was loaded"
 
 
 @dataclass(frozen=True, eq=False)
-class NamedAddresses:
-    """A row for each address of one file that a text gives a name."""
-
-    address: U64
-    """As printed."""
-    pid: I32
-    name: Strings
-    offset: U32
-    """How far into its function the address lies, or `NONE`."""
-
-
-@dataclass(frozen=True, eq=False)
 class Printed:
     """Text puts addresses in a file, but not whether they are file offsets or run-time ones.
 
@@ -54,7 +42,11 @@ class Printed:
     """That mapping's place in `Profile.pinned`."""
     are_offsets: bool | None
     """None unless the text leaves no doubt."""
-    named: NamedAddresses
+    named: Sites
+    """Those to which the text gives a name."""
+    names: Strings
+    name_offsets: U32
+    """How far into its function each of them lies, or `NONE`."""
     mappings: tuple[Mapping, ...]
     """Those of this file that the text lists."""
 
@@ -68,28 +60,28 @@ class _Reading:
     """Those that hold for any process."""
     by_process: dict[int, int] = field(default_factory=dict)
 
-    def choose(self, addresses: U64, pids: I32) -> Indexes:
-        """Each address's place in `mappings`, or `_NOWHERE` or `_SEVERAL`."""
-        chosen, order = np.full(len(addresses), _NOWHERE), np.argsort(addresses)
-        ordered = addresses[order]
+    def choose(self, sites: Sites) -> Indexes:
+        """Each site's place in `mappings`, or `_NOWHERE` or `_SEVERAL`."""
+        chosen, order = np.full(len(sites), _NOWHERE), np.argsort(sites.address)
+        ordered = sites.address[order]
         for index in self.shared:
             mapping = self.mappings[index]
             first = np.searchsorted(ordered, np.uint64(mapping.start))
             held = order[first : np.searchsorted(ordered, np.uint64(mapping.end - 1), "right")]
             chosen[held] = np.where(chosen[held] == _NOWHERE, index, _SEVERAL)
         if self.by_process:
-            for pid, rows in groups(pids):
+            for pid, rows in groups(sites.pid):
                 chosen[rows] = self.by_process.get(pid, chosen[rows])
         return chosen
 
-    def link(self, file: ObjectFile, addresses: U64, pids: I32) -> tuple[U64, Mask]:
+    def link(self, file: ObjectFile, sites: Sites) -> tuple[U64, Mask]:
         """The link-time addresses, and which of them lie in the file's code."""
-        links, is_shown = addresses.copy(), np.zeros(len(addresses), bool)
-        for index, rows in groups(self.choose(addresses, pids)):
+        links, is_shown = sites.address.copy(), np.zeros(len(sites), bool)
+        for index, rows in groups(self.choose(sites)):
             if index < 0:
                 continue
             for piece in pieces_of(file, self.mappings[index]):
-                link = addresses[rows] - np.uint64(piece.bias)
+                link = sites.address[rows] - np.uint64(piece.bias)
                 inside = (link >= piece.first) & (link <= piece.last)
                 links[rows[inside]], is_shown[rows[inside]] = link[inside], True
         return links, is_shown & in_code(file, links)
@@ -108,12 +100,10 @@ class PrintedFiles(FormatHooks):
         pins, address = sites.pinned.copy(), sites.address.copy()
         rows_of = dict(groups(sites.pinned))
         for load in self.loads:
-            if (rows := rows_of.get(load.pinned)) is None:
-                continue
-            own = sites.take(rows)
+            own = sites.take(rows := rows_of[load.pinned])
             placer = _Placer(load, pinned[load.pinned], own)
             reading, rest = placer.place(finder)
-            chosen = reading.choose(own.address, own.pid)
+            chosen = reading.choose(own)
             pins[rows] = len(pinned) + np.where(chosen >= 0, chosen, len(reading.mappings))
             if load.mappings:
                 pins[rows[chosen == _SEVERAL]] = NONE  # the history of mappings will tell
@@ -136,13 +126,13 @@ class _Agreement(NamedTuple):
 class _NameCheck:
     """A text's named addresses, each paired with the file's only function of that name, if any."""
 
-    def __init__(self, named: NamedAddresses, files: Sequence[ObjectFile]) -> None:
+    def __init__(self, load: Printed, files: Sequence[ObjectFile]) -> None:
         """`files` are a binary and its debug file. Raises `FileError` if one cannot be read."""
-        self.named = named
-        tables = [table for file in files if len(named.address) for table in file.functions()]
+        self._load, self._named = load, load.named
+        tables = [table for file in files if len(load.named) for table in file.functions()]
         symbols = FunctionSymbols.concatenate(tables)
         starts, sizes, names = symbols.start, symbols.size, symbols.names
-        numbers = Strings.concatenate([names, named.name]).numbers()
+        numbers = Strings.concatenate([names, load.names]).numbers()
         own, given = numbers[: len(names)], numbers[len(names) :]
         rows, _ = distinct_rows(own, starts)
         function = np.zeros(len(numbers), np.int64)
@@ -151,13 +141,15 @@ class _NameCheck:
         self._start, self._size = (
             np.append(a, np.uint64(0))[function[given]] for a in (starts, sizes)
         )
-        self._has_offset = named.offset != NONE
+        self._has_offset = load.name_offsets != NONE
         order = np.lexsort((sizes, starts))
         self._starts, self._sizes = (np.append(np.uint64(0), a[order]) for a in (starts, sizes))
 
-    def score(self, link_addresses: U64, is_placed: Mask) -> _Agreement:
-        """Count the names that agree with these link-time addresses, and those that do not."""
-        start = link_addresses - self.named.offset
+    def score(self, reading: _Reading, file: ObjectFile) -> _Agreement:
+        """Count the names that agree with this reading, and those that do not."""
+        link_addresses, is_shown = reading.link(file, self._named)
+        is_outside_code = (reading.choose(self._named) >= 0) & ~is_shown
+        start = link_addresses - self._load.name_offsets
         agrees = np.where(
             self._has_offset, start == self._start, link_addresses - self._start <= self._size
         )
@@ -167,8 +159,9 @@ class _NameCheck:
         into = start - self._starts[below]
         unpaired = ~self._is_paired & self._has_offset & (into < self._sizes[below])
         agrees = np.where(unpaired, into == 0, agrees)
-        counts = (counts | unpaired) & is_placed
-        return _Agreement(int((counts & agrees).sum()), int((counts & ~agrees).sum()))
+        counts = (counts | unpaired) & is_shown
+        contradicts = (counts & ~agrees) | is_outside_code
+        return _Agreement(int((counts & agrees).sum()), int(contradicts.sum()))
 
     def biases(self) -> tuple[I32, U64]:
         """The distinct pairs of a process and a load bias that the names allow.
@@ -177,10 +170,10 @@ class _NameCheck:
         the function is smaller than a page.
         """
         rows = np.flatnonzero(self._is_paired & (self._has_offset | (self._size < _PAGE)))
-        offset = np.where(self._has_offset, self.named.offset, np.uint32(0))
-        bias = (self.named.address - offset - self._start)[rows] // _PAGE * _PAGE
-        firsts, _ = distinct_rows(self.named.pid[rows], bias)
-        return self.named.pid[rows[firsts]], bias[firsts]
+        offset = np.where(self._has_offset, self._load.name_offsets, np.uint32(0))
+        bias = (self._named.address - offset - self._start)[rows] // _PAGE * _PAGE
+        firsts, _ = distinct_rows(self._named.pid[rows], bias)
+        return self._named.pid[rows[firsts]], bias[firsts]
 
 
 class _Placer:
@@ -191,7 +184,7 @@ class _Placer:
         self._listed = _Reading(list(distinct.values()), range(len(distinct)))
         self._are_offsets = load.are_offsets
         if load.are_offsets is None and distinct:
-            if (self._listed.choose(sites.address, sites.pid) == _NOWHERE).any():
+            if (self._listed.choose(sites) == _NOWHERE).any():
                 self._are_offsets = True
             elif int(sites.address.max()) >= max(m.offset + m.end - m.start for m in load.mappings):
                 self._are_offsets = False
@@ -209,7 +202,7 @@ class _Placer:
 
     def _fits(self, file: ObjectFile, finder: FileFinder) -> bool:
         reading, _ = self._place_in(file, finder)
-        links, is_shown = reading.link(file, self._sites.address, self._sites.pid)
+        links, is_shown = reading.link(file, self._sites)
         leaves = ascending(links[is_shown & ~self._sites.is_return])
         return bool(is_shown.any()) and not Instructions.of(file, leaves).misses
 
@@ -218,8 +211,8 @@ class _Placer:
         not_placed = recorded.refused(Status.UNMAPPED, Attempt(str(file.path), _NOT_PLACED))
         try:
             debug_file = finder.debug_file(file, recorded)
-            check = _NameCheck(self._load.named, [file, debug_file] if debug_file else [file])
-            scored = [(r, self._score(r, file, check)) for r in self._readings(file, check)]
+            check = _NameCheck(self._load, [file, debug_file] if debug_file else [file])
+            scored = [(r, check.score(r, file)) for r in self._readings(file, check)]
             viable = [(r, score) for r, score in scored if self._is_viable(r, score, file)]
             confirmed = [(reading, score) for reading, score in viable if score.agreeing]
             if len(best := confirmed or viable) == 1:
@@ -246,7 +239,7 @@ class _Placer:
         if self._are_offsets is False or not file.has_code:
             return [run_time]
         # Names that fit file offsets also fit a load at a low address, which says the same.
-        if run_time.by_process and self._score(offsets, file, check).agreeing:
+        if run_time.by_process and check.score(offsets, file).agreeing:
             return [offsets]
         return [offsets, run_time]
 
@@ -277,22 +270,14 @@ class _Placer:
         start = (start + bias) & LAST
         return Mapping(0, 0, start, min(start + size + 1, LAST + 1), self._recorded, bias=bias)
 
-    def _score(self, reading: _Reading, file: ObjectFile, check: _NameCheck) -> _Agreement:
-        named = check.named
-        links, is_shown = reading.link(file, named.address, named.pid)
-        agreeing, contradicting = check.score(links, is_shown)
-        is_placed = reading.choose(named.address, named.pid) >= 0
-        return _Agreement(agreeing, contradicting + int((is_placed & ~is_shown).sum()))
-
     def _is_viable(self, reading: _Reading, score: _Agreement, file: ObjectFile) -> bool:
         if score.is_refuted or not reading.mappings:
             return False
-        sites = self._sites
         is_sure = self._are_offsets is not None or score.agreeing > 0
-        return is_sure or bool(reading.link(file, sites.address, sites.pid)[1].all())
+        return is_sure or bool(reading.link(file, self._sites)[1].all())
 
     def _test_callers(self, reading: _Reading, file: ObjectFile) -> None:
-        links, is_shown = reading.link(file, self._sites.address, self._sites.pid)
+        links, is_shown = reading.link(file, self._sites)
         callers = links[is_shown & self._sites.is_return]
         as_printed, later = (follows_call(file, callers + np.uint64(step)) for step in (0, 1))
         if as_printed is not None and later is not None:

@@ -1,24 +1,30 @@
-"""FreeBSD's hwpmc logs: builds a profile from the records of either form, binary or text."""
+"""FreeBSD's hwpmc logs: binary, of either width and byte order, or as `pmcstat -R` prints them."""
 
 import os
+import re
+import struct
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import I32, U64
 from symbolizer.columns.strings import decode, distinct_rows
 from symbolizer.errors import FormatError
+from symbolizer.formats import signatures
 from symbolizer.formats.input import Input
-from symbolizer.formats.pmclog.loader import Launch, LoggedLoads, MapIn
-from symbolizer.formats.thread_names import ThreadNames
+from symbolizer.formats.pmclog.loader import Launch, Load, LoggedLoads
+from symbolizer.formats.text_input import not_understood, scan_records, scan_text
+from symbolizer.formats.threads import ThreadNames
 from symbolizer.model.changes import Change, Fork, RecordedFile, Unmap
 from symbolizer.model.profile import Event, Profile, Samples, Sites, System
 from symbolizer.native.recorder import KERNEL_PID, Scanned
-from symbolizer.native.scan import SideRecord
+from symbolizer.native.scan import Scan, SideRecords
 
 FREEBSD_10, FREEBSD_12, FREEBSD_14 = 3, 9, 10
 """The major version of the log that each release began to write."""
@@ -26,6 +32,19 @@ _CALL_CHAINS = 0x80
 _LONGEST_COMM = 19
 _FIRST_THREAD_KEY = 1 << 30
 """Above any pid or tid."""
+_DROP_NOTIFY, _ALLOCATE, _ATTACH, _EXEC, _FORK = 2, 5, 6, 9, 11
+_MAP_IN, _MAP_OUT, _ALLOCATE_BY_NAME, _THREAD_CREATE, _PROCESS_CREATE = 14, 15, 17, 18, 20
+_SHORT_INITIALIZE, _I386_INITIALIZE_SIZE = 2, 104
+_MOST_RECORDS_FOR_WIDTH = 1 << 20
+_PATH = re.compile(rb"[ -~][^\0]*\0.{0,3}", re.DOTALL)
+_LAST_SECOND = 1 << 33
+_NUMBER = re.compile(rb"0[xX][0-9a-fA-F]{1,16}|-1|0|[1-9]\d{0,8}")
+_SOFTWARE_EVENT = re.compile(rb"\w{2,}\.[\w.]{2,}")
+_WITHOUT_EFFECT = b"detach exit exitval userdata drop closelog thr-create thr-exit".split()
+
+
+def read(source: Input) -> Profile:
+    return _read_binary(source) if signatures.is_pmclog(source.head) else _read_text(source)
 
 
 class _Counter(NamedTuple):
@@ -33,7 +52,7 @@ class _Counter(NamedTuple):
     period: int = 1
 
 
-class ProfileBuilder:
+class _ProfileBuilder:
     """Takes records in order of time."""
 
     def __init__(self) -> None:
@@ -41,7 +60,7 @@ class ProfileBuilder:
         self.lost = 0
         self.warnings: list[str] = []
         self._now = 0
-        self._changes: list[Change | MapIn | Launch] = []
+        self._changes: list[Change | Load] = []
         self._threads = ThreadNames()
         self._thread_keys: dict[int, dict[int, int]] = {}
         """By pid and tid, what `_threads` knows a thread by: other processes reuse its tid."""
@@ -90,7 +109,7 @@ class ProfileBuilder:
         # Old logs name no process, but list its program first.
         if pid != KERNEL_PID and b".so" not in path:
             self.attach(pid, path)
-        self._changes.append(MapIn(self._now, pid, start, _file(path), self._page_size))
+        self._changes.append(Load(self._now, pid, start, _file(path), self._page_size))
 
     def map_out(self, pid: int, start: int, end: int) -> None:
         self._changes.append(Unmap(self._now, pid, start, end))
@@ -99,7 +118,7 @@ class ProfileBuilder:
         self.name_process(pid, _comm(path))
         for key in self._thread_keys.get(pid, {}).values():
             self._threads.rename(self._now, key, decode(_comm(path)))
-        self._changes.append(Launch(self._now, pid, address, _file(path), bias, self._page_size))
+        self._changes.append(Launch(self._now, pid, address, _file(path), self._page_size, bias))
 
     def fork(self, parent: int, child: int) -> None:
         if parent in self._named:
@@ -109,32 +128,29 @@ class ProfileBuilder:
         self._changes.append(Fork(self._now, child, parent))
 
     def replay(
-        self, scanned: Scanned, side_records: Sequence[SideRecord], apply: Callable[[bytes], None]
+        self, scanned: Scanned, side: SideRecords, apply: Callable[[bytes], None]
     ) -> Samples:
         """Apply each record, and return the samples in order, with the log's own times.
 
         Each CPU has its own buffer, so file order is the order of time only where the log has no
         cycle counter. The clock of a record or sample is its place in that order.
         """
-        samples = Samples.of_scan(scanned)
-        places = np.array([record.samples_before for record in side_records], np.int64)
+        samples, records = Samples.of_scan(scanned), side.data
+        places = side.samples_before.astype(np.int64)
         is_sample = np.insert(np.ones(len(samples), bool), places, False)
         if not samples.time.any():  # text, where only other records are sure to part two batches
             self._batches = np.cumsum(~is_sample, dtype=np.uint64)[is_sample]
         elif self.major == FREEBSD_10:
             self._batches = (samples.time << np.uint64(32)) | scanned.samples["tag"]
         else:
-            times = np.insert(
-                samples.time, places, np.array([a.time for a in side_records], np.uint64)
-            )
-            order = np.argsort(times, kind="stable")
+            order = np.argsort(np.insert(samples.time, places, side.time), kind="stable")
             rows = np.cumsum(is_sample) - 1
             is_sample = is_sample[order]
             samples, others = samples.take(rows[order[is_sample]]), order[~is_sample]
-            side_records = [side_records[row] for row in (others - rows[others] - 1).tolist()]
-        for clock, record in zip(np.flatnonzero(~is_sample).tolist(), side_records, strict=True):
+            records = [records[row] for row in (others - rows[others] - 1).tolist()]
+        for clock, record in zip(np.flatnonzero(~is_sample).tolist(), records, strict=True):
             self._now = clock
-            apply(record.data)
+            apply(record)
         return replace(samples, clock=np.flatnonzero(is_sample).astype(np.uint64))
 
     def profile(
@@ -187,3 +203,225 @@ def _file(path: bytes) -> RecordedFile:
 
 def _comm(path: bytes) -> bytes:
     return path.rpartition(b"/")[2][:_LONGEST_COMM]
+
+
+def _read_binary(source: Input) -> Profile:
+    builder = _ProfileBuilder()
+    try:
+        log = _BinaryLog(source, builder)
+    except struct.error as error:
+        raise FormatError("cut short within its first record") from error
+    layout = {
+        "is_short": log.is_short,
+        # Only big-endian PowerPC has had a 64-bit kernel at low addresses.
+        "has_high_kernel": log.width == 8 and log.order == "<",
+        "wanted": sum(1 << kind for kind in log.handlers),
+    }
+    scan = Scan("pmclog", big_endian=log.order == ">", word_size=log.width, pmclog=layout)
+    is_whole = scan_records(source, scan) == source.size
+    scanned = scan.recorder.finish()
+    if not (is_whole or len(scanned.samples)):
+        raise FormatError("cut short or damaged before its first sample")
+    if scan.has_stopped:
+        builder.warnings.append(
+            f"a record is damaged; only the {len(scanned.samples):,} samples before it were read"
+        )
+    elif not is_whole:
+        builder.warnings.append("cut short: its last record is incomplete")
+    samples = builder.replay(scanned, scan.side_records(), log.apply)
+    if damaged := scan.skipped + log.damaged:
+        builder.warnings.append(f"{damaged:,} damaged records were left out")
+    samples = replace(samples, time=log.nanoseconds(samples.time))
+    ended = int(samples.time.max(initial=log.started)) / 1e9
+    return builder.profile(source, "pmclog", scanned, samples, ended)
+
+
+class _BinaryLog:
+    """One log's layout. Before FreeBSD 12, headers are short and fields come in other orders."""
+
+    def __init__(self, source: Input, builder: _ProfileBuilder) -> None:
+        head = source.head
+        self._builder = builder
+        self.order = ">" if head[0] == 0xEE else "<"
+        kind, size = self._kind_and_size(head)
+        self.is_short, self.damaged = kind == _SHORT_INITIALIZE, 0
+        self._header_size = 12 if self.is_short else 16
+        builder.begin(struct.unpack_from(self.order + "I", head, self._header_size)[0])
+        if self.is_short != (builder.major == FREEBSD_10):
+            raise FormatError("damaged: its first record is not of the version that it states")
+        is_i386 = size == _I386_INITIALIZE_SIZE
+        self.width = 4 if is_i386 else self._width(source)
+        self.started = self._first_count = self._frequency = 0
+        if not self.is_short:
+            layout = "8xQ8xII" + ("II" if is_i386 else "QQ" if self.width == 8 else "QI")
+            self._first_count, low, high, seconds, nanoseconds = struct.unpack_from(
+                self.order + layout, head
+            )
+            self._frequency = high << 32 | low
+            self.started = seconds % _LAST_SECOND * 10**9 + nanoseconds % 10**9
+        self.handlers: dict[int, Callable[[bytes], None]] = {
+            _ALLOCATE: self._allocate,
+            _ALLOCATE_BY_NAME: partial(self._allocate, by_name=True),
+            _ATTACH: lambda record: builder.attach(*self._fields("4xi", record)),
+            _EXEC: self._exec,
+            _FORK: lambda record: builder.fork(*self._fields("ii", record)[:2]),
+            _MAP_IN: self._map_in,
+            _MAP_OUT: self._map_out,
+        }
+        if not self.is_short:
+            self.handlers |= {
+                _DROP_NOTIFY: self._drop,
+                _THREAD_CREATE: lambda record: builder.name_thread(*self._fields("ii8x", record)),
+                _PROCESS_CREATE: lambda record: builder.name_process(*self._fields("i4x", record)),
+            }
+
+    def _kind_and_size(self, record: bytes) -> tuple[int, int]:
+        (word,) = struct.unpack_from(self.order + "I", record)
+        return word >> 16 & 0xFF, word & 0xFFFF
+
+    def _records_with_paths(self, source: Input) -> Iterator[tuple[int, bytes]]:
+        at = 0
+        for _ in range(_MOST_RECORDS_FOR_WIDTH):
+            kind, size = self._kind_and_size(source.read(at, 4).ljust(4, b"\0"))
+            if size < self._header_size:
+                return
+            if kind in (_MAP_IN, _EXEC):
+                yield kind, source.read(at, size)
+            at += size
+
+    def _width(self, source: Input) -> int:
+        """No field gives the width of an address. The right one makes a path end its record."""
+        for kind, record in self._records_with_paths(source):
+            addresses = 2 if kind == _EXEC and self._builder.major == FREEBSD_14 else 1
+            start = self._header_size + (4 if self.is_short and kind == _MAP_IN else 8)
+            for width in (4, 8):
+                if _PATH.fullmatch(record, start + addresses * width):
+                    return width
+        return 8
+
+    def apply(self, record: bytes) -> None:
+        try:
+            self.handlers[self._kind_and_size(record)[0]](record)
+        except struct.error:
+            self.damaged += 1
+
+    def nanoseconds(self, times: U64) -> U64:
+        """The headers' times as Unix time, or 0 where the counter's frequency was not logged."""
+        if self.is_short:
+            return times * np.uint64(10**9)
+        if not self._frequency:
+            return np.zeros_like(times)
+        elapsed = (times - np.uint64(self._first_count)).view(np.int64) * (1e9 / self._frequency)
+        whole: U64 = np.clip(elapsed, -self.started, 2.0**62).astype(np.int64).view(np.uint64)
+        return whole + np.uint64(self.started)
+
+    def _fields(self, layout: str, record: bytes) -> list[Any]:
+        """The fields after the header, then the text that follows them.
+
+        `Q` is two words with the low one first in either byte order, and `W` is an address.
+        """
+        layout = layout.replace("W", "Q" if self.width == 8 else "I")
+        values = list(struct.unpack_from(self.order + layout, record, self._header_size))
+        if self.order == ">":
+            for index, code in enumerate(re.sub(r"\d*x", "", layout)):
+                if code == "Q":
+                    values[index] = values[index] >> 32 | (values[index] & 0xFFFF_FFFF) << 32
+        end = self._header_size + struct.calcsize(self.order + layout)
+        return [*values, record[end:].partition(b"\0")[0]]
+
+    def _allocate(self, record: bytes, *, by_name: bool = False) -> None:
+        layout = "III" if self.is_short else "III4xQ"
+        pmcid, event, flags, *period, name = self._fields(layout, record)
+        title = decode(name) if by_name and name else f"event-{event:#x}"
+        self._builder.allocate(pmcid, title, flags, *period)
+
+    def _exec(self, record: bytes) -> None:
+        if self._builder.major == FREEBSD_14:
+            self._builder.launch(*self._fields("i4xWW", record))
+        else:
+            pid, entry, path = self._fields("iW4x" if self.is_short else "i4xW", record)
+            self._builder.launch(pid, entry, None, path)
+
+    def _map_in(self, record: bytes) -> None:
+        if self.is_short:
+            self._builder.map_in(*self._fields("iW", record))
+        else:
+            pid, page_bits, start, path = self._fields("iB3xW", record)
+            self._builder.map_in(pid, start, path, page_bits)
+
+    def _map_out(self, record: bytes) -> None:
+        self._builder.map_out(*self._fields("iWW" if self.is_short else "i4xWW", record)[:3])
+
+    def _drop(self, record: bytes) -> None:
+        with suppress(struct.error):  # it had no fields at first
+            self._builder.lost += self._fields("12xI", record)[0]
+
+
+def _read_text(source: Input) -> Profile:
+    scan, builder = Scan("pmcstat_text"), _ProfileBuilder()
+    builder.warnings += scan_text(source, scan)
+    scanned = scan.recorder.finish()
+    if scan.is_cut and not len(scanned.samples):
+        raise FormatError("cut short before its first sample")
+    strange: list[bytes] = []
+    unclosed: list[bytes] = []
+
+    def apply(line: bytes) -> None:
+        if unclosed:
+            line = unclosed.pop() + b"\n" + line
+        elif line.startswith(b"allocatedyn") and line.count(b'"') == 1:
+            unclosed.append(line)  # its "name" holds a newline
+            return
+        if not _apply_line(builder, line):
+            strange.append(line)
+
+    samples = builder.replay(scanned, scan.side_records(), apply)
+    if strange:
+        builder.warnings.append(not_understood(len(strange), repr(decode(strange[0][:60]))))
+    samples = replace(samples, time=np.zeros_like(samples.time))
+    return builder.profile(source, "pmcstat-text", scanned, samples)
+
+
+def _apply_line(builder: _ProfileBuilder, line: bytes) -> bool:
+    # Strings are not escaped, so one reaches from the first quote of its line to the last.
+    fields, quote, rest = line.partition(b'"')
+    text, closing, after = rest.rpartition(b'"')
+    keyword, *words = fields.split() or [b""]
+    if keyword in _WITHOUT_EFFECT:
+        return True
+    if keyword == b"create":
+        del words[-1:]  # flags, in hex without 0x
+    elif keyword.startswith(b"allocate"):
+        words += after.split()
+    if quote != closing or not all(map(_NUMBER.fullmatch, words)):
+        return False
+    match keyword, [int(word, 0) for word in words]:
+        case b"initlog", [version]:
+            builder.begin(version)
+        case b"allocate", [pmcid, flags]:
+            builder.allocate(pmcid, decode(text), flags)
+        case b"allocatedyn", [pmcid, flags]:
+            # Since FreeBSD 12, pmcstat prints the bytes of the period in the place of the name.
+            is_name = _SOFTWARE_EVENT.fullmatch(text)
+            builder.allocate(pmcid, decode(text) if is_name else "software-event", flags)
+        case b"attach", [_, pid] if _are_ids(pid):
+            builder.attach(pid, text)
+        case b"map-in", [pid, start] if _are_ids(pid) and start >= 0 and quote:
+            builder.map_in(pid, start, text)
+        case b"map-out", [pid, start, end] if _are_ids(pid) and start >= 0:
+            builder.map_out(pid, start, end)
+        case b"exec", [_, pid, entry] if _are_ids(pid) and entry >= 0 and quote:
+            builder.launch(pid, entry, None, text)
+        case b"exec", [_, pid, base, bias] if _are_ids(pid) and min(base, bias) >= 0 and quote:
+            builder.launch(pid, base, bias, text)
+        case b"fork", [parent, child] if _are_ids(parent, child):
+            builder.fork(parent, child)
+        case b"create", [pid] if _are_ids(pid):
+            builder.name_process(pid, text)
+        case _:
+            return False
+    return True
+
+
+def _are_ids(*numbers: int) -> bool:
+    return max(numbers) < 1 << 31

@@ -44,28 +44,26 @@ _NO_PATH = "unknown"
 
 
 @dataclass(frozen=True, slots=True)
-class MapIn:
+class Load:
     """An executable segment of a file, or the kernel or a module, starts at a run-time address."""
 
     time: int
     pid: int
-    start: int
+    address: int
     file: RecordedFile
-    page_size: int = 4096
+    page_size: int
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
-    """A process runs a new program, which the kernel loads along with its run-time linker."""
+class Launch(Load):
+    """A process runs a new program, which the kernel loads along with its run-time linker.
 
-    time: int
-    pid: int
-    address: int
-    """With a `bias`, where the linker's image starts. Without, the first instruction to run."""
-    file: RecordedFile
-    bias: int | None = None
+    With a `bias`, `address` is where the linker's image starts. Without, it is the first
+    instruction to run.
+    """
+
+    bias: int | None
     """The program's. Before FreeBSD 14 it was not logged."""
-    page_size: int = 4096
 
 
 class _Image(NamedTuple):
@@ -84,7 +82,7 @@ class _Image(NamedTuple):
 
 @dataclass(frozen=True)
 class LoggedLoads(FormatHooks):
-    changes: Sequence[Change | MapIn | Launch]
+    changes: Sequence[Change | Load]
     """In order of time."""
     batches: U64 | None
     """Where samples lack their times; see `late_samples`."""
@@ -140,11 +138,11 @@ class _Loader:
         self._images: dict[int, SortedKeyList[_Image, int]] = defaultdict(_by_start)
         """Each process's."""
 
-    def apply(self, change: MapIn | Launch | Change) -> None:
-        if isinstance(change, MapIn):
-            self._map_in(change)
-        elif isinstance(change, Launch):
+    def apply(self, change: Load | Change) -> None:
+        if isinstance(change, Launch):
             self._launch(change)
+        elif isinstance(change, Load):
+            self._map_in(change)
         else:
             self.changes.append(change)
             if isinstance(change, Fork):
@@ -152,32 +150,34 @@ class _Loader:
             elif isinstance(change, Unmap):
                 self._forget(change, change.start, change.end)
 
-    def _map_in(self, load: MapIn) -> None:
-        file = self._finder.find(load.file, load.start)
+    def _map_in(self, load: Load) -> None:
+        file = self._finder.find(load.file, load.address)
         if isinstance(file, RecordedFile) and file.path == _NO_PATH and load.pid != KERNEL_PID:
             # It is sought by its code, once its samples are known.
-            nameless = RecordedFile(_NO_PATH, inode=(load.pid, load.start))
-            return self._guess(load, load.start, nameless)
+            nameless = RecordedFile(_NO_PATH, inode=(load.pid, load.address))
+            return self._guess(load, load.address, nameless)
         if isinstance(file, RecordedFile):
-            return self._guess(load, load.start, file)
+            return self._guess(load, load.address, file)
         code = _code_mappings(load, load.file, file, 0)
         if file.linking is Linking.FIXED:
             # The kernel's record has the start of its image, and not of its code.
-            fits = load.pid == KERNEL_PID or any(m.start <= load.start < m.end for m in code)
-            return self._add(load, load.file, file, 0 if fits else None, load.start)
+            fits = load.pid == KERNEL_PID or any(m.start <= load.address < m.end for m in code)
+            return self._add(load, load.file, file, 0 if fits else None, load.address)
         if load.pid == KERNEL_PID or not code:
-            return self._add(load, load.file, file, load.start - _base(file, load), load.start)
+            return self._add(load, load.file, file, load.address - _base(file, load), load.address)
         # Each executable segment, or piece of one, has a record that does not say which it is.
         images = self._images[load.pid]
-        at = images.bisect_key_left(load.start)
+        at = images.bisect_key_left(load.address)
         if at and (below := images[at - 1]).file == load.file:
             known = _code_mappings(load, load.file, file, below.bias)
-            if any(mapping.start <= load.start < mapping.end for mapping in known):
+            if any(mapping.start <= load.address < mapping.end for mapping in known):
                 self.changes += [
-                    replace(m, start=max(m.start, load.start)) for m in known if m.end > load.start
+                    replace(m, start=max(m.start, load.address))
+                    for m in known
+                    if m.end > load.address
                 ]
                 return None
-        return self._add(load, load.file, file, load.start - code[0].start, load.start)
+        return self._add(load, load.file, file, load.address - code[0].start, load.address)
 
     def _launch(self, load: Launch) -> None:
         self.changes.append(Exec(load.time, load.pid))
@@ -231,7 +231,7 @@ class _Loader:
 
     def _add(
         self,
-        load: MapIn | Launch,
+        load: Load,
         recorded: RecordedFile,
         file: ObjectFile,
         bias: int | None,
@@ -246,16 +246,14 @@ class _Loader:
         self.files[recorded, code[0].bias] = file
         return self._insert(load, code)
 
-    def _guess(
-        self, load: MapIn | Launch, start: int, file: RecordedFile, limit: int = LAST + 1
-    ) -> None:
+    def _guess(self, load: Load, start: int, file: RecordedFile, limit: int = LAST + 1) -> None:
         images = self._images[load.pid]
         above = islice(images.irange_key(start + 1), 1)
         end = min(start + LONGEST_GUESS, limit, *(image.start for image in above))
         bias = start if file.refusal else None
         self._insert(load, [Mapping(load.time, load.pid, start, end, file, bias=bias)])
 
-    def _insert(self, load: MapIn | Launch, code: Sequence[Mapping]) -> None:
+    def _insert(self, load: Load, code: Sequence[Mapping]) -> None:
         start, end, images = code[0].start, code[-1].end, self._images[load.pid]
         image = _Image(start, end, code[0].file, code[0].bias or 0)
         at = self._forget(load, start, end, successor=image)
@@ -270,7 +268,7 @@ class _Loader:
         self.changes += code
 
     def _forget(
-        self, change: MapIn | Launch | Unmap, start: int, end: int, successor: _Image | None = None
+        self, change: Load | Unmap, start: int, end: int, successor: _Image | None = None
     ) -> int:
         """Drop the images that start in a range, and return their place."""
         images = self._images[change.pid]
@@ -288,13 +286,13 @@ def _by_start() -> "SortedKeyList[_Image, int]":
     return SortedKeyList(key=operator.attrgetter("start"))
 
 
-def _base(file: ObjectFile, load: MapIn | Launch) -> int:
+def _base(file: ObjectFile, load: Load) -> int:
     """The link-time address of the first page of a file's image."""
     return file.segments[0].address // load.page_size * load.page_size if file.segments else 0
 
 
 def _code_mappings(
-    load: MapIn | Launch, recorded: RecordedFile, file: ObjectFile, bias: int
+    load: Load, recorded: RecordedFile, file: ObjectFile, bias: int
 ) -> list[Mapping]:
     """The pages of each executable segment, ascending."""
     page, mappings = load.page_size, []

@@ -1,23 +1,26 @@
-"""Our own Parquet file, with the names that it was written with."""
+"""Our own Parquet file: its three tables, and a profile that keeps their names."""
 
 import io
 import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from operator import or_
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from symbolizer.columns.arrays import LAST, NONE, U32
+from symbolizer.columns.arrays import LAST, NONE, U8, U32
 from symbolizer.columns.ids import highest
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import Strings, distinct_rows
-from symbolizer.errors import FormatError
-from symbolizer.formats.input import Input, check_total
-from symbolizer.formats.parquet import CUT_NAMES, EVENTS_KEY, RECORDINGS_KEY
-from symbolizer.formats.parquet.export import JOINED, Columns, opened_export
+from symbolizer.errors import Error, FormatError
+from symbolizer.formats import UnknownFormat
+from symbolizer.formats.input import Input, check_total, most_expanded, most_records
 from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark, Part
 from symbolizer.model.names import Names
@@ -33,9 +36,38 @@ from symbolizer.model.profile import (
 )
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
+from symbolizer.model.stack_copies import Cut
 from symbolizer.model.status import STATUSES, Status, Trust
 from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL, SITE_RETURN
 
+
+@contextmanager
+def importing(package: str) -> Iterator[None]:
+    """Says which optional package is missing."""
+    try:
+        yield
+    except ImportError as error:
+        raise Error(f"tables need the package `{package}`, which is missing") from error
+
+
+with importing("pyarrow"):
+    import pyarrow as pa
+
+VERSION = 1
+VERSION_KEY = b"symbolizer.version"
+EVENTS_KEY = b"symbolizer.events"
+"""JSON: a list of each event's fields. The first files lack it."""
+RECORDINGS_KEY = b"symbolizer.recordings"
+"""How many recordings its rows were written from. The first files lack it."""
+STACK, FRAME_TABLE = "frames", "frame_table"
+CUT_NAMES = tuple(cut.name.lower().replace("_", "-") if cut else "" for cut in Cut)
+
+_ROWS_PER_BYTE, _ROWS_AT_ONCE = 16, 1 << 14
+_TOO_LARGE = "its rows expand past the limit"
+_JOINED = (
+    "it is damaged, or joins several exports, whose frames share numbers; "
+    "join those with `symbolizer convert FILE... --to parquet`"
+)
 _SAMPLE_COLUMNS = "event", "count", "period", "stack"
 _NEVER = -1
 _FRAME_COLUMNS = "address", "code", "raw_name", "module", "file", "line", "inlined", "status"
@@ -47,10 +79,128 @@ _NOWHERE = RecordedFile("[unknown]", Kind.ANONYMOUS)
 _NOT_SOUGHT = Attempt("Parquet", reason=Reason.NOT_SOUGHT)
 
 
+@contextmanager
+def opened_export(stream: IO[bytes], stored_size: int) -> Iterator["Export"]:
+    """Whatever is wrong with the file raises `FormatError`, within the block too."""
+    with importing("pyarrow"):
+        import pyarrow.parquet as pq  # tables in memory do without it
+    try:
+        yield Export(pq.ParquetFile(stream, page_checksum_verification=True), stored_size)
+    except (pa.ArrowException, LookupError, ValueError) as error:
+        raise FormatError(f"not a whole Parquet export ({error})") from error
+
+
+class Export:
+    def __init__(self, file: "pa.parquet.ParquetFile", stored_size: int) -> None:
+        self._file, self._most_expanded = file, most_expanded(stored_size)
+        self.metadata: dict[bytes, bytes] = file.schema_arrow.metadata or {}
+        if (version := self.metadata.get(VERSION_KEY)) != b"%d" % VERSION:
+            kind = UnknownFormat if version is None else FormatError
+            raise kind("not a table that this version of symbolizer wrote")
+        # The footer has no checksum, but pyarrow writes the metadata there twice.
+        copy = file.metadata.metadata or {}
+        if any(copy.get(key, value) != value for key, value in self.metadata.items()):
+            raise FormatError("damaged: the two copies of its metadata disagree")
+        # Only the groups are asked: pyarrow aborts when asked about a column that is damaged.
+        groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+        rows, size = sum(g.num_rows for g in groups), sum(g.total_byte_size for g in groups)
+        if rows != file.metadata.num_rows:
+            raise FormatError("damaged: its counts of rows disagree")
+        if size > self._most_expanded or rows > _ROWS_PER_BYTE * most_records(stored_size):
+            raise FormatError(_TOO_LARGE)
+
+    def samples(self) -> pa.Table:
+        names = self._file.schema_arrow.names
+        return self._file.read([name for name in names if name not in (STACK, FRAME_TABLE)])
+
+    def frames(self) -> pa.Table:
+        rows = self._file.read([FRAME_TABLE])[FRAME_TABLE].combine_chunks()
+        if not (pa.types.is_list(rows.type) and pa.types.is_struct(rows.type.value_type)):
+            raise FormatError(f"damaged: its column {FRAME_TABLE} holds no table")
+        if np.count_nonzero(rows.value_lengths().fill_null(0)) > 1:
+            raise FormatError(_JOINED)
+        frames = pa.Table.from_struct_array(rows.flatten())
+        return retyped(frames, pa.dictionary(pa.int32(), pa.string()))
+
+    def stacks(self) -> tuple[U32, Ragged]:
+        """Each distinct stack's id, ascending, and its frames."""
+        ids, stacks, frame_count = np.empty(0, np.uint32), [], 0
+        for rows in self._file.iter_batches(_ROWS_AT_ONCE, columns=["stack", STACK]):
+            lists = rows[STACK].cast(pa.list_(pa.uint32()))
+            if (frame_count := frame_count + len(lists.values)) > self._most_expanded:
+                raise FormatError(_TOO_LARGE)
+            own, firsts = np.unique(_numbers(rows["stack"]), return_index=True)
+            is_new = ~np.isin(own, ids)
+            ids, new = np.append(ids, own[is_new]), lists.take(firsts[is_new])
+            stacks.append(Ragged.of_lengths(_numbers(new.value_lengths()), _numbers(new.flatten())))
+        order = np.argsort(ids)
+        return ids[order], Ragged.concatenate(stacks).take(order)
+
+
+def _numbers(column: pa.Array) -> U32:
+    numbers: U32 = column.cast(pa.uint32()).to_numpy()
+    return numbers
+
+
+def retyped(table: pa.Table, kind: pa.DataType) -> pa.Table:
+    """With every column of names as `kind`."""
+
+    def is_text(field: pa.Field) -> bool:
+        return bool(pa.types.is_string(field.type) or pa.types.is_dictionary(field.type))
+
+    return table.cast(pa.schema(f.with_type(kind) if is_text(f) else f for f in table.schema))
+
+
+class _Texts(NamedTuple):
+    values: list[str]
+    """Those that occur. A null is empty."""
+    ids: U32
+
+    def at(self, row: int) -> str:
+        return self.values[self.ids.item(row)]
+
+
+class _Columns:
+    """A table's columns as arrays of given types. One that an old file lacks is all null."""
+
+    def __init__(self, table: pa.Table, required: Sequence[str]) -> None:
+        if missing := [name for name in required if name not in table.column_names]:
+            raise FormatError(f"damaged: it lacks the column {missing[0]}")
+        self._table = table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def numbers(self, name: str, dtype: DTypeLike, null: int = 0) -> NDArray[Any]:
+        filler = pa.array(np.full(1, null, dtype))[0]
+        return np.array(self._column(name, filler.type).fill_null(filler).to_numpy(), dtype)
+
+    def texts(self, name: str) -> _Texts:
+        column = self._column(name, pa.dictionary(pa.int32(), pa.string())).combine_chunks()
+        values = [value or "" for value in column.dictionary.to_pylist()]
+        column.validate(full=True)
+        used = column.indices.fill_null(len(values)).dictionary_encode()
+        values.append("")
+        ids = used.indices.to_numpy().astype(np.uint32)
+        return _Texts([values[number] for number in used.dictionary.to_pylist()], ids)
+
+    def choices(self, name: str, known: Sequence[str]) -> U8:
+        """Each row's place in `known`."""
+        values, ids = self.texts(name)
+        if unknown := [value for value in values if value not in known]:
+            raise FormatError(f"damaged, or from a later version: a {name} is {unknown[0]!r}")
+        return np.array([known.index(value) for value in values], np.uint8)[ids]
+
+    def _column(self, name: str, kind: pa.DataType) -> pa.ChunkedArray:
+        if name not in self._table.column_names:
+            return pa.chunked_array([pa.nulls(len(self), kind)])
+        return self._table[name].cast(kind)
+
+
 def read(source: Input) -> Profile:
     with opened_export(io.BytesIO(b"".join(source.chunks())), source.stored_size) as export:
-        table = Columns(export.samples(), _SAMPLE_COLUMNS)
-        stored = _StoredFrames(Columns(export.frames(), _FRAME_COLUMNS))
+        table = _Columns(export.samples(), _SAMPLE_COLUMNS)
+        stored = _StoredFrames(_Columns(export.frames(), _FRAME_COLUMNS))
         stack_ids, frame_stacks = export.stacks()
         stacks, nodes = StackTree.of_rows(stored.site_stacks(frame_stacks))
         events, event = _events(table, export.metadata.get(EVENTS_KEY, b"[]"))
@@ -77,7 +227,7 @@ def read(source: Input) -> Profile:
         check_total(samples.counts)
         stated = export.metadata.get(RECORDINGS_KEY, b"")
         if stated.isdigit() and len(recordings) > float(stated):
-            raise FormatError(JOINED)
+            raise FormatError(_JOINED)
         stored.check_leaves(table, stacks, samples.stack)
         systems = [System(hostname=one.host, recorded_at=one.recorded_at) for one in recordings]
         return Profile(
@@ -94,7 +244,7 @@ def read(source: Input) -> Profile:
         )
 
 
-def _events(table: Columns, described: bytes) -> tuple[list[Event], U32]:
+def _events(table: _Columns, described: bytes) -> tuple[list[Event], U32]:
     try:
         events = {
             str(fields["name"]): Event(
@@ -125,7 +275,7 @@ def _usual_event(name: str) -> Event:
     return Event(name, "nanoseconds" if is_time else "count")
 
 
-def _recordings(table: Columns) -> tuple[list[Recording], U32]:
+def _recordings(table: _Columns) -> tuple[list[Recording], U32]:
     paths, hosts = table.texts("profile"), table.texts("host")
     when = table.numbers("recorded_at", np.int64, _NEVER)
     firsts, ids = distinct_rows(paths.ids, hosts.ids, when)
@@ -139,7 +289,7 @@ def _recordings(table: Columns) -> tuple[list[Recording], U32]:
 class _StoredFrames(FormatHooks):
     """A site's frames follow each other, and end with the one that is not inlined."""
 
-    def __init__(self, table: Columns) -> None:
+    def __init__(self, table: _Columns) -> None:
         self._table = table
         self._is_holder = ~table.numbers("inlined", bool)
         self._holders = holders = np.flatnonzero(self._is_holder)
@@ -175,14 +325,14 @@ class _StoredFrames(FormatHooks):
             raise FormatError(f"a stack is deeper than the limit of {2 * MAX_DEPTH:,} frames")
         return Ragged(stacks.starts, sites)
 
-    def check_leaves(self, samples: Columns, stacks: StackTree, stack: U32) -> None:
+    def check_leaves(self, samples: _Columns, stacks: StackTree, stack: U32) -> None:
         """Each sample repeats its innermost frame. Rows from another file would contradict it."""
         theirs, own = samples.texts("label"), self._table.texts("label")
         labels = Numbering([""])
         innermost = labels.numbers(own.values)[own.ids[self._holders - self._depths + 1]]
         expected = stacks.at_leaves(innermost)[stack]
         if any(theirs.values) and (labels.numbers(theirs.values)[theirs.ids] != expected).any():
-            raise FormatError(JOINED)
+            raise FormatError(_JOINED)
 
     def stored_result(self, profile: Profile) -> Resolved:
         # A merge that has added up its samples is called as in `<12 recordings>`.

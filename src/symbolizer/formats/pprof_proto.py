@@ -57,6 +57,8 @@ class Location(Messages):
 
 
 class Line(Messages):
+    """OTLP encodes its own in the same way."""
+
     function = Number(1)
     line = Number(2)
     column = Number(3)

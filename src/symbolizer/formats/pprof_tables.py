@@ -1,25 +1,26 @@
-"""The tables that pprof and OTLP have in common: strings, mappings, locations and stacks."""
+"""What pprof and OTLP have in common: strings, labels, mappings, locations and stacks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes
+from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.errors import FormatError
+from symbolizer.formats.pprof_proto import Line
 from symbolizer.model.build_ids import BAZEL_GO_ID, id_of_text, looks_fixed
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import Names
-from symbolizer.model.profile import Sites
+from symbolizer.model.profile import Sites, System
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status
-from symbolizer.native.protobuf import MOST_NUMBERS
+from symbolizer.native.protobuf import MOST_NUMBERS, Repeated, owners
 from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL
 
 MOST_BYTES = 1 << 29
@@ -38,11 +39,17 @@ _NO_ANCHOR = (
 )
 
 
+def check_limit(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise FormatError(f"more {what} than the limit of {most:,}")
+
+
 class StringTable:
     def __init__(self, strings: Strings) -> None:
         if not len(strings) or strings.sizes[0]:
             raise FormatError("cut short or damaged: it lacks its table of strings")
         self._strings, self._decoded = strings, cache(strings.__getitem__)
+        self._has_long = strings.sizes.max() > LONGEST_NAME
 
     def check(self, indexes: U64) -> None:
         if indexes.max(initial=0) >= len(self._strings):
@@ -50,7 +57,7 @@ class StringTable:
 
     def _check_names(self, indexes: U64) -> None:
         self.check(indexes)
-        if self._strings.sizes.take(indexes.view(np.int64)).max(initial=0) > LONGEST_NAME:
+        if self._has_long and self._strings.sizes[indexes].max(initial=0) > LONGEST_NAME:
             raise FormatError(f"a name is longer than the limit of {LONGEST_NAME:,} bytes")
 
     def column(self, indexes: U64) -> tuple[Strings, U32]:
@@ -64,31 +71,67 @@ class StringTable:
         return list(map(self._decoded, indexes.tolist()))
 
 
+class Labels:
+    """The labels, or in OTLP the attributes, of some messages. `counts` has how many each has.
+
+    `key` and `text` are places in `strings`. A label without a text is a number.
+    """
+
+    def __init__(
+        self, strings: StringTable, counts: Indexes, *, key: U64, text: U64, number: U64
+    ) -> None:
+        strings.check(text)
+        keys, self._key = strings.column(key)
+        self._keys, self._text, self._number = keys.decoded(), text, number
+        self._count, self._owner = len(counts), owners(counts)
+        self._is_text = text != 0
+        self._is_number = ~self._is_text & (number < 1 << 31)
+
+    def text(self, *keys: str) -> U64:
+        """For each message, its string for the first of these keys that it has, or 0."""
+        found = np.zeros(self._count, np.uint64)
+        for key in reversed(keys):
+            self._fill(found, key, self._text, self._is_text)
+        return found
+
+    def number(self, key: str) -> I32:
+        """For each message, its number for this key, or -1."""
+        found = np.full(self._count, -1, np.int32)
+        self._fill(found, key, self._number, self._is_number)
+        return found
+
+    def _fill(self, found: Indexes, key: str, values: U64, has_value: Mask) -> None:
+        if key in self._keys:
+            is_key = np.array([one == key for one in self._keys])
+            (rows,) = (is_key.take(self._key) & has_value).nonzero()
+            found[self._owner[rows]] = values[rows]
+
+
 def recorded_names(
     strings: StringTable,
+    location_lines: Repeated,
+    function_rows: Callable[[U64], Indexes],
     *,
-    line_counts: Indexes,
-    function: Indexes,
-    line: U64,
-    column: U64,
     names: U64,
     system_names: U64,
     files: U64,
     start_lines: U64,
 ) -> Names:
-    """Row i + 1 has the lines of location i. A line's `function` is its row in the last four."""
+    """Row i + 1 has the lines of location i. The last four have a row for each function."""
+    lines = Line(location_lines.items)
+    function = function_rows(lines.function).astype(np.intp)
     strings.check(np.concatenate([names, system_names, files]))
     raw_names, name_ids = strings.column(np.where(system_names, system_names, names)[function])
     file_names, file_ids = strings.column(files[function])
-    chains = Ragged.of_lengths(np.append(np.int64(0), line_counts), np.arange(len(line)))
+    chains = Ragged.of_lengths(np.append(0, location_lines.counts), np.arange(len(lines)))
     return Names(
         chains=chains,
         function=name_ids,
         file=file_ids,
-        line=_if_sane(line),
+        line=_if_sane(lines.line),
         raw_names=raw_names,
         files=file_names,
-        column=_if_sane(column),
+        column=_if_sane(lines.column),
         start_line=_if_sane(start_lines[function]),
     )
 
@@ -102,15 +145,9 @@ def stack_tree(stacks: Ragged, line_counts: Indexes) -> tuple[StackTree, U32]:
     most_inlined, sites = line_counts.max(initial=0), stacks.items
     if max(stacks.lengths.max(initial=0), most_inlined) > MAX_DEPTH:
         raise FormatError(f"a stack is deeper than the limit of {MAX_DEPTH:,} frames")
-    may_be_too_many = len(sites) * most_inlined > MOST_NUMBERS
-    if may_be_too_many and line_counts.astype(np.uint32)[sites].sum() > MOST_NUMBERS:
-        raise FormatError(f"more frames than the limit of {MOST_NUMBERS:,}")
+    if len(sites) * most_inlined > MOST_NUMBERS:
+        check_limit(line_counts.astype(np.uint32)[sites].sum(), MOST_NUMBERS, "frames")
     return StackTree.of_rows(stacks)
-
-
-def check_mapping_count(count: int) -> None:
-    if count > MOST_MAPPINGS:
-        raise FormatError(f"more mappings than the limit of {MOST_MAPPINGS:,}")
 
 
 class StatedMapping(NamedTuple):
@@ -160,32 +197,35 @@ class Mappings:
             if mapping.file.kind is Kind.KERNEL
         }
         first = next(iter(kernels.values()), (None, None, 0))
-        self.kernel_anchor = first[1]
+        self._anchor = first[1]
         texts = (range(self.pinned[row].start, self.pinned[row].end) for row in kernels)
-        self.kernel_text = next(texts, None)
+        self._text = next(texts, None)
         # A recording has one kernel, but a merged profile may show several builds or boots.
         for row, kernel in kernels.items():
-            if kernel[:2] != first[:2] or (not self.kernel_anchor and kernel != first):
+            if kernel[:2] != first[:2] or (not self._anchor and kernel != first):
                 mapping = self.pinned[row]
                 self.pinned[row] = refused(mapping, Status.NO_KERNEL_SYMBOLS, _SECOND_KERNEL)
 
+    def system(self, recorded_at: float | None) -> System:
+        return System(recorded_at=recorded_at, kernel_anchor=self._anchor, kernel_text=self._text)
+
     def sites(self, address: U64, pin: U32, names: Names, warnings: list[str]) -> Sites:
         """`pin` has each location's mapping, or `NONE`. No address is a return address."""
-        mapped = np.flatnonzero(pin != NONE)
-        rows = pin[mapped]
+        named = names.holders()[1:] < len(names.raw_names)
+        (sought,) = (~named & (pin != NONE)).nonzero()
+        rows = pin[sought]
+        is_placed = self._anchor or (self._text and self._text.start)
+        is_kernel = np.array([m.file.kind is Kind.KERNEL for m in self.pinned])
+        if not is_placed and is_kernel[rows].any():
+            warnings.append(_NO_ANCHOR)
         ranges = np.array([(m.start, m.end) for m in self.pinned], np.uint64).reshape(-1, 2)
         start, end = ranges.take(rows, axis=0).T
-        named = names.holders()[1:] < len(names.raw_names)
-        fits = named[mapped] | ((start <= address[mapped]) & (address[mapped] < end))
         # An address outside its mapping has no name, but keeps its module.
-        strayed_from, places = renumber(rows[~fits], len(self.pinned))
-        pin[mapped[~fits]] = len(self.pinned) + places
-        for row in strayed_from.tolist():
-            self.pinned.append(refused(self.pinned[row], Status.UNMAPPED, _OUTSIDE))
-        is_kernel = np.array([m.file.kind is Kind.KERNEL for m in self.pinned], bool)
-        is_placed = self.kernel_anchor or (self.kernel_text and self.kernel_text.start)
-        if not is_placed and (is_kernel[rows] & ~named[mapped]).any():
-            warnings.append(_NO_ANCHOR)
+        if len(strays := sought[(address[sought] < start) | (address[sought] >= end)]):
+            strayed_from, places = renumber(pin[strays], len(self.pinned))
+            pin[strays] = len(self.pinned) + places
+            for row in strayed_from.tolist():
+                self.pinned.append(refused(self.pinned[row], Status.UNMAPPED, _OUTSIDE))
         in_kernel = address >= _KERNEL_HALF
         return Sites(
             address=address,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from symbolizer.columns.arrays import Indexes, Mask
-from symbolizer.columns.ragged import Ragged
+from symbolizer.columns.ids import highest
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.errors import FormatError
 from symbolizer.model.names import Names
@@ -42,11 +42,14 @@ class Pruning(FormatHooks):
 
     def prune(self, resolved: Resolved) -> Resolved:
         locations = resolved.locations
-        hidden = _hidden_frames(locations.names, self._dropped(locations.names))
-        is_hidden_module = _matcher(self.modules)
+        chains, is_hidden_module = locations.names.chains, _matcher(self.modules)
+        # Each row loses its frames up to the outermost that is dropped.
+        row = np.repeat(np.arange(len(chains)), chains.lengths)
+        depth = np.arange(len(row), dtype=np.uint64) - chains.starts[row]
+        is_dropped = self._dropped(locations.names)[locations.names.function[chains.items]]
+        hidden = highest(row, (depth + np.uint64(1)) * is_dropped, len(chains))
         by_module = np.array([is_hidden_module(p.module or "") for p in locations.parts], bool)
-        is_gone = (hidden > 0) & (hidden == locations.names.chains.lengths)
-        is_gone |= by_module[locations.part]
+        is_gone = ((hidden > 0) & (hidden == chains.lengths)) | by_module[locations.part]
         matches = is_gone | (hidden > 0)
         if not matches.any():
             return resolved
@@ -54,7 +57,7 @@ class Pruning(FormatHooks):
         shortened = _pruned(profile.stacks, matches[location], is_gone[location])
         stacks, stack = profile.stacks.take(shortened[profile.samples.stack])
         samples = replace(profile.samples, stack=stack)
-        chains = _without_first(locations.names.chains, np.where(is_gone, 0, hidden))
+        chains = chains.keeping(is_gone[row] | (depth >= hidden[row]))
         return replace(
             resolved,
             profile=replace(profile, samples=samples, stacks=stacks),
@@ -109,25 +112,9 @@ def _short_forms(function: str) -> set[str]:
     return {"".join(whole), "".join(bare)}
 
 
-def _hidden_frames(names: Names, is_dropped: Mask) -> Indexes:
-    """For each row, how many frames it has up to the outermost that is dropped."""
-    chains, counts = names.chains, np.zeros(len(names), np.int64)
-    places = np.flatnonzero(is_dropped[names.function][chains.items])
-    starts = chains.starts.view(np.int64)
-    rows = np.searchsorted(starts, places, "right") - 1
-    np.maximum.at(counts, rows, places + 1 - starts[rows])
-    return counts
-
-
 def _pruned(stacks: StackTree, matches: Mask, is_gone: Mask) -> Indexes:
     """Each stack, cut at its outermost matching site but for those that its root begins with."""
     is_match, parent = stacks.at_leaves(matches), stacks.parent
     cut_at = stacks.outermost(is_match & ~is_match[parent] & (parent != 0))
     shortened = np.where(stacks.at_leaves(is_gone)[cut_at], parent[cut_at], cut_at)
     return np.where(cut_at != 0, shortened, np.arange(len(stacks)))
-
-
-def _without_first(rows: Ragged, counts: Indexes) -> Ragged:
-    halves = np.repeat(rows.starts, 2)[:-1]
-    halves[1::2] += counts.astype(np.uint64)
-    return Ragged(halves, rows.items).take(np.arange(1, 2 * len(rows), 2))

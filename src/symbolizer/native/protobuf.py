@@ -10,7 +10,6 @@ instance, it is the column that was read:
     ids = Line(encoded).function
 """
 
-from collections.abc import Collection
 from functools import reduce
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
@@ -52,10 +51,6 @@ class Repeated(NamedTuple):
         rows = Ragged.of_lengths(self.counts, np.arange(len(self.items)))
         return text.join_rows(rows, self.items)
 
-    def keeping(self, is_kept: Mask) -> "Repeated":
-        counts = np.bincount(self.owners()[is_kept], minlength=len(self.counts))
-        return Repeated(counts, self.items.take(np.flatnonzero(is_kept)))
-
     def single(self) -> Strings:
         """For a field that is not repeated: as `joined`, but as a rule without a copy."""
         return self.items if (self.counts == 1).all() else self.joined()
@@ -80,7 +75,7 @@ class Field(Generic[_Column]):
     @overload
     def __get__(self, messages: "Messages", owner: type) -> _Column: ...
     def __get__(self, messages: "Messages | None", owner: type) -> Any:
-        return self if messages is None else messages.columns[self]
+        return self  # an instance has the column as an attribute of its own
 
     def encode_lists(self, lists: Any) -> Strings:
         """For each message, the field with its own list of values."""
@@ -105,13 +100,18 @@ class Number(Field[U64]):
 
     kind = lib.SYM_PROTO_NUMBER
 
-    def encode(self, values: Indexes, where: Mask | None = None) -> Strings:
-        """It is written `where` marked, by default where it is not 0."""
-        fields = varints(values, tag=self.number << 3 | _VARINT)
-        return text.only(values != 0 if where is None else where, fields)
+    def encode(self, values: Indexes | Mask) -> Strings:
+        return text.only(values != 0, varints(values, tag=self.number << 3 | _VARINT))
 
     def encode_lists(self, lists: RepeatedNumbers) -> Strings:
         return self.encode(lists.last())
+
+
+class OneOfNumber(Number):
+    """A member of a `oneof`, which is written even if it is 0."""
+
+    def encode_lists(self, lists: RepeatedNumbers) -> Strings:
+        return text.only(lists.counts > 0, varints(lists.last(), tag=self.number << 3 | _VARINT))
 
 
 class Numbers(Delimited[RepeatedNumbers]):
@@ -121,7 +121,7 @@ class Numbers(Delimited[RepeatedNumbers]):
 
     def encode_lists(self, lists: RepeatedNumbers) -> Strings:
         """For each message, the field with its numbers packed."""
-        words = fixed(lists.values) if isinstance(self, FixedNumbers) else varints(lists.values)
+        words = _fixed(lists.values) if isinstance(self, FixedNumbers) else varints(lists.values)
         return text.only(lists.counts > 0, self.encode(Repeated(lists.counts, words).joined()))
 
 
@@ -132,12 +132,16 @@ class PackedNumbers(Numbers):
 
 
 class FixedNumbers(Numbers):
-    """A fixed64, which may be repeated."""
+    """A repeated fixed64."""
 
     kind = lib.SYM_PROTO_FIXED_NUMBERS
 
-    def encode_single(self, values: U64) -> Strings:
-        return text.paste(bytes([self.number << 3 | _FIXED64]), fixed(values))
+
+class FixedNumber(FixedNumbers):
+    """One that is not repeated, and so must not be packed."""
+
+    def encode_lists(self, lists: RepeatedNumbers) -> Strings:
+        return text.paste(bytes([self.number << 3 | _FIXED64]), _fixed(lists.last()))
 
 
 class Contents(Delimited[Repeated]):
@@ -152,24 +156,18 @@ class Contents(Delimited[Repeated]):
         bounds = np.append(fields.starts, np.uint64(len(fields.blob)))[np.cumsum(lists.counts)]
         return Strings.packed_in(fields.blob, np.diff(bounds, prepend=np.uint64(0)))
 
-    def replaced(self, messages: Strings, lists: Repeated) -> Strings:
-        """Each message with these items in the place of its own."""
-        return text.paste(without(messages, self), self.encode_lists(lists))
-
-
-_OTHERS = Contents(0)
-
 
 class Messages:
     """Messages of one type. Reading them raises `FormatError` if one is damaged."""
 
+    fields: ClassVar[dict[str, Field[Any]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.fields = {name: field for name, field in vars(cls).items() if isinstance(field, Field)}
+
     def __init__(self, encoded: Strings) -> None:
         self.encoded = encoded
-        self.columns = _read(encoded, self.fields().values())
-
-    @classmethod
-    def fields(cls) -> dict[str, Field[Any]]:
-        return {name: field for name, field in vars(cls).items() if isinstance(field, Field)}
+        vars(self).update(_read(encoded, self.fields))
 
     def __len__(self) -> int:
         return len(self.encoded)
@@ -182,7 +180,8 @@ def whole_size(data: Buffer) -> int:
 
 def without(messages: Strings, *fields: Field[Any]) -> Strings:
     """Each message with every field but these, byte for byte."""
-    others: Repeated = _read(messages, [_OTHERS, *fields])[_OTHERS]
+    by_name = {"others": Contents(0)} | {str(field.number): field for field in fields}
+    others: Repeated = _read(messages, by_name)["others"]
     return others.joined()
 
 
@@ -191,11 +190,11 @@ def owners(counts: Indexes) -> Indexes:
     return np.repeat(np.arange(len(counts)), counts)
 
 
-def fixed(values: U64) -> Strings:
+def _fixed(values: U64) -> Strings:
     return Strings.packed_in(values.astype("<u8").view(np.uint8), np.full(len(values), 8))
 
 
-def varints(values: Indexes, tag: int = 0) -> Strings:
+def varints(values: Indexes | Mask, tag: int = 0) -> Strings:
     """Each after the byte `tag`, if that is given."""
     wide = np.ascontiguousarray(values).astype(np.uint64, copy=False)
     out = np.empty(len(wide) * (1 + lib.SYM_LONGEST_VARINT), np.uint8)
@@ -204,21 +203,22 @@ def varints(values: Indexes, tag: int = 0) -> Strings:
     return Strings.packed_in(out[: int(sizes.sum(dtype=np.uint64))], sizes)
 
 
-def _read(messages: Strings, fields: Collection[Field[Any]]) -> dict[Field[Any], Any]:
-    outputs = ffi.new("sym_proto_column[]", max(field.number for field in fields) + 1)
-    columns: dict[Field[Any], Any] = {}
-    for field in fields:
-        columns[field] = cells = np.zeros(len(messages), np.uint64)
+def _read(messages: Strings, fields: dict[str, Field[Any]]) -> dict[str, Any]:
+    outputs = ffi.new("sym_proto_column[]", max([field.number for field in fields.values()]) + 1)
+    columns: dict[str, Any] = {}
+    for name, field in fields.items():
+        columns[name] = cells = np.zeros(len(messages.sizes), np.uint64)
         outputs[field.number] = field.kind, field.most, pointer(cells)
     error = lib.sym_proto_read([lend_strings(messages)], outputs, len(outputs))
-    for field in fields:
+    for name, field in fields.items():
         if isinstance(field, Number):
             continue
-        output, counts = outputs[field.number], columns[field].view(np.int64)
-        values, sizes = adopt(output.values, np.uint64), adopt(output.sizes, np.uint32)
+        output, counts = outputs[field.number], columns[name].view(np.int64)
+        values = adopt(output.values, np.uint64)
         if isinstance(field, Numbers):
-            columns[field] = RepeatedNumbers(counts, values)
+            columns[name] = RepeatedNumbers(counts, values)
         else:
-            columns[field] = Repeated(counts, Strings(messages.blob, values, sizes))
+            items = Strings(messages.blob, values, adopt(output.sizes, np.uint32))
+            columns[name] = Repeated(counts, items)
     check(error, "a table of the profile")
     return columns

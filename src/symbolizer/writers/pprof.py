@@ -7,12 +7,10 @@ from typing import IO, Any, cast
 
 import numpy as np
 
-from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.selection import Weight, sampled_events, with_cores_joined
 from symbolizer.columns import text
-from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import LAST, U32, Indexes
 from symbolizer.columns.ids import add_up
-from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.formats import pprof_proto as proto
 from symbolizer.formats.pprof import OriginalPprof
@@ -20,7 +18,7 @@ from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import DISTRUSTED
 from symbolizer.native import protobuf
-from symbolizer.writers.pprof_tables import Located, type_names
+from symbolizer.writers.pprof_tables import Located, SiteLines, type_names, with_lines
 
 
 class _StringTable:
@@ -61,29 +59,30 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
         proto.ValueType.name.encode(strings.indexes(names)),
         proto.ValueType.unit.encode(strings.indexes(units)),
     )
-    located = Located.of(resolved)
+    located = Located(resolved)
     _write_samples(stream, profile, events, located.of_site, strings)
 
-    names_of = _SiteFunctions(resolved, located.sites, np.empty(0, np.uint64), strings)
-    count = len(located.paths)
+    lines = SiteLines(resolved, located.sites)
+    ids = np.arange(1, len(lines.names) + 1)
+    functions, stated = _functions(lines, ids, strings), located.mappings
     yield proto.Profile.mappings.encode(
-        proto.Mapping.id.encode(np.arange(1, count + 1)),
-        proto.Mapping.start.encode(located.start),
-        proto.Mapping.limit.encode(located.limit),
-        proto.Mapping.offset.encode(located.offset),
-        proto.Mapping.file.encode(strings.indexes(located.paths)),
+        proto.Mapping.id.encode(np.arange(1, len(stated) + 1)),
+        proto.Mapping.start.encode(np.array([one.start for one in stated], np.uint64)),
+        proto.Mapping.limit.encode(np.array([one.limit for one in stated], np.uint64)),
+        proto.Mapping.offset.encode(np.array([one.offset for one in stated], np.uint64)),
+        proto.Mapping.file.encode(strings.indexes(one.name for one in stated)),
         proto.Mapping.build_id.encode(
-            strings.indexes((one.build_id or b"").hex() for one in located.files)
+            strings.indexes((one.file.build_id or b"").hex() for one in stated)
         ),
-        names_of.flags(located.mapping, count),
+        _flags(resolved, located.sites, lines, located.mapping, len(stated)),
     )
     yield proto.Profile.locations.encode(
         proto.Location.id.encode(np.arange(1, len(located.sites) + 1)),
         proto.Location.mapping.encode(located.mapping),
         proto.Location.address.encode(located.address),
-        names_of.lines,
+        proto.Location.lines.encode_lists(lines.encoded(ids)),
     )
-    yield names_of.functions
+    yield functions
     default = strings.indexes(names[1:2] if weight is Weight.PERIOD else names[:1])
     yield strings.encoded()
     times = profile.samples.time[profile.samples.time > 0]
@@ -134,54 +133,31 @@ def _label(key: int, field: protobuf.Number, values: Indexes) -> Strings:
     return text.only(values > 0, proto.Sample.labels.encode(keys, field.encode(values)))
 
 
-class _SiteFunctions:
-    """The functions of some sites, and each one's lines. An unnamed site has none."""
+def _functions(lines: SiteLines, ids: Indexes, strings: _StringTable) -> Strings:
+    return proto.Profile.functions.encode(
+        proto.Function.id.encode(ids),
+        proto.Function.name.encode(strings.indexes(lines.names)),
+        proto.Function.system_name.encode(strings.indexes(lines.raw_names.decoded())),
+        proto.Function.file.encode(strings.indexes(lines.files.decoded())),
+        proto.Function.start_line.encode(lines.start_line),
+    )
 
-    def __init__(
-        self, resolved: Resolved, sites: Indexes, taken_ids: U64, strings: _StringTable
-    ) -> None:
-        frames = Frames.of(resolved.locations)
-        kept = Ragged.where(frames.named)
-        chains = frames.by_location.take(resolved.site_location[sites]).compose(kept)
-        keys = frames.raw_name, frames.file, frames.start_line
-        firsts, function = distinct_rows(*(key[chains.items] for key in keys))
-        firsts = chains.items[firsts]
-        candidates = np.arange(1, len(taken_ids) + len(firsts) + 1, dtype=np.uint64)
-        ids = candidates[~np.isin(candidates, taken_ids)][: len(firsts)]
-        labels = [frames.labels[label] for label in frames.label[firsts].tolist()]
-        raw_names = frames.raw_names.take(frames.raw_name[firsts]).decoded()
-        files = [frames.files[file] for file in frames.file[firsts].tolist()]
-        self.functions = proto.Profile.functions.encode(
-            proto.Function.id.encode(ids),
-            proto.Function.name.encode(strings.indexes(labels)),
-            proto.Function.system_name.encode(strings.indexes(raw_names)),
-            proto.Function.file.encode(strings.indexes(files)),
-            proto.Function.start_line.encode(frames.start_line[firsts]),
-        )
-        lines = proto.Location.lines.encode(
-            proto.Line.function.encode(ids[function]),
-            proto.Line.line.encode(frames.line[chains.items]),
-            proto.Line.column.encode(frames.column[chains.items]),
-        )
-        self.lines = protobuf.Repeated(chains.lengths, lines).joined()
-        status = resolved.locations.status[resolved.site_location[sites]]
-        # pprof would take names from the very file that was refused.
-        self._is_settled = (chains.lengths > 0) | np.isin(status, DISTRUSTED)
-        self._has_line = np.zeros(len(sites), bool)
-        owners = np.repeat(np.arange(len(sites)), chains.lengths)
-        self._has_line[owners[frames.line[chains.items] > 0]] = True
 
-    def flags(self, mapping: Indexes, count: int) -> Strings:
-        """The `has_...` fields of each mapping. `mapping` has each site's, numbered from 1."""
-
-        def any_site(where: Mask) -> Indexes:
-            return np.bincount(mapping[where], minlength=count + 1)[1 : count + 1].clip(max=1)
-
-        with_lines = proto.Mapping.has_files, proto.Mapping.has_lines, proto.Mapping.has_inlines
-        return text.paste(
-            proto.Mapping.has_functions.encode(any_site(self._is_settled)),
-            *(field.encode(any_site(self._has_line)) for field in with_lines),
-        )
+def _flags(
+    resolved: Resolved, sites: Indexes, lines: SiteLines, mapping: Indexes, count: int
+) -> Strings:
+    """The `has_...` fields of `count` mappings. `mapping` has each site's, numbered from 1."""
+    # pprof would take names from the very file that was refused.
+    is_settled = np.isin(resolved.locations.status[resolved.site_location[sites]], DISTRUSTED)
+    is_settled[lines.site] = True
+    ids = np.arange(1, count + 1)
+    has_lines = np.isin(ids, mapping[lines.site[lines.line > 0]])
+    return text.paste(
+        proto.Mapping.has_functions.encode(np.isin(ids, mapping[is_settled])),
+        proto.Mapping.has_files.encode(has_lines),
+        proto.Mapping.has_lines.encode(has_lines),
+        proto.Mapping.has_inlines.encode(has_lines),
+    )
 
 
 def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
@@ -209,18 +185,17 @@ def _amended(resolved: Resolved, original: OriginalPprof) -> Iterator[Strings]:
         yield proto.Profile.samples.encode(samples.take(chunk))
 
     strings = _StringTable(len(message.strings.items))
-    mappings, locations = message.mappings.items, message.locations.items
-    # Go's profiler gives C code that it cannot name one line, of a function with an empty name.
-    is_bare = original.is_unnamed
-    bare = np.flatnonzero(is_bare)
-    names_of = _SiteFunctions(resolved, bare, proto.Function(message.functions.items).id, strings)
+    mappings, unnamed = message.mappings.items, np.flatnonzero(original.is_unnamed)
+    lines, taken = SiteLines(resolved, unnamed), proto.Function(message.functions.items).id
+    candidates = np.arange(1, len(taken) + len(lines.names) + 1, dtype=np.uint64)
+    ids = candidates[~np.isin(candidates, taken)][: len(lines.names)]
     assert profile.sites.pinned is not None
-    flags = names_of.flags(profile.sites.pinned[bare] + np.uint32(1), len(mappings))
+    mapping = profile.sites.pinned[unnamed] + np.uint32(1)
+    flags = _flags(resolved, unnamed, lines, mapping, len(mappings))
     yield proto.Profile.mappings.encode(mappings, flags)
-    added = protobuf.Repeated(is_bare.astype(np.uint32), names_of.lines).joined()
-    is_renamed = (added.sizes > 0) & (proto.Location(locations).lines.counts > 0)
-    without_lines = protobuf.without(text.only(is_renamed, locations), proto.Location.lines)
-    yield proto.Profile.locations.encode(text.only(~is_renamed, locations), without_lines, added)
-    yield names_of.functions
+    yield proto.Profile.locations.encode(
+        with_lines(message.locations.items, proto.Location.lines, unnamed, lines.encoded(ids))
+    )
+    yield _functions(lines, ids, strings)
     yield protobuf.without(message.encoded, *replaced)
     yield strings.encoded()

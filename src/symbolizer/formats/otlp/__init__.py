@@ -4,20 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import I32, LAST, NONE, U32, Mask
 from symbolizer.columns.ids import ascending, present
-from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import distinct_rows
-from symbolizer.errors import FormatError
 from symbolizer.formats import pprof_tables as shared
 from symbolizer.formats.input import Input, check_total
 from symbolizer.formats.otlp import proto
-from symbolizer.formats.otlp.forms import Form, Saved
-from symbolizer.formats.otlp.requests import Requests, Texts
+from symbolizer.formats.otlp.requests import Requests, Saved, Texts
 from symbolizer.model.names import Names
-from symbolizer.model.profile import Event, FormatHooks, Profile, Recording, Samples, Sites, System
+from symbolizer.model.profile import Event, FormatHooks, Profile, Recording, Samples, Sites
 from symbolizer.model.status import Status
-from symbolizer.native.protobuf import Repeated, owners
+from symbolizer.native.protobuf import owners
 from symbolizer.native.recorder import KERNEL_PID, SITE_KERNEL
 
 _AGENT = b"go.opentelemetry.io/ebpf-profiler"
@@ -47,7 +44,7 @@ class OriginalOtlp(FormatHooks):
 def read(source: Input) -> Profile:
     warnings: list[str] = []
     saved = Saved.read(source, warnings)
-    requests = Requests(saved.requests, may_be_early=saved.form is not Form.JSON)
+    requests = Requests(saved.requests, may_be_early=not saved.json)
     tables, texts = requests.dictionaries, Texts(requests)
     locations = proto.Location(tables.locations.items)
     names = _names(requests, locations, texts)
@@ -69,11 +66,7 @@ def read(source: Input) -> Profile:
         stacks=stacks,
         sites=sites,
         comms=comms,
-        system=System(
-            recorded_at=recording.recorded_at,
-            kernel_anchor=mappings.kernel_anchor,
-            kernel_text=mappings.kernel_text,
-        ),
+        system=mappings.system(recording.recorded_at),
         recordings=[recording] if recording.host else (),
         pinned=mappings.pinned,
         recorded_names=names,
@@ -94,7 +87,7 @@ def _recording(source: Input, requests: Requests, texts: Texts) -> Recording:
     """Its host only labels the samples. One in `System` would take part in judging files."""
     began = requests.profiles.time_unix_nano.last()
     ended = int((began + requests.profiles.duration_nano)[began != 0].max(initial=0))
-    hosts = texts.strings.texts(ascending(texts.text(proto.HOST, texts.of_resources)))
+    hosts = texts.strings.texts(ascending(texts.of_resources.text(proto.HOST)))
     host = hosts[0] if len(hosts) == 1 else ""
     return Recording(str(source.path), host or None, ended / 1e9 or source.modified)
 
@@ -102,14 +95,11 @@ def _recording(source: Input, requests: Requests, texts: Texts) -> Recording:
 def _names(requests: Requests, locations: proto.Location, texts: Texts) -> Names:
     tables = requests.dictionaries
     functions, request = proto.Function(tables.functions.items), tables.functions.request
-    lines = proto.Line(locations.lines.items)
     line_request = tables.locations.request[locations.lines.owners()]
     return shared.recorded_names(
         texts.strings,
-        line_counts=locations.lines.counts,
-        function=tables.functions.rows(lines.function_index, line_request),
-        line=lines.line,
-        column=lines.column,
+        locations.lines,
+        lambda indexes: tables.functions.rows(indexes, line_request),
         names=texts.places(functions.name_strindex, request),
         system_names=texts.places(functions.system_name_strindex, request),
         files=texts.places(functions.filename_strindex, request),
@@ -126,15 +116,14 @@ def _sites(
     warnings: list[str],
 ) -> tuple[shared.Mappings, Sites]:
     tables, request = requests.dictionaries, requests.dictionaries.locations.request
-    attributes = tables.attributes.lists(locations.attribute_indices, request)
-    frame_type = texts.text(proto.FRAME_TYPE, attributes)
+    frame_type = texts.attributes(locations.attribute_indices, request).text(proto.FRAME_TYPE)
     mapping = tables.mappings.rows(locations.mapping_index, request)
     stated, number = _stated_mappings(requests, texts)
     # What a mapping means depends on the kind of frame in it, and on who sent that.
     mapped = np.flatnonzero(locations.mapping_index)
     firsts, kind = distinct_rows(number[mapping[mapped]], frame_type[mapped], is_of_agent[mapped])
     firsts = mapped[firsts]
-    shared.check_mapping_count(len(firsts))
+    shared.check_limit(len(firsts), shared.MOST_MAPPINGS, "mappings")
     mappings = shared.Mappings([stated[row] for row in number[mapping[firsts]].tolist()])
     frame_types = texts.strings.texts(frame_type[firsts])
     for row in np.flatnonzero(is_of_agent[firsts]).tolist():
@@ -156,12 +145,12 @@ def _stated_mappings(requests: Requests, texts: Texts) -> tuple[list[shared.Stat
     """The distinct ones, which each request repeats, and each one's place among those."""
     table = requests.dictionaries.mappings
     mappings = proto.Mapping(table.items)
-    attributes = requests.dictionaries.attributes.lists(mappings.attribute_indices, table.request)
+    attributes = texts.attributes(mappings.attribute_indices, table.request)
     path = texts.places(mappings.filename_strindex, table.request)
-    ids = [texts.text(key, attributes) for key in (proto.GNU_ID, proto.GO_ID, proto.HASH)]
+    ids = [attributes.text(key) for key in (proto.GNU_ID, proto.GO_ID, proto.HASH)]
     start, limit, offset = mappings.memory_start, mappings.memory_limit, mappings.file_offset
     firsts, number = distinct_rows(path, start, limit, offset, *ids)
-    shared.check_mapping_count(len(firsts))
+    shared.check_limit(len(firsts), shared.MOST_MAPPINGS, "mappings")
     gnu, go, hashes = (texts.strings.texts(column[firsts]) for column in ids)
     stated = map(
         shared.StatedMapping,
@@ -179,18 +168,13 @@ class _Events:
     """Profiles of one sample type make one event. The columns have a row for each profile."""
 
     def __init__(self, requests: Requests, texts: Texts) -> None:
-        def names_and_units(field: Repeated) -> tuple[U64, U64]:
-            types, request = proto.ValueType(field.single()), requests.profile_request
-            return texts.places(types.type_strindex, request), texts.places(
-                types.unit_strindex, request
-            )
-
-        profiles = requests.profiles
-        period = profiles.period.view(np.int64).clip(0)
-        columns = [*names_and_units(profiles.sample_type), *names_and_units(profiles.period_type)]
+        profiles, request = requests.profiles, requests.profile_request
+        period, columns = profiles.period.view(np.int64).clip(0), []
+        for field in profiles.sample_type, profiles.period_type:
+            read = proto.ValueType(field.single())
+            columns += [texts.places(i, request) for i in (read.type_strindex, read.unit_strindex)]
         firsts, kind = distinct_rows(*columns, period != 0)
-        if len(firsts) > shared.MOST_SAMPLE_TYPES:
-            raise FormatError(f"more sample types than the limit of {shared.MOST_SAMPLE_TYPES:,}")
+        shared.check_limit(len(firsts), shared.MOST_SAMPLE_TYPES, "sample types")
         types = list(zip(*(texts.strings.texts(column[firsts]) for column in columns), strict=True))
         taken = {name for name, *_ in types}
         numbers: dict[Event, int] = {}
@@ -223,8 +207,7 @@ def _samples(
 ) -> tuple[list[Event], Samples, list[str]]:
     """A row for each observation whose value is not 0. One that has only a time has the value 1."""
     recorded, events = requests.samples, _Events(requests, texts)
-    if requests.observations.sum() > shared.MOST_VALUES:
-        raise FormatError(f"more values than the limit of {shared.MOST_VALUES:,}")
+    shared.check_limit(requests.observations.sum(), shared.MOST_VALUES, "values")
     sample = owners(requests.observations)
     values, times = np.ones(len(sample), np.int64), np.zeros(len(sample), np.uint64)
     values[(recorded.values.counts > 0)[sample]] = recorded.values.values.view(np.int64)
@@ -233,17 +216,22 @@ def _samples(
     sample, value = sample[kept], values[kept]
     profile = requests.sample_profile[sample]
     check_total(abs(value * events.scale[profile].astype(float)))
-    attributes = requests.dictionaries.attributes.lists(
-        recorded.attribute_indices, requests.sample_request
-    )
-    threads = _Threads(texts, attributes, sample, requests.profile_resource[profile])
-    comms, comm = texts.strings.column(threads.name())
+    # Which thread it is from is told by its sample's attributes, or else by its resource's.
+    own = texts.attributes(recorded.attribute_indices, requests.sample_request)
+    resource = requests.profile_resource[profile]
+
+    def number(key: str) -> I32:
+        found = own.number(key)[sample]
+        return np.where(found >= 0, found, texts.of_resources.number(key)[resource])
+
+    thread, program = own.text(proto.THREAD_NAME)[sample], texts.of_resources.text(proto.PROGRAM)
+    comms, comm = texts.strings.column(np.where(thread, thread, program[resource]))
     samples = Samples(
         time=times[kept],
         clock=kept.astype(np.uint64),
-        pid=threads.number(proto.PID),
-        tid=threads.number(proto.TID),
-        cpu=threads.number(proto.CPU),
+        pid=number(proto.PID),
+        tid=number(proto.TID),
+        cpu=number(proto.CPU),
         event=events.event[profile],
         period=np.ones(len(kept), np.uint64),
         stack=stack[sample],
@@ -253,23 +241,3 @@ def _samples(
         periods=value * events.scale[profile],
     )
     return events.events, samples, [name or shared.NO_COMM for name in comms.decoded()]
-
-
-@dataclass(frozen=True)
-class _Threads:
-    """Which thread each observation is from, by its sample's attributes or else its resource's."""
-
-    texts: Texts
-    attributes: Ragged
-    sample: Indexes
-    resource: Indexes
-
-    def name(self) -> U64:
-        own = self.texts.text(proto.THREAD_NAME, self.attributes)[self.sample]
-        program = self.texts.text(proto.PROGRAM, self.texts.of_resources)[self.resource]
-        return np.where(own, own, program)
-
-    def number(self, key: str) -> I32:
-        own = self.texts.number(key, self.attributes)[self.sample]
-        of_resource = self.texts.number(key, self.texts.of_resources)[self.resource]
-        return np.where(own >= 0, own, of_resource)

@@ -13,8 +13,7 @@ from symbolizer.columns.arrays import LAST, Mask
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
 from symbolizer.formats.otlp import proto
-from symbolizer.formats.otlp.requests import OTHER_LAYOUT
-from symbolizer.native.protobuf import Contents, Messages, Number, Repeated, RepeatedNumbers
+from symbolizer.native.protobuf import Contents, Messages, Repeated, RepeatedNumbers
 
 _RETIRED_KEYS = {proto.Profile: "sample", proto.Location: "line"}
 """Those of earlier versions, which would leave a profile empty or unnamed."""
@@ -42,24 +41,27 @@ def as_requests(data: bytes, warnings: list[str]) -> Strings:
     documents = _documents(data, warnings)
     try:
         if any(isinstance(document.get("dictionary"), list) for document in documents):
-            raise FormatError(OTHER_LAYOUT)
+            raise FormatError(proto.OTHER_LAYOUT)
         if any("resource_profiles" in document for document in documents):
             raise FormatError("its keys are in snake_case, but OTLP's JSON has lowerCamelCase")
-        return _encoded(proto.Request, documents)
+        return encoded(proto.Request, documents)
     except (AttributeError, TypeError, ValueError, OverflowError) as error:
-        raise FormatError(OTHER_LAYOUT) from error
+        raise FormatError(proto.OTHER_LAYOUT) from error
 
 
-def _encoded(kind: type[Messages], objects: Sequence[Any]) -> Strings:
+def encoded(kind: type[Messages], objects: Sequence[Any]) -> Strings:
+    """From JSON's objects. A `Strings` may stand for a list of messages in their encoding."""
     if kind in _RETIRED_KEYS and any(_RETIRED_KEYS[kind] in one for one in objects):
-        raise FormatError(OTHER_LAYOUT)
+        raise FormatError(proto.OTHER_LAYOUT)
     columns = [text.repeated(b"", len(objects))]
-    for name, field in kind.fields().items():
+    for name, field in kind.fields.items():
         key = _key(name)
         lists = [_listed(one.get(key)) for one in objects]
-        counts, items = np.fromiter(map(len, lists), np.int64), list(chain.from_iterable(lists))
-        if isinstance(field, Contents):
-            contents = _encoded(field.of, items) if field.of else Strings.of(items)
+        counts, items = np.fromiter(map(len, lists), np.int64), chain.from_iterable(lists)
+        if lists and isinstance(lists[0], Strings):
+            columns.append(field.encode_lists(Repeated(counts, Strings.concatenate(lists))))
+        elif isinstance(field, Contents):
+            contents = encoded(field.of, list(items)) if field.of else Strings.of(items)
             columns.append(field.encode_lists(Repeated(counts, contents)))
         else:
             numbers = np.array([int(item) & LAST for item in items], np.uint64)
@@ -71,10 +73,10 @@ def _key(field_name: str) -> str:
     return re.sub("_(.)", lambda letter: letter[1].upper(), field_name)
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: Any) -> Any:
     if value is None:
         return []
-    return value if isinstance(value, list) else [value]
+    return value if isinstance(value, (list, Strings)) else [value]
 
 
 def _children(parents: Sequence[Any], key: str) -> list[Any]:
@@ -83,33 +85,22 @@ def _children(parents: Sequence[Any], key: str) -> list[Any]:
 
 def _objects(messages: Messages) -> Iterator[dict[str, int]]:
     """For messages whose fields are all numbers."""
-    fields = messages.fields()
-    assert all(isinstance(field, Number) for field in fields.values())
-    keys = list(map(_key, fields))
-    for row in zip(*(getattr(messages, name).tolist() for name in fields), strict=True):
+    keys = list(map(_key, messages.fields))
+    for row in zip(*(getattr(messages, name).tolist() for name in messages.fields), strict=True):
         yield {key: value for key, value in zip(keys, row, strict=True) if value}
 
 
 def amended(
     data: bytes, lines: Repeated, functions: Repeated, strings: Repeated, is_kept: Mask | None
 ) -> bytes:
-    """A line for each request, with these names, and with only the marked observations."""
-    documents = _documents(data, [])
-    _add_names(documents, lines, functions, strings)
-    if is_kept is not None:
-        _keep_observations(documents, is_kept)
-    return "".join(json.dumps(one, separators=(",", ":")) + "\n" for one in documents).encode()
+    """A line for each request, with these names, and with only the marked observations.
 
-
-def _add_names(
-    documents: Sequence[Any], lines: Repeated, functions: Repeated, strings: Repeated
-) -> None:
-    """`lines` has those of each location, and the others what each request's table gains."""
-    new_lines, line_counts = _objects(proto.Line(lines.items)), iter(lines.counts.tolist())
-    new_functions, new_strings = (
-        _objects(proto.Function(functions.items)),
-        iter(strings.items.decoded()),
-    )
+    `lines` has those of each location, and the next two what each request's table gains.
+    """
+    documents, line_counts = _documents(data, []), iter(lines.counts.tolist())
+    new_lines = _objects(proto.Line(lines.items))
+    new_functions = _objects(proto.Function(functions.items))
+    new_strings = iter(strings.items.decoded())
     for number, document in enumerate(documents):
         tables = document.get("dictionary") or {}
         for location in _listed(tables.get("locationTable")) or [{}]:
@@ -121,6 +112,9 @@ def _add_names(
         if count := strings.counts.item(number):
             known = _listed(tables.get("stringTable")) or [""]
             tables["stringTable"] = [*known, *islice(new_strings, count)]
+    if is_kept is not None:
+        _keep_observations(documents, is_kept)
+    return "".join(json.dumps(one, separators=(",", ":")) + "\n" for one in documents).encode()
 
 
 def _keep_observations(documents: Sequence[Any], is_kept: Mask) -> None:

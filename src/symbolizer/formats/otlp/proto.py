@@ -5,14 +5,17 @@ Fields have the specification's names, from which those of the JSON form follow.
 
 from symbolizer.native.protobuf import (
     Contents,
+    FixedNumber,
     FixedNumbers,
     Messages,
     Number,
     Numbers,
+    OneOfNumber,
     PackedNumbers,
 )
 
-VERSION = "opentelemetry-proto 1.8 to 1.11 (for JSON, from 1.9)"
+NOT_OURS = "not OTLP profiles in the layout of opentelemetry-proto 1.8 to 1.11 (for JSON, from 1.9)"
+OTHER_LAYOUT = f"damaged, or {NOT_OURS}"
 
 # The keys of attributes, from the semantic conventions.
 GNU_ID, GO_ID, HASH = (f"process.executable.build_id.{kind}" for kind in ("gnu", "go", "htlhash"))
@@ -22,7 +25,7 @@ PROGRAM, HOST, FRAME_TYPE = "process.executable.name", "host.name", "profile.fra
 
 class AnyValue(Messages):
     string_value = Contents(1)
-    int_value = Number(3)
+    int_value = OneOfNumber(3)
     string_value_strindex = Number(8)
 
 
@@ -105,7 +108,7 @@ class EarlySample(Messages):
 class Profile(Messages):
     sample_type = Contents(1, ValueType)
     samples = Contents(2, Sample)
-    time_unix_nano = FixedNumbers(3)
+    time_unix_nano = FixedNumber(3)
     duration_nano = Number(4)
     period_type = Contents(5, ValueType)
     period = Number(6)

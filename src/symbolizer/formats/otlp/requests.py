@@ -1,29 +1,87 @@
 """Export requests as columns. Each column has the rows of all the requests, end to end."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import I32, U32, U64, Indexes
+from symbolizer import compression
+from symbolizer.columns import text
+from symbolizer.columns.arrays import U32, U64, Indexes
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows, first_sights
 from symbolizer.errors import FormatError
-from symbolizer.formats.otlp import proto
-from symbolizer.formats.pprof_tables import StringTable
-from symbolizer.native.protobuf import Repeated, RepeatedNumbers, owners
+from symbolizer.formats.input import Input, most_expanded
+from symbolizer.formats.otlp import json_form, proto
+from symbolizer.formats.pprof_tables import MOST_BYTES, Labels, StringTable
+from symbolizer.formats.signatures import is_otlp_json, is_otlp_request
+from symbolizer.native.protobuf import Repeated, RepeatedNumbers, whole_size
 
-_NOT_OURS = f"not OTLP profiles in the layout of {proto.VERSION}"
-OTHER_LAYOUT = f"damaged, or {_NOT_OURS}"
+_LENGTH_SIZE = 4
+
+
+class Saved(NamedTuple):
+    """One request alone, or many as the Collector's file exporter saves them."""
+
+    requests: Strings
+    has_lengths: bool = False
+    """Each request follows its length, which is big-endian."""
+    json: bytes = b""
+    """The requests as JSON, if they came so."""
+
+    @classmethod
+    def read(cls, source: Input, warnings: list[str]) -> "Saved":
+        if source.size > MOST_BYTES:
+            raise FormatError(f"larger than the limit of {MOST_BYTES >> 20} MiB for OTLP")
+        data = source.read(0, source.size)
+        if is_otlp_request(source.head):
+            if whole_size(data) < len(data):
+                raise FormatError("its request is cut short or damaged")
+            return cls(Strings.of_bytes([data]))
+        if not is_otlp_json(source.head):
+            parts = _unframed(source, data, warnings)
+            if not is_otlp_json(parts[0]):
+                return cls(Strings.of_bytes(parts), has_lengths=True)
+            data = b"\n".join(parts)
+        return cls(json_form.as_requests(data, warnings), json=data)
+
+
+def length_prefixed(requests: Strings) -> Strings:
+    lengths = requests.sizes.astype(">u4").view(np.uint8)
+    return text.paste(Strings.packed_in(lengths, np.full(len(requests), _LENGTH_SIZE)), requests)
+
+
+def _unframed(source: Input, data: bytes, warnings: list[str]) -> list[bytes]:
+    """If the exporter compresses, it does so to each request, whether that is JSON or not."""
+    parts, at, room = list[bytes](), 0, min(MOST_BYTES, most_expanded(source.stored_size))
+    while at < len(data):
+        start = at + _LENGTH_SIZE
+        at = start + int.from_bytes(data[at:start], "big")
+        if at > len(data) and not parts:
+            raise FormatError("cut short within its first request")
+        if at > len(data):
+            warnings.append("its last request is cut short, and was left out")
+        elif at > start:
+            part = data[start:at]
+            if compression.is_compressed(part):
+                part = compression.read_whole(io.BytesIO(part), room)
+            parts.append(part)
+            room -= len(part)
+            source.check_expansion(len(parts))
+    if not parts:
+        raise FormatError("it holds no request")
+    return parts
 
 
 @contextmanager
-def blaming_layout() -> Iterator[None]:
+def _blaming_layout() -> Iterator[None]:
     """A message of another version cannot be told from a damaged one."""
     try:
         yield
     except FormatError as error:
-        raise FormatError(f"{error}, or it is {_NOT_OURS}") from error
+        raise FormatError(f"{error}, or it is {proto.NOT_OURS}") from error
 
 
 class Table:
@@ -87,7 +145,7 @@ class Requests:
     """The levels from a request down to its samples."""
 
     def __init__(self, encoded: Strings, *, may_be_early: bool = True) -> None:
-        with blaming_layout():
+        with _blaming_layout():
             self.requests = proto.Request(encoded)
             self.dictionaries = Dictionaries(self.requests)
             self.resources = proto.ResourceProfiles(self.requests.resource_profiles.items)
@@ -111,7 +169,7 @@ class Requests:
             or (is_uneven | (self.observations == 0)).any()
             or strings.items.sizes[strings.starts].any()
         ):
-            raise FormatError(OTHER_LAYOUT)
+            raise FormatError(proto.OTHER_LAYOUT)
 
     def _in_their_layout(
         self, encoded: Strings, may_be_early: bool
@@ -121,7 +179,7 @@ class Requests:
             samples = proto.Sample(encoded)
             if not (may_be_early and self._has_values_for_attributes(samples)):
                 return samples
-        with blaming_layout():
+        with _blaming_layout():
             early = proto.EarlySample(encoded)
             # Today's value, if it is not packed, would pass for an early sample's link.
             self.dictionaries.links.rows(early.link_index, self.sample_request)
@@ -153,10 +211,6 @@ class Texts:
         shared = proto.KeyValueAndUnit(listed.items)
         of_resources = proto.Resource(requests.resources.resource.single()).attributes
         own = proto.KeyValue(of_resources.items)
-        self.of_resources = Ragged.of_lengths(
-            of_resources.counts, len(shared) + np.arange(len(own))
-        )
-        """The attributes of each resource. They follow those of the dictionaries."""
         request = np.append(listed.request, requests.resource_request[of_resources.owners()])
         values = proto.AnyValue(Strings.concatenate([shared.value.single(), own.value.single()]))
         # A key or a value is either spelled out, or an index of a string.
@@ -169,32 +223,21 @@ class Texts:
         )
         key = self.places(np.append(shared.key_strindex, own.key_strindex), request)
         key[len(shared) :] = np.where(keys, keys, key[len(shared) :])
-        self._keys, self._key = self.strings.column(key)
-        indexed_values = self.places(values.string_value_strindex, request)
-        self._text = np.where(spelled_values, spelled_values, indexed_values)
-        is_number = (self._text == 0) & (values.int_value < 1 << 31)
-        self._number = np.where(is_number, values.int_value.astype(np.int32), np.int32(-1))
+        indexed = self.places(values.string_value_strindex, request)
+        self._key, self._number = key, values.int_value
+        self._text = np.where(spelled_values, spelled_values, indexed)
+        self._attributes = listed
+        # The attributes of the resources follow those of the dictionaries.
+        self.of_resources = self._labels(of_resources.counts, np.arange(len(shared), len(key)))
 
     def places(self, indexes: U64, request: Indexes) -> U64:
         """Those in `strings`, of indexes into each request's own table."""
         return self._places[self._table.rows(indexes, request)]
 
-    def text(self, key: str, attributes: Ragged) -> U64:
-        """For each list of attributes, the place in `strings` of its text for this key, or 0."""
-        found = np.zeros(len(attributes), np.uint64)
-        lists, rows = self._with_key(key, attributes)
-        found[lists] = self._text[rows]
-        return found
+    def attributes(self, indexes: RepeatedNumbers, request: Indexes) -> Labels:
+        """Those of some messages, each of which is from its own request."""
+        return self._labels(indexes.counts, self._attributes.lists(indexes, request).items)
 
-    def number(self, key: str, attributes: Ragged) -> I32:
-        """For each list of attributes, its number for this key, or -1."""
-        found = np.full(len(attributes), -1, np.int32)
-        lists, rows = self._with_key(key, attributes)
-        found[lists] = self._number[rows]
-        return found
-
-    def _with_key(self, key: str, attributes: Ragged) -> tuple[Indexes, U32]:
-        is_key = np.zeros(len(self._keys), bool)
-        is_key[self._keys.equal_to(key.encode())] = True
-        kept = attributes.keeping(is_key[self._key][attributes.items])
-        return owners(kept.lengths), kept.items
+    def _labels(self, counts: Indexes, rows: Indexes) -> Labels:
+        key, text, number = self._key[rows], self._text[rows], self._number[rows]
+        return Labels(self.strings, counts, key=key, text=text, number=number)

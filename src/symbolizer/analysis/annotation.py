@@ -7,15 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from symbolizer.analysis.disassembly import instructions_at
-from symbolizer.analysis.function_names import frames_called, labels_of, own_name
-from symbolizer.analysis.namesakes import frames_to_search
+from symbolizer.analysis.function_names import frames_called, own_name
 from symbolizer.analysis.selection import Weight
-from symbolizer.analysis.source_files import Build, SourceFinder, function_lines
-from symbolizer.analysis.top import percent
+from symbolizer.analysis.source_files import Build, SourceFinder, function_lines, instructions_at
+from symbolizer.analysis.top import By, FrameGroups, Sums, percent
 from symbolizer.columns.arrays import LAST, NONE, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, groups
-from symbolizer.columns.stack_tree import Tally
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.resolved import Resolved
 
@@ -75,21 +72,19 @@ class Annotator:
     """For a recording of one event."""
 
     def __init__(self, resolved: Resolved, name: str, weight: Weight) -> None:
-        self._resolved, self._frames = resolved, frames_to_search(resolved.locations, name)
-        self._wanted = frames_called(self._frames, name, with_parts=True)
-        self._weights = weight.of(resolved.profile.samples)
-        self._by_site = self._frames.by_location.take(resolved.site_location)
-        self.functions = labels_of(self._frames, self._wanted)
+        self._frames, self._wanted = frames_called(resolved.locations, name, with_parts=True)
+        self._resolved, self._weights = resolved, weight.of(resolved.profile.samples)
         self.whole = int(weight.magnitudes(resolved.profile.samples).sum())
         self.warnings: list[str] = []
 
     def listings(self, finder: SourceFinder) -> list[SourceListing]:
         """The heaviest first."""
-        frames = self._frames
-        place = frames.label, frames.module, frames.file
-        by_place, place_sums = self._tally(*place)
-        by_line, line_sums = self._tally(*place, frames.line)
-        wanted = np.flatnonzero(self._wanted & (line_sums.holding[by_line] != 0))
+        resolved, frames = self._resolved, self._frames
+        places = FrameGroups(resolved, frames, ("function", "module", "file"))
+        all_lines = FrameGroups(resolved, frames, By.LINE.fields)
+        by_place, place_sums = places.of_frame, places.sum_up(resolved.profile, self._weights)
+        by_line, line_sums = all_lines.of_frame, all_lines.sum_up(resolved.profile, self._weights)
+        wanted = np.flatnonzero(self._wanted & (line_sums.total[by_line] != 0))
         listings = []
         for number, among in groups(by_place[wanted]):
             own, first = wanted[among], wanted[among[0]]
@@ -145,24 +140,16 @@ class Annotator:
         for _, rows in groups(function):
             if (start := link_starts.item(rows[0])) != LAST:
                 build, offsets = self._build_at(sites[rows[0]]), resolved.site_offset[sites[rows]]
-                found = instructions_at(build, start, offsets.tolist())
-                texts.update(zip(rows.tolist(), found, strict=True))
+                found = instructions_at(build, start, set(offsets.tolist()))
+                texts.update(zip(rows.tolist(), map(found.get, offsets.tolist()), strict=True))
         return list(map(texts.get, range(len(sites))))
 
-    def _tally(self, *columns: Indexes) -> tuple[Indexes, Tally]:
-        """Each frame's group by these columns, and the self and total weight of each group."""
-        firsts, by_location = self._frames.group(*columns)
-        by_site = by_location.take(self._resolved.site_location)
-        profile = self._resolved.profile
-        tree, stacks = profile.stacks.take(profile.samples.stack, by_site)
-        return by_location.items, tree.tally(stacks, self._weights, len(firsts))
-
-    def _sums(self, tally: Tally, group: int) -> tuple[int, int, float, float]:
-        own, total = (sums.view(np.int64).item(group) for sums in (tally.leading, tally.holding))
+    def _sums(self, sums: Sums, group: int) -> tuple[int, int, float, float]:
+        own, total = (column.view(np.int64).item(group) for column in (sums.own, sums.total))
         return own, total, percent(own, self.whole), percent(total, self.whole)
 
     def _sites_with(self, frames: Mask) -> Mask:
-        return self._by_site.keeping(frames[self._by_site.items]).lengths > 0
+        return self._frames.locations_with(frames)[self._resolved.site_location]
 
     def _source(
         self, finder: SourceFinder, function: str, file: str, frames: Indexes, sampled: list[int]

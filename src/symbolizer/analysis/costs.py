@@ -1,8 +1,9 @@
 """Each function's weight in each of several runs, with functions matched across builds."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,9 @@ import numpy as np
 from symbolizer.analysis.function_names import folding
 from symbolizer.analysis.labels import Frames, placeholder
 from symbolizer.analysis.module_names import ModuleMatcher, with_module_names, without_process
-from symbolizer.analysis.namesakes import namesake_suffixes
+from symbolizer.analysis.namesakes import Place, match_places, namesake_suffixes
 from symbolizer.analysis.noise import Floats, Runs
-from symbolizer.analysis.places import Place, match_places
-from symbolizer.analysis.selection import Weight
+from symbolizer.analysis.selection import Filter, Weight, first_event, weight_for
 from symbolizer.analysis.top import NO_STACK
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, groups, present, renumber
@@ -21,20 +21,51 @@ from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.errors import UsageError
 from symbolizer.model.demangle import demangle_table
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Recording
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.script_names import split_script_name
 
+_log = logging.getLogger(__name__)
+
 
 class Function(NamedTuple):
     name: str
     module: str | None
 
-    @property
-    def is_unnamed(self) -> bool:
-        return self.name == placeholder(self.module)
+
+class OfEvent(NamedTuple):
+    """A result's samples of one event. Each of these of its recordings is a run."""
+
+    resolved: Resolved
+    recordings: list[int]
+
+
+def of_event(whole: Resolved, event: str) -> OfEvent:
+    """A recording that has only other events is left out."""
+    chosen, recordings, lacking = whole, whole.profile.all_recordings, set[int]()
+    if len(whole.profile) and [one.name for one in whole.profile.events] != [event]:
+        chosen = Filter(event).apply(whole)
+    if (chosen := first_event(chosen)) is not whole:
+        lacking = set(present(whole.profile.samples.recordings, len(recordings)).tolist())
+        lacking -= set(present(chosen.profile.samples.recordings, len(recordings)).tolist())
+    weight_for(chosen, Weight.PERIOD)  # refuses negative values
+    for number in sorted(lacking):
+        _log.warning("%s has no samples of %s, and is left out", recordings[number].path, event)
+    return OfEvent(chosen, [number for number in range(len(recordings)) if number not in lacking])
+
+
+def unit_of(units: Iterable[str]) -> str:
+    """That in which the weights of all runs are."""
+    first, *others = dict.fromkeys(units)
+    if others:
+        raise UsageError(
+            f"some recordings count {first} and others {others[0]}, so their weights cannot be "
+            "compared; if they were sampled at one rate, pass --weight samples"
+        )
+    return first
 
 
 class _Entries:
@@ -42,7 +73,7 @@ class _Entries:
 
     def __init__(self, resolved: Resolved) -> None:
         # Names are demangled last, once for all results.
-        locations, frames = resolved.locations, Frames.of(resolved.locations, with_labels=False)
+        locations, frames = resolved.locations, Frames(resolved.locations, with_labels=False)
         suffix = namesake_suffixes(frames, locations, Numbering([""]))
         firsts, self.by_location = frames.group(frames.label, frames.module, suffix)
         self.raw_names = frames.raw_names.after_empty().take(
@@ -55,9 +86,6 @@ class _Entries:
         self._part, self._parts = frames.part[firsts], locations.parts
         starts = np.repeat(locations.names.all_starts, frames.by_location.lengths)[firsts]
         self._start = np.where(frames.inlined[firsts], 0, starts)
-
-    def __len__(self) -> int:
-        return len(self.named)
 
     def place(self, entry: int) -> Place:
         if script := split_script_name(self.raw_names[entry]):
@@ -74,7 +102,7 @@ class Run(NamedTuple):
 
     recording: Recording
     result: int
-    """Which of the results that were added holds it."""
+    """Which of the results holds it."""
     tree: StackTree
     """Over that result's entries."""
     stacks: U32
@@ -85,16 +113,23 @@ class Run(NamedTuple):
     cut_samples: int
 
 
-class RunReader:
-    """Takes results one at a time, and keeps only their call trees."""
+class Costs:
+    """Tables have a row for each function, and a column for each run."""
 
-    def __init__(self) -> None:
+    def __init__(self, results: Iterable[OfEvent]) -> None:
+        """Takes them one at a time, and keeps only their call trees."""
         self.runs: list[Run] = []
         self._entries: list[_Entries] = []
-        self._modules = ModuleMatcher()
+        modules = ModuleMatcher()
+        for resolved, recordings in results:
+            self._add(resolved, recordings)
+            modules.add(resolved)
+        self._module_names = modules.names()
+        self.functions, self._by_result = self._match_by_name()
+        self._divide_namesakes()
+        self._no_stack = self.functions.number(Function(NO_STACK, None))
 
-    def add(self, resolved: Resolved, recordings: Sequence[int]) -> None:
-        """From the samples of one event. Each of these of its recordings is a run."""
+    def _add(self, resolved: Resolved, recordings: Sequence[int]) -> None:
         profile, entries = resolved.profile, _Entries(resolved)
         by_site = entries.by_location.take(resolved.site_location)
         is_merged = len(profile.all_recordings) > 1
@@ -119,10 +154,10 @@ class RunReader:
             )
             self.runs.append(run)
         self._entries.append(entries)
-        self._modules.add(resolved)
 
-    def finish(self) -> "Costs":
-        module_names, modules = self._modules.names(), Numbering[str | None]()
+    def _match_by_name(self) -> tuple[Numbering[Function], list[U32]]:
+        """The functions and, for each result, the function of each of its entries."""
+        module_names, modules = self._module_names, Numbering[str | None]()
         module = np.concatenate(
             [
                 modules.numbers(module_names.get(without_process(m)) for m in e.modules)[e.module]
@@ -138,13 +173,11 @@ class RunReader:
         firsts, function = distinct_rows(name, module)
         pairs = zip(name[firsts].tolist(), module[firsts].tolist(), strict=True)
         functions = Numbering(Function(names[n], modules[m]) for n, m in pairs)
-        by_result = np.split(function, np.cumsum(list(map(len, self._entries)))[:-1])
-        self._divide_namesakes(by_result, functions)
-        no_stack = functions.number(Function(NO_STACK, None))
-        return Costs(functions.items, self.runs, self._entries, by_result, module_names, no_stack)
+        return functions, np.split(function, np.cumsum([len(e.named) for e in self._entries])[:-1])
 
-    def _divide_namesakes(self, by_result: list[U32], functions: Numbering[Function]) -> None:
+    def _divide_namesakes(self) -> None:
         """Where some result tells functions of one name apart, each gets a number of its own."""
+        functions, by_result = self.functions, self._by_result
         is_shared = np.zeros(len(functions), bool)
         for entries, function in zip(self._entries, by_result, strict=True):
             is_shared[function[entries.has_namesake]] = True
@@ -156,7 +189,7 @@ class RunReader:
         )
         for number, run in enumerate(self.runs):
             entries, function = self._entries[run.result], by_result[run.result]
-            sampled = present(run.tree.site[1:], len(entries))
+            sampled = present(run.tree.site[1:], len(function))
             for entry in sampled[is_shared[function[sampled]]].tolist():
                 seen[function.item(entry)][number].append((run.result, entry, entries.place(entry)))
         for shared, by_run in seen.items():
@@ -170,25 +203,6 @@ class RunReader:
             for own in by_run.values():
                 for result, entry, place in own:
                     by_result[result][entry] = numbers[place]
-
-
-def _sample_weight(weights: U64, counts: U64) -> float:
-    """By Kish's formula: what equal samples would weigh, that tell as much as these. 0 for none."""
-    floats = weights.astype(float)
-    return float((floats**2 / counts.clip(1)).sum() / max(floats.sum(), 1))
-
-
-@dataclass(frozen=True, eq=False)
-class Costs:
-    """Tables have a row for each function, and a column for each run."""
-
-    functions: Sequence[Function]
-    runs: Sequence[Run]
-    _entries: Sequence[_Entries]
-    _by_result: Sequence[U32]
-    """For each result, the function of each of its entries."""
-    _module_names: dict[str | None, str]
-    _no_stack: int
 
     def own_and_total(self, weight: Weight) -> tuple[Runs, Runs]:
         own, total = np.zeros((2, len(self.runs), len(self.functions)))
@@ -215,14 +229,20 @@ class Costs:
 
     def with_common_names(self, resolved: Resolved, result: int) -> Resolved:
         """That result, with its functions and modules called as they are here."""
-        frames, by_location = Frames.of(resolved.locations), self._entries[result].by_location
+        frames, by_location = Frames(resolved.locations), self._entries[result].by_location
         names = Names(
             chains=Ragged(by_location.starts, np.arange(len(frames.label), dtype=np.uint32)),
             function=self._by_result[result][by_location.items],
             file=frames.file,
             line=frames.line,
-            raw_names=Strings.of(function.name for function in self.functions),
+            raw_names=Strings.of(function.name for function in self.functions.items),
             files=Strings.of(frames.files),
         )
         renamed = replace(resolved, locations=replace(resolved.locations, names=names))
         return with_module_names(renamed, self._module_names)
+
+
+def _sample_weight(weights: U64, counts: U64) -> float:
+    """By Kish's formula: what equal samples would weigh, that tell as much as these. 0 for none."""
+    floats = weights.astype(float)
+    return float((floats**2 / counts.clip(1)).sum() / max(floats.sum(), 1))

@@ -8,11 +8,13 @@ import numpy as np
 
 from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.module_names import without_process
+from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.short_names import short_name
 from symbolizer.columns.arrays import LAST, Mask
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import UsageError
 from symbolizer.model.demangle import BETWEEN_NAMES, demangle_table
+from symbolizer.model.locations import LocationColumns
 from symbolizer.model.profile import NO_HOOKS
 from symbolizer.model.resolved import Resolved
 
@@ -84,12 +86,15 @@ class NoSuchFunction(UsageError):
     """A name that fits no function of a recording."""
 
 
-def frames_called(frames: Frames, name: str, *, with_parts: bool = False) -> Mask:
-    """Those of exactly this name, before or after demangling, or else those that it is short for.
+def frames_called(
+    locations: LocationColumns, name: str, *, with_parts: bool = False
+) -> tuple[Frames, Mask]:
+    """Marks the frames of this name, before or after demangling, or else those it is short for.
 
-    Any name of an address finds it. `with_parts` adds `name.cold` and the like, even where
-    one has exactly this name.
+    Any name of an address finds it. A plain name means all the namesakes, and a label with a suffix
+    means one. `with_parts` adds `name.cold` and the like, even where one has exactly this name.
     """
+    frames = namesakes_apart(locations) if name.endswith("]") else Frames(locations)
     known_as = [*enumerate(frames.labels), *_other_names(frames)]
     is_raw = np.isin(frames.raw_name, frames.raw_names.equal_to(Strings.of([name]).blob.tobytes()))
     wanted = frames.named & is_raw
@@ -106,7 +111,7 @@ def frames_called(frames: Frames, name: str, *, with_parts: bool = False) -> Mas
         nearest = _nearest(name, labels_of(frames, frames.named))
         advice = f"; the nearest are {', '.join(map(repr, nearest))}" if nearest else ""
         raise NoSuchFunction(f"no sampled function is called {name!r}{advice}")
-    return wanted
+    return frames, wanted
 
 
 def _other_names(frames: Frames) -> Iterator[tuple[int, str]]:

@@ -1,20 +1,20 @@
 """What each frame is called in reports, stacks and tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from symbolizer.columns.arrays import U8, U32, Indexes, Mask
+from symbolizer.columns.arrays import U32, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.changes import DELETED, Kind, RecordedFile
 from symbolizer.model.locations import LocationColumns
 
 UNKNOWN = "[unknown]"
+_Text = TypeVar("_Text", bound=str | None)
 
 
 def base_name(module: str) -> str:
@@ -39,74 +39,48 @@ class Grouping(NamedTuple):
     """For each location, the groups of its frames, innermost first."""
 
 
-@dataclass(frozen=True, eq=False)
 class Frames:
     """A row for each frame of each location. A location without any gets one, unnamed."""
 
-    by_location: Ragged
-    label: U32
-    """Its place in `labels`: its function, or else its module's placeholder."""
-    raw_name: U32
-    """Its place in `raw_names`, where it is `named`."""
-    named: Mask
-    module: U32
-    file: U32
-    line: U32
-    column: U32
-    start_line: U32
-    inlined: Mask
-    part: U32
-    """Its place in the locations' `parts`."""
-    status: U8
-    labels: Sequence[str]
-    raw_names: Strings
-    modules: Sequence[str | None]
-    files: Sequence[str]
-    """An unknown one is empty."""
-    aliases: Strings | None
-    """For each location, as in `Names`."""
+    def __init__(self, locations: LocationColumns, *, with_labels: bool = True) -> None:
+        """Without labels, which take most of the time, `label` only tells raw names apart."""
+        names, counts = locations.names, locations.names.chains.lengths
+        lengths = np.maximum(counts, 1)
+        self.by_location = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
+        frame = np.full(len(self.by_location.items), len(names.line))
+        frame[(counts > 0).repeat(lengths)] = names.chains.items
+
+        def of_frames(values: U32, unnamed: int = 0) -> U32:
+            return np.concatenate([values, np.array([unnamed], np.uint32)]).take(frame)
+
+        self.raw_names, self.aliases = names.raw_names, names.aliases
+        self.raw_name = of_frames(names.function, len(names.raw_names))
+        """Its place in `raw_names`, where it is `named`."""
+        self.named: Mask = of_frames(names.raw_names.sizes.take(names.function)) > 0
+        self.part, self.status = locations.part.repeat(lengths), locations.status.repeat(lengths)
+        self.modules, part_module = _numbered([part.module for part in locations.parts])
+        self.module = part_module.take(self.part)
+        self.files, file_ids = _numbered([*names.files.decoded(), ""])
+        self.file = file_ids.take(of_frames(names.file, len(names.files)))
+        """Its place in `files`, where an unknown one is empty."""
+        self.line, self.column = of_frames(names.line), of_frames(names.all_columns)
+        self.start_line = of_frames(names.all_start_lines)
+        self.inlined: Mask = np.ones(len(frame), bool)
+        self.inlined[lengths.cumsum() - 1] = False
+        self.labels: list[str] = []
+        self.label: U32 = np.where(self.named, self.raw_name, len(names.raw_names) + self.module)
+        """Its place in `labels`: its function, or else its module's placeholder."""
+        if with_labels:
+            self.labels, ids = _numbered([*names.functions, *map(placeholder, self.modules)])
+            self.label = ids.take(self.label)
 
     @classmethod
-    def of(cls, locations: LocationColumns, *, with_labels: bool = True) -> Self:
-        """Without labels, which take most of the time, `label` only tells raw names apart."""
-        names = locations.names
-        lengths = np.maximum(names.chains.lengths, 1)
-        by_location = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
-        frame = np.full(len(by_location.items), len(names.line))
-        frame[np.repeat(names.chains.lengths > 0, lengths)] = names.chains.items
-        function = np.append(names.function, np.int64(len(names.raw_names)))[frame]
-        part = np.repeat(locations.part, lengths)
-        modules, part_module = _numbered([part.module for part in locations.parts])
-        module = part_module[part]
-        labels, label_ids = (
-            list[str](),
-            np.arange(len(names.raw_names) + len(modules), dtype=np.uint32),
-        )
-        if with_labels:
-            labels, label_ids = _numbered([*names.functions, *map(placeholder, modules)])
-        named = np.append(names.raw_names.sizes, np.uint32(0))[function] > 0
-        files, file_ids = _numbered([*names.files.decoded(), ""])
-        inlined = np.ones(len(frame), bool)
-        inlined[by_location.starts[1:] - np.uint64(1)] = False
-        return cls(
-            by_location=by_location,
-            label=label_ids[np.where(named, function, len(names.raw_names) + module)],
-            raw_name=function.astype(np.uint32),
-            named=named,
-            module=module,
-            file=file_ids[np.append(names.file, np.int64(len(names.files)))[frame]],
-            line=np.append(names.line, np.uint32(0))[frame],
-            column=np.append(names.all_columns, np.uint32(0))[frame],
-            start_line=np.append(names.all_start_lines, np.uint32(0))[frame],
-            inlined=inlined,
-            part=part,
-            status=np.repeat(locations.status, lengths),
-            labels=labels,
-            raw_names=names.raw_names,
-            modules=modules,
-            files=files,
-            aliases=names.aliases,
-        )
+    def of(cls, locations: LocationColumns) -> Self:
+        return cls(locations)
+
+    def locations_with(self, is_marked: Mask) -> Mask:
+        """Which locations have any of these frames."""
+        return self.by_location.keeping(is_marked).lengths > 0
 
     def group(self, *columns: NDArray[Any]) -> Grouping:
         """Number the frames so that those that agree in these columns share a number."""
@@ -114,6 +88,6 @@ class Frames:
         return Grouping(firsts, Ragged(self.by_location.starts, ids))
 
 
-def _numbered(values: Sequence[Any]) -> tuple[list[Any], U32]:
+def _numbered(values: Sequence[_Text]) -> tuple[list[_Text], U32]:
     numbers = dict(zip(dict.fromkeys(values), count(), strict=False))
     return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.uint32, len(values))

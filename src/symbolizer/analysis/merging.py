@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from symbolizer.analysis.kinds import is_jit
 from symbolizer.analysis.labels import base_name
 from symbolizer.analysis.module_names import ModuleMatcher, with_module_names, without_process
-from symbolizer.analysis.places import ScriptMatcher, with_script_places
-from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes, Mask
+from symbolizer.analysis.namesakes import ScriptMatcher
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes
 from symbolizer.columns.ids import add_up, renumber
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.stack_tree import StackBuilder, StackTree
+from symbolizer.columns.stack_tree import StackBuilder
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.files import Inputs
 from symbolizer.model.changes import Kind, Mapping
@@ -38,7 +38,8 @@ class _MergedEvents:
         self.items: list[Event] = []
         self._keys = Numbering[tuple[str, int]]()
         self._first: dict[str, Event] = {}
-        self._without_periods: set[int] = set()
+        self.without_periods: set[int] = set()
+        """The events that some recording has no periods of, so that only their samples add up."""
         self._warned: set[str] = set()
 
     def numbers(self, events: Sequence[Event]) -> U32:
@@ -52,20 +53,15 @@ class _MergedEvents:
             self._add(numbers[-1], event)
         return np.array(numbers, np.uint32)
 
-    @property
-    def lack_periods(self) -> Mask:
-        """The events that some recording has no periods of, so that only their samples add up."""
-        return np.isin(np.arange(len(self.items)), list(self._without_periods))
-
     def _add(self, number: int, event: Event) -> None:
         if number == len(self.items):
             self.items.append(event)
         elif (known := self.items[number]).unit != event.unit:
-            if number not in self._without_periods:
+            if number not in self.without_periods:
                 _log.warning(
                     "%s: some recordings lack its periods, so each sample's is 1", event.name
                 )
-            self._without_periods.add(number)
+            self.without_periods.add(number)
             self.items[number] = replace(known, unit=_NO_UNIT, weighs_by_count=True)
         else:
             if known.weighs_by_count != event.weighs_by_count and event.name not in self._warned:
@@ -107,8 +103,8 @@ def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved
     if not held or (count == 1 and keep_samples):
         return held[0] if held else None
     # Only now is it known which modules and functions some recording tells apart.
-    names, places = modules.names(), scripts.common_places()
-    held = [with_script_places(with_module_names(one, names), places) for one in held]
+    names = modules.names()
+    held = [with_module_names(one, names) for one in scripts.with_common_places(held)]
     whole = _join(held, events, keep_samples=keep_samples)
     path = Path(f"<{count:,} recordings>") if count > 1 else whole.profile.path
     return replace(whole, profile=replace(whole.profile, path=path))
@@ -132,7 +128,7 @@ def _join(recordings: Sequence[Resolved], events: _MergedEvents, *, keep_samples
     """With each location, site and stack once, and only those that samples have."""
     profiles = [recording.profile for recording in recordings]
     locations, site_location = _all_locations(recordings)
-    regions = _AllRegions.of(recordings, keep_samples=keep_samples)
+    regions = _AllRegions(recordings, keep_samples=keep_samples)
     sites = Sites(
         np.concatenate([profile.sites.address for profile in profiles]),
         np.concatenate([profile.sites.pid for profile in profiles]),
@@ -142,12 +138,17 @@ def _join(recordings: Sequence[Resolved], events: _MergedEvents, *, keep_samples
     # An instruction is one site, wherever it was loaded. It keeps the address that it had first.
     module, place = regions.places(sites.address)
     firsts, site_ids = distinct_rows(module, place, site_location, site_offset, sites.flags)
-    stacks, sample_stack = _joined_stacks(profiles, site_ids)
-    stacks, used_sites = stacks.renumber_sites(len(firsts))
+    own_ids = np.split(site_ids, np.cumsum([len(profile.sites) for profile in profiles]))
+    builder = StackBuilder()
+    sample_stacks = [
+        builder.add(profile.stacks, profile.samples.stack, Ragged.of_columns(ids))
+        for profile, ids in zip(profiles, own_ids, strict=False)
+    ]
+    stacks, used_sites = builder.finish().renumber_sites(len(firsts))
     kept = firsts[used_sites]
 
     comms = Numbering[str]()
-    samples = _joined_samples(profiles, events, comms, sample_stack)
+    samples = _joined_samples(profiles, events, comms, np.concatenate(sample_stacks))
     origins = Numbering[Recording]()
     if keep_samples:
         numbers = [origins.numbers(p.all_recordings)[p.samples.recordings] for p in profiles]
@@ -166,13 +167,19 @@ def _join(recordings: Sequence[Resolved], events: _MergedEvents, *, keep_samples
         inputs=Inputs().joined(*(recording.inputs for recording in recordings)),
     )
     used_locations, site_location = renumber(site_location[kept], len(locations))
+    used_parts, part = renumber(locations.part[used_locations], len(locations.parts))
     site_region, kept_regions, modules = regions.keeping(kept)
     return Resolved(
         profile=profile,
         site_location=site_location,
         site_region=site_region,
         site_offset=site_offset[kept],
-        locations=_take(locations, used_locations),
+        locations=LocationColumns(
+            names=locations.names.take(used_locations),
+            part=part,
+            status=locations.status[used_locations],
+            parts=[locations.parts[number] for number in used_parts.tolist()],
+        ),
         regions=kept_regions,
         modules=modules,
         lines=any(recording.lines for recording in recordings),
@@ -205,22 +212,10 @@ def _all_locations(recordings: Sequence[Resolved]) -> tuple[LocationColumns, U32
     return LocationColumns(names, part, status, parts.items), firsts.astype(np.uint32)[ids[rows]]
 
 
-def _take(locations: LocationColumns, rows: Indexes) -> LocationColumns:
-    used, part = renumber(locations.part[rows], len(locations.parts))
-    parts = [locations.parts[number] for number in used.tolist()]
-    return LocationColumns(locations.names.take(rows), part, locations.status[rows], parts)
-
-
-class _AllRegions(NamedTuple):
+class _AllRegions:
     """The regions of every recording, end to end, over one table of modules."""
 
-    regions: list[Region]
-    modules: list[ModuleRecord]
-    site_region: U32
-    tells_addresses_apart: Mask
-
-    @classmethod
-    def of(cls, recordings: Sequence[Resolved], *, keep_samples: bool) -> "_AllRegions":
+    def __init__(self, recordings: Sequence[Resolved], *, keep_samples: bool) -> None:
         keys = Numbering[Hashable]([None])
         modules, regions = [recordings[0].modules[0]], list[Region]()
         for recording in recordings:
@@ -230,20 +225,20 @@ class _AllRegions(NamedTuple):
                 if numbers[-1] == len(modules):
                     modules.append(record)
             regions += [Region(numbers[r.module], r.mapping, r.marks) for r in recording.regions]
-        site_region = _end_to_end(
+        self.regions, self.modules, self._keep_samples = regions, modules, keep_samples
+        self.site_region = _end_to_end(
             [one.site_region for one in recordings], (len(one.regions) for one in recordings)
         )
-        # Generated code lies elsewhere in each run, so its addresses would make every stack new.
-        is_told = [keep_samples or not _is_generated(region) for region in regions]
-        return cls(regions, modules, site_region, np.array(is_told))
 
     def places(self, run_time_addresses: U64) -> tuple[U32, U64]:
         """Each site's module, and a place in that which is the same in every run."""
         module = np.array([region.module for region in self.regions], np.uint32)
         shift = np.array([_shift(region.mapping) for region in self.regions], np.uint64)
-        place = run_time_addresses - shift[self.site_region]
-        is_told = self.tells_addresses_apart[self.site_region]
-        return module[self.site_region], np.where(is_told, place, 0)
+        place = run_time_addresses - shift.take(self.site_region)
+        if not self._keep_samples:
+            # Generated code lies elsewhere in each run, which would make every stack new.
+            place[np.array(list(map(_is_generated, self.regions))).take(self.site_region)] = 0
+        return module.take(self.site_region), place
 
     def keeping(self, sites: Indexes) -> tuple[U32, list[Region], list[ModuleRecord]]:
         """The region of each of these sites, among the regions and modules that they have."""
@@ -283,42 +278,38 @@ def _shift(mapping: Mapping) -> int:
     return 0 if mapping.file.kind is Kind.ANONYMOUS else (mapping.start - mapping.offset) & LAST
 
 
-def _joined_stacks(profiles: Sequence[Profile], site_ids: U32) -> tuple[StackTree, U32]:
-    """The distinct stacks that samples have, and that of each sample of each profile."""
-    own_ids = np.split(site_ids, np.cumsum([len(profile.sites) for profile in profiles]))
-    builder = StackBuilder()
-    sample_stacks = [
-        builder.add(profile.stacks, profile.samples.stack, Ragged.of_columns(ids))
-        for profile, ids in zip(profiles, own_ids, strict=False)
-    ]
-    return builder.finish(), np.concatenate(sample_stacks)
-
-
 def _joined_samples(
     profiles: Sequence[Profile], events: _MergedEvents, comms: Numbering[str], stack: U32
 ) -> Samples:
     tables = [profile.samples for profile in profiles]
-    time, pid, tid, cpu, period = (
-        np.concatenate([getattr(table, name) for table in tables])
-        for name in ("time", "pid", "tid", "cpu", "period")
+
+    def joined(name: str) -> Any:
+        """A table that lacks a column of flags has none set."""
+        columns = [getattr(table, name) for table in tables]
+        if all(column is None for column in columns):
+            return None
+        pairs = zip(tables, columns, strict=True)
+        return np.concatenate([np.zeros(len(t), np.uint8) if c is None else c for t, c in pairs])
+
+    time, has_counts = joined("time"), any(table.count is not None for table in tables)
+    samples = Samples(
+        time=time,
+        clock=time,
+        pid=joined("pid"),
+        tid=joined("tid"),
+        cpu=joined("cpu"),
+        event=np.concatenate([events.numbers(p.events).take(p.samples.event) for p in profiles]),
+        period=joined("period"),
+        stack=stack,
+        comm=np.concatenate([comms.numbers(p.comms).take(p.samples.comm) for p in profiles]),
+        count=joined("counts") if has_counts else None,
+        cut=joined("cut"),
+        negative=joined("negative"),
     )
-    event = np.concatenate([events.numbers(p.events)[p.samples.event] for p in profiles])
-    comm = np.concatenate([comms.numbers(p.comms)[p.samples.comm] for p in profiles])
-    samples = Samples(time, time, pid, tid, cpu, event, period, stack, comm)
-    if any(table.count is not None for table in tables):
-        samples = replace(samples, count=np.concatenate([table.counts for table in tables]))
-    cut = _joined_flags(tables, [table.cut for table in tables])
-    negative = _joined_flags(tables, [table.negative for table in tables])
-    samples = replace(samples, cut=cut, negative=negative)
-    return replace(samples, period=np.where(events.lack_periods[event], samples.counts, period))
-
-
-def _joined_flags(tables: Sequence[Samples], columns: Sequence[U8 | None]) -> U8 | None:
-    """A column that only some of the tables may have."""
-    if all(column is None for column in columns):
-        return None
-    pairs = zip(tables, columns, strict=True)
-    return np.concatenate([np.zeros(len(t), np.uint8) if c is None else c for t, c in pairs])
+    if events.without_periods:
+        is_counted = np.isin(samples.event, list(events.without_periods))
+        samples.period[is_counted] = samples.counts[is_counted]
+    return samples
 
 
 def _added_up(samples: Samples) -> Samples:

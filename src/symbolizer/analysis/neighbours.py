@@ -1,15 +1,14 @@
 """Who calls a function, and whom it calls."""
 
-from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
 
 from symbolizer.analysis.function_names import frames_called, labels_of
-from symbolizer.analysis.namesakes import frames_to_search, namesakes_apart
+from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.top import By, FrameGroups, Ranking, Sums, rankings
-from symbolizer.columns.arrays import U32, U64, Mask
+from symbolizer.columns.arrays import U64
 from symbolizer.columns.ids import add_up
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.errors import UsageError
@@ -32,16 +31,20 @@ def rank_neighbours(
     """
     if by.is_of_tasks:
         raise UsageError(f"{side} are grouped by function, module, file or line, and not by {by}")
-    frames = frames_to_search(resolved.locations, name)
-    wanted = frames_called(frames, name)
-    groups = FrameGroups(resolved, namesakes_apart(resolved.locations), by)
+    frames, wanted = frames_called(resolved.locations, name)
+    groups = FrameGroups(resolved, namesakes_apart(resolved.locations), by.fields)
     by_site = frames.by_location.take(resolved.site_location)
 
     def sum_up(profile: Profile, weights: U64) -> Sums:
         tree, stacks = profile.stacks.take(profile.samples.stack, by_site)
-        no_call = len(groups) - 1
+        no_call, parent = len(groups) - 1, tree.parent
         is_wanted, group = tree.at_leaves(wanted), tree.at_leaves(groups.of_frame)
-        calls = StackTree(tree.parent, _neighbours(tree, is_wanted, group, side, no_call))
+        # Each node stands for the neighbour in the call that leads to it.
+        if side is Side.CALLERS:
+            is_call, neighbour = is_wanted & ~is_wanted[parent] & (parent != 0), group[parent]
+        else:
+            is_call, neighbour = is_wanted[parent] & ~is_wanted, group
+        calls = StackTree(parent, np.where(is_call, neighbour, np.uint32(no_call)))
         total = calls.tally(stacks, weights, len(groups)).holding
         if side is Side.CALLERS:
             own = calls.tally(stacks, weights * is_wanted[stacks], len(groups)).holding
@@ -52,15 +55,4 @@ def rank_neighbours(
         return Sums(own, total, groups.describe)
 
     subject = f"{side} of {' and '.join(labels_of(frames, wanted))}"
-    ranked = rankings(resolved, sum_up, count, weight, lambda sums: (sums.total, sums.own))
-    return [replace(ranking, subject=subject) for ranking in ranked]
-
-
-def _neighbours(tree: StackTree, is_wanted: Mask, group: U32, side: Side, no_call: int) -> U32:
-    """For each node, the group of the neighbour in the call that leads to it, or `no_call`."""
-    parent = tree.parent
-    if side is Side.CALLERS:
-        is_call, neighbour = is_wanted & ~is_wanted[parent] & (parent != 0), group[parent]
-    else:
-        is_call, neighbour = is_wanted[parent] & ~is_wanted, group
-    return np.where(is_call, neighbour, np.uint32(no_call))
+    return list(rankings(resolved, sum_up, count, weight, calls=subject))

@@ -11,7 +11,7 @@ from symbolizer.columns.arrays import Indexes, Mask
 
 Floats: TypeAlias = NDArray[np.float64]
 
-FALSE_ALARMS = 0.05
+_FALSE_ALARMS = 0.05
 """The chance that any row is taken for a change, where nothing changed."""
 _FALSE_STEPS, _FALSE_STEPS_UNDER_LOAD = 0.01, 0.001
 """The same for a series. The second is lower, as a machine's load makes neighbouring runs alike."""
@@ -49,11 +49,7 @@ def is_noise_in_shares(before: Floats, after: Floats, old_count: float, new_coun
     pooled = (old * old_count + new * new_count) / (old_count + new_count)
     if_equal = pooled * (1 - pooled) * (1 / old_count + 1 / new_count)
     as_seen = old * (1 - old) / old_count + new * (1 - new) / new_count
-    error = np.sqrt(np.maximum(if_equal, as_seen))
-    # Half a sample on each side keeps the test from trusting a handful of them.
-    change = abs(new - old) - (1 / old_count + 1 / new_count) / 2
-    is_noise: Mask = change <= _limit(FALSE_ALARMS, int(np.count_nonzero(pooled))) * error
-    return is_noise
+    return _z_test(new - old, np.maximum(if_equal, as_seen), 1 / old_count + 1 / new_count, pooled)
 
 
 def is_noise_in_weights(before: Runs, after: Runs) -> Mask:
@@ -63,10 +59,13 @@ def is_noise_in_weights(before: Runs, after: Runs) -> Mask:
     pooled = np.hstack([before.weights, after.weights]).mean(axis=1)
     steps = [side.sample_weights.mean() / len(side.sample_weights) for side in sides]
     if_equal, as_seen = pooled * sum(steps), old * steps[0] + new * steps[1]
-    error = np.sqrt(np.maximum(if_equal, as_seen))
-    change = abs(new - old) - sum(steps) / 2
-    is_noise: Mask = change <= _limit(FALSE_ALARMS, int(np.count_nonzero(pooled))) * error
-    return is_noise
+    return _z_test(new - old, np.maximum(if_equal, as_seen), sum(steps), pooled)
+
+
+def _z_test(change: Floats, variance: Floats, sample_of_each: float, pooled: Floats) -> Mask:
+    """Half a sample on each side is taken off, so as not to trust a handful of them."""
+    limit = _limit(_FALSE_ALARMS, int(np.count_nonzero(pooled)))
+    return abs(change) - sample_of_each / 2 <= limit * np.sqrt(variance)
 
 
 def is_within_spread(before: Runs, after: Runs) -> Mask:
@@ -75,10 +74,11 @@ def is_within_spread(before: Runs, after: Runs) -> Mask:
     freedom = old.shape[1] + new.shape[1] - 2
     if not freedom:
         return np.zeros(len(old), bool)
-    variance = (_squares(old) + _squares(new)) / freedom * (1 / old.shape[1] + 1 / new.shape[1])
+    squares = old.var(axis=1) * old.shape[1] + new.var(axis=1) * new.shape[1]
+    variance = squares / freedom * (1 / old.shape[1] + 1 / new.shape[1])
     score = _as_normal(new.mean(axis=1) - old.mean(axis=1), variance, freedom)
     counts = before.counts.sum(axis=1) + after.counts.sum(axis=1)
-    return score <= _limit(FALSE_ALARMS, int((counts >= _LEAST_SAMPLES).sum()))
+    return score <= _limit(_FALSE_ALARMS, int((counts >= _LEAST_SAMPLES).sum()))
 
 
 def find_steps(series: Runs) -> Indexes:
@@ -103,7 +103,7 @@ def _score_steps(counts: Floats, wholes: Floats) -> Floats:
     """For each function and cut, how clear a step is there, or 0 if it is none."""
     run_count, means = counts.shape[1], counts.mean(axis=1, keepdims=True)
     padding = max(_LEAST_FREEDOM - (run_count - 2), 0)
-    own, freedom = _Cuts.of_logarithms(counts), run_count - 2 + padding
+    own, freedom = _Cuts(counts), run_count - 2 + padding
     variance = (own.products(own) + padding * _USUAL_SPREAD**2) / freedom
     score = _as_normal(own.step, variance * own.scale, freedom)
     # Each function gets its share of the false alarms, so a long tail costs the others nothing.
@@ -112,7 +112,7 @@ def _score_steps(counts: Floats, wholes: Floats) -> Floats:
     is_beyond_sampling = in_sampling > _limits(_FALSE_STEPS, test_counts)
     is_step = is_beyond_sampling & (own.step**2 > _PLAIN_STEP**2 * variance)
     if not padding:
-        others = _Cuts.of_logarithms(wholes - counts)
+        others = _Cuts(wholes - counts)
         beside_others = _score_beside_others(own, others, score, freedom)
         # A spell of load passes for a step more easily near an end, where it need not end.
         doubt = _DOUBT_AT_ENDS * np.log(own.scale / own.scale.min())
@@ -150,37 +150,23 @@ def _score_beside_others(own: "_Cuts", others: "_Cuts", score: Floats, freedom: 
     return np.where(follows, adjusted * (step * own.step > 0), score)
 
 
-class _Cuts(NamedTuple):
+class _Cuts:
     """A column for each way to cut a series in two."""
 
-    deviations: Floats
-    """From each function's mean; this alone has a column for each run."""
-    step: Floats
-    """The mean after the cut, less that before it."""
-    scale: Floats
-    """The variance of `step`, for runs whose own is 1."""
-
-    @classmethod
-    def of(cls, values: Floats) -> "_Cuts":
-        deviations = values - values.mean(axis=1, keepdims=True)
-        runs_before = np.arange(1, values.shape[1])
-        scale = 1 / runs_before + 1 / runs_before[::-1]
-        return cls(deviations, -deviations.cumsum(axis=1)[:, :-1] * scale, scale)
-
-    @classmethod
-    def of_logarithms(cls, counts: Floats) -> "_Cuts":
-        """Load multiplies weights. This logarithm is linear near 0, where sampling rules."""
-        return cls.of(np.arcsinh(counts / _LEAST_SAMPLES))
+    def __init__(self, counts: Floats) -> None:
+        # Load multiplies weights. This logarithm is linear near 0, where sampling rules.
+        values, runs_before = np.arcsinh(counts / _LEAST_SAMPLES), np.arange(1, counts.shape[1])
+        self.deviations = values - values.mean(axis=1, keepdims=True)
+        """From each function's mean; this alone has a column for each run."""
+        self.scale: Floats = 1 / runs_before + 1 / runs_before[::-1]
+        """The variance of `step`, for runs whose own is 1."""
+        self.step: Floats = -self.deviations.cumsum(axis=1)[:, :-1] * self.scale
+        """The mean after the cut, less that before it."""
 
     def products(self, other: "_Cuts") -> Floats:
         """The sum of the products of what the step leaves unexplained in each."""
         whole: Floats = (self.deviations * other.deviations).sum(axis=1, keepdims=True)
         return whole - self.step * other.step / self.scale
-
-
-def _squares(values: Floats) -> Floats:
-    squares: Floats = values.var(axis=1) * values.shape[1]
-    return squares
 
 
 def _as_normal(change: Floats, variance: Floats, freedom: int) -> Floats:

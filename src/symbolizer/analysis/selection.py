@@ -3,21 +3,23 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeVar
 
 import numpy as np
 
+from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.module_names import is_called
-from symbolizer.analysis.namesakes import frames_to_search
-from symbolizer.columns.arrays import LAST, U32, U64, Mask
+from symbolizer.columns.arrays import LAST, NONE, U32, U64, Mask
 from symbolizer.columns.ids import groups, present
 from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ragged import Ragged
 from symbolizer.errors import FileError, UsageError
-from symbolizer.model.profile import Event, Profile, Samples
+from symbolizer.model.profile import NO_HOOKS, Event, Profile, Samples
 from symbolizer.model.resolved import Resolved
+from symbolizer.model.script_names import script_names_in
 
 MOST_EVENTS = 1 << 12
 _CORE_EVENT = re.compile(
@@ -97,10 +99,8 @@ class Filter:
         if self == Filter():
             return resolved
         chosen = self._choose_samples(resolved)
-        if self.ignore or self.hide or self.show:
-            from symbolizer.analysis.hiding import filter_frames
-
-            chosen = filter_frames(chosen, ignore=self.ignore, hide=self.hide, show=self.show)
+        if self.hide or self.show:
+            chosen = self._hide_frames(chosen)
         if len(resolved.profile.samples) and not len(chosen.profile.samples):
             _log.warning("%s: no sample passes the filters", resolved.profile.path)
         return chosen
@@ -112,7 +112,7 @@ class Filter:
         missing = {}
         for name in self.functions:
             try:
-                frames_called(frames_to_search(resolved.locations, name), name)
+                frames_called(resolved.locations, name)
             except NoSuchFunction as error:
                 missing[name] = str(error)
         found = tuple(name for name in self.functions if name not in missing)
@@ -136,6 +136,10 @@ class Filter:
             keep &= self._in_time(profile)
         if self.functions:
             keep &= self._in_functions(resolved)[samples.stack]
+        if self.ignore:
+            frames = Frames(resolved.locations)
+            is_ignored = frames.locations_with(_matching(frames, self.ignore))
+            keep &= ~profile.stacks.holds(is_ignored[resolved.site_location])[samples.stack]
         if self.event is None:
             return resolved.with_samples(keep)
         events = _find_event(profile, self.event)
@@ -150,13 +154,9 @@ class Filter:
     def _in_functions(self, resolved: Resolved) -> Mask:
         from symbolizer.analysis.function_names import frames_called
 
-        matches = []
-        for name in self.functions:
-            frames = frames_to_search(resolved.locations, name)
-            matches.append(frames_called(frames, name))
-        wanted = np.logical_or.reduce(matches)
-        in_location = frames.by_location.keeping(wanted).lengths > 0
-        return resolved.profile.stacks.holds(in_location[resolved.site_location])
+        found = (frames_called(resolved.locations, name) for name in self.functions)
+        is_wanted = np.logical_or.reduce([frames.locations_with(own) for frames, own in found])
+        return resolved.profile.stacks.holds(is_wanted[resolved.site_location])
 
     def _in_modules(self, resolved: Resolved) -> Mask:
         locations = resolved.locations
@@ -178,11 +178,53 @@ class Filter:
         inside: Mask = timed & (seconds >= (self.start or 0)) & (seconds < end)
         return inside
 
+    def _hide_frames(self, resolved: Resolved) -> Resolved:
+        """Their weight goes to their callers. A sample that is left without a frame goes too."""
+        locations, names = resolved.locations, resolved.locations.names
+        frames = Frames(locations)
+        hidden = _matching(frames, self.hide) if self.hide else np.zeros(len(frames.label), bool)
+        if self.show:
+            hidden |= ~_matching(frames, self.show)
+        if not hidden.any():
+            return resolved
+        stays = frames.locations_with(~hidden)
+        # A location that goes whole keeps its names, for what is said of the recording's files.
+        leaves_chain = hidden & np.repeat(stays, frames.by_location.lengths)
+        in_chains = np.repeat(names.chains.lengths > 0, frames.by_location.lengths)
+        lost_holder = leaves_chain[~frames.inlined]
+        names = replace(
+            names,
+            chains=names.chains.keeping(~leaves_chain[in_chains]),
+            starts=np.where(lost_holder, np.uint64(LAST), names.all_starts),
+        )
+        shown = replace(
+            resolved,
+            profile=replace(resolved.profile, hooks=NO_HOOKS),
+            locations=replace(locations, names=names),
+            site_offset=np.where(lost_holder[resolved.site_location], NONE, resolved.site_offset),
+        )
+        shown = only_sampled_stacks(shown, Ragged.where(stays[resolved.site_location]))
+        return shown.with_samples(shown.profile.samples.stack != 0)
 
-def only_sampled_stacks(resolved: Resolved) -> Resolved:
-    """Without the stacks that a filter has left no sample of."""
+
+def _matching(frames: Frames, pattern: str) -> Mask:
+    """A script's function is matched by its whole name too, so `py::` finds Python's."""
+    search = re.compile(pattern).search
+
+    def matches(texts: Iterable[str | None]) -> Mask:
+        return np.array([bool(text and search(text)) for text in texts], bool)
+
+    scripts = [row for row in script_names_in(frames.raw_names) if search(frames.raw_names[row])]
+    by_name = matches(frames.labels)[frames.label] | np.isin(frames.raw_name, scripts)
+    by_name |= matches(frames.files)[frames.file]
+    found: Mask = (frames.named & by_name) | matches(frames.modules)[frames.module]
+    return found
+
+
+def only_sampled_stacks(resolved: Resolved, by_site: Ragged | None = None) -> Resolved:
+    """Without the stacks that have no sample. `by_site` has what takes the place of each site."""
     profile = resolved.profile
-    stacks, stack = profile.stacks.take(profile.samples.stack)
+    stacks, stack = profile.stacks.take(profile.samples.stack, by_site)
     samples = replace(profile.samples, stack=stack)
     return replace(resolved, profile=replace(profile, samples=samples, stacks=stacks))
 

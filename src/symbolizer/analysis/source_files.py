@@ -1,4 +1,4 @@
-"""Finds the source that a binary was built from, and the lines that a function takes up."""
+"""The code of a build: the source that it was made from, and its instructions."""
 
 import hashlib
 import posixpath
@@ -13,6 +13,8 @@ from typing import NamedTuple, TypeAlias
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FileError, blame, skipping
 from symbolizer.files import is_regular, open_regular
+from symbolizer.model.changes import Kind
+from symbolizer.model.object_file import Processor
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.objects import open_object
 from symbolizer.objects.source_checksums import SourceChecksums
@@ -22,6 +24,9 @@ FetchSource: TypeAlias = Callable[[bytes, str], Path | None]
 
 LARGEST_SOURCE = 64 << 20
 _MOST_UNSAMPLED_LINES, _CONTEXT_LINES = 200, 3
+_LONGEST_INSTRUCTION = 15
+_FURTHEST = 1 << 18
+"""From its function's start, for an address that is decoded."""
 
 
 class Build(NamedTuple):
@@ -145,3 +150,31 @@ def function_lines(lines: Sequence[str], sampled: Sequence[int], name: str) -> r
     below = range(last, min(last + _MOST_UNSAMPLED_LINES, len(lines)) + 1)
     ends = (n for n in below if lines[n - 1].lstrip().startswith("}") and indent(n) <= indent(head))
     return range(head, next(ends, min(last + _CONTEXT_LINES, len(lines))) + 1)
+
+
+def instructions_at(build: Build, link_start: int, offsets: set[int]) -> dict[int, str]:
+    """The instruction that holds each offset into one function, where that is known.
+
+    A caller's address lies within its call, so decoding starts where the function does. A kernel
+    patches its code as it runs, so its file does not tell.
+    """
+    paths = [used.path for used in build.record.used if used.role == "binary"]
+    if not paths or build.record.recorded.kind is not Kind.FILE:
+        return {}
+    import capstone
+
+    machines = {
+        Processor.X86: (capstone.CS_ARCH_X86, capstone.CS_MODE_32),
+        Processor.X86_64: (capstone.CS_ARCH_X86, capstone.CS_MODE_64),
+        Processor.AARCH64: (capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM),
+    }
+    texts: dict[int, str] = {}
+    with skipping(paths[0]):
+        file = open_object(paths[0])
+        if file.has_code and build.build_id == file.build_id and file.processor in machines:
+            code = file.bytes_at(link_start, min(max(offsets), _FURTHEST) + _LONGEST_INSTRUCTION)
+            decoded = capstone.Cs(*machines[file.processor]).disasm_lite(code.tobytes(), link_start)
+            for start, size, mnemonic, operands in decoded:
+                held = offsets.intersection(range(start - link_start, start - link_start + size))
+                texts |= dict.fromkeys(held, f"{mnemonic} {operands}".rstrip())
+    return texts

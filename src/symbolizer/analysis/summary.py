@@ -68,7 +68,8 @@ def coverage(resolved: Resolved) -> Coverage:
         # In code without frame pointers, the kernel records data as callers. They are no frames.
         is_unmapped = (resolved.site_region == 0) & (status == STATUSES.index(Status.UNMAPPED))
         frames[is_unmapped & resolved.profile.sites.is_return] = 0
-    counts = Counter({s: int(frames[status == i].sum()) for i, s in enumerate(STATUSES)})
+    sums = add_up(status, frames, len(STATUSES)).tolist()
+    counts = Counter(dict(zip(STATUSES, sums, strict=True)))
     cut_stacks = 0 if cut is None else int(resolved.profile.samples.counts[cut > 0].sum())
     if not counts[Status.UNVERIFIED]:
         return Coverage(counts, cut_stacks)

@@ -103,13 +103,13 @@ SumUp = Callable[[Profile, U64], Sums]
 class FrameGroups:
     """The frames, numbered by the row that each counts for. The last row is for empty stacks."""
 
-    def __init__(self, resolved: Resolved, frames: Frames, by: By) -> None:
+    def __init__(self, resolved: Resolved, frames: Frames, fields: Sequence[str]) -> None:
         columns = {"function": frames.label, "module": frames.module}
         columns |= {"file": frames.file, "line": frames.line}
-        self.firsts, by_location = frames.group(*(columns[name] for name in by.fields))
+        self.firsts, by_location = frames.group(*(columns[name] for name in fields))
         self.of_frame = by_location.items
         self._by_site = by_location.take(resolved.site_location)
-        self._frames, self._fields = frames, by.fields
+        self._frames, self._fields = frames, fields
 
     def __len__(self) -> int:
         return len(self.firsts) + 1
@@ -138,26 +138,23 @@ def rank(resolved: Resolved, count: int | None, by: By, weight: Weight | None) -
     if by.is_of_tasks:
         sum_up = _by_task(by)
     else:
-        sum_up = FrameGroups(resolved, namesakes_apart(resolved.locations), by).sum_up
-    return list(rankings(resolved, sum_up, count, weight, lambda sums: (sums.own, sums.total)))
+        sum_up = FrameGroups(resolved, namesakes_apart(resolved.locations), by.fields).sum_up
+    return list(rankings(resolved, sum_up, count, weight))
 
 
 def rankings(
-    resolved: Resolved,
-    sum_up: SumUp,
-    count: int | None,
-    chosen: Weight | None,
-    keys: Callable[[Sums], Sequence[U64]],
+    resolved: Resolved, sum_up: SumUp, count: int | None, chosen: Weight | None, calls: str = ""
 ) -> Iterator[Ranking]:
-    """For each event, the groups that have any weight, by the descending size of `keys`."""
+    """For each event, the groups that have any weight. A ranking of some `calls` goes by total."""
     for one in each_event(resolved):
         event, weight = one.profile.events[0], weight_for(one, chosen, signed=True)
         samples = one.profile.samples
         whole, sums = int(weight.magnitudes(samples).sum()), sum_up(one.profile, weight.of(samples))
         used = np.flatnonzero(sums.total | sums.own)
         kind = np.uint64 if samples.negative is None else np.int64
-        order = used[np.lexsort([~abs(key[used].view(kind)) for key in reversed(keys(sums))])]
         own, total = sums.own.view(kind), sums.total.view(kind)
+        keys = (own, total) if calls else (total, own)  # the last decides
+        order = used[np.lexsort([~abs(key[used]) for key in keys])]
         rows = [
             replace(
                 sums.describe(group),
@@ -169,7 +166,8 @@ def rankings(
             )
             for group in order[:count].tolist()
         ]
-        yield Ranking(event.name, len(one.profile), whole, weight.unit(event), len(order), rows)
+        unit = weight.unit(event)
+        yield Ranking(event.name, len(one.profile), whole, unit, len(order), rows, subject=calls)
 
 
 def percent(part: int, whole: int) -> float:

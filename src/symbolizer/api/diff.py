@@ -6,11 +6,10 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from symbolizer.analysis.comparison import Comparison, DiffRow, Share
-from symbolizer.analysis.costs import RunReader
-from symbolizer.analysis.selection import Weight, choice, weight_for
+from symbolizer.analysis.costs import Costs, of_event, unit_of
+from symbolizer.analysis.selection import Weight, choice, event_names, weight_for
 from symbolizer.api.arguments import flag, text_of
-from symbolizer.api.result import Result
-from symbolizer.api.runs import add_runs, results_of, unit_of
+from symbolizer.api.result import Result, results_of
 from symbolizer.api.sample_arguments import Output, count_of, opened_output, weight_of
 from symbolizer.errors import FileError, UsageError
 from symbolizer.files import Inputs
@@ -30,11 +29,9 @@ from symbolizer.writers.layout import (
 if TYPE_CHECKING:
     import pandas
 
-SHOWN_ROWS = 30
 _KEYS = [field.name for field in fields(DiffRow)]
 _TITLES = "before", "after", "self change ", "before", "after", "total change "
 _NOISE, _WITHHELD = "~", "-"
-_NO_SAMPLES = "there are no samples to compare"
 _log = logging.getLogger(__name__)
 
 
@@ -89,7 +86,7 @@ class Diff(list[DiffRow]):
         with opened_output(path, inputs) as stream:
             write_change(_merged(before), _merged(after), stream, self._comparison.weight)
 
-    def text(self, count: int | None = SHOWN_ROWS) -> str:
+    def text(self, count: int | None = 30) -> str:
         """As a table of `count` rows: by default 30, and with None all."""
         return self._table(count_of(count)).text()
 
@@ -97,9 +94,9 @@ class Diff(list[DiffRow]):
         return self.text()
 
     def _repr_html_(self) -> str:
-        return self._table(SHOWN_ROWS).html()
+        return self._table().html()
 
-    def _table(self, count: int | None) -> Table:
+    def _table(self, count: int | None = 30) -> Table:
         rows, modules = self[:count], short_modules(row.module for row in self)
         cells = [
             [*self._figures(row), modules[row.module], short_function(row.function)] for row in rows
@@ -178,13 +175,11 @@ def diff(
     """
     absolute, chosen = flag(absolute, "absolute"), weight_of(weight)
     order, count = choice(Share, sort, "sort"), count_of(count)
-    given = [_side_of(before, "before"), _side_of(after, "after")]
-    reader, sides, run_counts = RunReader(), [], []
-    for results, name in zip(given, _events(given[0], given[1], event), strict=True):
-        sides.append([add_runs(reader, result, name) for result in results])
-        run_counts.append(len(reader.runs))
-        if not any(len(one.profile) for one in sides[-1]):
-            raise FileError(sides[-1][0].profile.path, _NO_SAMPLES)
+    old, new = _side_of(before, "before"), _side_of(after, "after")
+    old_event, new_event = _events(old, new, event)
+    old_runs = [of_event(one, old_event) for one in old]
+    new_runs = [of_event(one, new_event) for one in new]
+    sides = [_with_samples([one.resolved for one in runs]) for runs in (old_runs, new_runs)]
     sampled = [one for side in sides for one in side if len(one.profile)]
     if len({one.has_lines for one in sampled}) > 1:
         _log.warning("only one side has lines, so inlined functions differ; pass --lines")
@@ -194,8 +189,8 @@ def diff(
         cost, units = Weight.SAMPLES, ["samples"]
     unit = unit_of(units)
     comparison = Comparison(
-        reader.finish(),
-        run_counts[0],
+        Costs([*old_runs, *new_runs]),
+        before_count=sum(len(one.recordings) for one in old_runs),
         weight=weights.pop() if len(weights) == 1 else Weight.PERIOD,
         cost=cost,
         absolute=absolute,
@@ -206,19 +201,23 @@ def diff(
     return changes
 
 
-def _side_of(given: Any, what: str) -> list[Result]:
-    if not (results := list(results_of(given, what))):
+def _side_of(given: Any, what: str) -> list[Resolved]:
+    if not (side := [result.resolved for result in results_of(given, what)]):
         raise UsageError(f"{what} must be a result or several, but there is none")
-    if not any(map(len, results)):
-        raise FileError(results[0].resolved.profile.path, _NO_SAMPLES)
-    return results
+    return _with_samples(side)
 
 
-def _events(before: Sequence[Result], after: Sequence[Result], event: Any) -> list[str]:
+def _with_samples(side: list[Resolved]) -> list[Resolved]:
+    if not any(len(one.profile) for one in side):
+        raise FileError(side[0].profile.path, "there are no samples to compare")
+    return side
+
+
+def _events(before: Sequence[Resolved], after: Sequence[Resolved], event: Any) -> list[str]:
     if event is not None:
         pair = event if isinstance(event, tuple | list) and len(event) == 2 else (event, event)
         return [text_of(name, "event") for name in pair]
-    old, new = (next(filter(len, side)).events for side in (before, after))
+    old, new = (next(filter(None, map(event_names, side))) for side in (before, after))
     shared = [name for name in old if name in new]
     if not shared:
         raise UsageError(

@@ -1,16 +1,12 @@
 """Several results as one."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from symbolizer.analysis.merging import merge_all
 from symbolizer.api.arguments import flag
-from symbolizer.api.result import Result, result_of
+from symbolizer.api.result import Result, results_of
 from symbolizer.errors import UsageError
 from symbolizer.model.resolved import Resolved
-
-if TYPE_CHECKING:
-    from symbolizer.analysis.source_files import FetchSource
 
 
 def merge(results: Iterable[Result], *, keep_samples: bool = True) -> Result:
@@ -19,12 +15,11 @@ def merge(results: Iterable[Result], *, keep_samples: bool = True) -> Result:
     `results` is read one at a time. Without `keep_samples`, only a sum for each stack and thread
     name is kept, so that memory does not grow with the number of recordings.
     """
-    fetch_source: FetchSource | None = None
+    fetch_source = None
 
     def recordings() -> Iterator[Resolved]:
         nonlocal fetch_source
-        for given in results if isinstance(results, Iterable) else [results]:
-            result = result_of(given, "each of results")
+        for result in results_of(results, "each of results"):
             fetch_source = fetch_source or result._fetch_source
             yield result.resolved
 

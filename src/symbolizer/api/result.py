@@ -1,6 +1,6 @@
 """A named recording, and the tables that it was exported as."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -306,11 +306,14 @@ def read_table(path: StrPath, table: TableName = "samples") -> "pyarrow.Table":
     return parquet.read(path_of(path), choice(tables.ResultTable, table))
 
 
-def result_of(value: Any, what: str) -> Result:
-    if not isinstance(value, Result):
-        kind = type(value).__name__
-        raise WrongType(f"{what} must be a Result, as `symbolize` returns it, and not a {kind}")
-    return value
+def results_of(given: Any, what: str) -> Iterator[Result]:
+    """One result, or each of several."""
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    for one in given if is_several else [given]:
+        if not isinstance(one, Result):
+            kind = type(one).__name__
+            raise WrongType(f"{what} must be a Result, as `symbolize` returns it, and not a {kind}")
+        yield one
 
 
 def _source_pairs(source_map: Any) -> list[tuple[str, str]]:

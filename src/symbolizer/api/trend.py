@@ -2,19 +2,19 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symbolizer.analysis.costs import Costs, RunReader
+from symbolizer.analysis.costs import Costs, OfEvent, of_event, unit_of
+from symbolizer.analysis.labels import placeholder
 from symbolizer.analysis.noise import find_steps
 from symbolizer.analysis.selection import Weight
 from symbolizer.api.arguments import text_of
-from symbolizer.api.result import Result
-from symbolizer.api.runs import add_runs, results_of, unit_of
+from symbolizer.api.result import Result, results_of
 from symbolizer.api.sample_arguments import count_of, weight_of
 from symbolizer.errors import UsageError
 from symbolizer.model.choices import WeighBy
@@ -32,7 +32,6 @@ from symbolizer.writers.layout import (
 if TYPE_CHECKING:
     import pandas
 
-SHOWN_ROWS = 30
 _TITLES = "before", "after", "step"
 _BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 24
 _log = logging.getLogger(__name__)
@@ -69,15 +68,16 @@ class Trend(list[TrendRow]):
         self.unit = unit
         """The unit of the rows' weights."""
         own, total = (table.take(in_time) for table in costs.own_and_total(weight))
-        is_unnamed = np.array([function.is_unnamed for function in costs.functions])
+        is_unnamed = np.array(
+            [name == placeholder(module) for name, module in costs.functions.items]
+        )
         unnamed = own.weights[is_unnamed].sum(axis=0) / own.weights.sum(axis=0).clip(1)
         self.unnamed_shares: list[float] = unnamed.tolist()
         """For each profile, the share of its self weight that has no name, from 0 to 1."""
         steps, sizes = find_steps(own), np.zeros(len(own.weights))
         for row in np.flatnonzero(steps):
-            sizes[row] = (
-                own.weights[row, steps[row] :].mean() - own.weights[row, : steps[row]].mean()
-            )
+            before, after = np.split(own.weights[row], [steps[row]])
+            sizes[row] = after.mean() - before.mean()
         order = np.lexsort((-total.weights.sum(axis=1), -own.weights.sum(axis=1), -abs(sizes)))
         order = order[total.weights.sum(axis=1)[order] > 0]
         self._function_count, self._steps = len(order), steps[order].tolist()
@@ -117,7 +117,7 @@ class Trend(list[TrendRow]):
         columns = "function", "module", "profile", "recorded_at", "self", "total", "changed_at"
         return data_frame(rows, columns)
 
-    def text(self, count: int | None = SHOWN_ROWS) -> str:
+    def text(self, count: int | None = 30) -> str:
         """As a table of `count` rows: by default 30, and with None all."""
         return self._table(count_of(count)).text()
 
@@ -125,9 +125,9 @@ class Trend(list[TrendRow]):
         return self.text()
 
     def _repr_html_(self) -> str:
-        return self._table(SHOWN_ROWS).html()
+        return self._table().html()
 
-    def _table(self, count: int | None) -> Table:
+    def _table(self, count: int | None = 30) -> Table:
         modules, paths = short_modules(row.module for row in self), short_paths(self.profiles)
         cells = [
             [
@@ -160,7 +160,9 @@ class Trend(list[TrendRow]):
 
 def _bars(weights: Sequence[int]) -> str:
     """A sparkline from 0 to the highest weight. In a long series, a bar is a mean."""
-    means = [part.mean() for part in np.array_split(weights, min(len(weights), _MOST_BARS))]
+    means = [
+        fmean(part.tolist()) for part in np.array_split(weights, min(len(weights), _MOST_BARS))
+    ]
     highest = max(means) or 1
     return "".join(_BARS[round(mean / highest * (len(_BARS) - 1))] for mean in means)
 
@@ -180,21 +182,23 @@ def trend(
     - `weight`: "period", the default, gives the event's own unit, and "samples" counts samples.
     - `event`: by default the first profile's first.
     """
-    reader, chosen, count = RunReader(), weight_of(weight) or Weight.PERIOD, count_of(count)
-    name = None if event is None else text_of(event, "event")
+    chosen, count = weight_of(weight) or Weight.PERIOD, count_of(count)
     events, with_lines = [], set()
-    for result in results_of(results, "each of results"):
-        if name is None and len(result):
-            name, *others = result.events
-            if others:
-                choices = " or ".join(others)
-                _log.warning("only %s is followed; choose %s with --event", name, choices)
-        resolved = add_runs(reader, result, name or "")
-        if len(resolved.profile):
-            events.append(resolved.profile.events[0])
-            with_lines.add(resolved.has_lines)
-    if not events:
-        raise UsageError("there are no samples to follow")
+
+    def of_one_event(name: str | None) -> Iterator[OfEvent]:
+        for result in results_of(results, "each of results"):
+            if name is None and len(result):
+                name, *others = result.events
+                if choices := " or ".join(others):
+                    _log.warning("only %s is followed; choose %s with --event", name, choices)
+            yield (one := of_event(result.resolved, name or ""))
+            if len(one.resolved.profile):
+                events.append(one.resolved.profile.events[0])
+                with_lines.add(one.resolved.has_lines)
+        if not events:
+            raise UsageError("there are no samples to follow")
+
+    costs = Costs(of_one_event(None if event is None else text_of(event, "event")))
     if len(with_lines) > 1:
         _log.warning("only some recordings have lines, so inlined functions differ; pass --lines")
-    return Trend(reader.finish(), events[0].name, chosen, unit_of(map(chosen.unit, events)), count)
+    return Trend(costs, events[0].name, chosen, unit_of(map(chosen.unit, events)), count)

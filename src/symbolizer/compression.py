@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader
 from types import ModuleType
 from typing import IO, cast
 
@@ -18,6 +18,9 @@ _GZIP, _XZ, _ZSTD = b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = tuple(bytes([first, 0x2A, 0x4D, 0x18]) for first in range(0x50, 0x60))
 """pzstd starts with such a frame."""
 _MAGICS = (_GZIP, _XZ, _ZSTD, *_ZSTD_SKIPPABLE)
+_BZIP2, _LZMA = b"BZh", b"\x5d\0\0"
+PACKAGE_MAGICS = (*_MAGICS, _BZIP2, _LZMA)
+"""`perf archive` writes bzip2, and SUSE's older packages have LZMA."""
 
 
 def zstd() -> ModuleType:
@@ -35,11 +38,19 @@ def is_compressed(head: bytes) -> bool:
 
 def decompressing(stream: IO[bytes], head: bytes) -> BufferedIOBase:
     """The content of a compressed stream whose first bytes, still unread, are `head`."""
+    import bz2
     import gzip
     import lzma
 
-    codec = gzip if head.startswith(_GZIP) else lzma if head.startswith(_XZ) else zstd()
+    codecs = {_GZIP: gzip, _XZ: lzma, _LZMA: lzma, _BZIP2: bz2}
+    codec = next((codecs[magic] for magic in codecs if head.startswith(magic)), None) or zstd()
     return cast(BufferedIOBase, codec.open(stream))
+
+
+def decompressed(file: BufferedReader) -> BufferedIOBase:
+    """The content of a package or of its payload, which need not be compressed."""
+    head = file.peek(MAGIC_SIZE)
+    return decompressing(file, head) if head.startswith(PACKAGE_MAGICS) else file
 
 
 @contextmanager
@@ -54,7 +65,9 @@ def codec_errors() -> Iterator[None]:
 
         if isinstance(error, EOFError):
             raise FormatError("the compressed data is cut short") from error
-        if isinstance(error, gzip.BadGzipFile | zlib.error | lzma.LZMAError | zstd().ZstdError):
+        codecs = gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstd().ZstdError
+        is_from_bzip2 = type(error) is OSError and error.errno is None
+        if isinstance(error, codecs) or is_from_bzip2:
             raise FormatError(f"the compressed data is damaged ({error})") from error
         raise
 

@@ -16,7 +16,7 @@ import pytest
 
 from symbolizer import Error, Symbolizer, symbolize_many
 from symbolizer.batch import job, workers
-from symbolizer.batch.plan import survey
+from symbolizer.batch.outputs import survey
 from symbolizer.objects.binary import Binary
 from tests.support.known import DEMO, STACKS
 from tests.support.tools import CLI, cli, corpus, folded, parse_folded, run

@@ -138,7 +138,7 @@ def test_a_profile_that_met_a_full_cache_is_named_again(recording, tmp_path, mon
 
     run("tar", "czf", tmp_path / "build.tgz", "--remove-files", "-C", tmp_path, "app")
     with monkeypatch.context() as patch:
-        patch.setattr("symbolizer.sources.packed.store.FileStore.stage", full)
+        patch.setattr("symbolizer.sources.packed.package.Package._stage", full)
         assert batch().named_share == 0
     assert "walk" in batch().output.read_text()
 

@@ -14,10 +14,9 @@ from symbolizer.api.arguments import flag, integer, path_of, paths_of, text_of
 from symbolizer.api.result import Result
 from symbolizer.api.sample_arguments import Span, filter_of, weight_of
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.batch.job import Done, Job, Merging, Outputs
-from symbolizer.batch.merged_file import check_merged_file, write_merged_file
+from symbolizer.batch.job import Done, Job, Merging
 from symbolizer.batch.outcomes import Batch, Outcome, State
-from symbolizer.batch.plan import Task, plan, survey
+from symbolizer.batch.outputs import Task, plan, plan_merge, survey
 from symbolizer.batch.workers import run
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
@@ -26,7 +25,7 @@ from symbolizer.model.choices import FormatName, WeighBy
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings, silent
 from symbolizer.threads import cores
-from symbolizer.writers import Format, format_for, format_named
+from symbolizer.writers import format_for, format_named
 
 __all__ = ["Batch", "Outcome", "State", "symbolize_many"]
 
@@ -82,9 +81,11 @@ def symbolize_many(
         raise WrongType(f"{'paths' if paths is None else 'output'} must be a path, not None")
     given = [Path(path_of(path, "paths")) for path in paths_of(paths, "paths")]
     merged = None if merge is None else Path(path_of(merge, "merge"))
-    if merged:
-        check_merged_file(merged, given)
-    merged_writer = _merged_format(merged, merge_format, writer)
+    if merge_format is None:
+        merged_writer = format_for(merged.name, writer) if merged else writer
+    else:
+        merged_writer = format_named(text_of(merge_format, "merge_format"))
+    merged_output = plan_merge(merged, merged_writer, given) if merged else None
     settings = (symbolizer or Symbolizer()).settings
     job = Job(
         settings=replace(settings, progress=silent),
@@ -103,11 +104,12 @@ def symbolize_many(
             show=show,
         ),
         merging=Merging.STACKS if merged else None,
-        outputs=None if output is None else _outputs(output, writer, settings, merged),
         force=flag(force, "force"),
     )
-    tasks = plan(given, job.outputs and job.outputs.folder, writer.suffix, merged)
-    outcomes = {task: job.finished(task) for task in tasks}
+    folder = None if output is None else _made_folder(path_of(output, "output"))
+    if folder:
+        job = replace(job, survey=survey(settings, folder, merged))
+    outcomes = {task: job.finished(task) for task in plan(given, folder, writer, merged)}
     waiting = [task for task, outcome in outcomes.items() if outcome is None]
     namings: dict[str, Naming] = {}
 
@@ -120,8 +122,8 @@ def symbolize_many(
 
     with closing(run(job, waiting, settings.progress, size, executor)) as work:
         whole = merge_all(recordings(work), keep_samples=False)
-    if merged and whole:
-        write_merged_file(merged, merged_writer, whole, namings, job)
+    if merged_output and whole:
+        job.write_merge(merged_output, whole, namings)
     ignored = (task.path for task, outcome in outcomes.items() if outcome is None)
     return Batch(filter(None, outcomes.values()), ignored, merged if whole else None)
 
@@ -131,7 +133,7 @@ def named_by_workers(
 ) -> Iterator[Result]:
     """As `symbolize` gives them one by one, with its warnings and errors."""
     job = Job(replace(settings, progress=silent), lines, Merging.SAMPLES)
-    tasks = [Task(Path(path), Path(path), "", is_expected=True) for path in paths]
+    tasks = [Task(Path(path), Path(path), is_expected=True) for path in paths]
     with closing(run(job, tasks, settings.progress, cores())) as work:
         for task, outcome, recording, _ in work:
             assert outcome is not None
@@ -150,15 +152,8 @@ def _pool_size(jobs: Any, executor: Any) -> int:
     return cores() if jobs is None else int(jobs)
 
 
-def _outputs(output: StrPath, writer: Format, settings: Settings, merged: Path | None) -> Outputs:
-    name = path_of(output, "output")
+def _made_folder(name: StrPath) -> Path:
     folder = Path(os.path.realpath(name))
     with blame(name):
         (folder / FOLDER).mkdir(parents=True, exist_ok=True)
-    return Outputs(folder, writer, survey(settings, folder, merged))
-
-
-def _merged_format(merged: Path | None, name: str | None, usual: Format) -> Format:
-    if name is not None:
-        return format_named(text_of(name, "merge_format"))
-    return format_for(merged.name, usual) if merged else usual
+    return folder

@@ -1,4 +1,4 @@
-"""One profile of a batch, as a worker does it."""
+"""The work of a batch: naming each profile, as a worker does it, and writing the outputs."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import xxhash
 
@@ -17,24 +17,22 @@ from symbolizer.analysis.merging import for_merging
 from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.batch.keeping import lost_names, naming_of, why_kept
 from symbolizer.batch.outcomes import Outcome, State
-from symbolizer.batch.plan import Task, own_cache
+from symbolizer.batch.outputs import Output, Task, lost_names, naming_of, own_cache, why_kept
 from symbolizer.columns import text
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import Error, FileError, TransientErrors, blame
 from symbolizer.formats import UnknownFormat
 from symbolizer.formats.receipts import Naming, Receipt, digest, stamp
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.choices import WeighBy
 from symbolizer.model.provenance import Reason
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings
-from symbolizer.writers import Format
 
 _MOST_RUNS = 2
 _symbolizers: dict[str, Symbolizer] = {}
 _lock = ForkSafeLock()
+_log = logging.getLogger(__name__)
 
 
 class Merging(Enum):
@@ -54,14 +52,6 @@ class Done(NamedTuple):
     naming: Naming | None = None
 
 
-class Outputs(NamedTuple):
-    """Where and how each profile is written on its own."""
-
-    folder: Path
-    format: Format
-    survey: str
-
-
 @dataclass(frozen=True)
 class Job:
     """What all of a batch's profiles have in common. It is sent to the workers."""
@@ -71,7 +61,7 @@ class Job:
     merging: Merging | None
     weight: Weight | None = None
     filter: Filter = field(default_factory=Filter)
-    outputs: Outputs | None = None
+    survey: str = ""
     force: bool = False
     run: str = field(default_factory=lambda: os.urandom(8).hex())
     """Tells this run from others, whose `Symbolizer` would not see files that are new."""
@@ -79,14 +69,14 @@ class Job:
     def finished(self, task: Task) -> Outcome | None:
         """The outcome, if nothing has changed that could change the output."""
         # A server or a user's store may have gained files, and only asking it again tells.
-        if self.merging or not self.outputs or self.settings.debuginfod or self.settings.sources:
+        if self.merging or not task.output or self.settings.debuginfod or self.settings.sources:
             return None
-        receipt = self._earlier(self.outputs, task)
-        if not receipt or receipt.recipe != self._recipe(self.outputs, task):
+        receipt = self._earlier(task.output)
+        if not receipt or receipt.recipe != self._recipe(task, task.output):
             return None
-        if receipt.surroundings != digest(self.outputs.survey, stamp(receipt.watched)):
+        if receipt.surroundings != digest(self.survey, stamp(receipt.watched)):
             return None
-        return _outcome(self.outputs, task, State.SKIPPED, receipt)
+        return _outcome(task, task.output, State.SKIPPED, receipt)
 
     def do(self, task: Task) -> Done:
         try:
@@ -99,45 +89,56 @@ class Job:
             cause = "out of memory"
         return failure(task, cause)
 
+    def write_merge(self, output: Output, whole: Resolved, namings: dict[str, Naming]) -> None:
+        """`namings` has the real path of each profile in it."""
+        if output.path.exists() and not output.path.is_file():  # a device has no receipt
+            with whole.inputs.output(output.path) as stream:
+                output.format.write(whole, stream, self.weight)
+            return
+        receipt = Receipt(source="", options=self._options(output), namings=namings)
+        earlier = self._earlier(output)
+        if not (earlier and (losses := self._losses(earlier, receipt))):
+            self._write(output, whole, receipt)
+        elif (earlier.options, _contents(earlier)) == (receipt.options, _contents(receipt)):
+            _log.warning("%s: %s", output.path, why_kept(losses))
+        else:
+            raise FileError(output.path, why_kept(losses))
+
     def _convert(self, task: Task) -> Done:
-        recipe = self._recipe(self.outputs, task) if self.outputs else ""
+        recipe = self._recipe(task, task.output) if task.output else ""
         transient_errors = TransientErrors()
         with _logged_warnings() as logged:
-            resolved = self._symbolizer().symbolize(task.source, lines=self.lines).resolved
-        further = [text for text in logged if not text.endswith(tuple(resolved.warnings))]
-        resolved = replace(resolved, warnings=[*resolved.warnings, *further])
-        result = Result(self._filtered(resolved))
-        naming = None if self.merging is Merging.SAMPLES else naming_of(resolved, task.source)
-        if self.outputs and naming:
-            receipt = self._receipt(self.outputs, task, recipe, result, naming)
-            if further or transient_errors.occurred or _has_failed_attempt(resolved):
+            whole = self._symbolizer().symbolize(task.source, lines=self.lines).resolved
+        further = [text for text in logged if not text.endswith(tuple(whole.warnings))]
+        chosen, missing = self.filter.apply_to_one_of_many(whole)
+        chosen = replace(chosen, warnings=[*whole.warnings, *further, *missing.values()])
+        naming = None if self.merging is Merging.SAMPLES else naming_of(whole, task.source)
+        if task.output and naming:
+            receipt = self._receipt(task, task.output, recipe, chosen, naming)
+            if further or transient_errors.occurred or _has_failed_attempt(whole):
                 receipt = replace(receipt, surroundings="")  # so that the next run tries again
-            outcome = self._write(self.outputs, task, result, receipt)
+            outcome = self._update(task, task.output, chosen, receipt)
         else:
-            share, warnings = result.named_share, tuple(result.resolved.warnings)
-            outcome = Outcome(task.path, State.MERGED, None, len(result), share, warnings=warnings)
+            result, warnings = Result(chosen), tuple(chosen.warnings)
+            samples, share = len(result), result.named_share
+            outcome = Outcome(task.path, State.MERGED, None, samples, share, warnings=warnings)
         if self.merging is None:
             return Done(task, outcome)
         keep_samples = self.merging is Merging.SAMPLES
-        return Done(task, outcome, for_merging(result.resolved, keep_samples=keep_samples), naming)
-
-    def _filtered(self, resolved: Resolved) -> Resolved:
-        chosen, missing = self.filter.apply_to_one_of_many(resolved)
-        return replace(chosen, warnings=[*resolved.warnings, *missing.values()])
+        return Done(task, outcome, for_merging(chosen, keep_samples=keep_samples), naming)
 
     def _receipt(
-        self, outputs: Outputs, task: Task, recipe: str, result: Result, naming: Naming
+        self, task: Task, output: Output, recipe: str, resolved: Resolved, naming: Naming
     ) -> Receipt:
         """That of an output which is still to be written."""
-        resolved, source = result.resolved, os.path.realpath(task.source)
-        used = {str(file.path) for module in resolved.modules for file in module.used}
+        result, source = Result(resolved), os.path.realpath(task.source)
         # What is in our cache comes and goes, and stands for a file that the survey covers.
         cache = own_cache(self.settings)
-        watched = sorted(path for path in used | _sought(resolved) if not path.startswith(cache))
-        warnings = [*resolved.warnings, outputs.format.warning(resolved)]
+        watched = sorted(path for path in _places(resolved) if not path.startswith(cache))
+        warnings = [*resolved.warnings, output.format.warning(resolved)]
         return Receipt(
             source=source,
-            options=self.options(outputs.format),
+            options=self._options(output),
             recipe=recipe,
             samples=len(result),
             named_share=result.named_share,
@@ -145,17 +146,16 @@ class Job:
             names=_names_digest(resolved),
             namings={source: naming},
             watched=watched,
-            surroundings=digest(outputs.survey, stamp(watched)),
+            surroundings=digest(self.survey, stamp(watched)),
             recorded_at=resolved.profile.system.recorded_at,
         )
 
-    def _write(self, outputs: Outputs, task: Task, result: Result, receipt: Receipt) -> Outcome:
-        output, readers = outputs.folder / task.name, result.resolved.profile.inputs.readers
-        weight = cast(WeighBy | None, self.weight)
-        earlier, state = self._earlier(outputs, task), State.SKIPPED
+    def _update(self, task: Task, output: Output, resolved: Resolved, receipt: Receipt) -> Outcome:
+        """Write the output, unless the earlier one has the same names, or more."""
+        earlier = self._earlier(output)
         if earlier and (losses := self._losses(earlier, receipt)):
             if earlier.options not in ("", receipt.options):
-                raise FileError(output, why_kept(losses))
+                raise FileError(output.path, why_kept(losses))
             receipt = replace(
                 earlier,
                 recipe=receipt.recipe,
@@ -167,32 +167,34 @@ class Job:
         elif earlier and (earlier.recipe, earlier.names) == (receipt.recipe, receipt.names):
             receipt = replace(receipt, output_size=earlier.output_size)
         else:
-            with blame(output):
-                output.parent.mkdir(parents=True, exist_ok=True)
-                with result.resolved.inputs.output(output) as stream:
-                    result.write(stream, outputs.format.name, weight=weight)
-                    Receipt.reserve(outputs.folder, task.name, receipt.source, readers)
-                receipt = replace(receipt, output_size=output.stat().st_size)
-            state = State.WRITTEN
-        receipt.save(outputs.folder, task.name, readers)
-        return _outcome(outputs, task, state, receipt)
+            self._write(output, resolved, receipt)
+            return _outcome(task, output, State.WRITTEN, receipt)
+        receipt.save(output.folder, output.name, resolved.profile.inputs.readers)
+        return _outcome(task, output, State.SKIPPED, receipt)
 
-    def _earlier(self, outputs: Outputs, task: Task) -> Receipt | None:
-        return None if self.force else Receipt.of_file(outputs.folder, task.name)
+    def _write(self, output: Output, resolved: Resolved, receipt: Receipt) -> None:
+        inputs = resolved.inputs
+        with blame(output.path):
+            output.path.parent.mkdir(parents=True, exist_ok=True)
+            with inputs.output(output.path) as stream:
+                output.format.write(resolved, stream, self.weight)
+                Receipt.reserve(output.folder, output.name, receipt.source, inputs.readers)
+            receipt = replace(receipt, output_size=output.path.stat().st_size)
+        receipt.save(output.folder, output.name, inputs.readers)
+
+    def _earlier(self, output: Output) -> Receipt | None:
+        return None if self.force else Receipt.of_file(output.folder, output.name)
 
     def _losses(self, earlier: Receipt, now: Receipt) -> list[str]:
-        if before := earlier.namings.get(now.source):
-            return lost_names(before, now.namings[now.source], self.settings, lines=self.lines)
-        # The first receipts tell only the share of all frames.
-        is_worse = now.samples == earlier.samples and now.named_share < earlier.named_share
-        return ["names"] if is_worse else []
+        return lost_names(earlier, now, self.settings, lines=self.lines)
 
-    def options(self, writer: Format) -> str:
-        """A digest of those that shape an output."""
-        return digest(writer.name, self.lines, self.weight, self.filter, self.settings.strict)
+    def _options(self, output: Output) -> str:
+        """A digest of those that shape it."""
+        name = output.format.name
+        return digest(name, self.lines, self.weight, self.filter, self.settings.strict)
 
-    def _recipe(self, outputs: Outputs, task: Task) -> str:
-        real, options = Path(os.path.realpath(task.source)), self.options(outputs.format)
+    def _recipe(self, task: Task, output: Output) -> str:
+        real, options = Path(os.path.realpath(task.source)), self._options(output)
         return digest(__version__, options, self.settings.assume, stamp([real, real / "data"]))
 
     def _symbolizer(self) -> Symbolizer:
@@ -232,14 +234,18 @@ def _has_failed_attempt(resolved: Resolved) -> bool:
     return any(attempt.reason is Reason.FAILED for attempt in attempts)
 
 
-def _outcome(outputs: Outputs, task: Task, state: State, receipt: Receipt) -> Outcome:
-    output, warnings = outputs.folder / task.name, list(receipt.warnings)
+def _contents(receipt: Receipt) -> list[str]:
+    return sorted(naming.content for naming in receipt.namings.values())
+
+
+def _outcome(task: Task, output: Output, state: State, receipt: Receipt) -> Outcome:
+    warnings = list(receipt.warnings)
     if receipt.losses:
-        warnings.append(f"{output}: {why_kept(receipt.losses)}")
+        warnings.append(f"{output.path}: {why_kept(receipt.losses)}")
     return Outcome(
         path=task.path,
         state=state,
-        output=output,
+        output=output.path,
         samples=receipt.samples,
         named_share=receipt.named_share,
         warnings=tuple(warnings),
@@ -254,9 +260,10 @@ def release(run: str) -> None:
         symbolizer.close()
 
 
-def _sought(resolved: Resolved) -> set[str]:
-    """The places tried, and the folders in which a debug file could appear beside a binary."""
+def _places(resolved: Resolved) -> set[str]:
+    """Those tried or used, and the folders in which a debug file could appear beside a binary."""
     places = {attempt.place for module in resolved.modules for attempt in module.tried}
+    places |= {str(file.path) for module in resolved.modules for file in module.used}
     folders = {module.file.parent for module in resolved.modules if module.file}
     return places | {str(folder / name) for folder in folders for name in (".", ".debug")}
 

@@ -17,7 +17,7 @@ from multiprocessing import connection, util
 from typing import Any
 
 from symbolizer.batch.job import Done, Job, failure, release
-from symbolizer.batch.plan import Task
+from symbolizer.batch.outputs import Task
 from symbolizer.errors import Error
 from symbolizer.settings import Progress
 

@@ -1,16 +1,18 @@
-"""The cache folder, and the one size limit that indexes, listings and unpacked files share."""
+"""The cache folder: its entries, the size limit that they share, and leases on those in use."""
 
+import logging
 import os
 import re
 import stat
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
-from symbolizer.errors import UsageError, blame
+from symbolizer.errors import FileError, UsageError, blame, is_transient
 from symbolizer.files import (
     PRIVATE,
     StrPath,
@@ -19,7 +21,7 @@ from symbolizer.files import (
     make_private_folder,
     remove_tree,
 )
-from symbolizer.locks import file_locked
+from symbolizer.locks import FileLock, ForkSafeLock, file_locked, lazy_property
 from symbolizer.settings import Settings
 
 DEFAULT_LIMIT_MIB = 2048
@@ -27,6 +29,10 @@ LONGEST_WAIT_SECONDS = 15
 _DAY = 24 * 3600
 _TRIMMED_TO = 0.9
 """Of the limit, so that a full cache is not listed again for the very next entry."""
+_LISTING_VERSION = 2
+"""Goes up whenever the same files would get another listing."""
+
+_log = logging.getLogger(__name__)
 
 
 class Subfolder(StrEnum):
@@ -88,17 +94,13 @@ class DiskCache(NamedTuple):
 
     def locked(self, wait_seconds: float = LONGEST_WAIT_SECONDS) -> AbstractContextManager[bool]:
         """Nobody else removes entries, or changes the total or a lease, meanwhile."""
-        with suppress(OSError):
-            make_private_folder(self.leases)
-        return file_locked(self.leases / "lock", wait_seconds=wait_seconds)
+        return locked_in_private(self.leases / "lock", wait_seconds)
 
-    @contextmanager
-    def making(self, entry: Path, wait_seconds: float = LONGEST_WAIT_SECONDS) -> Iterator[None]:
+    def making(
+        self, entry: Path, wait_seconds: float = LONGEST_WAIT_SECONDS
+    ) -> AbstractContextManager[bool]:
         """Wait for any other thread or process that is making this entry, and make them wait."""
-        with suppress(OSError):
-            make_private_folder(entry.parent)
-        with file_locked(entry.with_suffix(".lock"), wait_seconds=wait_seconds):
-            yield
+        return locked_in_private(entry.with_suffix(".lock"), wait_seconds)
 
     def tidy(self) -> None:
         """Remove what only ended leases kept: staged files, and whatever is over the limit."""
@@ -185,6 +187,134 @@ class DiskCache(NamedTuple):
         """Listings are small and slow to make, so they stay a week longer."""
         bonus = 7 * _DAY if entry.path.suffix == ".listing" else 0
         return entry.size <= self.limit, entry.last_used + bonus
+
+
+class CachedListing:
+    """What a package, image or folder holds, as JSON behind a checksum. A fault only costs speed.
+
+    Most runs need none, so json and xxhash are imported on use.
+    """
+
+    def __init__(self, cache: DiskCache, *subject: str) -> None:
+        self.key = _digest(ascii((_LISTING_VERSION, subject)).encode())
+        self._cache = cache
+        self.path = f"{cache.folder}/{Subfolder.LISTINGS}/{self.key}.listing"
+
+    def load(self) -> Any:
+        """None unless it is there and whole."""
+        import json
+
+        with suppress(OSError), open(self.path, "rb", buffering=0) as file:  # noqa: PTH123 (quicker)
+            checksum, _, text = file.read().partition(b"\n")
+            if checksum == self._checksum(text):
+                mark_used(self.path)
+                return json.loads(text.decode())
+        return None
+
+    def store(self, value: object) -> None:
+        import json
+
+        text = json.dumps(value, separators=(",", ":")).encode()
+        try:
+            with self._cache.writing(Path(self.path)) as stream:
+                stream.writelines([self._checksum(text), b"\n", text])
+        except (OSError, FileError) as error:
+            _log.info("the listing is not kept: %s", error)
+
+    def _checksum(self, text: bytes) -> bytes:
+        return _digest(self.key.encode() + text).encode()
+
+
+class Lease:
+    """Keeps others from removing the entries that a running process reads.
+
+    It is a folder with a lock, which the system frees when the process ends, however it ends.
+    """
+
+    def __init__(self, cache: DiskCache) -> None:
+        """If `cache` cannot be written, `self.cache` is a temporary one that ends with this."""
+        self.pid, self._is_temporary = os.getpid(), False
+        self._held: set[str] = set()
+        self.staged_size = 0
+        try:
+            self._begin(cache)
+        except OSError as error:
+            import tempfile
+
+            if is_transient(error):
+                raise
+            self._is_temporary = True
+            self._begin(cache._replace(folder=Path(tempfile.mkdtemp(prefix="symbolizer-"))))
+
+    def _begin(self, cache: DiskCache) -> None:
+        for subfolder in (Subfolder.LEASES, Subfolder.STAGED, Subfolder.UNPACKED):
+            make_private_folder(cache.folder / subfolder)
+        self.cache = cache
+        self.folder = cache.leases / os.urandom(16).hex()
+        """Its owner may work here. It goes with the lease."""
+        self._lock = FileLock(self.folder / "lock")
+        with cache.locked():
+            self._lock.try_acquire()
+
+    def hold(self, subfolder: Subfolder, name: str) -> Path:
+        """The path of an entry, which need not exist yet. Nobody removes it from now on."""
+        if name not in self._held:
+            with self.cache.locked():
+                self.folder.mkdir(parents=True, exist_ok=True)
+                with (self.folder / "held").open("a") as names:
+                    names.write(f"{name}\n")
+            self._held.add(name)
+        return self.cache.folder / subfolder / name
+
+    def end(self) -> None:
+        """A forked child cannot end its parent's."""
+        if os.getpid() != self.pid:
+            return
+        remove_tree(self.cache.folder if self._is_temporary else self.folder)
+        self._lock.release()
+        if self.cache.folder.exists():
+            with suppress(OSError, FileError):
+                self.cache.tidy()
+
+
+class Leases:
+    """One Symbolizer's. What they hold stays until this is closed. Any thread may use it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._lease: Lease | None = None
+        self._lock = ForkSafeLock()
+
+    @lazy_property
+    def cache(self) -> DiskCache:
+        return DiskCache.of(self.settings)
+
+    def current(self) -> Lease:
+        """Each process has its own, since a forked child may outlast its parent's."""
+        with self._lock:
+            if self._lease is None or self._lease.pid != os.getpid():
+                lease = Lease(self.cache)
+                self._lease, self._end = lease, weakref.finalize(self, lease.end)
+            return self._lease
+
+    def close(self) -> None:
+        with self._lock:
+            if self._lease:
+                self._lease = None
+                self._end()
+
+
+def _digest(data: bytes) -> str:
+    import xxhash
+
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def locked_in_private(lock: Path, wait_seconds: float) -> AbstractContextManager[bool]:
+    """As `file_locked`, in a folder that only its owner can read."""
+    with suppress(OSError):  # whoever writes there next will say why
+        make_private_folder(lock.parent)
+    return file_locked(lock, wait_seconds=wait_seconds)
 
 
 def mark_used(path: StrPath) -> None:

@@ -12,10 +12,7 @@ from symbolizer.batch.outcomes import Batch
 from symbolizer.batch.workers import dask_executor
 from symbolizer.cli.convert import format_option
 from symbolizer.cli.options import json_option, lines_option, with_symbolizer
-from symbolizer.cli.sample_options import (
-    Selection,
-    with_selection,
-)
+from symbolizer.cli.sample_options import Selection, with_selection
 from symbolizer.cli.terminal import say, show, show_json
 from symbolizer.errors import Error, UsageError
 from symbolizer.model.choices import FormatName, WeighBy

@@ -1,7 +1,7 @@
 """What binaries are indexed by. As a rule, their first page tells."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from symbolizer.errors import FileError
@@ -12,25 +12,16 @@ from symbolizer.objects.file_ids import agent_hash, go_id
 from symbolizer.sources.protocol import Extent
 
 PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
+BINARY_MAGICS = MAGIC, *gsym.MAGICS
 _HEAD_SIZE = 4096
-_MAGICS = MAGIC, *gsym.MAGICS
-
-
-def read_build_id(path: str) -> str | None:
-    """In hex: empty for a binary that has none, and None for any other file."""
-    return _build_id(path, head) if (head := _head(path)).startswith(_MAGICS) else None
 
 
 def read_identity(path: str) -> str | None:
-    """As `read_build_id`, but a `PackedKind` for a packed file."""
-    if (head := _head(path)).startswith(_MAGICS):
-        return _build_id(path, head)
-    from symbolizer.sources.packed.formats import packed_kind  # only a search needs it
+    """A binary's build-id in hex, empty if it has none; a packed file's `PackedKind`; or None."""
+    if not (head := _head(path)).startswith(BINARY_MAGICS):
+        from symbolizer.sources.packed.formats import packed_kind  # only a search needs it
 
-    return packed_kind(path, head)
-
-
-def _build_id(path: str, head: bytes) -> str:
+        return packed_kind(path, head)
     # Whoever takes a candidate checks its id properly.
     with suppress(FileError):
         quick = build_id_in_first_page(head) if head.startswith(MAGIC) else None
@@ -46,12 +37,18 @@ def read_other_ids(path: str) -> list[str]:
     return []
 
 
-def read_extents(path: str) -> list[Extent]:
+def read_extents(path: str) -> list[str]:
+    """The `extent_keys` of a binary's code."""
     with suppress(FileError):
-        return sorted(code_extents(object_of_bytes(path, _head(path)).segments))
+        return extent_keys(code_extents(object_of_bytes(path, _head(path)).segments))
     with suppress(FileError):  # patchelf moves the program headers to the end
-        return sorted(code_extents(open_object(path).segments))
+        return extent_keys(code_extents(open_object(path).segments))
     return []
+
+
+def extent_keys(extents: Iterable[Extent]) -> list[str]:
+    """As text, which comes back from a cached listing unchanged."""
+    return [f"{start:x}-{end:x}" for start, end in extents]
 
 
 def code_extents(loads: Sequence[Segment]) -> set[Extent]:

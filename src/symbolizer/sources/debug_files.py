@@ -14,7 +14,8 @@ from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects import open_object
 from symbolizer.objects.file_ids import go_id
 from symbolizer.objects.interface import DebugSearch, KnownFile, PossiblePaths
-from symbolizer.sources.protocol import Request, installed_debug_path
+from symbolizer.sources.machine import installed_debug_path
+from symbolizer.sources.protocol import Request
 from symbolizer.sources.search_order import SearchOrder
 
 log = logging.getLogger(__name__)

@@ -1,22 +1,33 @@
-"""A debuginfod client, with the environment and the cache of elfutils' own."""
+"""A debuginfod client, with the environment and the cache of elfutils' own.
+
+httpx is slow to import, and is not needed for what the cache has. So it is imported on use.
+"""
 
 import codecs
 import logging
 import os
 import posixpath
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import quote
+from typing import IO, TYPE_CHECKING, NamedTuple
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
+from symbolizer.cache.folder import locked_in_private
 from symbolizer.errors import Error, FileError, TransientErrors
-from symbolizer.files import PRIVATE, atomic_output, close_cache_to_others, make_private_folder
-from symbolizer.locks import file_locked
+from symbolizer.files import (
+    PRIVATE,
+    atomic_output,
+    close_cache_to_others,
+    make_private_folder,
+    open_regular,
+)
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects import open_object
 from symbolizer.objects.file_ids import has_id
@@ -24,10 +35,11 @@ from symbolizer.settings import Progress, user_cache_home
 from symbolizer.sources.protocol import Artifact, Priority, Source
 
 if TYPE_CHECKING:
-    from symbolizer.sources.download import Downloader
+    import httpx
 
 LARGEST_DOWNLOAD = 16 << 30
-_FIRST_PAUSE = 0.25
+_LEAST_BYTES_PER_TIMEOUT = 100 << 10
+_FIRST_PAUSE, _POLL_SECONDS = 0.25, 0.1
 _LONGEST_WAIT_SECONDS = 600
 _MISS_SECONDS = 600
 _LONGEST_ESCAPED_PATH = 117
@@ -45,6 +57,21 @@ class _Query(NamedTuple):
     is_right: Callable[[Path], bool]
 
 
+class _NotThere(Exception):
+    """The server has no such file."""
+
+
+class _DownloadError(Exception):
+    def __init__(
+        self, cause: str, *, is_transient: bool = False, is_unreachable: bool = False
+    ) -> None:
+        super().__init__(cause)
+        self.is_transient = is_transient
+        """Asking again may work."""
+        self.is_unreachable = is_unreachable
+        """No answer came, so other files would fare no better."""
+
+
 class Debuginfod(Source):
     priority = Priority.NETWORK
 
@@ -59,7 +86,7 @@ class Debuginfod(Source):
         close_cache_to_others(self._cache, _CACHE_ENTRY.fullmatch)
         self._headers = _headers(os.environ.get("DEBUGINFOD_HEADERS_FILE"))
         self._retries = _number("DEBUGINFOD_RETRY_LIMIT", 2)
-        self._downloaders: dict[int, Downloader] = {}
+        self._clients: dict[int, httpx.Client] = {}
         self._unreachable: dict[str, Attempt] = {}
         self._misses: dict[tuple[str, bytes], Attempt] = {}
         self._failed: set[Path] = set()
@@ -105,8 +132,8 @@ class Debuginfod(Source):
                     target.unlink()
 
     def close(self) -> None:
-        if downloader := self._downloaders.pop(os.getpid(), None):
-            downloader.close()
+        if client := self._clients.pop(os.getpid(), None):
+            client.close()
 
     def _fetch(self, query: _Query) -> bool:
         """Whether the file is now in the cache. Whoever else wants it waits for this download."""
@@ -115,10 +142,7 @@ class Debuginfod(Source):
             return True
         if not self._is_worth_asking(target):
             return False
-        with suppress(OSError):  # the download will say why
-            make_private_folder(target.parent)
-        lock = target.with_name(f".{target.name}.lock")
-        with file_locked(lock, wait_seconds=_LONGEST_WAIT_SECONDS):
+        with locked_in_private(target.with_name(f".{target.name}.lock"), _LONGEST_WAIT_SECONDS):
             return query.is_right(target) or (
                 self._is_worth_asking(target) and self._ask_all(query)
             )
@@ -141,18 +165,15 @@ class Debuginfod(Source):
 
     def _ask(self, server: str, query: _Query) -> Attempt | None:
         """Download the file, or say why not."""
-        from symbolizer.sources.download import DownloadError, NotThere
-
         place = _shown(server)
         for retry in range(self._retries + 1):
             time.sleep(_FIRST_PAUSE * min(retry, 8))
             try:
-                if self._save(f"{server}/buildid/{query.build_id.hex()}/{query.what}", query):
-                    return None
-                miss = Attempt(place, "it sent a file that is not this build", Reason.FAILED)
-            except NotThere:
+                self._save(f"{server}/buildid/{query.build_id.hex()}/{query.what}", query)
+                return None
+            except _NotThere:
                 return Attempt(place, "it does not have this build", Reason.NOT_THERE)
-            except DownloadError as error:
+            except _DownloadError as error:
                 miss = Attempt(place, str(error), Reason.FAILED)
                 if error.is_transient and retry < self._retries:
                     continue
@@ -164,36 +185,157 @@ class Debuginfod(Source):
         _log.warning("debuginfod %s, build %s: %s", place, query.build_id.hex(), miss.outcome)
         return miss
 
-    def _save(self, url: str, query: _Query) -> bool:
+    def _save(self, url: str, query: _Query) -> None:
         task = f"Downloading {query.build_id.hex()[:8]}"
-
-        def advance(size: int, total: int) -> None:
-            self._progress(task, size, max(total, size + 1))
-
         make_private_folder(query.target.parent)
         unchecked = query.target.with_name(f".download.{os.urandom(6).hex()}")
         try:
             with atomic_output(unchecked, PRIVATE) as output:
-                self._downloader().get(url, output, advance)
-            if is_right := query.is_right(unchecked):
-                unchecked.replace(query.target)
-            return is_right
+                _Download(self._client(), url, output).finish(partial(self._progress, task))
+            if not query.is_right(unchecked):
+                raise _DownloadError("it sent a file that is not this build")
+            unchecked.replace(query.target)
         finally:
             unchecked.unlink(missing_ok=True)
             self._progress(task, 1, 1)
 
-    def _downloader(self) -> "Downloader":
+    def _client(self) -> "httpx.Client":
         """One for each process, as a forked child must not share its parent's connections."""
-        from symbolizer.sources.download import Downloader, DownloadLimits
+        import ssl
 
-        if (pid := os.getpid()) not in self._downloaders:
-            limits = DownloadLimits(
-                most_bytes=_number("DEBUGINFOD_MAXSIZE", 0) or LARGEST_DOWNLOAD,
-                most_seconds=_number("DEBUGINFOD_MAXTIME", 0),
-                timeout=_number("DEBUGINFOD_TIMEOUT", 90),
+        import httpx
+
+        if client := self._clients.get(os.getpid()):
+            return client
+        try:
+            client = httpx.Client(
+                verify=ssl.create_default_context(),  # the system's certificates, not httpx's own
+                event_hooks={"request": [self._keep_headers_home]},
+                headers=self._headers,
+                follow_redirects=True,
             )
-            self._downloaders.setdefault(pid, Downloader(limits, self._headers))
-        return self._downloaders[pid]
+        except ImportError as error:
+            cause = "a SOCKS proxy needs the package `socksio`, which is missing"
+            raise _DownloadError(cause, is_unreachable=True) from error
+        except (ValueError, httpx.InvalidURL) as error:
+            cause = (
+                "the proxy that is set is no http, https or socks5 URL, "
+                "or no_proxy has something other than hosts and domains"
+            )
+            raise _DownloadError(cause, is_unreachable=True) from error
+        return self._clients.setdefault(os.getpid(), client)
+
+    def _keep_headers_home(self, request: "httpx.Request") -> None:
+        """They may hold tokens. On a redirect elsewhere, httpx itself drops only a few by name."""
+        if _origin(request.url) != request.extensions["origin"]:
+            for name, _ in self._headers:
+                if name.lower() != b"host":
+                    request.headers.pop(name.decode(), None)
+
+
+class _Download(threading.Thread):
+    """Of one http, https or file URL, within limits that hold from the name's look-up to the end.
+
+    httpx limits only each single read, which a server that trickles never exceeds. So this is a
+    thread, which is left behind once it passes a limit.
+    """
+
+    def __init__(self, client: "httpx.Client", url: str, output: IO[bytes]) -> None:
+        super().__init__(daemon=True)
+        self._client, self._url, self._output = client, url, output
+        self._most_bytes = _number("DEBUGINFOD_MAXSIZE", 0) or LARGEST_DOWNLOAD
+        self._most_seconds = _number("DEBUGINFOD_MAXTIME", 0)
+        self._timeout = _number("DEBUGINFOD_TIMEOUT", 90)
+        """Seconds for the answer, and for each further 100 KiB. For either time, 0 is no limit."""
+        self._is_answered = False
+        self._size = self._total = 0
+        self._error: Exception | None = None
+
+    def finish(self, advance: Callable[[int, int], None]) -> None:
+        """`advance` hears the bytes so far, and a total that is greater."""
+        started = time.monotonic()
+        self.start()
+        self.join(_POLL_SECONDS)
+        while self.is_alive():
+            self._check_time(time.monotonic() - started)
+            advance(self._size, max(self._total, self._size + 1))
+            self.join(_POLL_SECONDS)
+        if self._error:
+            raise self._error
+
+    def run(self) -> None:
+        try:
+            if self._url.startswith("file:"):
+                self._copy()
+            else:
+                self._request()
+        except Exception as error:
+            self._error = error
+
+    def _check_time(self, seconds: float) -> None:
+        most, timeout = self._most_seconds, self._timeout
+        is_late = 0 < most < seconds
+        is_slow = timeout and self._size < seconds // timeout * _LEAST_BYTES_PER_TIMEOUT
+        if (is_late or is_slow) and not self._is_answered:
+            raise _DownloadError(f"no answer in {seconds:.0f} s", is_unreachable=True)
+        if is_late:
+            raise _DownloadError(f"the download took more than {most} s")
+        if is_slow:
+            raise _DownloadError(f"it sent less than 100 KiB in {timeout} s")
+
+    def _copy(self) -> None:
+        path = Path(os.fsdecode(unquote_to_bytes(urlsplit(self._url).path)))
+        if not path.exists():
+            raise _NotThere
+        with open_regular(path) as file:
+            self._is_answered = True
+            while chunk := file.read(1 << 20):
+                self._write(chunk)
+
+    def _request(self) -> None:
+        import httpx
+
+        try:
+            # httpx logs each URL, so the password goes beside it.
+            given = httpx.URL(self._url)
+            with self._client.stream(
+                "GET",
+                given.copy_with(userinfo=b""),
+                auth=(given.username, given.password) if given.userinfo else None,
+                timeout=self._timeout or self._most_seconds or None,
+                extensions={"origin": _origin(given)},
+            ) as response:
+                self._is_answered = True
+                _check_status(response.status_code)
+                self._total = int(response.headers.get("content-length", 0))
+                for chunk in response.iter_bytes():
+                    self._write(chunk)
+        except (_DownloadError, _NotThere, OSError):
+            raise
+        except httpx.InvalidURL:  # its text may hold a part of the password
+            raise _DownloadError("its URL is not valid", is_unreachable=True) from None
+        except Exception as error:  # httpx lets those of its SOCKS and IDNA libraries through
+            cause = f"no answer ({str(error) or type(error).__name__})"
+            is_transient = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
+            raise _DownloadError(cause, is_transient=is_transient, is_unreachable=True) from error
+
+    def _write(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        if max(self._size, self._total) > (most := self._most_bytes):
+            raise _DownloadError(f"the file is larger than the limit of {most:,} bytes")
+        self._output.write(chunk)
+
+
+def _origin(url: "httpx.URL") -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def _check_status(status: int) -> None:
+    if status == HTTPStatus.NOT_FOUND:
+        raise _NotThere
+    if not 200 <= status < 300:
+        is_transient = 500 <= status < 600 or status == HTTPStatus.TOO_MANY_REQUESTS
+        raise _DownloadError(f"it answered with HTTP status {status}", is_transient=is_transient)
 
 
 def _cache_folder() -> Path:

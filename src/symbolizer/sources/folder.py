@@ -1,29 +1,28 @@
 """A folder to search: its files by name and by build-id, whatever they are called."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
-from symbolizer.cache.folder import DiskCache, Subfolder
+from symbolizer.cache.folder import CachedListing, DiskCache, Subfolder
 from symbolizer.errors import TransientErrors, skipping
 from symbolizer.files import is_regular, unsettled_seconds, version_of
 from symbolizer.locks import Once
 from symbolizer.model.build_ids import LONGEST_IN_PERF, may_be_other_id
 from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.settings import Progress
-from symbolizer.sources.binary_keys import read_extents, read_identity, read_other_ids
-from symbolizer.sources.machine import inside
+from symbolizer.sources.binary_keys import extent_keys, read_extents, read_identity, read_other_ids
+from symbolizer.sources.machine import PerfCache, cached_kallsyms_id, inside
 from symbolizer.sources.packed.formats import PackedKind
-from symbolizer.sources.perf_cache import PerfCache, cached_kallsyms_id
 from symbolizer.sources.protocol import NO_CLUES, Artifact, Clues, Extent, Source
 
 FEW_FILES = 100
 """So many are quicker to read again than to look up in the cache."""
 _NOT_FILES = ("/proc", "/sys", "/dev")
 _ID_DIGITS = 2 * LONGEST_IN_PERF
+_T = TypeVar("_T")
 
 
 class Folder(Source):
@@ -36,11 +35,12 @@ class Folder(Source):
         self.root, self._progress, self._cache = root, progress, cache
         self.paths = Once(lambda: list(walk(str(root), _own_folders(cache))))
         self._identities = Once(lambda: self._read_each("identities", self.paths(), read_identity))
-        self._ids = Once(self._binaries)
         self._by_name = _index(lambda: ((p.rpartition("/")[2], p) for p in self.paths()))
-        self._by_id = _index(lambda: ((one[:_ID_DIGITS], p) for p, one in self._ids().items()))
-        self._by_other_id = _index(self._other_ids)
-        self._by_extent = _index(self._extents)
+        self._by_id = _index(
+            lambda: ((one[:_ID_DIGITS], path) for path, one in self._identities().items())
+        )
+        self._by_other_id = _index(lambda: self._keys("other-ids", read_other_ids))
+        self._by_extent = _index(lambda: self._keys("extents", read_extents))
 
     def by_path(self, recorded: str, clues: Clues = NO_CLUES) -> Iterator[Candidate]:
         if is_regular(rooted := inside(self.root, recorded)):
@@ -63,25 +63,20 @@ class Folder(Source):
 
     def by_extent(self, extents: Collection[Extent] | None) -> Iterable[Path]:
         if extents is None:
-            return [Path(path) for path in self._ids()]
-        return [path for extent in extents for path in self._by_extent(extent)]
+            return map(Path, self._binaries())
+        return [path for key in extent_keys(extents) for path in self._by_extent(key)]
 
     def packed(self, kind: PackedKind) -> list[str]:
         return [path for path, identity in self._identities().items() if identity == kind]
 
-    def _binaries(self) -> dict[str, str]:
+    def _binaries(self) -> list[str]:
         kinds = set(PackedKind)
-        return {
-            path: build_id for path, build_id in self._identities().items() if build_id not in kinds
-        }
+        return [path for path, identity in self._identities().items() if identity not in kinds]
 
-    def _other_ids(self) -> Iterator[tuple[Hashable, str]]:
-        for path, ids in self._read_each("other-ids", list(self._ids()), read_other_ids).items():
-            yield from ((one, path) for one in ids)
-
-    def _extents(self) -> Iterator[tuple[Hashable, str]]:
-        for path, extents in self._read_each("extents", list(self._ids()), read_extents).items():
-            yield from ((tuple(extent), path) for extent in extents)
+    def _keys(self, what: str, read: Callable[[str], list[str]]) -> Iterator[tuple[str, str]]:
+        """Each key that `read` finds in a binary, with the binary's path."""
+        for path, keys in self._read_each(what, self._binaries(), read).items():
+            yield from ((key, path) for key in keys)
 
     def _read_each(
         self, what: str, paths: Sequence[str], read: Callable[[str], Any]
@@ -89,8 +84,6 @@ class Folder(Source):
         """What `read` makes of each file, unless that is None."""
         listing = None
         if self._cache and len(paths) > FEW_FILES:
-            from symbolizer.cache.listings import CachedListing  # with it come json and xxhash
-
             listing = CachedListing(self._cache, what, os.path.normpath(self.root))
         earlier = (listing and listing.load()) or {}
         rows, task = {}, f"Indexing {self.root.name}"
@@ -112,16 +105,17 @@ class Folder(Source):
         return {path: value for path, (_, value) in rows.items() if value is not None}
 
 
-def _index(pairs: Callable[[], Iterable[tuple[Hashable, str]]]) -> Callable[[Hashable], list[Path]]:
+def grouped(pairs: Iterable[tuple[str, _T]]) -> dict[str, list[_T]]:
+    """The values of each key, in their order."""
+    values: dict[str, list[_T]] = {}
+    for key, value in pairs:
+        values.setdefault(key, []).append(value)
+    return values
+
+
+def _index(pairs: Callable[[], Iterable[tuple[str, str]]]) -> Callable[[str], list[Path]]:
     """A look-up of paths by key, which is built at its first use."""
-
-    def build() -> dict[Hashable, list[str]]:
-        paths = defaultdict(list)
-        for key, path in pairs():
-            paths[key].append(path)
-        return paths
-
-    table = Once(build)
+    table = Once(lambda: grouped(pairs()))
     return lambda key: [Path(path) for path in table().get(key, ())]
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self, TypeVar
 
 from symbolizer.errors import FormatError
@@ -64,16 +64,7 @@ class Manifest:
         return f"<Manifest of {self.recording}: {files} files, {len(self.missing)} missing>"
 
     def to_json(self) -> str:
-        files = [
-            {
-                "member": file.member,
-                "size": file.size,
-                "role": file.role,
-                "sought_as": file.sought_as,
-                "build_id": _hex(file.build_id),
-            }
-            for file in self.files
-        ]
+        files = [{**asdict(file), "build_id": _hex(file.build_id)} for file in self.files]
         modules = [
             {
                 "path": module.recorded.path,

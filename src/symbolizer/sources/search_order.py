@@ -10,8 +10,7 @@ from symbolizer.locks import ForkSafeLock, Once
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.provenance import Attempt, Candidate
 from symbolizer.settings import Settings
-from symbolizer.sources.machine import RootFolder
-from symbolizer.sources.perf_cache import PerfCache
+from symbolizer.sources.machine import PerfCache, RootFolder
 from symbolizer.sources.protocol import (
     NO_CLUES,
     ArchivedVerdict,
@@ -21,12 +20,12 @@ from symbolizer.sources.protocol import (
     Priority,
     Request,
     Source,
+    UserStore,
 )
-from symbolizer.sources.user_store import UserStore
 
 if TYPE_CHECKING:
-    from symbolizer.sources.packed.store import FileStore
-    from symbolizer.sources.packed.zip_file import StoredMember
+    from symbolizer.cache.folder import Leases
+    from symbolizer.sources.packed.package_formats import StoredMember
 
 
 class SearchOrder:
@@ -39,7 +38,7 @@ class SearchOrder:
             from symbolizer.sources.debuginfod import Debuginfod
 
             self._standing.append(Debuginfod(settings.progress))
-        self._store: FileStore | None = None
+        self._leases: Leases | None = None
         self._lock = ForkSafeLock()
         self._root, self._sources = Once(self._open_root), Once(self._open)
 
@@ -89,9 +88,9 @@ class SearchOrder:
 
     def zip_member(self, path: Path, offset: int) -> "StoredMember | None":
         """The binary that a zip file stores, uncompressed, at this file offset."""
-        from symbolizer.sources.packed.zip_file import stored_member
+        from symbolizer.sources.packed.package_formats import stored_member
 
-        return stored_member(path, offset, self._file_store())
+        return stored_member(path, offset, self._cache_leases())
 
     def verdict_on(self, recorded: RecordedFile) -> ArchivedVerdict | None:
         verdicts = filter(None, (source.verdict_on(recorded) for source in self._sources()))
@@ -110,8 +109,8 @@ class SearchOrder:
     def close(self) -> None:
         """Let go of whatever was unpacked."""
         self._root, self._sources = Once(self._open_root), Once(self._open)
-        if self._store:
-            self._store.close()
+        if self._leases:
+            self._leases.close()
         for source in self._standing:
             source.close()
 
@@ -120,12 +119,12 @@ class SearchOrder:
             if archived or source.priority is not Priority.ARCHIVES:
                 yield source
 
-    def _file_store(self) -> "FileStore":
-        from symbolizer.sources.packed.store import FileStore
+    def _cache_leases(self) -> "Leases":
+        from symbolizer.cache.folder import Leases
 
         with self._lock:
-            self._store = self._store or FileStore(self._settings)
-            return self._store
+            self._leases = self._leases or Leases(self._settings)
+            return self._leases
 
     def _open_root(self) -> RootFolder:
         if (sysroot := self._settings.sysroot) is None:
@@ -136,13 +135,13 @@ class SearchOrder:
             return RootFolder(sysroot)
         from symbolizer.sources.packed.package import PackedRoot
 
-        return PackedRoot(sysroot, self._file_store())
+        return PackedRoot(sysroot, self._cache_leases())
 
     def _open(self) -> list[Source]:
         sources: list[Source] = []
         for path in self._settings.search:
-            from symbolizer.sources.search_path import open_search_path
+            from symbolizer.sources.search_path import SearchPath
 
-            opened = open_search_path(path, self._settings, self._file_store)
+            opened = SearchPath(path, self._cache_leases())
             sources += [opened, *opened.contents]
         return sorted([*sources, self.root, *self._standing], key=lambda source: source.priority)

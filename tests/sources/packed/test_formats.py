@@ -283,3 +283,9 @@ def test_places_tried_name_the_package_and_the_member(builds, profile, tmp_path)
     package = zip_of(tmp_path / "old.whl", {"bin/app": builds["added"].read_bytes()})
     module = module_of(Symbolizer(search=package).symbolize(profile))
     assert module.status == "wrong-build" and module.tried[0].place.endswith("/old.whl/bin/app")
+
+
+def test_short_file_that_ends_like_a_tar_header_is_no_package(profile, tmp_path, caplog):
+    (tmp_path / "format.txt").write_text("ustar")
+    names(profile, search=tmp_path)
+    assert not caplog.text

@@ -1,8 +1,8 @@
-"""The packed formats. A new one is a module with a `Reader`, and a row here."""
+"""The packed formats, and how to tell them apart. A new one is a `Reader`, and a row here."""
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path, PurePosixPath
@@ -11,10 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from symbolizer import compression
 from symbolizer.errors import FormatError, skipping
 from symbolizer.files import is_regular, open_regular
-from symbolizer.objects import gsym
-from symbolizer.objects.elf import MAGIC
-from symbolizer.sources.packed.streams import BZIP2, LZMA, TAR_MAGIC_END, Forward, decompressed
-from symbolizer.sources.perf_cache import cached_kallsyms_id
+from symbolizer.sources.binary_keys import BINARY_MAGICS
+from symbolizer.sources.machine import cached_kallsyms_id
 from symbolizer.sources.protocol import MANIFEST_NAME
 
 if TYPE_CHECKING:
@@ -30,10 +28,9 @@ class PackedKind(StrEnum):
 class PackedFormat(NamedTuple):
     module: str
     reader: str
-    suffixes: tuple[str, ...] = ()
+    magics: tuple[bytes, ...]
+    suffixes: tuple[str, ...]
     """A file that is so named is expected to be one, and gets a warning if it is not."""
-    markers: tuple[str, ...] = ()
-    """The files by which a folder may be one."""
     has_list: bool = False
     """Its reader has `listed_paths`."""
 
@@ -44,17 +41,18 @@ class PackedFormat(NamedTuple):
 
 
 _TARBALLS = (".tar", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tgz", ".tbz2", ".txz", ".tzst")
+_DEBS, _ZIPS = (".deb", ".ddeb", ".udeb"), (".zip", ".whl", ".egg", ".aar", ".conda")
+_DEB_MAGIC = b"!<arch>\ndebian-binary"
+_TARBALL = PackedFormat("reader", "Tarball", (), (*_TARBALLS, ".apk"))
 FORMATS = (
-    PackedFormat("debian", "DebianPackage", (".deb", ".ddeb", ".udeb"), has_list=True),
-    PackedFormat("rpm", "RpmPackage", (".rpm",), has_list=True),
-    PackedFormat("zip_file", "CondaPackage", (".conda",)),
-    PackedFormat("zip_file", "ZipArchive", (".zip", ".whl", ".egg", ".aar")),
-    PackedFormat("image", "ContainerImage", markers=("oci-layout", "manifest.json")),
-    PackedFormat("tarball", "Tarball", (*_TARBALLS, ".apk")),
+    PackedFormat("package_formats", "DebianPackage", (_DEB_MAGIC,), _DEBS, has_list=True),
+    PackedFormat("package_formats", "RpmPackage", (b"\xed\xab\xee\xdb",), (".rpm",), has_list=True),
+    PackedFormat("package_formats", "ZipArchive", (b"PK\3\4", b"PK\5\6"), _ZIPS),
+    _TARBALL,
 )
-"""In the order in which they are asked."""
 
-_MAGICS = (b"PK\3\4", b"!<arch>\ndebian-binary", b"\xed\xab\xee\xdb")
+_MAGICS = tuple(magic for one in FORMATS for magic in one.magics)
+_TAR_MAGIC = slice(257, 262)
 _FOREIGN_MAGICS = {
     b"ADB": "an Alpine package of version 3",
     b"hsqs": "a SquashFS image",
@@ -64,7 +62,8 @@ _FOREIGN_MAGICS = {
 }
 _FOREIGN_SUFFIXES = (".snap", ".squashfs", ".sif", ".7z", ".rar", ".tar.lz4")
 _SUFFIXES = tuple(suffix for one in FORMATS for suffix in one.suffixes) + _FOREIGN_SUFFIXES
-_MARKERS = tuple(f"/{marker}" for one in FORMATS for marker in one.markers)
+_MARKERS = ("/oci-layout", "/manifest.json")
+"""The files by which a folder may be an image."""
 _USEFUL_NAME = re.compile(
     rf"perf-\d+\.map|jit-[\d-]+\.dump|.*\.(ko|debug)\.(gz|xz|zst)|modules\.dep|{MANIFEST_NAME}"
     r"|.*\.gsym",
@@ -74,20 +73,20 @@ _USEFUL_NAME = re.compile(
 
 def open_reader(path: Path) -> "Reader":
     """Raises `FormatError` for a file that is of no format."""
-    is_folder = path.is_dir()
-    head = b"" if is_folder else _head(path)
+    head = b"" if path.is_dir() else _head(path)
     for one in FORMATS:
-        if is_folder and not one.markers:
-            continue
-        with ExitStack() as cleanup:
-            reader = cleanup.enter_context(closing(one.open(path)))
-            if reader.recognizes(head):
-                cleanup.pop_all()
-                return reader
+        if head.startswith(one.magics):
+            return one.open(path)
+    from symbolizer.sources.packed.image import ImageFolder, ImageTarball
+
+    if (image := ImageFolder(path) if path.is_dir() else ImageTarball(path)).is_image():
+        return image
+    if packed_kind(str(path), head):
+        return _TARBALL.open(path)
     for magic, what in _FOREIGN_MAGICS.items():
         if head.startswith(magic):
             raise FormatError(f"it is {what}, which cannot be opened; unpack it first")
-    if not is_folder and (named := format_by_name(path.name)):
+    if path.is_file() and (named := format_by_name(path.name)):
         return named.open(path)  # it is only named as one, and reading it will say what is wrong
     raise FormatError("it is no binary, and no package, image or archive of a kind that is read")
 
@@ -99,7 +98,7 @@ def format_by_name(name: str) -> PackedFormat | None:
 def is_packed_folder(folder: Path) -> bool:
     if any(is_regular(f"{folder}{marker}") for marker in _MARKERS):
         with skipping(folder):
-            open_reader(folder).close()
+            open_reader(folder)
             return True
     return False
 
@@ -108,10 +107,10 @@ def packed_kind(path: str, head: bytes) -> PackedKind | None:
     """What a file that starts with `head` is, whatever its name."""
     if head.startswith(_MAGICS):
         return PackedKind.PACKAGE
-    if compression.is_compressed(head) or head.startswith((BZIP2, LZMA)):
+    if head.startswith(compression.PACKAGE_MAGICS):
         with suppress(FormatError), open_regular(path) as file, compression.codec_errors():
-            head = Forward(decompressed(file), lambda size: None).content(TAR_MAGIC_END)
-    if not head.endswith(b"ustar", 0, TAR_MAGIC_END):
+            head = compression.decompressed(file).read(_TAR_MAGIC.stop)
+    if head[_TAR_MAGIC] != b"ustar":
         return None
     return PackedKind.ARCHIVE if head.startswith(MANIFEST_NAME.encode()) else PackedKind.PACKAGE
 
@@ -138,9 +137,9 @@ def has_useful_name(path: str) -> bool:
 
 
 def is_usable_as_it_is(path: Path) -> bool:
-    return _head(path).startswith((MAGIC, *gsym.MAGICS)) or has_useful_name(str(path))
+    return _head(path).startswith(BINARY_MAGICS) or has_useful_name(str(path))
 
 
 def _head(path: Path) -> bytes:
     with open_regular(path) as file:
-        return file.read(TAR_MAGIC_END)
+        return file.read(_TAR_MAGIC.stop)

@@ -1,22 +1,39 @@
 """Container images: what `docker save` writes, and OCI layouts, as a folder or a tarball."""
 
 import hashlib
+import json
+import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from symbolizer import compression
 from symbolizer.errors import FormatError
+from symbolizer.files import is_regular, open_regular
 from symbolizer.locks import lazy_property
-from symbolizer.sources.packed.image_files import FilesInFolder, FilesInTarball
-from symbolizer.sources.packed.reader import LayerStack, Member, Reader
-from symbolizer.sources.packed.streams import CHUNK, decompressed, span
-from symbolizer.sources.packed.tarball import TarStream
+from symbolizer.objects.elf import MAGIC
+from symbolizer.sources.machine import resolved
+from symbolizer.sources.packed.reader import (
+    CHUNK,
+    LayerStack,
+    Member,
+    MemberKind,
+    Reader,
+    TarStream,
+    check_count,
+    span,
+)
 
 MOST_MANIFESTS = 1000
 MOST_LAYERS = 1000
+_LARGEST_DOCUMENT, _ALL_DOCUMENTS = 4 << 20, 64 << 20
+_DEEPEST_FILE = 4
+"""As in `image/blobs/sha256/DIGEST`."""
+_INDEXES = ("index.json", "manifest.json")
 _BLOB = re.compile(r"blobs/(sha256|sha512)/([0-9a-f]+)")
 _IMAGE_CONFIGS = (
     None,
@@ -25,8 +42,8 @@ _IMAGE_CONFIGS = (
 )
 
 
-class ContainerImage(Reader):
-    has_whiteouts = True
+class ImageFolder(Reader):
+    is_layered = True
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -34,11 +51,7 @@ class ContainerImage(Reader):
         self._diff_ids: set[str] = set()
         """The digests that the configurations give for their layers, once decompressed."""
 
-    @lazy_property
-    def _files(self) -> FilesInFolder | FilesInTarball:
-        return FilesInFolder(self) if self.path.is_dir() else FilesInTarball(self)
-
-    def recognizes(self, head: bytes) -> bool:
+    def is_image(self) -> bool:
         return self._is_oci() or bool(self._docker_manifest())
 
     def file_systems(self) -> Sequence[LayerStack]:
@@ -46,11 +59,10 @@ class ContainerImage(Reader):
             # Docker writes both lists. Only its OCI index has every platform, and only its
             # manifest has every image that was saved by digest.
             images = list(dict.fromkeys(chain(self._oci_images(), self._docker_images())))
-            absent = [p for image in images for p in image.parts if self._files.place(p) is None]
+            absent = [p for image in images for p in image.parts if self.place(p) is None]
         except (TypeError, LookupError, AttributeError) as error:
             raise FormatError("the image's manifest is damaged") from error
-        if sum(len(image.parts) for image in images) > MOST_LAYERS:
-            raise FormatError(f"it has more than the limit of {MOST_LAYERS:,} layers")
+        check_count(sum(len(image.parts) for image in images), MOST_LAYERS, "layers")
         self._flaws += [f"its layer {part} is missing" for part in absent]
         whole = [image for image in images if set(absent).isdisjoint(image.parts)]
         if not whole:
@@ -59,27 +71,22 @@ class ContainerImage(Reader):
             self.problem = f"one of its images is not searched: {self._flaws[0]}"
         return whole
 
-    def in_reading_order(self, parts: Iterable[str]) -> Iterable[str]:
-        return sorted(parts, key=lambda part: self._files.place(part) or 0)
-
     def members(self, part: str) -> Iterator[Member]:
-        """A layer that is cut short spoils the image: it may have replaced any file below it."""
         named = _BLOB.fullmatch(part)
         digest = hashlib.new(named[1] if named else "sha256")
-        with self._files.opened(part) as (file, size):
+        file, size = self._open_layer(part)
 
-            def read_and_digest(size: int) -> bytes:
-                digest.update(data := file.read(size))
-                return data
+        def read_and_digest(size: int) -> bytes:
+            digest.update(data := file.read(size))
+            return data
 
-            blob, has_end = span(read_and_digest, size), True
-            try:
-                for member in TarStream(decompressed(blob), self.count_unpacked).members():
-                    yield member._replace(read=partial(_read_whole, part, member))
-            except EOFError:
-                has_end = False
-            while blob.read(CHUNK):
-                pass
+        blob, has_end = span(read_and_digest, size), True
+        try:
+            yield from TarStream(blob, self).members()
+        except EOFError:
+            has_end = False
+        while blob.read(CHUNK):
+            pass
         found = digest.hexdigest()
         if named and found != named[2]:
             raise FormatError(f"its layer {part} is cut short or damaged")
@@ -88,30 +95,30 @@ class ContainerImage(Reader):
             raise FormatError(f"its layer {part} is cut short")
 
     def _is_oci(self) -> bool:
-        return self._files.place("oci-layout") is not None and (
-            self._files.document("index.json") is not None or self.path.is_dir()
+        return self.place("oci-layout") is not None and (
+            self._document("index.json") is not None or self.path.is_dir()
         )
 
     def _docker_manifest(self) -> list[Any]:
-        if not isinstance(images := self._files.document("manifest.json"), list):
+        if not isinstance(images := self._document("manifest.json"), list):
             return []
         return [image for image in images if isinstance(image, dict) and "Layers" in image]
 
     def _docker_images(self) -> Iterator[LayerStack]:
-        _check_manifest_count(len(images := self._docker_manifest()))
+        check_count(len(images := self._docker_manifest()), MOST_MANIFESTS, "manifests")
         for image in images:
-            config = self._files.document(image.get("Config") or "") or {}
+            config = self._document(image.get("Config") or "") or {}
             yield self._image([str(layer) for layer in image["Layers"] or ()], config)
 
     def _oci_images(self) -> Iterator[LayerStack]:
         """An inner index may name platforms that were not saved."""
         names = ["index.json"] if self._is_oci() else []
         for name in names:
-            document = self._files.document(name) or {}
+            document = self._document(name) or {}
             inner = dict.fromkeys(map(_blob, document.get("manifests") or ()))
             names += [one for one in inner if one not in names]
-            _check_manifest_count(len(names))
-            lost = [one for one in inner if self._files.document(one) is None]
+            check_count(len(names), MOST_MANIFESTS, "manifests")
+            lost = [one for one in inner if self._document(one) is None]
             if lost and (name == "index.json" or len(lost) == len(inner)):
                 self._flaws.append(f"its manifest {lost[0]} is missing or damaged")
             if document.get("layers") and (image := self._oci_image(document)):
@@ -122,7 +129,7 @@ class ContainerImage(Reader):
         described = manifest.get("config") or {}
         if "artifactType" in manifest or described.get("mediaType") not in _IMAGE_CONFIGS:
             return None
-        config = (self._files.document(_blob(described)) if described else None) or {}
+        config = (self._document(_blob(described)) if described else None) or {}
         for layer in manifest["layers"]:
             if "tar" not in layer.get("mediaType", "tar"):
                 # The attestations of buildx, and cosign's signatures, are for no processor.
@@ -141,18 +148,94 @@ class ContainerImage(Reader):
         platform = f"{config.get('os', 'linux')}/{architecture}" if architecture else None
         return LayerStack(tuple(parts), platform)
 
+    # Where its files are.
 
-def _check_manifest_count(count: int) -> None:
-    if count > MOST_MANIFESTS:
-        raise FormatError(f"it has more than the limit of {MOST_MANIFESTS:,} manifests")
+    def _document(self, name: str) -> Any:
+        """None if there is no such JSON file."""
+        if self.place(name) is None:
+            return None
+        with open_regular(self._path_of(name)) as file:
+            return _parsed(file.read(_LARGEST_DOCUMENT))
+
+    def place(self, part: str) -> int | None:
+        return 0 if is_regular(self._path_of(part)) else None
+
+    def _open_layer(self, name: str) -> tuple[BufferedIOBase, int]:
+        """A stream that is at the file's start, and its size."""
+        return self.open(path := self._path_of(name)), path.stat().st_size
+
+    def _path_of(self, name: str) -> Path:
+        """No name leads out of the folder. Its links may, as Bazel's layouts consist of them."""
+        return self.path.joinpath(*resolved(name, lambda parts: None))
+
+
+class ImageTarball(ImageFolder):
+    """A tarball of such a folder. It is read whole first, as `docker save` puts its manifest last.
+
+    It has no documents if it is plainly no image.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._spans: dict[str, tuple[int, int]] = {}
+        self._links: dict[str, str] = {}
+        self._documents: dict[str, bytes] = {}
+        try:
+            with closing(self), compression.codec_errors():
+                self._list(TarStream(self.open(), self))
+        except FormatError as error:
+            if any("blobs/sha256/" in name or name.endswith("/layer.tar") for name in self._spans):
+                is_cut = isinstance(error.__cause__, EOFError)
+                raise FormatError("the image is cut short") if is_cut else error from None
+            self._documents.clear()
+        indexes = [name for name in self._documents if posixpath.basename(name) in _INDEXES]
+        self._top = posixpath.dirname(min(indexes, key=len, default=""))
+
+    @lazy_property
+    def _stream(self) -> BufferedIOBase:
+        return compression.decompressed(self.open())
+
+    def _document(self, name: str) -> Any:
+        return _parsed(self._documents.get(self._resolved(name), b""))
+
+    def place(self, part: str) -> int | None:
+        span = self._spans.get(self._resolved(part))
+        return span and span[0]
+
+    def _open_layer(self, name: str) -> tuple[BufferedIOBase, int]:
+        offset, size = self._spans[self._resolved(name)]
+        self._stream.seek(offset)
+        return self._stream, size
+
+    def _list(self, stream: TarStream) -> None:
+        room = _ALL_DOCUMENTS
+        for member in stream.members():
+            name = posixpath.normpath(member.name).lstrip("/")
+            if member.kind is MemberKind.FILE:
+                self._spans[name] = stream.tell(), member.size
+                head = member.read(min(member.size, len(MAGIC)))
+                is_blob = "blobs/sha" in name  # an attached artifact may be a binary
+                if (head == MAGIC and not is_blob) or name.count("/") >= _DEEPEST_FILE:
+                    self._documents.clear()
+                    return
+                is_json = name.endswith(".json") or head.lstrip().startswith((b"{", b"["))
+                if is_json and member.size <= min(_LARGEST_DOCUMENT, room):
+                    self._documents[name] = head + member.read(member.size - len(head))
+                    room -= member.size
+            elif member.target:  # docker writes a layer that it has written before as a link
+                is_hard = member.kind is MemberKind.HARD_LINK
+                self._links[name] = f"/{member.target}" if is_hard else member.target
+
+    def _resolved(self, name: str) -> str:
+        parts = resolved(f"{self._top}/{name}", lambda parts: self._links.get("/".join(parts)))
+        return "/".join(parts)
+
+
+def _parsed(text: bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None
 
 
 def _blob(descriptor: Any) -> str:
     return f"blobs/{descriptor['digest'].replace(':', '/')}"
-
-
-def _read_whole(part: str, member: Member, size: int) -> bytes:
-    try:
-        return member.read(size)
-    except EOFError as error:
-        raise FormatError(f"its layer {part} is cut short") from error

@@ -1,12 +1,14 @@
 """What a package or image holds: enough to answer for it without opening it."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import xxhash
+
 from symbolizer.locks import lazy_property
 from symbolizer.model.build_ids import LONGEST_IN_PERF
+from symbolizer.sources.folder import grouped
 from symbolizer.sources.machine import resolved
 from symbolizer.sources.protocol import NO_CLUES, Clues
 
@@ -25,16 +27,22 @@ _ARCHITECTURES = {
 """Images use Go's names, which for other machines are `uname`'s."""
 
 
+def member_key(part: str, number: int) -> str:
+    """Tells a member from all others in its package, by its place in its part. It is in hex."""
+    return f"{xxhash.xxh3_64_hexdigest(ascii(part).encode())}{number:x}"
+
+
 class ListedFile(NamedTuple):
     path: str
     """As it is stored."""
     part: str
-    number: int
-    """Its place among the members of its part."""
+    key: str
+    """Its `member_key`."""
     size: int
     build_id: str | None
     """In hex: empty for a binary that has none, and None for any other file."""
-    extents: Sequence[Sequence[int]]
+    extents: Sequence[str]
+    """Its `extent_keys`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +60,7 @@ class FileSystem:
 
     @lazy_property
     def paths_by_name(self) -> Mapping[str, list[str]]:
-        paths = defaultdict(list)
-        for path in self.files:
-            paths[path.rpartition("/")[2]].append(path)
-        return dict(paths)
+        return grouped((path.rpartition("/")[2], path) for path in self.files)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,20 +73,21 @@ class Listing:
     @lazy_property
     def files(self) -> list[ListedFile]:
         files = (file for system in self.file_systems for file in system.files.values())
-        return list({(file.part, file.number): file for file in files}.values())
+        return list({file.key: file for file in files}.values())
 
     @lazy_property
     def by_build_id(self) -> Mapping[str, list[ListedFile]]:
-        files = defaultdict(list)
-        for file in self.files:
-            if file.build_id:
-                for key in {file.build_id, file.build_id[: 2 * LONGEST_IN_PERF]}:
-                    files[key].append(file)
-        return dict(files)
+        return grouped(
+            (key, file)
+            for file in self.files
+            if file.build_id
+            for key in {file.build_id, file.build_id[: 2 * LONGEST_IN_PERF]}
+        )
 
     @property
-    def names(self) -> set[str]:
-        return {name for system in self.file_systems for name in system.paths_by_name}
+    def outline(self) -> "Outline":
+        names = {name for system in self.file_systems for name in system.paths_by_name}
+        return Outline(list(names), hides_debug_files=True)
 
     def at(self, path: str, clues: Clues = NO_CLUES) -> list[ListedFile]:
         return list(filter(None, (system.at(path) for system in self._for_platform(clues))))
@@ -100,9 +106,9 @@ class Listing:
         return [one for one in self.file_systems if one.platform == platform] or self.file_systems
 
     def to_json(self) -> dict[str, Any]:
-        places = {(file.part, file.number): place for place, file in enumerate(self.files)}
+        places = {file.key: place for place, file in enumerate(self.files)}
         systems = [
-            (one.platform, {p: places[f.part, f.number] for p, f in one.files.items()}, one.links)
+            (one.platform, {p: places[f.key] for p, f in one.files.items()}, one.links)
             for one in self.file_systems
         ]
         notes = {"problem": self.problem, "inner_package": self.inner_package}
@@ -123,7 +129,7 @@ class Outline(NamedTuple):
 
     names: Sequence[str]
     hides_debug_files: bool
-    """It seems to have debug files, but they are not named by their build-ids."""
+    """It may have debug files that are not named by their build-ids."""
 
     @classmethod
     def of_paths(cls, paths: Sequence[str]) -> "Outline":

@@ -29,9 +29,14 @@ class Commands:
 
     def __init__(self, profile: Profile, settings: Settings) -> None:
         self.settings, self._profile = settings, profile
-        self._paths = list(dict.fromkeys(one.path for one in profile.all_recordings))
-        self.has_file = "<samples>" not in self._paths
+        paths = list(dict.fromkeys(one.path for one in profile.all_recordings))
+        self.has_file = "<samples>" not in paths
         """False for the samples of an `AddressSpace`."""
+        self.has_original = paths != [str(profile.path)] and len(paths) == 1
+        """It was made from one other recording, as an export is."""
+        if len(paths) > _MOST_RECORDINGS_SHOWN or any(path.startswith("<") for path in paths):
+            paths = ["PROFILE"]
+        self.recordings = [f"./{path}" if path.startswith("-") else path for path in paths]
         self.is_simpleperf = profile.hooks.has_symbol_tables
         self.is_perf = profile.format in ("perf.data", "perf-script") and not self.is_simpleperf
 
@@ -54,17 +59,10 @@ class Commands:
             replaced.update(_REPLACES.get(option, ()))
         kept = (words for words in self._given() if replaced.isdisjoint(words))
         given = [word for words in kept for word in words]
-        return shlex.join(["symbolizer", "report", *self._recordings(), *given, *options])
+        return shlex.join(["symbolizer", "report", *self.recordings, *given, *options])
 
-    def doctor_of_original(self) -> str:
-        paths = self._recordings()
-        is_one = len(paths) == 1 and self._paths != [str(self._profile.path)]
-        return shlex.join(["symbolizer", "doctor", paths[0] if is_one else "PROFILE"])
-
-    def archive(self, output: str) -> str:
-        """For the recording machine, where the profile's folder may be another."""
-        name = Path(self._recordings()[0]).name
-        return shlex.join(["symbolizer", "archive", f"./{name}", "-o", output])
+    def record_again(self, cause: str, cure: str, program: str = "", options: str = "") -> Advice:
+        return Advice(cause, f"{cure}:", [self.record(program, options)])
 
     def record(self, program: str = "", options: str = "") -> str:
         """`program` may start with variables to set. Only a recording of perf is made with it."""
@@ -77,12 +75,6 @@ class Commands:
         words = "perf record", options.strip(), "env" if is_variable else "", program, "..."
         return " ".join(filter(None, words))
 
-    def _recordings(self) -> list[str]:
-        paths = self._paths
-        if len(paths) > _MOST_RECORDINGS_SHOWN or any(path.startswith("<") for path in paths):
-            return ["PROFILE"]
-        return [f"./{path}" if path.startswith("-") else path for path in paths]
-
     def _given(self) -> Iterator[tuple[str, ...]]:
         settings = self.settings
         yield from (("--search", shown(path)) for path in settings.search)
@@ -90,10 +82,8 @@ class Commands:
             if path := getattr(settings, option):
                 yield f"--{option}", shown(path)
         yield from (("--map", f"{name}={shown(path)}") for name, path in settings.maps)
-        for option, files in (
-            ("--jit-map", settings.jit_maps),
-            ("--translate", settings.translations),
-        ):
+        by_process = {"--jit-map": settings.jit_maps, "--translate": settings.translations}
+        for option, files in by_process.items():
             for pid, path in files:
                 yield option, shown(path) if pid is None else f"{pid}={shown(path)}"
         for path, bias in settings.origins:

@@ -8,17 +8,11 @@ import numpy as np
 
 from symbolizer.analysis.summary import site_frames, site_samples
 from symbolizer.columns.arrays import LAST, U64, Indexes, Mask
-from symbolizer.columns.ids import groups
-from symbolizer.doctor import diagnosis_text
-from symbolizer.doctor.advice import Adviser
+from symbolizer.columns.ids import add_up, groups
+from symbolizer.doctor.advice import Adviser, first_attempt
 from symbolizer.doctor.commands import Commands
-from symbolizer.doctor.findings import (
-    Advice,
-    AnonymousRegion,
-    Finding,
-    ModuleDiagnosis,
-    first_attempt,
-)
+from symbolizer.doctor.diagnosis_text import as_html, as_text, blocks
+from symbolizer.doctor.findings import Advice, AnonymousRegion, Finding, ModuleDiagnosis
 from symbolizer.doctor.recording_findings import RecordingFindings
 from symbolizer.doctor.runtimes import Processes
 from symbolizer.model.changes import Mapping
@@ -36,8 +30,6 @@ if TYPE_CHECKING:
 
 _MODULE_KEYS = "path", "build_id", "samples", "unnamed_samples", "frames", "named", "file", "pid"
 _OK = STATUSES.index(Status.OK)
-_STRAY_SHARE = 0.1
-"""Stubs and padding take no more of a file's samples."""
 _HOTTEST = 5
 _GUEST_NAMES = Advice(
     "The recording has only QEMU's guest addresses for names here.",
@@ -75,18 +67,13 @@ class Diagnosis:
 
     def text(self, *, width: int = 100, everything: bool = False) -> str:
         """The report. `everything` adds the smaller losses, and each place that was tried."""
-        return diagnosis_text.as_text(self._blocks(everything), width)
+        return as_text(blocks(self, everything=everything), width)
 
     def __repr__(self) -> str:
         return self.text()
 
     def _repr_html_(self) -> str:
-        return diagnosis_text.as_html(self._blocks(False))
-
-    def _blocks(self, everything: bool) -> list[diagnosis_text.Block]:
-        return diagnosis_text.blocks(
-            self.recording, self.samples, self.modules, self.findings, everything=everything
-        )
+        return as_html(blocks(self, everything=False))
 
 
 def _advice_json(advice: Advice) -> dict[str, Any]:
@@ -129,10 +116,10 @@ def _modules(
     own, frames, all_sites = site_samples(resolved), site_frames(resolved), resolved.profile.sites
     status, is_guest = resolved.locations.status[resolved.site_location], _guest_names(resolved)
     status[is_guest] = STATUSES.index(Status.NO_JIT_MAP)
-    records, site_record = _merged(resolved)
+    records = resolved.modules
     counted = [
         (_count(records[number], own[sites], frames[sites], status[sites]), records[number], sites)
-        for number, sites in groups(site_record)
+        for number, sites in groups(_site_records(resolved))
     ]
     is_return = all_sites.is_return
     for module, record, sites in sorted(counted, key=lambda entry: _urgency(entry[0])):
@@ -143,10 +130,7 @@ def _modules(
             continue
         callers = int(is_return[sites].sum())
         may_prove = callers >= FEWEST_HITS or len(sites) - callers >= FEWEST_STARTS
-        is_stray = module.unnamed_samples <= _STRAY_SHARE * module.samples
-        is_stray &= module.frames - module.named <= _STRAY_SHARE * module.frames
-        advice = adviser.advise(record, module.unnamed, may_prove=may_prove, is_stray=is_stray)
-        module = replace(module, advice=advice)
+        module = replace(module, advice=adviser.advise(record, module, may_prove=may_prove))
         if module.unnamed is Status.NO_JIT_MAP:
             hot = sites[(status[sites] != _OK) & (own[sites] > 0)]
             mappings = (m for m in processes.mappings(record.pid) if m.file == record.recorded)
@@ -162,26 +146,19 @@ def _guest_names(resolved: Resolved) -> Mask:
     return is_guest[resolved.site_location]
 
 
-def _merged(resolved: Resolved) -> tuple[list[ModuleRecord], Indexes]:
-    """The records, with those that differ only by inode made one, and each site's."""
-    numbers: dict[Hashable, int] = {}
-    records: list[ModuleRecord] = []
-    renumbered = []
-    for record in resolved.modules:
+def _site_records(resolved: Resolved) -> Indexes:
+    """Each site's place in `modules`. Of records that differ only by inode, the first serves."""
+    firsts: dict[Hashable, int] = {}
+    first_of = []
+    for number, record in enumerate(resolved.modules):
         recorded = record.recorded._replace(inode=())
         key = recorded, record.pid, record.unnamed, record.trust, record.file
-        if key not in numbers:
-            numbers[key] = len(records)
-            records.append(record)
-        renumbered.append(numbers[key])
-    region_record = np.array([renumbered[region.module] for region in resolved.regions])
-    return records, region_record[resolved.site_region]
+        first_of.append(firsts.setdefault(key, number))
+    return np.array([first_of[region.module] for region in resolved.regions])[resolved.site_region]
 
 
 def _count(record: ModuleRecord, own: U64, frames: U64, status: Indexes) -> ModuleDiagnosis:
-    by_status = np.zeros(len(STATUSES), np.uint64)
-    np.add.at(by_status, status, frames)
-    recorded = record.recorded
+    recorded, by_status = record.recorded, add_up(status, frames, len(STATUSES))
     return ModuleDiagnosis(
         path=recorded.path,
         build_id=recorded.likely_id.hex() if recorded.likely_id else None,
@@ -222,8 +199,7 @@ def _anonymous_regions(
         else:
             spans.append([start, end])
     addresses, ids = np.unique_inverse(addresses)
-    counts = np.zeros(len(addresses), np.int64)
-    np.add.at(counts, ids, samples.astype(np.int64))
+    counts = add_up(ids, samples, len(addresses)).astype(np.int64)
     starts = np.array([start for start, _ in spans], np.uint64)
     regions = []
     for number, rows in groups(np.searchsorted(starts, addresses, side="right") - 1):

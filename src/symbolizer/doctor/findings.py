@@ -1,21 +1,11 @@
-"""What a diagnosis is made of, and what it takes from the places that were tried."""
+"""What a diagnosis is made of."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from symbolizer.model.provenance import Attempt, Reason
-from symbolizer.model.resolved import ModuleRecord
+from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import Status, Trust
-
-_ROUTINE = (
-    Reason.ACCEPTED,
-    Reason.ASSUMED,
-    Reason.NO_SUCH_FILE,
-    Reason.LACKS_BUILD_ID,
-    Reason.NOT_THERE,
-    Reason.NOT_RECORDED_SYSTEM,
-)
 
 
 @dataclass(frozen=True)
@@ -85,13 +75,3 @@ class Finding:
     advice: Advice
     is_loss: bool = True
     """False for what the recording was never meant to have."""
-
-
-def first_attempt(record: ModuleRecord, *reasons: Reason) -> Attempt | None:
-    return next((attempt for attempt in record.tried if attempt.reason in reasons), None)
-
-
-def first_failure(record: ModuleRecord) -> str:
-    """A sentence on the first place that failed, as a damaged package or a server may; or none."""
-    failed = (attempt for attempt in record.tried if attempt.reason not in _ROUTINE)
-    return next((f" {str(attempt).rstrip('.')}." for attempt in failed), "")

@@ -11,8 +11,7 @@ import numpy as np
 from symbolizer.analysis.kinds import is_jit
 from symbolizer.analysis.labels import placeholder
 from symbolizer.columns.arrays import U32, Mask
-from symbolizer.columns.stack_tree import StackTree
-from symbolizer.doctor.advice import Adviser, is_32_bit_vdso
+from symbolizer.doctor.advice import SEARCH, Adviser, is_32_bit_vdso
 from symbolizer.doctor.commands import Commands
 from symbolizer.doctor.findings import Advice, Finding
 from symbolizer.doctor.runtimes import PYTHON, PYTHON_DUMP_OPTIONS, Processes, is_jitdump
@@ -74,27 +73,23 @@ class RecordingFindings:
             return
         if not any(event.has_chains for event in profile.events):
             again = f"{'simpleperf' if commands.is_simpleperf else 'perf'} record -g ..."
-            advice = Advice(
-                "The samples have no call stacks.", "To see callers, record with:", [again]
-            )
+            cure = "To see callers, record with:"
+            advice = Advice("The samples have no call stacks.", cure, [again])
             yield Finding("no-stacks", total, advice, is_loss=False)
         if commands.is_perf and all(event.excludes_kernel for event in profile.events):
             # perf adds `:u` itself where perf_event_paranoid allows no more.
             event = re.sub(r"(?<=[:/])([a-zA-Z]*)u([a-zA-Z]*)$", r"\1\2", profile.events[0].name)
             again = "sudo " + commands.record(options=f"-e {shlex.quote(event.removesuffix(':'))}")
-            advice = Advice(
-                "The kernel was left out.",
-                "For its frames, record without :u, as root or with kernel.perf_event_paranoid=1:",
-                [again],
+            cure = (
+                "For its frames, record without :u, as root or with kernel.perf_event_paranoid=1:"
             )
+            advice = Advice("The kernel was left out.", cure, [again])
             yield Finding("no-kernel", total, advice, is_loss=False)
         if lacking := sum(map(self._adviser.would_record_id, resolved.modules)):
             files = sum(record.recorded.kind is Kind.FILE for record in resolved.modules)
-            advice = Advice(
-                f"No build-id was recorded for {lacking} of {files} files.",
-                "With build-ids, a file can be found under any name and is always verified:",
-                [commands.record(options="--buildid-mmap")],
-            )
+            cause = f"No build-id was recorded for {lacking} of {files} files."
+            cure = "With build-ids, a file can be found under any name and is always verified"
+            advice = commands.record_again(cause, cure, options="--buildid-mmap")
             yield Finding("no-build-ids", total, advice, is_loss=False)
 
     def _python_frames(self, *, has_whole_chains: bool) -> Iterator[Finding]:
@@ -112,38 +107,35 @@ class RecordingFindings:
             return
         pids, counts = np.unique(samples.pid[holds[samples.stack]], return_counts=True)
         pid = pids.item(counts.argmax())
-        running = processes.runtime(pid)
-        if running is None or running.runtime is not PYTHON:
+        if (python := processes.runtime(pid)).name != PYTHON.name:
             return
         has_map = any(used.role == "jit" for record in resolved.modules for used in record.used)
         has_code = any(mapping.file.kind is Kind.ANONYMOUS for mapping in processes.mappings(pid))
         if (has_map and has_code) or any(record.pid == pid for record in resolved.modules):
             return  # it may have been asked already
-        cause = (
-            f"{_of_stacks(count, len(profile))} show Python's interpreter, and not its functions."
-        )
-        if running.lacks_flag:
+        cause = f"{self._share(count)} show Python's interpreter, and not its functions."
+        if python.lacks_flag:
             advice = Advice(f"{cause} Naming those needs {PYTHON.since}.")
             yield Finding("python-frames", count, advice, is_loss=False)
             return
         if has_whole_chains:
-            cure, flag, options = "Have Python name them:", PYTHON.writes_map, "--call-graph fp"
-        elif running.has_python_jitdump:
-            cure = "Have Python name them in a jitdump, which needs no frame pointers:"
+            cure, flag, options = "Have Python name them", PYTHON.writes_map, "--call-graph fp"
+        elif python.writes_dump:
+            cure = "Have Python name them in a jitdump, which needs no frame pointers"
             flag, options = PYTHON.writes_dump, PYTHON_DUMP_OPTIONS
         else:
-            cure = "Have Python name the innermost; its callers need a build with frame pointers:"
+            cure = "Have Python name the innermost; its callers need a build with frame pointers"
             flag, options = PYTHON.writes_map, "--call-graph dwarf"
-        again = commands.record(running.command(flag), options)
-        yield Finding("python-frames", count, Advice(cause, cure, [again]))
+        advice = commands.record_again(cause, cure, python.command(flag), options)
+        yield Finding("python-frames", count, advice)
 
     def _cut_stacks(self) -> Iterator[Finding]:
         samples, stacks = self._profile.samples, self._profile.stacks
         for cut, why in _CAUSES.items():
             if len(rows := np.flatnonzero(samples.cut == cut)):
                 count = int(samples.counts[rows].sum())
-                ends = _outermost(stacks, samples.stack[rows], np.ones(len(stacks), bool))
-                cause = f"{_of_stacks(count, len(self._profile))} are cut: {why}."
+                ends = self._last_sites(samples.stack[rows], np.ones(len(stacks), bool))
+                cause = f"{self._share(count)} are cut: {why}."
                 if cut in (Cut.MISSING_FILE, Cut.NO_RULES, Cut.BAD_FRAME):
                     cause += self._places(ends)
                 kind = f"cut-{cut.name.lower().replace('_', '-')}"
@@ -154,8 +146,7 @@ class RecordingFindings:
         if self._profile.format == "parquet":
             return Advice(cause)
         if cut is Cut.MISSING_FILE:
-            search = "--search", "FILE_FOLDER_OR_PACKAGE"
-            return commands.advice(cause, "Pass the build that ran", search)
+            return commands.advice(cause, "Pass the build that ran", SEARCH)
         if cut in (Cut.NO_RULES, Cut.BAD_FRAME) and (jit := self._for_generated(cause, last_sites)):
             return jit
         if cut is Cut.NO_RULES:
@@ -163,13 +154,13 @@ class RecordingFindings:
             return Advice(cause, cure)
         if cut not in (Cut.SHORT_COPY, Cut.UNSUPPORTED) or not commands.is_perf:
             return Advice(cause)
-        if cut is Cut.SHORT_COPY and not self._has_largest_copies():
-            again = commands.record(options=f"--call-graph dwarf,{_LARGEST_COPY}")
-            return Advice(cause, "Have perf copy more of it:", [again])
-        cure = "Build with -fno-omit-frame-pointer, and record with frame pointers:"
         if cut is Cut.SHORT_COPY:
+            if not self._has_largest_copies():
+                largest = f"--call-graph dwarf,{_LARGEST_COPY}"
+                return commands.record_again(cause, "Have perf copy more of it", options=largest)
             cause += " perf can copy no more."
-        return Advice(cause, cure, [commands.record(options="--call-graph fp")])
+        cure = "Build with -fno-omit-frame-pointer, and record with frame pointers"
+        return commands.record_again(cause, cure, options="--call-graph fp")
 
     def _has_largest_copies(self) -> bool:
         """A result keeps no copies, so the recording is read again."""
@@ -189,22 +180,21 @@ class RecordingFindings:
         resolved, locations = self._resolved, self._resolved.locations
         in_jit = np.array([is_jit(region.mapping.file) for region in resolved.regions])
         translated = np.array([Mark.TRANSLATED in part.marks for part in locations.parts], bool)
-        regions = resolved.site_region[last_sites]
-        is_generated = (
-            in_jit[regions] | translated[locations.part[resolved.site_location[last_sites]]]
-        )
+        regions, rows = resolved.site_region[last_sites], resolved.site_location[last_sites]
+        is_generated = in_jit[regions] | translated[locations.part[rows]]
         if 2 * is_generated.sum() <= len(last_sites):
             return None
         busiest = resolved.regions[int(np.bincount(regions[is_generated]).argmax())]
-        running = self._processes.runtime(busiest.mapping.pid)
-        record = resolved.modules[busiest.module]
-        if running and running.has_python_jitdump and not any(map(is_jitdump, record.used)):
-            again = self._commands.record(running.command(PYTHON.writes_dump), PYTHON_DUMP_OPTIONS)
-            return Advice(cause, "Have Python write a jitdump, which has unwind rules:", [again])
-        if running is None or not running.runtime.keeps_frames:
+        runtime = self._processes.runtime(busiest.mapping.pid)
+        has_jitdump = any(map(is_jitdump, resolved.modules[busiest.module].used))
+        if runtime.name == PYTHON.name and runtime.writes_dump and not has_jitdump:
+            cure = "Have Python write a jitdump, which has unwind rules"
+            python = runtime.command(runtime.writes_dump)
+            return self._commands.record_again(cause, cure, python, PYTHON_DUMP_OPTIONS)
+        if not runtime.keeps_frames:
             return Advice(cause)
-        again = self._commands.record(running.command(running.runtime.keeps_frames))
-        return Advice(cause, f"Have {running.runtime.name} keep frame pointers:", [again])
+        cure = f"Have {runtime.name} keep frame pointers"
+        return self._commands.record_again(cause, cure, runtime.command(runtime.keeps_frames))
 
     def _short_chains(self) -> Iterator[Finding]:
         """A frame-pointer chain does not say where it broke, so go by its last frame."""
@@ -224,14 +214,14 @@ class RecordingFindings:
         deep = int(samples.counts[is_deep[samples.stack]].sum())
         if short > _NOTABLE_SHARE * len(profile):
             is_mapped = is_user_node & stacks.at_leaves(resolved.site_region != 0)
-            ends = _outermost(stacks, samples.stack[is_short[samples.stack]], is_mapped)
-            cause = f"{_of_stacks(short, len(profile))} end early, in code without frame pointers."
+            ends = self._last_sites(samples.stack[is_short[samples.stack]], is_mapped)
+            cause = f"{self._share(short)} end early, in code without frame pointers."
             cause += self._places(ends)
             advice = self._for_generated(cause, ends) or self._unwind(cause, ends)
             yield Finding("short-stacks", short, advice)
         if deep > _NOTABLE_SHARE * len(profile):
             advice = Advice(
-                f"{_of_stacks(deep, len(profile))} stop at perf's {_PERF_MAX_STACK} frames.",
+                f"{self._share(deep)} stop at perf's {_PERF_MAX_STACK} frames.",
                 "Raise that limit, and record again:",
                 ["sudo sysctl kernel.perf_event_max_stack=1024"],
             )
@@ -250,8 +240,8 @@ class RecordingFindings:
         are_32_bit = 2 * np.isin(pids, narrow).sum() > len(pids)
         if are_32_bit or (machine and Machine.named(machine) is Machine.OTHER):
             return Advice(cause, "Build with -fno-omit-frame-pointer.")
-        cure = "Build with -fno-omit-frame-pointer, or have the stacks unwound from copies:"
-        return Advice(cause, cure, [self._commands.record(options="--call-graph dwarf")])
+        cure = "Build with -fno-omit-frame-pointer, or have the stacks unwound from copies"
+        return self._commands.record_again(cause, cure, options="--call-graph dwarf")
 
     def _places(self, last_sites: U32) -> str:
         """A sentence on the modules that hold most of these sites."""
@@ -267,6 +257,15 @@ class RecordingFindings:
         listed = ", ".join(dict.fromkeys(names))
         return f" They end mostly in {listed}." if listed else ""
 
+    def _share(self, count: int) -> str:
+        return f"{count / max(len(self._profile), 1):.1%} of the stacks"
+
+    def _last_sites(self, stacks: U32, is_counted_node: Mask) -> U32:
+        """The site of the outermost counted node, for each of these stacks that has one."""
+        nodes = self._profile.stacks.outermost(is_counted_node)[stacks]
+        sites: U32 = self._profile.stacks.site[nodes[nodes != 0]]
+        return sites
+
 
 def _in_first_function(resolved: Resolved) -> Mask:
     """The sites in a function with which threads begin."""
@@ -274,14 +273,3 @@ def _in_first_function(resolved: Resolved) -> Mask:
     matches = [bool(_FIRST_FUNCTION.fullmatch(name)) for name in names.raw_names.decoded()]
     holds: Mask = np.array([*matches, False])[names.holders()[resolved.site_location]]
     return holds
-
-
-def _of_stacks(count: int, total: int) -> str:
-    return f"{count / max(total, 1):.1%} of the stacks"
-
-
-def _outermost(tree: StackTree, stacks: U32, is_counted_node: Mask) -> U32:
-    """The site of the outermost counted node, for each of these stacks that has one."""
-    nodes = tree.outermost(is_counted_node)[stacks]
-    sites: U32 = tree.site[nodes[nodes != 0]]
-    return sites

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cache
 from mmap import ACCESS_READ, mmap
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -17,12 +17,12 @@ from symbolizer.model.provenance import UsedFile
 from symbolizer.model.resolved import Resolved
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(NamedTuple):
     name: str
     file_name: str
     """A pattern for a file that it maps."""
     program: str
+    """Quoted for a shell. `Processes.runtime` gives the path that was recorded."""
     writes_map: str
     """A command line, in which `{}` stands for the program."""
     since: str = ""
@@ -34,8 +34,14 @@ class Runtime:
     writes_dump: str = ""
     keeps_frames: str = ""
     """What makes its generated code keep frame pointers, if it does not by itself."""
+    lacks_flag: bool = False
+    """The version that was recorded cannot write a map."""
+
+    def command(self, template: str) -> str:
+        return template.format(self.program)
 
 
+_UNKNOWN = Runtime("", "", "", "")
 DYNAMORIO = Runtime("DynamoRIO", r"libdynamorio\.so.*", "drrun", "")
 QEMU = Runtime(
     name="QEMU",
@@ -104,26 +110,6 @@ _RUNTIMES = (
 )
 
 
-class Running(NamedTuple):
-    """A runtime as one process had it."""
-
-    runtime: Runtime
-    paths: list[str]
-    """Those of its files, as recorded."""
-    program: str
-    """Quoted for a shell."""
-    lacks_flag: bool
-
-    @property
-    def has_python_jitdump(self) -> bool:
-        """It came with 3.13."""
-        is_new = not self.lacks_flag and not any("python3.12" in path for path in self.paths)
-        return self.runtime is PYTHON and is_new
-
-    def command(self, template: str) -> str:
-        return template.format(self.program)
-
-
 def is_jitdump(used: UsedFile) -> bool:
     return ".dump" in used.path.name
 
@@ -132,7 +118,7 @@ class Processes:
     def __init__(self, resolved: Resolved) -> None:
         self._profile = resolved.profile
         self._files = {record.recorded: record.file for record in resolved.modules}
-        self._holds: dict[tuple[Path, bytes], bool] = {}
+        self._holds = cache(_holds)
 
     @lazy_property
     def _mappings(self) -> dict[int | None, list[Mapping]]:
@@ -155,34 +141,33 @@ class Processes:
     def is_parent_or_child(self, pid: int | None) -> bool:
         return pid in self._parents or pid in self._parents.values()
 
-    def runtime(self, pid: int | None) -> Running | None:
+    def runtime(self, pid: int | None) -> Runtime:
+        """As this process had it. An unknown one has no name."""
         mappings = self.mappings(pid) + self.mappings(self._parents.get(pid, -1))
-        names = {m.file: PurePosixPath(m.file.path.removesuffix(DELETED)).name for m in mappings}
+        paths = {m.file: m.file.path.removesuffix(DELETED) for m in mappings}
+        names = {file: PurePosixPath(path).name for file, path in paths.items()}
         for runtime in _RUNTIMES:
             own = [file for file, name in names.items() if re.fullmatch(runtime.file_name, name)]
             if not own:
                 continue
-            paths = [file.path.removesuffix(DELETED) for file in own]
             programs = (
-                file.path.removesuffix(DELETED)
+                paths[file]
                 for file, name in names.items()
                 if name == runtime.program or (file in own and runtime in (QEMU, PYTHON))
             )
             program = next((path for path in programs if ".so" not in path), runtime.program)
-            lacks_flag = any(re.search(runtime.too_old, path) for path in paths)
+            lacks_flag = any(re.search(runtime.too_old, paths[file]) for file in own)
             if runtime.flag_text:
                 # The library is mapped after the program, and is the runtime if there is one.
-                file = self._files.get(own[-1]) or Path(paths[-1])
-                lacks_flag = not self._has_text(file, runtime.flag_text, default=not lacks_flag)
-            return Running(runtime, paths, shlex.quote(program), lacks_flag)
-        return None
+                library = self._files.get(own[-1]) or Path(paths[own[-1]])
+                with suppress(FileError, OSError, ValueError):
+                    lacks_flag = not self._holds(library, runtime.flag_text)
+            if runtime is PYTHON and (lacks_flag or any("python3.12" in paths[f] for f in own)):
+                runtime = runtime._replace(writes_dump="")  # it came with 3.13
+            return runtime._replace(program=shlex.quote(program), lacks_flag=lacks_flag)
+        return _UNKNOWN
 
-    def _has_text(self, file: Path, text: bytes, *, default: bool) -> bool:
-        if (file, text) not in self._holds:
-            with (
-                suppress(FileError, OSError, ValueError),
-                open_regular(file) as stream,
-                mmap(stream.fileno(), 0, access=ACCESS_READ) as content,
-            ):
-                self._holds[file, text] = content.find(text) >= 0
-        return self._holds.get((file, text), default)
+
+def _holds(file: Path, text: bytes) -> bool:
+    with open_regular(file) as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as content:
+        return content.find(text) >= 0

@@ -8,10 +8,10 @@ enum { BPF_BUILD_ID_DIGITS = 40, SMALLEST_PAGE = 4096, MOST_MODULES = 1 << 14 };
 
 /* A frame as it stands in the text. */
 typedef struct {
-    uint64_t address, run_time_address;
+    sym_log_frame record;
+    uint64_t run_time_address;
     sym_cursor path, build_id, symbol;
     sym_cursor gap; /* what its name is to replace; mostly empty */
-    uint32_t flags;
 } printed_frame;
 
 typedef struct {
@@ -19,38 +19,35 @@ typedef struct {
     uint8_t digits[128];
 } listed_id;
 
-typedef struct {
-    sym_log_scan *scan;
-    const uint8_t *text;
-} log_context;
-
 static printed_frame frame_before(sym_cursor rest)
 {
     sym_cursor nothing = sym_first_bytes(rest, 0);
     return (printed_frame){.path = nothing, .build_id = nothing, .symbol = nothing, .gap = nothing};
 }
 
-/* `id` comes with the previous frame's word, which most frames repeat. */
-static sym_error intern_word(sym_log_scan *scan, sym_cursor word, uint32_t *id)
+/* Most frames repeat the word of the one before, which has the id `last`. */
+static sym_error intern_word(sym_log_scan *scan, sym_cursor word, uint32_t last, uint32_t *id)
 {
-    bool is_repeated = scan->frames.length && sym_is_interned_as(&scan->words, word, *id);
+    *id = last;
+    bool is_repeated = scan->frames.length && sym_is_interned_as(&scan->words, word, last);
     return is_repeated ? SYM_OK : sym_intern_text(&scan->words, word, id);
 }
 
-static sym_error add_frame(log_context log, printed_frame printed)
+static sym_error add_frame(sym_log_scan *scan, printed_frame printed)
 {
-    sym_log_frame frame = {0};
-    if (log.scan->frames.length)
-        frame = SYM_ITEMS(log.scan->frames, sym_log_frame)[log.scan->frames.length - 1];
-    frame.address = printed.address;
-    frame.place = (uint64_t)(sym_bytes(&printed.gap, 0) - log.text);
+    sym_log_frame frame = printed.record, last = {.path = SYM_NONE};
+    if (scan->frames.length)
+        last = SYM_ITEMS(scan->frames, sym_log_frame)[scan->frames.length - 1];
+    frame.place = (uint64_t)(sym_bytes(&printed.gap, 0) - scan->text);
     frame.replaced = (uint32_t)sym_left(&printed.gap);
     frame.page_offset = printed.run_time_address % SMALLEST_PAGE;
-    frame.flags = printed.flags;
-    SYM_TRY(intern_word(log.scan, printed.path, &frame.path));
-    SYM_TRY(intern_word(log.scan, printed.build_id, &frame.build_id));
-    SYM_TRY(intern_word(log.scan, printed.symbol, &frame.symbol));
-    return sym_vec_append(&log.scan->frames, &frame, 1, sizeof frame);
+    SYM_TRY(intern_word(scan, printed.path, last.path, &frame.path));
+    SYM_TRY(intern_word(scan, printed.build_id, last.build_id, &frame.build_id));
+    SYM_TRY(intern_word(scan, printed.symbol, last.symbol, &frame.symbol));
+    /* The first of a stack may follow no call, and neither does one that a signal stopped. */
+    frame.is_caller = scan->lines_since_frame == 1 && frame.path == last.path;
+    scan->lines_since_frame = 0;
+    return sym_vec_append(&scan->frames, &frame, 1, sizeof frame);
 }
 
 static bool contains(sym_cursor c, const char *text)
@@ -93,19 +90,18 @@ static bool ends_in_number(sym_cursor word, uint8_t sign)
 }
 
 /* bpftrace: `BUILD_ID 0xFILE_OFFSET`, or a run-time address alone. The first is no caller. */
-static sym_error bpftrace_line(log_context log, sym_cursor line)
+static sym_error bpftrace_line(sym_log_scan *scan, sym_cursor line)
 {
-    bool is_caller = log.scan->in_stack;
     printed_frame frame = frame_before(sym_after(line, sym_left(&line)));
+    frame.record = (sym_log_frame){.is_file_offset = true, .is_return = scan->in_stack};
     sym_skip_spaces(&line);
     frame.build_id = take_hex_digits(&line);
-    log.scan->in_stack = sym_left(&frame.build_id) && !sym_left(&line);
+    scan->in_stack = sym_left(&frame.build_id) && !sym_left(&line);
     if (sym_left(&frame.build_id) != BPF_BUILD_ID_DIGITS || !sym_skip_spaces(&line) ||
-        !take_address(&line, &frame.address))
+        !take_address(&line, &frame.record.address))
         return SYM_OK;
-    log.scan->in_stack = true;
-    frame.flags = SYM_LOG_FILE_OFFSET | (is_caller ? SYM_LOG_RETURN : 0);
-    return sym_left(&line) ? SYM_OK : add_frame(log, frame);
+    scan->in_stack = true;
+    return sym_left(&line) ? SYM_OK : add_frame(scan, frame);
 }
 
 /* The path that ends a text. One with spaces starts with `/` or `./`, after any log prefix. */
@@ -129,7 +125,7 @@ static sym_cursor last_path(sym_cursor text)
  * or for a program at its link-time addresses `PATH()` or `PATH`. */
 static bool read_glibc_place(sym_cursor text, printed_frame *frame)
 {
-    frame->address = frame->run_time_address;
+    frame->record.address = frame->run_time_address;
     if (sym_last(sym_trim_end(text)) != ')') {
         frame->path = last_path(text);
         return contains(frame->path, "/");
@@ -143,11 +139,11 @@ static bool read_glibc_place(sym_cursor text, printed_frame *frame)
     if (!sym_left(&inside))
         return true;
     frame->symbol = sym_until(&inside, '+');
-    frame->flags |= sym_left(&frame->symbol) ? SYM_LOG_NAMED : 0;
-    return is_address(inside, &frame->address);
+    frame->record.has_name = sym_left(&frame->symbol) > 0;
+    return is_address(inside, &frame->record.address);
 }
 
-static sym_error glibc_line(log_context log, sym_cursor line)
+static sym_error glibc_line(sym_log_scan *scan, sym_cursor line)
 {
     for (size_t at; (at = sym_find(line, "[0x")) < sym_left(&line);) {
         sym_cursor before = sym_slice(&line, at);
@@ -158,9 +154,9 @@ static sym_error glibc_line(log_context log, sym_cursor line)
             continue;
         printed_frame frame = frame_before(line);
         frame.run_time_address = address;
-        frame.flags = SYM_LOG_RETURN;
+        frame.record.is_return = true;
         if (read_glibc_place(before, &frame))
-            SYM_TRY(add_frame(log, frame));
+            SYM_TRY(add_frame(scan, frame));
     }
     return SYM_OK;
 }
@@ -171,7 +167,7 @@ static bool read_sanitizer_lead(sym_cursor lead, sym_cursor after, printed_frame
     sym_cursor words = sym_trim_end(lead), spaces = sym_after(lead, sym_left(&words));
     if (sym_ends_with(words, NO_TSAN_NAME)) {
         frame->gap = sym_after(words, sym_left(&words) - strlen(NO_TSAN_NAME));
-        frame->flags = SYM_LOG_BARE;
+        frame->record.is_bare = true;
         return true;
     }
     uint64_t pc;
@@ -186,13 +182,13 @@ static bool read_sanitizer_lead(sym_cursor lead, sym_cursor after, printed_frame
         return true;
     if (!contains(lead, "#"))
         return sym_starts_with(frame->path, "/");
-    frame->flags = SYM_LOG_NAMED;
+    frame->record.has_name = true;
     return !ends_in_number(last, ':');
 }
 
 /* Sanitizers: `(MODULE+0xLINK_TIME_ADDRESS)`, perhaps with `(BuildId: HEX)` after it. They have
  * already moved a return address back into its call. */
-static sym_error sanitizer_line(log_context log, sym_cursor line)
+static sym_error sanitizer_line(sym_log_scan *scan, sym_cursor line)
 {
     size_t plus = sym_find(line, "+0x");
     if (plus == sym_left(&line))
@@ -215,12 +211,12 @@ static sym_error sanitizer_line(log_context log, sym_cursor line)
         after = rest;
     }
     printed_frame frame = frame_before(after);
-    frame.address = address;
+    frame.record.address = address;
     frame.path = sym_after(before, open + 1);
     frame.build_id = build_id;
     bool is_frame =
         sym_left(&frame.path) && read_sanitizer_lead(sym_first_bytes(before, open), after, &frame);
-    return is_frame ? add_frame(log, frame) : SYM_OK;
+    return is_frame ? add_frame(scan, frame) : SYM_OK;
 }
 
 static void forget_modules(sym_log_scan *scan)
@@ -263,15 +259,16 @@ static sym_error module_line(sym_log_scan *scan, sym_cursor line)
 }
 
 /* systemd-coredump: `#N 0xPC FUNCTION (NAME + 0xOFFSET)`, with `n/a` for what it does not know. */
-static sym_error coredump_line(log_context log, sym_cursor line)
+static sym_error coredump_line(sym_log_scan *scan, sym_cursor line)
 {
     if (sym_ends_with(line, " dumped core."))
-        forget_modules(log.scan);
+        forget_modules(scan);
     if (sym_last(line) != ')')
-        return contains(line, "build-id") ? module_line(log.scan, line) : SYM_OK;
+        return contains(line, "build-id") ? module_line(scan, line) : SYM_OK;
     sym_cursor rest = sym_after(line, sym_find(line, " + 0x"));
     printed_frame frame = frame_before(sym_after(line, sym_left(&line)));
-    if (!sym_take(&rest, " + ") || !take_address(&rest, &frame.address) || !sym_equals(rest, ")"))
+    if (!sym_take(&rest, " + ") || !take_address(&rest, &frame.record.address) ||
+        !sym_equals(rest, ")"))
         return SYM_OK;
     sym_cursor lead = sym_first_bytes(line, sym_find(line, " + 0x"));
     sym_cursor before_pc = sym_trim_end(sym_slice(&lead, sym_find(lead, " 0x")));
@@ -282,41 +279,43 @@ static sym_error coredump_line(log_context log, sym_cursor line)
     frame.path = sym_after(lead, sym_find(lead, " (") + strlen(" ("));
     if (!sym_left(&frame.path) || sym_equals(frame.path, "n/a"))
         return SYM_OK;
-    frame.flags = SYM_LOG_FROM_START | (sym_ends_with(number, "#0") ? 0 : SYM_LOG_RETURN);
-    frame.flags |= sym_equals(function, "n/a") ? SYM_LOG_BARE : SYM_LOG_NAMED;
-    if (frame.flags & SYM_LOG_BARE)
+    frame.record.is_from_start = true;
+    frame.record.is_return = !sym_ends_with(number, "#0");
+    frame.record.is_bare = sym_equals(function, "n/a");
+    frame.record.has_name = !frame.record.is_bare;
+    if (frame.record.is_bare)
         frame.gap = function;
     listed_id *id;
-    SYM_TRY(id_of_module(log.scan, frame.path, &id));
+    SYM_TRY(id_of_module(scan, frame.path, &id));
     frame.build_id = sym_cursor_over(id->digits, id->size, false);
-    return add_frame(log, frame);
+    return add_frame(scan, frame);
 }
 
-static sym_error scan_line(log_context log, sym_cursor line)
+static sym_error scan_line(sym_log_scan *scan, sym_cursor line)
 {
-    size_t found = log.scan->frames.length;
-    SYM_TRY(bpftrace_line(log, line));
-    if (log.scan->in_stack)
+    size_t found = scan->frames.length;
+    SYM_TRY(bpftrace_line(scan, line));
+    if (scan->in_stack)
         return SYM_OK;
-    SYM_TRY(glibc_line(log, line));
-    if (log.scan->frames.length == found)
-        SYM_TRY(sanitizer_line(log, line));
-    return log.scan->frames.length > found ? SYM_OK : coredump_line(log, line);
+    SYM_TRY(glibc_line(scan, line));
+    if (scan->frames.length == found)
+        SYM_TRY(sanitizer_line(scan, line));
+    return scan->frames.length > found ? SYM_OK : coredump_line(scan, line);
 }
 
 sym_error sym_log_scan_lines(sym_log_scan *scan, const uint8_t *data, size_t size)
 {
     sym_cursor c = sym_cursor_over(data, size, false);
-    log_context log = {scan, c.data};
+    scan->text = c.data;
     scan->frames.length = 0;
     sym_interner_free(&scan->words);
     scan->words = (sym_interner){0};
     sym_take(&c, "\xef\xbb\xbf"); /* a byte-order mark */
-    while (sym_left(&c)) {
+    for (; sym_left(&c); scan->lines_since_frame++) {
         sym_cursor line = sym_line(&c);
         while (contains(line, "\r")) /* as a progress bar leaves it */
-            SYM_TRY(scan_line(log, sym_trim_end(sym_until(&line, '\r'))));
-        SYM_TRY(scan_line(log, line));
+            SYM_TRY(scan_line(scan, sym_trim_end(sym_until(&line, '\r'))));
+        SYM_TRY(scan_line(scan, line));
     }
     return SYM_OK;
 }

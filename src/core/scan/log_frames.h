@@ -6,19 +6,18 @@
 #include "core/base/intern.h"
 
 /* cffi: begin */
-#define SYM_LOG_RETURN 1      /* a return address; any other lies within its instruction */
-#define SYM_LOG_FILE_OFFSET 2 /* any other is a link-time address, or an offset into `symbol` */
-#define SYM_LOG_NAMED 4       /* it has a name already, but no line */
-#define SYM_LOG_BARE 8        /* its producer puts no `in` before a name */
-#define SYM_LOG_FROM_START 16 /* its address is an offset from the first page of the loaded file */
-
 typedef struct {
-    uint64_t address;
+    uint64_t address;                /* as linked, or an offset into `symbol` if there is one */
     uint64_t place;                  /* where in the text its name belongs */
     uint32_t replaced;               /* how many bytes there stand for the missing name */
     uint32_t path, build_id, symbol; /* in `words`; an absent one is the empty string */
-    uint32_t page_offset;            /* with a symbol, that of the run-time address */
-    uint32_t flags;
+    uint16_t page_offset;            /* with a symbol, that of the run-time address */
+    uint8_t is_return;               /* any other address lies within its instruction */
+    uint8_t is_file_offset;          /* as bpftrace's addresses are */
+    uint8_t is_from_start;           /* the address counts from the first page of the loaded file */
+    uint8_t has_name;                /* but no line */
+    uint8_t is_bare;                 /* its producer puts no `in` before a name */
+    uint8_t is_caller;               /* surely, as the line before has a frame of the same file */
 } sym_log_frame;
 
 /* Valid when zeroed. */
@@ -26,6 +25,8 @@ typedef struct {
     /* What the last lines held. */
     sym_vec frames; /* sym_log_frame, in the order of the text */
     sym_interner words;
+    const uint8_t *text;
+    size_t lines_since_frame;
 
     bool in_stack;        /* the last line was a frame of bpftrace's */
     sym_interner modules; /* those of the last core dump */

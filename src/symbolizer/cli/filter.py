@@ -8,7 +8,6 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedIOBase
-from pathlib import Path
 from typing import IO
 
 import click
@@ -44,27 +43,31 @@ def command(symbolizer: Symbolizer, log: str, lines: bool) -> None:
 
 
 def copy_named(log: str, namer: LogNamer, out: IO[bytes]) -> None:
-    namer.logged_at = _modified(log)
-    for text, is_whole in _batches(_blocks(log)):
-        if is_whole:
-            namer.write(text, out)
-        else:
-            out.write(text)
-        out.flush()
-
-
-def _modified(log: str) -> float | None:
-    """None for a pipe or a terminal."""
-    with suppress(OSError, ValueError):
-        status = os.fstat(0) if log == "-" else Path(log).stat()
-        return status.st_mtime if stat.S_ISREG(status.st_mode) else None
-    return None
-
-
-def _blocks(log: str) -> Iterator[bytes]:
-    """What has arrived of a log, decompressed. It waits only when nothing has."""
     name, source = ("standard input", 0) if log == "-" else (log, log)
-    with blame(name), open(source, "rb", closefd=log != "-") as file:
+    with blame(name):
+        status = os.stat(source)  # noqa: PTH116 (it may be a descriptor)
+    namer.logged_at = status.st_mtime if stat.S_ISREG(status.st_mode) else None
+    pending, is_too_long = bytearray(), False
+    for block in _blocks(name, source):
+        if is_too_long:
+            rest_of_line, newline, block = block.partition(b"\n")
+            out.write(rest_of_line + newline)
+            is_too_long = not newline
+        if end := block.rfind(b"\n") + 1:
+            namer.write(b"".join((pending, memoryview(block)[:end])), out)
+            pending.clear()
+        pending += block[end:]
+        if len(pending) > LONGEST_LINE:
+            say(f"warning: a line longer than {LONGEST_LINE >> 20} MiB is copied unread")
+            out.write(pending)
+            pending, is_too_long = bytearray(), True
+        out.flush()
+    namer.write(bytes(pending), out)
+
+
+def _blocks(name: str, source: str | int) -> Iterator[bytes]:
+    """What has arrived of a log, decompressed. It waits only when nothing has."""
+    with blame(name), open(source, "rb", closefd=source != 0) as file:
         if sys.platform == "linux":
             with suppress(OSError):  # it is no pipe, or may not grow
                 fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
@@ -76,22 +79,3 @@ def _blocks(log: str) -> Iterator[bytes]:
         with compression.codec_errors():
             while head and (block := content.read1(_BATCH_BYTES)):
                 yield block
-
-
-def _batches(blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """Runs of whole lines, marked True, and the pieces of any line that is too long to hold."""
-    pending, is_too_long = bytearray(), False
-    for block in blocks:
-        if is_too_long:
-            rest_of_line, newline, block = block.partition(b"\n")
-            yield rest_of_line + newline, False
-            is_too_long = not newline
-        if end := block.rfind(b"\n") + 1:
-            yield b"".join((pending, memoryview(block)[:end])), True
-            pending.clear()
-        pending += block[end:]
-        if len(pending) > LONGEST_LINE:
-            say(f"warning: a line longer than {LONGEST_LINE >> 20} MiB is copied unread")
-            yield bytes(pending), False
-            pending, is_too_long = bytearray(), True
-    yield bytes(pending), True

@@ -1,6 +1,7 @@
 """Puts names to the frames of a log, for `symbolizer filter`."""
 
 import os
+import platform
 import time
 from collections import Counter
 from functools import lru_cache
@@ -11,27 +12,33 @@ import numpy as np
 from symbolizer.analysis.summary import Coverage
 from symbolizer.api.lookup_result import Locations
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.cli.log_evidence import as_linked, has_flag, sure_callers, weigh_frames
 from symbolizer.columns import text
-from symbolizer.columns.arrays import U32, Indexes, Mask, Records
-from symbolizer.columns.ids import groups, present
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask, Records
+from symbolizer.columns.ids import groups
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.engine.rows import name_in_modules
-from symbolizer.model.changes import RecordedFile
+from symbolizer.errors import skipping
+from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.demangle import demangle
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.names import Names
+from symbolizer.model.object_file import FunctionSymbols, ObjectFile, Processor
 from symbolizer.model.printable import printable
+from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import STATUSES, Status
+from symbolizer.modules.calls import follows_call, may_be_pointer
 from symbolizer.modules.evidence import Evidence
-from symbolizer.native.log_scan import LOG_BARE, LOG_FILE_OFFSET, LOG_NAMED, LOG_RETURN, LogScan
+from symbolizer.native.log_scan import KINDS_OF_FRAME, LogScan
 
+_PAGE_SIZE = 4096
 _SHORT_ID_SIZES = (8, 16)
+_HITS_FOR_A_MISS = 8
+"""A sanitizer's quick unwinder can give junk."""
 _MOST_LISTED, _MOST_REMEMBERED = 3, 1 << 16
 _JOINT = b" inlined in "
-_IDENTITY = ("address", "path", "build_id", "symbol", "page_offset", "flags")
+_IDENTITY = ("address", "path", "build_id", "symbol", "page_offset", *KINDS_OF_FRAME)
 
 
 class LogNamer:
@@ -51,15 +58,10 @@ class LogNamer:
             out.write(whole_lines)
             return
         firsts, frame = distinct_rows(*(records[name] for name in _IDENTITY))
-        distinct, uses = records[firsts], np.bincount(frame)
-        in_bpftrace = has_flag(distinct, LOG_FILE_OFFSET)
-        kinds = [rows for _, rows in groups(in_bpftrace.view(np.uint8))]
-        is_caller = np.zeros(len(distinct), bool)
-        if not words.sizes[distinct["build_id"]].all():
-            is_caller[frame[sure_callers(whole_lines, records)]] = True
-        names = Strings.concatenate(
-            [self._names(distinct[r], uses[r], is_caller[r], words) for r in kinds]
-        )
+        distinct, uses = records.take(firsts), np.bincount(frame)
+        distinct["is_caller"][frame[records["is_caller"]]] = True  # if any of its uses is
+        kinds = [rows for _, rows in groups(distinct["is_file_offset"])]
+        names = Strings.concatenate([self._names(distinct.take(r), uses[r], words) for r in kinds])
         _splice(whole_lines, records, names.take(np.argsort(np.concatenate(kinds))), frame, out)
 
     def summary(self) -> str | None:
@@ -68,31 +70,28 @@ class LogNamer:
         more = " and others" if len(self._lacking) > _MOST_LISTED else ""
         return f"{line}; --search can give the files for {listed}{more}" if listed else line
 
-    def _lookup(self, frames: Records, is_caller: Mask, words: Strings) -> Locations:
-        """They are all of bpftrace, or none is."""
-        are_offsets = bool(frames["flags"][0] & LOG_FILE_OFFSET)
-        paths = _used(words, frames["path"])
-        build_ids = _build_ids(words, frames["build_id"], padded=are_offsets)
-        addresses = np.empty(len(frames), np.uint64)
-        firsts, places = distinct_rows(frames["path"], frames["build_id"])
-        modules, logged_at = [], self.logged_at or time.time()
-        for place, rows in groups(places):
-            first = frames[firsts[place]]
-            path, build_id = os.fsdecode(paths[first["path"]]), build_ids[first["build_id"]]
-            evidence = Evidence(RecordedFile(path, build_id=build_id))
-            own = as_linked(self._table, evidence.recorded, frames[rows])
-            addresses[rows] = own["address"] - has_flag(own, LOG_RETURN)
-            if path and not build_id:
-                evidence, addresses[rows] = weigh_frames(
-                    self._table, path, own, is_caller[rows], words, logged_at
-                )
+    def _names(self, frames: Records, uses: Indexes, words: Strings) -> Strings:
+        """What to add to each frame. They are all of bpftrace, or none is."""
+        location, locations = self._lookup(frames, words).columns()
+        descriptions, has_line = _described(locations.names)
+        is_named = (locations.status == STATUSES.index(Status.OK))[location]
+        gains = is_named & (has_line[location] | ~frames["has_name"])
+        self._count(locations, location, uses * (gains | ~frames["has_name"]))
+        before = text.only(~frames["is_bare"], text.repeated(b" in ", len(frames)))
+        return text.only(gains, text.paste(before, descriptions.take(location)))
+
+    def _lookup(self, frames: Records, words: Strings) -> Locations:
+        addresses, modules = np.empty(len(frames), np.uint64), []
+        _, places = distinct_rows(frames["path"], frames["build_id"])
+        for _, rows in groups(places):
+            evidence, addresses[rows] = self._of_one_file(frames.take(rows), words)
             modules.append(evidence)
         answer = name_in_modules(
             self._table,
             modules,
             places.copy,
             addresses,
-            file_offsets=are_offsets,
+            file_offsets=bool(frames["is_file_offset"][0]),
             lines=self._lines,
         )
         withheld = {part.module for part in answer.parts if part.unnamed is Status.UNVERIFIED}
@@ -101,17 +100,34 @@ class LogNamer:
                 self._withheld[path] = self._table.choose(evidence).tried[0]
         return Locations(*answer)
 
-    def _names(self, frames: Records, uses: Indexes, is_caller: Mask, words: Strings) -> Strings:
-        """What to add to each frame."""
-        found = self._lookup(frames, is_caller, words)
-        location, locations = found.columns()
-        descriptions, has_line = _described(locations.names)
-        is_named = (locations.status == STATUSES.index(Status.OK))[location]
-        had_name = has_flag(frames, LOG_NAMED)
-        gains = is_named & (has_line[location] | ~had_name)
-        self._count(locations, location, uses * (gains | ~had_name))
-        before = text.only(~has_flag(frames, LOG_BARE), text.repeated(b" in ", len(frames)))
-        return text.only(gains, text.paste(before, descriptions.take(location)))
+    def _of_one_file(self, frames: Records, words: Strings) -> tuple[Evidence, U64]:
+        """What these frames say of their file, and the address to name for each, or `LAST`."""
+        recorded, file = _recorded_file(frames[0], words), None
+        addresses, is_return = frames["address"].copy(), frames["is_return"]
+        from_start = frames["is_from_start"]
+        evidence = Evidence(recorded, is_path_given=not recorded.build_id)
+        if from_start.any() or not recorded.build_id:
+            file = self._table.choose(evidence).file
+        with skipping(recorded.path):
+            if from_start.any() and file and file.segments:
+                addresses[from_start] += file.segments[0].address // _PAGE_SIZE * _PAGE_SIZE
+        if recorded.build_id:
+            return evidence, addresses - is_return
+
+        # The file at a path may have been rebuilt, so it is judged by the log's age and callers.
+        evidence.system = System(
+            platform.system().lower(), recorded_at=self.logged_at or time.time()
+        )
+        by_symbol = frames["has_name"] & is_return & ~from_start
+        addresses[by_symbol], is_call = LAST, None
+        with skipping(recorded.path):
+            if file and by_symbol.any():
+                addresses[by_symbol] = _after_symbols(file, frames[by_symbol], words)
+            if file:
+                is_call = _add_callers(evidence, file, frames, addresses)
+        # A signal's trampoline, and the frame that the signal stopped, follow no call.
+        is_return = is_return & ((addresses != LAST) if is_call is None else is_call)
+        return evidence, addresses - is_return
 
     def _count(self, locations: LocationColumns, location: Indexes, uses: Indexes) -> None:
         pairs = locations.part[location].astype(np.int64) * len(STATUSES)
@@ -124,22 +140,46 @@ class LogNamer:
                 self._lacking[part.module] = None
 
 
-def _used(words: Strings, ids: Indexes) -> list[bytes]:
-    """Each word at its place if it is among these, and else empty."""
-    listed = [b""] * len(words)
-    for number in present(ids.astype(np.uint32), len(words)).tolist():
-        listed[number] = words.blob[words.starts[number] :][: words.sizes[number]].tobytes()
-    return listed
+def _recorded_file(frame: np.void, words: Strings) -> RecordedFile:
+    path = os.fsdecode(words.join(np.array([frame["path"]])).tobytes())
+    build_id = bytes.fromhex(words[frame["build_id"]])
+    if frame["is_file_offset"]:  # The kernel, which bpftrace asks, pads an id with zeros.
+        sizes = (size for size in _SHORT_ID_SIZES if not any(build_id[size:]))
+        build_id = build_id[: next(sizes, None)]
+    return RecordedFile(path, build_id=build_id or None)
 
 
-def _build_ids(words: Strings, ids: Indexes, *, padded: bool) -> list[bytes | None]:
-    """The kernel, which bpftrace has them from, pads a short id with zeros."""
+def _after_symbols(file: ObjectFile, frames: Records, words: Strings) -> U64:
+    """The link-time address of each `SYMBOL+OFFSET`, if the run-time address bears it out."""
+    symbols = FunctionSymbols.concatenate(file.functions())
+    numbers = Strings.concatenate([symbols.names, words]).numbers()
+    starts = np.zeros(len(numbers), np.uint64)
+    starts[numbers[: len(symbols.start)]] = symbols.start
+    start = starts[numbers[len(symbols.start) :][frames["symbol"]]]
+    addresses = start + frames["address"]
+    fits = (start > 0) & (addresses % np.uint64(_PAGE_SIZE) == frames["page_offset"])
+    return np.where(fits, addresses, np.uint64(LAST))
 
-    def unpadded(build_id: bytes) -> bytes:
-        sizes = (size for size in _SHORT_ID_SIZES if padded and not any(build_id[size:]))
-        return build_id[: next(sizes, None)]
 
-    return [unpadded(bytes.fromhex(word.decode())) or None for word in _used(words, ids)]
+def _add_callers(
+    evidence: Evidence, file: ObjectFile, frames: Records, link_addresses: U64
+) -> Mask | None:
+    """Add the frames' return addresses, and return which follow a call, if the file can tell."""
+    # A sanitizer has stepped back into the call: by a byte, or by an instruction of arm64.
+    last_bytes = link_addresses | np.uint64(3 if file.processor is Processor.AARCH64 else 0)
+    returns = np.where(frames["is_return"], link_addresses, last_bytes + np.uint64(1))
+    if (is_call := follows_call(file, returns)) is None:
+        return None
+    is_miss = ~is_call & frames["is_caller"] & (link_addresses != LAST)
+    # A log has too few callers for the usual tests, so a single miss casts doubt on the path.
+    misses = np.count_nonzero(~may_be_pointer(file, returns[is_miss]))
+    # libc holds the trampoline, so what a signal stopped there comes straight after it.
+    is_excused = misses == 1 and "/libc." in str(file.path)
+    evidence.is_path_given = bool(is_excused or misses * _HITS_FOR_A_MISS <= is_call.sum())
+    evidence.mappings = [Mapping(0, 0, 0, LAST, evidence.recorded, bias=0)]
+    evidence.return_addresses = returns[is_call | is_miss]
+    evidence.return_mappings = np.zeros(len(evidence.return_addresses), np.uint32)
+    return is_call
 
 
 def _described(names: Names) -> tuple[Strings, Mask]:

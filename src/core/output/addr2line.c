@@ -1,5 +1,7 @@
 #include "core/output/addr2line.h"
 
+#include <arpa/inet.h>
+
 #include "core/base/words.h"
 
 /* Reading */
@@ -48,16 +50,13 @@ sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool by_line, sy
 
 /* Writing. Room for a whole frame is made first, so the pieces need no checks. */
 
-enum { STRIDE = 96, FRAME_OVERHEAD = 128 + STRIDE, BLOCK = 64, NAMES_PER_BLOCK = 8 * BLOCK };
+enum { STRIDE = 96, FRAME_OVERHEAD = 128 + STRIDE, BLOCK = 256, NAMES_PER_BLOCK = 8 * BLOCK };
 
 /* A string, and how many bytes may be read from its start. */
 typedef struct {
     const uint8_t *data;
     size_t size, readable;
 } padded_string;
-
-/* A word that has this value in each of its bytes. */
-#define IN_EACH_BYTE(value) (UINT64_MAX / 0xff * (value))
 
 #define PUT(out, literal) ((char *)memcpy(out, literal, sizeof literal - 1) + sizeof literal - 1)
 
@@ -73,20 +72,14 @@ SYM_INLINE char *put_or_unknown(char *out, padded_string text)
     return out + text.size;
 }
 
-/* Writes the last `count` of eight bytes, which are given with the first as the highest. */
-SYM_INLINE char *put_word(char *out, uint64_t bytes, unsigned count)
-{
-    bytes <<= 64 - 8 * count;
-    bytes = SYM_HOST_BIG_ENDIAN ? bytes : __builtin_bswap64(bytes);
-    memcpy(out, &bytes, sizeof bytes);
-    return out + count;
-}
-
+/* Writes the last `count` of four digits, again without a branch. */
 SYM_INLINE char *put_four_digits(char *out, uint32_t number, unsigned count)
 {
     uint32_t digits =
         number / 1000 << 24 | number / 100 % 10 << 16 | number / 10 % 10 << 8 | number % 10;
-    return put_word(out, digits + (uint32_t)IN_EACH_BYTE('0'), count);
+    uint32_t text = htonl((digits + 0x01010101 * '0') << (32 - 8 * count));
+    memcpy(out, &text, sizeof text);
+    return out + count;
 }
 
 static inline char *put_decimal(char *out, uint32_t number)
@@ -96,24 +89,14 @@ static inline char *put_decimal(char *out, uint32_t number)
     return put_four_digits(out, number, 1 + (number > 9) + (number > 99) + (number > 999));
 }
 
-/* Spreads the eight digits over the bytes of a word, and turns them into text all at once. */
-SYM_INLINE char *put_hex(char *out, uint32_t number, unsigned count)
-{
-    uint64_t spread = ((uint64_t)number << 16 | number) & 0x0000ffff0000ffff;
-    spread = (spread << 8 | spread) & 0x00ff00ff00ff00ff;
-    spread = (spread << 4 | spread) & IN_EACH_BYTE(0xf);
-    uint64_t letters = (spread + IN_EACH_BYTE(16 - 10)) >> 4 & IN_EACH_BYTE(1);
-    return put_word(out, spread + IN_EACH_BYTE('0') + letters * ('a' - '0' - 10), count);
-}
-
 SYM_INLINE char *put_address(char *out, uint64_t address, unsigned digits)
 {
     unsigned bits = 64 - (unsigned)__builtin_clzll(address | 1);
     digits = SYM_MAX(SYM_MIN(digits, SYM_MOST_HEX_DIGITS), (bits + 3) / 4);
     out = PUT(out, "0x");
-    if (digits > 8)
-        out = put_hex(out, (uint32_t)(address >> 32), digits - 8);
-    return put_hex(out, (uint32_t)address, SYM_MIN(digits, 8));
+    for (unsigned place = digits; place--; address >>= 4)
+        out[place] = "0123456789abcdef"[address % 16];
+    return out + digits;
 }
 
 SYM_INLINE padded_string text_of(const sym_strings *texts, uint32_t id)

@@ -1,9 +1,8 @@
 """Addresses from text, and their frames as text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
 from itertools import starmap
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -15,14 +14,13 @@ from symbolizer.native.inlines import lend_frames
 from symbolizer.native.loops import lend_strings
 from symbolizer.threads import cores, in_order, thread_pool
 
-_ADDRESSES_PER_WRITE = 8192
+_ADDRESSES_PER_WRITE = 2048
 _MOST_BYTES_PER_WRITE = 1 << 23
 _MOST_THREADS = 4
 _OTHER_QUESTION = record_type("sym_other_question")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Style:
+class Style(NamedTuple):
     """`columns`, with or without `lines`, or else addr2line's layout by its options."""
 
     columns: bool = False
@@ -51,15 +49,13 @@ class Formatter:
 
     def __init__(self, frames: Records, names: Strings, files: Strings, style: Style) -> None:
         self._lent = frames, names, files
-        self._style = ffi.new("sym_answer_style *", asdict(style))
+        self._style = ffi.new("sym_answer_style *", style._asdict())
         self._style.frames, self._style.frame_count = lend_frames(frames)
         self._style.names, self._style.files = lend_strings(names), lend_strings(files)
         self._spare_buffers: list[Any] = []
 
-    def write(
-        self, addresses: U64, rows: U32, discriminators: U32 | None, out: Callable[[Any], object]
-    ) -> int:
-        """Pass the text to `out` in pieces, and count the addresses that have no name."""
+    def write(self, addresses: U64, rows: U32, discriminators: U32 | None, out: BinaryIO) -> int:
+        """Write the text in pieces, and count the addresses that have no name."""
 
         def format_from(at: int, end: int) -> Any:
             try:
@@ -83,7 +79,7 @@ class Formatter:
         unnamed = 0
         for (at, end), answers in zip(shares, _ahead(format_from, shares), strict=True):
             while answers:
-                out(ffi.buffer(answers.text.data, answers.text.length))
+                out.write(ffi.buffer(answers.text.data, answers.text.length))
                 at, unnamed = at + answers.count, unnamed + answers.unnamed
                 self._spare_buffers.append(answers)
                 answers = format_from(at, end) if at < end else None

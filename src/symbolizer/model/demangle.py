@@ -27,10 +27,11 @@ _MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 512
 
 # These match wherever the Itanium ABI's codes might stand, within identifiers too.
 _BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]*_")
-_PACK_EXPANSION = re.compile(r"Dp|s[pZ]|f[lrLR]")
+_PACK_EXPANSION = re.compile(r"Dp|s[pZ]|f[lrLR][a-z]")
+"""A fold's code is followed by that of its operator."""
 _FORWARD_REFERENCE = re.compile(r"cv.*T[0-9L]*_", re.DOTALL)
+_TEMPLATE_PARAMETER = re.compile(r"T[0-9L]*_")
 _LOCAL_NAME = re.compile(r"Z(?:[NSZL0-9]|[a-z].I)")
-_TEMPLATE_PARAMETER = re.compile(r"T[0-9]*_")
 _SUBSTITUTION = re.compile(r"S[0-9A-Z]*_")
 _LONGEST_FOR_LLVM = 768
 """A name nests no deeper than it is long."""
@@ -116,6 +117,7 @@ def is_safe_for_llvm(raw: str) -> bool:
 
     A back-reference stands for a part of what came before it, so it at most doubles the name.
     The expansion of a pack repeats a part for each element, and no pack is longer than the name.
+    It reaches the pack only through a template parameter.
     """
     expanded = size = len(raw)
     if size > _LONGEST_FOR_LLVM or ("cv" in raw and _FORWARD_REFERENCE.search(raw)):
@@ -123,7 +125,8 @@ def is_safe_for_llvm(raw: str) -> bool:
     if "J" in raw:  # every pack starts so
         if "JE" in raw and "A" in raw:  # LLVM can crash on an array of an empty pack
             return False
-        expanded *= size ** len(_PACK_EXPANSION.findall(raw))
+        if _TEMPLATE_PARAMETER.search(raw):
+            expanded *= size ** len(_PACK_EXPANSION.findall(raw))
     # Each reference has an underscore, and those are quicker to count.
     return (
         expanded << raw.count("_") <= _MOST_EXPANDED_FOR_LLVM

@@ -3,12 +3,14 @@
 # mypy: allow-untyped-calls
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import demangle
 from demangle.core.style import get_style
 from demangle.schemes.itanium.parser import ItaniumParser
-from demangle.schemes.swift._node import Node
-from demangle.schemes.swift._printer import _demangle_either as parse_swift
+
+if TYPE_CHECKING:
+    from demangle.schemes.swift._node import Node
 
 _LONGEST_SPELLING = 1 << 17
 _MOST_SUBSTITUTIONS = 1024
@@ -64,13 +66,15 @@ class _SwiftMeasure:
 
     def of_text(self, text: str) -> int:
         """Any text may be a mangled name in turn, as a specialization's payload is."""
+        from demangle.schemes.swift._printer import _demangle_either as parse_swift
+
         self._text_left -= len(text)
         if self._text_left < 0:
             raise demangle.DemanglingError("too much text")
         root = parse_swift(text)
         return len(text) + (self._of_node(root) if root else 0)
 
-    def _of_node(self, node: Node) -> int:
+    def _of_node(self, node: "Node") -> int:
         if node not in self._known:
             children = sum(map(self._of_node, node.children))
             self._known[node] = 1 + children + (self.of_text(node.text) if node.text else 0)

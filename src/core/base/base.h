@@ -77,7 +77,15 @@ SYM_INLINE sym_error sym_vec_append(sym_vec *vec, const void *elements, size_t c
     return SYM_OK;
 }
 
-#define SYM_PUSH(vec, type, ...) sym_vec_append((vec), &(type){__VA_ARGS__}, 1, sizeof(type))
+/* Unlike a copy of its bytes, an assignment lets the element's fields stay in registers. */
+#define SYM_PUSH(vec, type, ...)                                  \
+    ({                                                            \
+        type element_ = {__VA_ARGS__};                            \
+        type *place_ = sym_vec_extend((vec), 1, sizeof element_); \
+        if (place_)                                               \
+            *place_ = element_;                                   \
+        place_ ? SYM_OK : SYM_NO_MEMORY;                          \
+    })
 #define SYM_ITEMS(vec, type) ((type *)(vec).data)
 
 /* Runs `work` once for each worker number below `workers` (at most SYM_MAX_THREADS) and waits.

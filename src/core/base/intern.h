@@ -16,7 +16,7 @@ typedef struct {
 void sym_interner_free(sym_interner *interner);
 /* cffi: end */
 
-sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size, uint32_t *id);
+sym_error sym_interner_grow(sym_interner *interner);
 
 /* Starts to load the slot of a string that will be interned soon. */
 void sym_intern_prefetch(const sym_interner *interner, const void *bytes, size_t size);
@@ -32,6 +32,50 @@ SYM_INLINE uint64_t sym_hash_word(uint64_t hash, uint64_t word)
 {
     hash = (hash ^ word) * SYM_HASH_MULTIPLIER;
     return hash ^ hash >> 29;
+}
+
+SYM_INLINE uint32_t sym_hash_bytes(const uint8_t *bytes, size_t size)
+{
+    uint64_t even = size, odd = 0, words[2];
+    for (; size >= sizeof words; bytes += sizeof words, size -= sizeof words) {
+        memcpy(words, bytes, sizeof words);
+        even = sym_hash_word(even, words[0]);
+        odd = sym_hash_word(odd, words[1]);
+    }
+    words[0] = words[1] = 0;
+    if (size)
+        memcpy(words, bytes, size);
+    even = sym_hash_word(even, words[0]);
+    odd = sym_hash_word(odd, words[1]);
+    return (uint32_t)(sym_hash_word(even * 3, odd) >> 32);
+}
+
+/* It is inlined, as a key of a fixed size then takes no call to hash, compare or copy. */
+SYM_INLINE sym_error sym_intern(sym_interner *interner, const void *bytes, size_t size,
+                                uint32_t *id)
+{
+    if (2 * interner->ends.length >= interner->slot_count)
+        SYM_TRY(sym_interner_grow(interner));
+    const uint64_t *ends = interner->ends.data;
+    uint32_t hash = sym_hash_bytes(bytes, size);
+    size_t at = hash;
+    for (uint64_t slot; (slot = interner->slots[at &= interner->slot_count - 1]); at++) {
+        if (slot >> 32 != hash)
+            continue;
+        *id = (uint32_t)slot - 1;
+        uint64_t start = *id ? ends[*id - 1] : 0;
+        if (ends[*id] - start == size &&
+            (!size || !memcmp(SYM_ITEMS(interner->bytes, uint8_t) + start, bytes, size)))
+            return SYM_OK;
+    }
+    SYM_TRY(SYM_PUSH(&interner->ends, uint64_t, interner->bytes.length + size));
+    if (sym_vec_append(&interner->bytes, bytes, size, 1) != SYM_OK) {
+        interner->ends.length--;
+        return SYM_NO_MEMORY;
+    }
+    *id = (uint32_t)interner->ends.length - 1;
+    interner->slots[at] = (uint64_t)hash << 32 | (*id + 1);
+    return SYM_OK;
 }
 
 #endif

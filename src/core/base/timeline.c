@@ -317,6 +317,14 @@ void sym_history_query(const sym_history *history, const int32_t *pids, const ui
                        uint64_t *steady_until)
 {
     for (size_t i = 0; i < count; i++) {
+        /* A run of one thread's samples asks the same again and again. */
+        bool asks_again = i && addresses[i] == addresses[i - 1] && pids && pids[i] == pids[i - 1];
+        if (asks_again && times && steady_until && times[i - 1] <= times[i] &&
+            times[i] <= steady_until[i - 1]) {
+            values[i] = values[i - 1];
+            steady_until[i] = steady_until[i - 1];
+            continue;
+        }
         uint32_t space = history->pids ? space_of(history, pids[i]) : 0;
         uint64_t time = times ? times[i] : UINT64_MAX, until = UINT64_MAX;
         const sym_write *newest = NULL;

@@ -74,15 +74,14 @@ static sym_error begin_outermost(sym_inlines *chains, uint32_t outermost, uint32
     return SYM_OK;
 }
 
-static sym_error add_frame(sym_inlines *chains, const detailed_frame *frame, uint32_t *row)
+SYM_INLINE sym_error add_frame(sym_inlines *chains, const detailed_frame *frame, uint32_t *row)
 {
     run *mine = &SYM_ITEMS(chains->runs, run)[chains->outermost];
     uint32_t next = *row = (uint32_t)chains->frames.length;
     if (mine->state == RECURRING) {
         SYM_TRY(add_recurring(chains, frame, row));
     } else {
-        size_t size = chains->keeps_details ? sizeof *frame : sizeof frame->frame;
-        SYM_TRY(sym_intern(&chains->recent, frame, size, row));
+        SYM_TRY(sym_intern(&chains->recent, frame, sizeof *frame, row));
         *row += mine->first;
         mine->count += *row == next;
     }

@@ -127,7 +127,8 @@ SYM_INLINE sym_error add_row(dw_lines *lines, size_t first_row, row *state)
     }
     if (lines->rows.length > SYM_MOST_STEPS / 4)
         return SYM_TOO_LARGE;
-    return sym_vec_append(&lines->rows, &next, 1, sizeof next);
+    return SYM_PUSH(&lines->rows, row, next.address, next.file, next.line, next.column,
+                    next.discriminator);
 }
 
 /* Where sequences overlap, as those of folded functions do, the first one holds. */

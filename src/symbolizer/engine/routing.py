@@ -11,6 +11,7 @@ from symbolizer.columns.numbering import Numbering
 from symbolizer.model.locations import LocationTable, Part
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.modules.geometry import Piece
+from symbolizer.native.loops import gather
 from symbolizer.native.tree import Route, follow_routes
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def route(table: LocationTable, targets: Mapping[int, Target], keys: U32, addres
 
 def _ask_sources(
     targets: Mapping[int, Target], last_key: int, keys: U32, addresses: U64
-) -> list[tuple[Indexes, Part, U32]]:
+) -> Sequence[tuple[Indexes, Part, U32]]:
     """Sources that decode on demand get all of their link-time addresses in one call."""
     sources: Numbering[tuple[Part, NameSource]] = Numbering()
     source_of = np.full(last_key + 1, NONE, np.uint32)
@@ -76,15 +77,15 @@ def _ask_sources(
     for key, target in targets.items():
         source_of[key] = sources.number((target.part, target.source))
         pieces[:, key] = np.array(target.pieces[0], np.uint64)
-    answers = []
-    for index, positions in groups(source_of[keys]):
-        if index != NONE:
-            part, source = sources.items[index]
-            bias, first, last = pieces[:, keys[positions]]
-            link = addresses[positions] - bias
-            rows, table = source.lookup(link, 0)
-            rows[(link < first) | (link > last)] = 0
-            answers.append((positions, part.with_table(table), rows))
+    answers, key_sources = [], gather(source_of, keys)
+    asked = np.flatnonzero(key_sources != NONE)
+    for index, among in groups(key_sources[asked]):
+        positions, (part, source) = asked[among], sources.items[index]
+        bias, first, last = pieces[:, keys[positions]]
+        link = addresses[positions] - bias
+        rows, table = source.lookup(link, 0)
+        rows[(link < first) | (link > last)] = 0
+        answers.append((positions, part.with_table(table), rows))
     return answers
 
 

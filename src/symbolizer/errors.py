@@ -39,19 +39,25 @@ class FileError(Error):
         return f"{self.path}: {self.cause}"
 
 
-@contextmanager
-def blame(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Turn a format or system error into a `FileError` that names `path`."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except FormatError as error:
-        raise FileError(path, str(error)) from error
-    except OSError as error:
-        if is_transient(error):
-            note_transient(os.fspath(path), error)
-        raise FileError(path, error.strerror or str(error)) from error
+class blame:
+    """Turns a format or system error in its block into a `FileError` that names `path`.
+
+    It guards every read, and as a generator it would take three times as long.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, FormatError):
+            raise FileError(self._path, str(error)) from error
+        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            if is_transient(error):
+                note_transient(os.fspath(self._path), error)
+            raise FileError(self._path, error.strerror or str(error)) from error
 
 
 _TRANSIENT_CODES = (

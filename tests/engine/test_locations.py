@@ -11,7 +11,7 @@ from symbolizer import Symbolizer
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
-from symbolizer.model.names import NameList, Names, OneName
+from symbolizer.model.names import NameList, Names
 from tests.support.known import DEMO
 from tests.support.tools import nm
 
@@ -80,7 +80,7 @@ def test_gathered_rows_are_those_of_their_tables_with_each_string_and_frame_once
     pairs = [random_table(draw) for _ in range(5)]
     plain = [[], *([(name, None, None)] for name in "abcde")]
     pairs += [(plain, NameList(["", *"abcde"])), (plain, Names.of_functions(Strings.of("abcde")))]
-    pairs += [([[], [(name, None, None)]], OneName(name.encode(), 16)) for name in "az"]
+    pairs += [([[], [(name, None, None)]], NameList(["", name], start=16)) for name in "az"]
     pairs.append(pairs[0])
     every_row = [(n, row) for n, (rows, _) in enumerate(pairs) for row in range(len(rows))]
     picks = draw.choices(every_row, k=300)

@@ -1,6 +1,6 @@
 """Sorts what a profile sampled by module, as the evidence that each one's file is judged by."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import pairwise
 
@@ -34,12 +34,14 @@ def evidence_by_module(
     site_mapping = np.array(places, np.uint32)[site_region]
     sites, used = profile.sites, sorted(mappings)
     # The origin of translated code is the start of a block, which follows no call.
-    returns = _by_module(sites.is_return & ~placed.translated, site_module, used)
-    sampled = _by_module(_was_running(profile) & ~placed.translated, site_module, used)
-    reliable = cache(partial(_reliable_callers, profile, site_module))
+    returns, own_returns = _by_module(sites.is_return & ~placed.translated, site_module, used)
+    sampled, own_sampled = _by_module(_was_running(profile) & ~placed.translated, site_module, used)
+    return_addresses, return_mappings = sites.address[returns], site_mapping[returns]
+    sampled_addresses, sampled_mappings = sites.address[sampled], site_mapping[sampled]
+    reliable = cache(lambda: _reliable_callers(profile, site_module)[returns])
     uptime = int(profile.samples.time.max(initial=0)) / 1e9
 
-    def reliable_among(rows: Indexes) -> Mask:
+    def reliable_among(rows: slice) -> Mask:
         return reliable()[rows]
 
     return {
@@ -47,15 +49,15 @@ def evidence_by_module(
             recorded=mappings[module][0].file,
             mappings=mappings[module],
             system=profile.system,
-            return_addresses=sites.address[own_returns],
-            return_mappings=site_mapping[own_returns],
-            is_reliable=partial(reliable_among, own_returns),
-            sampled_addresses=sites.address[own_sampled],
-            sampled_mappings=site_mapping[own_sampled],
+            return_addresses=return_addresses[its_returns],
+            return_mappings=return_mappings[its_returns],
+            is_reliable=partial(reliable_among, its_returns),
+            sampled_addresses=sampled_addresses[its_sampled],
+            sampled_mappings=sampled_mappings[its_sampled],
             uptime=uptime,
             maps_only_code=True,
         )
-        for module, own_returns, own_sampled in zip(used, returns, sampled, strict=True)
+        for module, its_returns, its_sampled in zip(used, own_returns, own_sampled, strict=True)
     }
 
 
@@ -71,12 +73,12 @@ def is_other_code(
     return False
 
 
-def _by_module(chosen: Mask, site_module: U32, modules: list[int]) -> Iterator[Indexes]:
-    """The chosen sites of each of these modules, which ascend."""
+def _by_module(chosen: Mask, site_module: U32, modules: list[int]) -> tuple[Indexes, list[slice]]:
+    """The chosen sites in order of module, and those of each of these ascending modules."""
     rows = np.flatnonzero(chosen)
     rows = rows[np.argsort(site_module[rows], kind="stable")]
     starts = np.searchsorted(site_module[rows], modules).tolist()
-    return (rows[start:end] for start, end in pairwise([*starts, len(rows)]))
+    return rows, [slice(start, end) for start, end in pairwise([*starts, len(rows)])]
 
 
 def _reliable_callers(profile: Profile, site_module: U32) -> Mask:

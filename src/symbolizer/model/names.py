@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
-from typing import Protocol, Self, TypeAlias
-from weakref import WeakKeyDictionary
+from typing import NamedTuple, Protocol, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -16,9 +14,9 @@ from symbolizer.columns.strings import Strings
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import demangle, demangle_table
 from symbolizer.model.script_names import script_names_in, split_script_name
-from symbolizer.native.names import LentNames, NameColumns, gather_names
+from symbolizer.native.names import gather_names
 from symbolizer.native.symbols import FunctionSymbols
-from symbolizer.native.tree import EMPTY_TREE, IntervalTree, flatten
+from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,21 +129,19 @@ class Names:
         Each string and each frame is kept once. C reads `Names` in place, so that a further table
         costs next to nothing; a table of another kind first makes `Names` of its rows.
         """
-        nothing, rows = _lend(NO_NAMES), rows.copy()
-        lent = [_lend(table) if isinstance(table, Names) else nothing for table in tables]
-        if singles := {n: table for n, table in enumerate(tables) if isinstance(table, OneName)}:
-            joined = _lend(_joined(list(singles.values())))
-            row_of = np.ones(len(tables), np.uint32)
-            for row, number in enumerate(singles, 1):
-                lent[number], row_of[number] = joined, row
-            rows *= row_of[table_ids]  # row 1 becomes that in `joined`, and row 0 stays
-        is_other = np.array([not isinstance(table, Names | OneName) for table in tables], bool)
-        others = np.flatnonzero(is_other[table_ids])
+        table_ids, rows = table_ids.copy(), rows.copy()
+        readable = [table if isinstance(table, Names) else NO_NAMES for table in tables]
+        is_list = np.array([isinstance(table, NameList) for table in tables], bool)[table_ids]
+        is_columns = np.array([isinstance(table, Names) for table in tables], bool)[table_ids]
+        others = np.flatnonzero(~is_list & ~is_columns)
         for number, among in groups(table_ids[others]):
-            positions = others[among]
-            lent[number] = _lend(tables[number].take(rows[positions]))
-            rows[positions] = np.arange(len(positions))
-        return cls(*gather_names(lent, table_ids, rows))
+            readable[number] = tables[number].take(rows[others[among]])
+            rows[others[among]] = np.arange(len(among))
+        if len(listed := np.flatnonzero(is_list & (rows != 0))):
+            lists = [cast(NameList, tables[number]) for number in table_ids[listed].tolist()]
+            readable.append(NameList.rows_of(lists, rows[listed].tolist()))
+            table_ids[listed], rows[listed] = len(tables), np.arange(1, len(listed) + 1)
+        return cls(**gather_names(readable, table_ids, rows))
 
     @classmethod
     def concatenate(cls, tables: Sequence["Names"]) -> Self:
@@ -244,22 +240,12 @@ def _known(values: U32 | U64 | None, index: int) -> int | None:
     return None if values is None else values.item(index) or None
 
 
-def _lend(names: Names) -> LentNames:
-    if (lent := _lent.get(names)) is None:
-        lent = _lent[names] = LentNames(NameColumns._make(_columns_of(names)))
-    return lent
-
-
-_columns_of = attrgetter(*NameColumns._fields)
-_lent: WeakKeyDictionary[Names, LentNames] = WeakKeyDictionary()
-"""These are kept beside the tables, which could not be pickled with them."""
 _NO_START, _NO_SIZE = np.array([LAST], np.uint64), np.zeros(1, np.uint64)
 _NO_FILES = Strings.of([""])
 NO_NAMES = Names.of_functions(Strings.of([]))
 
 
-@dataclass(frozen=True, eq=False)
-class NameTree:
+class NameTree(NamedTuple):
     """A `NameSource` that is one finished tree, so that C can reach it straight from a mapping."""
 
     tree: IntervalTree = EMPTY_TREE
@@ -268,16 +254,15 @@ class NameTree:
     @classmethod
     def of_symbols(
         cls, firsts: U64, lasts: U64, raw_names: Strings, aliases: Strings | None = None
-    ) -> Self:
+    ) -> "NameTree":
         """From inclusive link-time ranges and their names."""
-        segments = flatten(firsts, lasts)
-        rows = segments.owners + 1  # a gap's owner, NONE, wraps round to the empty row 0
-        tree = IntervalTree.of_segments(segments.starts, rows)
+        rows = np.arange(1, len(firsts) + 1, dtype=np.uint32)
+        tree = IntervalTree.of_intervals(firsts, lasts, rows)
         sizes = lasts - firsts + np.uint64(1)
         return cls(tree, Names.of_functions(raw_names, firsts, aliases, sizes))
 
     @classmethod
-    def of_functions(cls, symbols: FunctionSymbols, boundaries: U64 | None = None) -> Self:
+    def of_functions(cls, symbols: FunctionSymbols, boundaries: U64 | None = None) -> "NameTree":
         """Choose among aliases, and end each sizeless symbol at the next symbol or boundary."""
         edges = np.empty(0, np.uint64) if boundaries is None else np.sort(boundaries)
         return cls.of_symbols(*symbols.choose(edges))
@@ -286,44 +271,26 @@ class NameTree:
         return self.tree.lookup(addresses, bias), self.table
 
 
-@dataclass(eq=False, slots=True)
-class OneName:
-    """A `NameTable` of one function, in row 1. `Names.gather` reads thousands of these as one."""
-
-    raw_name: bytes
-    address: int
-
-    def __len__(self) -> int:
-        return 2
-
-    def frames(self, row: int) -> tuple[Frame, ...]:
-        return _joined([self]).frames(row)
-
-    def extent(self, row: int) -> Extent:
-        return (self.address, None) if row else NO_EXTENT
-
-    def listed_aliases(self, row: int) -> str:
-        return ""
-
-    def take(self, rows: U32) -> Names:
-        return _joined([self]).take(rows)
-
-
-def _joined(tables: Sequence[OneName]) -> Names:
-    raw_names = Strings.of_bytes([table.raw_name for table in tables])
-    return Names.of_functions(raw_names, np.array([table.address for table in tables], np.uint64))
-
-
 NO_SYMBOLS = NameTree()
 
 
 class NameList:
-    """A `NameTable` over a list of function names that may go on growing. Its item 0 is empty."""
+    """A `NameTable` over a list of function names that may go on growing. Its item 0 is empty.
 
-    __slots__ = ("_length", "_raw_names")
+    It is cheap to make, and `Names.gather` reads thousands as one. `start` is for a single name.
+    """
 
-    def __init__(self, raw_names: Sequence[str]) -> None:
-        self._raw_names, self._length = raw_names, len(raw_names)
+    __slots__ = ("_length", "_raw_names", "_start")
+
+    def __init__(self, raw_names: Sequence[str], start: int = LAST) -> None:
+        self._raw_names, self._length, self._start = raw_names, len(raw_names), start
+
+    @staticmethod
+    def rows_of(tables: Sequence["NameList"], rows: Sequence[int]) -> Names:
+        """The empty row 0, then row `rows[i]` of `tables[i]` for each i."""
+        raw_names = [table._raw_names[row] for table, row in zip(tables, rows, strict=True)]
+        starts = np.array([table._start for table in tables], np.uint64)
+        return Names.of_functions(Strings.of(raw_names), starts)
 
     def __len__(self) -> int:
         return self._length
@@ -333,14 +300,13 @@ class NameList:
         return (_frame_of(raw_name),) if raw_name else ()
 
     def extent(self, row: int) -> Extent:
-        return NO_EXTENT
+        return (self._start, None) if row and self._start != LAST else NO_EXTENT
 
     def listed_aliases(self, row: int) -> str:
         return ""
 
     def take(self, rows: U32) -> Names:
-        names = Names.of_functions(Strings.of(map(self._raw_names.__getitem__, rows.tolist())))
-        return names.take(np.where(rows == 0, 0, np.arange(1, len(rows) + 1)))
+        return Names.gather([self], np.zeros_like(rows), rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
 """Copies rows out of many tables of names in one call."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,43 +13,32 @@ from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer
 from symbolizer.native.loops import lend_strings
 
+if TYPE_CHECKING:
+    from symbolizer.model.names import Names
 
-class NameColumns(NamedTuple):
-    """The fields of `Names`."""
-
-    chains: Ragged
-    function: U32
-    file: U32
-    line: U32
-    raw_names: Strings
-    files: Strings
-    starts: U64 | None
-    aliases: Strings | None
-    sizes: U64 | None
-    column: U32 | None
-    start_line: U32 | None
+_lent: "WeakKeyDictionary[Names, tuple[Any, Any]]" = WeakKeyDictionary()
+"""Each table's `sym_names`, with the fields that keep its columns alive. Neither can be pickled."""
 
 
-class LentNames:
-    """A table as C reads it. It keeps the columns alive."""
-
-    def __init__(self, columns: NameColumns) -> None:
-        chains, function, file, line, raw_names, files = columns[:6]
-        self._fields = (
-            (pointer(chains.starts), pointer(chains.items), len(chains)),
-            _lend_column(function, np.uint32, len(line)),
-            _lend_column(file, np.uint32, len(line)),
-            _lend_column(line, np.uint32, len(line)),
-            len(line),
-            lend_strings(raw_names),
-            lend_strings(files),
-            _lend_column(columns.starts, np.uint64, len(chains)),
-            _lend_column(columns.sizes, np.uint64, len(chains)),
-            _lend_column(columns.column, np.uint32, len(line)),
-            _lend_column(columns.start_line, np.uint32, len(line)),
-            lend_strings(columns.aliases) if columns.aliases else {},
-        )
-        self.c = ffi.new("sym_names *", self._fields)
+def _lend(names: "Names") -> Any:
+    if (lent := _lent.get(names)) is None:
+        chains, frame_count = names.chains, len(names.line)
+        fields = {
+            "chains": (pointer(chains.starts), pointer(chains.items), len(chains)),
+            "function": _lend_column(names.function, np.uint32, frame_count),
+            "file": _lend_column(names.file, np.uint32, frame_count),
+            "line": _lend_column(names.line, np.uint32, frame_count),
+            "frame_count": frame_count,
+            "raw_names": lend_strings(names.raw_names),
+            "files": lend_strings(names.files),
+            "starts": _lend_column(names.starts, np.uint64, len(chains)),
+            "sizes": _lend_column(names.sizes, np.uint64, len(chains)),
+            "column": _lend_column(names.column, np.uint32, frame_count),
+            "start_line": _lend_column(names.start_line, np.uint32, frame_count),
+            "aliases": lend_strings(names.aliases) if names.aliases else {},
+        }
+        lent = _lent.setdefault(names, (ffi.new("sym_names *", fields), fields))
+    return lent[0]
 
 
 def _lend_column(values: U32 | U64 | None, dtype: type, length: int) -> Any:
@@ -59,15 +49,15 @@ def _lend_column(values: U32 | U64 | None, dtype: type, length: int) -> Any:
     return pointer(np.ascontiguousarray(values, dtype))
 
 
-def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> NameColumns:
-    """Row `rows[i]` of `tables[table_ids[i]]` for each i, with each string and frame kept once."""
+def gather_names(tables: Sequence["Names"], table_ids: U32, rows: U32) -> dict[str, Any]:
+    """The fields of what `Names.gather` returns."""
     if len(table_ids) != len(rows):
         raise IndexError("every row needs a table")
     lengths = np.empty(len(rows), np.uint32)
     starts, sizes = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
     out = ffi.gc(ffi.new("sym_gathered_names *"), lib.sym_gathered_names_free)
     error = lib.sym_names_gather(
-        [table.c for table in tables],
+        [_lend(table) for table in tables],
         len(tables),
         pointer(table_ids),
         pointer(rows),
@@ -86,19 +76,19 @@ def gather_names(tables: Sequence[LentNames], table_ids: U32, rows: U32) -> Name
     aliases = None
     if out.aliases.sizes.length:
         aliases = _adopt_strings(out.aliases).after_empty().take(adopt(out.alias_runs, np.uint32))
-    return NameColumns(
-        chains=Ragged.of_lengths(lengths, frame_ids.take(adopt(out.items, np.uint32))),
-        function=function[kept],
-        file=file[kept],
-        line=line[kept],
-        raw_names=raw_names,
-        files=files,
-        starts=starts,
-        sizes=sizes,
-        column=column[kept],
-        start_line=start_line[kept],
-        aliases=aliases,
-    )
+    return {
+        "chains": Ragged.of_lengths(lengths, frame_ids.take(adopt(out.items, np.uint32))),
+        "function": function[kept],
+        "file": file[kept],
+        "line": line[kept],
+        "raw_names": raw_names,
+        "files": files,
+        "starts": starts,
+        "sizes": sizes,
+        "column": column[kept],
+        "start_line": start_line[kept],
+        "aliases": aliases,
+    }
 
 
 def _adopt_strings(strings: Any) -> Strings:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64
+from symbolizer.columns.arrays import LAST, U8, U32, U64
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer
@@ -50,7 +50,7 @@ class IntervalTree:
     def __init__(
         self, starts: U64, values: U32, buckets: U32, lows: U8, base: int, shift: int
     ) -> None:
-        """Rebuild a tree from its own `arrays`, and its `bucketing`."""
+        """Rebuild a tree from its own arrays, and its `bucketing`."""
         count = len(values)
         padded = count + lib.SYM_WINDOW, count + lib.SYM_LOW_WINDOW
         if not count or (len(starts), len(lows)) != padded or len(buckets) < 2:
@@ -58,10 +58,6 @@ class IntervalTree:
         self.starts, self.values, self.buckets, self.lows = starts, values, buckets, lows
         self._lent = lent = pointer(starts), pointer(values), pointer(buckets), pointer(lows)
         self.c = ffi.new("sym_tree *", (*lent[:3], base, count, len(buckets) - 1, shift, lent[3]))
-
-    @property
-    def arrays(self) -> tuple[U64, U32, U32, U8]:
-        return self.starts, self.values, self.buckets, self.lows
 
     @property
     def bucketing(self) -> tuple[int, int]:
@@ -79,16 +75,11 @@ class IntervalTree:
         return tree
 
     @classmethod
-    def of_owners(cls, starts: U64, owners: U32, values: U32, gap: int = 0) -> Self:
-        """From segments whose owners index `values`, or are `NONE` in a gap."""
-        owned = np.append(values, np.uint32(gap))[np.where(owners == NONE, len(values), owners)]
-        return cls.of_segments(starts, owned)
-
-    @classmethod
     def of_intervals(cls, firsts: U64, lasts: U64, values: U32, gap: int = 0) -> Self:
         """From inclusive intervals; where they nest or overlap, the innermost gives the value."""
         flat = flatten(firsts, lasts)
-        return cls.of_owners(flat.starts, flat.owners, values, gap)
+        owned = np.append(values, np.uint32(gap)).take(flat.owners, mode="clip")  # NONE is the last
+        return cls.of_segments(flat.starts, owned)
 
     def lookup(
         self, addresses: U64, bias: int = 0, *, threads: int = 0, vector: bool = True

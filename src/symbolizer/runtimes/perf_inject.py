@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from symbolizer.columns.arrays import LAST
+from symbolizer.columns.strings import decode
 from symbolizer.errors import FileError
 from symbolizer.files import Descriptor, StrPath
 from symbolizer.model.changes import Mapping, RecordedFile
-from symbolizer.model.names import NameTree, OneName
+from symbolizer.model.names import NameList, NameTree
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
@@ -53,7 +54,8 @@ def open_injected(table: ModuleTable, recorded: RecordedFile, *, lines: bool) ->
     file = Path(path)
     used = (UsedFile("binary", file, recorded.path),)
     record = ModuleRecord(recorded, Status.NO_SYMBOLS, Trust.BUILD_ID, file, used=used)
-    return OpenModule(record, NameTree(_ALL_IN_ROW_1, OneName(function.raw_name, address)), pieces)
+    names = NameList(("", decode(function.raw_name)), start=address)
+    return OpenModule(record, NameTree(_ALL_IN_ROW_1, names), pieces)
 
 
 def _read_small(path: StrPath) -> bytes:

@@ -1,5 +1,5 @@
 /* The scan of simpleperf's embedded symbols. */
-#include "core/scan/simpleperf.h"
+#include "core/scan/scan.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -84,7 +84,7 @@ static sym_error add_new_folded_frame(sym_scan *scan, sym_cursor text)
     return sym_add_text_frame(scan, frame, text, sym_first_bytes(text, plus));
 }
 
-static sym_error folded_line(sym_scan *scan, sym_cursor line)
+SYM_INLINE sym_error folded_line(sym_scan *scan, sym_cursor line)
 {
     sym_sample sample = {.pid = -1, .tid = -1, .cpu = -1};
     if (!sym_left(&line) || sym_equals(line, "#") || sym_starts_with(line, "# "))
@@ -183,7 +183,7 @@ static sym_error add_new_counted_frame(sym_scan *scan, sym_cursor text)
     return sym_add_text_frame(scan, frame, name, module);
 }
 
-static sym_error add_counted_frame(sym_scan *scan, sym_cursor text)
+SYM_INLINE sym_error add_counted_frame(sym_scan *scan, sym_cursor text)
 {
     bool is_caller = scan->recorder->stack.length > scan->counted.stack_start;
     return add_frame(scan, text, is_caller, add_new_counted_frame);
@@ -278,7 +278,7 @@ static sym_error bcc_line(sym_scan *scan, sym_cursor text)
     return is_delimiter ? SYM_OK : add_counted_frame(scan, text);
 }
 
-static sym_error counted_line(sym_scan *scan, sym_cursor line)
+SYM_INLINE sym_error counted_line(sym_scan *scan, sym_cursor line)
 {
     if (!sym_left(&line))
         return SYM_OK;

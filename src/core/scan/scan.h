@@ -1,5 +1,5 @@
-/* The scans of every format of recording but perf.data. Samples go to the recorder, and the rare
- * records or lines that describe something else go to Python. */
+/* The scans of recordings, apart from that of perf.data's records. Samples go to the recorder, and
+ * the rare records or lines that describe something else go to Python. */
 #ifndef SYM_SCAN_H
 #define SYM_SCAN_H
 
@@ -93,6 +93,13 @@ sym_error sym_scan_perf_script(sym_scan *scan, const uint8_t *data, size_t size)
 sym_error sym_scan_pmcstat_text(sym_scan *scan, const uint8_t *data, size_t size);
 sym_error sym_scan_pmclog(sym_scan *scan, const uint8_t *data, size_t size);
 void sym_scan_free(sym_scan *scan);
+
+/* Reads the feature of perf.data in which Android's simpleperf keeps symbols. For each file, it
+ * appends a `FileFeature` message to `messages`, and its uint32 size to `sizes`. The second version
+ * of the feature holds such messages. The first, which `is_packed`, holds C structures, and these
+ * are converted. SYM_MALFORMED leaves all but the damaged files. */
+sym_error sym_simpleperf_files(const uint8_t *data, size_t size, bool is_packed, sym_vec *messages,
+                               sym_vec *sizes);
 /* cffi: end */
 
 enum { SYM_MOST_COUNT_DIGITS = 19 }; /* so many always fit in 64 bits */

@@ -1,8 +1,6 @@
 /* Layouts follow simpleperf's record_file_format.h, and field numbers its record_file.proto.
  * Android is little-endian. */
-#include "core/scan/simpleperf.h"
-
-#include "core/base/cursor.h"
+#include "core/scan/scan.h"
 
 enum { MOST_FILES = 1 << 20, MOST_SYMBOLS = 1 << 23, DSO_DEX_FILE = 3 };
 enum { FILE_PATH = 1, FILE_TYPE = 2, FILE_LOWEST_ADDRESS = 3, FILE_SYMBOL = 4, FILE_ELF = 6 };

@@ -1,4 +1,4 @@
-"""A module for each input format. Each has `read(Input) -> Profile`, and may have
+"""The readers of recordings. Each is a function `(Input) -> Profile`, whose module may also have
 `listed_builds(Input)`.
 """
 
@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
-from types import ModuleType
 from typing import IO
 
 from symbolizer.errors import FormatError, blame
@@ -23,21 +22,21 @@ class UnknownFormat(FormatError):
     """A file that is no recording at all, as against a damaged one."""
 
 
-# The module that reads each, its title, and a test of a file's first bytes. Text formats come late,
-# as it takes longest to rule them out.
+# Each format's reader, its title, and a test of a file's first bytes. Text formats come late, as it
+# takes longest to rule them out.
 _FORMATS: tuple[tuple[str, str, Callable[[bytes], object]], ...] = (
-    ("perf", "perf.data", signatures.is_perf_data),
-    ("parquet", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
-    ("pmclog", "hwpmc logs", signatures.is_pmclog),
-    ("pprof", "pprof", signatures.is_pprof),
-    ("otlp", "OTLP profiles", signatures.is_otlp),
-    ("pmclog", "`pmcstat -R` text", signatures.is_pmcstat_text),
-    ("gperftools", "gperftools' CPU profiles", signatures.gperftools_cpu_header),
-    ("gperftools", "its and jemalloc's heap profiles", signatures.heap_header),
-    ("gperftools", "contention profiles", signatures.is_contention_profile),
-    ("counted", "bpftrace's and bcc's counted stacks", signatures.is_counted),
-    ("counted", "folded stacks", signatures.is_folded),
-    ("perf_script", "`perf script` text", signatures.is_perf_script),
+    ("perf.read", "perf.data", signatures.is_perf_data),
+    ("parquet.read", "our own Parquet files", lambda head: head.startswith(b"PAR1")),
+    ("pmclog.read", "hwpmc logs", signatures.is_pmclog),
+    ("pprof.read", "pprof", signatures.is_pprof),
+    ("otlp.read", "OTLP profiles", signatures.is_otlp),
+    ("pmclog.read_text", "`pmcstat -R` text", signatures.is_pmcstat_text),
+    ("gperftools.read", "gperftools' CPU profiles", signatures.gperftools_cpu_header),
+    ("gperftools.read", "its and jemalloc's heap profiles", signatures.heap_header),
+    ("gperftools.read", "contention profiles", signatures.is_contention_profile),
+    ("counted.read", "bpftrace's and bcc's counted stacks", signatures.is_counted),
+    ("counted.read_folded", "folded stacks", signatures.is_folded),
+    ("perf_script.read", "`perf script` text", signatures.is_perf_script),
 )
 
 
@@ -52,14 +51,16 @@ def open_recording(source: StrPath | IO[bytes]) -> Input:
 
 def listed_builds(opened: Input) -> list[RecordedFile]:
     """The files whose build-ids can be had without reading the samples."""
-    lister = getattr(_reader_of(opened), "listed_builds", None)
+    module, _ = opened.format.split(".")
+    lister = getattr(import_module(f"{__name__}.{module}"), "listed_builds", None)
     with blame(opened.path):
         return lister(opened) if lister else []
 
 
 def read_recording(opened: Input) -> Profile:
+    module, reader = opened.format.split(".")
     with blame(opened.path):
-        profile: Profile = _reader_of(opened).read(opened)
+        profile: Profile = getattr(import_module(f"{__name__}.{module}"), reader)(opened)
     profile = replace(profile, inputs=opened.inputs, warnings=(*opened.warnings, *profile.warnings))
     if profile.system.recorded_at is None:
         system = replace(profile.system, recorded_at=_time_of(opened, profile.format))
@@ -79,13 +80,9 @@ def _time_of(opened: Input, format: str) -> float | None:
     return opened.modified
 
 
-def _reader_of(opened: Input) -> ModuleType:
-    return import_module(f"{__name__}.{opened.format}")
-
-
 def _format_of(head: bytes) -> str:
-    for module, _, recognizes in _FORMATS:
+    for reader, _, recognizes in _FORMATS:
         if recognizes(head):
-            return module
+            return reader
     titles = ", ".join(title for _, title, _ in _FORMATS)
     raise UnknownFormat(signatures.mistake(head) or f"not a recording; the formats are {titles}")

@@ -21,9 +21,9 @@ from symbolizer.columns.ids import ascending, groups, renumber
 from symbolizer.columns.numbering import Numbering
 from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.errors import FileError, FormatError
-from symbolizer.formats import UnknownFormat, signatures
+from symbolizer.formats import UnknownFormat
 from symbolizer.formats.input import Input, check_total
-from symbolizer.formats.placing_files import contradicted, in_code, unreadable
+from symbolizer.formats.placing_files import contradicted, in_code, unplaced, unreadable
 from symbolizer.formats.text_input import scan_text
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.names import Names
@@ -45,8 +45,8 @@ _TIMES_WAITS = re.compile(rb"Tracing (off-CPU|blocked) time \(us\)")
 _WAITS = Event("off-cpu", "microseconds", has_chains=True, weighs_by_period=True)
 
 
-def read(source: Input) -> Profile:
-    format = "counted" if signatures.is_counted(source.head) else "folded"
+def _scan(source: Input, format: str) -> tuple[Profile, Records, TextTables]:
+    """A profile with no mappings yet, each site's frame, and the tables that those index."""
     scan = Scan(format)
     warnings = scan_text(source, scan)
     if scan.rounded:
@@ -68,16 +68,12 @@ def read(source: Input) -> Profile:
         recorded_names=Names.of_functions(tables.names),
         warnings=warnings,
     )
-    if format == "folded":
-        profile = _folded(profile, frames, tables.modules)
-    else:
-        profile = _counted(profile, frames, tables, source.head)
-    check_total(profile.samples.period)
-    return profile
+    return profile, frames, tables
 
 
-def _counted(profile: Profile, frames: Records, tables: TextTables, head: bytes) -> Profile:
-    """Each map is an event, and each key a thread's name. `frames` has a row for each site."""
+def read(source: Input) -> Profile:
+    """bpftrace's or bcc's text. Each map is an event, and each key a thread's name."""
+    profile, frames, tables = _scan(source, "counted")
     if max(len(tables.modules), len(tables.events)) > MOST_FILES:
         raise FormatError(f"it has more files or maps than the limit of {MOST_FILES:,}")
     samples, comms = profile.samples, Numbering[str]()
@@ -86,10 +82,11 @@ def _counted(profile: Profile, frames: Records, tables: TextTables, head: bytes)
     samples = samples.take(has_stacks & (samples.period > 0))
     if not len(samples):
         raise UnknownFormat("not a recording: none of its stacks has a count")
+    check_total(samples.period)
     maps, event = renumber(samples.event, len(tables.events))
     comm_of_key = comms.numbers(map(_comm, tables.comms.decoded()))
     samples = replace(samples, event=event, comm=comm_of_key[samples.comm])
-    if _TIMES_WAITS.search(head):  # offcputime gives each thread's id
+    if _TIMES_WAITS.search(source.head):  # offcputime gives each thread's id
         events = [_WAITS] * len(maps)
         samples = replace(samples, count=None, pid=samples.tid, tid=samples.pid)
     else:
@@ -122,22 +119,23 @@ def _mappings(frames: Records, modules: Strings) -> tuple[list[Mapping], U32]:
         if is_build_id[number]:  # the kernel pads a short id with zeros
             file = RecordedFile("", build_id=bytes.fromhex(module), padded_id=True)
         else:
-            unplaced = Attempt(module, "the text does not say where it was loaded")
-            file = RecordedFile(module).refused(Status.UNMAPPED, unplaced)
+            file = unplaced(RecordedFile(module), module)
         mappings.append(Mapping(0, 0, 0, LAST, file))
     has_module = modules.sizes[frames["module"]] > 0
     return mappings, np.where(has_module, frames["module"], np.uint32(NONE))
 
 
-def _folded(profile: Profile, frames: Records, bases: Strings) -> Profile:
+def read_folded(source: Input) -> Profile:
+    profile, frames, tables = _scan(source, "folded")
     if not len(samples := profile.samples):
         raise UnknownFormat("not a recording: no line ends in a count, as folded stacks do")
+    check_total(samples.period)
     rows = np.flatnonzero(frames["flags"] & FRAME_OFFSET)
     return replace(
         profile,
         samples=samples.take(samples.period > 0),
         sites=replace(profile.sites, pinned=np.full(len(frames), NONE, np.uint32)),
-        hooks=_Offsets(rows, frames["module"][rows], bases) if len(rows) else NO_HOOKS,
+        hooks=_Offsets(rows, frames["module"][rows], tables.modules) if len(rows) else NO_HOOKS,
     )
 
 

@@ -105,8 +105,14 @@ class _MemoryMap:
 def read(source: Input) -> Profile:
     if words := gperftools_cpu_header(source.head):
         return _read_cpu(source, words)
-    line = heap_header(source.head)
-    return _read_heap(source, line) if line else _read_contention(source)
+    heap = heap_header(source.head)
+    scan = Scan("gperftools_text", gperftools={"is_heap": bool(heap)})
+    warnings = scan_text(source, scan)
+    memory = _MemoryMap(scan.side_records().data)
+    values = _heap_values(scan.counts(), heap) if heap else [_delays(scan.counts(), memory)]
+    profile = _assemble(source, scan.recorder.finish(), values, memory, warnings)
+    producer = "jemalloc" if heap and not heap["totals"] else "gperftools"
+    return replace(profile, format=producer, hooks=_ALLOCATORS if heap else _LOCKS)
 
 
 def _read_cpu(source: Input, header: struct.Struct) -> Profile:
@@ -153,19 +159,15 @@ def _without_handler(scanned: Scanned, mappings: Sequence[Mapping]) -> Scanned:
     return Scanned(samples, stacks, scanned.sites)
 
 
-def _read_heap(source: Input, header: re.Match[bytes]) -> Profile:
-    scan = Scan("gperftools_text", gperftools={"is_heap": True})
-    warnings = scan_text(source, scan)
-    memory, counts = _MemoryMap(scan.side_records().data), scan.counts().reshape(-1, 4)
-    in_use, allocated, interval = counts[:, :2], counts[:, 2:], _sampling_interval(header)
+def _heap_values(counts: U64, header: re.Match[bytes]) -> list[_Values]:
+    in_use, allocated = np.hsplit(counts.reshape(-1, 4), 2)
+    interval = _sampling_interval(header)
     is_of_objects = header["kind"].startswith(b"heap")
     values = [_unsampled("inuse_space" if is_of_objects else "space", in_use, interval)]
     # A profiler that keeps no sums of what was freed writes zeros there, or the same again.
     if allocated.any() and (header["kind"] == b"heapprofile" or (allocated != in_use).any()):
         values.append(_unsampled("alloc_space", allocated, interval))
-    profile = _assemble(source, scan.recorder.finish(), values, memory, warnings)
-    producer = "gperftools" if header["totals"] else "jemalloc"
-    return replace(profile, format=producer, hooks=_ALLOCATORS)
+    return values
 
 
 def _sampling_interval(header: re.Match[bytes]) -> int:
@@ -187,18 +189,13 @@ def _unsampled(name: str, pairs: U64, interval: int) -> _Values:
     return _Values(event, objects * scale, sizes * scale)
 
 
-def _read_contention(source: Input) -> Profile:
+def _delays(counts: U64, memory: _MemoryMap) -> _Values:
     """The cycles that each stack waited for locks, and how often."""
-    scan = Scan("gperftools_text")
-    warnings = scan_text(source, scan)
-    memory = _MemoryMap(scan.side_records().data)
     one_in, hertz = _number(memory, "sampling period") or 1, _number(memory, "cycles/second")
-    cycles, waits = scan.counts().reshape(-1, 2).T * float(one_in)
+    cycles, waits = counts.reshape(-1, 2).T * float(one_in)
     unit, delays = ("nanoseconds", cycles / (hertz / 1e9)) if hertz else ("cycles", cycles)
     event = Event("delay", unit, has_chains=True, excludes_kernel=True, weighs_by_period=True)
-    values = [_Values(event, waits, delays)]
-    profile = _assemble(source, scan.recorder.finish(), values, memory, warnings)
-    return replace(profile, hooks=_LOCKS)
+    return _Values(event, waits, delays)
 
 
 def _number(memory: _MemoryMap, name: str) -> int:

@@ -46,7 +46,7 @@ class Input:
 
     path: Path
     format: str
-    """The module of `formats` that reads it."""
+    """The function in `formats` that reads it, as `MODULE.NAME`."""
     head: bytes
     size: int
     stored_size: int

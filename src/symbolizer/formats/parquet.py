@@ -306,7 +306,9 @@ class _StoredFrames(FormatHooks):
         self._locations = self._read_locations()
         site_module, self._modules = self._read_modules()
         self._site_region, self._regions = self._read_regions(site_module, self._modules)
-        self._site_offset = self._read_offsets()
+        # The table has a return address's own offset, and not that of the byte that was looked up.
+        offset = table.numbers("offset", np.int64, -1)[holders] - self._is_return
+        self._site_offset = np.where(offset < 0, NONE, offset.clip(0, NONE)).astype(np.uint32)
 
     def sites(self) -> Sites:
         in_kernel = self._code == _KERNEL
@@ -349,11 +351,6 @@ class _StoredFrames(FormatHooks):
             lines=bool(self._locations.names.line.any()),
             warnings=profile.warnings,
         )
-
-    def _read_offsets(self) -> U32:
-        # The table has a return address's own offset, and not that of the byte that was looked up.
-        offset = self._table.numbers("offset", np.int64, -1)[self._holders] - self._is_return
-        return np.where(offset < 0, NONE, offset.clip(0, NONE)).astype(np.uint32)
 
     def _read_locations(self) -> LocationColumns:
         """One for each site."""
@@ -430,11 +427,8 @@ class _StoredFrames(FormatHooks):
         regions = [Region(0, Mapping(0, 0, 0, 0, _NOWHERE))]
         for site in mapped[firsts].tolist():
             file = modules[module[site]].recorded
-            mapping = Mapping(0, 0, start.item(site), end.item(site), file)
-            if offset[site] == LAST:
-                mapping = replace(mapping, bias=0)
-            else:
-                mapping = replace(mapping, offset=offset.item(site))
+            at, bias = (0, 0) if offset[site] == LAST else (offset.item(site), None)
+            mapping = Mapping(0, 0, start.item(site), end.item(site), file, offset=at, bias=bias)
             regions.append(Region(module.item(site), mapping))
         site_region = np.zeros(len(module), np.uint32)
         site_region[mapped] = ids + np.uint32(1)

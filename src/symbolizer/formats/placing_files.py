@@ -22,5 +22,10 @@ def contradicted(recorded: RecordedFile, file: ObjectFile, why: str) -> Recorded
     return recorded.refused(Status.WRONG_BUILD, Attempt(str(file.path), why, Reason.CONTRADICTED))
 
 
+def unplaced(recorded: RecordedFile, path: str) -> RecordedFile:
+    why = "the text does not say where it was loaded"
+    return recorded.refused(Status.UNMAPPED, Attempt(path, why))
+
+
 def unreadable(recorded: RecordedFile, error: FileError) -> RecordedFile:
     return recorded.refused(Status.BAD_FILE, Attempt(error.path, error.cause))

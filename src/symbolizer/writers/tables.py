@@ -82,7 +82,9 @@ class ResultTables:
         columns = {
             "event": _names((event.name for event in profile.events), samples.event),
             "time": pa.array(samples.time.view(np.int64), mask=samples.time == 0),
-            **{name: _known(getattr(samples, name)) for name in ("pid", "tid", "cpu")},
+            "pid": pa.array(samples.pid, mask=samples.pid < 0),
+            "tid": pa.array(samples.tid, mask=samples.tid < 0),
+            "cpu": pa.array(samples.cpu, mask=samples.cpu < 0),
             "comm": _names(profile.comms, samples.comm),
             "count": samples.signed_counts,
             "period": samples.signed_periods,
@@ -214,10 +216,6 @@ def _compacted(column: pa.Array) -> pa.Array:
 
 def _unless_zero(numbers: U32) -> pa.Array:
     return pa.array(numbers.astype(np.int64), mask=numbers == 0)
-
-
-def _known(ids: Indexes) -> pa.Array:
-    return pa.array(ids, mask=ids < 0)
 
 
 def _depths(rows: Ragged) -> Indexes:

@@ -1,6 +1,7 @@
 """Recordings of Android's simpleperf: public ones, and made-up ones for what those lack."""
 
 import io
+import pickle
 
 import pytest
 
@@ -62,6 +63,16 @@ EVERY_NAME = [
 @pytest.mark.parametrize("form", [bytes, lambda data: bytes(compressed(data))], ids=["plain", "-z"])
 def test_every_kind_of_file_is_named_from_its_embedded_symbols(feature, form):
     assert names(form(every_kind(feature))) == [EVERY_NAME]
+
+
+@either_version
+def test_profile_pickles_with_its_symbols_before_and_after_it_is_named(feature):
+    kallsyms = SimpleperfData().kallsyms(f"{K:x} T idle\n{K + 16:x} T _etext\n".encode())
+    kallsyms.sample(7, K, mode=p.KERNEL)
+    for data, expected in ((every_kind(feature), EVERY_NAME), (kallsyms, ["idle"])):
+        profile = read(data)
+        assert names(pickle.loads(pickle.dumps(profile))) == names(profile) == [expected]
+        assert names(pickle.loads(pickle.dumps(profile))) == [expected]
 
 
 def test_old_table_without_an_offset_starts_at_the_mapping():

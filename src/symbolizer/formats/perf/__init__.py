@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from symbolizer.formats.input import Input, open_input
 from symbolizer.formats.perf.header import Header
 from symbolizer.formats.perf.process_records import ProcessRecords, without_unsampled_jit_code
 from symbolizer.formats.perf.stream import scan_recording
-from symbolizer.formats.threads import WAITS, add_waits
+from symbolizer.formats.processes import WAITS, add_waits
 from symbolizer.model.changes import KERNEL_PATH, Change, Kind, RecordedFile
 from symbolizer.model.profile import NO_HOOKS, Profile, Samples, Sites
 from symbolizer.native.captures import Captures, Machine
@@ -26,28 +27,27 @@ _FIRST_DUMMY_TIME = 0xFFFF_FFFF << 32
 
 def read(source: Input) -> Profile:
     header = Header(source)
-    thread_files = [
-        open_input(part, lambda head: source.format) for part in _thread_files(source.path, header)
-    ]
+    thread_files = _thread_files(source, header)
     scan = _scan(header, source, thread_files)
     records, scanned, embedded = scan.side_records(), scan.finish(), None
     captures = _capture_count(scan, header.machine)
     if not captures:  # those bring more addresses later
         records = without_unsampled_jit_code(records, header.order, scanned.sites["address"])
-    header.add_records(records.data)
+    for record in compress(records.data, records.time == 0):  # those that perf wrote have no time
+        header.add_record(record)
     if header.simpleperf_features or header.simpleperf_records:
         from symbolizer.formats.perf import simpleperf
 
         simpleperf.read_meta_info(header, source)
         embedded = simpleperf.EmbeddedSymbols(header, source)
         scanned = simpleperf.with_true_callers(scanned, header)
-    processes = ProcessRecords(header, embedded.dex_paths if embedded else ())
-    processes.replay(records)
+    processes = ProcessRecords(header, records, embedded.dex_paths if embedded else ())
+    changes = [processes.kernel, *processes.changes]
     if embedded:
-        processes.changes += embedded.perf_map_symbols(processes.changes)
+        changes += embedded.perf_map_symbols(changes)
     wait_events = [n for n, attr in enumerate(header.attrs) if attr.layout.may_be_off_cpu]
     if wait_events:
-        scanned = _with_true_pids(scanned, wait_events, processes.changes)
+        scanned = _with_true_pids(scanned, wait_events, changes)
     events = header.events()
     waits = add_waits(scanned, [event.name for event in events])
     if len(waits.sources):
@@ -69,8 +69,8 @@ def read(source: Input) -> Profile:
         stacks=scanned.stacks,
         sites=Sites.of_scan(scanned),
         comms=comms,
-        changes=processes.changes,
-        system=replace(header.system, kallsyms=_kcore_kallsyms(source.path)),
+        changes=changes,
+        system=replace(processes.system, kallsyms=_kcore_kallsyms(source.path)),
         hooks=embedded or NO_HOOKS,
         stack_copies=copies or None,
         lost=scan.lost,
@@ -119,15 +119,16 @@ def _kcore_kallsyms(path: Path) -> Path | None:
     return copy if is_regular(copy) else None
 
 
-def _thread_files(path: Path, header: Header) -> list[Path]:
+def _thread_files(source: Input, header: Header) -> list[Input]:
     """The files that `perf record --threads` writes beside the header, one for each thread."""
+    path = source.path
     if not (path.is_dir() or header.is_directory):
         return []
     folder = path if path.is_dir() else path.parent
     parts = sorted(p for p in folder.glob("data.*") if p.suffix[1:].isdigit() and p.is_file())
     if header.is_directory and not parts:
         header.warnings.append("its samples are in files data.0, data.1 ..., which are missing")
-    return parts
+    return [open_input(part, lambda head: source.format) for part in parts]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """What a perf.data says of itself: in a file's header and features, or in a pipe's records."""
 
 import struct
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -10,7 +9,7 @@ from typing import Any, Self
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
-from symbolizer.formats.threads import WAITS
+from symbolizer.formats.processes import WAITS
 from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.model.profile import Event, System, TscClock
 from symbolizer.native.captures import Machine
@@ -19,7 +18,6 @@ from symbolizer.native.scan import SampleLayout
 MOST_EVENTS, MOST_IDS = 1 << 14, 1 << 22
 MODE_MASK, MODE_KERNEL, MODE_USER = 7, 1, 2
 LARGEST_FEATURE = 1 << 28
-NO_BUILD_ID = None, False
 ATTR_RECORD = 64
 """The first type of record that perf itself writes."""
 _PIPE_HEADER_SIZE, _OLD_HEADER_SIZE = 16, 72
@@ -219,15 +217,9 @@ class Header:
             lost = "build-ids and symbols" if self.simpleperf_features else "build-ids"
             self.warnings.append(f"its end is {cause}, so {lost} may be missing")
 
-    def add_records(self, records: Iterable[bytes]) -> None:
-        """Take in those that perf itself wrote."""
-        read_kind = struct.Struct(f"{self.order}I").unpack_from
-        for record in records:
-            if (kind := read_kind(record)[0]) >= ATTR_RECORD:
-                self._add_record(kind, record)
-
-    def _add_record(self, kind: int, record: bytes) -> None:
-        """A damaged one loses only what it holds."""
+    def add_record(self, record: bytes) -> None:
+        """Take in one that perf itself wrote. A damaged one loses only what it holds."""
+        (kind,) = self.unpack("I", record)
         with suppress(struct.error):
             if kind == _BUILD_ID_RECORD:
                 self._add_build_ids(record)
@@ -270,7 +262,7 @@ class Header:
                 found = (build_id[:id_size], False) if misc & _MISC_ID_SIZE else (build_id, True)
                 # perf fills its table by path, at the end. With two ids, either may be a mapping's.
                 if self.build_ids.setdefault(path, found) != found:
-                    self.build_ids[path] = NO_BUILD_ID
+                    self.build_ids[path] = None, False
             at += size
             # perf 6.12 writes these zeros after each entry, beyond its stated size.
             if data.startswith(_STRAY_PADDING, at):

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import replace
 from itertools import compress
 
@@ -10,26 +10,15 @@ import numpy as np
 
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.strings import decode
-from symbolizer.formats.perf.header import (
-    MODE_KERNEL,
-    MODE_MASK,
-    MODE_USER,
-    NO_BUILD_ID,
-    Header,
-    text_at,
-)
-from symbolizer.formats.threads import ThreadNames
+from symbolizer.formats.perf.header import MODE_KERNEL, MODE_MASK, MODE_USER, Header, text_at
+from symbolizer.formats.processes import Processes
 from symbolizer.model.changes import (
     KERNEL_MODULE_NAME,
     KERNEL_PATH,
-    Change,
     CodeSymbol,
-    Exec,
-    Fork,
     Kind,
     Mapping,
     RecordedFile,
-    kernel_anchor,
 )
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.native.scan import SideRecords
@@ -49,7 +38,7 @@ def without_unsampled_jit_code(records: SideRecords, order: str, addresses: U64)
 
     Most are never sampled, and each would cost as much as a library.
     """
-    is_injected = np.array([_INJECTED in record for record in records.data], bool)
+    is_injected = np.array([record.find(_INJECTED) >= 0 for record in records.data], bool)
     if not is_injected.any():
         return records
     layout = _MMAP_START.newbyteorder("<" if order == "<" else ">")
@@ -63,58 +52,57 @@ def without_unsampled_jit_code(records: SideRecords, order: str, addresses: U64)
     return SideRecords(records.time[is_kept], records.samples_before[is_kept], data)
 
 
-class ProcessRecords:
-    def __init__(self, header: Header, bytecode_paths: Container[str]) -> None:
+class ProcessRecords(Processes):
+    def __init__(
+        self, header: Header, records: SideRecords, bytecode_paths: Container[str]
+    ) -> None:
         """A data mapping counts only if its file has bytecode, as stacks on Android show that."""
-        self._bytecode_paths = bytecode_paths
-        self.changes: list[Change] = []
-        self.threads = ThreadNames()
-        self.threads.rename(0, 0, "swapper")
-        self._header = header
+        self._header, self._bytecode_paths = header, bytecode_paths
+        self._kernel_modules: list[tuple[str, range]] = []
         self._files: dict[tuple[bytes, bool, bytes, bool], RecordedFile] = {}
         self._module_of_id: dict[bytes, str] = {}
-        self._kernel = self._file(KERNEL_PATH.encode(), in_kernel=True, identity=b"", has_id=False)
-
-    def replay(self, records: SideRecords) -> None:
-        header = self._header
-        handlers: dict[int, Callable[[int, int, bytes], None]] = {
-            _MMAP: self._mmap,
-            _MMAP2: self._mmap2,
-            _COMM: self._comm,
-            _FORK: self._fork,
-            _KSYMBOL: self._ksymbol,
-        }
+        kernel = self._file(KERNEL_PATH.encode(), in_kernel=True, identity=b"", has_id=False)
+        super().__init__(header.system, kernel)
+        self.threads.rename(0, 0, "swapper")
         times, damaged = records.clocks(timed=header.is_timed).tolist(), 0
         for time, record in zip(times, records.data, strict=True):
-            kind, misc = header.unpack("IH", record)
             try:
-                if kind in handlers:
-                    handlers[kind](time, misc, record)
+                self._add(time, record)
             except struct.error:
                 damaged += 1
         if damaged:
             header.warnings.append(f"{damaged:,} damaged records of processes were left out")
-        mappings = (change for change in self.changes if isinstance(change, Mapping))
-        modules = ((m.file.path, range(m.start, m.end)) for m in mappings if m.pid == KERNEL_PID)
-        header.system = replace(header.system, kernel_modules=tuple(modules))
-        # Recorded bounds of the kernel are unreliable, so it has all that no module claims.
-        self.changes.insert(0, Mapping(0, KERNEL_PID, 0, _EVERYTHING, self._kernel))
+        self.system = replace(self.system, kernel_modules=tuple(self._kernel_modules))
 
-    def _mmap(self, time: int, misc: int, data: bytes) -> None:
-        self._map(time, misc, data, text_at(data, 40), b"", None)
+    def _add(self, time: int, record: bytes) -> None:
+        unpack = self._header.unpack
+        kind, misc = unpack("IH", record)
+        if kind in (_MMAP, _MMAP2):
+            self._map(time, kind, misc, record)
+        elif kind == _COMM:
+            pid, tid = unpack("ii", record, 8)
+            is_exec = bool(misc & _MISC_EXEC)
+            self.rename(time, pid, tid, decode(text_at(record, 16)), is_exec=is_exec)
+        elif kind == _FORK:
+            pid, parent, tid, parent_tid, own_time = unpack("4iQ", record, 8)
+            # perf invents a fork for each process that is already running, and lists its mappings.
+            if (own_time or time) and not misc & _MISC_INVENTED_FORK:
+                self.fork(time, pid, tid, parent, parent_tid)
+        elif kind == _KSYMBOL:
+            start, size, flags = unpack("QI2xH", record, 8)
+            name = None if flags & _KSYMBOL_UNREGISTER else decode(text_at(record, 24))
+            end = min(start + size, _EVERYTHING)
+            self.changes.append(CodeSymbol(time, KERNEL_PID, start, end, name))
 
-    def _mmap2(self, time: int, misc: int, data: bytes) -> None:
-        # RHEL 7.0 has no prot and flags, so the name starts where prot would be.
-        # A prot has 16 bits at most, even where `perf inject` puts a file's mode there.
-        (prot,) = self._header.unpack("I", data, 64)
-        name = text_at(data, 72 if prot < 1 << 16 else 64)
-        # simpleperf maps a file for each method that ART compiles, linked where it lies.
-        self._map(time, misc, data, name, data[40:64], 0 if prot == _PROT_JIT_SYMFILE else None)
-
-    def _map(
-        self, time: int, misc: int, data: bytes, name: bytes, identity: bytes, bias: int | None
-    ) -> None:
-        pid, start, size, offset = self._header.unpack("i4xQQQ", data, 8)
+    def _map(self, time: int, kind: int, misc: int, record: bytes) -> None:
+        if kind == _MMAP:
+            pid, start, size, offset = self._header.unpack("i4xQQQ", record, 8)
+            name, identity, prot = text_at(record, 40), b"", 0
+        else:
+            pid, start, size, offset, identity, prot = self._header.unpack("i4xQQQ24sI", record, 8)
+            # RHEL 7.0 has no prot and flags, so the name starts where prot would be.
+            # A prot has 16 bits at most, even where `perf inject` puts a file's mode there.
+            name = text_at(record, 72 if prot < 1 << 16 else 64)
         if misc & MODE_MASK > MODE_USER:
             return
         if misc & _MISC_DATA and os.fsdecode(name) not in self._bytecode_paths:
@@ -124,25 +112,24 @@ class ProcessRecords:
         file = self._files.get(key) or self._files.setdefault(key, self._file(*key))
         end = min(start + size, _EVERYTHING)
         if not in_kernel:
+            # simpleperf maps a file for each method that ART compiles, linked where it lies.
+            bias = 0 if prot == _PROT_JIT_SYMFILE else None
             self.changes.append(Mapping(time, pid, start, end, file, offset, bias))
         elif file.kind == Kind.KERNEL:
-            self._kernel = file
-            if anchor := kernel_anchor(decode(name), offset):
-                self._header.system = replace(
-                    self._header.system, kernel_anchor=anchor, kernel_text=range(start, end)
-                )
+            self.map_kernel(file, decode(name), range(start, end), offset)
         elif KERNEL_MODULE_NAME.fullmatch(file.path):
             # Old perf runs the last module to the end of memory, on ARM across the kernel.
-            if (anchor := self._header.system.kernel_anchor) and start < anchor[1]:
+            if (anchor := self.system.kernel_anchor) and start < anchor[1]:
                 end = min(end, anchor[1])
             self.changes.append(Mapping(time, KERNEL_PID, start, end, file))
+            self._kernel_modules.append((file.path, range(start, end)))
 
     def _file(self, name: bytes, in_kernel: bool, identity: bytes, has_id: bool) -> RecordedFile:
         of_path = RecordedFile.of_kernel_path if in_kernel else RecordedFile.of_user_path
         file = of_path(os.fsdecode(name))
         path, kind, first_module = file.path, file.kind, None
         inode: tuple[int, ...] = ()
-        if has_id and len(identity) == 24 and any(own_id := identity[4 : 4 + identity[0]]):
+        if has_id and identity and any(own_id := identity[4 : 4 + identity[0]]):
             is_module = kind is Kind.KERNEL_MODULE
             if not is_module or (first := self._module_of_id.setdefault(own_id, path)) == path:
                 return RecordedFile(path, kind, own_id)
@@ -152,26 +139,5 @@ class ProcessRecords:
             inode = self._header.unpack("IIQQ", identity)
             # The generation is 0 in what perf reads from /proc, and on some file systems.
             inode = inode if inode[3] else inode[:3]
-        build_id, is_padded = self._header.build_ids.get(os.fsencode(path), NO_BUILD_ID)
+        build_id, is_padded = self._header.build_ids.get(os.fsencode(path), (None, False))
         return RecordedFile(path, kind, build_id, is_padded, inode, first_module=first_module)
-
-    def _comm(self, time: int, misc: int, data: bytes) -> None:
-        pid, tid = self._header.unpack("ii", data, 8)
-        self.threads.rename(time, tid, decode(text_at(data, 16)))
-        if misc & _MISC_EXEC:
-            self.changes.append(Exec(time, pid))
-
-    def _fork(self, time: int, misc: int, data: bytes) -> None:
-        pid, parent, tid, parent_tid, own_time = self._header.unpack("4iQ", data, 8)
-        # perf invents a fork for each process that is already running, and lists its mappings.
-        if misc & _MISC_INVENTED_FORK or not (own_time or time):
-            return
-        self.threads.spawn(time, tid, parent_tid)
-        if pid != parent:
-            self.changes.append(Fork(time, pid, parent))
-
-    def _ksymbol(self, time: int, misc: int, data: bytes) -> None:
-        start, size, flags = self._header.unpack("QI2xH", data, 8)
-        name = None if flags & _KSYMBOL_UNREGISTER else decode(text_at(data, 24))
-        end = min(start + size, _EVERYTHING)
-        self.changes.append(CodeSymbol(time, KERNEL_PID, start, end, name))

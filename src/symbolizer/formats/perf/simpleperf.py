@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +43,7 @@ class _FileFeature(Messages):
     path = Contents(1)
     type = Number(2)
     lowest_address = Number(3)
+    """Of the file's code, at link time."""
     symbols = Contents(4)
     elf = Contents(6)
     kernel_module = Contents(7)
@@ -56,36 +57,7 @@ class _Symbol(Messages):
 
 class _ElfOrModule(Messages):
     lowest_offset = Number(1)
-
-
-class _SymbolTables:
-    """Columns with a row for each file. A damaged message raises `FormatError`."""
-
-    def __init__(self, messages: Strings) -> None:
-        files = _FileFeature(messages)
-        elf, module = _ElfOrModule(_last(files.elf)), _ElfOrModule(_last(files.kernel_module))
-        self.paths, self.types = _last(files.path), files.type
-        self.lowest_addresses = files.lowest_address
-        """Of each file's code, at link time."""
-        self.lowest_offsets = elf.lowest_offset | module.lowest_offset
-        """Where that lies in the file, or in a module's memory; `LAST` where it is not given."""
-        symbols = _Symbol(files.symbols.items)
-        self._addresses, self._sizes = symbols.address, symbols.size
-        self._names = _last(symbols.name)
-        self._bounds = np.append(0, np.cumsum(files.symbols.counts))
-
-    def symbols_of(self, file: int) -> tuple[U64, U64, Strings]:
-        """Ascending addresses, sizes and names. As in simpleperf, a size of 0 names nothing."""
-        rows = np.arange(self._bounds[file], self._bounds[file + 1])
-        rows = rows[self._sizes[rows] > 0]
-        rows = rows[np.argsort(self._addresses[rows], kind="stable")]
-        return self._addresses[rows], self._sizes[rows], self._names.take(rows)
-
-    def tree(self, file: int) -> NameTree:
-        addresses, sizes, names = self.symbols_of(file)
-        if self.types[file] == _FileType.KERNEL:
-            names = names.before(b" ")  # a module's name may follow
-        return NameTree.of_symbols(addresses, last_addresses(addresses, sizes), names)
+    """Where that lies in the file, or in a module's memory; `LAST` where it is not given."""
 
 
 def _last(field: Repeated) -> Strings:
@@ -133,14 +105,57 @@ class EmbeddedSymbols(FormatHooks):
     has_symbol_tables = True
 
     def __init__(self, header: Header, source: Input) -> None:
-        self._tables = _read_tables(header, source)
+        features = header.simpleperf_features
+        is_packed = SimpleperfFeature.FILE in features
+        feature = SimpleperfFeature.FILE if is_packed else SimpleperfFeature.FILE2
+        offset, size = features.get(feature, (0, 0))
+        try:
+            if size > LARGEST_FEATURE:
+                raise FormatError(f"they take more than {LARGEST_FEATURE >> 20} MiB")
+            messages, is_damaged = simpleperf_files(source.read(offset, size), is_packed=is_packed)
+            self._read_files(_FileFeature(messages))
+            if is_damaged and offset + size <= source.size:
+                header.warnings.append("some of its symbols are damaged, and were left out")
+        except FormatError as error:
+            header.warnings.append(f"its symbols were left out: {error}")
+            self._read_files(_FileFeature(Strings.of([])))
         self._kallsyms = _read_kallsyms(header)
-        self._tree = cache(self._tables.tree)
-        paths, types = self._tables.paths, self._tables.types.tolist()
+        self._trees: dict[int, NameTree] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the trees that naming has built, which C holds."""
+        kallsyms = self._kallsyms and Kallsyms(self._kallsyms.text)
+        return vars(self) | {"_trees": {}, "_kallsyms": kallsyms}
+
+    def _read_files(self, files: _FileFeature) -> None:
+        elf, module = _ElfOrModule(_last(files.elf)), _ElfOrModule(_last(files.kernel_module))
+        self._types, self._lowest_addresses = files.type, files.lowest_address
+        self._lowest_offsets = elf.lowest_offset | module.lowest_offset
+        symbols, paths = _Symbol(files.symbols.items), _last(files.path)
+        self._symbols = symbols.address, symbols.size, _last(symbols.name)
+        self._bounds = np.append(0, np.cumsum(files.symbols.counts))
         spans = zip(paths.starts.tolist(), paths.sizes.tolist(), strict=True)
         listed = (os.fsdecode(paths.blob[at : at + size].tobytes()) for at, size in spans)
         self._rows = {path: row for row, path in enumerate(listed)}
+        types = files.type.tolist()
         self.dex_paths = {path for path, row in self._rows.items() if types[row] == _FileType.DEX}
+
+    def _symbols_of(self, file: int) -> tuple[U64, U64, Strings]:
+        """Ascending addresses, sizes and names. As in simpleperf, a size of 0 names nothing."""
+        addresses, sizes, names = self._symbols
+        rows = np.arange(self._bounds[file], self._bounds[file + 1])
+        rows = rows[sizes[rows] > 0]
+        rows = rows[np.argsort(addresses[rows], kind="stable")]
+        return addresses[rows], sizes[rows], names.take(rows)
+
+    def _tree(self, file: int) -> NameTree:
+        if file not in self._trees:
+            addresses, sizes, names = self._symbols_of(file)
+            if self._types[file] == _FileType.KERNEL:
+                names = names.before(b" ")  # a module's name may follow
+            lasts = last_addresses(addresses, sizes)
+            self._trees[file] = NameTree.of_symbols(addresses, lasts, names)
+        return self._trees[file]
 
     def symbol_tables(self, mapping: Mapping) -> Iterator[tuple[NameTree, int]]:
         file = mapping.file
@@ -158,7 +173,7 @@ class EmbeddedSymbols(FormatHooks):
         births, symbols = {change.pid: change.time for change in ordered}, []
         for path, row in self._rows.items():
             if named := _PERF_MAP.fullmatch(path):
-                pid, (addresses, sizes, names) = int(named[1]), self._tables.symbols_of(row)
+                pid, (addresses, sizes, names) = int(named[1]), self._symbols_of(row)
                 rows = zip(addresses.tolist(), sizes.tolist(), names.decoded(), strict=True)
                 symbols += [
                     CodeSymbol(births.get(pid, 0), pid, at, min(at + size, LAST), name)
@@ -167,40 +182,26 @@ class EmbeddedSymbols(FormatHooks):
         return symbols
 
     def _bias(self, row: int, mapping: Mapping) -> int:
-        files = self._tables
-        lowest_address, offset = files.lowest_addresses.item(row), files.lowest_offsets.item(row)
+        lowest_address, offset = self._lowest_addresses.item(row), self._lowest_offsets.item(row)
         if mapping.bias is not None:
             return mapping.bias
-        if files.types[row] == _FileType.DEX:
+        if self._types[row] == _FileType.DEX:
             return mapping.start - mapping.offset
-        if files.types[row] not in (_FileType.ELF, _FileType.KERNEL_MODULE):
+        if self._types[row] not in (_FileType.ELF, _FileType.KERNEL_MODULE):
             return 0
         # Old versions give no offset, and take a mapping to start at the lowest address.
         lowest = mapping.start if offset == LAST else mapping.start - mapping.offset + offset
         return int(lowest - lowest_address)
 
 
-def _read_tables(header: Header, source: Input) -> _SymbolTables:
-    features = header.simpleperf_features
-    is_packed = SimpleperfFeature.FILE in features
-    offset, size = features.get(
-        SimpleperfFeature.FILE if is_packed else SimpleperfFeature.FILE2, (0, 0)
-    )
-    try:
-        if size > LARGEST_FEATURE:
-            raise FormatError(f"they take more than {LARGEST_FEATURE >> 20} MiB")
-        messages, is_damaged = simpleperf_files(source.read(offset, size), is_packed=is_packed)
-        tables = _SymbolTables(messages)
-    except FormatError as error:
-        header.warnings.append(f"its symbols were left out: {error}")
-        return _SymbolTables(Strings.of([]))
-    if is_damaged and offset + size <= source.size:
-        header.warnings.append("some of its symbols are damaged, and were left out")
-    return tables
-
-
 def _read_kallsyms(header: Header) -> Kallsyms | None:
-    for record in _joined(header, header.simpleperf_records):
+    parts: list[bytes] = []
+    for part in header.simpleperf_records:
+        (kind,) = header.unpack("I", part)
+        if kind == _SPLIT:  # a record of more than 64 KiB is split over several
+            parts.append(part[_HEADER_SIZE:])
+            continue
+        record, parts = b"".join(parts) if kind == _SPLIT_END else part, []
         if len(record) < _KALLSYMS_AT or header.unpack("I", record)[0] != _KERNEL_SYMBOL:
             continue
         (size,) = header.unpack("I", record, _HEADER_SIZE)
@@ -212,15 +213,3 @@ def _read_kallsyms(header: Header) -> Kallsyms | None:
             header.warnings.append(f"its copy of kallsyms was left out: {error}")
             break
     return None
-
-
-def _joined(header: Header, records: Sequence[bytes]) -> Iterator[bytes]:
-    """A record of more than 64 KiB is split over several."""
-    parts: list[bytes] = []
-    for record in records:
-        (kind,) = header.unpack("I", record)
-        if kind == _SPLIT:
-            parts.append(record[_HEADER_SIZE:])
-        else:
-            yield b"".join(parts) if kind == _SPLIT_END else record
-            parts.clear()

@@ -23,16 +23,14 @@ def scan_recording(
     header: Header, scan: PerfScan, source: Input, thread_files: Sequence[Input]
 ) -> Iterator[None]:
     """Scan every record, and pause after each run of them. Warnings go to the header."""
-    if first_records := header.simpleperf_features.get(SimpleperfFeature.INIT_MAP):
-        offset, size = first_records
-        if offset + size <= source.size:
-            warnings = yield from _Stream(header, scan).scan(source, offset, offset + size)
-            header.warnings += [f"its first mappings: {warning}" for warning in warnings]
-    warnings = yield from _Stream(header, scan).scan(source, header.data_start, header.data_end)
-    header.warnings += warnings
-    for part in thread_files:
-        warnings = yield from _Stream(header, scan).scan(part, 0, None)
-        header.warnings += [f"{part.path.name}: {warning}" for warning in warnings]
+    ranges = [("", source, header.data_start, header.data_end)]
+    offset, size = header.simpleperf_features.get(SimpleperfFeature.INIT_MAP, (0, 0))
+    if size and offset + size <= source.size:
+        ranges.insert(0, ("its first mappings: ", source, offset, offset + size))
+    ranges += [(f"{part.path.name}: ", part, 0, None) for part in thread_files]
+    for prefix, file, start, end in ranges:
+        if warning := (yield from _Stream(header, scan).scan(file, start, end)):
+            header.warnings.append(prefix + warning)
 
 
 class _EndOfRecordsError(Exception):
@@ -47,8 +45,8 @@ class _Stream:
         self._packed_size = self._unpacked_size = self._unpacked_records = self._ids_described = 0
         self._describe()
 
-    def scan(self, source: Input, start: int, end: int | None) -> Generator[None, None, list[str]]:
-        """Scan the records of a byte range, and return what is wrong with their end."""
+    def scan(self, source: Input, start: int, end: int | None) -> Generator[None, None, str]:
+        """Scan the records of a byte range. Returns a warning about their end, if there is one."""
         before = self._scan.record_count
         is_all_there = end is not None
         end, self._scan.payload_left = source.size if end is None else end, 0
@@ -63,16 +61,16 @@ class _Stream:
                 source.check_expansion(self._scan.record_count - before - self._unpacked_records)
                 yield from self._unpack(self._scan.take_packed())
         except _EndOfRecordsError as stop:
-            return [warning for warning in stop.args if warning]
+            return str(stop)
         is_overrun = start < end or self._scan.payload_left > 0
         if not (is_overrun or self._unfinished) or self._header.early_end:
-            return []
+            return ""
         rest = (self._unfinished or source.read(start, min(4, end - start))).ljust(4, b"\0")
         (kind,) = self._header.unpack("I", rest)
         if (is_overrun and is_all_there) or kind >= _FIRST_UNLIKELY_TYPE:
-            return [self._damage("a record")]
+            return self._damage("a record")
         self._header.early_end = "cut short"
-        return ["cut short: its last record is incomplete"]
+        return "cut short: its last record is incomplete"
 
     def _describe(self) -> None:
         # perf lists all events before the first sample, so this runs once or twice.

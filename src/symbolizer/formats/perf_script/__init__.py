@@ -17,19 +17,10 @@ from symbolizer.errors import FormatError
 from symbolizer.formats import UnknownFormat, signatures
 from symbolizer.formats.input import Input
 from symbolizer.formats.perf_script.placing import Printed, PrintedFiles
+from symbolizer.formats.placing_files import unplaced
+from symbolizer.formats.processes import WAITS, Processes, add_waits
 from symbolizer.formats.text_input import scan_text
-from symbolizer.formats.threads import WAITS, ThreadNames, add_waits
-from symbolizer.model.changes import (
-    KERNEL_MODULE_NAME,
-    KERNEL_PATH,
-    Change,
-    Exec,
-    Fork,
-    Kind,
-    Mapping,
-    RecordedFile,
-    kernel_anchor,
-)
+from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Event, Profile, Samples, Sites, System
 from symbolizer.model.provenance import Attempt
@@ -111,17 +102,14 @@ def _event(name: str, *, has_periods: bool, has_chains: bool) -> Event:
     return Event(name or "samples", unit, has_chains, only_user, weighs_by_count=not has_periods)
 
 
-class _SideLines:
+class _SideLines(Processes):
     """The lines that `--header`, `--show-mmap-events` and `--show-task-events` add."""
 
     def __init__(self, lines: SideRecords, *, timed: bool) -> None:
-        self.kernel = Mapping(0, KERNEL_PID, 0, LAST + 1, RecordedFile(KERNEL_PATH, Kind.KERNEL))
+        super().__init__(System(), RecordedFile(KERNEL_PATH, Kind.KERNEL))
         self.mappings: dict[str, list[Mapping]] = defaultdict(list)
         """By path."""
-        self.threads = ThreadNames()
-        self.system = System()
         self.lost = 0
-        self.changes: list[Change] = []
         self._process_of: dict[int, int] = {}
         for when, line in zip(lines.clocks(timed=timed).tolist(), lines.data, strict=True):
             if line.startswith(b"#"):
@@ -132,17 +120,13 @@ class _SideLines:
             elif match := _COMM.fullmatch(line):
                 pid, tid = int(match[3]), int(match[4])
                 self._process_of[tid] = pid
-                self.threads.rename(when, tid, decode(match[2]))
-                if match[1]:
-                    self.changes.append(Exec(when, pid))
+                self.rename(when, pid, tid, decode(match[2]), is_exec=bool(match[1]))
             elif match := _FORK.fullmatch(line):
                 pid, tid, parent, parent_tid = map(int, match.groups())
                 self._process_of[tid] = pid
                 # perf invents a fork, at time 0, for each process that is already running.
                 if when:
-                    self.threads.spawn(when, tid, parent_tid)
-                if when and pid != parent:
-                    self.changes.append(Fork(when, pid, parent))
+                    self.fork(when, pid, tid, parent, parent_tid)
             elif match := _LOST.fullmatch(line):
                 self.lost += int(match[1])
 
@@ -169,10 +153,8 @@ class _SideLines:
         build_id = bytes.fromhex(match[6].decode()) if match[6] and match[6].strip(b"0") else None
         self._process_of[int(match[2])] = pid
         if path.startswith(KERNEL_PATH):
-            self.kernel = replace(self.kernel, file=self.kernel.file._replace(build_id=build_id))
-            if anchor := kernel_anchor(path, offset):
-                text = range(start, start + size)
-                self.system = replace(self.system, kernel_anchor=anchor, kernel_text=text)
+            file = RecordedFile(KERNEL_PATH, Kind.KERNEL, build_id)
+            self.map_kernel(file, path, range(start, start + size), offset)
             return
         if pid == KERNEL_PID:
             file, offset = RecordedFile(path, Kind.KERNEL_MODULE), 0
@@ -247,8 +229,7 @@ class _PrintedSites:
             self._add_file(file, rows, listed)
 
     def _add_kernel_module(self, path: str, rows: Indexes, listed: list[Mapping]) -> None:
-        tried = Attempt(path, "the text does not say where it was loaded")
-        file = RecordedFile(path, Kind.KERNEL_MODULE).refused(Status.UNMAPPED, tried)
+        file = unplaced(RecordedFile(path, Kind.KERNEL_MODULE), path)
         self._pin(rows, replace(self._records.kernel, file=file))
         if len(listed) == 1:
             address = self.sites.address[rows]

@@ -14,12 +14,10 @@ from symbolizer.columns.arrays import I32, LAST, NONE, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import ascending, groups
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import FileError
-from symbolizer.formats.placing_files import contradicted, in_code, unreadable
+from symbolizer.formats.placing_files import contradicted, in_code, unplaced, unreadable
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FileFinder, FunctionSymbols, Linking, ObjectFile
 from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
-from symbolizer.model.provenance import Attempt
-from symbolizer.model.status import Status
 from symbolizer.modules.calls import follows_call
 from symbolizer.modules.geometry import pieces_of
 from symbolizer.modules.instructions import Instructions
@@ -28,7 +26,6 @@ _PAGE = np.uint64(4096)
 _NOWHERE, _SEVERAL = -1, -2
 _RANDOM_ABOVE = 1 << 32
 """Up there, two processes are all but sure not to have one file at overlapping addresses."""
-_NOT_PLACED = "the text does not say where it was loaded"
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +205,7 @@ class _Placer:
 
     def _place_in(self, file: ObjectFile, finder: FileFinder) -> tuple[_Reading, RecordedFile]:
         recorded, self.are_callers_early = self._recorded, False
-        not_placed = recorded.refused(Status.UNMAPPED, Attempt(str(file.path), _NOT_PLACED))
+        not_placed = unplaced(recorded, str(file.path))
         try:
             debug_file = finder.debug_file(file, recorded)
             check = _NameCheck(self._load, [file, debug_file] if debug_file else [file])

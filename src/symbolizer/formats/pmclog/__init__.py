@@ -5,10 +5,9 @@ import re
 import struct
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +15,10 @@ import numpy as np
 from symbolizer.columns.arrays import I32, U64
 from symbolizer.columns.strings import decode, distinct_rows
 from symbolizer.errors import FormatError
-from symbolizer.formats import signatures
 from symbolizer.formats.input import Input
 from symbolizer.formats.pmclog.loader import Launch, Load, LoggedLoads
+from symbolizer.formats.processes import ThreadNames
 from symbolizer.formats.text_input import not_understood, scan_records, scan_text
-from symbolizer.formats.threads import ThreadNames
 from symbolizer.model.changes import Change, Fork, RecordedFile, Unmap
 from symbolizer.model.profile import Event, Profile, Samples, Sites, System
 from symbolizer.native.recorder import KERNEL_PID, Scanned
@@ -41,10 +39,6 @@ _LAST_SECOND = 1 << 33
 _NUMBER = re.compile(rb"0[xX][0-9a-fA-F]{1,16}|-1|0|[1-9]\d{0,8}")
 _SOFTWARE_EVENT = re.compile(rb"\w{2,}\.[\w.]{2,}")
 _WITHOUT_EFFECT = b"detach exit exitval userdata drop closelog thr-create thr-exit".split()
-
-
-def read(source: Input) -> Profile:
-    return _read_binary(source) if signatures.is_pmclog(source.head) else _read_text(source)
 
 
 class _Counter(NamedTuple):
@@ -205,7 +199,7 @@ def _comm(path: bytes) -> bytes:
     return path.rpartition(b"/")[2][:_LONGEST_COMM]
 
 
-def _read_binary(source: Input) -> Profile:
+def read(source: Input) -> Profile:
     builder = _ProfileBuilder()
     try:
         log = _BinaryLog(source, builder)
@@ -215,7 +209,7 @@ def _read_binary(source: Input) -> Profile:
         "is_short": log.is_short,
         # Only big-endian PowerPC has had a 64-bit kernel at low addresses.
         "has_high_kernel": log.width == 8 and log.order == "<",
-        "wanted": sum(1 << kind for kind in log.handlers),
+        "wanted": sum(1 << kind for kind in log.wanted),
     }
     scan = Scan("pmclog", big_endian=log.order == ">", word_size=log.width, pmclog=layout)
     is_whole = scan_records(source, scan) == source.size
@@ -259,49 +253,61 @@ class _BinaryLog:
             )
             self._frequency = high << 32 | low
             self.started = seconds % _LAST_SECOND * 10**9 + nanoseconds % 10**9
-        self.handlers: dict[int, Callable[[bytes], None]] = {
-            _ALLOCATE: self._allocate,
-            _ALLOCATE_BY_NAME: partial(self._allocate, by_name=True),
-            _ATTACH: lambda record: builder.attach(*self._fields("4xi", record)),
-            _EXEC: self._exec,
-            _FORK: lambda record: builder.fork(*self._fields("ii", record)[:2]),
-            _MAP_IN: self._map_in,
-            _MAP_OUT: self._map_out,
-        }
+        self.wanted = [_ALLOCATE, _ALLOCATE_BY_NAME, _ATTACH, _EXEC, _FORK, _MAP_IN, _MAP_OUT]
         if not self.is_short:
-            self.handlers |= {
-                _DROP_NOTIFY: self._drop,
-                _THREAD_CREATE: lambda record: builder.name_thread(*self._fields("ii8x", record)),
-                _PROCESS_CREATE: lambda record: builder.name_process(*self._fields("i4x", record)),
-            }
+            self.wanted += [_DROP_NOTIFY, _THREAD_CREATE, _PROCESS_CREATE]
 
     def _kind_and_size(self, record: bytes) -> tuple[int, int]:
         (word,) = struct.unpack_from(self.order + "I", record)
         return word >> 16 & 0xFF, word & 0xFFFF
 
-    def _records_with_paths(self, source: Input) -> Iterator[tuple[int, bytes]]:
+    def _width(self, source: Input) -> int:
+        """No field gives the width of an address. The right one makes a path end its record."""
         at = 0
         for _ in range(_MOST_RECORDS_FOR_WIDTH):
             kind, size = self._kind_and_size(source.read(at, 4).ljust(4, b"\0"))
             if size < self._header_size:
-                return
+                break
             if kind in (_MAP_IN, _EXEC):
-                yield kind, source.read(at, size)
+                addresses = 2 if kind == _EXEC and self._builder.major == FREEBSD_14 else 1
+                start = self._header_size + (4 if self.is_short and kind == _MAP_IN else 8)
+                for width in (4, 8):
+                    if _PATH.fullmatch(source.read(at, size), start + addresses * width):
+                        return width
             at += size
-
-    def _width(self, source: Input) -> int:
-        """No field gives the width of an address. The right one makes a path end its record."""
-        for kind, record in self._records_with_paths(source):
-            addresses = 2 if kind == _EXEC and self._builder.major == FREEBSD_14 else 1
-            start = self._header_size + (4 if self.is_short and kind == _MAP_IN else 8)
-            for width in (4, 8):
-                if _PATH.fullmatch(record, start + addresses * width):
-                    return width
         return 8
 
     def apply(self, record: bytes) -> None:
+        builder, (kind, _) = self._builder, self._kind_and_size(record)
         try:
-            self.handlers[self._kind_and_size(record)[0]](record)
+            if kind in (_ALLOCATE, _ALLOCATE_BY_NAME):
+                layout = "III" if self.is_short else "III4xQ"
+                pmcid, event, flags, *period, name = self._fields(layout, record)
+                title = decode(name) if kind == _ALLOCATE_BY_NAME and name else f"event-{event:#x}"
+                builder.allocate(pmcid, title, flags, *period)
+            elif kind == _ATTACH:
+                builder.attach(*self._fields("4xi", record))
+            elif kind == _EXEC and builder.major == FREEBSD_14:
+                builder.launch(*self._fields("i4xWW", record))
+            elif kind == _EXEC:
+                pid, entry, path = self._fields("iW4x" if self.is_short else "i4xW", record)
+                builder.launch(pid, entry, None, path)
+            elif kind == _FORK:
+                builder.fork(*self._fields("ii", record)[:2])
+            elif kind == _MAP_IN and self.is_short:
+                builder.map_in(*self._fields("iW", record))
+            elif kind == _MAP_IN:
+                pid, page_bits, start, path = self._fields("iB3xW", record)
+                builder.map_in(pid, start, path, page_bits)
+            elif kind == _MAP_OUT:
+                builder.map_out(*self._fields("iWW" if self.is_short else "i4xWW", record)[:3])
+            elif kind == _THREAD_CREATE:
+                builder.name_thread(*self._fields("ii8x", record))
+            elif kind == _PROCESS_CREATE:
+                builder.name_process(*self._fields("i4x", record))
+            elif kind == _DROP_NOTIFY:
+                with suppress(struct.error):  # it had no fields at first
+                    builder.lost += self._fields("12xI", record)[0]
         except struct.error:
             self.damaged += 1
 
@@ -329,35 +335,8 @@ class _BinaryLog:
         end = self._header_size + struct.calcsize(self.order + layout)
         return [*values, record[end:].partition(b"\0")[0]]
 
-    def _allocate(self, record: bytes, *, by_name: bool = False) -> None:
-        layout = "III" if self.is_short else "III4xQ"
-        pmcid, event, flags, *period, name = self._fields(layout, record)
-        title = decode(name) if by_name and name else f"event-{event:#x}"
-        self._builder.allocate(pmcid, title, flags, *period)
 
-    def _exec(self, record: bytes) -> None:
-        if self._builder.major == FREEBSD_14:
-            self._builder.launch(*self._fields("i4xWW", record))
-        else:
-            pid, entry, path = self._fields("iW4x" if self.is_short else "i4xW", record)
-            self._builder.launch(pid, entry, None, path)
-
-    def _map_in(self, record: bytes) -> None:
-        if self.is_short:
-            self._builder.map_in(*self._fields("iW", record))
-        else:
-            pid, page_bits, start, path = self._fields("iB3xW", record)
-            self._builder.map_in(pid, start, path, page_bits)
-
-    def _map_out(self, record: bytes) -> None:
-        self._builder.map_out(*self._fields("iWW" if self.is_short else "i4xWW", record)[:3])
-
-    def _drop(self, record: bytes) -> None:
-        with suppress(struct.error):  # it had no fields at first
-            self._builder.lost += self._fields("12xI", record)[0]
-
-
-def _read_text(source: Input) -> Profile:
+def read_text(source: Input) -> Profile:
     scan, builder = Scan("pmcstat_text"), _ProfileBuilder()
     builder.warnings += scan_text(source, scan)
     scanned = scan.recorder.finish()

@@ -6,7 +6,6 @@ when its buffer is flushed. So a sample was taken at some time since its CPU's p
 
 import logging
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -31,12 +30,6 @@ _AMBIGUOUS = (
     "that was unloaded before them or the code that took its place fits them"
 )
 _log = logging.getLogger(__name__)
-
-
-class _Fits(NamedTuple):
-    score: Indexes
-    signature: U64
-    """Equal for two times at which a stack's frames lie in the same loads."""
 
 
 def with_late_samples_placed(
@@ -135,7 +128,8 @@ class _Loads:
             return 0
         return self._loads.number((change.file, change.bias)) + 1
 
-    def fit(self, stacks: Indexes, times: U64) -> _Fits:
+    def fit(self, stacks: Indexes, times: U64) -> tuple[Indexes, U64]:
+        """A score for each stack, and a signature that is equal where it lies in the same loads."""
         # Between two changes a stack fits alike, so it is tried once.
         times = self._times[np.searchsorted(self._times, times, "right") - 1]
         firsts, places = distinct_rows(stacks, times)
@@ -157,4 +151,4 @@ class _Loads:
                         score[callers[~follows]] = _FOLLOWS_NO_CALL
         total = np.bincount(owner, score, len(stacks)).astype(np.int64)
         signature = add_up(owner, loads * (sites.address | np.uint64(1)), len(stacks))
-        return _Fits(total[firsts[places]], signature[firsts[places]])
+        return total[firsts[places]], signature[firsts[places]]

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 from sortedcontainers import SortedKeyList
@@ -64,20 +63,6 @@ class Launch(Load):
 
     bias: int | None
     """The program's. Before FreeBSD 14 it was not logged."""
-
-
-class _Image(NamedTuple):
-    """The code of one loaded file."""
-
-    start: int
-    end: int
-    file: RecordedFile
-    bias: int
-
-    @property
-    def is_guess(self) -> bool:
-        """Whether its end is, for want of the file."""
-        return bool(self.file.refusal or self.file.inode)
 
 
 @dataclass(frozen=True)
@@ -135,8 +120,8 @@ class _Loader:
         """When each process lost code."""
         self._finder = finder
         self._addresses = {pid: sites.address[rows] for pid, rows in groups(sites.pid)}
-        self._images: dict[int, SortedKeyList[_Image, int]] = defaultdict(_by_start)
-        """Each process's."""
+        self._images: dict[int, SortedKeyList[Mapping, int]] = defaultdict(_by_start)
+        """For each process, a mapping that spans the code of each loaded file."""
 
     def apply(self, change: Load | Change) -> None:
         if isinstance(change, Launch):
@@ -169,7 +154,7 @@ class _Loader:
         images = self._images[load.pid]
         at = images.bisect_key_left(load.address)
         if at and (below := images[at - 1]).file == load.file:
-            known = _code_mappings(load, load.file, file, below.bias)
+            known = _code_mappings(load, load.file, file, below.bias or 0)
             if any(mapping.start <= load.address < mapping.end for mapping in known):
                 self.changes += [
                     replace(m, start=max(m.start, load.address))
@@ -255,20 +240,20 @@ class _Loader:
 
     def _insert(self, load: Load, code: Sequence[Mapping]) -> None:
         start, end, images = code[0].start, code[-1].end, self._images[load.pid]
-        image = _Image(start, end, code[0].file, code[0].bias or 0)
+        image = Mapping(0, 0, start, end, code[0].file, bias=code[0].bias or 0)
         at = self._forget(load, start, end, successor=image)
         if at and (below := images[at - 1]).end > start:
-            if below.is_guess:
+            if _is_guess(below):
                 self.changes.append(Unmap(load.time, load.pid, start, below.end))
                 images.remove(below)
-                images.add(below._replace(end=start))
+                images.add(replace(below, end=start))
             else:
                 self.removals[load.pid].append(load.time)
         images.add(image)
         self.changes += code
 
     def _forget(
-        self, change: Load | Unmap, start: int, end: int, successor: _Image | None = None
+        self, change: Load | Unmap, start: int, end: int, successor: Mapping | None = None
     ) -> int:
         """Drop the images that start in a range, and return their place."""
         images = self._images[change.pid]
@@ -276,13 +261,18 @@ class _Loader:
         for image in images[first:last]:
             if image != successor:
                 self.removals[change.pid].append(change.time)
-            if image.is_guess:
+            if _is_guess(image):
                 self.changes.append(Unmap(change.time, change.pid, image.start, image.end))
         del images[first:last]
         return first
 
 
-def _by_start() -> "SortedKeyList[_Image, int]":
+def _is_guess(image: Mapping) -> bool:
+    """Whether its end is, for want of the file."""
+    return bool(image.file.refusal or image.file.inode)
+
+
+def _by_start() -> "SortedKeyList[Mapping, int]":
     return SortedKeyList(key=operator.attrgetter("start"))
 
 

@@ -1,5 +1,5 @@
-"""What a recording says of its threads: the name that each had at the time of a sample, and their
-time off the processor, from the records that `perf record --switch-events` adds.
+"""What a recording says of its processes and threads: their changes, the name that each thread had
+at the time of a sample, and its time off the processor, from `perf record --switch-events`.
 """
 
 import re
@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import NONE, U32
+from symbolizer.columns.arrays import LAST, NONE, U32
 from symbolizer.columns.numbering import Numbering
-from symbolizer.model.profile import Event, Profile, Samples
-from symbolizer.native.recorder import SWITCH_IN, SWITCH_TO_SLEEP, Scanned
+from symbolizer.model.changes import Change, Exec, Fork, Mapping, RecordedFile, kernel_anchor
+from symbolizer.model.profile import Event, Profile, Samples, System
+from symbolizer.native.recorder import KERNEL_PID, SWITCH_IN, SWITCH_TO_SLEEP, Scanned
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline, inherited_from
 
 WAITS = Event("offcpu-time", "nanoseconds", has_chains=True, weighs_by_period=True)
@@ -57,6 +58,30 @@ class ThreadNames:
         comm[rows] = len(self._names) + 1 + positions
         names = [*self._names.items, *(f":{tid}" for tid in tids.tolist())]
         return replace(samples, comm=comm - np.uint32(1)), names
+
+
+class Processes:
+    """Takes in perf's records, which a subclass reads from perf.data or from text."""
+
+    def __init__(self, system: System, kernel: RecordedFile) -> None:
+        self.system, self.threads, self.changes = system, ThreadNames(), list[Change]()
+        # Recorded bounds of the kernel are unreliable, so it has all that no module claims.
+        self.kernel = Mapping(0, KERNEL_PID, 0, LAST + 1, kernel)
+
+    def rename(self, time: int, pid: int, tid: int, name: str, *, is_exec: bool) -> None:
+        self.threads.rename(time, tid, name)
+        if is_exec:
+            self.changes.append(Exec(time, pid))
+
+    def fork(self, time: int, pid: int, tid: int, parent: int, parent_tid: int) -> None:
+        self.threads.spawn(time, tid, parent_tid)
+        if pid != parent:
+            self.changes.append(Fork(time, pid, parent))
+
+    def map_kernel(self, file: RecordedFile, name: str, text: range, offset: int) -> None:
+        self.kernel = replace(self.kernel, file=file)
+        if anchor := kernel_anchor(name, offset):
+            self.system = replace(self.system, kernel_anchor=anchor, kernel_text=text)
 
 
 class Waits(NamedTuple):

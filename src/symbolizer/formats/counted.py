@@ -55,7 +55,7 @@ def _scan(source: Input, format: str) -> tuple[Profile, Records, TextTables]:
     if tables.names.sizes.max(initial=0) > LONGEST_NAME:
         raise FormatError(f"a frame is longer than the limit of {LONGEST_NAME:,} bytes")
     samples, sites = Samples.of_scan(scanned), Sites.of_scan(scanned)
-    frames = tables.frames[sites.address.astype(np.uint32)]
+    frames = tables.frames.take(sites.address.astype(np.uint32))
     name = np.where(tables.names.sizes[frames["name"]] > 0, frames["name"] + np.uint32(1), 0)
     profile = Profile(
         path=source.path,

@@ -22,6 +22,7 @@ from symbolizer.model.status import Status, Trust
 from symbolizer.objects import open_object
 from symbolizer.objects.gsym import GsymFile
 from symbolizer.runtimes.dynamorio import DUMP_OPTIONS
+from symbolizer.settings import Settings
 
 SEARCH = "--search", "FILE_FOLDER_OR_PACKAGE"
 _SYSTEM_FOLDERS = "/usr/", "/lib", "/bin/", "/sbin/"
@@ -39,9 +40,10 @@ _ROUTINE = (
 
 
 class Adviser:
-    def __init__(self, resolved: Resolved, commands: Commands, processes: Processes) -> None:
-        self._resolved, self._profile, self._commands = resolved, resolved.profile, commands
-        self._processes, self._packages = processes, DebugPackages(commands.settings)
+    def __init__(self, resolved: Resolved, settings: Settings) -> None:
+        self._resolved, self._profile = resolved, resolved.profile
+        self.commands, self.processes = Commands(resolved.profile, settings), Processes(resolved)
+        self._packages = DebugPackages(settings)
 
     def advise(self, record: ModuleRecord, module: ModuleDiagnosis, *, may_prove: bool) -> Advice:
         """`may_prove` says that enough of it was sampled to tell its file by its code."""
@@ -88,11 +90,11 @@ class Adviser:
             return False
         files = (change.file for change in self._profile.changes if isinstance(change, Mapping))
         was_done = any(f.kind is Kind.FILE and f.build_id and not f.inode for f in files)
-        return self._profile.format == "perf.data" and self._commands.is_perf and not was_done
+        return self._profile.format == "perf.data" and self.commands.is_perf and not was_done
 
     def _named_elsewhere(self, record: ModuleRecord, unnamed: Status | None) -> Advice | None:
         """An export keeps no files, and a merged result no processes."""
-        commands, is_merged = self._commands, self._profile.format == "merged"
+        commands, is_merged = self.commands, self._profile.format == "merged"
         lacks_map = record.recorded.kind is Kind.ANONYMOUS and record.unnamed is Status.NO_JIT_MAP
         if not ((is_merged and lacks_map) or first_attempt(record, Reason.NOT_SOUGHT)):
             return None
@@ -116,12 +118,12 @@ class Adviser:
             "Nothing was mapped at these addresses. A caller's is mostly junk from code without "
             "frame pointers; a sample's own means that a mapping is lacking."
         )
-        if self._commands.has_file:
+        if self.commands.has_file:
             return Advice(cause)
         return Advice(cause, "Add each with AddressSpace.add_mapping or add_proc_maps.")
 
     def _withheld(self, record: ModuleRecord) -> Advice:
-        commands = self._commands
+        commands = self.commands
         if not (attempt := first_attempt(record, Reason.UNVERIFIED, Reason.WITHHELD)):
             return Advice("Too little spoke for its file when the archive was made.")
         file, cure = shown(attempt.place), "If you know it to be the file that ran"
@@ -146,19 +148,19 @@ class Adviser:
         cause = "No build-id shows that this is the file that ran, so it is only assumed."
         if self.would_record_id(record):
             cure = "Next time, record with build-ids"
-            return self._commands.record_again(cause, cure, options="--buildid-mmap")
+            return self.commands.record_again(cause, cure, options="--buildid-mmap")
         file = _opened(record) if record.recorded.kind is Kind.FILE else None
         if file is None or file.build_id:
             return Advice(cause)
         cause = "The file has no build-id, so it is only assumed."
-        if self._commands.is_perf and not any(event.has_chains for event in self._profile.events):
+        if self.commands.is_perf and not any(event.has_chains for event in self._profile.events):
             cure = "Link it with -Wl,--build-id, or record call stacks to check it by"
-            return self._commands.record_again(cause, cure, options="-g")
+            return self.commands.record_again(cause, cure, options="-g")
         can_use_id = self._profile.format in ("perf.data", "pprof", "address-space")
         return Advice(cause, "Link it with -Wl,--build-id." if can_use_id else "")
 
     def _no_file(self, record: ModuleRecord, unnamed: Status, may_prove: bool) -> Advice:
-        recorded, commands = record.recorded, self._commands
+        recorded, commands = record.recorded, self.commands
         if unnamed is Status.MISSING_FILE and recorded.path.startswith("["):
             return self._no_kernel_image(record)
         cause = _why_no_file(record, unnamed)
@@ -186,21 +188,20 @@ class Adviser:
             cure += ", or name the file if it is now called otherwise"
             return commands.advice(cause, cure, *choices, by_hand)
         advice = commands.advice(cause, cure, *choices)
-        return (
-            self._with_debuginfod(advice, record) if self._profile.system.os == "linux" else advice
-        )
+        is_linux = self._profile.system.os == "linux"
+        return self._with_debuginfod(advice, record) if is_linux else advice
 
     def _windows_file(self, record: ModuleRecord) -> Advice:
         cause = "It is a PE file, whose names are not read."
-        processes = (self._processes.mappings(one.pid) for one in self._mappings_of(record))
+        processes = (self.processes.mappings(one.pid) for one in self._mappings_of(record))
         if any(one.file.path.endswith("/ntdll.so") for own in processes for one in own):  # Wine
             return Advice(cause)
         return Advice(
             f"{cause} .NET names such precompiled code only in its jitdump.",
             "Have it write one, or have it compile this code as it runs:",
             [
-                self._commands.record("DOTNET_PerfMapEnabled=1 dotnet", "-k mono"),
-                self._commands.record("DOTNET_PerfMapEnabled=1 DOTNET_ReadyToRun=0 dotnet"),
+                self.commands.record("DOTNET_PerfMapEnabled=1 dotnet", "-k mono"),
+                self.commands.record("DOTNET_PerfMapEnabled=1 DOTNET_ReadyToRun=0 dotnet"),
             ],
         )
 
@@ -213,19 +214,19 @@ class Adviser:
             return Advice("This is the vdso of 32-bit processes, which no archive can hold.")
         cause = "The kernel supplies this code, and no copy of the recorded kernel's was found."
         is_identified = record.recorded.build_id or self._profile.system.release
-        if not (record.recorded.kind is Kind.VDSO and is_identified and self._commands.has_file):
+        if not (record.recorded.kind is Kind.VDSO and is_identified and self.commands.has_file):
             return Advice(cause)
         # On the recording machine, the profile's folder may be another.
-        profile = shlex.quote(f"./{PurePosixPath(self._commands.recordings[0]).name}")
+        profile = shlex.quote(f"./{PurePosixPath(self.commands.recordings[0]).name}")
         cure = "Make an archive on the recording machine, and pass it here"
         archive = f"symbolizer archive {profile} -o a.tar.zst"
-        return self._commands.advice(cause, cure, ("--search", "a.tar.zst"), first=[archive])
+        return self.commands.advice(cause, cure, ("--search", "a.tar.zst"), first=[archive])
 
     def _with_debuginfod(self, advice: Advice, record: ModuleRecord, server: str = "") -> Advice:
         """Offers this server, or for a system's file any, unless debuginfod was asked already."""
         if not (server or record.recorded.path.startswith(_SYSTEM_FOLDERS)):
             return advice
-        commands = self._commands
+        commands = self.commands
         was_asked = any("://" in attempt.place for attempt in record.tried)
         has_servers = bool(os.environ.get("DEBUGINFOD_URLS", "").strip())
         if was_asked or (commands.settings.debuginfod and has_servers) or not commands.has_file:
@@ -248,7 +249,7 @@ class Adviser:
         return next((hex(mapping.start) for mapping in self._mappings_of(record)), "START")
 
     def _no_symbols(self, record: ModuleRecord, module: ModuleDiagnosis) -> Advice:
-        commands, kind = self._commands, record.recorded.kind
+        commands, kind = self.commands, record.recorded.kind
         if kind is Kind.VDSO:
             return Advice("The vdso has names only for its entry points.")
         if kind in (Kind.KERNEL, Kind.KERNEL_MODULE):
@@ -280,9 +281,9 @@ class Adviser:
             if package.download and commands.has_file:
                 steps.append(f"{commands.report('--search')} {package.download}")
             advice = Advice(cause, f"{package.cure}:", steps, preparation=package.commands)
-            return (
-                self._with_debuginfod(advice, record, package.server) if package.server else advice
-            )
+            if package.server:
+                return self._with_debuginfod(advice, record, package.server)
+            return advice
         if not file.build_id:
             by_hand = "--map", f"{self._map_key(record)}=FILE"
             cause += " It has no build-id to find one by."
@@ -294,7 +295,7 @@ class Adviser:
         system = self._profile.system
         when = "on the recording machine" if system.kernel_anchor else "in the recorded boot"
         release = f" ({system.release})" if system.release else ""
-        return self._commands.advice(
+        return self.commands.advice(
             f"No kallsyms or vmlinux of the recorded kernel{release} was found."
             f"{_first_failure(record)}",
             f"Save kallsyms {when}, as root or with kernel.kptr_restrict=0, "
@@ -307,10 +308,10 @@ class Adviser:
     # Generated code
 
     def _generated_code(self, record: ModuleRecord) -> Advice:
-        runtime = self._processes.runtime(record.pid)
+        runtime = self.processes.runtime(record.pid)
         if log := first_attempt(record, Reason.UNVERIFIED):
             cause = f"{shown(log.place)} is withheld, as {log.detail}."
-            return self._commands.advice(cause, "If it is of this run, say so", ["--assume"])
+            return self.commands.advice(cause, "If it is of this run, say so", ["--assume"])
         if first_attempt(record, Reason.FREED_CODE):
             return self._freed_code(runtime)
         if runtime.name == DYNAMORIO.name:
@@ -339,14 +340,14 @@ class Adviser:
             "successors are withheld."
         )
         java = (runtime if runtime.name else JVM).command(JVM.writes_map)
-        return self._commands.record_again(cause, "Record again with no code freed", java)
+        return self.commands.record_again(cause, "Record again with no code freed", java)
 
     def _no_map(self, record: ModuleRecord, runtime: Runtime) -> Advice:
-        commands, file = self._commands, "FILE" if record.pid is None else f"{record.pid}=FILE"
+        commands, file = self.commands, "FILE" if record.pid is None else f"{record.pid}=FILE"
         cause = f"This is generated code with no usable JIT map.{_first_failure(record)}"
         if refusal := first_attempt(record, Reason.CONTRADICTED):
             cause += f" {shown(refusal.place)} is refused: {refusal.detail}."
-        paths = (mapping.file.path for mapping in self._processes.mappings(record.pid))
+        paths = (mapping.file.path for mapping in self.processes.mappings(record.pid))
         cure, first = "Have what generated it write a perf map or a jitdump, and pass that", []
         if dump := next((path for path in paths if "/jit-" in path and ".dump" in path), None):
             cure = f"The process wrote {dump}; pass that file"
@@ -369,11 +370,11 @@ class Adviser:
         return commands.advice(cause, cure, ("--jit-map", file), first=first)
 
     def _with_jitdump(self, cause: str, runtime: Runtime) -> Advice:
-        if not (runtime.writes_dump and self._commands.is_perf):
+        if not (runtime.writes_dump and self.commands.is_perf):
             return Advice(cause)
         cure = "Record a jitdump, which logs code as it comes and goes"
         program = runtime.command(runtime.writes_dump)
-        return self._commands.record_again(cause, cure, program, "-k mono")
+        return self.commands.record_again(cause, cure, program, "-k mono")
 
     def _no_guest(self, record: ModuleRecord) -> Advice:
         cause = "QEMU's log gives only guest addresses, and the recording does not map the guest."
@@ -383,23 +384,23 @@ class Adviser:
             return Advice(
                 f"{cause} {path} is unused: {refusal.detail}.",
                 "Pass the build that ran, or give its load bias, which QEMU's `-d page` shows:",
-                [self._commands.report("--origin", guest, without=[path]) for guest in guests],
+                [self.commands.report("--origin", guest, without=[path]) for guest in guests],
             )
         has_some = any(used.role == "binary" for used in record.used)
         cure = "Pass its other libraries too" if has_some else "Pass the guest and its libraries"
-        return self._commands.advice(cause, f"{cure}, each with --origin", ["--origin", "FILE"])
+        return self.commands.advice(cause, f"{cure}, each with --origin", ["--origin", "FILE"])
 
     def _dynamorio(self, record: ModuleRecord, runtime: Runtime) -> Advice:
         logs = [used.path.name for used in record.used if used.role == "translation"]
-        forks = self._processes.is_parent_or_child(record.pid)
+        forks = self.processes.is_parent_or_child(record.pid)
         options = f"{'-thread_private ' if forks else ''}{DUMP_OPTIONS}"
         drrun = f"{runtime.program} -logdir logs {options} --"
-        again = [f"mkdir -p logs && {self._commands.record(drrun)}"]
+        again = [f"mkdir -p logs && {self.commands.record(drrun)}"]
         cause = "DynamoRIO ran this code from its cache"
         if not logs:
             cause += f", and no log of this run was found.{_first_failure(record)}"
             cure = "Record again with its traces dumped, or pass the logs that you have"
-            return self._commands.advice(cause, cure, ["--translate", "FOLDER"], first=again)
+            return self.commands.advice(cause, cure, ["--translate", "FOLDER"], first=again)
         if log := first_attempt(record, Reason.SAMPLES_ONLY, Reason.NO_TRACES):
             cause += f". Its log does not help, as {log.outcome}."
             return Advice(cause, "Record again with its traces dumped:", again)

@@ -1,8 +1,7 @@
 """What is unnamed in a recording, why, and how to fix it."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,13 +9,10 @@ from symbolizer.analysis.summary import site_frames, site_samples
 from symbolizer.columns.arrays import LAST, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, groups
 from symbolizer.doctor.advice import Adviser, first_attempt
-from symbolizer.doctor.commands import Commands
-from symbolizer.doctor.diagnosis_text import as_html, as_text, blocks
-from symbolizer.doctor.findings import Advice, AnonymousRegion, Finding, ModuleDiagnosis
+from symbolizer.doctor.findings import Advice, AnonymousRegion, ModuleDiagnosis
+from symbolizer.doctor.findings import Diagnosis as Diagnosis
 from symbolizer.doctor.recording_findings import RecordingFindings
-from symbolizer.doctor.runtimes import Processes
 from symbolizer.model.changes import Mapping
-from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord, Resolved
 from symbolizer.model.status import STATUSES, Status
@@ -25,10 +21,6 @@ from symbolizer.modules.instructions import FEWEST_STARTS
 from symbolizer.native.jit_scan import guest_addresses
 from symbolizer.settings import Settings
 
-if TYPE_CHECKING:
-    import pandas
-
-_MODULE_KEYS = "path", "build_id", "samples", "unnamed_samples", "frames", "named", "file", "pid"
 _OK = STATUSES.index(Status.OK)
 _HOTTEST = 5
 _GUEST_NAMES = Advice(
@@ -38,90 +30,23 @@ _GUEST_NAMES = Advice(
 )
 
 
-@dataclass(frozen=True, repr=False)
-class Diagnosis:
-    """What `Result.diagnose` returns. It prints as `symbolizer doctor` does."""
-
-    recording: str
-    samples: int
-    modules: Sequence[ModuleDiagnosis]
-    """Those with the most unnamed samples first."""
-    findings: Sequence[Finding]
-    warnings: Sequence[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `symbolizer doctor --json` prints."""
-        return {
-            "samples": self.samples,
-            "modules": [_module_json(module) for module in self.modules],
-            "findings": [
-                {"kind": finding.kind, "samples": finding.samples, **_advice_json(finding.advice)}
-                for finding in self.findings
-            ],
-            "warnings": list(self.warnings),
-        }
-
-    def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each module."""
-        return data_frame_of(self.modules, (*_MODULE_KEYS, "status", "unnamed", "trust"))
-
-    def text(self, *, width: int = 100, everything: bool = False) -> str:
-        """The report. `everything` adds the smaller losses, and each place that was tried."""
-        return as_text(blocks(self, everything=everything), width)
-
-    def __repr__(self) -> str:
-        return self.text()
-
-    def _repr_html_(self) -> str:
-        return as_html(blocks(self, everything=False))
-
-
-def _advice_json(advice: Advice) -> dict[str, Any]:
-    return {"cause": advice.cause, "advice": advice.text, "commands": list(advice.commands)}
-
-
-def _module_json(module: ModuleDiagnosis) -> dict[str, Any]:
-    return {
-        **{key: getattr(module, key) for key in _MODULE_KEYS},
-        "status": module.status.value,
-        "unnamed": module.unnamed.value if module.unnamed else None,
-        "trust": module.trust.value if module.trust else None,
-        "tried": [str(attempt) for attempt in module.tried],
-        **_advice_json(module.advice),
-        "regions": [
-            {
-                "start": hex(region.start),
-                "end": hex(region.end),
-                "samples": region.samples,
-                "hottest": [{"address": hex(at), "samples": n} for at, n in region.hottest],
-            }
-            for region in module.regions
-        ],
-    }
-
-
 def diagnose(resolved: Resolved, settings: Settings | None = None) -> Diagnosis:
     """With the `settings` that it was named with, each command repeats those."""
-    profile, processes = resolved.profile, Processes(resolved)
-    commands = Commands(profile, settings or Settings())
-    adviser = Adviser(resolved, commands, processes)
-    findings = RecordingFindings(resolved, commands, processes, adviser).all()
-    modules = list(_modules(resolved, adviser, processes))
+    profile, adviser = resolved.profile, Adviser(resolved, settings or Settings())
+    findings = RecordingFindings(resolved, adviser).all()
+    modules = list(_modules(resolved, adviser))
     return Diagnosis(str(profile.path), len(profile), modules, findings, list(resolved.warnings))
 
 
-def _modules(
-    resolved: Resolved, adviser: Adviser, processes: Processes
-) -> Iterator[ModuleDiagnosis]:
-    own, frames, all_sites = site_samples(resolved), site_frames(resolved), resolved.profile.sites
+def _modules(resolved: Resolved, adviser: Adviser) -> Iterator[ModuleDiagnosis]:
+    own, frames, records = site_samples(resolved), site_frames(resolved), resolved.modules
+    addresses, is_return = resolved.profile.sites.address, resolved.profile.sites.is_return
     status, is_guest = resolved.locations.status[resolved.site_location], _guest_names(resolved)
     status[is_guest] = STATUSES.index(Status.NO_JIT_MAP)
-    records = resolved.modules
     counted = [
         (_count(records[number], own[sites], frames[sites], status[sites]), records[number], sites)
         for number, sites in groups(_site_records(resolved))
     ]
-    is_return = all_sites.is_return
     for module, record, sites in sorted(counted, key=lambda entry: _urgency(entry[0])):
         if not module.frames:  # as after a filter
             continue
@@ -133,9 +58,9 @@ def _modules(
         module = replace(module, advice=adviser.advise(record, module, may_prove=may_prove))
         if module.unnamed is Status.NO_JIT_MAP:
             hot = sites[(status[sites] != _OK) & (own[sites] > 0)]
-            mappings = (m for m in processes.mappings(record.pid) if m.file == record.recorded)
-            regions = _anonymous_regions(mappings, all_sites.address[hot], own[hot])
-            module = replace(module, regions=regions)
+            mappings = adviser.processes.mappings(record.pid)
+            mappings = [mapping for mapping in mappings if mapping.file == record.recorded]
+            module = replace(module, regions=_anonymous_regions(mappings, addresses[hot], own[hot]))
         yield module
 
 

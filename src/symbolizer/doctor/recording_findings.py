@@ -12,9 +12,8 @@ from symbolizer.analysis.kinds import is_jit
 from symbolizer.analysis.labels import placeholder
 from symbolizer.columns.arrays import U32, Mask
 from symbolizer.doctor.advice import SEARCH, Adviser, is_32_bit_vdso
-from symbolizer.doctor.commands import Commands
 from symbolizer.doctor.findings import Advice, Finding
-from symbolizer.doctor.runtimes import PYTHON, PYTHON_DUMP_OPTIONS, Processes, is_jitdump
+from symbolizer.doctor.runtimes import PYTHON, PYTHON_DUMP_OPTIONS, is_jitdump
 from symbolizer.errors import Error
 from symbolizer.files import is_regular
 from symbolizer.formats import read_profile
@@ -48,11 +47,9 @@ _CAUSES = {
 
 
 class RecordingFindings:
-    def __init__(
-        self, resolved: Resolved, commands: Commands, processes: Processes, adviser: Adviser
-    ) -> None:
-        self._resolved, self._profile = resolved, resolved.profile
-        self._commands, self._processes, self._adviser = commands, processes, adviser
+    def __init__(self, resolved: Resolved, adviser: Adviser) -> None:
+        self._resolved, self._profile, self._adviser = resolved, resolved.profile, adviser
+        self._commands, self._processes = adviser.commands, adviser.processes
 
     def all(self) -> list[Finding]:
         findings: list[Finding] = []

@@ -57,7 +57,7 @@ function followAddress() {
 // The search
 
 const TYPING_MILLISECONDS = 150;
-let stopSearch = () => {};
+let stopSearch; // set once a search has gone to a worker
 let typingTimer; // set while a search waits for a pause in the typing
 let stepper; // the matches that were visited, and those to come
 
@@ -84,18 +84,16 @@ function showMatches(matches, message, isError = false) {
 }
 
 function search() {
-  stopSearch();
+  stopSearch?.();
   clearTimeout(typingTimer);
   typingTimer = null;
   const text = page.search.value.trim();
   if (!text) return showMatches(null, "");
-  let isDone = false;
   stopSearch = startSearch(text, page.regex.checked, (found) => {
-    isDone = true;
     if (found instanceof Error) showMatches(null, found.message, true);
     else showMatches(found, `Matched ${amount(found.weights)}`);
   });
-  if (!isDone) showMatches(null, "Searching…");
+  if (stopSearch) showMatches(null, "Searching…");
 }
 
 function searchAnew() {
@@ -105,7 +103,7 @@ function searchAnew() {
 
 function searchAfterTyping() {
   if (!page.search.value.trim()) return searchAnew();
-  stopSearch();
+  stopSearch?.();
   clearTimeout(typingTimer);
   typingTimer = setTimeout(searchAnew, TYPING_MILLISECONDS);
   tellOfSearch("Searching…");

@@ -7,15 +7,14 @@ function testAll(lists) {
   return lists.map(([pattern, texts]) => texts.map((text) => text !== "" && pattern.test(text)));
 }
 
-/** Calls back with `Matches` or with an `Error`, unless the function that it returns is called. */
+/** Calls back with `Matches` or an `Error`. A search in a worker returns a function to stop it. */
 function startSearch(text, isRegex, callBack) {
   const source = isRegex ? text : text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
   try {
     new RegExp(source);
   } catch (error) {
     const cause = error.message.split(": ").at(-1); // Chromium's message has more before it
-    callBack(new Error(`Invalid regular expression: ${cause}`));
-    return () => {};
+    return callBack(new Error(`Invalid regular expression: ${cause}`));
   }
   // A leading `.*` changes no answer, and each one multiplies the time by a name's length.
   const anywhere = new RegExp(source.replace(/^(\.\*\??)+/, ""), "i");
@@ -37,9 +36,7 @@ function startSearch(text, isRegex, callBack) {
     callBack(new Matches(byFunction, matchedWords));
   };
   const canBacktrack = isRegex && /[*+?{]/.test(text);
-  if (canBacktrack) return testInWorker(lists, finish, callBack);
-  finish(testAll(lists));
-  return () => {};
+  return canBacktrack ? testInWorker(lists, finish, callBack) : finish(testAll(lists));
 }
 
 function wordsOf({ kind, inlined, status }) {

@@ -52,26 +52,16 @@ class Recording {
     return weight / (this.total[0] || 1);
   }
 
-  /** The weight of the stacks by their outermost call of a function. */
-  outermostCalls(id) {
-    const calls = new Map();
-    for (let node = 1; node < this.count; node++) {
-      if (this.functionOf(node) !== id) continue;
-      calls.set(node, this.total[node]);
-      node = this.end[node] - 1;
-    }
-    return calls;
-  }
-
-  /** The weight of the stacks by their innermost call of a function. */
-  innermostCalls(id) {
+  /** The weight of the stacks by their outermost call of a function, or by their innermost. */
+  calls(id, byInnermost) {
     const calls = new Map(), open = [];
     for (let node = 1; node < this.count; node++) {
       if (this.functionOf(node) !== id) continue;
       while (node >= this.end[open.at(-1)]) open.pop();
       if (open.length) addTo(calls, open.at(-1), -this.total[node]);
       calls.set(node, this.total[node]);
-      open.push(node);
+      if (byInnermost) open.push(node);
+      else node = this.end[node] - 1;
     }
     return calls;
   }
@@ -106,9 +96,7 @@ class Box {
   static root(func, isInverted) {
     const root = new Box(func, null, isInverted);
     recordings.forEach((recording, side) => {
-      let calls = [[0, recording.total[0]]];
-      if (func && isInverted) calls = recording.innermostCalls(func.id);
-      else if (func) calls = recording.outermostCalls(func.id);
+      const calls = func ? recording.calls(func.id, isInverted) : [[0, recording.total[0]]];
       for (const [node, weight] of calls) root.#add(side, node, weight);
     });
     return root;

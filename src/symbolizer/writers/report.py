@@ -83,10 +83,17 @@ def heading(event: str, samples: int, total: int, unit: str) -> str:
 def _table(ranking: Ranking, by: By) -> Table:
     paths = short_paths(row.file for row in ranking.rows)
     modules = short_modules(row.module for row in ranking.rows)
-    rows = [
-        _sums(row) + [_cell(row, name, by, paths[row.file], modules) for name in _TITLES[by]]
-        for row in ranking.rows
-    ]
+
+    def cell(row: Row, title: str) -> str:
+        if title in ("file", "line"):
+            return paths[row.file] + (f":{row.line or 0}" if title == "line" else "")
+        if title == "module":
+            return (row.module or UNKNOWN) if by is By.MODULE else modules[row.module]
+        if (value := getattr(row, title)) is None:
+            return "-"
+        return short_function(value) if title == "function" else str(value)
+
+    rows = [_sums(row) + [cell(row, title) for title in _TITLES[by]] for row in ranking.rows]
     caption = heading(ranking.event, ranking.samples, ranking.total, ranking.unit)
     return Table(
         f"{caption}; {ranking.subject}" if ranking.subject else caption,
@@ -99,14 +106,3 @@ def _table(ranking: Ranking, by: By) -> Table:
 def _sums(row: Row) -> list[str]:
     own_share, total_share = f"{row.self_percent:.2f}%", f"{row.total_percent:.2f}%"
     return [f"{row.self:,}", own_share, f"{row.total:,}", total_share]
-
-
-def _cell(row: Row, title: str, by: By, path: str, modules: dict[str | None, str]) -> str:
-    if title in ("file", "line"):
-        return path if title == "file" else f"{path}:{row.line or 0}"
-    if title == "module":
-        return (row.module or UNKNOWN) if by is By.MODULE else modules[row.module]
-    if title == "function" and row.function:
-        return short_function(row.function)
-    value = getattr(row, title)
-    return "-" if value is None else str(value)

@@ -10,12 +10,28 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> None:
-    interrupt = _Interrupt()
+    """Ctrl-C ends the run, whatever becomes of its exception."""
+    was_interrupted = False
+
+    def on_interrupt(_number: int, _frame: object) -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
+        raise KeyboardInterrupt
+
+    def on_unraisable(failure: "sys.UnraisableHookArgs") -> None:
+        """Python would print an interrupt that strikes in a finalizer, and carry on."""
+        if was_interrupted:
+            os._exit(_INTERRUPTED)
+        sys.__unraisablehook__(failure)
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, on_interrupt)
+        sys.unraisablehook = on_unraisable
     try:
         _run()
     except BaseException:
         # An extension module that is interrupted while it loads raises an ImportError.
-        if interrupt.has_come:
+        if was_interrupted:
             sys.exit(_INTERRUPTED)
         raise
 
@@ -40,23 +56,3 @@ def _stand_in_for(program: str) -> list[str]:
     if "addr2line" in name:
         return ["lookup", "--as-addr2line", "--exe=a.out"]
     return ["llvm-symbolizer"] if "llvm-symbolizer" in name else []
-
-
-class _Interrupt:
-    """Ends the run on Ctrl-C, whatever becomes of its exception."""
-
-    def __init__(self) -> None:
-        self.has_come = False
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, self._raise)
-            sys.unraisablehook = self._unraisable
-
-    def _raise(self, _number: int, _frame: object) -> None:
-        self.has_come = True
-        raise KeyboardInterrupt
-
-    def _unraisable(self, failure: "sys.UnraisableHookArgs") -> None:
-        """Python would print an interrupt that strikes in a finalizer, and carry on."""
-        if self.has_come:
-            os._exit(_INTERRUPTED)
-        sys.__unraisablehook__(failure)

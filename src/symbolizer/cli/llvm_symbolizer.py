@@ -6,6 +6,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -129,7 +130,8 @@ def command(
             out.flush()
 
 
-class _Layout(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class _Layout:
     """An answer is made as llvm-symbolizer's JSON. The styles `LLVM` and `GNU` show parts of it."""
 
     style: str
@@ -185,7 +187,9 @@ class _Layout(NamedTuple):
             lines = ["??"]
         else:
             lines = self._code_lines(answer.get("Symbol") or [self._symbol(Frame(None))])
-        text = "\n".join(map(printable, lines)) + ("\n\n" if self.style == "LLVM" else "\n")
+        if not "".join(lines).isprintable():
+            lines = list(map(printable, lines))
+        text = "\n".join(lines) + ("\n\n" if self.style == "LLVM" else "\n")
         if self.addresses and "Address" in answer:
             return (": " if self.pretty else "\n").join([answer["Address"], text])
         return text

@@ -5,7 +5,7 @@ import re
 import select
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import BinaryIO
 
 import click
@@ -17,7 +17,6 @@ from symbolizer.cli.terminal import say, standard_output
 from symbolizer.columns.arrays import LAST
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, FormatError, UsageError, blame
-from symbolizer.model.names import NO_NAMES, NameTable
 from symbolizer.model.printable import printable
 from symbolizer.native.addr2line import Formatter, Style, parse_addresses
 from symbolizer.objects.binary import Binary
@@ -126,14 +125,12 @@ class _Lookup:
         self._demangle, self._reads_input = demangle, reads_input
         self._by_line = reads_input and not style.columns
         """addr2line answers each line of its input once, whatever is on it."""
-        sections = () if section is None else binary.file.sections
-        self._section = next((one for one in sections if one.name == section), None)
+        self._section = next((one for one in binary.file.sections if one.name == section), None)
         if section is not None and self._section is None:
             raise FileError(binary.file.path, f"it has no section {section}")
         self._warnings: set[str] = set()
-        self._table: NameTable = NO_NAMES
-        self._frames = FrameTable.of(NO_NAMES)
-        self._for_all: Formatter | None = None
+        # Most batches have the same table as the one before.
+        self._frames, self._formatter = lru_cache(1)(FrameTable.of), lru_cache(1)(self._prepare)
         self.asked = self.unnamed = 0
 
     def answer(self, text: bytes, out: BinaryIO, *, is_last: bool) -> None:
@@ -152,18 +149,14 @@ class _Lookup:
         rows, table = binary.source(lines=style.lines).lookup(link_addresses, 0)
         rows[is_unplaced] = 0
         discriminators = None if style.columns else binary.discriminators.lookup(link_addresses)
-        if table is not self._table:
-            self._table, self._frames, self._for_all = table, FrameTable.of(table), None
+        frames = self._frames(table)  # type: ignore[arg-type]  # a table hashes by identity
         self.asked += len(rows)
-        if self.asked > _FEW_ADDRESSES:
-            formatter = self._for_all = self._for_all or self._formatter(self._frames)
-        else:  # not worth demangling every name
-            part, rows = self._frames.only(rows)
-            formatter = self._formatter(part)
-        self.unnamed += formatter.write(shown, rows, discriminators, out)
+        if self.asked <= _FEW_ADDRESSES:  # not worth demangling every name
+            frames, rows = frames.only(rows)
+        self.unnamed += self._formatter(frames).write(shown, rows, discriminators, out)
         out.flush()
 
-    def _formatter(self, table: FrameTable) -> Formatter:
+    def _prepare(self, table: FrameTable) -> Formatter:
         names = table.raw_names
         if self._demangle:
             names = table.functions if table.is_demangled else demangled(names)

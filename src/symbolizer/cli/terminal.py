@@ -74,34 +74,25 @@ def show_warnings() -> None:
     logging.getLogger("symbolizer").addHandler(_Warnings(logging.WARNING))
 
 
-class _ProgressLine:
-    """Shows the latest task, once work has lasted a while."""
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """On a terminal only, a line shows the latest task, once work has lasted a while."""
+    started, shown = time.monotonic(), ""
 
-    def __init__(self) -> None:
-        self._started = time.monotonic()
-        self._shown = ""
-
-    def __call__(self, task: str, done: int, total: int, /) -> None:
-        if done >= total:
-            self.show("")
-        elif time.monotonic() - self._started >= _QUIET_SECONDS:
+    def show_task(task: str, done: int, total: int, /) -> None:
+        nonlocal shown
+        line = ""
+        if done < total and time.monotonic() - started >= _QUIET_SECONDS:
             bar = "#" * (_BAR_WIDTH * done // total)
-            self.show(f"[{bar:{_BAR_WIDTH}}] {done / total:4.0%} {printable(task)}")
-
-    def show(self, line: str) -> None:
-        if line != self._shown:
-            self._shown = line
+            line = f"[{bar:{_BAR_WIDTH}}] {done / total:4.0%} {printable(task)}"
+        if line != shown:
+            shown = line
             with suppress(OSError):
                 # A line that wrapped could not be erased. A terminal may not know its width.
                 width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
                 print(f"{_ERASE_LINE}{line[: width - 1]}", end="\r", file=sys.stderr, flush=True)
 
-
-@contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """Progress that shows on a terminal only."""
-    line = _ProgressLine()
     try:
-        yield line if _can_erase() else silent
+        yield show_task if _can_erase() else silent
     finally:
-        line.show("")
+        show_task("", 0, 0)

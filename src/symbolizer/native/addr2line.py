@@ -1,7 +1,8 @@
 """Addresses from text, and their frames as text."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import starmap
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import repeat
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from symbolizer.threads import cores, in_order, thread_pool
 
 _ADDRESSES_PER_WRITE = 2048
 _MOST_BYTES_PER_WRITE = 1 << 23
-_MOST_THREADS = 4
+_MOST_THREADS, _WRITES_WORTH_A_THREAD = 4, 8
 _OTHER_QUESTION = record_type("sym_other_question")
 
 
@@ -76,21 +77,14 @@ class Formatter:
 
         starts = range(0, len(rows), _ADDRESSES_PER_WRITE)
         shares = [(at, min(at + _ADDRESSES_PER_WRITE, len(rows))) for at in starts]
-        unnamed = 0
-        for (at, end), answers in zip(shares, _ahead(format_from, shares), strict=True):
-            while answers:
-                out.write(ffi.buffer(answers.text.data, answers.text.length))
-                at, unnamed = at + answers.count, unnamed + answers.unnamed
-                self._spare_buffers.append(answers)
-                answers = format_from(at, end) if at < end else None
+        threads, unnamed = min(cores(), _MOST_THREADS, len(shares) // _WRITES_WORTH_A_THREAD), 0
+        with thread_pool(threads) if threads > 1 else nullcontext() as pool:
+            texts = in_order(pool, format_from, shares, 2 * threads) if pool else repeat(None)
+            for (at, end), answers in zip(shares, texts, strict=False):
+                while at < end:  # What no thread has made ahead is made here.
+                    answers = answers or format_from(at, end)
+                    out.write(ffi.buffer(answers.text.data, answers.text.length))
+                    at, unnamed = at + answers.count, unnamed + answers.unnamed
+                    self._spare_buffers.append(answers)
+                    answers = None
         return unnamed
-
-
-def _ahead(work: Callable[[int, int], Any], shares: Sequence[tuple[int, int]]) -> Iterator[Any]:
-    """The results in order, with a few being worked out on threads while one is in use."""
-    threads = min(cores(), _MOST_THREADS, len(shares) // 2)
-    if threads < 2:
-        yield from starmap(work, shares)
-        return
-    with thread_pool(threads) as pool:
-        yield from in_order(pool, work, shares, 2 * threads)

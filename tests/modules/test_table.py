@@ -33,9 +33,9 @@ def libraries(tmp_path_factory):
 def loads(monkeypatch):
     loaded, load = [], Binary.__init__
 
-    def logged(binary, file, *rest):
-        loaded.append(file.path)
-        load(binary, file, *rest)
+    def logged(binary, files):
+        loaded.append(files.binary.file.path)
+        load(binary, files)
 
     monkeypatch.setattr(Binary, "__init__", logged)
     return loaded

@@ -13,7 +13,9 @@ from symbolizer.locks import ForkSafeLock
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.native.buffers import trim_heap
+from symbolizer.objects import open_binary
 from symbolizer.objects.binary import Binary
+from symbolizer.objects.interface import KnownFile
 from symbolizer.settings import Settings
 from symbolizer.sources.debug_files import DebugFiles
 from symbolizer.sources.recorded_names import mapped_by_hand
@@ -156,7 +158,7 @@ class ModuleTable:
             try:
                 entry.ids.update(filter(None, [file.build_id]))
                 finder = DebugFiles(self.sources, ids)
-                binary = Binary(file, recorded_path, finder, self.settings, grew)
+                binary = open_binary(KnownFile(file, recorded_path), finder, self.settings, grew)
                 if not binary.is_provisional:
                     entry.binary = binary
                 return binary

@@ -1,4 +1,4 @@
-"""Files that hold names. A format is an `ObjectFile`, a `SymbolSource`, and a row in `FORMATS`."""
+"""Files that hold names. A format is an `ObjectFile`, a `Binary`, and a row in `FORMATS`."""
 
 import os
 from collections.abc import Callable
@@ -6,19 +6,21 @@ from functools import lru_cache
 from pathlib import Path
 
 from symbolizer import compression
-from symbolizer.errors import FileError, blame
+from symbolizer.errors import FileError, TransientErrors, blame
 from symbolizer.files import Descriptor, StrPath
 from symbolizer.model.content import HEAD_SIZE, Content, InMemory, OnDisk
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.objects.dwarf_source import DwarfSource
+from symbolizer.objects.binary import Binary, BinaryFiles
+from symbolizer.objects.dwarf_source import DwarfBinary
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.gsym import GsymFile, open_gsym
-from symbolizer.objects.interface import SourceFiles, SymbolSource
+from symbolizer.objects.interface import DebugFinder, KnownFile
+from symbolizer.settings import Settings
 
 LARGEST_COMPRESSED_FILE = 1 << 30
 
-FORMATS: dict[type[ObjectFile], Callable[[SourceFiles], SymbolSource]] = {
-    ElfFile: DwarfSource,
+FORMATS: dict[type[ObjectFile], Callable[[BinaryFiles], Binary]] = {
+    ElfFile: DwarfBinary,
     GsymFile: open_gsym,
 }
 """A file is of the first kind that parses it. The kind of its debug file, if it has one, or else
@@ -36,6 +38,20 @@ def open_object(path: StrPath) -> ObjectFile:
             return object_of_bytes(path, data)
     path = path if isinstance(path, Path) else Path(path)
     return _parse_once(path, OnDisk.at(path.absolute(), status, head))
+
+
+def open_binary(
+    known: KnownFile, finder: DebugFinder, settings: Settings, grew: Callable[[], None]
+) -> Binary:
+    """Raises `FileError` if the file itself cannot be read; never for its debug data."""
+    transient_errors = TransientErrors()
+    debug, tried = finder.separate(known.file, known.sought_as)
+    if debug:
+        debug = debug._replace(file=debug.file.placed_like(known.file))
+    open_names = FORMATS[type((debug or known).file)]
+    binary = open_names(BinaryFiles(known, debug, tried, finder, settings, grew))
+    binary.is_provisional = transient_errors.occurred
+    return binary
 
 
 def object_of_bytes(path: StrPath, data: bytes) -> ObjectFile:

@@ -2,20 +2,26 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, cast
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from symbolizer.columns.arrays import U64
+import numpy as np
+
+from symbolizer.columns.arrays import U32, U64
+from symbolizer.columns.ids import ascending, renumber
+from symbolizer.columns.ragged import Ragged
 from symbolizer.errors import FileError, TransientErrors, blame, is_transient
 from symbolizer.files import Descriptor
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.names import NO_SYMBOLS, Names, NameSource, NameTree
+from symbolizer.model.names import NO_NAMES, NO_SYMBOLS, Names, NameSource, NameTable, NameTree
 from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile
-from symbolizer.model.provenance import Attempt
-from symbolizer.native.tree import EMPTY_TREE
+from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.native.tree import EMPTY_TREE, IntervalTree
+from symbolizer.objects.binary import Binary, BinaryFiles
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.golang import GoProgram, may_be_go
-from symbolizer.objects.interface import KnownFile, SourceFiles, SourceState
+from symbolizer.objects.interface import KnownFile
 
 if TYPE_CHECKING:
     from symbolizer.objects.lines import LineSource
@@ -34,7 +40,7 @@ class _Symbols:
     outlive its use until the garbage collector came by.
     """
 
-    def __init__(self, files: SourceFiles) -> None:
+    def __init__(self, files: BinaryFiles) -> None:
         self.elf, self._grew = ElfFile.of(files.binary.file), files.grew
         self.debug = ElfFile.of(files.debug.file) if files.debug else None
         self.problems: list[Attempt] = []
@@ -113,54 +119,91 @@ class _Symbols:
                 self.problems.append(Attempt(error.path, error.cause))
 
 
-class DwarfSource:
-    """A `SymbolSource`."""
-
-    def __init__(self, files: SourceFiles) -> None:
-        self._files, self._symbols = files, _Symbols(files)
-        self._lock = ForkSafeLock()
+class DwarfBinary(Binary):
+    def __init__(self, files: BinaryFiles) -> None:
+        super().__init__(files)
+        self._symbols, self._lock = _Symbols(files), ForkSafeLock()
         self._supplement: KnownFile | None = None
-        self._lines: LineSource | NameTree | None = None
+        self._lines: LineSource | None = None
+        self._has_sought_lines = False
+        self._unlisted: tuple[NameTree, IntervalTree | None] | None = None
+        """Some symbols, and what `_unlisted_functions` makes of them."""
 
-    def functions(self) -> NameTree:
+    @property
+    def symbols(self) -> NameTree:
         return self._symbols.functions()
 
-    def lines(self) -> NameSource:
-        if (lines := self._lines) is None:
-            with self._lock:
-                transient_errors = TransientErrors()
-                with self._symbols.noting_damage():
-                    lines = self._lines or self._open_lines()
-                lines = lines or self.functions()
-                if not transient_errors.occurred:
-                    self._lines = lines
-                    self._files.grew()
-        return lines if isinstance(lines, NameTree) else lines.finished or lines
-
     def all_lines(self) -> NameTree:
-        lines = self.lines()
-        return lines if isinstance(lines, NameTree) else cast("LineSource", lines).whole()
+        lines = self._line_source()
+        return lines.whole() if lines else self.symbols
+
+    @property
+    def memory(self) -> int:
+        index = self._lines and self._lines.index
+        return self._symbols.memory + (index.size if index else 0)
+
+    def source(self, *, lines: bool) -> NameSource:
+        if lines:
+            found = self._line_source()
+            return (found.finished or found) if found else self.symbols
+        symbols = self._symbols.functions()
+        if self._unlisted is None or self._unlisted[0] is not symbols:
+            self._unlisted = symbols, self._unlisted_functions(symbols)
+        _, unlisted = self._unlisted
+        return _WithDwarfFunctions(self, unlisted) if unlisted else symbols
 
     def expect_only(self, link_addresses: U64) -> None:
-        self.lines()
-        if self._lines and not isinstance(self._lines, NameTree):
-            self._lines.index_only(link_addresses)
+        if lines := self._line_source():
+            lines.index_only(link_addresses)
 
-    def state(self) -> SourceState:
-        symbols = self._symbols
-        used = [self._supplement.used] if self._supplement else []
-        if (lines := self._lines) is None or isinstance(lines, NameTree):
-            return SourceState(
-                symbols.memory, used, symbols.problems, descriptors=len(symbols.held)
-            )
-        index = lines.index
-        return SourceState(
-            memory=symbols.memory + (index.size if index else 0),
-            further_files=[*used, *lines.split_files_used],
-            problems=[*symbols.problems, *lines.problems],
-            discriminators=index.discriminators if index else EMPTY_TREE,
-            descriptors=len(symbols.held) + lines.is_mapped,
-        )
+    @property
+    def discriminators(self) -> IntervalTree:
+        index = self._lines and self._lines.index
+        return index.discriminators if index else EMPTY_TREE
+
+    @property
+    def descriptors(self) -> int:
+        return len(self._symbols.held) + bool(self._lines and self._lines.is_mapped)
+
+    def used_files(self, *, lines: bool) -> list[UsedFile]:
+        used = super().used_files(lines=lines)
+        if lines and self._supplement:
+            used.append(self._supplement.used)
+        if lines and self._lines:
+            used += self._lines.split_files_used
+        return used
+
+    def problems(self) -> list[Attempt]:
+        of_lines = self._lines.problems if self._lines else ()
+        return [*self._files.tried, *self._symbols.problems, *of_lines]
+
+    def _unlisted_functions(self, symbols: NameTree) -> IntervalTree | None:
+        """1 in each function that has unwind rules but no symbol, as after `--discard-all`.
+
+        None if there is no such function, or no DWARF that could name it.
+        """
+        with suppress(FileError):
+            if (self.debug_file or self.file).has_dwarf and (text := self.file.section(".text")):
+                starts = ascending(np.append(self.file.function_starts(), np.uint64(0)))
+                in_text = starts - np.uint64(text.address) < text.size
+                # The rules of a signal's trampoline start one byte before it.
+                rows = symbols.tree.lookup(starts) | symbols.tree.lookup(starts + np.uint64(1))
+                if (is_unlisted := in_text & (rows == 0) & (starts != 0)).any():
+                    return IntervalTree.of_segments(starts, is_unlisted.astype(np.uint32))
+        return None
+
+    def _line_source(self) -> "LineSource | None":
+        if self._has_sought_lines:
+            return self._lines
+        with self._lock:
+            transient_errors, lines = TransientErrors(), self._lines
+            if not self._has_sought_lines:
+                with self._symbols.noting_damage():
+                    lines = self._open_lines()
+            if not transient_errors.occurred:
+                self._lines, self._has_sought_lines = lines, True
+                self._files.grew()
+            return lines
 
     def _open_lines(self) -> "LineSource | None":
         symbols, known_files = self._symbols, (self._files.debug, self._files.binary)
@@ -193,6 +236,34 @@ class DwarfSource:
                 holder.file.path,
                 tried[0].place,
             )
+
+
+class _WithDwarfFunctions(NamedTuple):
+    """A `NameSource` of functions, which reads the DWARF only once an address needs it."""
+
+    binary: Binary
+    unlisted: IntervalTree
+
+    def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
+        rows, table = self.binary.symbols.lookup(addresses, bias)
+        if not self.unlisted.lookup(addresses[rows == 0], bias).any():
+            return rows, table
+        rows, table = self.binary.source(lines=True).lookup(addresses, bias)
+        distinct, rows = renumber(np.append(rows, np.uint32(0)), len(table))
+        names = table.take(distinct)
+        # Only the function that holds the code is kept, as a symbol would give it.
+        is_named = names.holders() < len(names.raw_names)
+        outermost = names.chains.items[names.chains.starts[1:][is_named] - np.uint64(1)]
+        holders = replace(
+            names,
+            chains=Ragged.of_lengths(is_named.astype(np.uint32), outermost),
+            file=np.zeros_like(names.file),
+            line=np.zeros_like(names.line),
+            files=NO_NAMES.files,
+            column=None,
+            start_line=None,
+        )
+        return (rows * is_named[rows])[:-1], holders
 
 
 def prelink_shift(file: ObjectFile, debug: ObjectFile) -> int:

@@ -19,10 +19,10 @@ from symbolizer.locks import ForkSafeLock, lazy_property
 from symbolizer.model.content import OnDisk
 from symbolizer.model.names import Names, NameTable, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.objects.binary import BinaryFiles
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.golang import GoProgram
 from symbolizer.objects.index import VERSION, Index, read_index, write_index
-from symbolizer.objects.interface import SourceFiles
 
 if TYPE_CHECKING:
     from symbolizer.objects.split import SplitFiles
@@ -114,7 +114,7 @@ class LineSource:
     Whatever goes wrong with the cache costs speed, and nothing else.
     """
 
-    def __init__(self, inputs: IndexInputs, files: SourceFiles) -> None:
+    def __init__(self, inputs: IndexInputs, files: BinaryFiles) -> None:
         self._inputs, self._files = inputs, files
         self._cache = DiskCache.of(files.settings)
         self._lock = ForkSafeLock()

@@ -15,10 +15,10 @@ from symbolizer.model.object_file import FunctionSymbols
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.gsym import PART, GsymTables
 from symbolizer.native.inlines import DecodedUnits, Joiner
+from symbolizer.objects.binary import Binary, BinaryFiles
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.frame_table import FrameTable
 from symbolizer.objects.gsym.file import GsymFile
-from symbolizer.objects.interface import SourceFiles, SourceState
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +27,14 @@ _FUNCTIONS_PER_CALL = 32
 _BYTES_PER_FUNCTION, _BYTES_PER_ROW = 80, 40
 
 
-class GsymSource:
-    """A `SymbolSource`. Each call decodes its own functions, until that has cost as much as all."""
+class GsymBinary(Binary):
+    """Each call decodes its own functions, until that has cost as much as all."""
 
-    def __init__(self, files: SourceFiles) -> None:
+    def __init__(self, files: BinaryFiles) -> None:
+        super().__init__(files)
         file = (files.debug or files.binary).file
         assert isinstance(file, GsymFile)
-        self._file, self._grew, self._lock = file, files.grew, ForkSafeLock()
+        self._gsym, self._lock = file, ForkSafeLock()
         self._whole: NameTree | None = None
         self._problems: list[Attempt] = []
         self._work = 0
@@ -54,18 +55,19 @@ class GsymSource:
         with blame(file.path):
             self._symbols = NameTree.of_symbols(functions.start, lasts, functions.names)
 
-    def functions(self) -> NameTree:
+    @property
+    def symbols(self) -> NameTree:
         return self._symbols
 
-    def lines(self) -> NameSource:
-        return self._whole or self
+    def source(self, *, lines: bool) -> NameSource:
+        return (self._whole or self) if lines else self._symbols
 
     def all_lines(self) -> NameTree:
         with self._lock:
             whole = self._whole or self._decode(np.flatnonzero(self._symbols.tree.values))
             has_grown, self._whole = self._whole is None, whole
         if has_grown:
-            self._grew()
+            self._files.grew()
         return whole
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
@@ -77,14 +79,15 @@ class GsymSource:
         segments = tree.starts[1:count].searchsorted(link_addresses, "right").astype(np.uint32)
         return self._decode(present(segments, count)).lookup(addresses, bias)
 
-    def expect_only(self, link_addresses: U64) -> None:
-        """Nothing is decoded ahead, so the hint is of no use."""
-
-    def state(self) -> SourceState:
-        memory = self._file.size + _BYTES_PER_FUNCTION * len(self._offsets)
+    @property
+    def memory(self) -> int:
+        memory = self._gsym.size + _BYTES_PER_FUNCTION * len(self._offsets)
         if self._whole and isinstance(table := self._whole.table, FrameTable):
             memory += _BYTES_PER_ROW * len(table) + len(table.raw_names.blob)
-        return SourceState(memory, problems=self._problems)
+        return memory
+
+    def problems(self) -> list[Attempt]:
+        return super().problems() + self._problems
 
     def _decode(self, segments: Indexes) -> NameTree:
         """Answers for these ascending segments of the symbols' tree, and for no other address."""
@@ -106,8 +109,8 @@ class GsymSource:
                 joiner.add(decoded, pieces)
                 joined = joiner.finish()
         except FormatError as error:
-            log.warning("%s: %s; only function names are given", self._file.path, error)
-            self._problems, self._whole = [Attempt(str(self._file.path), str(error))], self._symbols
+            log.warning("%s: %s; only function names are given", self._gsym.path, error)
+            self._problems, self._whole = [Attempt(str(self._gsym.path), str(error))], self._symbols
             return self._symbols
         joined.rows.values[joined.rows.values == NONE] = 0
         return NameTree(joined.rows, FrameTable.of_joined(joined, names))

@@ -5,7 +5,7 @@ import pytest
 
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
-from symbolizer.native.protobuf import Contents, Messages, Number, Numbers, without
+from symbolizer.native.protobuf import Contents, Messages, Number, Numbers, RepeatedNumbers, without
 
 
 class Example(Messages):
@@ -44,3 +44,18 @@ def test_other_fields_are_kept_byte_for_byte():
 def test_a_cut_field_or_one_of_another_type_is_refused(damaged):
     with pytest.raises(FormatError, match="damaged"):
         Example(messages(damaged))
+
+
+@pytest.mark.parametrize("last", [0, 127, 128, 16383, 16384, 2**64 - 1])
+def test_packed_numbers_of_every_length_are_read_back(last):
+    values = [1, 127, 128, 0, 16383, 16384, 5, 2**64 - 1, 300, last]
+    lists = RepeatedNumbers(np.array([4, 0, 6]), np.array(values, np.uint64))
+    read = Example(Example.numbers.encode_lists(lists)).numbers
+    assert (read.counts.tolist(), read.values.tolist()) == ([4, 0, 6], values)
+
+
+def test_more_packed_numbers_than_the_limit_are_refused(monkeypatch):
+    monkeypatch.setattr(Example.numbers, "most", 3)
+    assert len(Example(messages(PACKED)).numbers.values) == 3
+    with pytest.raises(FormatError, match="limit"):
+        Example(messages(PACKED, "320101"))

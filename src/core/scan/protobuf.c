@@ -47,6 +47,33 @@ SYM_INLINE sym_error add_slice(sym_proto_column *column, size_t message, uint64_
     return SYM_PUSH(&column->sizes, uint32_t, (uint32_t)size);
 }
 
+/* The ids in a stack take one or two bytes in no order, which a branch would mispredict. */
+SYM_INLINE uint64_t read_short_varint(sym_cursor *c)
+{
+    sym_cursor ahead = *c;
+    uint16_t both = sym_u16(&ahead);
+    if (ahead.failed || (both & 0x8080) == 0x8080)
+        return sym_uleb(c);
+    unsigned has_second = both >> 7 & 1;
+    sym_skip(c, 1 + has_second);
+    return (both & 0x7f) | (both >> 8 << 7) * has_second;
+}
+
+/* The stacks are most of a profile, so this loop stores nothing but their numbers. */
+SYM_INLINE sym_error add_packed(sym_proto_column *column, size_t message, sym_cursor c)
+{
+    bool is_fixed = column->kind == SYM_PROTO_FIXED_NUMBERS;
+    size_t room = SYM_MIN(sym_left(&c), column->most - column->values.length), count = 0;
+    uint64_t *values = sym_vec_extend(&column->values, room, sizeof *values);
+    if (!values)
+        return SYM_NO_MEMORY;
+    while (sym_left(&c) && count < room)
+        values[count++] = is_fixed ? sym_u64(&c) : read_short_varint(&c);
+    column->values.length -= room - count;
+    column->cells[message] += count;
+    return c.failed ? SYM_MALFORMED : sym_left(&c) ? SYM_TOO_LARGE : SYM_OK;
+}
+
 SYM_INLINE sym_error add_field(sym_proto_column *column, size_t message, uint64_t base, field found)
 {
     sym_cursor *content = &found.content;
@@ -60,9 +87,7 @@ SYM_INLINE sym_error add_field(sym_proto_column *column, size_t message, uint64_
         return SYM_MALFORMED;
     if (column->kind == SYM_PROTO_CONTENTS)
         return add_slice(column, message, base + content->position, sym_left(content));
-    while (sym_left(content))
-        SYM_TRY(add_value(column, message, is_fixed ? sym_u64(content) : sym_uleb(content)));
-    return content->failed ? SYM_MALFORMED : SYM_OK;
+    return add_packed(column, message, *content);
 }
 
 sym_error sym_proto_read(const sym_strings *messages, sym_proto_column *columns, size_t count)

@@ -76,11 +76,10 @@ class _Entries:
         locations, frames = resolved.locations, Frames(resolved.locations, with_labels=False)
         suffix = namesake_suffixes(frames, locations, Numbering([""]))
         firsts, self.by_location = frames.group(frames.label, frames.module, suffix)
-        self.raw_names = frames.raw_names.after_empty().take(
-            np.where(frames.named, frames.raw_name + 1, 0)[firsts]
-        )
-        self.module, self.modules = frames.module[firsts], frames.modules
         self.named = frames.named[firsts]
+        rows = (frames.raw_name[firsts] + 1) * self.named
+        self.raw_names = frames.raw_names.after_empty().take(rows)
+        self.module, self.modules = frames.module[firsts], frames.modules
         self.has_namesake: Mask = suffix[firsts] != 0
         self._file, self._files = frames.file[firsts], frames.files
         self._part, self._parts = frames.part[firsts], locations.parts
@@ -128,6 +127,9 @@ class Costs:
         self.functions, self._by_result = self._match_by_name()
         self._divide_namesakes()
         self._no_stack = self.functions.number(Function(NO_STACK, None))
+        placeholders = {Function(placeholder(m), m) for m in (None, *self._module_names.values())}
+        self.unnamed = np.array([function in placeholders for function in self.functions.items])
+        """Which functions stand for the unnamed frames of a module."""
 
     def _add(self, resolved: Resolved, recordings: Sequence[int]) -> None:
         profile, entries = resolved.profile, _Entries(resolved)
@@ -245,4 +247,4 @@ class Costs:
 def _sample_weight(weights: U64, counts: U64) -> float:
     """By Kish's formula: what equal samples would weigh, that tell as much as these. 0 for none."""
     floats = weights.astype(float)
-    return float((floats**2 / counts.clip(1)).sum() / max(floats.sum(), 1))
+    return float((floats**2 / np.maximum(counts, 1)).sum() / max(floats.sum(), 1))

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 from symbolizer.analysis.labels import UNKNOWN, base_name
@@ -62,6 +62,7 @@ class ModuleMatcher:
         return without_versions(self._sonames.get(base_name(path), base_name(path))) or path
 
 
+@lru_cache(1 << 10)
 def without_process(module: str | None) -> str | None:
     """A JIT's files are named after its process, so they all count as one module."""
     return _ANONYMOUS if module and JIT_FILE.search(module) else module

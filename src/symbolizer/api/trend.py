@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symbolizer.analysis.costs import Costs, OfEvent, of_event, unit_of
-from symbolizer.analysis.labels import placeholder
 from symbolizer.analysis.noise import find_steps
 from symbolizer.analysis.selection import Weight
 from symbolizer.api.arguments import text_of
@@ -68,17 +67,13 @@ class Trend(list[TrendRow]):
         self.unit = unit
         """The unit of the rows' weights."""
         own, total = (table.take(in_time) for table in costs.own_and_total(weight))
-        is_unnamed = np.array(
-            [name == placeholder(module) for name, module in costs.functions.items]
-        )
-        unnamed = own.weights[is_unnamed].sum(axis=0) / own.weights.sum(axis=0).clip(1)
+        unnamed = own.weights[costs.unnamed].sum(axis=0) / own.weights.sum(axis=0).clip(1)
         self.unnamed_shares: list[float] = unnamed.tolist()
         """For each profile, the share of its self weight that has no name, from 0 to 1."""
-        steps, sizes = find_steps(own), np.zeros(len(own.weights))
-        for row in np.flatnonzero(steps):
-            before, after = np.split(own.weights[row], [steps[row]])
-            sizes[row] = after.mean() - before.mean()
-        order = np.lexsort((-total.weights.sum(axis=1), -own.weights.sum(axis=1), -abs(sizes)))
+        steps, sums = find_steps(own), own.weights.cumsum(axis=1)
+        before = sums[np.arange(len(steps)), steps - 1]
+        sizes = (sums[:, -1] - before) / (len(times) - steps) - before / steps.clip(1)
+        order = np.lexsort((-total.weights.sum(axis=1), -sums[:, -1], -abs(sizes) * (steps > 0)))
         order = order[total.weights.sum(axis=1)[order] > 0]
         self._function_count, self._steps = len(order), steps[order].tolist()
         super().__init__(

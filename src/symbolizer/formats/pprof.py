@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import NONE, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import NONE, U32, U64, Mask
+from symbolizer.columns.ids import is_among
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FormatError
@@ -66,7 +67,7 @@ def read(source: Input) -> Profile:
     locations = proto.Location(message.locations.items)
     functions = proto.Function(message.functions.items)
     mappings, pinned = _mappings(message, locations, strings)
-    names = shared.recorded_names(
+    names, name = shared.recorded_names(
         strings,
         locations.lines,
         lambda ids: _rows(ids, functions.id, "function"),
@@ -80,9 +81,8 @@ def read(source: Input) -> Profile:
     listed = Ragged.of_lengths(depths, _rows(location_ids, locations.id, "location"))
     stacks, stack = shared.stack_tree(listed, locations.lines.counts)
     samples, comms = _samples(recorded, stack, types.columns, strings)
-    sites = mappings.sites(locations.address, pinned, names, warnings)
+    sites = mappings.sites(locations.address, pinned, name, warnings)
     pruning = _pruning(message, functions, strings, warnings)
-    assert sites.name is not None
     began = message.time.item()
     by_name = {event.name: columns for event, columns in types.columns.items()}
     return Profile(
@@ -96,7 +96,7 @@ def read(source: Input) -> Profile:
         system=mappings.system((began + message.duration.item()) / 1e9 if began else None),
         pinned=mappings.pinned,
         recorded_names=names,
-        hooks=OriginalPprof(message.encoded, by_name, len(samples), sites.name == 0, pruning),
+        hooks=OriginalPprof(message.encoded, by_name, len(samples), name == 0, pruning),
         warnings=warnings,
     )
 
@@ -143,15 +143,13 @@ def _rows(wanted: U64, ids: U64, what: str) -> U32:
     ascending = ids[order]
     if 0 in ascending[:1] or (ascending[1:] == ascending[:-1]).any():
         raise FormatError(f"damaged: a {what} lacks an id of its own")
-    if len(ids) in ascending[-1:]:  # numbered from 1, as nearly all are
-        places: Indexes = wanted - np.uint64(1)
-        is_missing = places >= len(ids)
-    else:
-        places = np.searchsorted(ascending, wanted)
-        is_missing = (places == len(ids)) | (np.append(ascending, np.uint64(0))[places] != wanted)
-    if is_missing.any():
+    places = wanted.view(np.int64)
+    if len(ids) not in ascending[-1:]:  # nearly all are numbered from 1
+        places = np.where(is_among(wanted, ids), np.searchsorted(ascending, wanted) + 1, 0)
+    rows: U32 = np.concatenate([[NONE], order, [NONE]]).astype(np.uint32).take(places, mode="clip")
+    if rows.max(initial=0) == NONE:
         raise FormatError(f"cut short or damaged: it refers to a {what} that it lacks")
-    return order.astype(np.uint32).take(places.view(np.int64))
+    return rows
 
 
 class _SampleTypes:

@@ -116,16 +116,15 @@ def recorded_names(
     system_names: U64,
     files: U64,
     start_lines: U64,
-) -> Names:
-    """Row i + 1 has the lines of location i. The last four have a row for each function."""
-    lines = Line(location_lines.items)
+) -> tuple[Names, U32]:
+    """Also each location's row there, or 0. The last four columns have a row for each function."""
+    lines, counts = Line(location_lines.items), location_lines.counts
     function = function_rows(lines.function).astype(np.intp)
     strings.check(np.concatenate([names, system_names, files]))
     raw_names, name_ids = strings.column(np.where(system_names, system_names, names)[function])
     file_names, file_ids = strings.column(files[function])
-    chains = Ragged.of_lengths(np.append(0, location_lines.counts), np.arange(len(lines)))
-    return Names(
-        chains=chains,
+    table = Names(
+        chains=Ragged.of_lengths(np.append(0, counts), np.arange(len(lines))),
         function=name_ids,
         file=file_ids,
         line=_if_sane(lines.line),
@@ -134,6 +133,13 @@ def recorded_names(
         column=_if_sane(lines.column),
         start_line=_if_sane(start_lines[function]),
     )
+    rows = np.arange(1, len(table), dtype=np.uint32)
+    if counts.max(initial=0) == 1 and not (lines.line | lines.column).any():
+        # All the locations of a function then share a row, which halves the work of a merge.
+        first_row = np.full(len(names), NONE, np.uint32)
+        np.minimum.at(first_row, function, rows[counts > 0])
+        rows[counts > 0] = first_row[function]
+    return table, rows * (table.holders()[1:] < len(raw_names))
 
 
 def _if_sane(numbers: U64) -> U32:
@@ -209,10 +215,9 @@ class Mappings:
     def system(self, recorded_at: float | None) -> System:
         return System(recorded_at=recorded_at, kernel_anchor=self._anchor, kernel_text=self._text)
 
-    def sites(self, address: U64, pin: U32, names: Names, warnings: list[str]) -> Sites:
+    def sites(self, address: U64, pin: U32, name: U32, warnings: list[str]) -> Sites:
         """`pin` has each location's mapping, or `NONE`. No address is a return address."""
-        named = names.holders()[1:] < len(names.raw_names)
-        (sought,) = (~named & (pin != NONE)).nonzero()
+        (sought,) = ((name == 0) & (pin != NONE)).nonzero()
         rows = pin[sought]
         is_placed = self._anchor or (self._text and self._text.start)
         is_kernel = np.array([m.file.kind is Kind.KERNEL for m in self.pinned])
@@ -232,7 +237,7 @@ class Mappings:
             pid=np.where(in_kernel, KERNEL_PID, 0).astype(np.int32),
             flags=np.where(in_kernel, SITE_KERNEL, 0).astype(np.uint8),
             pinned=pin,
-            name=np.where(named, np.arange(1, len(address) + 1, dtype=np.uint32), 0),
+            name=name,
         )
 
 

@@ -47,17 +47,16 @@ def read(source: Input) -> Profile:
     requests = Requests(saved.requests, may_be_early=not saved.json)
     tables, texts = requests.dictionaries, Texts(requests)
     locations = proto.Location(tables.locations.items)
-    names = _names(requests, locations, texts)
+    names, name = _names(requests, locations, texts)
     location_indices = proto.Stack(tables.stacks.items).location_indices
     listed = tables.locations.lists(location_indices, tables.stacks.request)
     stacks, node = shared.stack_tree(listed, locations.lines.counts)
     stack = tables.stacks.rows(requests.samples.stack_index, requests.sample_request)
     is_of_agent = np.zeros(len(locations), bool)
     is_of_agent[listed.take(present(stack[_is_of_agent(requests)], len(listed))).items] = True
-    mappings, sites = _sites(requests, locations, is_of_agent, names, texts, warnings)
+    mappings, sites = _sites(requests, locations, is_of_agent, name, texts, warnings)
     events, samples, comms = _samples(requests, node[stack], texts)
     recording = _recording(source, requests, texts)
-    assert sites.name is not None
     return Profile(
         path=source.path,
         format="otlp",
@@ -70,7 +69,7 @@ def read(source: Input) -> Profile:
         recordings=[recording] if recording.host else (),
         pinned=mappings.pinned,
         recorded_names=names,
-        hooks=OriginalOtlp(saved, sites.name == 0, len(samples), int(requests.observations.sum())),
+        hooks=OriginalOtlp(saved, name == 0, len(samples), int(requests.observations.sum())),
         warnings=warnings,
     )
 
@@ -92,7 +91,7 @@ def _recording(source: Input, requests: Requests, texts: Texts) -> Recording:
     return Recording(str(source.path), host or None, ended / 1e9 or source.modified)
 
 
-def _names(requests: Requests, locations: proto.Location, texts: Texts) -> Names:
+def _names(requests: Requests, locations: proto.Location, texts: Texts) -> tuple[Names, U32]:
     tables = requests.dictionaries
     functions, request = proto.Function(tables.functions.items), tables.functions.request
     line_request = tables.locations.request[locations.lines.owners()]
@@ -111,7 +110,7 @@ def _sites(
     requests: Requests,
     locations: proto.Location,
     is_of_agent: Mask,
-    names: Names,
+    name: U32,
     texts: Texts,
     warnings: list[str],
 ) -> tuple[shared.Mappings, Sites]:
@@ -135,8 +134,8 @@ def _sites(
         mappings.pinned[row] = replace(pinned, start=0, end=LAST, offset=0, bias=0)
     pin = np.full(len(locations), NONE, np.uint32)
     pin[mapped] = kind
-    sites = mappings.sites(locations.address, pin, names, warnings)
-    in_kernel = mapped[np.array([name == "kernel" for name in frame_types], bool)[kind]]
+    sites = mappings.sites(locations.address, pin, name, warnings)
+    in_kernel = mapped[np.array([one == "kernel" for one in frame_types], bool)[kind]]
     sites.pid[in_kernel], sites.flags[in_kernel] = KERNEL_PID, SITE_KERNEL
     return mappings, sites
 

@@ -1,7 +1,5 @@
 """What sort of code a location is, and what is unusual about its name."""
 
-from enum import StrEnum
-
 import numpy as np
 
 from symbolizer.analysis.labels import UNKNOWN
@@ -11,22 +9,15 @@ from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.locations import Mark
 from symbolizer.model.resolved import Resolved
 
-
-class CodeKind(StrEnum):
-    USER = "user"
-    KERNEL = "kernel"
-    JIT = "jit"
-
-
-CODES = tuple(CodeKind)
+CODES = "user", "kernel", "jit"
 
 
 def location_codes(resolved: Resolved) -> U8:
     """For each location, its place in `CODES`."""
-    jit, user = CODES.index(CodeKind.JIT), CODES.index(CodeKind.USER)
+    jit, user = CODES.index("jit"), CODES.index("user")
     by_region = [jit if is_jit(region.mapping.file) else user for region in resolved.regions]
     by_site = np.array(by_region, np.uint8)[resolved.site_region]
-    by_site[resolved.profile.sites.in_kernel] = CODES.index(CodeKind.KERNEL)
+    by_site[resolved.profile.sites.in_kernel] = CODES.index("kernel")
     codes = np.zeros(len(resolved.locations), np.uint8)
     codes[resolved.site_location] = by_site
     return codes

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import count
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,13 +30,6 @@ def placeholder(module: str | None) -> str:
         return UNKNOWN
     name = base_name(module)
     return name if name.startswith("[") else f"[{name}]"
-
-
-class Grouping(NamedTuple):
-    firsts: Indexes
-    """One frame of each group."""
-    by_location: Ragged
-    """For each location, the groups of its frames, innermost first."""
 
 
 class Frames:
@@ -82,10 +75,10 @@ class Frames:
         """Which locations have any of these frames."""
         return self.by_location.keeping(is_marked).lengths > 0
 
-    def group(self, *columns: NDArray[Any]) -> Grouping:
-        """Number the frames so that those that agree in these columns share a number."""
+    def group(self, *columns: NDArray[Any]) -> tuple[Indexes, Ragged]:
+        """One frame of each group that agrees in these columns, and each location's groups."""
         firsts, ids = distinct_rows(*columns)
-        return Grouping(firsts, Ragged(self.by_location.starts, ids))
+        return firsts, Ragged(self.by_location.starts, ids)
 
 
 def _numbered(values: Sequence[_Text]) -> tuple[list[_Text], U32]:

@@ -8,10 +8,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import symbolizer
 from symbolizer.compression import zstd
+from symbolizer.runtimes.kallsyms import Kallsyms
 from symbolizer.sources import running_kernel
 from symbolizer.sources.archive_writer import write_archive
 from tests.support.perf_data import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, PerfData, padded
@@ -491,4 +493,20 @@ def test_module_that_the_kernel_placed_otherwise_goes_by_kallsyms_or_is_refused(
         assert named(tmp_path, data, kallsyms=kallsyms, lines=True) == names
         space = symbolizer.Symbolizer(kallsyms=kallsyms)
         found = space.symbolize(tmp_path / "perf.data", lines=True).resolved.locations
-        assert (found[len(found) - 1].frames[0].line == 20) == has_lines
+        frames = [frame for row in range(len(found)) for frame in found[row].frames]
+        assert {frame.line for frame in frames if frame.function == "f19"} == {
+            20 if has_lines else None
+        }
+
+
+def test_tree_of_some_addresses_names_them_as_the_whole_tree_does():
+    table = Kallsyms((KALLSYMS + f"{ARM_MODULE:x} t first\t[m]\n").encode())
+    addresses = [0, *range(TEXT - 16, TEXT + 0x2000, 8), ARM_MODULE, ARM_MODULE + 0x1000]
+
+    def names(source, asked):
+        rows, found = source.lookup(asked, 0)
+        return [(found.frames(row), found.extent(row)) for row in rows.tolist()]
+
+    for start in range(12):  # the last few get the whole tree
+        asked = np.array(addresses[start::12], np.uint64)
+        assert names(table.source_for(asked, None), asked) == names(table.source(None), asked)

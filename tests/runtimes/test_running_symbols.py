@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from symbolizer import Symbolizer
-from symbolizer.runtimes import running_symbols
+from symbolizer.runtimes import kallsyms
 from symbolizer.sources import running_kernel
 
 TEXT, MODULE, BPF = 0xFFFF_FFFF_8100_0000, 0xFFFF_FFFF_C000_0000, 0xFFFF_FFFF_C100_0000
@@ -19,13 +19,13 @@ class Host:
         for name in ("KALLSYMS", "MODULES", "MODULE_FOLDERS"):
             monkeypatch.setattr(running_kernel, name, folder / name)
         running_kernel.MODULE_FOLDERS.mkdir()
-        self._read_file = running_symbols.read_file
-        monkeypatch.setattr(running_symbols, "read_file", self._read)
+        self._read_file = kallsyms.read_file
+        monkeypatch.setattr(kallsyms, "read_file", self._read)
         self.load()
 
     def _read(self, path, limit):
         self.reads += 1
-        with running_symbols.blame(path):
+        with kallsyms.blame(path):
             if self.error:
                 raise OSError(self.error, "it failed")
         return self._read_file(path, limit)

@@ -1,16 +1,22 @@
-"""A copy of /proc/kallsyms. Its addresses are those of the boot in which it was made."""
+"""/proc/kallsyms or a copy. Its addresses are those of the boot in which it was made."""
 
 import re
 from collections.abc import Set
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
 from symbolizer.columns.ids import is_among
-from symbolizer.errors import FormatError
-from symbolizer.model.names import NameTree
+from symbolizer.compression import read_file
+from symbolizer.errors import FileError, FormatError, blame, is_transient, skipping
+from symbolizer.files import FileWatch
+from symbolizer.locks import ForkSafeLock, lazy_property
+from symbolizer.model.names import NameTable, NameTree
 from symbolizer.model.object_file import Binding, FunctionSymbols
 from symbolizer.native.jit_scan import hex_lines
+from symbolizer.sources import running_kernel
 
 LARGEST_KALLSYMS = 1 << 29
 PAGE_SIZE = 4096
@@ -24,6 +30,8 @@ _SECTION_LABELS = ("_text", "_stext", "_sinittext", "_start", "_begin", "_end", 
 """How names such as `__sched_text_start` end, which share a function's address."""
 _FEWEST_STUB_BYTES = 24
 """arm64 gives each module at least a spare stub and one for ftrace."""
+_MOST_PARTIAL_TREES = 8
+"""Building the tree of all functions takes about as long as building that many for some."""
 _TAG = re.compile(r"(\[[^\s\[\]]+\])? *")
 
 
@@ -31,21 +39,25 @@ class Kallsyms:
     def __init__(self, text: bytes) -> None:
         self.text = text
         self._sources: dict[frozenset[str] | None, NameTree] = {}
+        self._partial_trees = 0
         parsed = hex_lines(text.replace(b"\t", b" "), 1)
-        names = parsed.rest.after_word()
-        tags, tag = names.after_word().distinct()
-        names, tag_texts = names.before(b" "), tags.decoded()
+        after_type = parsed.rest.after_word()
+        names = after_type.before(b" ")
+        tagged = np.flatnonzero(names.sizes < after_type.sizes)
+        tags, tag = after_type.take(tagged).after_word().distinct()
+        self._modules, tag_texts = {KERNEL_ITSELF: 0}, tags.decoded()
+        numbers = [self._modules.setdefault(t.strip("[] "), len(self._modules)) for t in tag_texts]
+        module = np.zeros(len(names), np.int32)
+        module[tagged] = np.array(numbers)[tag]
         is_whole = (parsed.rest.before(b" ").sizes == 1) & (names.sizes > 0)
-        is_whole &= np.array([bool(_TAG.fullmatch(one)) for one in tag_texts], bool)[tag]
+        is_whole[tagged] &= np.array([bool(_TAG.fullmatch(one)) for one in tag_texts], bool)[tag]
         if not is_whole.any() or len(parsed.rejected) > is_whole.sum():
             raise FormatError("not a kallsyms file, whose lines are `ADDRESS TYPE NAME`")
         if not parsed.numbers.any():
             raise FormatError("every address is 0, because kptr_restrict hid them")
         rows = np.flatnonzero(is_whole & (names.leading(b"$") == 0))  # no mapping symbols of ARM's
         self._address, self._names = parsed.numbers[0, rows], names.take(rows)
-        self._modules = {KERNEL_ITSELF: 0}
-        numbers = [self._modules.setdefault(t.strip("[] "), len(self._modules)) for t in tag_texts]
-        self._module = np.array(numbers)[tag[rows]]
+        self._module = module[rows]
         bindings = np.full(256, _NOT_CODE, np.uint8)
         bindings[list(map(ord, _BINDINGS))] = list(_BINDINGS.values())
         self._binding = bindings[parsed.rest.blob[parsed.rest.starts[rows]]]
@@ -59,9 +71,9 @@ class Kallsyms:
     def module_names(self) -> Set[str]:
         return self._modules.keys() - {KERNEL_ITSELF, "bpf"}
 
-    @property
-    def own_code(self) -> NameTree:
-        return self.source({KERNEL_ITSELF})
+    @lazy_property
+    def own_span(self) -> tuple[int, int]:
+        return self.span_of(KERNEL_ITSELF) or (LAST, 0)
 
     def address_of(self, name: str) -> int | None:
         found = self._address[self._names.equal_to(name.encode())]
@@ -78,6 +90,19 @@ class Kallsyms:
         if key not in self._sources:
             self._sources[key] = self._build(self._code(modules))
         return self._sources[key]
+
+    def source_for(self, addresses: U64, modules: Set[str] | None) -> NameTree:
+        """As `source`, but the first few calls build only the functions at these addresses."""
+        if self._partial_trees >= _MOST_PARTIAL_TREES:
+            return self.source(modules)
+        self._partial_trees += 1
+        edges, rows = self._address[self._order], self._code(modules)
+        starts = edges[np.searchsorted(edges, addresses, side="right") - 1] if len(rows) else edges
+        return self._build(rows[is_among(self._address[rows], starts)])
+
+    @lazy_property
+    def _order(self) -> Indexes:
+        return np.argsort(self._address, kind="stable")
 
     def _leave_out_doubtful(self, lines: U32, bad_lines: U32) -> str | None:
         """A function ends where the next begins, so a lost line would give its code to another."""
@@ -113,32 +138,31 @@ class Kallsyms:
     def _build(self, rows: Indexes) -> NameTree:
         rows = rows[~self._is_shadowing_label(rows)]
         start, module = self._address[rows], self._module[rows]
-        order = np.argsort(self._address, kind="stable")
-        edges = self._address[order]
-        following = np.searchsorted(edges, start, side="right")
-        is_same_module = np.append(self._module[order], np.int64(-1))[following] == module
-        is_before_code = (
-            np.append(self._binding[order], np.int64(_NOT_CODE))[following] != _NOT_CODE
-        )
+        place = np.searchsorted(self._address, start, side="right", sorter=self._order)
+        following, has_next = self._order.take(place, mode="clip"), place < len(self._order)
+        is_same_module = has_next & (self._module[following] == module)
+        is_before_code = is_same_module & (self._binding[following] != _NOT_CODE)
         # Nothing says where a module's last function ends, so it gets the rest of its page. Before
         # its own data it gets one more, but not all: since Linux 6.4 other code may lie between.
         reach = (start | np.uint64(PAGE_SIZE - 1)) + is_same_module * np.uint64(PAGE_SIZE)
-        reach[is_same_module & (is_before_code | (module == 0))] = LAST
+        reach[is_before_code | (is_same_module & (module == 0))] = LAST
+        np.minimum(reach, self._address[following] - np.uint64(1), out=reach, where=has_next)
         # It runs only as its module goes, and on arm64 is followed by stubs that are not listed.
         exits = is_among(start, self._address[self._names.equal_to(b"cleanup_module")])
-        reach[exits & ~(is_same_module & is_before_code)] = 0
+        reach[exits & ~is_before_code] = 0
         if self.address_of("__arm64_sys_read"):
             reach[self._is_before_stubs(start, module)] = 0
         sizes, names = np.zeros(len(rows), np.uint64), self._names.take(rows)
         symbols = FunctionSymbols(start, sizes, reach, self._binding[rows], names)
-        return NameTree.of_functions(symbols, boundaries=edges)
+        return NameTree.of_functions(symbols)
 
     def _is_before_stubs(self, start: U64, module: Indexes) -> Mask:
         """An arm64 module's stubs follow its last function, unless they precede its first."""
         first = np.full(len(self._modules), LAST, np.uint64)
         last = np.zeros(len(self._modules), np.uint64)
-        np.minimum.at(first, module, start)
-        np.maximum.at(last, module, start)
+        code = np.flatnonzero((self._binding != _NOT_CODE) & (self._module != 0))
+        np.minimum.at(first, self._module[code], self._address[code])
+        np.maximum.at(last, self._module[code], self._address[code])
         loaded = [name for name in self.module_names if not name.startswith("__builtin__")]
         is_loaded = np.isin(module, [self._modules[name] for name in loaded])
         ends_in_stubs: Mask = first[module] % PAGE_SIZE < _FEWEST_STUB_BYTES
@@ -159,3 +183,91 @@ class Kallsyms:
         if modules is not None:
             chosen &= np.isin(self._module, [self._modules.get(name, -1) for name in modules])
         return np.flatnonzero(chosen)
+
+
+class KernelSymbols:
+    """The lists that one Symbolizer keeps: the running kernel's, and the last file's.
+
+    Any thread may call. Reading raises `FileError`.
+    """
+
+    def __init__(self) -> None:
+        self._running: tuple[Kallsyms, frozenset[running_kernel.LoadedModule]] | None = None
+        self._refusal: tuple[str, str] | None = None
+        self._saved: tuple[Path, FileWatch, Kallsyms] | None = None
+        self._lock = ForkSafeLock()
+
+    def close(self) -> None:
+        self._running = self._refusal = self._saved = None
+
+    def read(self, path: Path, *, is_live: bool = False) -> Kallsyms:
+        """A list is read again only if it has changed.
+
+        Live spaces are many, so they do not try the running kernel's again once it was refused.
+        """
+        with self._lock:
+            if path == running_kernel.KALLSYMS:
+                if is_live and self._refusal and not self._running:
+                    raise FileError(*self._refusal)
+                return self.running()[0]
+            saved = self._saved
+            if saved and saved[0] == path and saved[1].is_unchanged():
+                return saved[2]
+            watch = FileWatch()
+            watch.add(path)
+            text = read_file(path, LARGEST_KALLSYMS)
+            with blame(path):
+                table = saved[2] if saved and saved[2].text == text else Kallsyms(text)
+            self._saved = path, watch, table
+            return table
+
+    def running(self) -> tuple[Kallsyms, frozenset[running_kernel.LoadedModule]]:
+        """The running kernel's, and the modules that were loaded throughout its reading."""
+        with self._lock:
+            before = running_kernel.loaded_modules()
+            if self._running is None or self._running[1] != before:
+                try:
+                    text = read_file(running_kernel.KALLSYMS, LARGEST_KALLSYMS)
+                    modules = before & running_kernel.loaded_modules()
+                    with blame(running_kernel.KALLSYMS):
+                        self._running = Kallsyms(text), modules
+                except FileError as error:
+                    self._refusal = None if is_transient(error) else (error.path, error.cause)
+                    raise
+            return self._running
+
+
+@dataclass(frozen=True, eq=False)
+class SampledSource:
+    """The names of some modules for a recording, which asks for few of them."""
+
+    table: Kallsyms
+    modules: Set[str] | None
+
+    def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
+        listed = addresses - np.uint64(bias & LAST)
+        return self.table.source_for(listed, self.modules).lookup(listed, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class RunningSource:
+    """The names of some modules of the running kernel, as they are at the time of a lookup.
+
+    The kernel's own code stays put. Modules come and go, so each lookup that reaches beyond that
+    code asks which are loaded. BPF programs get no name: the list has no sizes, and no sign of
+    its changes.
+    """
+
+    table: Kallsyms
+    modules: Set[str] | None
+    kept: KernelSymbols
+
+    def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
+        listed, table, names = addresses - np.uint64(bias & LAST), self.table, {KERNEL_ITSELF}
+        first, last = table.own_span
+        if ((listed < first) | (listed > last)).any():
+            with skipping(running_kernel.KALLSYMS):
+                table, loaded = self.kept.running()
+                names.update(module.name for module in loaded)
+        wanted = names if self.modules is None else names & self.modules
+        return table.source(wanted).lookup(listed, 0)

@@ -1,19 +1,21 @@
 """Opens a profile's Linux kernel, its modules and its vdso."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST
+from symbolizer.columns.arrays import LAST, U64
 from symbolizer.errors import FileError, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile
-from symbolizer.model.names import NameSource, NameTree
+from symbolizer.model.names import NameTree
 from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason, UsedFile
@@ -27,10 +29,16 @@ from symbolizer.modules.modules import Boot, OpenModule
 from symbolizer.modules.policy import Refusal, Verdict
 from symbolizer.modules.table import ModuleTable
 from symbolizer.objects import open_object
-from symbolizer.runtimes import kernel_fit
-from symbolizer.runtimes.kallsyms import KERNEL_ITSELF, PAGE_SIZE, Kallsyms
-from symbolizer.runtimes.running_symbols import KernelSymbols
+from symbolizer.runtimes.kallsyms import (
+    KERNEL_ITSELF,
+    PAGE_SIZE,
+    Kallsyms,
+    KernelSymbols,
+    RunningSource,
+    SampledSource,
+)
 from symbolizer.sources import running_kernel
+from symbolizer.sources.protocol import Artifact
 
 _VMLINUX_PATHS = (
     "/usr/lib/debug/boot/vmlinux-{}",
@@ -43,6 +51,24 @@ _NO_ID = "no build-id proves it"
 _KNOWN_LAYOUTS = Processor.X86, Processor.X86_64, Processor.AARCH64, Processor.S390
 _UNKNOWN_LAYOUT = "without a kallsyms, nothing shows where this processor's kernel put its sections"
 _WITHHOLDING = Reason.UNVERIFIED, Reason.WITHHELD
+_TEXT_STARTS = "_text", "_stext"
+_TEXT_ENDS = "_etext", "_edata", "_end"
+"""Where perf's versions end the kernel's mapping."""
+_LONGEST_TEXT, _X86_MODULES = 128 << 20, 0xFFFF_FFFF_BFFF_F000
+"""Old perf runs that mapping up to the first module, or to the end of memory."""
+_PROCESSORS = {
+    "entry_SYSCALL_64": Processor.X86_64,
+    "__arm64_sys_read": Processor.AARCH64,
+    "__s390x_sys_read": Processor.S390,
+    "__riscv_sys_read": Processor.RISCV,
+}
+_MANY_MODULES = 4
+"""With fewer, two boots of one kernel may well have none in common."""
+_FEWEST_IN_PADDING, _MOST_IN_PADDING_SHARE = 3, 0.01
+"""Fewer may be junk from a broken chain."""
+_HEAD_SIZE = 4096
+
+_AddressOf: TypeAlias = Callable[[str], int | None]
 
 
 class _KallsymsOrigin(StrEnum):
@@ -54,10 +80,6 @@ class _KallsymsOrigin(StrEnum):
     SAME_HOST = "same-host"
 
 
-_OF_RECORDED_BOOT = _KallsymsOrigin.GIVEN, _KallsymsOrigin.RECORDED
-"""These are believed where the recording does not say where the kernel lay."""
-
-
 _TRUSTS = {
     _KallsymsOrigin.GIVEN: Trust.ASSUMED,
     _KallsymsOrigin.RECORDED: Trust.BUILD_ID,
@@ -66,15 +88,12 @@ _TRUSTS = {
 }
 
 
-@dataclass(frozen=True)
-class _PlacedKallsyms:
+class _PlacedKallsyms(NamedTuple):
     table: Kallsyms
     shift: int
     trust: Trust
     is_of_recorded_boot: bool
     used: UsedFile
-    source: Callable[[Set[str] | None], NameSource]
-    """As `Kallsyms.source`."""
 
     def shift_of_module(self, name: str, mappings: Sequence[Mapping]) -> int | None:
         """A list from another boot serves only if it has the module where the recording does."""
@@ -91,7 +110,7 @@ class Kernel:
     def __init__(self, table: ModuleTable, boot: Boot, *, lines: bool) -> None:
         self._table, self._lines = table, lines
         self._boot, self._system, self._recorded = boot, boot.system, boot.kernel
-        self._settings = table.settings
+        self._settings, self._kept = table.settings, table.companion(KernelSymbols)
         self._tried: list[Attempt] = []
         self.warnings: list[str] = []
 
@@ -100,54 +119,68 @@ class Kernel:
             return self._open_vdso(evidence)
         if evidence.recorded.kind is Kind.KERNEL_MODULE:
             return self._open_module(evidence)
-        has_kallsyms = self._settings.kallsyms or self._system.is_running
-        if (self._settings.vmlinux or not has_kallsyms) and (
-            image := self._open_vmlinux(evidence.recorded)
-        ):
+        if image := self._open_vmlinux(evidence.recorded):
             return image
-        if (symbols := self._symbols) is None:
-            return self._unnamed(evidence.recorded)
-        if symbols.trust is Trust.ASSUMED and len(evidence.return_addresses):
-            listed_addresses = evidence.return_addresses - np.uint64(symbols.shift & LAST)
+        symbols = self._symbols
+        if symbols and symbols.trust is Trust.ASSUMED and len(evidence.return_addresses):
             try:
-                kernel_fit.check_returns(symbols.table, listed_addresses)
+                _check_returns(symbols.table, evidence.return_addresses, symbols.shift)
             except Refusal as refusal:
-                self._refuse(refusal.attempt_at(symbols.used.path))
-                return self._unnamed(evidence.recorded)
+                self._refuse(symbols.used.path, refusal)
+                symbols = None
+        if symbols is None:
+            is_withheld = any(one.reason in _WITHHOLDING for one in self._tried)
+            status = Status.UNVERIFIED if is_withheld else Status.NO_KERNEL_SYMBOLS
+            return _unnamed(evidence.recorded, self._tried, status)
         # Modules and BPF programs lie elsewhere in each boot.
         modules = None if symbols.is_of_recorded_boot else {KERNEL_ITSELF}
         return self._from_symbols(evidence.recorded, symbols, modules, symbols.shift)
-
-    def _unnamed(self, recorded: RecordedFile) -> OpenModule:
-        is_withheld = any(one.reason in _WITHHOLDING for one in self._tried)
-        status = Status.UNVERIFIED if is_withheld else Status.NO_KERNEL_SYMBOLS
-        return OpenModule(ModuleRecord(recorded, status, tried=self._tried))
 
     def load_symbols(self) -> None:
         """Read the likeliest kallsyms, before the recording has said where its kernel lay."""
         if likeliest := next(self._kallsyms_candidates(), None):
             path, _ = likeliest
             with skipping(path):
-                self._table.companion(KernelSymbols).read(path).source({KERNEL_ITSELF})
+                self._kept.read(path)
 
     def _from_symbols(
         self, recorded: RecordedFile, symbols: _PlacedKallsyms, modules: Set[str] | None, shift: int
     ) -> OpenModule:
-        used = symbols.used
-        grounds = Attempt(str(used.path), _NO_ID, Reason.ACCEPTED)
-        verdict = policy.under_settings(
-            Verdict(Status.OK, [grounds], trust=symbols.trust), self._settings
-        )
+        table, used = symbols.table, symbols.used
+        verdict = self._weigh(used.path, symbols.trust, _NO_ID)
         record = ModuleRecord(
             recorded, Status.NO_SYMBOLS, verdict.trust, used.path, self._tried, [used]
         )
         if verdict.status is not Status.OK:
             tried = [*verdict.tried, *self._tried]
             return OpenModule(replace(record, unnamed=verdict.status, tried=tried))
-        return OpenModule(record, symbols.source(modules), _shifted(shift))
+        if self._system.is_running and used.path == running_kernel.KALLSYMS:
+            return OpenModule(record, RunningSource(table, modules, self._kept), _shifted(shift))
+        if recorded.kind is Kind.KERNEL and self._boot.fingerprint:
+            return OpenModule(record, SampledSource(table, modules), _shifted(shift))
+        return OpenModule(record, table.source(modules), _shifted(shift))
+
+    def _weigh(self, path: Path, trust: Trust | None, grounds: str) -> Verdict:
+        """What the settings make of a file that nothing speaks against."""
+        verdict = Verdict(Status.OK, [Attempt(str(path), grounds)], trust=trust)
+        return policy.under_settings(verdict, self._settings)
+
+    def _refuse(self, path: Path, error: Refusal | FileError) -> None:
+        if isinstance(error, FileError):
+            path, error = Path(error.path), Refusal(error.cause, Reason.FAILED)
+        self._tried.append(error.attempt_at(path))
+        if path in (self._settings.kallsyms, self._settings.vmlinux, self._system.kallsyms):
+            self.warnings.append(f"{path} was not used: {error}")
 
     def _archived_as(self, what: str) -> str:
         return f"{KERNEL_PATH}/{self._boot.fingerprint}/{what}"
+
+    def _archived(self, what: str) -> Iterator[Path]:
+        return filter(is_regular, self._table.sources.by_path(self._archived_as(what)))
+
+    def _by_build_id(self, ids: Iterable[bytes], kind: Artifact) -> Iterator[Path]:
+        for build_id in ids:
+            yield from filter(is_regular, self._table.sources.by_build_id(build_id, kind))
 
     @lazy_property
     def _symbols(self) -> _PlacedKallsyms | None:
@@ -155,44 +188,33 @@ class Kernel:
             try:
                 return self._place(path, origin)
             except (Refusal, FileError) as error:
-                self._refuse(_attempt(path, error))
+                self._refuse(path, error)
         return None
 
     def _place(self, path: Path, origin: _KallsymsOrigin) -> _PlacedKallsyms:
-        kept = self._table.companion(KernelSymbols)
-        is_live = self._system.is_running and path == running_kernel.KALLSYMS
-        table = kept.read_running() if is_live else kept.read(path)
-        source = kept.running_source if is_live else table.source
-        if origin is _KallsymsOrigin.GIVEN:
-            kernel_fit.check_listed_kernel(table, self._recorded, self._system)
-        shift = kernel_fit.kaslr_shift(table.address_of, self._system)
-        if shift is None and origin not in _OF_RECORDED_BOOT:
+        table, system = self._kept.read(path, is_live=self._system.is_running), self._system
+        is_given = origin is _KallsymsOrigin.GIVEN
+        if is_given:
+            _check_listed_kernel(table, self._recorded, system)
+        shift = _kaslr_shift(table.address_of, system)
+        # Only these are believed where the recording does not say where the kernel lay.
+        is_of_recorded_boot = (is_given or origin is _KallsymsOrigin.RECORDED) and not shift
+        if shift is None and not is_of_recorded_boot:
             raise FileError(path, _NO_ANCHOR)
         if shift and origin is _KallsymsOrigin.SAME_HOST:
             raise Refusal("no build-id was recorded, and the kernel lay elsewhere")
         if shift and origin is _KallsymsOrigin.RECORDED:
             raise Refusal("it is from another boot than the recording")
-        is_of_recorded_boot = origin in _OF_RECORDED_BOOT and not shift
-        if origin is _KallsymsOrigin.GIVEN:
-            if shift is not None:
-                kernel_fit.check_length(table.address_of, self._system, shift)
-            if is_of_recorded_boot and kernel_fit.has_moved_modules(table, self._system):
-                is_of_recorded_boot = False
+        if is_given and shift is not None:
+            _check_length(table.address_of, system, shift)
+        if is_given and is_of_recorded_boot:
+            is_of_recorded_boot = not _has_moved_modules(table, system)
         if table.damage:
             self.warnings.append(f"{path}: {table.damage}, so the code around it stays unnamed")
         used = UsedFile("kallsyms", path, self._archived_as(origin), table.text)
-        return _PlacedKallsyms(
-            table, shift or 0, _TRUSTS[origin], is_of_recorded_boot, used, source
-        )
-
-    def _refuse(self, attempt: Attempt) -> None:
-        self._tried.append(attempt)
-        expected = self._settings.kallsyms, self._settings.vmlinux, self._system.kallsyms
-        if Path(attempt.place) in expected:
-            self.warnings.append(f"{attempt.place} was not used: {attempt.detail}")
+        return _PlacedKallsyms(table, shift or 0, _TRUSTS[origin], is_of_recorded_boot, used)
 
     def _kallsyms_candidates(self) -> Iterator[tuple[Path, _KallsymsOrigin]]:
-        sources = self._table.sources
         if self._settings.kallsyms:
             yield self._settings.kallsyms, _KallsymsOrigin.GIVEN
             return
@@ -202,11 +224,10 @@ class Kernel:
         if self._system.kallsyms:
             yield self._system.kallsyms, _KallsymsOrigin.RECORDED
         for origin in _KallsymsOrigin:
-            for path in _existing(sources.by_path(self._archived_as(origin))):
+            for path in self._archived(origin):
                 yield path, origin
-        for build_id in self._recorded.possible_ids:
-            for path in _existing(sources.by_build_id(build_id, "kallsyms")):
-                yield path, _KallsymsOrigin.BY_BUILD_ID
+        for path in self._by_build_id(self._recorded.possible_ids, "kallsyms"):
+            yield path, _KallsymsOrigin.BY_BUILD_ID
         if trust := running_kernel.kernel_trust(self._recorded, self._system):
             is_proven = trust is Trust.BUILD_ID
             origin = _KallsymsOrigin.BY_BUILD_ID if is_proven else _KallsymsOrigin.SAME_HOST
@@ -226,13 +247,13 @@ class Kernel:
             raise Refusal(verdict.tried[0].detail, verdict.tried[0].reason)
         if not (is_given or file.has_symbol_table):
             raise FileError(path, "it is stripped")
-        if (shift := kernel_fit.kaslr_shift(file.address_of, self._system)) is None:
+        if (shift := _kaslr_shift(file.address_of, self._system)) is None:
             if not is_given:
                 raise FileError(path, _NO_ANCHOR)
             # Whichever build it is, only the user can know that KASLR did not move it.
             verdict = verdict._replace(trust=None, tried=[Attempt(str(path), _NO_ANCHOR)])
         elif verdict.trust is not Trust.BUILD_ID:
-            kernel_fit.check_length(file.address_of, self._system, shift)
+            _check_length(file.address_of, self._system, shift)
         return policy.under_settings(verdict, self._settings), shift or 0
 
     def _open_vmlinux(self, recorded: RecordedFile) -> OpenModule | None:
@@ -240,7 +261,7 @@ class Kernel:
             try:
                 verdict, shift = self._place_vmlinux(path, recorded, is_given=is_given)
             except (Refusal, FileError) as error:
-                self._refuse(_attempt(path, error))
+                self._refuse(path, error)
                 continue
             if verdict.status is not Status.OK:
                 self._tried.insert(0, verdict.tried[0])
@@ -250,22 +271,21 @@ class Kernel:
             if module.binary is None:
                 self._tried = list(module.record.tried)
                 continue
-            record = replace(
-                module.record, used=[UsedFile("binary", path, self._archived_as("vmlinux"))]
-            )
-            return replace(module, record=record, pieces=_shifted(shift))
+            used = [UsedFile("binary", path, self._archived_as("vmlinux"))]
+            return replace(module, record=replace(module.record, used=used), pieces=_shifted(shift))
         return None
 
     def _vmlinux_candidates(self) -> Iterator[tuple[Path, bool]]:
-        sources = self._table.sources
+        """Each path, and whether the user or an archive gave it."""
         if self._settings.vmlinux:
             yield self._settings.vmlinux, True
+        if self._settings.vmlinux or self._settings.kallsyms or self._system.is_running:
             return
-        for path in _existing(sources.by_path(self._archived_as("vmlinux"))):
-            yield path, True
+        yield from ((path, True) for path in self._archived("vmlinux"))
         if build_id := self._recorded.build_id:
-            usual = [sources.by_path(path.format(self._system.release)) for path in _VMLINUX_PATHS]
-            for path in _existing(chain(*usual, sources.by_build_id(build_id, "debuginfo"))):
+            by_path, release = self._table.sources.by_path, self._system.release
+            usual = filter(is_regular, chain(*(by_path(p.format(release)) for p in _VMLINUX_PATHS)))
+            for path in chain(usual, self._by_build_id([build_id], "debuginfo")):
                 yield path, False
 
     def _open_vdso(self, evidence: Evidence) -> OpenModule:
@@ -286,15 +306,13 @@ class Kernel:
                 return replace(module, record=replace(module.record, used=used))
         place, detail = "the running kernel's vdso", "not shown to be the recorded one"
         tried = [Attempt(place, detail, Reason.NOT_RECORDED_SYSTEM)]
-        return OpenModule(ModuleRecord(recorded, Status.MISSING_FILE, tried=tried))
+        return _unnamed(recorded, tried, Status.MISSING_FILE)
 
     def _vdso_candidates(self, recorded: RecordedFile) -> Iterator[tuple[ObjectFile, bytes | None]]:
         may_be_ours = recorded.build_id or running_kernel.kernel_trust(self._recorded, self._system)
         if may_be_ours and (own := running_kernel.own_vdso()):
             yield own
-        sources = self._table.sources
-        by_id = [sources.by_build_id(build_id, "vdso") for build_id in recorded.possible_ids]
-        for path in _existing(chain(sources.by_path(self._archived_as("vdso")), *by_id)):
+        for path in chain(self._archived("vdso"), self._by_build_id(recorded.possible_ids, "vdso")):
             with skipping(path):
                 file = open_object(path)
                 _ = file.has_code, file.code_segments  # now, so that placing it cannot fail
@@ -302,7 +320,7 @@ class Kernel:
 
     def _open_module(self, evidence: Evidence) -> OpenModule:
         recorded, start = evidence.recorded, evidence.mappings[0].start
-        name = kernel_fit.module_name(recorded.path)
+        name = _module_name(recorded.path)
         symbols = self._symbols
         shift = symbols.shift_of_module(name, evidence.mappings) if symbols else None
         listed = None
@@ -314,8 +332,7 @@ class Kernel:
         evidence = replace(evidence, mappings=placed)
         module = self._table.open(evidence, lines=self._lines)
         if module.record.unnamed is Status.MISSING_FILE:
-            tried = [*self._tried, *module.record.tried]
-            module = OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
+            module = _unnamed(recorded, [*self._tried, *module.record.tried])
         if module.binary is None or (listed and module.record.trust is Trust.ASSUMED):
             return listed or module
         # Where its sections lay was worked out, and a kernel's options and processor may change it.
@@ -325,26 +342,27 @@ class Kernel:
                 return listed
             record = replace(module.record, used=[*module.record.used, *listed.record.used])
             return replace(module, record=record, pieces=_shifted(bias + shift))
-        with skipping(module.binary.file.path):
-            if (sites := evidence.call_sites(module.binary.file)).fit in (Fit.POOR, Fit.NONE):
-                outcome = f"the kernel placed its code otherwise, as only {sites}"
-                tried = [
-                    Attempt(str(module.binary.file.path), outcome, Reason.CONTRADICTED),
-                    *self._tried,
-                ]
-                return OpenModule(ModuleRecord(recorded, Status.NO_KERNEL_SYMBOLS, tried=tried))
-        if module.binary.file.processor not in _KNOWN_LAYOUTS:
-            doubt = Attempt(str(module.binary.file.path), _UNKNOWN_LAYOUT)
-            verdict = policy.under_settings(Verdict(Status.OK, [doubt]), self._settings)
+        file = module.binary.file
+        with skipping(file.path):
+            if (sites := evidence.call_sites(file)).fit in (Fit.POOR, Fit.NONE):
+                refusal = Refusal(f"the kernel placed its code otherwise, as only {sites}")
+                return _unnamed(recorded, [refusal.attempt_at(file.path), *self._tried])
+        if file.processor not in _KNOWN_LAYOUTS:
+            verdict = self._weigh(file.path, None, _UNKNOWN_LAYOUT)
             if verdict.status is not Status.OK:
-                return OpenModule(ModuleRecord(recorded, verdict.status, tried=verdict.tried))
+                return _unnamed(recorded, verdict.tried, verdict.status)
         return replace(module, pieces=_shifted(start))
 
 
-def _attempt(path: Path, error: Refusal | FileError) -> Attempt:
-    return (
-        error.attempt_at(path) if isinstance(error, Refusal) else Attempt(error.path, error.cause)
-    )
+def _unnamed(
+    recorded: RecordedFile, tried: Sequence[Attempt], status: Status = Status.NO_KERNEL_SYMBOLS
+) -> OpenModule:
+    return OpenModule(ModuleRecord(recorded, status, tried=tried))
+
+
+def _module_name(path: str) -> str:
+    """As a kallsyms spells it."""
+    return PurePosixPath(path).name.strip("[]").partition(".ko")[0].replace("-", "_")
 
 
 def _common_bias(in_file: NameTree, listed: NameTree) -> int | None:
@@ -367,5 +385,85 @@ def _shifted(shift: int) -> Callable[[Mapping], list[Piece]]:
     return lambda _: [Piece(shift & LAST)]
 
 
-def _existing(paths: Iterator[Path]) -> Iterator[Path]:
-    return filter(is_regular, paths)
+# What speaks against a kallsyms or a vmlinux. Each of these tests raises `Refusal`.
+
+
+def _kaslr_shift(address_of: _AddressOf, system: System) -> int | None:
+    """How far the recorded kernel lay from where a file has it. None if nothing tells."""
+    if system.kernel_anchor:
+        name, recorded_address = system.kernel_anchor
+        if (address := address_of(name)) is None:
+            return None
+        if (shift := recorded_address - address) % PAGE_SIZE:
+            raise Refusal(f"its {name} is not where the recorded one's can be")
+        return shift
+    if not (text := _recorded_text(system)):
+        return None
+    shifts = [text.start - start for start in filter(None, map(address_of, _TEXT_STARTS))]
+    for shift in shifts:
+        if shift == 0 or (shift % PAGE_SIZE == 0 and _ends_text(address_of, text.stop - shift)):
+            return shift
+    if shifts and text.start % PAGE_SIZE == 0:
+        raise Refusal("its text has neither the start nor the length of the recorded mapping")
+    return None
+
+
+def _check_length(address_of: _AddressOf, system: System, shift: int) -> None:
+    text = _recorded_text(system)
+    if text and address_of("_etext") and not _ends_text(address_of, text.stop - shift):
+        raise Refusal(f"its text is not {len(text):,} bytes long, as the recorded kernel's was")
+
+
+def _check_listed_kernel(table: Kallsyms, kernel: RecordedFile, system: System) -> None:
+    if kernel.build_id and _is_of_running_kernel(table):
+        running = running_kernel.kernel_build_id()
+        if running and running not in kernel.possible_ids:
+            ids = f"build {running.hex()[:8]}, but {kernel.build_id.hex()[:8]} was recorded"
+            raise Refusal(f"it is the running kernel's, {ids}", Reason.OTHER_BUILD)
+    for name, processor in _PROCESSORS.items():
+        if table.address_of(name):
+            policy.check_processor(processor, system)
+    recorded = {_module_name(path) for path, _ in system.kernel_modules}
+    listed = table.module_names
+    if min(len(recorded), len(listed)) >= _MANY_MODULES and not recorded & listed:
+        raise Refusal(f"it has none of the {len(recorded):,} recorded modules")
+
+
+def _has_moved_modules(table: Kallsyms, system: System) -> bool:
+    """Whether it is from another boot, even if the kernel itself lay alike."""
+    spans = ((table.span_of(_module_name(path)), memory) for path, memory in system.kernel_modules)
+    return any(span and span[0] not in memory for span, memory in spans)
+
+
+def _check_returns(table: Kallsyms, addresses: U64, shift: int) -> None:
+    """No call returns into the padding that kernels since 6.2 list before each function."""
+    own_code = table.source({KERNEL_ITSELF})
+    rows, names = own_code.lookup(addresses, shift)
+    before, _ = own_code.lookup(addresses, shift + 1)
+    found = names.take(rows[(rows == before) & (rows != 0)])
+    is_padding = np.array([name.startswith("__pfx_") for name in found.functions], bool)
+    misses = int(is_padding[found.holders()].sum())
+    if misses >= max(_FEWEST_IN_PADDING, _MOST_IN_PADDING_SHARE * len(found)):
+        raise Refusal(f"{misses:,} of {len(found):,} return addresses lie between its functions")
+
+
+def _recorded_text(system: System) -> range | None:
+    text = system.kernel_text
+    if text and text.stop - text.start < _LONGEST_TEXT and text.stop < _X86_MODULES:
+        return text
+    return None
+
+
+def _ends_text(address_of: _AddressOf, address: int) -> bool:
+    """Some profilers round the end up to a page."""
+    slack = PAGE_SIZE if address % PAGE_SIZE == 0 else 1
+    return any(-1 <= address - end < slack for end in filter(None, map(address_of, _TEXT_ENDS)))
+
+
+def _is_of_running_kernel(table: Kallsyms) -> bool:
+    """Whether it is /proc/kallsyms or a copy from this boot. Only modules' lines have a tab."""
+    with suppress(OSError), running_kernel.KALLSYMS.open("rb") as live:
+        if table.text[:_HEAD_SIZE] == (head := live.read(_HEAD_SIZE)):
+            own_lines = (head + live.read()).partition(b"\t")[0].rpartition(b"\n")[0]
+            return table.text.startswith(own_lines)
+    return False

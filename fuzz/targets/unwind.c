@@ -13,15 +13,19 @@ static void unwind(sym_code *code, const sym_capture *captures, const sym_timeli
     static const uint64_t clocks[CAPTURES];
     uint32_t stacks[CAPTURES], link_callers[CAPTURES];
     uint8_t cuts[CAPTURES];
+    memset(stacks, 0xff, sizeof stacks);
+    sym_recorder recorder = {0};
     sym_unwinder unwinder = {.layers = {{&mappings, 1, NULL, 0}}, .sample_count = CAPTURES,
                              .pids = pids, .clocks = clocks, .stacks = stacks, .cuts = cuts,
-                             .link_callers = link_callers};
+                             .link_callers = link_callers, .recorder = &recorder};
     sym_code by_value[] = {{.kind = SYM_CODE_UNMAPPED}, {.kind = SYM_CODE_GENERATED}, *code};
-    sym_recorder recorder = {0};
     for (size_t at = 0, done, stops = 0;; stops++) {
-        if (sym_unwind_captures(&unwinder, &recorder, captures + at, CAPTURES - at, &done) ||
-            (at += done) == CAPTURES)
+        if (sym_unwind_captures(&unwinder, captures + at, CAPTURES - at, &done))
             break;
+        if ((at += done) == CAPTURES) {
+            sym_unwinder_finish(&unwinder, &(size_t){0});
+            break;
+        }
         sym_code *wanted = &SYM_ITEMS(unwinder.codes, sym_code)[unwinder.wanted];
         if (wanted->kind == SYM_CODE_UNOPENED)
             *wanted = by_value[unwinder.wanted_values[0]];
@@ -30,7 +34,6 @@ static void unwind(sym_code *code, const sym_capture *captures, const sym_timeli
         if (stops > 3) /* once for each code, and once for the text */
             abort();
     }
-    sym_unwinder_settle(&unwinder);
     sym_unwinder_free(&unwinder);
     sym_recorder_free(&recorder);
 }

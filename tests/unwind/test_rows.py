@@ -10,9 +10,9 @@ import symbolizer
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.timeline import Timeline, writes_of
 from symbolizer.native.tree import EMPTY_TREE
-from symbolizer.native.unwinder import MISSING, FileCode
+from symbolizer.native.unwinder import MISSING, Code, CodeFinder, CodePiece
 from symbolizer.objects import open_object
-from symbolizer.unwind.driver import CodeFinder, unwind_capture
+from symbolizer.unwind.driver import unwind_capture
 from symbolizer.unwind.rules import FrameSource
 from tests.support.debug_builds import SOURCES
 from tests.support.tools import RECENT_GO, need, run
@@ -41,7 +41,7 @@ AARCH64 = Machine.AARCH64, ("sp", 31), ("x29", 29), 32
 
 def count_agreeing_rows(path, rows, machine, sp, fp, pc):
     source = FrameSource(open_object(need(path)), None)
-    code = FileCode(source.frames, EMPTY_TREE, [(0, 0, SLOT_MARK - 2)], source.text)
+    code = Code.of_file([CodePiece(0, 0, SLOT_MARK - 2, source.frames, source.text)], EMPTY_TREE)
     layer = Timeline(writes_of(time=0, pid=0, value=[1], last=SLOT_MARK - 2))
     finder = CodeFinder([layer], lambda is_mapped: code if is_mapped else MISSING)
     bases, checked = {sp[0]: 0, fp[0]: 0x4000}, 0

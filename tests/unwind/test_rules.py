@@ -210,3 +210,18 @@ def test_callers_found_through_a_refused_file_are_taken_back(tmp_path, library, 
     assert stacks == [[at["plain"], at["restored"]], [at["plain"]]]
     assert cut.samples.cut.tolist() == [Cut.MISSING_FILE, Cut.COMPLETE]
     assert at["root"] not in cut.sites.address
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_frame_is_found_by_a_register_that_ordinary_frames_passed_on(tmp_path, is_saved):
+    saving = ".cfi_def_cfa_offset 16\n" + (".cfi_offset rbx,-16" if is_saved else "")
+    rules = {"leaf": "", "between": saving, "by_rbx": ".cfi_def_cfa rbx,8"}
+    library = assemble(tmp_path, rules | {"root": FUNCTIONS["root"]})
+    at = {name: BIAS + address + 1 for name, (address, _) in nm(library).items()}
+    space = symbolizer.Symbolizer().address_space()
+    space.add_module(library, BIAS)
+    registers = {"rip": at["leaf"], "rsp": SP, "rbx": 0 if is_saved else SP + 32}
+    stack = words(at["between"], SP + 32 if is_saved else 0, at["by_rbx"], 0, at["root"])
+    found = space.unwind(registers, stack)
+    assert space.lookup(found.lookup_addresses).functions == ["leaf", "between", "by_rbx", "root"]
+    assert found.cut is Cut.COMPLETE

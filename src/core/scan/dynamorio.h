@@ -10,22 +10,16 @@ typedef struct {
     uint64_t first, last, origin;
 } sym_translation;
 
+/* Valid when zeroed. */
 typedef struct {
-    size_t whole, damaged, without_origins;
-    bool is_foreign; /* the code is not x86 */
-} sym_trace_counts;
+    sym_vec ranges;         /* sym_translation */
+    sym_vec sampled_traces; /* the same: a trace from its start to a sample, and its first origin */
+    size_t whole, damaged, without_origins; /* counts of traces; of samples, only damaged lines */
+    bool is_foreign;                        /* the code is not x86 */
+} sym_dynamorio_log;
 
-sym_error sym_trace_dump_scan(const uint8_t *text, size_t size, sym_vec *translations,
-                              sym_trace_counts *counts);
-
-/* `address` lies `offset` bytes into the trace or basic block that was made from `tag` on. */
-typedef struct {
-    uint64_t address, offset, tag;
-    uint8_t is_trace;
-} sym_cache_sample;
-
-/* Each line about the code cache that cannot be read adds to `damaged`. */
-sym_error sym_pc_samples_scan(const uint8_t *text, size_t size, sym_vec *samples, size_t *damaged);
+sym_error sym_trace_dump_scan(const uint8_t *text, size_t size, sym_dynamorio_log *log);
+sym_error sym_pc_samples_scan(const uint8_t *text, size_t size, sym_dynamorio_log *log);
 /* cffi: end */
 
 #endif

@@ -57,7 +57,6 @@ typedef struct {
     bool is_signal;    /* what it leads to was interrupted, and made no call */
     bool is_signed;    /* the return address holds an aarch64 authentication code */
     bool is_outermost; /* there is no return address */
-    bool is_plain;     /* every rule is AT_OFFSET, as compilers have it nearly everywhere */
     sym_rule rules[];  /* those that are not SAME */
 } sym_cfi_row;
 

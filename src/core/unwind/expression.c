@@ -1,6 +1,6 @@
 /* The DWARF expressions that call frame information may hold (DWARF 5, sections 2.5 and 6.4.2). */
 #include "core/dwarf/constants.h"
-#include "core/unwind/state.h"
+#include "core/unwind/walk.h"
 
 enum { MOST_OPERANDS = 64 };
 

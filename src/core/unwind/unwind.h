@@ -55,6 +55,7 @@ typedef struct {
 
 /* Unwinds captures through the layers of some address spaces. */
 typedef struct {
+    sym_recorder *recorder;
     sym_history layers[SYM_MOST_LAYERS];
     uint64_t highest; /* the highest address that a process is known to have, or 0 */
 
@@ -62,7 +63,7 @@ typedef struct {
     size_t sample_count;
     const int32_t *pids;
     const uint64_t *clocks;
-    uint32_t *stacks;
+    uint32_t *stacks; /* SYM_NONE, or a place in `stack_nodes`; in the end, that node */
     uint8_t *cuts;
     uint32_t *link_callers; /* for a capture that `is_for_chain`, the site of a caller */
 
@@ -71,40 +72,20 @@ typedef struct {
     sym_vec codes;           /* sym_code, one for each of those; the caller opens them */
     uint32_t wanted, wanted_values[SYM_MOST_LAYERS];
     uint64_t last_pc; /* the address at which the last stack ended */
-    sym_vec stack;    /* uint32: the sites of the stack being unwound, leaf first */
     sym_vec places;   /* what is known of each of the recorder's sites */
 
-    /* What precise.c keeps between samples. */
+    /* What is kept between precise samples. */
     sym_interner leaf_frames;
     sym_vec leaf_callers, inferences;
 } sym_unwinder;
 
 /* Records the stack of each capture, and sets `done` to how many it finished. It stops early at
  * one that needs code to be opened, or to have its text: `wanted` is its place in `codes`. */
-sym_error sym_unwind_captures(sym_unwinder *unwinder, sym_recorder *recorder,
-                              const sym_capture *captures, size_t count, size_t *done);
-/* After the last capture: takes back each caller of a precise sample that was inferred from
- * samples which later ones contradict. Returns how many inferred callers are left. */
-size_t sym_unwinder_settle(sym_unwinder *unwinder);
+sym_error sym_unwind_captures(sym_unwinder *unwinder, const sym_capture *captures, size_t count,
+                              size_t *done);
+/* After the last capture. Counts the precise samples whose caller was `inferred`. */
+sym_error sym_unwinder_finish(sym_unwinder *unwinder, size_t *inferred);
 void sym_unwinder_free(sym_unwinder *unwinder);
 /* cffi: end */
-
-/* One frame of a stack that is being unwound. */
-typedef struct {
-    uint64_t pc;
-    bool is_return; /* the frame's code is at `pc` minus 1 */
-    bool is_over;
-    sym_cut cut;
-    uint64_t values[SYM_REGISTERS];
-    uint8_t states[SYM_REGISTERS]; /* why a register is unknown, or 0 */
-    const uint8_t *stack;
-    uint64_t stack_start, stack_size;
-    uint64_t floor;        /* the stack pointer or, where that is unknown, a bound beneath it */
-    uint64_t address_mask; /* the bits of a signed return address that are the address */
-    int64_t expression_budget;
-    uint32_t depth, stalls;
-    sym_machine machine;
-    bool big_endian, is_all, came_by_frame_pointer;
-} sym_walk;
 
 #endif

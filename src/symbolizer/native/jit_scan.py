@@ -14,8 +14,6 @@ from symbolizer.native.loops import lend_strings
 _HEX_LINE = record_type("sym_hex_line")
 _JIT_CODE = record_type("sym_jit_code")
 _JIT_LINE = record_type("sym_jit_line")
-_TRANSLATION = record_type("sym_translation")
-_CACHE_SAMPLE = record_type("sym_cache_sample")
 
 
 class HexLines(NamedTuple):
@@ -62,33 +60,38 @@ def jitdump_records(data: bytes, start: int, *, big_endian: bool) -> JitRecords:
     return records
 
 
-class TraceDump(NamedTuple):
-    ranges: Records
-    """With the fields of `sym_translation`."""
+class Translations(NamedTuple):
+    """Run-time addresses `first` to `last` are named as `origin` is."""
+
+    first: U64
+    last: U64
+    origin: U64
+
+
+class DynamoRioScan(NamedTuple):
+    """The fields of `sym_dynamorio_log`."""
+
+    ranges: Translations
+    sampled_traces: Translations
     whole: int
-    """How many traces were read."""
     damaged: int
     without_origins: int
     is_foreign: bool
 
 
-def trace_dump(text: bytes) -> TraceDump:
-    found, counts = ffi.new("sym_vec *"), ffi.new("sym_trace_counts *")
-    error = lib.sym_trace_dump_scan(pointer(text), len(text), found, counts)
-    ranges = adopt(found, _TRANSLATION)
-    check(error, "the trace dump")
-    return TraceDump(
-        ranges, counts.whole, counts.damaged, counts.without_origins, counts.is_foreign
+def scan_dynamorio(text: bytes, *, has_samples: bool) -> DynamoRioScan:
+    """The samples of `-prof_pcs`, or else a dump of traces."""
+    log = ffi.new("sym_dynamorio_log *")
+    scan = lib.sym_pc_samples_scan if has_samples else lib.sym_trace_dump_scan
+    error = scan(pointer(text), len(text), log)
+    ranges, traces = (
+        Translations._make(adopt(vec, (np.uint64, 3)).T.copy())
+        for vec in (log.ranges, log.sampled_traces)
     )
-
-
-def pc_samples(text: bytes) -> tuple[Records, int]:
-    """Rows with the fields of `sym_cache_sample`, and how many lines are damaged."""
-    found, damaged = ffi.new("sym_vec *"), ffi.new("size_t *")
-    error = lib.sym_pc_samples_scan(pointer(text), len(text), found, damaged)
-    samples = adopt(found, _CACHE_SAMPLE)
-    check(error, "the samples")
-    return samples, damaged[0]
+    check(error, "the log")
+    return DynamoRioScan(
+        ranges, traces, log.whole, log.damaged, log.without_origins, log.is_foreign
+    )
 
 
 def guest_addresses(names: Strings) -> U64:

@@ -10,11 +10,9 @@ from symbolizer.columns.arrays import I32, NONE, U8, U64
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import check, pointer
 from symbolizer.native.captures import Captures
-from symbolizer.native.recorder import Recorder
+from symbolizer.native.recorder import Recorder, Scanned
 from symbolizer.native.timeline import Timeline
 from symbolizer.native.tree import IntervalTree
-
-_SUBJECT = "the call frame information"
 
 
 class RuleFormat(IntEnum):
@@ -47,18 +45,49 @@ class CallFrames:
             for data, s in zip(self._lent, sections, strict=True)
         ]
         out = ffi.new("sym_cfi **")
-        check(lib.sym_cfi_open(ffi.new("sym_cfi_section[]", fields), len(fields), out), _SUBJECT)
+        error = lib.sym_cfi_open(ffi.new("sym_cfi_section[]", fields), len(fields), out)
+        check(error, "the call frame information")
         self.c: Any = ffi.gc(out[0], lib.sym_cfi_free)
 
 
-class Code:
-    """What one mapping holds, as the `fields` of a `sym_code`."""
+class CodePiece(NamedTuple):
+    """Link-time addresses `first` to `last`, which lie at run-time address link + `bias`."""
 
-    def __init__(self, kind: int) -> None:
-        self.fields: tuple[Any, ...] = (kind,)
+    bias: int
+    first: int
+    last: int
+    frames: CallFrames
+    text_of: Callable[[int, int], U8]
+    """Gives the instructions between two link-time addresses."""
+
+
+class Code:
+    """What one mapping holds, as the `fields` of a `sym_code`.
+
+    The pieces of generated code ascend, and do not overlap.
+    """
+
+    def __init__(
+        self, kind: int, pieces: Sequence[CodePiece] = (), symbols: IntervalTree | None = None
+    ) -> None:
+        self._pieces, self._lent = pieces, [symbols]
+        self._c = ffi.new("sym_piece[]", [(p.bias, p.first, p.last, p.frames.c) for p in pieces])
+        self.fields = kind, self._c, len(pieces), symbols.c if symbols else ffi.NULL, False
+
+    @classmethod
+    def of_file(cls, pieces: Sequence[CodePiece], symbols: IntervalTree) -> "Code":
+        return cls(lib.SYM_CODE_FILE, pieces, symbols)
+
+    @classmethod
+    def generated(cls, pieces: Sequence[CodePiece]) -> "Code":
+        return cls(lib.SYM_CODE_GENERATED, pieces)
 
     def add_text(self) -> None:
-        """C asks for this when it needs a file's instructions."""
+        """C asks for this when it needs the instructions."""
+        for piece, c in zip(self._pieces, self._c, strict=True):
+            self._lent.append(text := pointer(piece.text_of(piece.first, piece.last)))
+            c.text, c.text_size = text, len(text)
+        self.fields = *self.fields[:-1], True
 
 
 NO_CODE = Code(lib.SYM_CODE_NONE)
@@ -67,82 +96,28 @@ MISSING = Code(lib.SYM_CODE_MISSING)
 GENERATED = Code(lib.SYM_CODE_GENERATED)
 
 
-class FileCode(Code):
-    def __init__(
-        self,
-        frames: CallFrames,
-        symbols: IntervalTree,
-        pieces: Sequence[tuple[int, int, int]],
-        text_of: Callable[[int, int], U8],
-    ) -> None:
-        """Each piece is a bias, and the first and last link-time address that it holds for.
-
-        `text_of` gives the instructions between those two addresses.
-        """
-        self._lent: list[object] = [frames, symbols]
-        self._pieces = ffi.new("sym_piece[]", [(*piece, frames.c) for piece in pieces])
-        self._text_of = text_of
-        self.fields = lib.SYM_CODE_FILE, self._pieces, len(pieces), symbols.c, False
-
-    def add_text(self) -> None:
-        for piece in self._pieces:
-            self._lent.append(text := pointer(self._text_of(piece.first, piece.last)))
-            piece.text, piece.text_size = text, len(text)
-        self.fields = *self.fields[:-1], True
-
-
-class GeneratedPiece(NamedTuple):
-    bias: int
-    first: int
-    """The link-time address of `text`."""
-    frames: CallFrames
-    text: U8
-
-
-class RuledCode(Code):
-    """Generated code with rules. Its pieces ascend, and do not overlap."""
-
-    def __init__(self, pieces: Sequence[GeneratedPiece]) -> None:
-        self._lent = pieces
-        rows = [
-            (bias, first, first + len(text) - 1, frames.c, pointer(text), len(text))
-            for bias, first, frames, text in pieces
-        ]
-        self.fields = (
-            lib.SYM_CODE_GENERATED,
-            ffi.new("sym_piece[]", rows),
-            len(rows),
-            ffi.NULL,
-            True,
-        )
+class CodeFinder(NamedTuple):
+    layers: Sequence[Timeline]
+    code_of: Callable[..., Code]
+    """Is given the value that each layer has at an address, once a stack reaches it."""
 
 
 class Unwinder:
-    """Unwinds captures into `recorder`.
+    """Unwinds captures.
 
     It fills `stacks` and `cuts`, which have a row for each sample: `NONE` and 0 without a copy of
     the stack. `link_callers` has the site of each caller that a call chain lacks, or `NONE`.
     """
 
-    def __init__(
-        self,
-        layers: Sequence[Timeline],
-        code_of: Callable[..., Code],
-        pids: I32,
-        clocks: U64,
-        highest: int = 0,
-    ) -> None:
-        """`code_of` is given the value of each layer, once a stack reaches such an address.
-
-        `highest` is the highest address that a process is known to have.
-        """
-        self.recorder = Recorder()
+    def __init__(self, finder: CodeFinder, pids: I32, clocks: U64, highest: int = 0) -> None:
+        """`highest` is the highest address that a process is known to have."""
         self.stacks, self.cuts = np.full(len(pids), NONE, np.uint32), np.zeros(len(pids), np.uint8)
         self.link_callers = np.full(len(pids), NONE, np.uint32)
-        self._layers, self._code_of = layers, code_of
+        self._finder, self._recorder = finder, Recorder()
         self._opened: dict[int, Code] = {}
         self._fields = {
-            "layers": [layer.fields for layer in layers],
+            "recorder": self._recorder.c,
+            "layers": [layer.fields for layer in finder.layers],
             "highest": highest,
             "sample_count": len(pids),
             "pids": pointer(pids),
@@ -156,16 +131,16 @@ class Unwinder:
     def unwind(self, captures: Captures) -> None:
         done, at = ffi.new("size_t *"), 0
         while at < captures.length:
-            error = lib.sym_unwind_captures(
-                self._c, self.recorder.c, captures.c + at, captures.length - at, done
-            )
+            error = lib.sym_unwind_captures(self._c, captures.c + at, captures.length - at, done)
             check(error, "the recording")
             if (at := at + done[0]) < captures.length:
                 self._provide(self._c.wanted)
 
-    def settle(self) -> int:
-        """After the last capture. Returns how many samples have a caller that was inferred."""
-        return int(lib.sym_unwinder_settle(self._c))
+    def finish(self) -> tuple[Scanned, int]:
+        """The tree of `stacks`, and how many samples have a caller that was inferred."""
+        inferred = ffi.new("size_t *")
+        check(lib.sym_unwinder_finish(self._c, inferred), "the recording")
+        return self._recorder.finish(), inferred[0]
 
     @property
     def last_address(self) -> int:
@@ -176,5 +151,6 @@ class Unwinder:
         if number in self._opened:
             self._opened[number].add_text()
         else:
-            self._opened[number] = self._code_of(*list(self._c.wanted_values)[: len(self._layers)])
+            layers, code_of = self._finder
+            self._opened[number] = code_of(*list(self._c.wanted_values)[: len(layers)])
         ffi.cast("sym_code *", self._c.codes.data)[number] = self._opened[number].fields

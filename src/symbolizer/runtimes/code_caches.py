@@ -1,6 +1,5 @@
 """The layer of translations: what the logs of binary translators say of their code caches."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,32 +11,29 @@ from symbolizer.files import open_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import Fork, Mapping
 from symbolizer.model.object_file import FileFinder
-from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.status import Status, Trust
+from symbolizer.native.jit_scan import Translations
 from symbolizer.native.timeline import Writes, writes_of
 from symbolizer.runtimes import dynamorio, qemu
 from symbolizer.runtimes.dynamorio import DynamoRioLogs
 from symbolizer.runtimes.guests import GuestPrograms
-from symbolizer.runtimes.jit import JitCode
-from symbolizer.runtimes.jit_search import JitFile, JitSearch
-from symbolizer.runtimes.translations import NO_ORIGIN, Translations, read_translations
-from symbolizer.settings import Settings
+from symbolizer.runtimes.jit import NO_ORIGIN, JitCode, read_translations
+from symbolizer.runtimes.jit_search import JitFile, JitSearch, count_between
 
 
 class CodeCaches:
-    def __init__(self, profile: Profile, settings: Settings, search: JitSearch) -> None:
-        self._profile, self._settings, self._search = profile, settings, search
-        self._notes = search.notes
-        self._guests = GuestPrograms(settings, search)
-        self.given_as_jit = [pair for pair in settings.translations if qemu.is_log(_head(pair[1]))]
+    def __init__(self, search: JitSearch) -> None:
+        self._search, self._profile, self._notes = search, search.profile, search.notes
+        self._guests, self._logs = GuestPrograms(search), DynamoRioLogs(search)
+        given = search.settings.translations
+        self.given_as_jit = [(pid, path) for pid, path in given if qemu.is_log(_head(path))]
         """The files of `--translate` that are read as those of `--jit-map` are."""
+        self._plain_pids: set[int] = set()
         self._writes: list[Writes] = []
         self._origins, self._count = [np.zeros(1, np.uint64)], 1
 
-    def add_qemu(
-        self, pid: int, path: Path, code: JitCode, times: U64 | None
-    ) -> tuple[JitCode, U64 | None]:
+    def add_qemu(self, pid: int, path: Path, code: JitCode, times: U64 | None) -> JitCode:
         """Takes the guest addresses out of its JIT file, and returns the rest, with its times."""
         threaded_since = None if times is not None else self._threaded_since(pid, code)
         found = qemu.split(code, times, self._search.birth(pid), threaded_since)
@@ -49,25 +45,29 @@ class CodeCaches:
         lacks_guest = (ranges.origin != NO_ORIGIN) & ~in_guest
         shortfalls = {Reason.NO_GUEST: lacks_guest, Reason.REUSED_ADDRESSES: found.is_reused}
         self._note_shortfalls(pid, path, ranges, shortfalls)
-        return named, named.time
+        return named
 
     def layer(self, finder: FileFinder) -> tuple[list[Writes], U64, list[Mapping]]:
         """Its writes, the origin of each value, and the mappings of the guest programs."""
-        logs, plain_pids = DynamoRioLogs(self._search), set()
-        for pid, file, ranges in self._given_or_archived(logs):
-            if self._search.judge(pid, file, ranges.first).status is not Status.OK:
-                continue
-            self._search.use("translation", pid, file)
-            self._guests.place(pid, ranges.origin)
-            self._add(pid, ranges._replace(origin=self._guests.move(pid, ranges.origin)[0]))
-            plain_pids.add(pid)
-        logs.add_discovered(self._settings.search, skipped=plain_pids)
+        search = self._search
+        given = [pair for pair in search.settings.translations if pair not in self.given_as_jit]
+        for pid, path in given:
+            if not self._add_file(pid, JitFile(path, Trust.ASSUMED)):
+                self._notes.warnings.append(
+                    f"{path} fits no process; say whose it is, as in --translate PID=PATH"
+                )
+        if search.settings.search and not given:
+            for pid in search.processes():
+                for file in search.archived("translation", pid):
+                    # DynamoRIO leaves an empty log if its process is killed.
+                    add = self._add_file if _head(file.path) else self._logs.add_file
+                    add(pid, file)
+        self._logs.add_discovered(skipped=self._plain_pids)
         under_dynamorio = set()
-        for pid, path, ranges in logs.translations(finder):
+        for pid, path, ranges in self._logs.translations(finder):
             self._add(pid, ranges)
-            self._note_shortfalls(
-                pid, path, ranges, {Reason.REUSED_ADDRESSES: ranges.origin == NO_ORIGIN}
-            )
+            is_reused = ranges.origin == NO_ORIGIN
+            self._note_shortfalls(pid, path, ranges, {Reason.REUSED_ADDRESSES: is_reused})
             under_dynamorio.add(pid)
         # A parent's log also has the traces built after a fork, where the child has other code.
         forks = (change for change in self._profile.changes if isinstance(change, Fork))
@@ -78,32 +78,21 @@ class CodeCaches:
         ]
         return self._writes, np.concatenate(self._origins), self._guests.finish()
 
-    def _given_or_archived(
-        self, logs: DynamoRioLogs
-    ) -> Iterator[tuple[int, JitFile, Translations]]:
-        """The plain files. DynamoRIO's go to `logs`."""
-        given = [pair for pair in self._settings.translations if pair not in self.given_as_jit]
-        for pid, path in given:
-            if path.is_dir() or dynamorio.is_log(_head(path)):
-                is_paired = logs.add_given(pid, path)
-            else:
-                ranges = read_translations(path)
-                owners = [pid] if pid is not None else self._search.owners(path, None, ranges.first)
-                file = JitFile(path, Trust.ASSUMED)
-                yield from ((owner, file, ranges) for owner in owners)
-                is_paired = bool(owners)
-            if not is_paired:
-                self._notes.warnings.append(
-                    f"{path} fits no process; say whose it is, as in --translate PID=PATH"
-                )
-        if given or not self._settings.search:
-            return
-        for pid in self._search.processes():
-            for file in self._search.archived("translation", pid):
-                if dynamorio.is_log(head := _head(file.path)) or not head:
-                    logs.add_archived(pid, file)
-                else:
-                    yield pid, file, read_translations(file.path)
+    def _add_file(self, pid: int | None, file: JitFile) -> bool:
+        """A plain file, or DynamoRIO's log or folder. Returns whether it fits a process."""
+        if file.path.is_dir():
+            return self._logs.add_folder(pid, file.path)
+        if dynamorio.is_log(_head(file.path)):
+            return self._logs.add_file(pid, file)
+        ranges = read_translations(file.path)
+        owners = [pid] if pid is not None else self._search.owners(file.path, None, ranges.first)
+        for owner in owners:
+            if self._search.judge("translation", owner, file, ranges.first).status is Status.OK:
+                self._guests.place(owner, ranges.origin)
+                origins, _ = self._guests.move(owner, ranges.origin)
+                self._add(owner, ranges._replace(origin=origins))
+                self._plain_pids.add(owner)
+        return bool(owners)
 
     def _add(self, pid: int, ranges: Translations, times: U64 | None = None) -> None:
         first, last, origin = ranges
@@ -117,8 +106,7 @@ class CodeCaches:
         self, pid: int, path: Path, ranges: Translations, rows: dict[Reason, Mask]
     ) -> None:
         """Notes each reason whose `rows` of `ranges` hold samples, that with the most first."""
-        leaves = self._sampled_addresses
-        held = np.searchsorted(leaves, ranges.last, "right") - np.searchsorted(leaves, ranges.first)
+        held = count_between(self._sampled_addresses, ranges.first, ranges.last)
         costs = {shortfall: int(held[mask].sum()) for shortfall, mask in rows.items()}
         costly = sorted(filter(costs.__getitem__, costs), key=costs.__getitem__, reverse=True)
         self._notes.tried[pid][:0] = [Attempt(str(path), reason=shortfall) for shortfall in costly]

@@ -5,7 +5,7 @@ and pairing them with processes. Addresses are run-time ones.
 import re
 from codecs import BOM_UTF8
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,21 +13,16 @@ import numpy as np
 
 from symbolizer.columns.arrays import LAST, U64
 from symbolizer.compression import read_file
-from symbolizer.errors import FileError, FormatError, blame, skipping
+from symbolizer.errors import FileError, blame, skipping
 from symbolizer.files import StrPath
-from symbolizer.model.changes import Kind, RecordedFile
+from symbolizer.model.changes import Kind, Mapping, RecordedFile
 from symbolizer.model.object_file import FileFinder, Processor
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.status import Status, Trust
-from symbolizer.native.jit_scan import pc_samples, trace_dump
+from symbolizer.native.jit_scan import Translations, scan_dynamorio
 from symbolizer.native.timeline import without_conflicts
-from symbolizer.runtimes.jit_search import JitFile, JitSearch
-from symbolizer.runtimes.translations import (
-    LARGEST_TRANSLATION_FILE,
-    NO_ORIGIN,
-    NO_TRANSLATIONS,
-    Translations,
-)
+from symbolizer.runtimes.jit import LARGEST_TRANSLATION_FILE, NO_ORIGIN
+from symbolizer.runtimes.jit_search import JitFile, JitSearch, rows_by_mapping
 
 DUMP_OPTIONS = "-tracedump_text -tracedump_origins"
 HEAD_SIZE = 4096
@@ -51,12 +46,12 @@ _LOG_PATTERNS = ("*.html*", "*.*.[0-9]*/*.html*", "*/*.*.[0-9]*/*.html*")
 
 
 class Log(NamedTuple):
-    ranges: Translations = NO_TRANSLATIONS
-    sampled_traces: Translations = NO_TRANSLATIONS
+    ranges: Translations
+    sampled_traces: Translations
     """From `-prof_pcs`: the start of a trace up to a sample, and the origin of that start alone."""
-    has_traces: bool = False
-    warning: str | None = None
-    original_code: Sequence[tuple[int, bytes]] = ()
+    has_traces: bool
+    warning: str | None
+    original_code: Sequence[tuple[int, bytes]]
     """The address and the bytes of some instructions that its traces were made from."""
 
     @property
@@ -71,32 +66,28 @@ def is_log(head: bytes) -> bool:
 
 def read_log(path: StrPath) -> Log:
     text = _clean(read_file(path, LARGEST_TRANSLATION_FILE))
+    has_samples = _PC_SAMPLES.search(head := text[:HEAD_SIZE]) is not None
     with blame(path):
-        if _PC_SAMPLES.search(head := text[:HEAD_SIZE]):
-            return _pc_samples(text)
-        return _trace_dump(text) if head.strip() else Log()
+        scan = scan_dynamorio(text, has_samples=has_samples)
+    if head.strip() and not has_samples and not scan.whole:
+        if scan.is_foreign:
+            raise FileError(path, "DynamoRIO's traces can be read only for x86")
+        if scan.without_origins or not scan.damaged:
+            cure = f"run DynamoRIO with {DUMP_OPTIONS}"
+            raise FileError(path, f"it has no traces with their origins; {cure}")
+    warning, left_out = None, scan.damaged + scan.without_origins
+    if left_out and has_samples:
+        warning = f"left out {left_out:,} lines that are cut short or damaged"
+    elif left_out:
+        share = f"{left_out:,} of its {left_out + scan.whole:,} traces"
+        warning = f"{share} are cut short or damaged, and were left out"
+    code = () if has_samples else _original_code(text)
+    return Log(scan.ranges, scan.sampled_traces, scan.whole > 0, warning, code)
 
 
 def _clean(text: bytes) -> bytes:
     text = text.removeprefix(BOM_UTF8)
     return text if b"\n" in text[:HEAD_SIZE] else text.replace(b"\r", b"\n")
-
-
-def _trace_dump(text: bytes) -> Log:
-    dump = trace_dump(text)
-    if dump.is_foreign and not dump.whole:
-        raise FormatError("DynamoRIO's traces can be read only for x86")
-    if not dump.whole and (dump.without_origins or not dump.damaged):
-        raise FormatError(f"it has no traces with their origins; run DynamoRIO with {DUMP_OPTIONS}")
-    warning = None
-    if left_out := dump.damaged + dump.without_origins:
-        total = left_out + dump.whole
-        warning = (
-            f"{left_out:,} of its {total:,} traces are cut short or damaged, and were left out"
-        )
-    ranges = Translations._make(dump.ranges[name].copy() for name in Translations._fields)
-    code = _original_code(text)
-    return Log(ranges, has_traces=dump.whole > 0, warning=warning, original_code=code)
 
 
 def _original_code(text: bytes) -> list[tuple[int, bytes]]:
@@ -109,28 +100,9 @@ def _original_code(text: bytes) -> list[tuple[int, bytes]]:
     return [(int(address, 16), bytes.fromhex(digits.decode())) for address, digits in found.items()]
 
 
-def _pc_samples(text: bytes) -> Log:
-    samples, damaged = pc_samples(text)
-    blocks, traces = (
-        Translations(rows["address"] - rows["offset"], rows["address"].copy(), rows["tag"].copy())
-        for rows in (samples[samples["is_trace"] == 0], samples[samples["is_trace"] != 0])
-    )
-    warning = f"left out {damaged:,} lines that are cut short or damaged" if damaged else None
-    return Log(blocks, traces, warning=warning)
-
-
-def first_block_size(code: bytes) -> int:
-    """How many bytes of an x86-64 trace are sure to stand for its first basic block.
-
-    `code` is that block and what follows it. Up to its first branch, the copy is no shorter.
-    """
-    branch = _POSSIBLE_BRANCH.search(code)
-    return _SHORTEST_ENTRY_PREFIX + (branch.start() if branch else max(len(code) - 4, 0))
-
-
 def merged(parts: Sequence[Translations]) -> Translations:
     """Joins logs. They have no times, so an address that two traces used gets no origin."""
-    first, last, origin = Translations.concatenate(parts)
+    first, last, origin = map(np.concatenate, zip(*parts, strict=True))
     origins, places = np.unique_inverse(origin)
     first, last, value = without_conflicts(first, last, places.astype(np.uint32) + np.uint32(1))
     return Translations(first, last, np.append(NO_ORIGIN, origins)[value])
@@ -141,103 +113,85 @@ class DynamoRioLogs:
         self._search, self._notes = search, search.notes
         self._logs: dict[int, list[tuple[JitFile, Log]]] = defaultdict(list)
 
-    def add_given(self, pid: int | None, path: Path) -> bool:
-        """A log, or a folder that may hold those of many runs. Returns whether any was paired."""
-        if not path.is_dir():
-            log = read_log(path)
-            owner = self._owner(self._named_pid(path), log) if pid is None else pid
-            return self._add(owner, JitFile(path, Trust.ASSUMED), log)
-        if not (logs := list(_logs_in(path))):
+    def add_file(self, pid: int | None, file: JitFile) -> bool:
+        """A log that was given or archived. Returns whether it was paired with a process."""
+        log = read_log(file.path)
+        owner = self._owner(self._named_pid(file.path), log) if pid is None else pid
+        if owner is not None:
+            self._logs[owner].append((file, log))
+        return owner is not None
+
+    def add_folder(self, pid: int | None, path: Path) -> bool:
+        """A given one, which may hold the logs of many runs. Returns whether any was paired."""
+        if not (logs := _logs_in(path)):
             raise FileError(path, "it holds no traces*.html or pcsamples*.html of DynamoRIO")
         pids = self._search.known_processes if pid is None else {pid}
         # In a container, the logs have other pids than the recording.
         logs = [one for one in logs if self._named_pid(one) in pids] or logs
         is_one_process = len({one.parent for one in logs}) == 1
-        paired = [
-            self._add_found(one, pid, is_given=True, trusts_pid=is_one_process) for one in logs
-        ]
+        paired = [self._add_found(one, pid, Trust.ASSUMED, is_sure=is_one_process) for one in logs]
         return any(paired)
 
-    def add_archived(self, pid: int, file: JitFile) -> None:
-        self._add(pid, file, read_log(file.path))
-
-    def add_discovered(self, search_paths: Iterable[Path], skipped: set[int]) -> None:
+    def add_discovered(self, skipped: set[int]) -> None:
         """If DynamoRIO ran, seek logs beside the recording, in the search paths and its folder."""
-        libraries = self._search.dynamorio_libraries
-        if not libraries:
+        search = self._search
+        if not search.dynamorio_libraries:
             return
         # The library is ROOT/lib64/release/libdynamorio.so, and drrun's default is ROOT/logs.
-        defaults = (self._search.on_machine(one.parent.parent.parent / "logs") for one in libraries)
-        folders = dict.fromkeys([*self._search.beside, *search_paths, *defaults])
-        wanted = self._search.known_processes - skipped - self._logs.keys()
+        roots = (library.parent.parent.parent for library in search.dynamorio_libraries)
+        defaults = (search.sources.root.at(str(root / "logs")).path for root in roots)
+        folders = dict.fromkeys([*search.beside, *search.settings.search, *defaults])
+        wanted = search.known_processes - skipped - self._logs.keys()
         for path in dict.fromkeys(log.resolve() for folder in folders for log in _logs_in(folder)):
             if (pid := self._named_pid(path)) in wanted:
-                self._add_found(path, pid, is_given=False, trusts_pid=False)
+                self._add_found(path, pid, None, is_sure=False)
 
     def translations(self, finder: FileFinder) -> Iterator[tuple[int, Path, Translations]]:
         """For each process, with the path of its first log."""
         for pid, logs in self._logs.items():
-            usable = [(f.path, log) for f, log in logs if self._take(pid, f, log)]
+            usable = [
+                (file.path, log)
+                for file, log in logs
+                if self._search.judge("translation", pid, file, log.addresses).status is Status.OK
+            ]
             has_traces = any(log.has_traces for _, log in usable)
-            parts = [log.ranges for _, log in usable]
+            parts, mappings = [log.ranges for _, log in usable], self._search.mappings_of(pid)
             for path, log in usable:
-                self._report_code(pid, log.original_code, finder)
+                _report_code(log.original_code, mappings, finder)
                 if log.warning:
                     self._notes.warnings.append(f"{path}: {log.warning}")
-                if has_traces:
-                    continue
-                reason = Reason.SAMPLES_ONLY if len(log.addresses) else Reason.NO_TRACES
-                self._notes.tried[pid].append(Attempt(str(path), reason=reason))
-                parts.append(self._first_blocks(pid, log.sampled_traces, finder))
+                if not has_traces:
+                    reason = Reason.SAMPLES_ONLY if len(log.addresses) else Reason.NO_TRACES
+                    self._notes.tried[pid].append(Attempt(str(path), reason=reason))
+                    parts.append(_first_blocks(log.sampled_traces, mappings, finder))
             if usable:
                 yield pid, usable[0][0], merged(parts)
 
-    def _take(self, pid: int, file: JitFile, log: Log) -> bool:
-        verdict = self._search.judge(pid, file, log.addresses)
-        if verdict.status is Status.OK:
-            self._search.use("translation", pid, JitFile(file.path, verdict.trust))
-        return verdict.status is Status.OK
-
-    def _report_code(self, pid: int, code: Sequence[tuple[int, bytes]], finder: FileFinder) -> None:
-        """Each file is judged by its own instructions. Of two mappings, the later one holds."""
-        addresses = np.array([address for address, _ in code], np.uint64)
-        is_left = np.ones(len(code), bool)
-        for mapping in reversed(list(self._search.mappings_of(pid))):
-            rows = np.flatnonzero(
-                is_left & (addresses >= mapping.start) & (addresses < mapping.end)
-            )
-            is_left[rows], shift = False, mapping.offset - mapping.start
-            if len(rows) and mapping.file.kind is Kind.FILE:
-                own = {(code[row][0] + shift) & LAST: code[row][1] for row in rows.tolist()}
-                finder.add_known_code(mapping.file, own)
-
-    def _add(self, pid: int | None, file: JitFile, log: Log) -> bool:
-        if pid is not None:
-            self._logs[pid].append((file, log))
-        return pid is not None
-
-    def _add_found(self, path: Path, pid: int | None, *, is_given: bool, trusts_pid: bool) -> bool:
-        """A log in a folder. With `trusts_pid`, it is for `pid` even if its code lies elsewhere."""
+    def _add_found(
+        self, path: Path, pid: int | None, trust: Trust | None, *, is_sure: bool
+    ) -> bool:
+        """A log in a folder. If `is_sure`, it is for `pid` even if its code lies elsewhere."""
         named = self._named_pid(path) if pid is None else pid
         try:
             log = read_log(path)
         except FileError as error:
-            self._notes.warnings.append(str(error))
-            self._notes.tried[named or 0].append(Attempt(error.path, error.cause))
+            self._notes.add_failure(named or 0, error)
             return True
-        owner = pid if trusts_pid and pid is not None else self._owner(named, log)
+        owner = pid if is_sure and pid is not None else self._owner(named, log)
         if owner is None or pid not in (None, owner):
             detail = "its code cache lay elsewhere, so it is from another run"
             self._notes.tried[named or 0].append(Attempt(str(path), detail, Reason.CONTRADICTED))
             return False
-        return self._add(owner, JitFile(path, Trust.ASSUMED if is_given else None), log)
+        self._logs[owner].append((JitFile(path, trust), log))
+        return True
 
     def _named_pid(self, path: Path) -> int | None:
         """That of its folder, or else of the thread that its own name has."""
         if folder := _PROCESS_FOLDER.fullmatch(path.parent.name):
             return int(folder[1])
-        named = _LOG_NAME.fullmatch(path.name)
-        return self._search.process_of(int(named[1])) if named else None
+        if named := _LOG_NAME.fullmatch(path.name):
+            return self._search.processes_by_thread.get(int(named[1]), int(named[1]))
+        return None
 
     def _owner(self, named_pid: int | None, log: Log) -> int | None:
         if named_pid is not None and self._search.may_hold(named_pid, log.addresses):
@@ -245,30 +199,46 @@ class DynamoRioLogs:
         fitting = self._search.holders(log.addresses)
         return fitting[0] if len(fitting) == 1 else None
 
-    def _first_blocks(self, pid: int, traces: Translations, finder: FileFinder) -> Translations:
-        """The part of each trace that is sure to be from the block at its tag."""
-        tags, places = np.unique_inverse(traces.origin)
-        if not len(tags):
-            return NO_TRANSLATIONS
-        sizes = np.zeros(len(tags), np.uint64)
-        for mapping in self._search.mappings_of(pid):
-            rows = np.flatnonzero((tags >= mapping.start) & (tags < mapping.end))
-            if mapping.file.kind is not Kind.FILE or not len(rows):
-                continue
-            sizes[rows] = 0
-            file = finder.find(mapping.file, mapping.start)
-            if isinstance(file, RecordedFile) or not file.has_code:
-                continue
-            if file.processor is not Processor.X86_64:
-                continue
-            with skipping(file.path):
-                for row in rows.tolist():
-                    offset = tags.item(row) - mapping.start + mapping.offset
-                    code = file.read(offset, min(_BLOCK_BYTES_READ, file.size - offset))
-                    sizes[row] = first_block_size(code.tobytes())
-        rows = np.flatnonzero(sizes[places])
-        first = traces.first[rows]
-        return Translations(first, first + sizes[places[rows]] - np.uint64(1), traces.origin[rows])
+
+def _report_code(
+    code: Sequence[tuple[int, bytes]], mappings: list[Mapping], finder: FileFinder
+) -> None:
+    """Has each file judged by those of these instructions that are its own."""
+    addresses = np.array([address for address, _ in code], np.uint64)
+    for mapping, rows in rows_by_mapping(mappings, addresses):
+        if mapping.file.kind is Kind.FILE:
+            shift = mapping.offset - mapping.start
+            own = {(code[row][0] + shift) & LAST: code[row][1] for row in rows.tolist()}
+            finder.add_known_code(mapping.file, own)
+
+
+def _first_blocks(
+    traces: Translations, mappings: list[Mapping], finder: FileFinder
+) -> Translations:
+    """The part of each x86-64 trace that is sure to stand for the basic block at its tag.
+
+    Up to that block's first branch, the copy is no shorter than the block.
+    """
+    tags, places = np.unique_inverse(traces.origin)
+    sizes = np.zeros(len(tags), np.uint64)
+    for mapping, rows in rows_by_mapping([m for m in mappings if m.file.kind is Kind.FILE], tags):
+        file = finder.find(mapping.file, mapping.start)
+        if (
+            isinstance(file, RecordedFile)
+            or not file.has_code
+            or file.processor is not Processor.X86_64
+        ):
+            continue
+        with skipping(file.path):
+            for row in rows.tolist():
+                offset = tags.item(row) - mapping.start + mapping.offset
+                code = file.read(offset, min(_BLOCK_BYTES_READ, file.size - offset)).tobytes()
+                branch = _POSSIBLE_BRANCH.search(code)
+                copied = branch.start() if branch else max(len(code) - 4, 0)
+                sizes[row] = _SHORTEST_ENTRY_PREFIX + copied
+    rows = np.flatnonzero(sizes[places])
+    first = traces.first[rows]
+    return Translations(first, first + sizes[places[rows]] - np.uint64(1), traces.origin[rows])
 
 
 def _logs_in(folder: Path) -> Sequence[Path]:

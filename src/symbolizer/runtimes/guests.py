@@ -19,16 +19,15 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.compression import read_file
 from symbolizer.errors import FileError
 from symbolizer.model.changes import Mapping, RecordedFile
-from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile, OpenedFile
+from symbolizer.model.object_file import FunctionSymbols, Linking, OpenedFile
 from symbolizer.model.provenance import Reason
 from symbolizer.model.status import Trust
 from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.instructions import Instructions
 from symbolizer.modules.policy import Refusal
 from symbolizer.objects import open_object
-from symbolizer.runtimes.jit_search import JitFile, JitSearch
-from symbolizer.runtimes.translations import NO_ORIGIN
-from symbolizer.settings import Settings
+from symbolizer.runtimes.jit import NO_ORIGIN
+from symbolizer.runtimes.jit_search import JitFile, JitSearch, count_between
 
 _PAGE_SIZE = np.uint64(4096)
 _FEWEST_ENTERED, _FEWEST_ENTERED_SHARE, _FEWEST_BEGUN_SHARE = 3, 0.8, 0.9
@@ -78,9 +77,12 @@ class GuestAddresses:
 
 
 class GuestLayout:
-    """A file's code and functions, at link-time addresses."""
+    """A guest program's code and functions, at link-time addresses."""
 
-    def __init__(self, file: ObjectFile) -> None:
+    def __init__(self, path: Path) -> None:
+        self.file = file = open_object(path)
+        if not file.code_segments:
+            raise FileError(path, "it has no code to load, so it cannot be a guest program")
         self._is_fixed = file.linking is Linking.FIXED
         code = [(s.address, s.size) for s in file.sections if s.is_code]
         code = code or [(s.address, s.memory_size) for s in file.code_segments]
@@ -106,11 +108,18 @@ class GuestLayout:
         tried, functions = tried[functions >= 0], functions[functions >= 0]
         is_inside = tried - self._starts[functions] < self._sizes[functions]
         starts = self._starts[np.unique_inverse(functions[is_inside]).values] + shift
-        entered, begun = _count_in(ran.jumped_to, starts), _count_in(addresses, starts)
+        begun = int(count_between(addresses, starts, starts).sum())
+        entered = int(count_between(ran.jumped_to, starts, starts).sum())
         return BiasScore(in_code, max(high - low - in_code, 0), len(starts), begun, entered)
 
-    def bias(self, ran: GuestAddresses) -> int:
-        """Raises `Refusal` if none fits, or several do."""
+    def bias(self, ran: GuestAddresses, given: int | None, *, is_complete: bool) -> int:
+        """Raises `Refusal` if the given one does not fit; without one, if none does, or several."""
+        if given is not None:
+            if not (fit := self.fit(ran, given)).in_code:
+                raise Refusal(f"no translated address lies in it with the bias {given:#x}")
+            if is_complete and fit.contradiction:
+                raise Refusal(f"{fit.contradiction} with the bias {given:#x}")
+            return given
         likely = [] if self._is_fixed else self._likely_biases(ran)
         fits = {bias: self.fit(ran, bias) for bias in likely}
         entered = {bias: fit.entered for bias, fit in fits.items() if fit.is_good(len(fits))}
@@ -127,6 +136,15 @@ class GuestLayout:
             raise Refusal(f"it is not the build that ran, as {as_linked.contradiction}")
         return 0
 
+    def trust(self, ran: GuestAddresses, bias: int) -> Trust:
+        """A translator starts each block at an instruction. Raises `Refusal` if one does not."""
+        links, is_own = ran.ascending - np.uint64(bias), np.zeros(len(ran.ascending), bool)
+        for segment in self.file.code_segments:
+            is_own |= links - np.uint64(segment.address) < segment.file_size
+        if (instructions := Instructions.of(self.file, links[is_own])).misses:
+            raise Refusal(f"it is not the build that ran, as {instructions}")
+        return Trust.INSTRUCTIONS if instructions.fit is Fit.GOOD else Trust.ASSUMED
+
     def _likely_biases(self, ran: GuestAddresses) -> list[int]:
         """The first thing to run in a file is one of its entries, and a bias is whole pages."""
         in_page = (self._entries % _PAGE_SIZE).astype(np.intp)
@@ -141,15 +159,8 @@ class GuestLayout:
         return list(biases[np.argsort(-counts, kind="stable")[:_MOST_BIASES_TRIED]].tolist())
 
 
-def _count_in(distinct: U64, wanted: U64) -> int:
-    """How many of the wanted are among these ascending addresses."""
-    return int(
-        (np.searchsorted(distinct, wanted, "right") - np.searchsorted(distinct, wanted)).sum()
-    )
-
-
 class _Guest(NamedTuple):
-    file: ObjectFile
+    layout: GuestLayout
     path: str
     """Where it lay when the user gave it."""
     bias: int | None
@@ -157,10 +168,11 @@ class _Guest(NamedTuple):
 
 
 class GuestPrograms:
-    def __init__(self, settings: Settings, search: JitSearch) -> None:
+    def __init__(self, search: JitSearch) -> None:
         self._search, self._notes = search, search.notes
-        self._given = [_Guest(_open(path), str(path), bias) for path, bias in settings.origins]
-        self._layouts: dict[ObjectFile, GuestLayout] = {}
+        self._given = [
+            _Guest(GuestLayout(path), str(path), bias) for path, bias in search.settings.origins
+        ]
         self._unplaced = {
             guest.path: "no map of QEMU or file of translations was found" for guest in self._given
         }
@@ -178,8 +190,8 @@ class GuestPrograms:
         ran = GuestAddresses(origins)
         for path, guest in guests.items():
             try:
-                bias = self._bias(guest, ran, is_complete) & LAST
-                trust = _trust_by_code(guest.file, ran, bias) if is_complete else Trust.ASSUMED
+                bias = guest.layout.bias(ran, guest.bias, is_complete=is_complete) & LAST
+                trust = guest.layout.trust(ran, bias) if is_complete else Trust.ASSUMED
                 self._placed[pid][path] = guest._replace(bias=bias, trust=trust)
                 self._unplaced.pop(path, None)
             except Refusal as refusal:
@@ -197,71 +209,34 @@ class GuestPrograms:
         return np.where(in_guest, moved, origins), in_guest
 
     def finish(self) -> list[Mapping]:
-        """The mappings of all that were placed."""
+        """The mappings of all that were placed. An archive gets their files and biases."""
         for path, why in self._unplaced.items():
             self._notes.warnings.append(f"--origin {path} is unused: {why}")
         for pid, guests in self._placed.items():
-            self._keep_for_archive(pid, list(guests.values()))
+            for guest in guests.values():
+                self._search.use("binary", pid, JitFile(guest.layout.file.path))
+            listing = json.dumps([(path, hex(guest.bias or 0)) for path, guest in guests.items()])
+            self._search.use("origins", pid, JitFile(Path("origins.json")), listing.encode())
         return [mapping for pid in self._placed for mapping in self._mappings_of(pid)]
-
-    def _bias(self, guest: _Guest, ran: GuestAddresses, is_complete: bool) -> int:
-        if guest.file not in self._layouts:
-            self._layouts[guest.file] = GuestLayout(guest.file)
-        if guest.bias is None:
-            return self._layouts[guest.file].bias(ran)
-        if not (fit := self._layouts[guest.file].fit(ran, guest.bias)).in_code:
-            raise Refusal(f"no translated address lies in it with the bias {guest.bias:#x}")
-        if is_complete and fit.contradiction:
-            raise Refusal(f"{fit.contradiction} with the bias {guest.bias:#x}")
-        return guest.bias
 
     def _mappings_of(self, pid: int) -> Iterator[Mapping]:
         birth = self._search.birth(pid)
-        for file, path, own_bias, trust in self._placed.get(pid, {}).values():
-            opened = OpenedFile(file, trust)
+        for layout, path, own_bias, trust in self._placed.get(pid, {}).values():
+            opened = OpenedFile(layout.file, trust)
             recorded = self._recorded.setdefault(path, RecordedFile(path, opened=opened))
             bias = ((own_bias or 0) + GUEST_SPACE) & LAST
-            for segment in file.code_segments:
+            for segment in layout.file.code_segments:
                 start = (segment.address + bias) & LAST
                 if start < (end := min(start + segment.memory_size, LAST)):
                     yield Mapping(birth, pid, start, end, recorded, segment.offset, bias)
-
-    def _keep_for_archive(self, pid: int, guests: list[_Guest]) -> None:
-        for guest in guests:
-            self._search.use("binary", pid, JitFile(guest.file.path, Trust.ASSUMED))
-        if guests:
-            listing = json.dumps([(guest.path, hex(guest.bias or 0)) for guest in guests])
-            file = JitFile(Path("origins.json"), Trust.ASSUMED)
-            self._search.use("origins", pid, file, listing.encode())
 
     def _archived(self, pid: int) -> list[_Guest]:
         if (listing := next(self._search.archived("origins", pid), None)) is None:
             return []
         try:
             entries = json.loads(read_file(listing.path, _LARGEST_LIST))
-            return [
-                _Guest(_open(file.path), str(path), int(bias, 16))
-                for file, (path, bias) in zip(
-                    self._search.archived("binary", pid), entries, strict=False
-                )
-            ]
+            pairs = zip(self._search.archived("binary", pid), entries, strict=False)
+            return [_Guest(GuestLayout(f.path), str(at), int(bias, 16)) for f, (at, bias) in pairs]
         except (FileError, ValueError, TypeError, RecursionError) as error:
             self._notes.warnings.append(f"the archive's guest programs cannot be used: {error}")
             return []
-
-
-def _trust_by_code(file: ObjectFile, ran: GuestAddresses, bias: int) -> Trust:
-    """A translator starts each block at an instruction. Raises `Refusal` if one does not."""
-    links, is_own = ran.ascending - np.uint64(bias), np.zeros(len(ran.ascending), bool)
-    for segment in file.code_segments:
-        is_own |= links - np.uint64(segment.address) < segment.file_size
-    if (instructions := Instructions.of(file, links[is_own])).misses:
-        raise Refusal(f"it is not the build that ran, as {instructions}")
-    return Trust.INSTRUCTIONS if instructions.fit is Fit.GOOD else Trust.ASSUMED
-
-
-def _open(path: Path) -> ObjectFile:
-    file = open_object(path)
-    if not file.code_segments:
-        raise FileError(path, "it has no code to load, so it cannot be a guest program")
-    return file

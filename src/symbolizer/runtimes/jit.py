@@ -1,39 +1,35 @@
-"""The names and unwind rules that JITs give their code, in perf maps and jitdumps.
+"""The files that describe generated code: perf maps, jitdumps, and plain lists of translations.
 
 Addresses are run-time ones.
 """
 
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import U8, U32, U64, Indexes, Records, last_addresses
+from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes, Records, last_addresses
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.compression import read_file
-from symbolizer.errors import FormatError, blame, skipping
+from symbolizer.errors import FileError, FormatError, blame, skipping
 from symbolizer.files import StrPath, open_regular
 from symbolizer.model.names import Names
-from symbolizer.native.jit_scan import JitRecords, hex_lines, jitdump_records
-from symbolizer.native.timeline import Timeline, writes_of
+from symbolizer.native.jit_scan import JitRecords, Translations, hex_lines, jitdump_records
+from symbolizer.native.timeline import Timeline, Writes, writes_of
 
 LARGEST_JIT_FILE = 2 << 30
+LARGEST_TRANSLATION_FILE = 1 << 30
+NO_ORIGIN = np.uint64(LAST)
+"""The origin of a range that covers an earlier one, and is itself unknown."""
 MOST_LINE_RANGES = 1 << 25
 _ORDERS = {b"DTiJ": "<", b"JiTD": ">"}
 _HEADER_SIZE, _COUNTS_CYCLES = 40, 1
 _ELF_HEADER_SIZE = 0x40
 _HOTSPOT_LINE = re.compile(rb"0x[0-9a-f]{16} 0x[0-9a-f]{16} ")
-
-
-class RuledLoads(NamedTuple):
-    """Loads of code that have rules, by run-time address."""
-
-    addresses: U64
-    bodies: U32
-    """Their places in `JitRules.texts` and `JitRules.frames`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,26 +45,20 @@ class JitRules:
     """Each body's .eh_frame, which lay after its instructions at a multiple of 8 bytes."""
     big_endian: bool
     functions: U32
-    """For each of `loads`, ascending, the number of its name."""
-    loads: RuledLoads
+    """For each load that has rules, the number of its name. They ascend, and then `addresses`."""
+    addresses: U64
+    bodies: U32
 
     @classmethod
     def of_loads(
-        cls,
-        blob: U8,
-        codes: Records,
-        load_rows: Indexes,
-        addresses: U64,
-        functions: U32,
-        *,
-        big_endian: bool,
+        cls, blob: U8, codes: Records, load: Indexes, ranges: Writes, *, big_endian: bool
     ) -> Self | None:
-        """From some rows of `sym_jit_code`, where each came to lie, and the number of its name."""
-        ruled = np.flatnonzero(codes["rules_size"][load_rows])
+        """From some rows of `sym_jit_code`, and for each the range where it came to lie."""
+        ruled = np.flatnonzero(codes["rules_size"][load])
         if not len(ruled):
             return None
-        addresses, functions = addresses[ruled], functions[ruled]
-        once, load_ids = np.unique_inverse(load_rows[ruled])  # a load may be moved many times
+        addresses, functions = ranges["first"][ruled], ranges["value"][ruled] - np.uint32(1)
+        once, load_ids = np.unique_inverse(load[ruled])  # a load may be moved many times
         texts = Strings(blob, codes["text_start"][once], codes["size"][once].astype(np.uint32))
         frames = Strings(blob, codes["rules_start"][once], codes["rules_size"][once])
         kept, body_ids = distinct_rows(texts.numbers(), frames.numbers())
@@ -76,19 +66,17 @@ class JitRules:
         rows, _ = distinct_rows(functions, addresses, bodies)
         rows = rows[np.lexsort((addresses[rows], functions[rows]))]
         texts, frames = (Strings.concatenate([column.take(kept)]) for column in (texts, frames))
-        return cls(
-            texts, frames, big_endian, functions[rows], RuledLoads(addresses[rows], bodies[rows])
-        )
+        return cls(texts, frames, big_endian, functions[rows], addresses[rows], bodies[rows])
 
-    def loads_of(self, function: int) -> RuledLoads:
-        """A function's loads. Those that overlap are left out, as either may have run."""
+    def loads_of(self, function: int) -> Iterator[tuple[int, int]]:
+        """Each address and body. Loads that overlap are left out, as either may have run."""
         start, end = np.searchsorted(self.functions, np.array([function, function + 1], np.uint32))
-        addresses, bodies = self.loads.addresses[start:end], self.loads.bodies[start:end]
+        addresses, bodies = self.addresses[start:end], self.bodies[start:end]
         ends = addresses + self.texts.sizes[bodies]
         is_alone = ends > addresses
         is_alone[1:] &= addresses[1:] >= np.maximum.accumulate(ends)[:-1]
         is_alone[:-1] &= ends[:-1] <= addresses[1:]
-        return RuledLoads(addresses[is_alone], bodies[is_alone])
+        return zip(addresses[is_alone].tolist(), bodies[is_alone].tolist(), strict=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +112,22 @@ def read_jit_file(path: StrPath, *, lines: bool) -> JitCode:
         return _jitdump(data, lines) if data[:4] in _ORDERS else _perf_map(data)
 
 
+def read_translations(path: StrPath) -> Translations:
+    """Any line that is not `START SIZE ORIGIN` is an error: a guess could give a wrong name."""
+    text = read_file(path, LARGEST_TRANSLATION_FILE)
+    with blame(path):
+        parsed = hex_lines(text, 3)
+    has_more = (parsed.rest.sizes > 0) & (parsed.rest.leading(b"#") == 0)
+    if len(bad := np.concatenate([parsed.rejected, parsed.line[has_more]])):
+        raise FileError(
+            path,
+            f"line {bad.min()} is not `START SIZE ORIGIN` in hex, in UTF-8, "
+            "and this is no log of DynamoRIO or QEMU",
+        )
+    first, size, origin = parsed.numbers[:, parsed.numbers[1] > 0]
+    return Translations(first, last_addresses(first, size), origin)
+
+
 def _perf_map(text: bytes) -> JitCode:
     parsed = hex_lines(text, 2)
     has_name = parsed.rest.sizes > 0
@@ -137,115 +141,92 @@ def _perf_map(text: bytes) -> JitCode:
         warnings.append(
             f"left out {len(rejected):,} malformed lines, of which line {rejected[0]} is first"
         )
-    if has_name.any() and _lacks_line_end(parsed.rest):
+    # A runtime that is killed, or still writing, leaves its map at any byte.
+    if has_name.any() and ord("\n") not in parsed.rest.blob[parsed.rest.starts[-1] :]:
         has_name[-1] = False
         warnings.append("left out its last line, which has no line end and so may be cut short")
     rows = np.flatnonzero(has_name & (parsed.numbers[1] > 0))
     first, size = parsed.numbers.take(rows, axis=1)
     names, ids = parsed.rest.take(rows).distinct()
-    row = ids + np.uint32(1)
     return JitCode(
         first=first,
         last=last_addresses(first, size),
-        row=row,
+        row=ids + np.uint32(1),
         names=Names.of_functions(names),
         warning="; ".join(warnings) or None,
         is_snapshot=len(rows) > 0 and _HOTSPOT_LINE.search(text[:64]) is not None,
     )
 
 
-def _lacks_line_end(names: Strings) -> bool:
-    """A runtime that is killed, or still writing, leaves its map at any byte."""
-    return ord("\n") not in names.blob[names.starts[-1] :]
-
-
 def _jitdump(data: bytes, lines: bool) -> JitCode:
-    order = _ORDERS[data[:4]]
+    byte_order = _ORDERS[data[:4]]
+    big_endian = byte_order == ">"
     if len(data) < _HEADER_SIZE:
         raise FormatError("the jitdump is cut short within its header")
-    header_size, pid, flags = struct.unpack_from(f"{order}8xI8xi8xQ", data)
-    records = jitdump_records(data, max(header_size, _HEADER_SIZE), big_endian=order == ">")
+    header_size, pid, flags = struct.unpack_from(f"{byte_order}8xI8xi8xQ", data)
+    records = jitdump_records(data, max(header_size, _HEADER_SIZE), big_endian=big_endian)
     blob, codes = np.frombuffer(data, np.uint8), records.codes
-    names, name_ids = Strings(
-        blob, codes["name_start"].copy(), codes["name_size"].copy()
-    ).distinct()
-    load = _load_of_each(records)
+    every_name = Strings(blob, codes["name_start"].copy(), codes["name_size"].copy())
+    names, name_ids = every_name.distinct()
+    # A load is its own load. That of a move has its index; without one, the row is too high.
+    load, is_move = np.arange(len(codes)), codes["is_move"] != 0
+    if is_move.any():
+        loads, index, time = load[~is_move], codes["index"], codes["time"]
+        load[is_move] = _latest(loads, index[loads], time[loads], index[is_move], time[is_move])
     live = np.flatnonzero((load < len(codes)) & (codes["size"] > 0))
-    load, code = load[live], codes[live]
-    first, last = code["address"], last_addresses(code["address"], code["size"])
-    moves = np.flatnonzero(code["is_move"])
-    vacated = code["old_address"][moves]
-    function = name_ids[load]
-    rules = JitRules.of_loads(blob, codes, load, first, function, big_endian=order == ">")
-    # For each range: the record that it is of, and its first address, last address and row.
-    ranges: list[tuple[Indexes, U64, U64, U32]] = [
-        (
-            moves,
-            vacated,
-            last_addresses(vacated, code["size"][moves]),
-            np.zeros(len(moves), np.uint32),
-        ),
-        (np.arange(len(code)), first, last, function + np.uint32(1)),
-    ]
+
+    def ranges_at(field: str, rows: Indexes, value: U32 | int) -> Writes:
+        """Their `time` is the row of their record, until all are in order."""
+        first = codes[field][rows]
+        last = last_addresses(first, codes["size"][rows])
+        return writes_of(time=rows, pid=0, first=first, last=last, value=value)
+
+    load = load[live]
+    placed = ranges_at("address", live, name_ids[load] + np.uint32(1))
+    parts = [ranges_at("old_address", live[is_move[live]], 0), placed]
     table = Names.of_functions(Strings.concatenate([names]))
     if lines and len(records.lines):
-        table, line_ranges = _with_lines(table, records, blob, load, function, first, last)
-        ranges.append(line_ranges)
-    owner, first, last, row = map(np.concatenate, zip(*ranges, strict=True))
-    ordered = np.argsort(owner, kind="stable")
+        table, line_ranges = _with_lines(table, records, blob, load, placed)
+        parts.append(line_ranges)
+    ranges = np.concatenate(parts)
+    order = np.argsort(ranges["time"], kind="stable")
     warning = None
     if data[records.end :].strip(b"\0"):
         warning = f"cut short or damaged after {len(codes):,} loads of code"
     elif lines and records.damaged_lines:
         warning = f"the lines of {records.damaged_lines:,} functions are damaged, and were left out"
     return JitCode(
-        first=first[ordered],
-        last=last[ordered],
-        row=row[ordered],
+        first=ranges["first"][order],
+        last=ranges["last"][order],
+        row=ranges["value"][order],
         names=table,
-        time=code["time"][owner[ordered]],
+        time=codes["time"][ranges["time"][order]],
         counts_cycles=bool(flags & _COUNTS_CYCLES),
         pid=pid,
         warning=warning,
-        rules=rules,
+        rules=JitRules.of_loads(blob, codes, load, placed, big_endian=big_endian),
     )
 
 
-def _load_of_each(records: JitRecords) -> Indexes:
-    """For a load, its own row; for a move, that of the load with its index; else a row too high."""
-    codes = records.codes
-    load = np.arange(len(codes))
-    moves, loads = np.flatnonzero(codes["is_move"]), np.flatnonzero(codes["is_move"] == 0)
-    if len(moves):
-        index, time = codes["index"][loads], codes["time"][loads]
-        history = Timeline(writes_of(time=time, pid=0, first=index, last=index, value=loads + 1))
-        pids = np.zeros(len(moves), np.int32)
-        load[moves] = history.query(pids, codes["index"][moves], codes["time"][moves]).values - 1
-    return load
+def _latest(rows: Indexes, keys: U64, times: U64, wanted_keys: U64, until: U64) -> U32:
+    """For each wanted key, the last of these rows that had it by then; or `NONE`."""
+    history = Timeline(writes_of(time=times, pid=0, first=keys, last=keys, value=rows + 1))
+    return history.values(np.zeros(len(until), np.int32), wanted_keys, until) - np.uint32(1)
 
 
 def _with_lines(
-    functions: Names,
-    records: JitRecords,
-    blob: U8,
-    load: Indexes,
-    function: U32,
-    first: U64,
-    last: U64,
-) -> tuple[Names, tuple[Indexes, U64, U64, U32]]:
+    functions: Names, records: JitRecords, blob: U8, load: Indexes, placed: Writes
+) -> tuple[Names, Writes]:
     """Add a row for each function, file and line, and a range from each line to the next."""
-    codes, lines = records.codes, records.lines
+    codes, lines, first, last = records.codes, records.lines, placed["first"], placed["last"]
     # A record of lines is for the next load at its address, which need not be the next record.
+    # So time runs backwards here.
     loads = np.flatnonzero(codes["is_move"] == 0)[::-1]
-    address = codes["address"][loads]
-    backwards = writes_of(
-        time=~codes["lines_before"][loads], pid=0, first=address, last=address, value=loads + 1
-    )
-    before = ~np.arange(1, len(lines) + 1, dtype=np.uint64)
-    found = Timeline(backwards).query(
-        np.zeros(len(lines), np.int32), lines["code_address"].copy(), before
-    )
-    lines, line_load = lines[found.values > 0], found.values[found.values > 0] - 1
+    load_times = ~codes["lines_before"][loads]
+    line_times = ~np.arange(1, len(lines) + 1, dtype=np.uint64)
+    addresses = lines["code_address"].copy()
+    line_load = _latest(loads, codes["address"][loads], load_times, addresses, line_times)
+    lines, line_load = lines[line_load != NONE], line_load[line_load != NONE]
     offset = lines["address"] - lines["code_address"]
     # V8 and LLVM add the size of the ELF header that `perf inject` puts before the code.
     lowest = offset.min(initial=_ELF_HEADER_SIZE + 1)
@@ -267,7 +248,7 @@ def _with_lines(
     paths = Strings(blob, lines["file_start"].copy(), lines["file_size"].copy())
     files, file_ids = Strings.concatenate([functions.files, paths]).distinct()
     columns = (
-        np.concatenate([functions.function, function[owner]]),
+        np.concatenate([functions.function, placed["value"][owner] - np.uint32(1)]),
         np.concatenate([functions.file, file_ids[1:][entry]]),
         np.concatenate([functions.line, lines["line"][entry]]),
     )
@@ -281,4 +262,5 @@ def _with_lines(
         line=columns[2][kept],
         files=files,
     )
-    return table, (owner, start, end, frame[len(functions.function) :] + np.uint32(1))
+    rows = frame[len(functions.function) :] + np.uint32(1)
+    return table, writes_of(time=placed["time"][owner], pid=0, first=start, last=end, value=rows)

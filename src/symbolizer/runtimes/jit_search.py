@@ -1,25 +1,27 @@
-"""Finds the JIT and translation files of a recording, and the process that each is for."""
+"""Finds the JIT and translation files of a recording, says whose each is, and judges it."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path, PurePosixPath
+from time import time as time_now
 from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U64
-from symbolizer.errors import skipping
+from symbolizer.columns.arrays import U64, Indexes
+from symbolizer.errors import FileError, blame, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, Exec, Fork, Kind, Mapping
 from symbolizer.model.profile import Profile
 from symbolizer.model.provenance import Attempt, Reason, UsedFile
 from symbolizer.model.status import Status, Trust
-from symbolizer.modules.policy import Verdict, under_settings
-from symbolizer.runtimes.jit_trust import holds_any, judge_written_file
+from symbolizer.modules.policy import Refusal, Verdict, under_settings
 from symbolizer.settings import Settings
 from symbolizer.sources.binary_keys import PAGE_SIZES
 from symbolizer.sources.search_order import SearchOrder
@@ -31,6 +33,11 @@ _PID_IN_NAME = re.compile(r"(?:perf|jit)-(?:\d+-)?(\d{1,10})\.(?:map|dump)")
 _FEW_PROCESSES = 256
 _ARCHIVED_TRUSTS = {"": Trust.ASSUMED, "-assumed": Trust.ASSUMED, "-original": Trust.ORIGINAL}
 """By how a file's name in an archive ends."""
+_SLACK_SECONDS = 10
+"""A recording ends a while after its last sample."""
+_RANDOMIZED = range(1 << 40, 0x7FFF_0000_0000)
+"""Without ASLR, Linux puts mappings above this. Programs choose low or round addresses."""
+_ROUND = 1 << 28
 
 
 @dataclass
@@ -41,6 +48,10 @@ class ProcessNotes:
     used: dict[int, list[UsedFile]] = field(default_factory=lambda: defaultdict(list))
     warnings: list[str] = field(default_factory=list)
 
+    def add_failure(self, pid: int, error: FileError) -> None:
+        self.tried[pid].append(Attempt(error.path, error.cause))
+        self.warnings.append(str(error))
+
 
 class JitFile(NamedTuple):
     path: Path
@@ -50,7 +61,7 @@ class JitFile(NamedTuple):
 
 class JitSearch:
     def __init__(self, profile: Profile, sources: SearchOrder, settings: Settings) -> None:
-        self._profile, self._sources, self._settings = profile, sources, settings
+        self.profile, self.sources, self.settings = profile, sources, settings
         self._fingerprint = profile.fingerprint
         self.notes = ProcessNotes()
         self.beside = [] if profile.path.name == "<stream>" else [profile.path.parent]
@@ -62,26 +73,25 @@ class JitSearch:
         self._dumps: dict[int, dict[str, int]] = defaultdict(dict)
         self._first_pages: dict[int, set[str]] = defaultdict(set)
         for change in profile.changes:
-            if isinstance(change, Fork | Exec) and change.time >= self.birth(change.pid):
-                self._births[change.pid] = change.time
-                self._parents[change.pid] = (
-                    change.parent if isinstance(change, Fork) else change.pid
-                )
-            if not isinstance(change, Mapping):
-                continue
-            self._mappings[change.pid].append(change)
-            if change.file.kind is Kind.ANONYMOUS:
-                self._anonymous[change.pid].append(change)
-            elif ".dump" in change.file.path or _shows_one_page(change):
-                # A runtime maps its jitdump for just this purpose: to say where the file is.
-                path = change.file.path.removesuffix(DELETED)
-                if named := _DUMP.fullmatch(PurePosixPath(path).name):
-                    self._dumps[change.pid][path] = int(named[1])
-                else:
-                    self._first_pages[change.pid].add(path)
-        self._sampled = {
-            pid for pid in np.unique_inverse(profile.samples.pid).values.tolist() if pid > 0
-        }
+            if isinstance(change, Mapping):
+                self._add_mapping(change)
+            elif isinstance(change, Fork | Exec) and change.time >= self.birth(change.pid):
+                parent = change.parent if isinstance(change, Fork) else change.pid
+                self._births[change.pid], self._parents[change.pid] = change.time, parent
+        pids = np.unique_inverse(profile.samples.pid).values
+        self._sampled: set[int] = set(pids[pids > 0].tolist())
+
+    def _add_mapping(self, mapping: Mapping) -> None:
+        self._mappings[mapping.pid].append(mapping)
+        if mapping.file.kind is Kind.ANONYMOUS:
+            self._anonymous[mapping.pid].append(mapping)
+        elif ".dump" in mapping.file.path or _shows_one_page(mapping):
+            # A runtime maps its jitdump for just this purpose: to say where the file is.
+            path = mapping.file.path.removesuffix(DELETED)
+            if named := _DUMP.fullmatch(PurePosixPath(path).name):
+                self._dumps[mapping.pid][path] = int(named[1])
+            else:
+                self._first_pages[mapping.pid].add(path)
 
     def processes(self) -> list[int]:
         """Those that may have generated code."""
@@ -110,40 +120,65 @@ class JitSearch:
             ancestors[pid] = None
         return [mapping for one in reversed(ancestors) for mapping in self._mappings.get(one, ())]
 
-    def process_of(self, tid: int) -> int:
-        return self._processes_by_thread.get(tid, tid)
+    def anonymous_in(self, pid: int) -> list[Mapping]:
+        return [mapping for mapping in self.mappings_of(pid) if mapping.file.kind is Kind.ANONYMOUS]
 
     @lazy_property
-    def _processes_by_thread(self) -> dict[int, int]:
-        tids, rows = np.unique(self._profile.samples.tid, return_index=True)
-        return dict(zip(tids.tolist(), self._profile.samples.pid[rows].tolist(), strict=True))
+    def processes_by_thread(self) -> dict[int, int]:
+        tids, rows = np.unique(self.profile.samples.tid, return_index=True)
+        return dict(zip(tids.tolist(), self.profile.samples.pid[rows].tolist(), strict=True))
 
-    def on_machine(self, recorded: PurePosixPath) -> Path:
-        """Where a path of the recording machine lies here."""
-        return self._sources.root.at(str(recorded)).path
+    def judge(self, role: str, pid: int, file: JitFile, addresses: U64) -> Verdict:
+        """Judge a file whose code lies at these run-time addresses, and `use` it if it passes."""
+        trust, grounds = file.trust, "it was given"
+        try:
+            if not trust:
+                trust, grounds = self._trust(pid, file.path, addresses)
+            verdict = Verdict(Status.OK, [Attempt(str(file.path), grounds)], trust=trust)
+            verdict = under_settings(verdict, self.settings)
+        except Refusal as refusal:
+            verdict = Verdict(Status.WRONG_BUILD, [refusal.attempt_at(file.path)])
+        if verdict.status is Status.OK:
+            self.use(role, pid, JitFile(file.path, verdict.trust))
+        else:
+            self.notes.tried[pid].insert(0, verdict.tried[0])
+        return verdict
 
-    def use(self, role: str, pid: int, file: JitFile, content: bytes | None = None) -> UsedFile:
+    def _trust(self, pid: int, path: Path, addresses: U64) -> tuple[Trust | None, str]:
+        """With its grounds. Pids come round again, so a file's name is no proof."""
+        if self.is_placed_at_random(pid, addresses):
+            return Trust.ORIGINAL, "its code lies where that process had memory placed at random"
+        with blame(path):
+            status = path.stat()
+        profile, birth = self.profile, self.birth(pid)
+        clock, ended = profile.samples.clock, profile.system.recorded_at or time_now()
+        last = int(clock.max(initial=0))
+        began = ended - (last - (birth or int(clock.min(initial=last)))) / 1e9
+        if status.st_mtime < began - _SLACK_SECONDS:
+            if birth and profile.samples.time.any():
+                raise Refusal("it was last written before the process started")
+            return None, "it was last written before the recording began"
+        if status.st_mtime > ended + _SLACK_SECONDS:
+            return None, "it was written after the recording"
+        # A recording does not say whose a process was. These may have run it, or copied its files.
+        users = {0, os.geteuid()}
+        with suppress(OSError, ValueError):
+            users.add(profile.path.stat().st_uid)
+        if status.st_uid not in users:
+            return None, f"it belongs to another user, {status.st_uid}"
+        return Trust.ORIGINAL, "it was written while the process ran"
+
+    def is_placed_at_random(self, pid: int, addresses: U64) -> bool:
+        """Whether any of these lies in anonymous memory that ASLR placed for the process."""
+        random = [m for m in self.anonymous_in(pid) if m.start in _RANDOMIZED and m.start % _ROUND]
+        return _holds_any(random, np.sort(addresses))
+
+    def use(self, role: str, pid: int, file: JitFile, content: bytes | None = None) -> None:
         """Note a file, so that an archive holds it and `archived` finds it there."""
         used = self.notes.used[pid]
         number = sum(earlier.role == role for earlier in used)
         mark = "-original" if file.trust is Trust.ORIGINAL else ""
         used.append(UsedFile(role, file.path, self._archived_as(role, pid, number) + mark, content))
-        return used[-1]
-
-    def judge(self, pid: int, file: JitFile, addresses: U64) -> Verdict:
-        """Whether names may come from a file whose code lies at these run-time addresses."""
-        if file.trust:
-            verdict = Verdict(
-                Status.OK, [Attempt(str(file.path), "it was given")], trust=file.trust
-            )
-        else:
-            verdict = judge_written_file(
-                file.path, addresses, self.mappings_of(pid), self.birth(pid), self._profile
-            )
-        verdict = under_settings(verdict, self._settings)
-        if verdict.status is not Status.OK:
-            self.notes.tried[pid].insert(0, verdict.tried[0])
-        return verdict
 
     def _archived_as(self, role: str, pid: int, number: int) -> str:
         return f"[{role}]/{self._fingerprint}/{pid}/{number}"
@@ -153,7 +188,7 @@ class JitSearch:
             found = [
                 JitFile(path, trust)
                 for mark, trust in _ARCHIVED_TRUSTS.items()
-                for path in self._sources.by_path(self._archived_as(role, pid, number) + mark)
+                for path in self.sources.by_path(self._archived_as(role, pid, number) + mark)
                 if is_regular(path)
             ]
             if not found:
@@ -183,8 +218,8 @@ class JitSearch:
     def _places(self, recorded: str) -> list[Path]:
         name = PurePosixPath(recorded).name
         paths = [folder / name for folder in self.beside]
-        paths += self._sources.by_path(recorded)
-        paths += self._sources.by_path(f"/tmp/{name}")
+        paths += self.sources.by_path(recorded)
+        paths += self.sources.by_path(f"/tmp/{name}")
         return list(dict.fromkeys(paths))
 
     def _is_jitdump(self, recorded: str) -> bool:
@@ -192,13 +227,13 @@ class JitSearch:
 
         return any(map(is_jitdump, filter(is_regular, self._places(recorded))))
 
-    def without_files(self, served: Container[int]) -> set[int]:
+    def without_files(self, served: set[int]) -> set[int]:
         """The other sampled processes that have anonymous code."""
-        return {pid for pid in self._sampled.intersection(self._anonymous) if pid not in served}
+        return self._sampled.intersection(self._anonymous) - served
 
     def stray_maps(self) -> list[Path]:
         """The perf maps that are named for no process that has anonymous code, by rising pid."""
-        paths, settings = self._places("/tmp/perf-1.map"), self._settings
+        paths, settings = self._places("/tmp/perf-1.map"), self.settings
         for place in filter(None, (*self.beside, *settings.search, settings.sysroot)):
             with skipping(place):
                 paths += [place, *place.glob("perf-*.map"), *place.glob("tmp/perf-*.map")]
@@ -209,7 +244,7 @@ class JitSearch:
     def _is_given(self, path: Path, recorded: str) -> bool:
         """It is itself a search path, or lies at the recorded path under a root of the user's."""
         is_rooted = str(path).endswith(recorded) and path != Path(recorded)
-        return path in self._settings.search or (is_rooted and path.parent not in self.beside)
+        return path in self.settings.search or (is_rooted and path.parent not in self.beside)
 
     def owners(self, path: Path, own_pid: int | None, starts: U64) -> list[int]:
         """The processes that a file may be for, by its name or else by where its code lies."""
@@ -225,14 +260,36 @@ class JitSearch:
     def holders(self, addresses: U64) -> list[int]:
         """The processes that mapped anonymous code at any of these run-time addresses."""
         ascending = np.sort(addresses)
-        return [pid for pid, own in self._anonymous.items() if holds_any(own, ascending)]
+        return [pid for pid, own in self._anonymous.items() if _holds_any(own, ascending)]
 
     def may_hold(self, pid: int, addresses: U64) -> bool:
         """Whether this process is in the recording, and could have had code at these addresses."""
-        anonymous = [m for m in self.mappings_of(pid) if m.file.kind is Kind.ANONYMOUS]
-        if anonymous and len(addresses):
-            return holds_any(anonymous, np.sort(addresses))
+        if len(addresses) and (anonymous := self.anonymous_in(pid)):
+            return _holds_any(anonymous, np.sort(addresses))
         return pid in self.known_processes
+
+
+def rows_by_mapping(
+    mappings: Sequence[Mapping], addresses: U64
+) -> Iterator[tuple[Mapping, Indexes]]:
+    """Each mapping with the rows of the addresses in it. Of two mappings, the later one holds."""
+    is_left = np.ones(len(addresses), bool)
+    for mapping in reversed(mappings):
+        rows = np.flatnonzero(is_left & (addresses >= mapping.start) & (addresses < mapping.end))
+        is_left[rows] = False
+        if len(rows):
+            yield mapping, rows
+
+
+def _holds_any(mappings: Sequence[Mapping], ascending: U64) -> bool:
+    bounds = [(m.start, m.end - 1) for m in mappings if m.start < m.end]
+    firsts, lasts = np.array(bounds, np.uint64).reshape(-1, 2).T
+    return bool(count_between(ascending, firsts, lasts).any())
+
+
+def count_between(ascending: U64, firsts: U64, lasts: U64) -> Indexes:
+    """For each inclusive range, how many of the addresses lie in it."""
+    return np.searchsorted(ascending, lasts, side="right") - np.searchsorted(ascending, firsts)
 
 
 def _shows_one_page(mapping: Mapping) -> bool:

@@ -47,6 +47,11 @@ class CodeNames(NamedTuple):
         rows = values - self.base
         return rows if lines or self.plain_rows is None else self.plain_rows[rows]
 
+    def writes(self, first: U64, last: U64, row: U32) -> Writes:
+        """Those that give these ranges these rows, at time 0. Row 0 removes code."""
+        value = np.where(row, row + np.uint32(self.base), 0)
+        return writes_of(time=0, pid=0, first=first, last=last, value=value)
+
 
 class AnnouncedCode(Numbering[str]):
     """The names that a profiler itself gave to code. Item 0 is empty."""
@@ -86,30 +91,22 @@ class JitTable:
         if code.rules:
             entry = entry._replace(rules=code.rules, functions=plain_rows - np.uint32(1))
         entry = self._append(entry)
-        writes = writes_of(
-            time=0 if times is None else times,
-            pid=0,
-            first=code.first,
-            last=code.last,
-            value=np.where(code.row, code.row + np.uint32(entry.base), 0),
-        )
+        writes = entry.writes(code.first, code.last, code.row)
+        if times is not None:
+            writes["time"] = times
         if code.time is not None:
             writes = writes[np.argsort(code.time, kind="stable")]
         if times is not None:
             return writes
         # What was moved away may have been sampled before it moved.
         writes = self._with_all_names(writes[writes["value"] != 0], entry, code.names)
-        if corrections is None:
-            return writes
-        first, last, row = corrections
-        value = np.where(row, row + np.uint32(entry.base), 0)
-        return np.append(writes, writes_of(time=0, pid=0, first=first, last=last, value=value))
+        return np.append(writes, entry.writes(*corrections)) if corrections else writes
 
     def withhold(self, code: "JitCode", trust: Trust | None) -> Writes:
         """The writes that give a file's code no names, and the status `unverified`."""
         two_empty_rows = NO_NAMES.take(np.zeros(2, np.uint32))
         entry = self._append(CodeNames(two_empty_rows, trust=trust, unnamed=Status.UNVERIFIED))
-        return writes_of(time=0, pid=0, first=code.first, last=code.last, value=entry.base + 1)
+        return entry.writes(code.first, code.last, np.ones_like(code.row))
 
     def entry_of(self, value: int) -> CodeNames:
         return self._entries[bisect_right(self._bases, value) - 1]
@@ -157,20 +154,22 @@ class JitTable:
         rival_ids = rivals.numbers()
         listed = _listed(rivals.take(first_sights(rival_ids)), names.raw_names)
         marked = self._append(
-            CodeNames(
-                Names.of_functions(listed), trust=entry.trust, marks=Mark.AMBIGUOUS, used=entry.used
-            )
+            CodeNames(listed, trust=entry.trust, marks=Mark.AMBIGUOUS, used=entry.used)
         )
         has_few = (rivals.lengths > 0) & (rivals.lengths <= _MOST_NAMES)
-        values = np.where(has_few, rival_ids + np.uint32(marked.base + 1), 0)
-        return np.append(writes, writes_of(time=0, pid=0, first=firsts, last=lasts, value=values))
+        return np.append(writes, marked.writes(firsts, lasts, np.where(has_few, rival_ids + 1, 0)))
+
+
+def count_holders(firsts: U64, lasts: U64, addresses: U64) -> Indexes:
+    """For each address, how many of the inclusive ranges hold it."""
+    begun = np.searchsorted(np.sort(firsts), addresses, side="right")
+    return begun - np.searchsorted(np.sort(lasts), addresses)
 
 
 def _functions_at(addresses: U64, writes: Writes, functions: U32) -> Ragged:
     """For each ascending address, the functions of the writes that hold it; none for too many."""
     count = len(addresses)
-    holders = np.searchsorted(np.sort(writes["first"]), addresses, side="right")
-    holders -= np.searchsorted(np.sort(writes["last"]), addresses)
+    holders = count_holders(writes["first"], writes["last"], addresses)
     few = np.flatnonzero(holders <= _MOST_REWRITES)
     starts = np.searchsorted(addresses[few], writes["first"])
     lengths = np.searchsorted(addresses[few], writes["last"], side="right") - starts
@@ -180,8 +179,9 @@ def _functions_at(addresses: U64, writes: Writes, functions: U32) -> Ragged:
     return Ragged.of_lengths(np.bincount(pairs >> 32, minlength=count), pairs.astype(np.uint32))
 
 
-def _listed(functions: Ragged, raw_names: Strings) -> Strings:
+def _listed(functions: Ragged, raw_names: Strings) -> Names:
     """For each row, its names as `a | b`."""
     between = BETWEEN_NAMES.encode()
     joined = text.join_rows(functions, text.paste(raw_names, between))
-    return Strings(joined.blob, joined.starts, joined.sizes.clip(len(between)) - len(between))
+    sizes = joined.sizes.clip(len(between)) - len(between)
+    return Names.of_functions(Strings(joined.blob, joined.starts, sizes))

@@ -8,10 +8,9 @@ import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.strings import Strings
-from symbolizer.native.jit_scan import guest_addresses
+from symbolizer.native.jit_scan import Translations, guest_addresses
 from symbolizer.native.timeline import without_conflicts
-from symbolizer.runtimes.jit import JitCode
-from symbolizer.runtimes.translations import NO_ORIGIN, Translations
+from symbolizer.runtimes.jit import NO_ORIGIN, JitCode
 
 _GUEST, _PROLOGUE = b"guest-0x", b"tcg-prologue-buffer"
 _HEAD = re.compile(rb"\A(?:DTiJ|JiTD)|\s(?:%b|%b)" % (_GUEST, _PROLOGUE))

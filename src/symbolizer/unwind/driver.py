@@ -1,13 +1,10 @@
 """Turns registers and stack bytes into stacks, for a recording or for a single thread."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import NONE, U32, Mask
-from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree, join_chains
 from symbolizer.columns.strings import distinct_rows
@@ -16,8 +13,8 @@ from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.stack_copies import Cut, Unwound
 from symbolizer.native.captures import Captures
 from symbolizer.native.recorder import SITE_LINK
-from symbolizer.native.timeline import Timeline
-from symbolizer.native.unwinder import Code, Unwinder
+from symbolizer.native.unwinder import CodeFinder as CodeFinder
+from symbolizer.native.unwinder import Unwinder
 
 _INFERRED = (
     "{:,} precise samples fell on a `ret`, and have the caller of other samples in the same frame; "
@@ -25,16 +22,11 @@ _INFERRED = (
 )
 
 
-class CodeFinder(NamedTuple):
-    layers: Sequence[Timeline]
-    code_of: Callable[..., Code]
-    """Is given the value that each layer has at an address."""
-
-
 def unwind_capture(capture: Captures, finder: CodeFinder, time: int) -> Unwound:
-    unwinder = Unwinder(*finder, np.zeros(1, np.int32), np.array([time], np.uint64))
+    unwinder = Unwinder(finder, np.zeros(1, np.int32), np.array([time], np.uint64))
     unwinder.unwind(capture)
-    scanned, cut = unwinder.recorder.finish(), Cut(unwinder.cuts.item())
+    scanned, _ = unwinder.finish()
+    cut = Cut(unwinder.cuts.item())
     leaf_first = scanned.stacks.site[:0:-1]  # the tree holds only this stack
     frames = Sites.of_scan(scanned).take(leaf_first)
     unmapped_address = unwinder.last_address if cut is Cut.UNMAPPED else None
@@ -45,20 +37,20 @@ def unwind_profile(profile: Profile, finder: CodeFinder, highest: int) -> Profil
     """The profile with its user stacks unwound. `highest` is the highest address of a process."""
     assert profile.stack_copies is not None
     samples, repeated = profile.samples, profile.stack_copies.repeated
-    unwinder = Unwinder(*finder, samples.pid, samples.clock, highest)
+    unwinder = Unwinder(finder, samples.pid, samples.clock, highest)
     with blame(profile.path):
         for captures in profile.stack_copies.captures():
             unwinder.unwind(captures)
-    if inferred := unwinder.settle():
+    scanned, inferred = unwinder.finish()
+    if inferred:
         profile = replace(profile, warnings=(*profile.warnings, _INFERRED.format(inferred)))
     waits = np.flatnonzero(repeated != NONE)
     for column in (unwinder.stacks, unwinder.cuts, unwinder.link_callers):
         column[len(samples) - len(repeated) + waits] = column[repeated[waits]]
-    scanned = unwinder.recorder.finish()
     sites, numbers = _with_sites_after(profile.sites, Sites.of_scan(scanned))
     stacks, rows, cuts = profile.stacks, samples.stack, None
     if (unwinder.link_callers != NONE).any():
-        sites, callers = _with_link_sites(sites, numbers, unwinder.link_callers)
+        callers = np.append(numbers, np.uint32(NONE)).take(unwinder.link_callers, mode="clip")
         stacks, rows = _insert_callers(stacks, rows, callers, sites)
     if (unwinder.stacks != NONE).any():
         cuts = unwinder.cuts
@@ -88,17 +80,6 @@ def cut_after(profile: Profile, refused: Mask) -> tuple[Profile, U32]:
     stacks, sample_stack = StackTree(parent, stacks.site).take(samples.stack)
     samples = replace(samples, stack=sample_stack)
     return _with_stacks(replace(profile, samples=samples), stacks)
-
-
-def _with_link_sites(sites: Sites, numbers: U32, link_callers: U32) -> tuple[Sites, U32]:
-    """With sites of their own for the callers from link registers; and each sample's caller."""
-    rows = np.flatnonzero(link_callers != NONE)
-    used, places = renumber(numbers[link_callers[rows]], len(sites))
-    extended = sites.take(np.append(np.arange(len(sites)), used))
-    extended.flags[len(sites) :] |= SITE_LINK
-    callers = link_callers.copy()
-    callers[rows] = places + len(sites)
-    return extended, callers
 
 
 def _insert_callers(

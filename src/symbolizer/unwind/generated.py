@@ -4,16 +4,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8
-from symbolizer.native.unwinder import (
-    GENERATED,
-    CallFrames,
-    Code,
-    FrameSection,
-    GeneratedPiece,
-    RuledCode,
-    RuleFormat,
-)
+from symbolizer.columns.arrays import LAST
+from symbolizer.native.unwinder import CallFrames, Code, CodePiece, FrameSection, RuleFormat
 from symbolizer.runtimes.jit import JitRules
 
 _LINK_ADDRESS = 0x1000
@@ -22,7 +14,7 @@ _LINK_ADDRESS = 0x1000
 
 class _Compiled:
     def __init__(self) -> None:
-        self.bodies: dict[int, tuple[CallFrames, U8]] = {}
+        self.bodies: dict[int, CodePiece] = {}
         self.functions: dict[int, Code] = {}
 
 
@@ -33,20 +25,18 @@ def generated_code(rules: JitRules, function: int) -> Code:
     """For every load of one function. It is kept for as long as the rules are."""
     compiled = _compiled.setdefault(rules, _Compiled())
     if function not in compiled.functions:
-        pieces, loads = [], rules.loads_of(function)
-        for address, body in zip(loads.addresses.tolist(), loads.bodies.tolist(), strict=True):
+        pieces = []
+        for address, body in rules.loads_of(function):
             if body not in compiled.bodies:
                 compiled.bodies[body] = _read_body(rules, body)
-            bias = (address - _LINK_ADDRESS) & LAST
-            pieces.append(GeneratedPiece(bias, _LINK_ADDRESS, *compiled.bodies[body]))
-        compiled.functions[function] = RuledCode(pieces) if pieces else GENERATED
+            pieces.append(compiled.bodies[body]._replace(bias=(address - _LINK_ADDRESS) & LAST))
+        compiled.functions[function] = Code.generated(pieces)
     return compiled.functions[function]
 
 
-def _read_body(rules: JitRules, body: int) -> tuple[CallFrames, U8]:
+def _read_body(rules: JitRules, body: int) -> CodePiece:
     rows = np.array([body], np.uint32)
     text, frames = rules.texts.join(rows), rules.frames.join(rows)
-    padding = -len(text) % 8
-    address = _LINK_ADDRESS + len(text) + padding
-    section = FrameSection(frames, RuleFormat.EH_FRAME, 8, rules.big_endian, address)
-    return CallFrames([section]), text
+    end, padding = _LINK_ADDRESS + len(text), -len(text) % 8
+    section = FrameSection(frames, RuleFormat.EH_FRAME, 8, rules.big_endian, end + padding)
+    return CodePiece(0, _LINK_ADDRESS, end - 1, CallFrames([section]), lambda first, last: text)

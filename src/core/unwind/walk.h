@@ -1,10 +1,73 @@
-/* One step of a walk: from a frame's registers to its caller's. It is the unwinder's inner loop,
- * and so lies in a header. */
-#ifndef SYM_STEP_H
-#define SYM_STEP_H
+/* A walk up one stack, and its step from a frame's registers to its caller's. The step is the
+ * unwinder's inner loop, and so lies in a header. What gives a `sym_cut` says why it failed. */
+#ifndef SYM_WALK_H
+#define SYM_WALK_H
 
-#include "core/unwind/places.h"
-#include "core/unwind/state.h"
+#include "core/base/cursor.h"
+#include "core/unwind/unwind.h"
+
+/* One frame of a stack that is being unwound. */
+typedef struct {
+    uint64_t pc;
+    bool is_return; /* the frame's code is at `pc` minus 1 */
+    bool is_over;
+    sym_cut cut;
+    uint64_t values[SYM_REGISTERS];
+    uint8_t states[SYM_REGISTERS]; /* why a register is unknown, or 0 */
+    const uint8_t *stack;
+    uint64_t stack_start, stack_size;
+    uint64_t floor;        /* the stack pointer or, where that is unknown, a bound beneath it */
+    uint64_t address_mask; /* the bits of a signed return address that are the address */
+    int64_t expression_budget;
+    uint32_t depth, stalls;
+    sym_machine machine;
+    bool big_endian, is_all, came_by_frame_pointer;
+} sym_walk;
+
+/* What lies at a frame's address. A FILE with no row is one that cannot be unwound there. */
+typedef struct {
+    sym_code_kind kind;
+    const sym_cfi_row *row;
+} sym_place;
+
+/* An address further than this above the copy is taken to be on no stack of this thread. */
+#define SYM_LARGEST_STACK (64 << 20)
+
+/* Why the copy lacks an address. `elsewhere` is the reason for one that is far from it. */
+SYM_INLINE sym_cut sym_not_copied(const sym_walk *walk, uint64_t address, sym_cut elsewhere)
+{
+    if (address - walk->stack_start > walk->stack_size + SYM_LARGEST_STACK)
+        return elsewhere;
+    return walk->is_all ? SYM_CUT_NO_COPY : SYM_CUT_SHORT_COPY;
+}
+
+SYM_INLINE sym_cut sym_walk_load(const sym_walk *walk, uint64_t address, unsigned width,
+                                 uint64_t *value)
+{
+    sym_cursor c = sym_cursor_over(walk->stack, walk->stack_size, walk->big_endian);
+    sym_seek(&c, address - walk->stack_start);
+    *value = width == 8 ? sym_u64(&c) : sym_uint(&c, width);
+    return c.failed ? sym_not_copied(walk, address, SYM_CUT_BAD_FRAME) : SYM_CUT_NONE;
+}
+
+/* In `sym_walk.states`, beside the cuts: `values` has the address at which the register was saved.
+ * Few registers are ever needed, so none is loaded before then. */
+#define SYM_SAVED 0xff
+
+SYM_INLINE sym_cut sym_walk_register(const sym_walk *walk, uint64_t number, uint64_t *value)
+{
+    *value = 0;
+    if (number >= SYM_REGISTERS)
+        return SYM_CUT_BAD_FRAME;
+    if (walk->states[number] == SYM_SAVED)
+        return sym_walk_load(walk, walk->values[number], 8, value);
+    *value = walk->values[number];
+    return walk->states[number];
+}
+
+/* The value of a rule's DWARF expression. Unless `cfa` is NULL, the expression starts with it. */
+sym_cut sym_walk_evaluate(sym_walk *walk, const sym_rule *rule, const uint64_t *cfa,
+                          uint64_t *value);
 
 /* A walk may run this many bytes of expressions, and one more for each byte of its stack. A signal
  * frame, the dearest, runs about 100, and takes ten times that of the stack. */
@@ -178,18 +241,6 @@ static inline void apply_rules(sym_walk *walk, const sym_cfi_row *row, uint64_t 
     }
 }
 
-/* The same, for a frame past its prologue whose rules read no register. */
-SYM_INLINE void apply_plain_rules(sym_walk *walk, const sym_cfi_row *row, uint64_t cfa)
-{
-    sym_roles roles = sym_roles_of(walk->machine);
-    set_register(walk, roles.sp, cfa);
-    walk->states[roles.pc] = SYM_CUT_BAD_FRAME;
-    for (const sym_rule *rule = row->rules, *end = rule + row->rule_count; rule < end; rule++) {
-        walk->values[rule->column] = cfa + rule->offset;
-        walk->states[rule->column] = SYM_SAVED;
-    }
-}
-
 SYM_INLINE sym_cut follow_row(sym_walk *walk, const sym_cfi_row *row)
 {
     uint64_t cfa = 0, pc, sp;
@@ -198,10 +249,7 @@ SYM_INLINE sym_cut follow_row(sym_walk *walk, const sym_cfi_row *row)
     sym_cut cut = find_cfa(walk, row, &cfa);
     if (cut)
         return cut;
-    if (row->is_plain && walk->depth > 1)
-        apply_plain_rules(walk, row, cfa);
-    else
-        apply_rules(walk, row, cfa);
+    apply_rules(walk, row, cfa);
     if ((cut = sym_walk_register(walk, row->return_column, &pc)) ||
         (cut = sym_walk_register(walk, sym_roles_of(walk->machine).sp, &sp)))
         return cut;
@@ -254,6 +302,64 @@ SYM_INLINE frame_kind step(sym_walk *walk, sym_place here)
     if (cut)
         end_walk(walk, cut);
     return is_return ? FRAME_RETURN : FRAME_EXACT;
+}
+
+/* Nearly every caller's frame is at a fixed distance from its stack or frame pointer, and has its
+ * return address at a fixed place. A plain step follows just those three registers. The others
+ * become SYM_UNTRACKED, and a walk that is cut for want of one must be made again without such
+ * steps. */
+#define SYM_UNTRACKED 0xfe
+
+typedef struct {
+    uint16_t cfa_offset; /* 0 if the row is not plain */
+    int16_t return_offset, fp_offset; /* from the CFA; the second is 0 if that is not saved */
+    bool is_from_fp, is_signed;
+} sym_plain_rules;
+
+static inline sym_plain_rules plain_rules_of(const sym_cfi_row *row, sym_machine machine)
+{
+    sym_roles roles = sym_roles_of(machine);
+    const sym_plain_rules none = {0};
+    if (!row || row->is_signal || row->cfa.kind != SYM_RULE_REGISTER ||
+        (row->cfa.operand != roles.sp && row->cfa.operand != roles.fp) || row->cfa.offset >> 16)
+        return none;
+    sym_plain_rules plain = {(uint16_t)row->cfa.offset, .is_from_fp = row->cfa.operand == roles.fp,
+                             .is_signed = row->is_signed};
+    for (const sym_rule *rule = row->rules; rule < row->rules + row->rule_count; rule++) {
+        int16_t offset = (int16_t)rule->offset;
+        if (rule->kind != SYM_RULE_AT_OFFSET || rule->column == roles.sp || offset >= 0 ||
+            rule->offset != (uint64_t)offset)
+            return none;
+        if (rule->column == row->return_column)
+            plain.return_offset = offset;
+        else if (rule->column == roles.fp)
+            plain.fp_offset = offset;
+    }
+    return plain.return_offset && row->return_column != roles.fp ? plain : none;
+}
+
+/* False, with the walk unchanged, wherever `step` might do otherwise. */
+SYM_INLINE bool step_plainly(sym_walk *walk, sym_plain_rules plain)
+{
+    sym_roles roles = sym_roles_of(walk->machine);
+    uint64_t cfa, pc, fp = walk->values[roles.fp];
+    uint8_t fp_state = walk->states[roles.fp];
+    if (!plain.cfa_offset || !walk->depth || walk->depth + 1 == SYM_MOST_UNWOUND ||
+        walk->floor - walk->stack_start > walk->stack_size ||
+        sym_walk_register(walk, plain.is_from_fp ? roles.fp : roles.sp, &cfa))
+        return false;
+    cfa += plain.cfa_offset;
+    if (cfa <= walk->floor || sym_walk_load(walk, cfa + (uint64_t)plain.return_offset, 8, &pc))
+        return false;
+    memset(walk->states, SYM_UNTRACKED, SYM_CFI_COLUMNS);
+    walk->values[roles.fp] = plain.fp_offset ? cfa + (uint64_t)plain.fp_offset : fp;
+    walk->states[roles.fp] = plain.fp_offset ? SYM_SAVED : fp_state;
+    set_register(walk, roles.sp, walk->floor = cfa);
+    walk->depth++;
+    walk->stalls = 0;
+    walk->came_by_frame_pointer = false;
+    enter_caller(walk, plain.is_signed ? pc & walk->address_mask : pc, true);
+    return true;
 }
 
 #endif

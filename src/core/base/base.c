@@ -1,6 +1,8 @@
+#define _GNU_SOURCE
 #include "core/base/base.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -67,13 +69,40 @@ typedef struct {
     unsigned worker;
     bool started;
     pthread_t thread;
+#ifdef __GLIBC__
+    cpu_set_t cores; /* those that its maker may use */
+#endif
 } job;
 
 static void *run_job(void *argument)
 {
     job *mine = argument;
+#ifdef __GLIBC__
+    sched_setaffinity(0, sizeof mine->cores, &mine->cores);
+#endif
     mine->work(mine->context, mine->worker);
     return NULL;
+}
+
+/* Linux often queues a new thread behind its maker, above all in a virtual machine, and moves it
+ * only after longer than most of these threads live. So it starts elsewhere, and is then freed. */
+static bool start(job *mine)
+{
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes))
+        return false;
+#ifdef __GLIBC__
+    int own_core = sched_getcpu();
+    if (own_core >= 0 && !sched_getaffinity(0, sizeof mine->cores, &mine->cores)) {
+        cpu_set_t others = mine->cores;
+        CPU_CLR(own_core, &others);
+        if (CPU_COUNT(&others))
+            pthread_attr_setaffinity_np(&attributes, sizeof others, &others);
+    }
+#endif
+    bool started = pthread_create(&mine->thread, &attributes, run_job, mine) == 0;
+    pthread_attr_destroy(&attributes);
+    return started;
 }
 
 void sym_parallel(unsigned workers, void (*work)(void *, unsigned), void *context)
@@ -82,7 +111,7 @@ void sym_parallel(unsigned workers, void (*work)(void *, unsigned), void *contex
     workers = SYM_MIN(workers, SYM_MAX_THREADS);
     for (unsigned i = 1; i < workers; i++) {
         jobs[i] = (job){.work = work, .context = context, .worker = i};
-        jobs[i].started = pthread_create(&jobs[i].thread, NULL, run_job, &jobs[i]) == 0;
+        jobs[i].started = start(&jobs[i]);
     }
     work(context, 0);
     for (unsigned i = 1; i < workers; i++) {

@@ -23,7 +23,7 @@ _LEGACY_RUST = re.compile(r"17h[0-9a-f]{16}E")
 _TABLE_BYTES, _TABLE_GROWTH = 64 << 20, 64
 _TABLE_SECONDS, _TABLE_SECONDS_PER_BYTE = 2.0, 20e-6
 # The profiles of a batch mostly sample the same functions.
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 15, 512
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 16, 512
 
 # These match wherever the Itanium ABI's codes might stand, within identifiers too.
 _BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]*_")

@@ -157,14 +157,13 @@ def to_pandas(table: pa.Table) -> "pd.DataFrame":
 
 
 def _frame_columns(frames: Frames, locations: LocationColumns, rows: Indexes) -> dict[str, Any]:
-    label, part = frames.label[rows], frames.part[rows]
+    label, part = _names(frames.labels, frames.label[rows]), frames.part[rows]
+    named_rows = pa.array(np.arange(len(rows)), mask=~frames.named[rows])
     sizes = np.repeat(locations.names.all_sizes, frames.by_location.lengths)[rows]
     starts = np.repeat(locations.names.all_starts, frames.by_location.lengths)[rows]
     return {
-        "label": _names(frames.labels, label),
-        "function": _names(
-            [*frames.labels, None], np.where(frames.named[rows], label, len(frames.labels))
-        ),
+        "label": label,
+        "function": _compacted(label.take(named_rows)),
         "raw_name": _names([*frames.raw_names.decoded(), None], frames.raw_name[rows]),
         "module": _names(frames.modules, frames.module[rows]),
         "file": _names(frames.files, frames.file[rows]),

@@ -47,18 +47,6 @@ SYM_INLINE sym_error add_slice(sym_proto_column *column, size_t message, uint64_
     return SYM_PUSH(&column->sizes, uint32_t, (uint32_t)size);
 }
 
-/* The ids in a stack take one or two bytes in no order, which a branch would mispredict. */
-SYM_INLINE uint64_t read_short_varint(sym_cursor *c)
-{
-    sym_cursor ahead = *c;
-    uint16_t both = sym_u16(&ahead);
-    if (ahead.failed || (both & 0x8080) == 0x8080)
-        return sym_uleb(c);
-    unsigned has_second = both >> 7 & 1;
-    sym_skip(c, 1 + has_second);
-    return (both & 0x7f) | (both >> 8 << 7) * has_second;
-}
-
 /* The stacks are most of a profile, so this loop stores nothing but their numbers. */
 SYM_INLINE sym_error add_packed(sym_proto_column *column, size_t message, sym_cursor c)
 {
@@ -68,7 +56,7 @@ SYM_INLINE sym_error add_packed(sym_proto_column *column, size_t message, sym_cu
     if (!values)
         return SYM_NO_MEMORY;
     while (sym_left(&c) && count < room)
-        values[count++] = is_fixed ? sym_u64(&c) : read_short_varint(&c);
+        values[count++] = is_fixed ? sym_u64(&c) : sym_uleb(&c);
     column->values.length -= room - count;
     column->cells[message] += count;
     return c.failed ? SYM_MALFORMED : sym_left(&c) ? SYM_TOO_LARGE : SYM_OK;

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import I32, NONE, U8, U64
+from symbolizer.columns.arrays import I32, NONE, U8, U64, Records
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import check, pointer
+from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.captures import Captures
 from symbolizer.native.recorder import Recorder, Scanned
 from symbolizer.native.timeline import Timeline
 from symbolizer.native.tree import IntervalTree
+
+_SITE = record_type("sym_site")
 
 
 class RuleFormat(IntEnum):
@@ -141,6 +143,10 @@ class Unwinder:
         inferred = ffi.new("size_t *")
         check(lib.sym_unwinder_finish(self._c, inferred), "the recording")
         return self._recorder.finish(), inferred[0]
+
+    def take_only_stack(self) -> Records:
+        """In place of `finish`, after one capture of process 0: its `sym_site`s, leaf first."""
+        return adopt(self._recorder.c.last_sites[0], _SITE)[::-1]
 
     @property
     def last_address(self) -> int:

@@ -12,7 +12,7 @@ from symbolizer.errors import blame
 from symbolizer.model.profile import Profile, Sites
 from symbolizer.model.stack_copies import Cut, Unwound
 from symbolizer.native.captures import Captures
-from symbolizer.native.recorder import SITE_LINK
+from symbolizer.native.recorder import SITE_LINK, SITE_RETURN
 from symbolizer.native.unwinder import CodeFinder as CodeFinder
 from symbolizer.native.unwinder import Unwinder
 
@@ -25,12 +25,10 @@ _INFERRED = (
 def unwind_capture(capture: Captures, finder: CodeFinder, time: int) -> Unwound:
     unwinder = Unwinder(finder, np.zeros(1, np.int32), np.array([time], np.uint64))
     unwinder.unwind(capture)
-    scanned, _ = unwinder.finish()
-    cut = Cut(unwinder.cuts.item())
-    leaf_first = scanned.stacks.site[:0:-1]  # the tree holds only this stack
-    frames = Sites.of_scan(scanned).take(leaf_first)
+    frames, cut = unwinder.take_only_stack(), Cut(unwinder.cuts.item())
+    is_return = (frames["flags"] & SITE_RETURN) != 0
     unmapped_address = unwinder.last_address if cut is Cut.UNMAPPED else None
-    return Unwound(frames.address, frames.is_return, cut, unmapped_address)
+    return Unwound(frames["address"].copy(), is_return, cut, unmapped_address)
 
 
 def unwind_profile(profile: Profile, finder: CodeFinder, highest: int) -> Profile:

@@ -215,7 +215,7 @@ def test_names_survive_the_process_and_its_deleted_binary(app, at, tmp_path, whe
 
 
 def test_descriptors_are_bounded_and_go_first_where_a_path_remains(app, at, tmp_path, monkeypatch):
-    monkeypatch.setattr("symbolizer.engine.live_files.MOST_HELD", 4)
+    monkeypatch.setattr("symbolizer.engine.live_modules.MOST_HELD", 4)
     s, before, seen = Symbolizer(), descriptors(), []
     for number in range(7):
         with running(binary := Path(shutil.copy(app, tmp_path / str(number)))) as (maps, bias):

@@ -18,7 +18,7 @@ from symbolizer.api.arguments import as_uint64, build_id_of, flag, path_of
 from symbolizer.api.lookup_result import Locations
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.strings import distinct_rows
-from symbolizer.engine.rows import name_in_module, name_in_modules
+from symbolizer.engine.rows import module_target, name_in_modules, name_in_target
 from symbolizer.errors import UsageError, WrongType
 from symbolizer.files import is_regular
 from symbolizer.model.build_ids import GO_ID, is_go_id
@@ -58,7 +58,8 @@ def lookup_rows(
         module = _module_of(modules)
         if paths is not None:
             module = _with_path(module, paths)
-        answer = name_in_module(table, module, looked_up, file_offsets=file_offsets, lines=lines)
+        target = module_target(table, module, file_offsets=file_offsets, lines=lines)
+        answer = name_in_target(target, looked_up)
         borrowed = () if type(addresses) is list else (given,)
         return Locations(*answer, borrowed=borrowed, step_back=step_back)
     codes, distinct = _distinct_modules(

@@ -4,9 +4,11 @@ import logging
 import os
 import re
 from collections import abc
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NoReturn
+from time import time as time_now
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -23,19 +25,37 @@ from symbolizer.api.arguments import (
     times_for,
 )
 from symbolizer.api.lookup_result import Locations
-from symbolizer.columns.arrays import LAST
-from symbolizer.engine.live_files import RunningFiles, file_at, saved_file, stamped
-from symbolizer.engine.live_space import LiveSpace
-from symbolizer.engine.opener import Opener
+from symbolizer.columns.arrays import LAST, U64
+from symbolizer.columns.numbering import Numbering
+from symbolizer.engine.layers import KERNEL_START, Layer, Layers, Regions
+from symbolizer.engine.live_layer import LiveLayer
+from symbolizer.engine.live_modules import (
+    LiveModules,
+    LiveOpener,
+    RunningFiles,
+    file_at,
+    saved_file,
+    stamped,
+)
+from symbolizer.engine.naming import name_all, name_one, targets_for
+from symbolizer.engine.routing import link_addresses
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
 from symbolizer.formats.proc_maps import executable_mappings
+from symbolizer.locks import ForkSafeLock
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile, kernel_anchor
+from symbolizer.model.locations import LocationTable, Part
 from symbolizer.model.profile import System
-from symbolizer.model.provenance import UsedFile
-from symbolizer.modules.modules import Boot
+from symbolizer.model.provenance import Attempt, UsedFile
+from symbolizer.model.status import Trust
+from symbolizer.modules.evidence import Evidence
+from symbolizer.modules.modules import UNMAPPED, Boot
+from symbolizer.modules.policy import is_withheld
 from symbolizer.modules.table import ModuleTable
+from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.runtimes.jit import read_jit_file
+from symbolizer.runtimes.jit_search import ProcessNotes
+from symbolizer.runtimes.jit_table import AnnouncedCode, JitTable
 from symbolizer.sources import running_kernel
 
 if TYPE_CHECKING:
@@ -44,6 +64,9 @@ if TYPE_CHECKING:
     from symbolizer.model.stack_copies import Unwound
 
 _RUNNING = re.compile(r"(/proc/[\w/-]+)/maps")
+_KERNEL = Mapping(0, KERNEL_PID, KERNEL_START, LAST, RecordedFile(KERNEL_PATH, Kind.KERNEL))
+_NOTHING = Layers(Layer(Regions()), Layer(AnnouncedCode()), Layer(JitTable()), Layer(()))
+"""What a space holds at the times that it has forgotten."""
 _log = logging.getLogger(__name__)
 
 
@@ -57,14 +80,24 @@ class AddressSpace:
     """
 
     def __init__(self, table: ModuleTable, pid: int | None = None, comm: str | None = None) -> None:
-        self._table, self._space = table, LiveSpace(table)
-        self._pid, self._comm = -1, "[unknown]"
+        self._table, self._pid, self._comm = table, -1, "[unknown]"
         self._set_process(pid, comm)
+        self._mappings, self._jit = LiveLayer(Regions()), LiveLayer(JitTable())
+        self._announced = LiveLayer(AnnouncedCode([""]))
+        self._translations = LiveLayer(Numbering([-1]))
+        self._modules = LiveModules(table, Boot(System()))
+        self._kernel = _KERNEL if table.settings.kallsyms or table.settings.vmlinux else None
+        self._latest_time = self._horizon = 0
+        self._lock = ForkSafeLock()
 
     def copy(self, *, pid: int | None = None, comm: str | None = None) -> "AddressSpace":
         """A space for a forked child. Later changes to either do not affect the other."""
-        twin = AddressSpace(self._table)
-        twin._space, twin._pid, twin._comm = self._space.copy(), self._pid, self._comm
+        twin = object.__new__(AddressSpace)
+        with self._lock:
+            vars(twin).update(vars(self))  # The two share their lock, as they share tables.
+            twin._mappings, twin._jit = self._mappings.copy(), self._jit.copy()
+            twin._announced, twin._translations = self._announced.copy(), self._translations.copy()
+            twin._modules = self._modules.copy()
         twin._set_process(pid, comm)
         return twin
 
@@ -95,8 +128,8 @@ class AddressSpace:
         when = _time(time)
         file = file_at(name, start, known_id)
         if file.kind is Kind.KERNEL:
-            self._space.learn_kernel(Boot(System(kernel_anchor=kernel_anchor(name, offset)), file))
-        self._space.map(Mapping(0, max(self._pid, 0), start, end, file, offset), when)
+            self._learn_kernel(Boot(System(kernel_anchor=kernel_anchor(name, offset)), file))
+        self._map(Mapping(0, max(self._pid, 0), start, end, file, offset), when)
 
     def add_module(
         self,
@@ -114,13 +147,16 @@ class AddressSpace:
         name, bias, when = path_of(path), bias_of(bias), _time(time)
         known_id = build_id_of(build_id)
         file = RecordedFile(name, build_id=known_id) if known_id else stamped(RecordedFile(name))
-        binary = Opener(self._table, Boot(System()), lines=False).file_at_given_path(file)
+        verdict = self._table.choose(Evidence(file, is_provisional=True, is_path_given=True))
+        if (binary := verdict.file) is None:
+            first = verdict.tried[0] if verdict.tried else Attempt(name, "no such file")
+            raise FileError(first.place, first.outcome)
         if not binary.segments:
             raise FileError(name, "it has no segments to load")
         for segment in binary.segments:
             start = (segment.address + bias) & LAST
             end = min(start + segment.memory_size, LAST + 1)
-            self._space.map(Mapping(0, 0, start, end, file, bias=bias), when, unless_there=True)
+            self._map(Mapping(0, 0, start, end, file, bias=bias), when, unless_there=True)
 
     def add_proc_maps(self, path: StrPath, time: int | None = None) -> None:
         """Add the executable mappings in `/proc/PID/maps`, or in a saved copy of it.
@@ -137,9 +173,9 @@ class AddressSpace:
             else:
                 file = saved_file(name, start, inode, saved_at)
             mapping = Mapping(0, max(self._pid, 0), start, end, file, offset)
-            self._space.map(mapping, when, unless_there=True)
-        if running and not self._space.knows_kernel:
-            self._space.learn_kernel(_this_boot())
+            self._map(mapping, when, unless_there=True)
+        if running and self._kernel is None:
+            self._learn_kernel(_this_boot())
 
     def add_jit_map(self, path: StrPath, time: int | None = None) -> None:
         """Add a perf map or jitdump. A jitdump has its own times, unless `time` is given."""
@@ -147,25 +183,57 @@ class AddressSpace:
         code = read_jit_file(name, lines=True)
         if code.warning:
             _log.warning("%s: %s", name, code.warning)
-        self._space.add_jit_file(code, UsedFile("jit", Path(name), name), when)
+        used, own_times = UsedFile("jit", Path(name), name), code.time if when is None else None
+        with self._lock:
+            if is_withheld(Trust.ASSUMED, self._table.settings):
+                writes = self._jit.own_table().withhold(code, Trust.ASSUMED)
+            else:
+                writes = self._jit.own_table().add(code, own_times, Trust.ASSUMED, used)
+            if own_times is None:
+                for written_at in self._times(when):
+                    writes["time"] = written_at
+                    self._jit.extend(writes)
+            else:
+                self._latest_time = max(self._latest_time, int(own_times.max(initial=0)))
+                self._jit.extend(writes)
+            self._compact()
 
     def add_jit_symbol(self, start: int, size: int, name: str, time: int | None = None) -> None:
         """Name `size` bytes of generated code. It outlasts a later anonymous mapping."""
         first, last = _sized(start, size)
-        self._space.announce(first, last, name if type(name) is str else _name(name), _time(time))
+        text, when = name if type(name) is str else _name(name), _time(time)
+        with self._lock:
+            layer = self._announced
+            self._write(layer, first, last, layer.own_table().number(text), when)
+            if layer.is_wasteful:
+                self._compact()
 
     def add_translation(self, start: int, size: int, origin: int, time: int | None = None) -> None:
         """Add a range of a code cache, all of which is named as the address `origin` is."""
-        self._space.translate(*_sized(start, size), integer(origin, "origin"), _time(time))
+        first, last = _sized(start, size)
+        origin, when = integer(origin, "origin"), _time(time)
+        if is_withheld(Trust.ASSUMED, self._table.settings):
+            return
+        with self._lock:
+            layer = self._translations
+            self._write(layer, first, last, layer.own_table().number(origin), when)
+            self._compact()
 
     def remove(self, start: int, end: int, time: int | None = None) -> None:
         """Unmap the mappings, JIT symbols and translations in this range."""
-        start, end = _range(start, end)
-        self._space.remove(start, end - 1, _time(time))
+        (start, end), when = _range(start, end), _time(time)
+        with self._lock:
+            for layer in self._layers:
+                self._write(layer, start, end - 1, 0, when)
+            self._compact()
 
     def forget(self, before: int) -> None:
         """Drop the history before this time. Every address is `unmapped` at earlier times."""
-        self._space.forget(integer(before, "before"))
+        with self._lock:
+            self._horizon = max(self._horizon, integer(before, "before"))
+            for layer in self._layers:
+                layer.forget(self._horizon)
+            self._compact()
 
     def lookup(
         self,
@@ -186,8 +254,18 @@ class AddressSpace:
         if len(given) == 1:
             return self._lookup_one(given.item(), times, lines, step_back)
         when = times_for(len(given), times)
-        answer = self._space.lookup(given - np.uint64(1) if step_back else given, when, lines=lines)
-        return Locations(*answer, borrowed=(given, when), step_back=step_back)
+        named = given - np.uint64(1) if step_back else given
+        layers, modules = self._snapshot(len(named))
+        regions, table = layers.mappings.table, LocationTable()
+        target_of = partial(modules.target_at, regions, lines=lines)
+        ids, _ = name_all(layers, layers.place(None, named, when), target_of, table, lines=lines)
+
+        def links() -> U64:
+            placed = layers.place(None, named, when)
+            targets = targets_for(placed.region, target_of, len(regions.items))
+            return link_addresses(*targets, placed.address)
+
+        return Locations(ids, table.parts, links, borrowed=(given, when), step_back=step_back)
 
     def _lookup_one(
         self, address: int, times: Integers | int | None, lines: bool, step_back: bool
@@ -196,9 +274,25 @@ class AddressSpace:
             times = times[0]
         if type(times) is not int or not 0 <= times <= LAST:
             times = LAST if (column := times_for(1, times)) is None else column.item()
-        part, row, link = self._space.lookup_one((address - step_back) & LAST, times, lines=lines)
+        part, row, link = self._name_one((address - step_back) & LAST, times, lines)
         ids = np.array([row], np.uint32)
         return Locations(ids, (part,), lambda: np.array([link], np.uint64), step_back=step_back)
+
+    def _name_one(self, address: int, time: int, lines: bool) -> tuple[Part, int, int]:
+        """It places as `Layers.place` does, without compiling the newest changes."""
+        if time < self._horizon:
+            return UNMAPPED.part, 0, 0
+        with self._lock:
+            layers, modules = Layers(*self._layers), self._modules
+            if copy := self._translations.value_at(address, time):
+                address = self._translations.table[copy]
+            region = self._mappings.value_at(address, time)
+            if not region and KERNEL_START <= address < LAST:
+                region = self._kernel_region(self._kernel)
+            announced = self._announced.value_at(address, time)
+            placed = address, region, announced, self._jit.value_at(address, time), copy
+        target = modules.target_at(layers.mappings.table, region, lines=lines)
+        return name_one(layers, placed, target, lines=lines)
 
     def symbolize(
         self,
@@ -216,9 +310,18 @@ class AddressSpace:
         """
         from symbolizer.api.own_samples import profile_of
         from symbolizer.api.result import Result
+        from symbolizer.engine.steps import resolve_in_layers
 
         profile = profile_of(stacks, times, weights, self._pid, self._comm)
-        resolved = self._space.resolve(profile, lines=flag(lines, "lines"))
+        layers, modules = self._snapshot(len(profile.stacks), _KERNEL)
+        opener, system = LiveOpener(modules, lines=flag(lines, "lines")), modules.boot.system
+        profile = replace(profile, system=system)
+        resolved = resolve_in_layers(profile, layers, opener, ProcessNotes())
+        mappings = [region.mapping for region in resolved.regions[1:]]
+        if system.is_running:
+            system = replace(system, recorded_at=time_now())
+        profile = replace(resolved.profile, changes=mappings, system=system)
+        resolved = replace(resolved, profile=profile)
         return Result(resolved, fetch_source=self._table.sources.source_file)
 
     def unwind(
@@ -241,6 +344,8 @@ class AddressSpace:
         - `machine`: "x86_64" or "aarch64". By default the registers' names tell.
         - `time`: use the mappings of that time. By default, the latest.
         """
+        from symbolizer.engine.code_finder import code_finder
+        from symbolizer.unwind.driver import unwind_capture
         from symbolizer.unwind.registers import capture_of
 
         if not isinstance(registers, abc.Mapping):
@@ -258,10 +363,96 @@ class AddressSpace:
             )
         except TypeError as error:
             raise WrongType(f"registers must hold integers: {error}") from error
-        return self._space.unwind(capture, LAST if time is None else integer(time, "time"))
+        when = LAST if time is None else integer(time, "time")
+        layers, modules = self._snapshot(1)
+        if when < self._horizon:
+            layers = _NOTHING
+        target_of = partial(modules.target_at, layers.mappings.table, lines=False)
+        return unwind_capture(capture, code_finder(layers, target_of, is_complete=False), when)
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("an AddressSpace cannot be pickled; send what it looked up instead")
+
+    def _map(self, mapping: Mapping, time: int | None, *, unless_there: bool = False) -> None:
+        """With `unless_there`, a mapping that is already in place adds nothing to the history."""
+        first, last = mapping.start, mapping.end - 1
+        if first > last:
+            return
+        with self._lock:
+            layer, is_anonymous = self._mappings, mapping.file.kind is Kind.ANONYMOUS
+            regions, times = layer.own_table(), self._times(time)
+            region = regions.number(mapping)
+            if is_anonymous:
+                region = regions.number_over(layer.value_at(first, times[-1]), region, first, last)
+            if unless_there and self._is_there(first, last, region, times):
+                return
+            for when in times:
+                layer.write(when, first, last, region)
+                if not is_anonymous:  # a file ends what the profiler announced there
+                    self._announced.write(when, first, last, 0)
+                    self._translations.write(when, first, last, 0)
+            self._compact()
+
+    def _learn_kernel(self, boot: Boot) -> None:
+        with self._lock:
+            if boot != self._modules.boot:
+                self._modules = self._modules.copy(boot)
+            self._kernel = replace(_KERNEL, file=boot.kernel)
+
+    @property
+    def _layers(self) -> tuple[LiveLayer[Any], LiveLayer[Any], LiveLayer[Any], LiveLayer[Any]]:
+        return self._mappings, self._announced, self._jit, self._translations
+
+    def _times(self, time: int | None) -> tuple[int, ...]:
+        """When a change is written. One without a time must also cover the timed ones so far."""
+        if time is None:
+            return (0, self._latest_time) if self._latest_time else (0,)
+        if time > self._latest_time:
+            self._latest_time = time
+        return (time,)
+
+    def _write(
+        self, layer: LiveLayer[Any], first: int, last: int, value: int, time: int | None
+    ) -> None:
+        if first <= last:
+            for when in self._times(time):
+                layer.write(when, first, last, value)
+
+    def _is_there(self, first: int, last: int, region: int, times: tuple[int, ...]) -> bool:
+        found = self._mappings.current().at(first)
+        is_whole = found is not None and found[1] >= last and found[2] == region
+        return is_whole and all(self._mappings.value_at(first, when) == region for when in times)
+
+    def _compact(self) -> None:
+        """Drops the writes that no lookup can reach any more, once there are enough of them."""
+        if self._mappings.is_wasteful:
+            self._mappings = self._mappings.compacted()
+            self._modules = self._modules.keeping(self._mappings.table)
+        if self._announced.is_wasteful:
+            self._announced = self._announced.compacted()
+        if self._jit.is_wasteful:
+            self._jit = self._jit.compacted()
+        if self._translations.is_wasteful:
+            self._translations = self._translations.compacted()
+
+    def _snapshot(
+        self, address_count: int, kernel: Mapping | None = None
+    ) -> tuple[Layers, LiveModules]:
+        """The space as it is now. Later changes do not affect the copy."""
+        with self._lock:
+            kernel_region = self._kernel_region(self._kernel or kernel)
+            layers = Layers(
+                mappings=self._mappings.snapshot(address_count),
+                announced=self._announced.snapshot(address_count),
+                jit=self._jit.snapshot(address_count),
+                translations=self._translations.snapshot(address_count),
+                kernel_region=kernel_region,
+                horizon=self._horizon,
+            )
+            return layers, self._modules
+
+    def _kernel_region(self, kernel: Mapping | None) -> int:
+        return self._mappings.own_table().number(kernel) if kernel else 0
 
 
 @cache

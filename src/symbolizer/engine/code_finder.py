@@ -1,7 +1,7 @@
-"""What the unwinder may follow at an address, by the rules of `engine`."""
+"""What the unwinder may follow at an address, by the rules of `naming`."""
 
-from symbolizer.engine.engine import TargetOf, generated_code_at
 from symbolizer.engine.layers import Layers
+from symbolizer.engine.naming import TargetOf, generated_code_at
 from symbolizer.model.status import Status
 from symbolizer.native.unwinder import GENERATED, MISSING, NO_CODE, UNMAPPED_CODE, Code
 from symbolizer.unwind.driver import CodeFinder
@@ -19,10 +19,10 @@ def code_finder(layers: Layers, target_of: TargetOf, *, is_complete: bool) -> Co
             if code.rules is None or code.functions is None:
                 return GENERATED
             return generated_code(code.rules, code.functions.item(jit - code.base))
-        if target.binary is None:
+        if (binary := target.module.binary) is None:
             without_file = {Status.UNMAPPED: unmapped, Status.NO_JIT_MAP: GENERATED}
             return without_file.get(target.part.unnamed, MISSING)
-        return code_in(target.binary, layers.mappings.table.items[region].mapping, target.pieces)
+        return code_in(binary, layers.mappings.table.items[region].mapping, target.pieces)
 
     asked = layers.mappings, layers.announced, layers.jit
     return CodeFinder([layer.timeline() for layer in asked], code_of)

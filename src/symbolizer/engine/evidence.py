@@ -1,41 +1,28 @@
 """Sorts what a profile sampled by module, as the evidence that each one's file is judged by."""
 
-from collections.abc import Sequence
 from functools import cache, partial
-from itertools import pairwise
 
 import numpy as np
 
 from symbolizer.columns.arrays import U32, Indexes, Mask
-from symbolizer.columns.ids import is_among, renumber
-from symbolizer.engine.layers import Placed
-from symbolizer.errors import skipping
+from symbolizer.columns.ids import is_among
 from symbolizer.model.changes import Mapping
-from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import Profile
-from symbolizer.model.resolved import Region
-from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.evidence import Evidence
 
 
 def evidence_by_module(
-    profile: Profile, placed: Placed, regions: Sequence[Region]
+    profile: Profile,
+    mappings: dict[int, list[Mapping]],
+    site_module: U32,
+    site_mapping: U32,
+    is_translated: Mask,
 ) -> dict[int, Evidence]:
-    """For each module that holds a site, by its number in `regions`."""
-    numbers, site_region = renumber(placed.region, len(regions))
-    mappings: dict[int, list[Mapping]] = {}
-    modules, places = [], []
-    for region in map(regions.__getitem__, numbers.tolist()):
-        own = mappings.setdefault(region.module, [])
-        modules.append(region.module)
-        places.append(len(own))
-        own.append(region.mapping)
-    site_module = np.array(modules, np.uint32)[site_region]
-    site_mapping = np.array(places, np.uint32)[site_region]
+    """For each module in `mappings`. `site_mapping` is a place among its own module's mappings."""
     sites, used = profile.sites, sorted(mappings)
     # The origin of translated code is the start of a block, which follows no call.
-    returns, own_returns = _by_module(sites.is_return & ~placed.translated, site_module, used)
-    sampled, own_sampled = _by_module(_was_running(profile) & ~placed.translated, site_module, used)
+    returns, own_returns = _by_module(sites.is_return & ~is_translated, site_module, used)
+    sampled, own_sampled = _by_module(_was_running(profile) & ~is_translated, site_module, used)
     return_addresses, return_mappings = sites.address[returns], site_mapping[returns]
     sampled_addresses, sampled_mappings = sites.address[sampled], site_mapping[sampled]
     reliable = cache(lambda: _reliable_callers(profile, site_module)[returns])
@@ -61,16 +48,10 @@ def evidence_by_module(
     }
 
 
-def is_other_code(
-    file: ObjectFile, profile: Profile, placed: Placed, regions: Sequence[Region], number: int
-) -> bool:
-    """Whether the sites in one region speak against the code that a file has there."""
-    own = placed._replace(region=np.where(placed.region == number, placed.region, 0))
-    evidence = evidence_by_module(profile, own, regions)[regions[number].module]
-    with skipping(file.path):
-        fits = {evidence.instructions(file).fit, evidence.call_sites(file).fit}
-        return bool(fits & {Fit.POOR, Fit.NONE})
-    return False
+def evidence_in(profile: Profile, mapping: Mapping, inside: Mask, is_translated: Mask) -> Evidence:
+    """Of only the sites that are inside one mapping."""
+    site_module, site_mapping = inside.astype(np.uint32), np.zeros(len(inside), np.uint32)
+    return evidence_by_module(profile, {1: [mapping]}, site_module, site_mapping, is_translated)[1]
 
 
 def _by_module(chosen: Mask, site_module: U32, modules: list[int]) -> tuple[Indexes, list[slice]]:
@@ -78,7 +59,8 @@ def _by_module(chosen: Mask, site_module: U32, modules: list[int]) -> tuple[Inde
     rows = np.flatnonzero(chosen)
     rows = rows[np.argsort(site_module[rows], kind="stable")]
     starts = np.searchsorted(site_module[rows], modules).tolist()
-    return rows, [slice(start, end) for start, end in pairwise([*starts, len(rows)])]
+    ends = np.searchsorted(site_module[rows], modules, side="right").tolist()
+    return rows, list(map(slice, starts, ends))
 
 
 def _reliable_callers(profile: Profile, site_module: U32) -> Mask:

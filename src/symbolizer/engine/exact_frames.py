@@ -8,14 +8,14 @@ another function:
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
-from symbolizer.columns.ids import highest, renumber
+from symbolizer.columns.ids import ascending, groups, highest, renumber
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.errors import FileError, skipping
 from symbolizer.model.changes import Kind
@@ -52,13 +52,6 @@ _SIGRETURN = {
 }
 
 
-class SitesInModule(NamedTuple):
-    module: OpenModule
-    sites: Indexes
-    link_addresses: U64
-    """As placed: for a caller, that of the byte before its address."""
-
-
 class ExactFrames(NamedTuple):
     profile: Profile
     origins: U32
@@ -67,13 +60,21 @@ class ExactFrames(NamedTuple):
     """The last sites are the exact ones that were made, and each was sampled at this time."""
 
 
-def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> ExactFrames | None:
-    """None if there are no such frames. One address may be a real caller in other stacks."""
+def with_exact_frames(
+    profile: Profile, modules: dict[int, OpenModule], site_module: U32, links: U64
+) -> ExactFrames | None:
+    """None if there are no such frames. One address may be a real caller in other stacks.
+
+    `links` has each site's link-time address as placed: for a caller, that of the byte before.
+    """
     is_return, stacks = profile.sites.is_return, profile.stacks
-    modules = [one for one in modules if _can_tell(one.module)]
+    can_tell = np.zeros(max(modules) + 1, bool)
+    can_tell[[number for number, module in modules.items() if _can_tell(module)]] = True
+    site_module = site_module * can_tell[site_module]
     is_entry, is_trampoline, is_exact = np.zeros((3, len(is_return)), bool)
-    for one in _worth_asking(modules, is_return):
-        is_entry[one.sites], is_trampoline[one.sites], is_exact[one.sites] = _roles(one, profile)
+    for module, own in _worth_asking(modules, site_module, links, is_return):
+        roles = _roles(module, links[own], is_return[own], profile)
+        is_entry[own], is_trampoline[own], is_exact[own] = roles
     is_exact &= is_return
     if not (is_entry.any() or is_exact.any()):
         return None
@@ -82,7 +83,7 @@ def with_exact_frames(profile: Profile, modules: Iterable[SitesInModule]) -> Exa
     is_stopped = is_entry[callee_sites] & ~is_entry[caller_sites]
     is_signalled = is_trampoline[callee_sites]
     # A frame-pointer chain lacks the frame that a signal stopped, and goes on with its caller.
-    is_no_caller = _follow_no_call(modules, caller_sites[is_signalled], len(is_return))
+    is_no_caller = _follow_no_call(modules, site_module, links, caller_sites[is_signalled])
     is_stopped |= is_signalled & is_no_caller[caller_sites]
     interrupters = callees[is_stopped & is_return[caller_sites] & ~is_exact[caller_sites]]
     exact_nodes = np.flatnonzero(stacks.at_leaves(is_exact))
@@ -97,30 +98,25 @@ def _can_tell(module: OpenModule) -> bool:
     return is_known and module.source is not NO_SYMBOLS
 
 
-def _worth_asking(modules: list[SitesInModule], is_return: Mask) -> list[SitesInModule]:
-    """Leaves out the modules in which no site can have a role, in one pass over them all.
+def _worth_asking(
+    modules: dict[int, OpenModule], site_module: U32, links: U64, is_return: Mask
+) -> Iterator[tuple[OpenModule, Indexes]]:
+    """The modules in which a site may have a role, with their sites. One pass finds them all.
 
     Outside the kernel and Go, only a return address at the edge of a symbol has one.
     """
-    if not modules:
-        return []
-    routes = {
-        number: Route(0, one.module.binary.symbols.tree) if one.module.binary else Route(0)
-        for number, one in enumerate(modules)
-    }
-    lengths = [len(one.sites) for one in modules]
-    numbers = np.repeat(np.arange(len(modules), dtype=np.uint32), lengths)
-    links = np.concatenate([one.link_addresses for one in modules])
-    rows, next_rows = numbers.copy(), numbers.copy()
+    by_module, routes = groups(site_module), {}
+    for number, _ in by_module:
+        binary = modules[number].binary
+        routes[number] = Route(0, binary.symbols.tree) if binary else Route(0)
+    rows, next_rows = site_module.copy(), site_module.copy()
     follow_routes(routes, rows, links)
     follow_routes(routes, next_rows, links + np.uint64(1))
-    is_edge = (rows != next_rows) & is_return[np.concatenate([one.sites for one in modules])]
-    has_edge = mark(numbers[is_edge], len(modules)).tolist()
-    return [
-        one
-        for one, edge in zip(modules, has_edge, strict=True)
-        if edge or one.module.record.recorded.kind in _IN_KERNEL or _is_go(one.module)
-    ]
+    with_edge = set(ascending(site_module[(rows != next_rows) & is_return]).tolist())
+    for number, own in by_module:
+        module = modules[number]
+        if number in with_edge or module.record.recorded.kind in _IN_KERNEL or _is_go(module):
+            yield module, own
 
 
 def _is_go(module: OpenModule) -> bool:
@@ -130,14 +126,15 @@ def _is_go(module: OpenModule) -> bool:
         return False
 
 
-def _roles(found: SitesInModule, profile: Profile) -> tuple[Mask, Mask, Mask]:
+def _roles(
+    module: OpenModule, link: U64, is_return: Mask, profile: Profile
+) -> tuple[Mask, Mask, Mask]:
     """Which sites are in code that interrupts enter by, which a trampoline, and which exact."""
-    module, _, link = found
     symbols = module.binary.symbols if module.binary else module.source
     both, table = symbols.lookup(np.append(link, link + np.uint64(1)), 0)
     rows, next_rows = np.split(both, 2)
     is_entry, is_trampoline, is_after_padding = np.zeros((3, len(link)), bool)
-    edges = np.flatnonzero((rows != next_rows) & profile.sites.is_return[found.sites])
+    edges = np.flatnonzero((rows != next_rows) & is_return)
     if module.record.recorded.kind in _IN_KERNEL:
         if _release_of(profile) >= _FIRST_RELEASE:
             is_entry = _named(table, rows, _INTERRUPT_ENTRY)
@@ -172,15 +169,16 @@ def _returns_from_signal(file: ObjectFile, link_address: int) -> bool:
     return file.has_code and file.bytes_at(link_address, 16).tobytes().startswith(forms)
 
 
-def _follow_no_call(modules: list[SitesInModule], sites: U32, site_count: int) -> Mask:
+def _follow_no_call(
+    modules: dict[int, OpenModule], site_module: U32, links: U64, sites: U32
+) -> Mask:
     """Marks those of these sites whose files show that no call ends there."""
-    is_asked, answers = np.zeros((2, site_count), bool)
-    is_asked[sites] = True
-    for module, own, link in modules:
-        if module.binary and (asked := is_asked[own]).any():
-            with skipping(module.binary.file.path):
-                follows = follows_call(module.binary.file, link[asked] + np.uint64(1))
-                answers[own[asked]] = False if follows is None else ~follows
+    answers, sites = np.zeros(len(links), bool), ascending(sites)
+    for number, among in groups(site_module[sites]):
+        if binary := modules[number].binary:
+            with skipping(binary.file.path):
+                follows = follows_call(binary.file, links[sites[among]] + np.uint64(1))
+                answers[sites[among]] = False if follows is None else ~follows
     return answers
 
 

@@ -1,11 +1,11 @@
 """Opens a module of any kind through the table: a file, anonymous code, or part of the kernel."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from symbolizer.engine.regions import NOWHERE, owner_of
+from symbolizer.engine.layers import NOWHERE
 from symbolizer.errors import FileError, blame, is_transient
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.object_file import ObjectFile
@@ -19,7 +19,7 @@ from symbolizer.modules.policy import Verdict, under_settings
 from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
 from symbolizer.native.buffers import trim_heap
-from symbolizer.runtimes.perf_inject import INJECTED, open_injected
+from symbolizer.runtimes.perf_inject import INJECTED
 from symbolizer.sources.recorded_names import mapped_by_hand
 
 if TYPE_CHECKING:
@@ -29,13 +29,14 @@ if TYPE_CHECKING:
 class Opener:
     """For one call, in which each file is sought once. It is that call's `FileFinder` too."""
 
+    is_for_recording = True
+
     def __init__(self, table: ModuleTable, boot: Boot, *, lines: bool) -> None:
         self.settings, self.boot, self.lines = table.settings, boot, lines
-        self._table, self._searches = table, Searches()
+        self.table, self._searches = table, Searches()
         self._kernel: Kernel | None = None
         self._found: dict[tuple[RecordedFile, int | None], ObjectFile | RecordedFile] = {}
         self._known_code: dict[RecordedFile, dict[int, bytes]] = {}
-        self._unwinds = False
 
     @property
     def warnings(self) -> list[str]:
@@ -51,9 +52,6 @@ class Opener:
                 raise
             tried = [Attempt(error.path, error.cause)]
             return OpenModule(ModuleRecord(evidence.recorded, Status.BAD_FILE, tried=tried))
-
-    def open_each(self, evidences: Sequence[Evidence]) -> Iterator[OpenModule]:
-        return self._table.open_each(self.open, evidences)
 
     def add_known_code(self, recorded: RecordedFile, code: dict[int, bytes]) -> None:
         self._known_code.setdefault(recorded, {}).update(code)
@@ -75,7 +73,7 @@ class Opener:
         return self._found[recorded, start]
 
     def _find(self, evidence: Evidence) -> ObjectFile | RecordedFile:
-        verdict = self._table.choose(evidence, self._searches)
+        verdict = self.table.choose(evidence, self._searches)
         if file := verdict.file:
             try:
                 _ = file.code_segments, file.has_code  # parsed now, so that placing it cannot fail
@@ -84,17 +82,8 @@ class Opener:
                 verdict = Verdict.of_error(error.path, error)
         return evidence.recorded.refused(verdict.status, *verdict.tried)
 
-    def file_at_given_path(self, recorded: RecordedFile) -> ObjectFile:
-        """As `find`, for a path that the user gave. Raises `FileError` if no file serves."""
-        evidence = Evidence(recorded, is_provisional=True, is_path_given=True)
-        verdict = self._table.choose(evidence, self._searches)
-        if verdict.file is None:
-            first = verdict.tried[0] if verdict.tried else Attempt(recorded.path, "no such file")
-            raise FileError(first.place, first.outcome)
-        return verdict.file
-
     def debug_file(self, file: ObjectFile, recorded: RecordedFile) -> ObjectFile | None:
-        return self._table.binary(file, recorded.path.removesuffix(DELETED)).debug_file
+        return self.table.binary(file, recorded.path.removesuffix(DELETED)).debug_file
 
     def _open(self, evidence: Evidence) -> OpenModule:
         recorded, mapping = evidence.recorded, evidence.mappings[0]
@@ -110,28 +99,24 @@ class Opener:
             grounds = Attempt(str(file.path), "no build-id was recorded", Reason.ACCEPTED)
             verdict = Verdict(Status.OK, () if recorded.build_id else [grounds], file, trust)
             verdict = under_settings(verdict, self.settings)
-            return self._table.load(recorded, verdict, lines=self.lines)
+            return self.table.load(recorded, verdict, lines=self.lines)
         if code := self._known_code.get(recorded):
             evidence = replace(evidence, known_code=code)
-        self._unwinds |= evidence.is_provisional
-        needs_only_names = evidence.maps_only_code and not self._unwinds
-        if needs_only_names and (module := open_injected(self._table, recorded, lines=self.lines)):
-            return module
         if recorded.kind is Kind.FILE or (recorded.kind is Kind.VDSO and is_by_hand):
-            return self._table.open(evidence, self._searches, lines=self.lines)
+            return self.table.open(evidence, self._searches, lines=self.lines)
         if recorded.kind is not Kind.ANONYMOUS:
             return self._the_kernel().open(evidence)
         if recorded.may_be_binary:
-            module = self._table.open(evidence, self._searches, lines=self.lines)
+            module = self.table.open(evidence, self._searches, lines=self.lines)
             if module.binary:
                 return module
-        return OpenModule(ModuleRecord(recorded, Status.NO_JIT_MAP, pid=owner_of(mapping)))
+        return OpenModule(ModuleRecord(recorded, Status.NO_JIT_MAP, pid=mapping.pid))
 
     def _the_kernel(self) -> "Kernel":
         if self._kernel is None:
             from symbolizer.runtimes.kernel import Kernel
 
-            self._kernel = Kernel(self._table, self.boot, lines=self.lines)
+            self._kernel = Kernel(self.table, self.boot, lines=self.lines)
         return self._kernel
 
 

@@ -1,17 +1,16 @@
 """The door for a recording: its changes become layers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 import numpy as np
 
 from symbolizer.columns.arrays import Indexes
-from symbolizer.engine.layers import Layer, Layers
-from symbolizer.engine.moved_text import with_replaced_text
+from symbolizer.engine.evidence import evidence_in
+from symbolizer.engine.layers import Layer, Layers, Regions
 from symbolizer.engine.opener import Opener
-from symbolizer.engine.regions import Regions
 from symbolizer.engine.steps import resolve_in_layers
 from symbolizer.model.changes import (
     Change,
@@ -20,13 +19,17 @@ from symbolizer.model.changes import (
     Fork,
     Kind,
     Mapping,
+    RecordedFile,
     Unmap,
     timeline_write,
 )
 from symbolizer.model.object_file import FileFinder
 from symbolizer.model.profile import Profile
+from symbolizer.model.provenance import Candidate, Origin
 from symbolizer.model.resolved import Resolved
+from symbolizer.model.status import PROVEN
 from symbolizer.modules.modules import Boot
+from symbolizer.modules.policy import judge
 from symbolizer.modules.table import ModuleTable
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline, Writes
 from symbolizer.runtimes.generated_code import GeneratedCode
@@ -34,6 +37,8 @@ from symbolizer.runtimes.jit_table import AnnouncedCode
 from symbolizer.settings import Settings
 
 T = TypeVar("T")
+
+_HUGE_PAGE = 2 << 20
 
 
 def resolve(profile: Profile, table: ModuleTable, *, lines: bool) -> Resolved:
@@ -77,7 +82,7 @@ def _layers_of(profile: Profile, generated: GeneratedCode, finder: FileFinder) -
         row for one in symbols if (row := timeline_write(one, announced.number(one.name or "")))
     ]
     jit, translations = layer(*generated.jit_files()), layer(*generated.translations(finder))
-    changes = [*with_replaced_text(profile, finder), *generated.guest_mappings]
+    changes = [*_with_replaced_text(profile, finder), *generated.guest_mappings]
     return Layers(
         mappings=Layer(regions, _mapping_timeline(changes, regions)),
         announced=layer(announced, [np.array(rows, WRITE)]),
@@ -89,22 +94,21 @@ def _layers_of(profile: Profile, generated: GeneratedCode, finder: FileFinder) -
 
 def _mapping_timeline(changes: Iterable[Change], regions: Regions) -> Timeline:
     """The number of the region at each address of each process, over time."""
-    rows, anonymous = [], []
+    rows = []
     for change in changes:
-        if isinstance(change, Mapping):
-            region, is_anonymous = regions.number(change), change.file.kind is Kind.ANONYMOUS
-        elif isinstance(change, CodeSymbol):
+        if isinstance(change, CodeSymbol):
             continue
-        else:
-            region, is_anonymous = 0, False
+        region = regions.number(change) if isinstance(change, Mapping) else 0
         if row := timeline_write(change, region):
             rows.append(row)
-            anonymous.append(is_anonymous)
     writes = np.array(rows, WRITE)
-    order = np.argsort(writes["time"], kind="stable")
-    writes = writes[order]
-    if any(anonymous):
-        _find_moved_text(writes, np.flatnonzero(np.array(anonymous)[order]), regions)
+    writes = writes[np.argsort(writes["time"], kind="stable")]
+    anonymous = Kind.ANONYMOUS
+    is_anonymous = np.array([region.mapping.file.kind is anonymous for region in regions.items])
+    is_anonymous[0] = False
+    mapped = np.where(writes["value"] & INHERIT, 0, writes["value"])
+    if len(anonymous_rows := np.flatnonzero(is_anonymous[mapped])):
+        _find_moved_text(writes, anonymous_rows, regions)
     return Timeline(writes)
 
 
@@ -125,3 +129,62 @@ def _find_moved_text(writes: Writes, anonymous: Indexes, regions: Regions) -> No
     ):
         if turn:
             values[row] = regions.number_over(values.item(turn - 1), values.item(row), first, last)
+
+
+def _with_replaced_text(profile: Profile, finder: FileFinder) -> Iterator[Change]:
+    """The changes, with the mappings of text that was moved to huge pages before recording began.
+
+    Each is put in before the anonymous mapping that replaced it.
+    """
+    if not any(map(_may_be_huge_pages, profile.changes)):
+        yield from profile.changes
+        return
+    files = [c for c in profile.changes if isinstance(c, Mapping) and c.file.kind is Kind.FILE]
+    ending = {(one.time, one.pid, one.end): one for one in files}
+    starting = {(one.time, one.pid, one.start): one for one in files}
+    is_proven: dict[Mapping, bool] = {}
+    for change in profile.changes:
+        if _may_be_huge_pages(change):
+            before = ending.get((change.time, change.pid, change.start))
+            after = starting.get((change.time, change.pid, change.end))
+            for whole in _wholes(before, change, after):
+                # The workers of a server share their text, and need not each have many samples.
+                if not is_proven.get(shared := replace(whole, pid=0)):
+                    is_proven[shared] = _code_proves(profile, change, whole, finder)
+                if is_proven[shared]:
+                    yield whole
+                    break
+        yield change
+
+
+def _may_be_huge_pages(change: Change) -> TypeGuard[Mapping]:
+    if not isinstance(change, Mapping) or change.start % _HUGE_PAGE or change.end % _HUGE_PAGE:
+        return False
+    return change.file.kind is Kind.ANONYMOUS
+
+
+def _wholes(before: Mapping | None, gap: Mapping, after: Mapping | None) -> Iterator[Mapping]:
+    """What the loader may have mapped, if the gap was part of a neighbour."""
+    if after and after.offset >= gap.end - gap.start:
+        after = replace(after, start=gap.start, offset=after.offset - (gap.end - gap.start))
+    else:
+        after = None
+    if before and after and before.file == after.file:
+        if before.start - before.offset == after.start - after.offset:
+            yield replace(before, end=after.end)
+        return
+    if before:
+        yield replace(before, end=gap.end)
+    if after:
+        yield after
+
+
+def _code_proves(profile: Profile, gap: Mapping, whole: Mapping, finder: FileFinder) -> bool:
+    """By the addresses in the gap alone. A build-id says nothing of what lies there now."""
+    sites = profile.sites
+    inside = (sites.pid == gap.pid) & (sites.address >= gap.start) & (sites.address < gap.end)
+    if not inside.any() or isinstance(file := finder.find(whole.file), RecordedFile):
+        return False
+    mapping = replace(whole, file=RecordedFile(gap.file.path))
+    evidence = evidence_in(profile, mapping, inside, is_translated=np.zeros_like(inside))
+    return judge(file, Candidate(file.path, Origin.NAMESAKE), evidence).trust in PROVEN

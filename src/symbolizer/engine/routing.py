@@ -1,7 +1,7 @@
 """Looks up run-time addresses whose mappings are known, across many modules in one pass."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,9 @@ from symbolizer.columns.numbering import Numbering
 from symbolizer.model.locations import LocationTable, Part
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.modules.geometry import Piece
+from symbolizer.modules.modules import UNMAPPED, OpenModule
 from symbolizer.native.loops import gather
 from symbolizer.native.tree import Route, follow_routes
-
-if TYPE_CHECKING:
-    from symbolizer.objects.binary import Binary
 
 
 class Target(NamedTuple):
@@ -24,9 +22,7 @@ class Target(NamedTuple):
     part: Part
     source: NameSource
     pieces: Sequence[Piece]
-    is_binary: bool = False
-    """A file that is at hand is mapped there itself."""
-    binary: "Binary | None" = None
+    module: OpenModule = UNMAPPED
 
 
 class Answer(NamedTuple):
@@ -52,9 +48,9 @@ def route(table: LocationTable, targets: Mapping[int, Target], keys: U32, addres
     targets = _one_piece_each(targets, keys, addresses)
     routes, deferred = {}, {}
     for key, target in targets.items():
-        part, source, pieces = target.part, target.source, target.pieces
+        part, source, pieces, _ = target
         if isinstance(source, NameTree):
-            base = table.add(part.with_table(source.table))
+            base = table.add(part if part.table is source.table else part.with_table(source.table))
             routes[key] = Route(base, source.tree, pieces[0]) if pieces else Route(base)
         elif pieces:
             routes[key], deferred[key] = Route(0), target

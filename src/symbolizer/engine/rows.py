@@ -34,16 +34,9 @@ def name_in_modules(
     """`places` makes a new column with each row's place in `modules`."""
     column = places()
     used = present(column, len(modules)).tolist()
-    target_of = partial(_target, table, file_offsets=file_offsets, lines=lines)
+    target_of = partial(module_target, table, file_offsets=file_offsets, lines=lines)
     targets = table.open_each(target_of, [modules[place] for place in used])
     return name_rows(dict(zip(used, targets, strict=True)), places, addresses, column)
-
-
-def name_in_module(
-    table: ModuleTable, module: Evidence, addresses: U64, *, file_offsets: bool, lines: bool
-) -> Answer:
-    """For rows that all have one module."""
-    return name_in_target(_target(table, module, file_offsets, lines), addresses)
 
 
 def name_in_target(target: Target, addresses: U64) -> Answer:
@@ -57,11 +50,13 @@ def name_in_target(target: Target, addresses: U64) -> Answer:
     return Answer(rows, [target.part.with_table(names)], lambda: addresses - np.uint64(bias))
 
 
-def _target(table: ModuleTable, evidence: Evidence, file_offsets: bool, lines: bool) -> Target:
+def module_target(
+    table: ModuleTable, evidence: Evidence, *, file_offsets: bool, lines: bool
+) -> Target:
     recorded = evidence.recorded
     is_known = recorded.path or recorded.build_id
     module = table.open(evidence, lines=lines) if is_known else UNMAPPED
-    part = module.part()
+    part = module.part
     if part.module == "":  # no file was found, so it goes by its build-id
         part = part._replace(module=part.build_id)
     if module.binary and file_offsets:

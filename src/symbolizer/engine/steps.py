@@ -1,28 +1,36 @@
 """From a profile and its layers to names, in steps that each run once."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32
-from symbolizer.columns.ids import groups, present, renumber
-from symbolizer.engine.engine import target_in
-from symbolizer.engine.evidence import evidence_by_module, is_other_code
-from symbolizer.engine.exact_frames import SitesInModule, with_exact_frames
-from symbolizer.engine.layers import Layers, Placed
+from symbolizer.columns.arrays import U32, U64, Indexes
+from symbolizer.columns.ids import ascending, groups, renumber
+from symbolizer.columns.numbering import Numbering
+from symbolizer.engine.evidence import evidence_by_module, evidence_in
+from symbolizer.engine.exact_frames import with_exact_frames
+from symbolizer.engine.layers import Layers, Placed, place_sites
+from symbolizer.engine.naming import name_all, target_in
 from symbolizer.engine.opener import Opener
-from symbolizer.engine.placement import place_sites
-from symbolizer.engine.results import name_sites
 from symbolizer.engine.routing import Target, link_addresses
-from symbolizer.model.locations import Mark, Part
+from symbolizer.errors import skipping
+from symbolizer.model.changes import Kind, Mapping
+from symbolizer.model.locations import LocationColumns, LocationTable, Mark, Part
+from symbolizer.model.names import NO_SYMBOLS
 from symbolizer.model.profile import Profile
-from symbolizer.model.resolved import ModuleRecord, Resolved
-from symbolizer.model.status import Status
+from symbolizer.model.resolved import ModuleRecord, Region, Resolved
+from symbolizer.model.status import STATUSES, Status, Trust
+from symbolizer.modules.call_sites import Fit
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.modules import UNMAPPED, OpenModule
 from symbolizer.runtimes.jit_search import ProcessNotes
+from symbolizer.runtimes.jit_table import CodeNames
+from symbolizer.runtimes.perf_inject import open_injected
 from symbolizer.sources.recorded_names import unused_maps
 
 _USER_SPACE_END = 1 << 56
@@ -44,8 +52,6 @@ def resolve_in_layers(
 
 class _Run:
     """Modules go by the numbers that `Regions` gave them, until the result keeps only its own."""
-
-    placed: Placed
 
     def __init__(
         self, profile: Profile, layers: Layers, opener: Opener, notes: ProcessNotes
@@ -82,7 +88,20 @@ class _Run:
         self.profile = unwind_profile(self.profile, finder, highest)
 
     def place(self) -> None:
-        self.profile, self.placed = place_sites(self.profile, self.layers)
+        self._update(*place_sites(self.profile, self.layers))
+
+    def _update(self, profile: Profile, placed: Placed) -> None:
+        """For each step that changes the sites, or where they lie."""
+        self.profile, self.placed = profile, placed
+        numbers, places = renumber(np.append(placed.region, np.uint32(0)), len(self.regions))
+        self.sampled = {number: self.regions[number] for number in numbers.tolist()}
+        """Region 0, and those that hold a site."""
+        self.site_region = places[:-1]
+        """Each site's place in `sampled`."""
+        self.site_module = self._of_sites([region.module for region in self.sampled.values()])
+
+    def _of_sites(self, region_values: list[int]) -> U32:
+        return np.array(region_values, np.uint32)[self.site_region]
 
     def recover_biases(self) -> None:
         if not any(region.mapping.has_lost_bias for region in self.regions):
@@ -97,23 +116,33 @@ class _Run:
                 inside = (addresses >= mapping.start) & (addresses <= mapping.end - 1)
                 self.placed.region[rows[inside]] = self.layers.mappings.table.number(mapping)
         self.notes.warnings += found.warnings
+        self._update(self.profile, self.placed)
 
     def open_modules(self) -> None:
         """Each is judged by all that was sampled in it, unless the recording names all of that."""
-        by_module = evidence_by_module(self.profile, self.placed, self.regions)
-        progress, names = self.opener.settings.progress, self.profile.sites.name
-        wanted = by_module.keys() - self.modules.keys()
-        if names is not None and not self.opener.lines:
-            wanted &= set(np.unique_inverse(self._site_modules()[names == 0]).values.tolist())
-        opened = self.opener.open_each([one for n, one in by_module.items() if n in wanted])
-        for done, (number, evidence) in enumerate(by_module.items()):
-            if number in wanted:
-                progress("Reading symbols", done, len(by_module))
-                self.modules[number] = next(opened)
-            elif number not in self.modules:
-                record = ModuleRecord(evidence.recorded, Status.NO_SYMBOLS)
+        mappings: dict[int, list[Mapping]] = {}
+        places = []
+        for region in self.sampled.values():
+            own = mappings.setdefault(region.module, [])
+            places.append(len(own))
+            own.append(region.mapping)
+        wanted = {number: own for number, own in mappings.items() if number not in self.modules}
+        opener, names = self.opener, self.profile.sites.name
+        if names is not None and not opener.lines:
+            for number in wanted.keys() - ascending(self.site_module[names == 0]).tolist():
+                record = ModuleRecord(wanted.pop(number)[0].file, Status.NO_SYMBOLS)
                 self.modules[number] = OpenModule(record)
-        progress("Reading symbols", len(by_module), len(by_module))
+        if opener.is_for_recording and not self.unwound_with:
+            self.modules |= open_injected(opener.table, wanted, lines=opener.lines)
+            wanted = {number: own for number, own in wanted.items() if number not in self.modules}
+        by_module = evidence_by_module(
+            self.profile, wanted, self.site_module, self._of_sites(places), self.placed.translated
+        )
+        opened = opener.table.open_each(opener.open, list(by_module.values()))
+        for done, number in enumerate(by_module):
+            opener.settings.progress("Reading symbols", done, len(by_module))
+            self.modules[number] = next(opened)
+        opener.settings.progress("Reading symbols", len(by_module), len(by_module))
 
     def take_back_misled_frames(self) -> None:
         """Only the unwound return addresses can show that a file was wrong to unwind with."""
@@ -127,8 +156,8 @@ class _Run:
         if misleading:
             from symbolizer.unwind.driver import cut_after
 
-            self.profile, left = cut_after(self.profile, np.isin(self._site_modules(), misleading))
-            self.placed = self.placed.take(left)
+            profile, left = cut_after(self.profile, np.isin(self.site_module, misleading))
+            self._update(profile, self.placed.take(left))
 
     def place_exact_frames(self) -> None:
         """Only the names of their callees show that some callers' addresses follow no call."""
@@ -136,53 +165,153 @@ class _Run:
         if not self.profile.sites.is_return.any():
             return
         links = link_addresses(self._targets(), placed.region.copy(), placed.address)
-        modules = [
-            SitesInModule(self.modules[number], rows, links[rows])
-            for number, rows in groups(np.where(placed.translated, 0, self._site_modules()))
-        ]
-        if (exact := with_exact_frames(self.profile, modules)) is None:
+        site_module = self.site_module * ~placed.translated
+        if (exact := with_exact_frames(self.profile, self.modules, site_module, links)) is None:
             return
-        self.profile, self.placed = exact.profile, placed.take(exact.origins)
         made = np.arange(len(exact.origins))[-len(exact.times) :]
-        sites = self.profile.sites.take(made)
-        anew = self.layers.place(sites.pid, sites.address, exact.times, sites.pinned)
-        self.placed.put(made, anew)
-        if any(self.regions[n].module not in self.modules for n in set(anew.region.tolist())):
+        placed, sites = placed.take(exact.origins), exact.profile.sites.take(made)
+        placed.put(made, self.layers.place(sites.pid, sites.address, exact.times, sites.pinned))
+        self._update(exact.profile, placed)
+        if any(region.module not in self.modules for region in self.sampled.values()):
             self.open_modules()
 
     def name(self) -> Resolved:
-        resolved = name_sites(
-            profile=self.profile,
-            layers=self.layers,
-            placed=self.placed,
-            modules=self.modules,
-            targets=self._targets(),
-            notes=self.notes,
-            lines=self.opener.lines,
-        )
-        unused = unused_maps(self.opener.settings.maps, resolved.regions)
+        """The last step, which uses up `placed`."""
+        profile, placed, lines = self.profile, self.placed, self.opener.lines
+        kept = Numbering[int]()
+        regions = [
+            Region(kept.number(module), mapping, marks)
+            for module, mapping, marks in self.sampled.values()
+        ]
+        modules = [self.modules[number] for number in kept.items]
+        site_module = self._of_sites([region.module for region in regions])
+
+        targets, table = self._targets(), LocationTable()
+        links = link_addresses(targets, placed.region.copy(), placed.address)
+        ids, generated = name_all(self.layers, placed, targets.__getitem__, table, lines=lines)
+        if profile.hooks.has_symbol_tables:
+            self._use_symbol_tables(regions, table, ids, links)
+        site_location, locations = _locations(profile, table, ids, modules, site_module)
+
+        records = [module.final_record(lines=lines) for module in modules]
+        _note_jit_files(generated, site_module, records, self.notes)
+        _add_process_notes(records, self.notes)
+        unused = unused_maps(self.opener.settings.maps, regions)
         warnings = [*self.opener.warnings, *self.notes.warnings, *unused]
         for warning in warnings:
             _log.warning("%s", warning)
-        return replace(resolved, warnings=[*self.profile.warnings, *warnings])
+        return Resolved(
+            profile=profile,
+            site_location=site_location,
+            site_region=self.site_region,
+            site_offset=locations.offsets(site_location, links),
+            locations=locations,
+            regions=regions,
+            modules=records,
+            lines=lines,
+            warnings=[*profile.warnings, *warnings],
+        )
 
     def _targets(self) -> dict[int, Target]:
         """For each region that holds a site. Each is worked out once."""
-        for number in present(self.placed.region, len(self.regions)).tolist():
-            if number not in self.targets:
-                self.targets[number] = self._target(number)
-        return self.targets
+        targets, settings = self.targets, self.opener.settings
+        for number, region in self.sampled.items():
+            if number not in targets:
+                targets[number] = target_in(region, self.modules[region.module], settings)
+                # A recording has no unmaps, so a JIT's memory may lie where a closed library lay.
+                if region.marks and self._is_other_code(number):
+                    targets[number] = Target(Part("//anon", Status.NO_JIT_MAP), NO_SYMBOLS, ())
+        return targets
 
-    def _target(self, number: int) -> Target:
-        region = self.regions[number]
-        target = target_in(region, self.modules[region.module], self.opener.settings)
-        if region.marks is not Mark.MOVED_TEXT or target.binary is None:
-            return target
-        # A recording has no unmaps, so this may be a JIT's memory where a closed library lay.
-        if is_other_code(target.binary.file, self.profile, self.placed, self.regions, number):
-            return target._replace(part=Part("//anon", Status.NO_JIT_MAP), pieces=())
-        return target
+    def _is_other_code(self, number: int) -> bool:
+        """Whether the sites in a region speak against the code that its file has there."""
+        region, placed = self.regions[number], self.placed
+        if binary := self.modules[region.module].binary:
+            inside = placed.region == number
+            evidence = evidence_in(self.profile, region.mapping, inside, placed.translated)
+            with skipping(binary.file.path):
+                tests = evidence.instructions(binary.file), evidence.call_sites(binary.file)
+                return any(test.fit in (Fit.POOR, Fit.NONE) for test in tests)
+        return False
 
-    def _site_modules(self) -> U32:
-        numbers, places = renumber(self.placed.region, len(self.regions))
-        return np.array([self.regions[n].module for n in numbers.tolist()], np.uint32)[places]
+    def _use_symbol_tables(
+        self, regions: Sequence[Region], table: LocationTable, ids: U32, links: U64
+    ) -> None:
+        """The recording's own tables name what no verified file does. Updates `ids` and `links`."""
+        rows, locations = table.columns(ids)
+        is_assumed = np.array([part.trust is Trust.ASSUMED for part in locations.parts], bool)
+        is_open = (locations.status != STATUSES.index(Status.OK)) | is_assumed[locations.part]
+        open_sites = np.flatnonzero(is_open[rows] & (self.site_region != 0))
+        addresses = self.placed.address
+        for region, among in groups(self.site_region[open_sites]):
+            sites = open_sites[among]
+            part = locations.parts[locations.part.item(rows[sites[0]])]
+            for symbols, bias in self.profile.hooks.symbol_tables(regions[region].mapping):
+                found, names = symbols.lookup(addresses[sites], bias)
+                hits, sites = sites[found != 0], sites[found == 0]
+                ids[hits] = found[found != 0] + table.add(part._replace(trust=None, table=names))
+                links[hits] = addresses[hits] - np.uint64(bias)
+                if not len(sites):
+                    break
+
+
+def _locations(
+    profile: Profile,
+    table: LocationTable,
+    ids: U32,
+    modules: Sequence[OpenModule],
+    site_module: U32,
+) -> tuple[U32, LocationColumns]:
+    """Each site's row among the distinct locations, and those.
+
+    A name that the recording has for a site comes before its id in `table`. Such names get no ids,
+    as each module would need a range of them as long as the recording's whole list.
+    """
+    if profile.sites.name is None:
+        return table.columns(ids)
+    parts: Numbering[Any] = Numbering(table.parts)
+    site_part, site_row = table.split(ids)
+    sites = np.flatnonzero(profile.sites.name)
+    named_modules, places = renumber(site_module[sites], len(modules))
+    named_parts = parts.numbers(
+        modules[number].part._replace(trust=None, table=profile.recorded_names)
+        for number in named_modules.tolist()
+    )
+    site_part[sites], site_row[sites] = named_parts[places], profile.sites.name[sites]
+    keys, locations = np.unique_inverse((site_part.astype(np.uint64) << 32) | site_row)
+    part_ids, rows = (keys >> 32).astype(np.uint32), keys.astype(np.uint32)
+    return locations.astype(np.uint32), LocationColumns.gather(parts.items, part_ids, rows)
+
+
+def _note_jit_files(
+    generated: Sequence[tuple[CodeNames, Indexes]],
+    site_module: U32,
+    records: list[ModuleRecord],
+    notes: ProcessNotes,
+) -> None:
+    """Anonymous code is said to come from the JIT file that names it."""
+    reused: Counter[Path] = Counter()
+    for code, sites in generated:
+        if code.used is None:
+            continue
+        if Mark.AMBIGUOUS in code.marks:
+            reused[code.used.path] += len(sites)
+        for number in ascending(site_module[sites]).tolist():
+            if records[number].recorded.kind is Kind.ANONYMOUS:
+                records[number] = replace(records[number], file=code.used.path, trust=code.trust)
+    notes.warnings += [
+        f"{path}: {count:,} sampled addresses were reused for other code; each has all its names"
+        for path, count in reused.items()
+    ]
+
+
+def _add_process_notes(records: list[ModuleRecord], notes: ProcessNotes) -> None:
+    """JIT and translation files go with their process's anonymous code, or else module 0."""
+    homes = {}
+    for number, record in enumerate(records):
+        if record.pid is not None:
+            records[number] = replace(record, tried=notes.tried.get(record.pid, ()))
+            homes[record.pid] = number
+    for pid, used in notes.used.items():
+        home = homes.get(pid, 0)
+        records[home] = replace(records[home], used=[*records[home].used, *used])

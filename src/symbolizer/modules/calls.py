@@ -1,13 +1,12 @@
 """Tells whether a call instruction ends at an address, as one does at each return address."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from symbolizer.columns.arrays import U8, U64, Mask
 from symbolizer.columns.ids import groups
 from symbolizer.model.object_file import Linking, ObjectFile, Processor
 
+_DECODED = Processor.X86, Processor.X86_64, Processor.AARCH64
 _WINDOW = 8
 """Bytes that are read before an address. No call instruction is longer, prefixes aside."""
 _NO_CODE = np.zeros(_WINDOW, np.uint8)
@@ -22,9 +21,9 @@ def follows_call(file: ObjectFile, link_addresses: U64) -> Mask | None:
     None where the file cannot tell: it is of another machine, or holds only debug data.
     Raises `FileError` if the file cannot be read.
     """
-    decode = _DECODERS.get(file.processor)
-    if decode is None or not file.has_code or not file.code_segments:
+    if file.processor not in _DECODED or not file.has_code or not file.code_segments:
         return None
+    decode = _aarch64 if file.processor is Processor.AARCH64 else _x86
     return decode(file, link_addresses, _bytes_before(file, link_addresses))
 
 
@@ -108,10 +107,3 @@ def _aarch64(file: ObjectFile, link_addresses: U64, before: U8) -> Mask:
     authenticated_blr = (word & 0xFEFFF800) == 0xD63F0800
     found: Mask = (bl | blr | authenticated_blr) & (link_addresses % 4 == 0)
     return found
-
-
-_DECODERS: dict[Processor, Callable[[ObjectFile, U64, U8], Mask]] = {
-    Processor.X86: _x86,
-    Processor.X86_64: _x86,
-    Processor.AARCH64: _aarch64,
-}

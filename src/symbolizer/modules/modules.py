@@ -1,30 +1,42 @@
 """A recorded file with its names loaded, or with the reason why it has none."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from symbolizer.errors import FileError
-from symbolizer.locks import lazy_property
 from symbolizer.model.changes import DELETED, KERNEL_PATH, Kind, Mapping, RecordedFile
-from symbolizer.model.locations import NO_MARKS, Mark, Part
-from symbolizer.model.names import NO_NAMES, NO_SYMBOLS, NameSource
+from symbolizer.model.locations import NO_MARKS, Part
+from symbolizer.model.names import NO_NAMES, NO_SYMBOLS, NameSource, NameTree
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.resolved import ModuleRecord
-from symbolizer.model.status import Status, Trust
+from symbolizer.model.status import Status
 from symbolizer.modules.geometry import Piece, moved_back, pieces_of
 from symbolizer.modules.policy import Verdict
 from symbolizer.objects.binary import Binary
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class OpenModule:
+    """It is shared between calls, and never changed. Freezing it would double its cost."""
+
     record: ModuleRecord
     source: NameSource = NO_SYMBOLS
     pieces: Callable[[Mapping], Sequence[Piece]] = lambda mapping: ()
     binary: Binary | None = None
+    part: Part = field(init=False)
+
+    def __post_init__(self) -> None:
+        record, source = self.record, self.source
+        path, build_id = record.recorded.path, record.recorded.likely_id
+        if self.binary:
+            path = path or str(record.file)  # it may be known only by its build-id
+            build_id = self.binary.file.build_id or build_id
+        table = source.table if isinstance(source, NameTree) else NO_NAMES
+        hex_id = build_id.hex() if build_id else None
+        self.part = Part(path, record.unnamed, table, record.trust, NO_MARKS, hex_id)
 
     @classmethod
     def of_verdict(
@@ -63,23 +75,6 @@ class OpenModule:
 
         return cls(record, source, pieces, binary)
 
-    def part(self, marks: Mark = NO_MARKS) -> Part:
-        part = self._unmarked_part
-        if not marks:
-            return part
-        trust = Trust.ASSUMED if part.trust and Mark.MOVED_TEXT in marks else part.trust
-        return part._replace(trust=trust, marks=marks)
-
-    @lazy_property
-    def _unmarked_part(self) -> Part:
-        record, file = self.record, self.binary.file if self.binary else None
-        path = None if self is UNMAPPED else record.recorded.path
-        if path == "" and file:  # known only by its build-id
-            path = str(record.file)
-        build_id = (file.build_id if file else None) or record.recorded.likely_id
-        hex_id = build_id.hex() if build_id else None
-        return Part(path, record.unnamed, NO_NAMES, record.trust, NO_MARKS, hex_id)
-
     def final_record(self, *, lines: bool) -> ModuleRecord:
         """The record, with the debug files that lookups have needed so far."""
         if self.binary is None:
@@ -92,6 +87,7 @@ class OpenModule:
 
 
 UNMAPPED = OpenModule(ModuleRecord(RecordedFile("[unknown]", Kind.ANONYMOUS), Status.UNMAPPED))
+UNMAPPED.part = Part(None, Status.UNMAPPED)
 
 
 class Boot(NamedTuple):

@@ -6,9 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from symbolizer.errors import FileError
+import numpy as np
+
+from symbolizer.columns.arrays import U8, U64, Mask
+from symbolizer.columns.ids import ascending
+from symbolizer.errors import FileError, TransientErrors
 from symbolizer.files import FileWatch
 from symbolizer.locks import lazy_property
 from symbolizer.model.build_ids import USUAL_SIZES
@@ -18,8 +21,11 @@ from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason
 from symbolizer.model.status import PROVEN, Status, Trust
 from symbolizer.modules import policy
+from symbolizer.modules.call_sites import FEWEST_HITS
+from symbolizer.modules.calls import follows_call
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import extent_of
+from symbolizer.modules.instructions import BITNESS, CLEAR_STARTS, Byte, can_decode, classify
 from symbolizer.modules.policy import Verdict
 from symbolizer.objects import open_object
 from symbolizer.objects.file_ids import has_id
@@ -30,14 +36,11 @@ from symbolizer.sources.protocol import ArchivedVerdict, Artifact, Extent, Reque
 from symbolizer.sources.recorded_names import by_name, live_path
 from symbolizer.sources.search_order import SearchOrder
 
-if TYPE_CHECKING:
-    from symbolizer.modules.sieve import Sieve
-
 MOST_ATTEMPTS = 16
 """How many refused, how many unreadable and how many empty places a module remembers."""
 MOST_CANDIDATES = 20_000
 
-_FEW = 16
+_FEW_TO_SIEVE, _MOST_SIEVED_BYTES = 16, 128 << 20
 _ARTIFACTS: tuple[Artifact, ...] = ("executable", "debuginfo")
 _FAILURES = (Status.WRONG_BUILD, Status.BAD_FILE, Status.MISSING_FILE)
 """A search that fails has the first of these that any candidate had."""
@@ -49,7 +52,7 @@ class Searches:
 
     def __init__(self) -> None:
         self.begun: dict[object, Search] = {}
-        self.by_extent: dict[Extent, list[Path] | Sieve] = {}
+        self.sieves: dict[Extent, Sieve] = {}
 
 
 class Search:
@@ -81,7 +84,9 @@ class Search:
             if root and self._path:
                 self._watch_under(root)
 
-    def choose(self, evidence: Evidence, shared: Searches | None) -> Verdict:
+    def choose(
+        self, evidence: Evidence, shared: Searches | None, transient: TransientErrors
+    ) -> Verdict:
         """Never raises for a file that is missing or bad."""
         failures: list[Verdict] = []
         shared = shared or Searches()
@@ -93,9 +98,11 @@ class Search:
         elif not verdict:
             verdict = self._by_code(self._all_named, evidence, shared, failures)
         if verdict is None:
-            return self._failed(failures)
-        if failures:
+            verdict = self._failed(failures)
+        elif failures:
             verdict = verdict._replace(tried=[*verdict.tried, *_listed(failures)])
+        if transient.occurred:  # it may have passed over a better file
+            self.watch.give_up()
         if evidence.is_provisional:
             return verdict
         return policy.under_settings(verdict, self._settings)
@@ -241,17 +248,11 @@ class Search:
         return [Candidate(path, Origin.NAMESAKE, needs_proof=True) for path in distinct]
 
     def _with_same_extent(self, evidence: Evidence, shared: Searches) -> Iterator[Path]:
-        """Where many have a mapping's extent, only those that the samples could prove."""
-        from symbolizer.modules.sieve import Sieve
-
         for extent in dict.fromkeys(map(extent_of, evidence.mappings)):
-            if extent not in shared.by_extent:
+            if extent not in shared.sieves:
                 paths = list(islice(self._sources.by_extent([extent]), MOST_CANDIDATES))
-                shared.by_extent[extent] = paths if len(paths) <= _FEW else Sieve(paths, extent)
-            if isinstance(found := shared.by_extent[extent], list):
-                yield from found
-            else:
-                yield from found.passing(*evidence.file_offsets())
+                shared.sieves[extent] = Sieve(paths, extent)
+            yield from shared.sieves[extent].passing(evidence)
 
     def _best(
         self,
@@ -420,3 +421,68 @@ def _listed(failures: Sequence[Verdict]) -> list[Attempt]:
         ]
         listed += list(dict.fromkeys(attempts))[:MOST_ATTEMPTS]
     return listed
+
+
+class Sieve:
+    """Narrows many binaries of one extent down to the few that a module's samples could prove.
+
+    Each binary is read once, and each module then costs a lookup in two tables. Judging every
+    binary for every missing module would take the product of their numbers.
+    """
+
+    def __init__(self, paths: list[Path], extent: tuple[int, int]) -> None:
+        self._start, self._size = extent[0], extent[1] - extent[0]
+        self._paths, self._files = paths, []
+        if len(paths) > _FEW_TO_SIEVE:
+            self._paths = []
+            for path in paths:
+                with suppress(FileError):
+                    if (file := open_object(path)).has_code:
+                        self._files.append(file)
+                        self._paths.append(path)
+
+    def passing(self, evidence: Evidence) -> list[Path]:
+        """Those in which enough of its addresses follow calls, or start instructions."""
+        if not self._files or self._size * len(self._files) > _MOST_SIEVED_BYTES:
+            return self._paths
+        returns, sampled = map(self._columns, evidence.file_offsets())
+        passes = np.zeros(len(self._files), bool)
+        if len(returns) >= FEWEST_HITS:
+            passes |= self._after_calls[:, returns].sum(axis=1) >= FEWEST_HITS
+        if len(sampled) >= CLEAR_STARTS:
+            kinds = self._kinds[:, sampled]
+            hits, misses = ((kinds == kind).sum(axis=1) for kind in (Byte.START, Byte.INSIDE))
+            # Decoding here starts at no function, so even the right file has a few misses.
+            passes |= (hits >= CLEAR_STARTS * 3 // 4) & (4 * misses < hits)
+        return [self._paths[row] for row in np.flatnonzero(passes).tolist()]
+
+    def _columns(self, offsets: U64) -> U64:
+        columns: U64 = ascending(offsets) - np.uint64(self._start)
+        return columns[columns < self._size]
+
+    @lazy_property
+    def _after_calls(self) -> Mask:
+        table = np.zeros((len(self._files), self._size), bool)
+        for row, file in enumerate(self._files):
+            for column, link_address, size in self._code_of(file):
+                with suppress(FileError):
+                    ends = np.arange(size, dtype=np.uint64) + np.uint64(link_address)
+                    table[row, column : column + size] = follows_call(file, ends)
+        return table
+
+    @lazy_property
+    def _kinds(self) -> U8:
+        table = np.zeros((len(self._files), self._size), np.uint8)
+        for row, file in enumerate(self._files):
+            for column, link_address, size in self._code_of(file) if can_decode(file) else ():
+                with suppress(FileError):
+                    code = file.bytes_at(link_address, size).tobytes()
+                    (kinds,) = classify([code], BITNESS[file.processor])
+                    table[row, column : column + len(kinds)] = kinds
+        return table
+
+    def _code_of(self, file: ObjectFile) -> Iterator[tuple[int, int, int]]:
+        """The column, link-time address and size of each code segment within the extent."""
+        for segment in file.code_segments[:8]:
+            if 0 <= (column := segment.offset - self._start) < self._size:
+                yield column, segment.address, min(segment.file_size, self._size - column)

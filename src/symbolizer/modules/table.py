@@ -99,7 +99,8 @@ class ModuleTable:
         if kept and not evidence.mappings:  # and so there is nothing new to judge it by
             return kept
         transient = TransientErrors()
-        search, verdict = self._decide(key, known, evidence, searches)
+        search = known.search if known else self._search(key, evidence, searches)
+        verdict = search.choose(evidence, searches, transient)
         is_as_before = known is not None and verdict == known.verdict
         if kept and is_as_before:
             return kept
@@ -109,7 +110,7 @@ class ModuleTable:
         elif known and is_as_before:
             known.modules[lines] = module
         else:
-            self._keep(key, search, verdict, {lines: module})
+            self._keep(key, search, verdict, module, lines)
         return module
 
     def open_each(
@@ -133,9 +134,10 @@ class ModuleTable:
 
     def choose(self, evidence: "Evidence", searches: "Searches | None" = None) -> "Verdict":
         """As `open`, but it loads no names."""
-        key = self._key(evidence)
-        _, verdict = self._decide(key, self._current(key), evidence, searches)
-        return verdict
+        key, transient = self._key(evidence), TransientErrors()
+        known = self._current(key)
+        search = known.search if known else self._search(key, evidence, searches)
+        return search.choose(evidence, searches, transient)
 
     def load(self, recorded: RecordedFile, verdict: "Verdict", *, lines: bool) -> "OpenModule":
         from symbolizer.modules.modules import OpenModule
@@ -204,20 +206,6 @@ class ModuleTable:
         known.entry.last_use = next(self._clock)
         return known
 
-    def _decide(
-        self,
-        key: tuple[Any, ...],
-        known: _Decision | None,
-        evidence: "Evidence",
-        searches: "Searches | None",
-    ) -> tuple["Search", "Verdict"]:
-        transient = TransientErrors()
-        search = known.search if known else self._search(key, evidence, searches)
-        verdict = search.choose(evidence, searches)
-        if transient.occurred:  # it may have passed over a better file
-            search.watch.give_up()
-        return search, verdict
-
     def _search(
         self, key: tuple[Any, ...], evidence: "Evidence", searches: "Searches | None"
     ) -> "Search":
@@ -230,14 +218,14 @@ class ModuleTable:
         return begun[by_hand, recorded]
 
     def _keep(
-        self, key: Hashable, search: "Search", verdict: "Verdict", modules: dict[bool, "OpenModule"]
+        self, key: Hashable, search: "Search", verdict: "Verdict", module: "OpenModule", lines: bool
     ) -> None:
         assert verdict.file
         with self._lock:
             entry = self._entries.get(verdict.file.identity)
-            if entry and all(module.binary is entry.binary for module in modules.values()):
+            if entry and module.binary is entry.binary:
                 entry.decisions.add(key)
-                self._decisions[key] = _Decision(search, verdict, entry, modules)
+                self._decisions[key] = _Decision(search, verdict, entry, {lines: module})
         self.weigh(verdict.file.identity)
 
     def weigh(self, identity: Hashable) -> None:

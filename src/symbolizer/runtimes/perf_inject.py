@@ -6,15 +6,17 @@ report then takes three times as long as perf's.
 
 import os
 import re
+import stat
+from collections.abc import Iterator
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST
 from symbolizer.columns.strings import decode
-from symbolizer.errors import FileError
-from symbolizer.files import Descriptor, StrPath
-from symbolizer.model.changes import Mapping, RecordedFile
+from symbolizer.errors import skipping
+from symbolizer.model.changes import Mapping
 from symbolizer.model.names import NameList, NameTree
 from symbolizer.model.provenance import UsedFile
 from symbolizer.model.resolved import ModuleRecord
@@ -29,39 +31,63 @@ INJECTED = re.compile(r"/jitted-\d+-\d+\.so$")
 _LARGEST = 1 << 16
 """Most are far smaller. A larger one goes through the table."""
 _ALL_IN_ROW_1 = IntervalTree.of_segments(np.zeros(1, np.uint64), np.ones(1, np.uint32))
+_folder = lru_cache(16)(Path)
+"""Parsing the whole of each path would take as long as reading its file."""
 
 
-def open_injected(table: ModuleTable, recorded: RecordedFile, *, lines: bool) -> OpenModule | None:
-    """Takes only a file with the recorded id, and no unwind rules. None leaves it to the table."""
-    settings = table.settings
-    if not recorded.build_id or settings.maps or not INJECTED.search(recorded.path):
-        return None
+def open_injected(
+    table: ModuleTable, modules: dict[int, list[Mapping]], *, lines: bool
+) -> dict[int, OpenModule]:
+    """Those of these modules whose files have the recorded id. They get no unwind rules."""
+    settings, opened = table.settings, {}
     is_elsewhere = settings.search or settings.sysroot
-    for path in table.sources.by_path(recorded.path) if is_elsewhere else [recorded.path]:
-        function = only_function(_read_small(path))
-        if function and function.build_id == recorded.build_id:
-            break
-    else:
-        return None
-    if lines and function.has_debug_data:
-        return None
-    address, offset, last = function.address, function.offset, function.address + function.size - 1
+    unnamed, trust = Status.NO_SYMBOLS, Trust.BUILD_ID
+    for number, mappings in modules.items():
+        recorded = mappings[0].file
+        if not (recorded.build_id and INJECTED.search(recorded.path)):
+            continue
+        if settings.maps or recorded.refusal or recorded.opened:
+            continue
+        paths = _searched_paths(table, recorded.path) if is_elsewhere else [recorded.path]
+        for path in paths:
+            function = only_function(_read_small(path))
+            if function and function.build_id == recorded.build_id:
+                break
+        else:
+            continue
+        if lines and function.has_debug_data:
+            continue
+        folder, slash, name = path.rpartition("/")
+        file = _folder(folder + slash) / name
+        used = (UsedFile("binary", file, recorded.path),)
+        record = ModuleRecord(recorded, unnamed, trust, file, used=used)
+        names = NameTree(_ALL_IN_ROW_1, NameList(("", decode(function.raw_name)), function.address))
+        pieces = partial(_pieces, function.address, function.size, function.offset)
+        opened[number] = OpenModule(record, names, pieces)
+    return opened
 
-    def pieces(mapping: Mapping) -> list[Piece]:
-        """Just the function, so every address in them has the one name."""
-        return [Piece((mapping.start - mapping.offset + offset - address) & LAST, address, last)]
 
-    file = Path(path)
-    used = (UsedFile("binary", file, recorded.path),)
-    record = ModuleRecord(recorded, Status.NO_SYMBOLS, Trust.BUILD_ID, file, used=used)
-    names = NameList(("", decode(function.raw_name)), start=address)
-    return OpenModule(record, NameTree(_ALL_IN_ROW_1, names), pieces)
+def _searched_paths(table: ModuleTable, recorded_path: str) -> Iterator[str]:
+    with skipping(recorded_path):
+        yield from map(str, table.sources.by_path(recorded_path))
 
 
-def _read_small(path: StrPath) -> bytes:
+def _pieces(link_address: int, size: int, offset: int, mapping: Mapping) -> list[Piece]:
+    """Just the function, so every address in them has the one name."""
+    bias = mapping.start - mapping.offset + offset - link_address
+    return [Piece(bias & LAST, link_address, link_address + size - 1)]
+
+
+def _read_small(path: str) -> bytes:
+    """Nothing where it fails: the table then tries, and says why."""
     try:
-        descriptor = Descriptor(path)
-        data = os.read(descriptor.number, _LARGEST)
-    except (FileError, OSError):
+        status = os.stat(path)  # noqa: PTH116 (for speed)
+        if not stat.S_ISREG(status.st_mode) or status.st_size >= _LARGEST:
+            return b""
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(descriptor, status.st_size)
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
         return b""
-    return data if len(data) < _LARGEST else b""

@@ -28,26 +28,34 @@ TargetOf: TypeAlias = Callable[[int], Target]
 """Gives `target_in` for the number of a region."""
 
 _JIT_MODULE = "//anon"
+_DISTRUSTED = Status.WRONG_BUILD, Status.UNVERIFIED
 
 
 def generated_code_at(layers: Layers, target: Target, announced: int, jit: int) -> CodeNames | None:
     """The rules above, for an address with these values in the layers. None means its module."""
     if announced:
         return layers.announced.table.entry()
-    if jit and not target.is_binary:
+    if jit and not _is_binary(target):
         return layers.jit.table.entry_of(jit)
     return None
 
 
-def target_in(region: Region, module: OpenModule, settings: Settings) -> Target:
-    is_moved = region.marks is Mark.MOVED_TEXT
-    has_names = not (is_moved and is_withheld(Trust.ASSUMED, settings))
-    pieces = module.pieces(region.mapping) if has_names else ()
+def _is_binary(target: Target) -> bool:
+    """Whether a file that is at hand is mapped there itself."""
+    record = target.module.record
     # A file of `perf inject` names its code without being loaded as a `Binary`.
-    has_file = module.binary is not None or any(u.role == "binary" for u in module.record.used)
-    is_distrusted = module.record.unnamed in (Status.WRONG_BUILD, Status.UNVERIFIED)
-    is_binary = (has_file or is_distrusted) and not is_moved
-    return Target(module.part(region.marks), module.source, pieces, is_binary, module.binary)
+    has_file = target.module.binary or any(used.role == "binary" for used in record.used)
+    is_at_hand = bool(has_file) or record.unnamed in _DISTRUSTED
+    return is_at_hand and Mark.MOVED_TEXT not in target.part.marks
+
+
+def target_in(region: Region, module: OpenModule, settings: Settings) -> Target:
+    part, pieces = module.part, module.pieces(region.mapping)
+    if region.marks:  # moved text, which is only assumed to be the file's
+        part = part._replace(trust=Trust.ASSUMED if part.trust else None, marks=region.marks)
+        if is_withheld(Trust.ASSUMED, settings):
+            pieces = ()
+    return Target(part, module.source, pieces, module)
 
 
 def name_all(
@@ -82,7 +90,7 @@ def name_one(
 ) -> tuple[Part, int, int]:
     """As `name_all`, for a single address, where columns would cost ten times the lookup.
 
-    `placed` is from `Layers.place_with`. Returns the address's part, its row there, and its
+    `placed` is a row of `Placed`. Returns the address's part, its row there, and its
     link-time address if it has one.
     """
     address, _, announced, jit, is_translated = placed

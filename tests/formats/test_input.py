@@ -185,7 +185,7 @@ def test_any_number_of_perfs_messages_may_come_before_its_text(message, count):
     assert "were not understood" in profile.warnings[0]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, lzma.compress])
 def test_a_full_temporary_folder_is_blamed_and_not_the_input(tmp_path, monkeypatch, pack):
     data, limits = pack(TEXTS["chains"] * 100), resource.getrlimit(resource.RLIMIT_FSIZE)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -210,3 +210,9 @@ def test_a_file_past_its_limit_is_refused_without_being_held(tmp_path, monkeypat
     finally:
         tracemalloc.stop()
     assert read_file(tmp_path / "big", 64 << 20) == data
+
+
+@pytest.mark.parametrize("second", [b"a;b 1\n", b"a;c 1\n"])
+def test_every_member_of_a_gzip_file_is_read(second):
+    members = gzip.compress(b"a;b 1\n") + gzip.compress(second)
+    assert len(symbolizer.read_profile(io.BytesIO(members))) == 2

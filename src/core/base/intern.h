@@ -42,9 +42,20 @@ SYM_INLINE uint32_t sym_hash_bytes(const uint8_t *bytes, size_t size)
         even = sym_hash_word(even, words[0]);
         odd = sym_hash_word(odd, words[1]);
     }
+    /* The rest is read from both ends, as a copy of a varying size costs more than the hash. */
     words[0] = words[1] = 0;
-    if (size)
-        memcpy(words, bytes, size);
+    if (size >= 8) {
+        memcpy(&words[0], bytes, 8);
+        memcpy(&words[1], bytes + size - 8, 8);
+    } else if (size >= 4) {
+        uint32_t first, last;
+        memcpy(&first, bytes, 4);
+        memcpy(&last, bytes + size - 4, 4);
+        words[0] = first;
+        words[1] = last;
+    } else if (size) {
+        words[0] = bytes[0] | bytes[size / 2] << 8 | bytes[size - 1] << 16;
+    }
     even = sym_hash_word(even, words[0]);
     odd = sym_hash_word(odd, words[1]);
     return (uint32_t)(sym_hash_word(even * 3, odd) >> 32);

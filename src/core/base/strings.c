@@ -51,9 +51,12 @@ sym_error sym_strings_join(const sym_strings *strings, const uint32_t *ids, size
 
 sym_error sym_strings_number(const sym_strings *strings, uint32_t *ids)
 {
-    enum { AHEAD = 16 };
-    sym_interner seen = {0};
-    sym_error error = SYM_OK;
+    enum { AHEAD = 16, MOST_SLOTS_AT_FIRST = 1 << 13 };
+    sym_interner seen = {.slot_count = 64};
+    while (seen.slot_count <= 2 * strings->count && seen.slot_count < MOST_SLOTS_AT_FIRST)
+        seen.slot_count *= 2;
+    seen.slots = SYM_ARRAY(uint64_t, seen.slot_count);
+    sym_error error = seen.slots ? SYM_OK : SYM_NO_MEMORY;
     for (size_t i = 0; !error && i < strings->count; i++) {
         sym_cursor later = sym_string_at(strings, SYM_MIN(i + AHEAD, strings->count - 1));
         size_t size = sym_left(&later);

@@ -210,19 +210,22 @@ class Job:
 @contextmanager
 def _logged_warnings() -> Iterator[list[str]]:
     """What this thread logs, as of a damaged package. No one sees a worker's own log."""
-    messages: list[str] = []
-    log, thread = logging.getLogger("symbolizer"), threading.get_ident()
-
-    class Gatherer(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.thread == thread:
-                messages.append(record.getMessage())
-
-    log.addHandler(gatherer := Gatherer(logging.WARNING))
+    log, gatherer = logging.getLogger("symbolizer"), _Gatherer()
+    log.addHandler(gatherer)
     try:
-        yield messages
+        yield gatherer.messages
     finally:
         log.removeHandler(gatherer)
+
+
+class _Gatherer(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages, self._thread = list[str](), threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread:
+            self.messages.append(record.getMessage())
 
 
 def failure(task: Task, cause: str) -> Done:

@@ -24,6 +24,7 @@ from symbolizer.settings import Progress
 _MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
 _AHEAD_OF_MERGE = 12
 """Tasks that keep local workers busy while this process joins what they have sent."""
+_HEAP_TO_KEEP = 4 << 20
 _CONNECT_SECONDS, _QUIET_SECONDS = 15, 2
 _log = logging.getLogger(__name__)
 
@@ -163,6 +164,8 @@ def _start_worker(run: str, stop: connection.Connection) -> None:
     log = logging.getLogger("symbolizer")
     log.handlers, log.propagate = [logging.NullHandler()], False
     util.Finalize(None, release, (run,), exitpriority=0)  # a worker runs no atexit functions
+    # Freeing a large block tells glibc to keep as much, and not to fault it in for each profile.
+    bytes(_HEAP_TO_KEEP)
     parent = multiprocessing.parent_process()
     assert parent is not None
 

@@ -58,7 +58,8 @@ def groups(keys: Indexes) -> list[tuple[int, Indexes]]:
 def add_up(keys: Indexes, weights: U64, key_count: int) -> U64:
     """The sum of the weights of each key."""
     sums = np.zeros(key_count, np.uint64)
-    np.add.at(sums, keys, weights)
+    # An array that was unpickled has a copy of its dtype, for which `at` is ten times slower.
+    np.add.at(sums, keys, weights.astype(np.uint64, copy=False).view(np.uint64))
     return sums
 
 

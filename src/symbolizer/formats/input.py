@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import struct
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +22,8 @@ from symbolizer.files import Inputs, Readers, StrPath
 HEAD_SIZE = 1 << 16
 CHUNK_SIZE = 1 << 20
 _GZIP, _MOST_GARBLED = b"\x1f\x8b", 4 << 20
+_MOST_HELD = 8 << 20
+"""A gzip file that expands to no more is kept in memory."""
 _FREE_RECORDS = 1 << 19
 _FREE_EXPANSION, _MOST_EXPANSION = 256 << 20, 1000
 
@@ -68,11 +71,16 @@ class Input:
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes; fewer at the end."""
         size = min(size, self.size - offset)
+        if isinstance(self._file, io.BytesIO):
+            return self._file.getvalue()[offset : offset + size]
         return os.pread(self._file.fileno(), size, offset) if size > 0 else b""
 
     def read_into(self, buffer: memoryview, offset: int) -> memoryview:
         """Fill `buffer`, and return the part of it that was filled."""
         wanted = buffer[: max(self.size - offset, 0)]
+        if isinstance(self._file, io.BytesIO):
+            wanted[:] = self.read(offset, len(wanted))
+            return wanted
         return buffer[: os.preadv(self._file.fileno(), [wanted], offset)] if wanted else wanted
 
     def check_expansion(self, record_count: int) -> None:
@@ -116,6 +124,9 @@ def open_input(source: StrPath | IO[bytes], format_of: Callable[[bytes], str]) -
         if stream is source or modified is None:
             stream = owned.enter_context(_temporary_copy(chain([head], _chunks_of(stream)), path))
         stored_size, warnings = os.fstat(stream.fileno()).st_size, list[str]()
+        if whole := _small_gzip_content(stream, head, stored_size):
+            format, held = format_of(head := whole[:HEAD_SIZE]), io.BytesIO(whole)
+            return Input(path, format, head, len(whole), stored_size, modified, [], inputs, held)
         if compression.is_compressed(head):
             chunks, start = _decompressed(stream, head, warnings), b""
             while len(start) < HEAD_SIZE and (chunk := next(chunks, b"")):
@@ -126,6 +137,24 @@ def open_input(source: StrPath | IO[bytes], format_of: Callable[[bytes], str]) -
             kept = io.FileIO(os.dup(stream.fileno()))
         size = os.fstat(kept.fileno()).st_size
         return Input(path, format, head, size, stored_size, modified, warnings, inputs, kept)
+
+
+def _small_gzip_content(packed: IO[bytes], head: bytes, stored_size: int) -> bytes | None:
+    """By libdeflate, which is three times as fast as zlib. None unless it is one sound member."""
+    if not head.startswith(_GZIP) or stored_size > _MOST_HELD:
+        return None
+    import deflate
+
+    data = os.pread(packed.fileno(), stored_size, 0)
+    if not 0 < (size := int.from_bytes(data[-4:], "little")) <= _MOST_HELD:
+        return None
+    try:
+        content = deflate.gzip_decompress(data, size)
+    except (deflate.DeflateError, ValueError):
+        return None
+    # libdeflate stops after the first member, which ends with its checksum and size.
+    trailer = struct.pack("<II", deflate.crc32(content), len(content))
+    return bytes(content) if data.find(trailer) == len(data) - len(trailer) else None
 
 
 def _chunks_of(stream: IO[bytes]) -> Iterator[bytes]:

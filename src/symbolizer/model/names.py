@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, Self, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, Self, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 
@@ -152,6 +152,9 @@ class Names:
 
     def __len__(self) -> int:
         return len(self.chains)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return "NO_NAMES" if self is NO_NAMES else super().__reduce_ex__(protocol)
 
     @lazy_property
     def functions(self) -> list[str]:

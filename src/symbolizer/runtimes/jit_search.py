@@ -96,7 +96,8 @@ class JitSearch:
     def processes(self) -> list[int]:
         """Those that may have generated code."""
         pids = {*self._anonymous, *self._dumps}
-        if len(self._sampled) <= _FEW_PROCESSES:
+        # In pprof and OTLP, an address belongs to no process.
+        if len(self._sampled) <= _FEW_PROCESSES and (self.profile.sites.pid > 0).any():
             pids |= self._sampled
         return sorted(pids)
 

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from symbolizer.api.diff import Diff as Diff
     from symbolizer.api.diff import diff as diff
     from symbolizer.api.lookup_result import Locations as Locations
-    from symbolizer.api.merge import merge as merge
     from symbolizer.api.module import Listing as Listing
     from symbolizer.api.module import Module as Module
     from symbolizer.api.result import Result as Result
     from symbolizer.api.result import Top as Top
+    from symbolizer.api.result import merge as merge
     from symbolizer.api.result import read_table as read_table
     from symbolizer.api.space import AddressSpace as AddressSpace
     from symbolizer.api.symbolizer import Symbolizer as Symbolizer
@@ -79,9 +79,8 @@ _NAMES_BY_MODULE = {
     "api.annotation": ["Annotation"],
     "api.diff": ["Diff", "diff"],
     "api.lookup_result": ["Locations"],
-    "api.merge": ["merge"],
     "api.module": ["Listing", "Module"],
-    "api.result": ["Result", "Top", "read_table"],
+    "api.result": ["Result", "Top", "merge", "read_table"],
     "api.space": ["AddressSpace"],
     "api.symbolizer": ["Symbolizer"],
     "api.trend": ["Trend", "TrendRow", "trend"],

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import count
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,10 +66,6 @@ class Frames:
         if with_labels:
             self.labels, ids = _numbered([*names.functions, *map(placeholder, self.modules)])
             self.label = ids.take(self.label)
-
-    @classmethod
-    def of(cls, locations: LocationColumns) -> Self:
-        return cls(locations)
 
     def locations_with(self, is_marked: Mask) -> Mask:
         """Which locations have any of these frames."""

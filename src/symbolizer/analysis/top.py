@@ -1,6 +1,6 @@
-"""Where the samples are: by function, module, file, line, process or thread."""
+"""Where the samples are: by function, module, file, line, process or thread, or by call."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -12,11 +12,18 @@ from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.selection import Weight, each_event, weight_for
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.ids import add_up
+from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import distinct_rows
+from symbolizer.errors import UsageError
 from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 
 NO_STACK = "[no stack]"
+
+
+class Side(StrEnum):
+    CALLERS = "callers"
+    CALLEES = "callees"
 
 
 class By(StrEnum):
@@ -139,13 +146,53 @@ def rank(resolved: Resolved, count: int | None, by: By, weight: Weight | None) -
         sum_up = _by_task(by)
     else:
         sum_up = FrameGroups(resolved, namesakes_apart(resolved.locations), by.fields).sum_up
-    return list(rankings(resolved, sum_up, count, weight))
+    return _rankings(resolved, sum_up, count, weight)
 
 
-def rankings(
+def rank_neighbours(
+    resolved: Resolved, name: str, side: Side, count: int | None, by: By, weight: Weight | None
+) -> list[Ranking]:
+    """A row's total is of the samples that show that call, each counted once.
+
+    Its self weight is of those among them whose innermost frame is the function that was called.
+    A function that calls itself is not its own neighbour.
+    """
+    from symbolizer.analysis.function_names import frames_called, labels_of
+
+    if by.is_of_tasks:
+        raise UsageError(f"{side} are grouped by function, module, file or line, and not by {by}")
+    frames, wanted = frames_called(resolved.locations, name)
+    groups = FrameGroups(resolved, namesakes_apart(resolved.locations), by.fields)
+    by_site = frames.by_location.take(resolved.site_location)
+
+    def sum_up(profile: Profile, weights: U64) -> Sums:
+        tree, stacks = profile.stacks.take(profile.samples.stack, by_site)
+        no_call, parent = len(groups) - 1, tree.parent
+        is_wanted, group = tree.at_leaves(wanted), tree.at_leaves(groups.of_frame)
+        # Each node stands for the neighbour in the call that leads to it.
+        if side is Side.CALLERS:
+            is_call, neighbour = is_wanted & ~is_wanted[parent] & (parent != 0), group[parent]
+        else:
+            is_call, neighbour = is_wanted[parent] & ~is_wanted, group
+        calls = StackTree(parent, np.where(is_call, neighbour, np.uint32(no_call)))
+        total = calls.tally(stacks, weights, len(groups)).holding
+        if side is Side.CALLERS:
+            own = calls.tally(stacks, weights * is_wanted[stacks], len(groups)).holding
+        else:
+            ends_in_callee = (calls.site == group) | calls.has_caller(group, len(groups))
+            own = add_up(group[stacks], weights * ends_in_callee[stacks], len(groups))
+        own[no_call] = total[no_call] = 0
+        return Sums(own, total, groups.describe)
+
+    subject = f"{side} of {' and '.join(labels_of(frames, wanted))}"
+    return _rankings(resolved, sum_up, count, weight, calls=subject)
+
+
+def _rankings(
     resolved: Resolved, sum_up: SumUp, count: int | None, chosen: Weight | None, calls: str = ""
-) -> Iterator[Ranking]:
+) -> list[Ranking]:
     """For each event, the groups that have any weight. A ranking of some `calls` goes by total."""
+    rankings = []
     for one in each_event(resolved):
         event, weight = one.profile.events[0], weight_for(one, chosen, signed=True)
         samples = one.profile.samples
@@ -167,7 +214,8 @@ def rankings(
             for group in order[:count].tolist()
         ]
         unit = weight.unit(event)
-        yield Ranking(event.name, len(one.profile), whole, unit, len(order), rows, subject=calls)
+        rankings.append(Ranking(event.name, len(one.profile), whole, unit, len(order), rows, calls))
+    return rankings
 
 
 def percent(part: int, whole: int) -> float:

@@ -1,4 +1,4 @@
-"""A named recording, and the tables that it was exported as."""
+"""A named recording, several added up, and the tables that it was exported as."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from symbolizer.analysis.selection import (
     weight_for,
 )
 from symbolizer.analysis.summary import coverage
-from symbolizer.analysis.top import By, Ranking, Row, rank
-from symbolizer.api.arguments import path_of, text_of
+from symbolizer.analysis.top import By, Ranking, Row, Side, rank, rank_neighbours
+from symbolizer.api.arguments import flag, path_of, text_of
 from symbolizer.api.sample_arguments import (
     Output,
     Span,
@@ -188,8 +188,6 @@ class Result:
     def _neighbours(
         self, side: str, name: Any, count: Any, by: Any, weight: Any, event: Any
     ) -> Top:
-        from symbolizer.analysis.neighbours import Side, rank_neighbours
-
         grouping, chosen = self._grouping(by), filter_of(event).apply(self.resolved)
         rankings = rank_neighbours(
             chosen, text_of(name, "name"), Side(side), count_of(count), grouping, weight_of(weight)
@@ -297,6 +295,28 @@ class Result:
     def _repr_html_(self) -> str:
         notes = filter(None, (self._summary(), coverage(self.resolved).line()))
         return html_notes(notes) + self.top(10)._repr_html_()
+
+
+def merge(results: Iterable[Result], *, keep_samples: bool = True) -> Result:
+    """Add up several results. docs/questions.md says how functions and events are matched.
+
+    `results` is read one at a time. Without `keep_samples`, only a sum for each stack and thread
+    name is kept, so that memory does not grow with the number of recordings.
+    """
+    from symbolizer.analysis.merging import merge_all
+
+    fetch_source = None
+
+    def recordings() -> Iterator[Resolved]:
+        nonlocal fetch_source
+        for result in results_of(results, "each of results"):
+            fetch_source = fetch_source or result._fetch_source
+            yield result.resolved
+
+    merged = merge_all(recordings(), keep_samples=flag(keep_samples, "keep_samples"))
+    if merged is None:
+        raise UsageError("there is nothing to merge: results is empty")
+    return Result(merged, fetch_source=fetch_source)
 
 
 def read_table(path: StrPath, table: TableName = "samples") -> "pyarrow.Table":

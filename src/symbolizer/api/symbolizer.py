@@ -204,15 +204,13 @@ class Symbolizer:
         - `profile`: a path, a binary stream or a `Profile`. A list or a folder is merged.
         - `lines`: add files, lines and inlined frames. Without it, only symbol tables are read.
         """
-        from symbolizer.api.result import Result
+        from symbolizer.api.result import Result, merge
 
         lines = flag(lines, "lines")
         profiles, fetch_source = _recordings_of(profile), self._table.sources.source_file
         results = (Result(self._resolve(one, lines), fetch_source=fetch_source) for one in profiles)
         if len(profiles) == 1:
             return next(results)
-        from symbolizer.api.merge import merge
-
         return merge(results)
 
     def _resolve(self, source: Any, lines: bool) -> "Resolved":

@@ -3,7 +3,7 @@
 import click
 
 from symbolizer.analysis.selection import weight_for
-from symbolizer.analysis.top import By, rank
+from symbolizer.analysis.top import By, Side, rank, rank_neighbours
 from symbolizer.api.sample_arguments import weight_of
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import json_option, lines_option, with_symbolizer
@@ -75,8 +75,6 @@ def command(
     if name is None:
         rankings = rank(resolved, count, grouping, weighing)
     else:
-        from symbolizer.analysis.neighbours import Side, rank_neighbours
-
         side = Side.CALLEES if callers is None else Side.CALLERS
         rankings = rank_neighbours(resolved, name, side, count, grouping, weighing)
     if as_json:

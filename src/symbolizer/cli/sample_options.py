@@ -10,7 +10,7 @@ import click
 
 from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.summary import coverage
-from symbolizer.api.result import Result
+from symbolizer.api.result import Result, merge
 from symbolizer.api.sample_arguments import Span
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import Command, event_option, with_options
@@ -118,8 +118,6 @@ def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) 
     """One recording, or several together."""
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112 (pathlib may raise)
         return symbolizer.symbolize(paths[0], lines=lines)
-    from symbolizer.api.merge import merge
-
     return merge(symbolize_each(symbolizer, paths, lines=lines))
 
 

@@ -97,7 +97,7 @@ def _seconds(time: Indexes) -> Strings:
 
 def _site_lines(resolved: Resolved) -> Strings:
     """For each site, a line for each of its frames."""
-    frames = Frames.of(resolved.locations)
+    frames = Frames(resolved.locations)
     by_site = frames.by_location.take(resolved.site_location)
     frame = by_site.items
     # A script's name stays whole, as the text has no other place for its file.

@@ -57,7 +57,7 @@ class ResultTables:
 
     def __init__(self, resolved: Resolved) -> None:
         profile = resolved.profile
-        self._resolved, self._frames = resolved, Frames.of(resolved.locations)
+        self._resolved, self._frames = resolved, Frames(resolved.locations)
         tree, self._tree_stack = profile.stacks.take(profile.samples.stack)
         self._tree, self._sites = tree.renumber_sites(len(profile.sites))
         self._first_samples, self.sample_stack = distinct_rows(self._tree_stack)
@@ -130,7 +130,7 @@ def lookup_table(
     ids: U32, locations: LocationColumns, offsets: U32, table: LookupTable
 ) -> pa.Table:
     """From each address's row in `locations`, and how far into its function it lies or `NONE`."""
-    frames = Frames.of(locations)
+    frames = Frames(locations)
     if table is LookupTable.ADDRESSES:
         holders = frames.by_location.starts[1:].view(np.int64) - 1
         rows = _table(_frame_columns(frames, locations, holders)).drop_columns("inlined").take(ids)

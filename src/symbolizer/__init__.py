@@ -64,9 +64,9 @@ if TYPE_CHECKING:
     from symbolizer.model.status import Status as Status
     from symbolizer.model.status import Trust as Trust
     from symbolizer.objects.by_name import Symbol as Symbol
-    from symbolizer.sources.manifest import ArchivedFile as ArchivedFile
-    from symbolizer.sources.manifest import ArchivedModule as ArchivedModule
-    from symbolizer.sources.manifest import Manifest as Manifest
+    from symbolizer.sources.archive import ArchivedFile as ArchivedFile
+    from symbolizer.sources.archive import ArchivedModule as ArchivedModule
+    from symbolizer.sources.archive import Manifest as Manifest
     from symbolizer.sources.protocol import Request as Request
 
 __version__ = "0.1.0"
@@ -100,7 +100,7 @@ _NAMES_BY_MODULE = {
     "model.stack_copies": ["Cut", "Unwound"],
     "model.status": ["Status", "Trust"],
     "objects.by_name": ["Symbol"],
-    "sources.manifest": ["ArchivedFile", "ArchivedModule", "Manifest"],
+    "sources.archive": ["ArchivedFile", "ArchivedModule", "Manifest"],
     "sources.protocol": ["Request"],
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

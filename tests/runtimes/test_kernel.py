@@ -15,7 +15,7 @@ import symbolizer
 from symbolizer.compression import zstd
 from symbolizer.runtimes.kallsyms import Kallsyms
 from symbolizer.sources import running_kernel
-from symbolizer.sources.archive_writer import write_archive
+from symbolizer.sources.archive import write_archive
 from tests.support.perf_data import CONTEXT_KERNEL, CONTEXT_USER, KERNEL, PerfData, padded
 from tests.support.pprof import Pprof
 from tests.support.spinning import library, program

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from symbolizer.api.space import AddressSpace
     from symbolizer.model.profile import Profile
     from symbolizer.model.resolved import Resolved
-    from symbolizer.sources.manifest import Manifest
+    from symbolizer.sources.archive import Manifest
 
 _WORTH_PRELOADING = 1 << 25
 
@@ -239,7 +239,7 @@ class Symbolizer:
 
         `profile` may be a folder of recordings. The reader passes the archive in `search`.
         """
-        from symbolizer.sources.archive_writer import write_archive
+        from symbolizer.sources.archive import write_archive
 
         # What `strict` withholds here is packed too: the reader of the archive decides anew.
         with self.from_settings(replace(self.settings, strict=False)) as lenient:

@@ -10,7 +10,7 @@ from symbolizer.analysis.selection import choice
 from symbolizer.model.data_frames import data_frame, data_frame_of
 from symbolizer.model.printable import printable
 from symbolizer.writers import report
-from symbolizer.writers.layout import Table, html_notes, short_function, short_module, short_paths
+from symbolizer.writers.report import Table, html_notes, short_function, short_module, short_paths
 
 if TYPE_CHECKING:
     import pandas

@@ -17,7 +17,7 @@ from symbolizer.model.choices import SortBy, WeighBy
 from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import report
-from symbolizer.writers.layout import (
+from symbolizer.writers.report import (
     Table,
     amount,
     counted,

@@ -30,7 +30,7 @@ from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import format_for, format_named, report
-from symbolizer.writers.layout import html_notes
+from symbolizer.writers.report import html_notes
 
 if TYPE_CHECKING:
     import pandas

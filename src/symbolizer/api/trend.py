@@ -19,7 +19,7 @@ from symbolizer.errors import UsageError
 from symbolizer.model.choices import WeighBy
 from symbolizer.model.data_frames import data_frame
 from symbolizer.writers import report
-from symbolizer.writers.layout import (
+from symbolizer.writers.report import (
     Table,
     amount,
     left_out,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.printable import printable
-from symbolizer.writers.layout import html_table, text_table
+from symbolizer.writers.report import html_table, text_table
 
 if TYPE_CHECKING:
     import pandas

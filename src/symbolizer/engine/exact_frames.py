@@ -10,13 +10,13 @@ another function:
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.ids import ascending, groups, highest, renumber
 from symbolizer.columns.stack_tree import StackTree
+from symbolizer.engine.layers import Layers, Placed
 from symbolizer.errors import FileError, skipping
 from symbolizer.model.changes import Kind
 from symbolizer.model.names import NO_SYMBOLS, NameTable
@@ -52,18 +52,10 @@ _SIGRETURN = {
 }
 
 
-class ExactFrames(NamedTuple):
-    profile: Profile
-    origins: U32
-    """For each site, the one of the old profile that it was made from."""
-    times: U64
-    """The last sites are the exact ones that were made, and each was sampled at this time."""
-
-
-def with_exact_frames(
+def find_exact_frames(
     profile: Profile, modules: dict[int, OpenModule], site_module: U32, links: U64
-) -> ExactFrames | None:
-    """None if there are no such frames. One address may be a real caller in other stacks.
+) -> tuple[Indexes, Indexes]:
+    """The nodes that are exact, and those whose parents are. One address may be a real caller too.
 
     `links` has each site's link-time address as placed: for a caller, that of the byte before.
     """
@@ -77,7 +69,7 @@ def with_exact_frames(
         is_entry[own], is_trampoline[own], is_exact[own] = roles
     is_exact &= is_return
     if not (is_entry.any() or is_exact.any()):
-        return None
+        return np.empty(0, np.intp), np.empty(0, np.intp)
     callees = np.flatnonzero(stacks.at_leaves(is_entry | is_trampoline) & (stacks.parent != 0))
     callee_sites, caller_sites = stacks.site[callees], stacks.site[stacks.parent[callees]]
     is_stopped = is_entry[callee_sites] & ~is_entry[caller_sites]
@@ -86,10 +78,7 @@ def with_exact_frames(
     is_no_caller = _follow_no_call(modules, site_module, links, caller_sites[is_signalled])
     is_stopped |= is_signalled & is_no_caller[caller_sites]
     interrupters = callees[is_stopped & is_return[caller_sites] & ~is_exact[caller_sites]]
-    exact_nodes = np.flatnonzero(stacks.at_leaves(is_exact))
-    if not (len(exact_nodes) or len(interrupters)):
-        return None
-    return _made_exact(profile, exact_nodes, interrupters)
+    return np.flatnonzero(stacks.at_leaves(is_exact)), interrupters
 
 
 def _can_tell(module: OpenModule) -> bool:
@@ -182,8 +171,10 @@ def _follow_no_call(
     return answers
 
 
-def _made_exact(profile: Profile, exact_nodes: Indexes, interrupters: Indexes) -> ExactFrames:
-    """Give sites of their own to these nodes, and to the callers of the interrupters.
+def made_exact(
+    profile: Profile, layers: Layers, placed: Placed, exact_nodes: Indexes, interrupters: Indexes
+) -> tuple[Profile, Placed]:
+    """Give sites of their own to these nodes, and to the interrupters' callers, and place them.
 
     The sites that are left unused are dropped.
     """
@@ -195,11 +186,15 @@ def _made_exact(profile: Profile, exact_nodes: Indexes, interrupters: Indexes) -
     stacks.site[changed] = copies + np.uint32(site_count)
     stacks, used = stacks.renumber_sites(site_count + len(copied))
     origins = np.append(np.arange(site_count, dtype=np.uint32), copied)[used]
-    sites = profile.sites.take(origins)
-    sites.flags[-len(copied) :] &= ~np.uint8(SITE_RETURN)
+    sites, placed = profile.sites.take(origins), placed.take(origins)
+    made = slice(-len(copied), None)
+    sites.flags[made] &= ~np.uint8(SITE_RETURN)
     times = highest(copies, stacks.highest(samples.stack, samples.clock)[changed], len(copied))
-    profile = replace(profile, samples=samples, stacks=stacks, sites=sites)
-    return ExactFrames(profile, origins, times)
+    pinned = None if sites.pinned is None else sites.pinned[made]
+    anew = layers.place(sites.pid[made], sites.address[made], times, pinned)
+    for column, values in zip(placed, anew, strict=True):
+        column[made] = values
+    return replace(profile, samples=samples, stacks=stacks, sites=sites), placed
 
 
 def _with_own_parents(tree: StackTree, children: Indexes, stacks: U32) -> tuple[StackTree, U32]:

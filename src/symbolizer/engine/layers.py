@@ -45,10 +45,10 @@ class Regions:
         owner = mapping.pid if file.kind is _ANONYMOUS else None
         module = modules.setdefault((file, owner, mapping.offset_in_zip), len(modules))
         # Anonymous memory is announced again whenever it grows, and means the same each time.
-        place = None
+        key: Hashable = module, marks
         if owner is None or file.may_be_binary:
-            place = mapping.start, mapping.end, mapping.offset, mapping.bias
-        if (number := self._numbers.get(key := (module, place, marks))) is None:
+            key = module, marks, mapping.start, mapping.end, mapping.offset, mapping.bias
+        if (number := self._numbers.get(key)) is None:
             self.items.append(Region(module, mapping, marks))
             number = self._numbers[key] = len(self.items) - 1
         return number
@@ -88,10 +88,6 @@ class Placed(NamedTuple):
 
     def take(self, rows: Indexes) -> "Placed":
         return Placed._make(column[rows] for column in self)
-
-    def put(self, rows: Indexes, other: "Placed") -> None:
-        for name in self._fields:
-            getattr(self, name)[rows] = getattr(other, name)
 
 
 class Layer(Generic[T]):

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from symbolizer.engine.layers import KERNEL_START, Regions
 from symbolizer.engine.naming import target_in
@@ -36,8 +36,6 @@ MOST_HELD = 256
 MOST_KEPT = 4096
 
 _log = logging.getLogger(__name__)
-K = TypeVar("K")
-V = TypeVar("V")
 _FileKey = tuple[RecordedFile, Path | None, int, bool]
 
 
@@ -228,7 +226,7 @@ def _is_to_be_judged_again(held: OpenModule, evidence: Evidence) -> bool:
     return False
 
 
-def _keep(kept: dict[K, V], key: K, value: V) -> None:
+def _keep(kept: dict[Any, Any], key: Hashable, value: object) -> None:
     if len(kept) >= MOST_KEPT:
         for oldest in list(kept)[: MOST_KEPT // 4]:
             kept.pop(oldest, None)

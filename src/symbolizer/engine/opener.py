@@ -69,18 +69,15 @@ class Opener:
         if fits or (recorded, start) not in self._found:
             system = self.boot.system
             evidence = Evidence(recorded, mappings, system, is_provisional=True, fits=fits)
-            self._found[recorded, start] = self._find(evidence)
-        return self._found[recorded, start]
-
-    def _find(self, evidence: Evidence) -> ObjectFile | RecordedFile:
-        verdict = self.table.choose(evidence, self._searches)
-        if file := verdict.file:
+            verdict = self.table.choose(evidence, self._searches)
             try:
-                _ = file.code_segments, file.has_code  # parsed now, so that placing it cannot fail
-                return file
+                if file := verdict.file:
+                    _ = file.code_segments, file.has_code  # now, so that placing it cannot fail
             except FileError as error:
                 verdict = Verdict.of_error(error.path, error)
-        return evidence.recorded.refused(verdict.status, *verdict.tried)
+            found = verdict.file or recorded.refused(verdict.status, *verdict.tried)
+            self._found[recorded, start] = found
+        return self._found[recorded, start]
 
     def debug_file(self, file: ObjectFile, recorded: RecordedFile) -> ObjectFile | None:
         return self.table.binary(file, recorded.path.removesuffix(DELETED)).debug_file
@@ -100,7 +97,7 @@ class Opener:
             verdict = Verdict(Status.OK, () if recorded.build_id else [grounds], file, trust)
             verdict = under_settings(verdict, self.settings)
             return self.table.load(recorded, verdict, lines=self.lines)
-        if code := self._known_code.get(recorded):
+        if self._known_code and (code := self._known_code.get(recorded)):
             evidence = replace(evidence, known_code=code)
         if recorded.kind is Kind.FILE or (recorded.kind is Kind.VDSO and is_by_hand):
             return self.table.open(evidence, self._searches, lines=self.lines)

@@ -8,10 +8,9 @@ from typing import TypeGuard, TypeVar
 import numpy as np
 
 from symbolizer.columns.arrays import Indexes
-from symbolizer.engine.evidence import evidence_in
 from symbolizer.engine.layers import Layer, Layers, Regions
 from symbolizer.engine.opener import Opener
-from symbolizer.engine.steps import resolve_in_layers
+from symbolizer.engine.steps import evidence_in, resolve_in_layers
 from symbolizer.model.changes import (
     Change,
     CodeSymbol,

@@ -4,16 +4,16 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64, Indexes
-from symbolizer.columns.ids import ascending, groups, renumber
+from symbolizer.columns.arrays import U32, U64, Indexes, Mask
+from symbolizer.columns.ids import ascending, groups, is_among, renumber
 from symbolizer.columns.numbering import Numbering
-from symbolizer.engine.evidence import evidence_by_module, evidence_in
-from symbolizer.engine.exact_frames import with_exact_frames
+from symbolizer.engine.exact_frames import find_exact_frames, made_exact
 from symbolizer.engine.layers import Layers, Placed, place_sites
 from symbolizer.engine.naming import name_all, target_in
 from symbolizer.engine.opener import Opener
@@ -135,7 +135,7 @@ class _Run:
         if opener.is_for_recording and not self.unwound_with:
             self.modules |= open_injected(opener.table, wanted, lines=opener.lines)
             wanted = {number: own for number, own in wanted.items() if number not in self.modules}
-        by_module = evidence_by_module(
+        by_module = _evidence_by_module(
             self.profile, wanted, self.site_module, self._of_sites(places), self.placed.translated
         )
         opened = opener.table.open_each(opener.open, list(by_module.values()))
@@ -166,14 +166,11 @@ class _Run:
             return
         links = link_addresses(self._targets(), placed.region.copy(), placed.address)
         site_module = self.site_module * ~placed.translated
-        if (exact := with_exact_frames(self.profile, self.modules, site_module, links)) is None:
-            return
-        made = np.arange(len(exact.origins))[-len(exact.times) :]
-        placed, sites = placed.take(exact.origins), exact.profile.sites.take(made)
-        placed.put(made, self.layers.place(sites.pid, sites.address, exact.times, sites.pinned))
-        self._update(exact.profile, placed)
-        if any(region.module not in self.modules for region in self.sampled.values()):
-            self.open_modules()
+        nodes, interrupters = find_exact_frames(self.profile, self.modules, site_module, links)
+        if len(nodes) or len(interrupters):
+            self._update(*made_exact(self.profile, self.layers, placed, nodes, interrupters))
+            if any(region.module not in self.modules for region in self.sampled.values()):
+                self.open_modules()
 
     def name(self) -> Resolved:
         """The last step, which uses up `placed`."""
@@ -253,6 +250,100 @@ class _Run:
                 links[hits] = addresses[hits] - np.uint64(bias)
                 if not len(sites):
                     break
+
+
+# The evidence.
+
+
+def _evidence_by_module(
+    profile: Profile,
+    mappings: dict[int, list[Mapping]],
+    site_module: U32,
+    site_mapping: U32,
+    is_translated: Mask,
+) -> dict[int, Evidence]:
+    """What was sampled in each module of `mappings`, by which its file is judged.
+
+    `site_mapping` is each site's place among the mappings of its own module.
+    """
+    sites, used = profile.sites, sorted(mappings)
+    # The origin of translated code is the start of a block, which follows no call.
+    returns, own_returns = _by_module(sites.is_return & ~is_translated, site_module, used)
+    sampled, own_sampled = _by_module(_was_running(profile) & ~is_translated, site_module, used)
+    return_addresses, return_mappings = sites.address[returns], site_mapping[returns]
+    sampled_addresses, sampled_mappings = sites.address[sampled], site_mapping[sampled]
+    reliable = cache(lambda: _reliable_callers(profile, site_module)[returns])
+    uptime = int(profile.samples.time.max(initial=0)) / 1e9
+
+    def reliable_among(rows: slice) -> Mask:
+        return reliable()[rows]
+
+    return {
+        module: Evidence(
+            recorded=mappings[module][0].file,
+            mappings=mappings[module],
+            system=profile.system,
+            return_addresses=return_addresses[its_returns],
+            return_mappings=return_mappings[its_returns],
+            is_reliable=partial(reliable_among, its_returns),
+            sampled_addresses=sampled_addresses[its_sampled],
+            sampled_mappings=sampled_mappings[its_sampled],
+            uptime=uptime,
+            maps_only_code=True,
+        )
+        for module, its_returns, its_sampled in zip(used, own_returns, own_sampled, strict=True)
+    }
+
+
+def evidence_in(profile: Profile, mapping: Mapping, inside: Mask, is_translated: Mask) -> Evidence:
+    """Of only the sites that are inside one mapping."""
+    site_module, site_mapping = inside.astype(np.uint32), np.zeros(len(inside), np.uint32)
+    return _evidence_by_module(profile, {1: [mapping]}, site_module, site_mapping, is_translated)[1]
+
+
+def _by_module(chosen: Mask, site_module: U32, modules: list[int]) -> tuple[Indexes, list[slice]]:
+    """The chosen sites in order of module, and those of each of these ascending modules."""
+    rows = np.flatnonzero(chosen)
+    rows = rows[np.argsort(site_module[rows], kind="stable")]
+    starts = np.searchsorted(site_module[rows], modules).tolist()
+    ends = np.searchsorted(site_module[rows], modules, side="right").tolist()
+    return rows, list(map(slice, starts, ends))
+
+
+def _reliable_callers(profile: Profile, site_module: U32) -> Mask:
+    """The sites that have a mapped caller, in modules where most do. Module 0 is unmapped.
+
+    In code without frame pointers the kernel follows whatever the register holds, and records data
+    as callers. A small integer is a valid address in a program that is not position-independent.
+    """
+    if profile.samples.cut is not None:  # unwound by rules
+        return np.ones(len(site_module), bool)
+    stacks = profile.stacks
+    has_mapped_caller = stacks.at_leaves(site_module != 0).take(stacks.parent)
+    is_link = has_mapped_caller & (stacks.site.take(stacks.parent) != stacks.site)
+    has_caller = np.zeros(len(site_module), bool)
+    has_caller[stacks.site[is_link]] = True
+    keeps_chains = 2 * np.bincount(site_module, has_caller) > np.bincount(site_module)
+    # Go's preemption, and an interrupt in the kernel, make any running instruction a "caller".
+    address = profile.sites.address
+    has_run = is_among(address, address[~profile.sites.is_return])
+    reliable: Mask = has_caller & keeps_chains[site_module] & ~has_run
+    return reliable
+
+
+def _was_running(profile: Profile) -> Mask:
+    """The sites at which a sample found a process. Linux rewrites its own code as it boots."""
+    stacks, sites = profile.stacks, profile.sites
+    is_leaf = np.zeros(len(sites), bool)
+    # AMD's samples of instruction fetches give the block that was fetched.
+    if not any(event.name.startswith("ibs_fetch") for event in profile.events):
+        sampled = profile.samples.stack
+        is_leaf[stacks.site[sampled[sampled != 0]]] = True
+    running: Mask = is_leaf & ~sites.is_return & ~sites.in_kernel
+    return running
+
+
+# The result.
 
 
 def _locations(

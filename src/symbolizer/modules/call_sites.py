@@ -1,16 +1,14 @@
 """How a recording's return addresses fare in a file. docs/trust.md has the measurements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64, Mask
-from symbolizer.model.changes import Mapping
+from symbolizer.columns.arrays import U64, Mask
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.modules.calls import follows_call, may_be_pointer
-from symbolizer.modules.geometry import link_addresses_in
 
 FEWEST_HITS = 8
 FEWEST_MISSES = 4
@@ -54,19 +52,10 @@ class CallSites(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        file: ObjectFile,
-        mappings: Sequence[Mapping],
-        addresses: U64,
-        mapping_ids: U32,
-        is_reliable: Callable[[], Mask] | None,
+        cls, file: ObjectFile, link_addresses: U64, is_reliable: Callable[[], Mask] | None
     ) -> "CallSites":
-        """From run-time return addresses, their places in `mappings`, and which are reliable."""
-        if not len(addresses):
-            return cls()
-        link, ids = np.unique_inverse(
-            link_addresses_in(file, mappings, addresses, mapping_ids, are_returns=True)
-        )
+        """From return addresses, which may repeat, and which of them are reliable."""
+        link, ids = np.unique_inverse(link_addresses)
         if (hit := follows_call(file, link)) is None:
             return cls()
         counts = hit.copy()

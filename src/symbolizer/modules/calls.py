@@ -5,6 +5,7 @@ import numpy as np
 from symbolizer.columns.arrays import U8, U64, Mask
 from symbolizer.columns.ids import groups
 from symbolizer.model.object_file import Linking, ObjectFile, Processor
+from symbolizer.modules.geometry import code_sections
 
 _DECODED = Processor.X86, Processor.X86_64, Processor.AARCH64
 _WINDOW = 8
@@ -51,22 +52,16 @@ def may_be_pointer(file: ObjectFile, link_addresses: U64) -> Mask:
 def _bytes_before(file: ObjectFile, link_addresses: U64) -> U8:
     """A row of `_WINDOW` bytes for each address, with zeros for what is not code."""
     windows = np.zeros((len(link_addresses), _WINDOW), np.uint8)
-    for address, offset, size in _stored_code(file)[:_MOST_CODE_RUNS]:
-        within = link_addresses - np.uint64(address)
-        rows = np.flatnonzero((within > 0) & (within <= min(size, file.size)))
+    runs = code_sections(file) if file.linking is Linking.UNLINKED else file.code_segments
+    for run in runs[:_MOST_CODE_RUNS]:
+        within = link_addresses - np.uint64(run.address)
+        rows = np.flatnonzero((within > 0) & (within <= min(run.file_size, file.size)))
         for _, near in groups(within[rows] >> _READ_BITS):
             ends = within[rows[near]].astype(np.int64)
             start, end = max(int(ends.min()) - _WINDOW, 0), int(ends.max())
-            code = np.concatenate([_NO_CODE, file.read(offset + start, end - start, "code")])
+            code = np.concatenate([_NO_CODE, file.read(run.offset + start, end - start, "code")])
             windows[rows[near]] = code[(ends - start)[:, None] + np.arange(_WINDOW)]
     return windows
-
-
-def _stored_code(file: ObjectFile) -> list[tuple[int, int, int]]:
-    """The link-time address, file offset and size of each run of code."""
-    if file.linking is Linking.UNLINKED:
-        return [(s.address, s.offset, s.size) for s in file.sections if s.is_code]
-    return [(s.address, s.offset, s.file_size) for s in file.code_segments]
 
 
 def _code_spans(file: ObjectFile) -> list[tuple[int, int]]:

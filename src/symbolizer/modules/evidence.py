@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Mask
-from symbolizer.columns.ids import ascending
+from symbolizer.columns.ids import ascending, groups
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import System
 from symbolizer.modules.call_sites import FEWEST_HITS, CallSites
-from symbolizer.modules.geometry import link_addresses_in, moved_back
+from symbolizer.modules.geometry import moved_back, pieces_of
 from symbolizer.modules.instructions import CLEAR_STARTS, MOST_ADDRESSES, Instructions
 
 
@@ -73,17 +73,23 @@ class Evidence:
     def instructions(self, file: ObjectFile, most: int = MOST_ADDRESSES) -> Instructions:
         if self.known_code and file.has_code:
             return Instructions.of_bytes(file, self.known_code)
-        sampled = link_addresses_in(
-            file, self.mappings, self.sampled_addresses, self.sampled_mappings, are_returns=False
-        )
-        link_addresses = ascending(sampled)
-        return Instructions.of(file, link_addresses[link_addresses != 0], most)
+        sampled = self._linked(file, self.sampled_addresses, self.sampled_mappings, step_back=0)
+        return Instructions.of(file, ascending(sampled[sampled != 0]), most)
 
     def call_sites(self, file: ObjectFile, step: int = 1) -> CallSites:
-        return CallSites.of(
-            file,
-            self.mappings,
-            addresses=self.return_addresses[::step],
-            mapping_ids=self.return_mappings[::step],
-            is_reliable=self.is_reliable if step == 1 else None,
-        )
+        addresses, places = self.return_addresses[::step], self.return_mappings[::step]
+        if not len(addresses):
+            return CallSites()
+        returns = self._linked(file, addresses, places, step_back=1)
+        return CallSites.of(file, returns, self.is_reliable if step == 1 else None)
+
+    def _linked(self, file: ObjectFile, addresses: U64, places: U32, *, step_back: int) -> U64:
+        """Link-time addresses for run-time ones; 0 in a mapping that shows no code of the file."""
+        result = np.zeros(len(addresses), np.uint64)
+        for place, rows in groups(places):
+            for piece in pieces_of(file, self.mappings[place]):
+                link = addresses[rows] - np.uint64(piece.bias)
+                at = link - np.uint64(step_back)
+                holds = (at >= piece.first) & (at <= piece.last)
+                result[rows[holds]] = link[holds]
+        return result

@@ -7,14 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from symbolizer.columns.arrays import LAST, U32, U64
-from symbolizer.columns.ids import groups
+from symbolizer.columns.arrays import LAST
 from symbolizer.model.changes import Mapping
 from symbolizer.model.object_file import Linking, ObjectFile, Section, Segment
 from symbolizer.sources.binary_keys import PAGE_SIZES, code_extents
 
+_FIXED, _MOVABLE = Linking.FIXED, Linking.MOVABLE  # members are slow to get from their enum
 _ELF_HEADER_SIZE = {4: 52, 8: 64}
 _UNSTORED = (".bss", ".sbss", ".lbss", ".noptrbss", ".relro_padding")
 
@@ -31,7 +29,7 @@ def pieces_of(file: ObjectFile, mapping: Mapping) -> list[Piece]:
     """The parts of the file's code that a mapping shows. With none, the file does not fit."""
     if mapping.bias is not None:
         return [Piece(mapping.bias & LAST)]
-    if file.linking is Linking.FIXED and (own := _at_own_addresses(file, mapping)):
+    if file.linking is _FIXED and (own := _at_own_addresses(file, mapping)):
         return own
     if file.has_code:
         return _by_offset(_stored_code(file), mapping)
@@ -64,10 +62,10 @@ def _by_offset(segments: Sequence[Segment], mapping: Mapping) -> list[Piece]:
 
 def _stored_code(file: ObjectFile) -> Sequence[Segment]:
     """Older versions of `perf inject --jit` write files that have no segments."""
-    return file.code_segments if file.segments else _code_sections(file)
+    return file.code_segments if file.segments else code_sections(file)
 
 
-def _code_sections(file: ObjectFile) -> list[Segment]:
+def code_sections(file: ObjectFile) -> list[Segment]:
     code = [section for section in file.sections if section.is_code and section.size]
     return [Segment(s.offset, s.address, s.size, s.size, 1, is_code=True) for s in code]
 
@@ -106,7 +104,7 @@ def extent_of(mapping: Mapping) -> tuple[int, int]:
 def shows_code(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
     """Some mapping holds code of this file, at an address where that code can run."""
     return not mappings or any(
-        file.linking is not Linking.FIXED or piece.bias == 0 or mapping.bias is not None
+        file.linking is not _FIXED or piece.bias == 0 or mapping.bias is not None
         for mapping in mappings
         for piece in pieces_of(file, mapping)
     )
@@ -123,29 +121,10 @@ def pieces_by_offset(file: ObjectFile) -> list[Piece]:
     """The pieces of the file's code, if file offsets stand for run-time addresses."""
     segments: Sequence[Segment]
     if file.linking is Linking.UNLINKED:
-        segments = _code_sections(file) if file.has_code else []
+        segments = code_sections(file) if file.has_code else []
     else:
         segments = _stored_code(file) if file.has_code else _code_with_offsets(file)
     return [_piece(segment, segment.offset - segment.address) for segment in segments]
-
-
-def link_addresses_in(
-    file: ObjectFile,
-    mappings: Sequence[Mapping],
-    addresses: U64,
-    mapping_ids: U32,
-    *,
-    are_returns: bool,
-) -> U64:
-    """0 for those in a mapping that shows no code of the file."""
-    result = np.zeros(len(addresses), np.uint64)
-    for number, rows in groups(mapping_ids):
-        for piece in pieces_of(file, mappings[number]):
-            link = addresses[rows] - np.uint64(piece.bias)
-            at = link - np.uint64(are_returns)
-            holds = (at >= piece.first) & (at <= piece.last)
-            result[rows[holds]] = link[holds]
-    return result
 
 
 def moved_by(file: ObjectFile, mappings: Sequence[Mapping]) -> int:
@@ -163,7 +142,7 @@ def moved_by(file: ObjectFile, mappings: Sequence[Mapping]) -> int:
 
 def lies_as_stated(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
     """Some mapping is all or part of what a loader maps of this file's code."""
-    if file.linking is not Linking.MOVABLE:
+    if file.linking is not _MOVABLE:
         return True
     page = PAGE_SIZES[0]
     for mapping in mappings:

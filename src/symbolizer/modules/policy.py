@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from symbolizer.objects import open_object
 from symbolizer.objects.file_ids import go_id, has_id
 from symbolizer.settings import Settings
 from symbolizer.sources.recorded_names import live_path
+
+if TYPE_CHECKING:
+    from symbolizer.modules.search import Search
 
 _X86, _ARM = (Processor.X86, Processor.X86_64), (Processor.ARM, Processor.AARCH64)
 _MACHINES = {
@@ -79,16 +82,6 @@ class Verdict(NamedTuple):
         if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
             return cls(Status.MISSING_FILE, [Attempt(str(path), reason=Reason.NO_SUCH_FILE)])
         return cls(Status.BAD_FILE, [Attempt(str(path), error.cause)])
-
-
-class Namesakes(Protocol):
-    """What a search knows of the other files that have the recorded name."""
-
-    def at_recorded_path(self) -> Candidate | None:
-        """What lies there now, unless `--map` or an archive vouches for the file being judged."""
-
-    def is_sole_namesake(self, file: ObjectFile) -> bool:
-        """Whether the user passed it under the recorded name, and no other build beside it."""
 
 
 class PathHistory(NamedTuple):
@@ -157,12 +150,12 @@ def _is_inode_reused(path: Path, status: os.stat_result, recorded: RecordedFile)
 
 
 def judge(
-    file: ObjectFile, candidate: Candidate, evidence: Evidence, namesakes: Namesakes | None = None
+    file: ObjectFile, candidate: Candidate, evidence: Evidence, search: "Search | None" = None
 ) -> Verdict:
     """By the recorded build-id, or if there is none, by the file's code. Never raises."""
     try:
         if evidence.recorded.possible_ids:
-            return _judge_by_build_id(file, candidate, evidence, namesakes)
+            return _judge_by_build_id(file, candidate, evidence, search)
         return _judge_by_code(file, candidate, evidence)
     except Refusal as refusal:
         return Verdict(Status.WRONG_BUILD, [refusal.attempt_at(candidate.path)])
@@ -193,7 +186,7 @@ def under_settings(verdict: Verdict, settings: Settings) -> Verdict:
 
 
 def _judge_by_build_id(
-    file: ObjectFile, candidate: Candidate, evidence: Evidence, namesakes: Namesakes | None
+    file: ObjectFile, candidate: Candidate, evidence: Evidence, search: "Search | None"
 ) -> Verdict:
     if not has_id(file, ids := evidence.recorded.possible_ids):
         own_id = file.build_id or go_id(file)
@@ -206,8 +199,8 @@ def _judge_by_build_id(
         evidence = evidence.moved_back(distance)
         if (instructions := evidence.instructions(file)).fit is Fit.NONE:
             raise Refusal(f"it has the recorded build-id but another layout: {instructions}")
-    if namesakes and evidence.has_exact_extents:
-        _check_late_build_id(file, evidence, namesakes)
+    if search and evidence.has_exact_extents:
+        _check_late_build_id(file, evidence, search)
     # Only perf names its host, and only its samples are sure to lie on instructions.
     if evidence.system.hostname and len(evidence.sampled_addresses) and file.build_id:
         _check_fixed_build_id(file, file.build_id, candidate, evidence)
@@ -233,12 +226,12 @@ def _check_fixed_build_id(
         raise Refusal("its build-id is no hash, so other builds may have it too", Reason.UNPROVEN)
 
 
-def _check_late_build_id(file: ObjectFile, evidence: Evidence, namesakes: Namesakes) -> None:
+def _check_late_build_id(file: ObjectFile, evidence: Evidence, search: "Search") -> None:
     """perf reads the ids of its table from each path as the recording ends.
 
     By then another file may lie there, and a container's path leads to the host's file.
     """
-    at_path = namesakes.at_recorded_path()
+    at_path = search.at_recorded_path()
     doubt = _stand_in(file, at_path, evidence) if at_path else None
     if not doubt:
         # Only a file that most sites contradict is then refused, so a few can clear it.
@@ -254,7 +247,7 @@ def _check_late_build_id(file: ObjectFile, evidence: Evidence, namesakes: Namesa
     if not doubt or sites.fit is Fit.GOOD:
         return
     fit = evidence.instructions(file).fit
-    if not (fit is Fit.GOOD or (fit is Fit.UNCLEAR and namesakes.is_sole_namesake(file))):
+    if not (fit is Fit.GOOD or (fit is Fit.UNCLEAR and search.is_sole_namesake(file))):
         raise Refusal(f"{late_id} {doubt}", Reason.UNPROVEN)
 
 

@@ -108,10 +108,12 @@ class Search:
         return policy.under_settings(verdict, self._settings)
 
     def at_recorded_path(self) -> Candidate | None:
+        """What lies there now, unless `--map` or an archive vouches for the file being judged."""
         is_vouched_for = self._by_hand or self._archived.binary
         return None if is_vouched_for else self._sources.root.at(self._path)
 
     def is_sole_namesake(self, file: ObjectFile) -> bool:
+        """Whether the user passed it under the recorded name, and no other build beside it."""
         passed = [one.path for one in self._all_named if one.origin is not Origin.HOST]
         if file.path not in passed or file.path == Path(self._path):
             return False

@@ -105,7 +105,9 @@ class ModuleTable:
         if kept and is_as_before:
             return kept
         module = self.load(evidence.recorded, verdict, lines=lines)
-        if transient.occurred or not _may_keep(search, module, evidence):
+        # A store that gave only debug data may yet give the code.
+        is_final = module.binary and (module.binary.file.has_code or not _needs_code(evidence))
+        if transient.occurred or not (is_final and search.watch.is_reliable):
             self._decisions.pop(key, None)
         elif known and is_as_before:
             known.modules[lines] = module
@@ -279,10 +281,3 @@ def _weigh(table: "weakref.ref[ModuleTable]", identity: Hashable) -> None:
 def _needs_code(evidence: "Evidence") -> bool:
     """A mapping is placed by its file's code, unless its bias is known."""
     return any(mapping.bias is None for mapping in evidence.mappings)
-
-
-def _may_keep(search: "Search", module: "OpenModule", evidence: "Evidence") -> bool:
-    if module.binary is None or not search.watch.is_reliable:
-        return False
-    # A store that gave only debug data may yet give the code.
-    return module.binary.file.has_code or not _needs_code(evidence)

@@ -4,7 +4,10 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     sym_section all = {data, size};
-    sym_go go = {all, size && data[0] == 0xff, 0x1000, 0x8000, all, 0x8000};
+    bool big_endian = size > 3 && data[0] == 0xff;
+    uint8_t magic = size > 3 ? data[big_endian ? 3 : 0] : 0;
+    unsigned version = magic == 0xfa ? 16 : magic == 0xf0 ? 18 : 20;
+    sym_go go = {all, big_endian, version, 0x1000, 0x8000, all, 0x8000};
     sym_vec spans = {0};
     sym_go_functions(&go, &spans);
     sym_vec_free(&spans);

@@ -211,11 +211,25 @@ def test_units_that_are_joined_in_batches_give_the_same_answers(reference, monke
 
 @pytest.mark.parametrize("demangled_from", [0, 1 << 30], ids=["ahead", "on use"])
 def test_indexed_names_are_demangled(reference, monkeypatch, demangled_from):
-    monkeypatch.setattr(indexing, "DEMANGLED_FROM", demangled_from)
+    monkeypatch.setattr(lines, "DEMANGLED_FROM", demangled_from)
     address, _ = nm(reference.binary)["_ZN8geometry3BoxIiE4growEi"]
     for _ in ("built", "from the index"):
         found = symbolizer.Symbolizer().module(reference.binary).lookup([address], lines=True)
         assert found[0].frames[-1].function == "geometry::Box<int>::grow(int)"
+
+
+def test_index_of_few_addresses_gains_demangled_names_at_a_large_lookup(
+    reference, capfd, monkeypatch
+):
+    address, _ = nm(reference.binary)["_ZN8geometry3BoxIiE4growEi"]
+    chains_of(reference.binary, [address])
+    arguments = ["-e", str(reference.binary), "--lines", *[hex(address)] * lines.DEMANGLED_FROM]
+    lookup.command.main(arguments, standalone_mode=False)
+    first = capfd.readouterr().out
+    monkeypatch.setattr("symbolizer.objects.frame_table.demangle_table", None)
+    lookup.command.main(arguments, standalone_mode=False)
+    assert "geometry::Box<int>::grow(int)" in first
+    assert capfd.readouterr().out == first
 
 
 def test_earlier_answers_stay_right_while_threads_extend_the_index(reference, decoded):
@@ -262,7 +276,7 @@ def test_damage_anywhere_in_a_large_index_spoils_no_answer(reference, cache, mon
     """A first small lookup checks only what it reads, and the next one checks the rest."""
     monkeypatch.setattr(index, "_WORTH_MAPPING", 0)
     monkeypatch.setattr(index, "_BLOCK_SIZE", 64)
-    monkeypatch.setattr(indexing, "DEMANGLED_FROM", 0)
+    monkeypatch.setattr(lines, "DEMANGLED_FROM", 0)
     chains_of(reference.binary, reference.addresses)
     (path,) = cache.iterdir()
     whole, rebuilt_at_once = path.read_bytes(), []

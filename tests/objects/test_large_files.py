@@ -101,7 +101,7 @@ def test_paged_package_gives_the_same_answers(tmp_path, monkeypatch):
 def test_lack_of_address_space_is_not_remembered(reference, app, paged, monkeypatch, caplog):
     with monkeypatch.context() as patch:
         patch.setattr(
-            "symbolizer.native.paged.lib", SimpleNamespace(sym_paged_open=lambda *_: None)
+            "symbolizer.native.dwarf.lib", SimpleNamespace(sym_paged_open=lambda *_: None)
         )
         assert chains_of(app, addresses_in(app, "hidden")[:1]) == [[("hidden", None, None)]]
     assert "does not fit in memory" in caplog.text

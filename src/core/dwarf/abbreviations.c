@@ -130,19 +130,18 @@ static sym_error read_one(sym_cursor *c, const dw_unit *unit, uint64_t wanted, d
     return code ? read_abbreviation(c, code, unit->encoding, table) : SYM_OK;
 }
 
-/* Reads the abbreviation with this code or, for 0, all. */
-static sym_error read_table(const dw_unit *unit, uint64_t code, dw_table *table)
+sym_error dw_read_table(const dw_unit *unit, uint64_t code, dw_table *table)
 {
     const dw_file *file = unit->file;
     uint64_t offset = dw_listed_table_of(unit)->offset;
-    SYM_TRY(dw_spend(&file->dwarf->bytes_left, 0));
+    SYM_TRY(sym_spend(&file->dwarf->bytes_left, 0));
     sym_cursor c = dw_cursor(file, file->sections.abbrev, offset, USUAL_TABLE_SIZE);
     if (c.failed)
         return SYM_MALFORMED;
     do {
         table->abbreviations.length = table->attributes.length = 0;
         sym_error error = code ? read_one(&c, unit, code, table) : read_all(&c, unit, table);
-        sym_error spent = dw_spend(&file->dwarf->bytes_left, c.position - offset);
+        sym_error spent = sym_spend(&file->dwarf->bytes_left, c.position - offset);
         SYM_TRY(error ? error : spent);
     } while (dw_retry(file, file->sections.abbrev, offset, &c));
     return c.failed ? SYM_MALFORMED : SYM_OK;
@@ -153,7 +152,7 @@ sym_error dw_list_table(dw_unit *unit, uint64_t offset)
     dw_file *file = unit->file;
     dw_encoding e = unit->encoding;
     uint64_t key[] = {offset, (uint64_t)e.version << 16 | e.address_size << 8 | e.offset_size};
-    SYM_TRY(dw_spend(&file->dwarf->bytes_left, sizeof key));
+    SYM_TRY(sym_spend(&file->dwarf->bytes_left, sizeof key));
     SYM_TRY(sym_intern(&file->table_keys, key, sizeof key, &unit->table));
     if (unit->table == file->tables.length)
         return SYM_PUSH(&file->tables, dw_listed_table, .offset = offset);
@@ -169,7 +168,7 @@ sym_error dw_table_of(const dw_unit *unit, const dw_table **table)
     dw_table *mine = SYM_ARRAY(dw_table, 1);
     if (!mine)
         return SYM_NO_MEMORY;
-    sym_error error = read_table(unit, 0, mine);
+    sym_error error = dw_read_table(unit, 0, mine);
     if (error)
         dw_table_free(mine);
     if (error == SYM_NO_MEMORY ||
@@ -180,11 +179,6 @@ sym_error dw_table_of(const dw_unit *unit, const dw_table **table)
     }
     *table = __atomic_load_n(parsed, __ATOMIC_ACQUIRE);
     return error;
-}
-
-sym_error dw_pick_abbreviation(const dw_unit *unit, uint64_t code, dw_table *table)
-{
-    return code ? read_table(unit, code, table) : SYM_MALFORMED;
 }
 
 const dw_abbreviation *dw_search_table(const dw_table *table, uint64_t code)

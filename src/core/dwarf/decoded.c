@@ -12,19 +12,6 @@ void sym_decoded_free(sym_decoded *code)
     code->memo = NULL;
 }
 
-size_t sym_steps_passed(const sym_vec *steps, uint64_t address)
-{
-    size_t low = 0, high = steps->length;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (SYM_ITEMS(*steps, sym_step)[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 void sym_start_lines_from_entries(sym_decoded *code)
 {
     sym_scope *scopes = code->scopes.data;

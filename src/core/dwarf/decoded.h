@@ -2,6 +2,7 @@
 #ifndef SYM_DECODED_H
 #define SYM_DECODED_H
 
+#include "core/base/cursor.h"
 #include "core/base/intern.h"
 
 /* cffi: begin */
@@ -33,6 +34,33 @@ void sym_decoded_free(sym_decoded *code);
 #define SYM_LONGEST_NAME 65536
 #define SYM_MOST_STEPS (1 << 26)
 
+SYM_INLINE sym_cursor sym_section_at(sym_section section, uint64_t offset, bool big_endian)
+{
+    sym_cursor c = sym_cursor_over(section.data, section.size, big_endian);
+    sym_seek(&c, offset);
+    return c;
+}
+
+/* Takes `amount` from a budget, which threads may share, and fails once that is used up. */
+SYM_INLINE sym_error sym_spend(int64_t *left, uint64_t amount)
+{
+    return __atomic_sub_fetch(left, (int64_t)amount, __ATOMIC_RELAXED) < 0 ? SYM_TOO_LARGE : SYM_OK;
+}
+
+/* How many of these records, which ascend by the uint64 that starts each, are at most `key`. */
+SYM_INLINE size_t sym_count_up_to(const void *records, size_t count, size_t size, uint64_t key)
+{
+    size_t low = 0, high = count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (*(const uint64_t *)((const char *)records + middle * size) <= key)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 /* A function, or a copy of one that was inlined into `caller` at a file, line and column. */
 typedef struct {
     uint32_t name, file, line, caller; /* all but the line may be SYM_NONE */
@@ -58,7 +86,10 @@ SYM_INLINE sym_error sym_step_to(sym_vec *steps, uint64_t start, uint32_t value,
 }
 
 /* How many steps start at or before `address`. */
-size_t sym_steps_passed(const sym_vec *steps, uint64_t address);
+SYM_INLINE size_t sym_steps_passed(const sym_vec *steps, uint64_t address)
+{
+    return sym_count_up_to(steps->data, steps->length, sizeof(sym_step), address);
+}
 
 /* The step that holds after `passed` steps. */
 SYM_INLINE sym_step sym_step_after(const sym_vec *steps, size_t passed)

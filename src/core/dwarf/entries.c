@@ -70,7 +70,7 @@ static sym_error read_entry(const dw_unit *unit, const dw_table *table, uint64_t
     sym_cursor c = dw_cursor(unit->file, info, offset, FREE_READ_SIZE);
     do {
         if (c.size - c.position > FREE_READ_SIZE)
-            SYM_TRY(dw_spend(&unit->file->dwarf->bytes_left, c.size - c.position));
+            SYM_TRY(sym_spend(&unit->file->dwarf->bytes_left, c.size - c.position));
         const dw_abbreviation *abbreviation = dw_abbreviation_of(table, sym_uleb(&c));
         if (!abbreviation || offset < unit->root)
             return SYM_MALFORMED;
@@ -92,7 +92,8 @@ sym_error dw_read_root(const dw_unit *unit, dw_entry *root)
         return dw_read_entry(unit, unit->root, root);
     sym_cursor c = dw_cursor(unit->file, dw_unit_section(unit), unit->root, FREE_READ_SIZE);
     dw_table table = {0};
-    sym_error error = dw_pick_abbreviation(unit, sym_uleb(&c), &table);
+    uint64_t code = sym_uleb(&c);
+    sym_error error = code ? dw_read_table(unit, code, &table) : SYM_MALFORMED;
     if (!error)
         error = read_entry(unit, &table, unit->root, root);
     dw_table_free(&table);
@@ -114,7 +115,7 @@ static sym_error string_at(const dw_file *file, sym_debug_section source, uint64
     if (text.failed && !has_room)
         return SYM_MALFORMED;
     uint64_t size = c.position - offset;
-    return size > FREE_READ_SIZE ? dw_spend(&file->dwarf->bytes_left, size) : SYM_OK;
+    return size > FREE_READ_SIZE ? sym_spend(&file->dwarf->bytes_left, size) : SYM_OK;
 }
 
 sym_error dw_string(const dw_unit *unit, dw_value value, const sym_debug_section *source,

@@ -87,7 +87,7 @@ static sym_error find_program(dw_lines *lines, sym_cursor *c)
     uint64_t length = dw_initial_length(c, &lines->encoding.offset_size);
     if (c->failed || length > file->sections.line.size - c->position)
         return SYM_MALFORMED;
-    SYM_TRY(dw_spend(&file->dwarf->bytes_left, length));
+    SYM_TRY(sym_spend(&file->dwarf->bytes_left, length));
     *c = dw_cursor(file, file->sections.line, c->position, length);
     return SYM_OK;
 }
@@ -277,7 +277,7 @@ sym_error dw_file_path(dw_lines *lines, uint64_t file, sym_decoded *code, uint32
             SYM_TRY(join_path(&lines->path, lines->comp_dir));
         SYM_TRY(join_path(&lines->path, directory));
         SYM_TRY(join_path(&lines->path, name));
-        SYM_TRY(dw_spend(&lines->unit->file->dwarf->text_left, lines->path.length));
+        SYM_TRY(sym_spend(&lines->unit->file->dwarf->text_left, lines->path.length));
         entry->string = SYM_NONE;
         if (name.size)
             SYM_TRY(sym_intern(&code->strings, lines->path.data, lines->path.length,
@@ -317,14 +317,8 @@ static sym_error copy_rows(dw_lines *lines, sym_decoded *code, sequence s, uint6
 {
     const row *rows = lines->rows.data;
     uint64_t shift = lines->unit->file->dwarf->shift;
-    size_t at = s.first_row;
-    for (size_t high = s.end_row; high - at > 1;) {
-        size_t middle = at + (high - at) / 2;
-        if (rows[middle].address <= start - shift)
-            at = middle;
-        else
-            high = middle;
-    }
+    size_t second = s.first_row + 1, at = s.first_row;
+    at += sym_count_up_to(rows + second, s.end_row - second, sizeof *rows, start - shift);
     SYM_TRY(step_to_row(lines, code, start, &rows[at]));
     while (++at < s.end_row && rows[at].address < end - shift)
         SYM_TRY(step_to_row(lines, code, rows[at].address + shift, &rows[at]));

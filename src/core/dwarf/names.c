@@ -12,20 +12,6 @@ typedef struct {
     uint64_t offset;
 } declaration;
 
-/* How many of these records, which ascend by the offset at byte `field`, start at or before one. */
-static size_t count_up_to(const sym_vec *records, size_t size, size_t field, uint64_t offset)
-{
-    size_t low = 0, high = records->length;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (*(const uint64_t *)((const char *)records->data + middle * size + field) <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 dw_unit *dw_follow_reference(dw_unit *unit, dw_value reference, uint64_t *offset)
 {
     dw_file *file = unit->file;
@@ -44,7 +30,7 @@ dw_unit *dw_follow_reference(dw_unit *unit, dw_value reference, uint64_t *offset
         return NULL;
     }
     size_t count =
-        file ? count_up_to(&file->units, sizeof(dw_unit), offsetof(dw_unit, offset), *offset) : 0;
+        file ? sym_count_up_to(file->units.data, file->units.length, sizeof *unit, *offset) : 0;
     dw_unit *holder = count ? &SYM_ITEMS(file->units, dw_unit)[count - 1] : NULL;
     return holder && *offset < holder->end ? holder : NULL;
 }
@@ -84,8 +70,8 @@ static sym_error container_of(const declaration *inner, const dw_container **con
         return SYM_OK;
     SYM_TRY(dw_containers(inner->unit, &containers));
     const dw_container *all = containers->data;
-    uint32_t at = (uint32_t)count_up_to(containers, sizeof *all, offsetof(dw_container, offset),
-                                        inner->offset - 1) - 1;
+    size_t before = sym_count_up_to(all, containers->length, sizeof *all, inner->offset - 1);
+    uint32_t at = (uint32_t)before - 1;
     while (at != SYM_NONE && all[at].end <= inner->offset)
         at = all[at].parent;
     if (at != SYM_NONE)

@@ -4,9 +4,6 @@
 #include "core/dwarf/constants.h"
 
 /* Layouts and names follow Go's `runtime/symtab.go`. */
-#define GO_1_16_MAGIC 0xfffffffau
-#define GO_1_18_MAGIC 0xfffffff0u
-#define GO_1_20_MAGIC 0xfffffff1u
 enum { PCDATA_InlTreeIndex = 2, FUNCDATA_InlTree = 3 };
 enum { FuncFlagTopFrame = 1, FuncFlagSPWrite = 2 };
 
@@ -16,7 +13,7 @@ enum { LARGEST_FRAME_RULES = 1 << 30 };
 
 typedef struct {
     const sym_go *go;
-    unsigned version, quantum, word; /* the version is 16, 18 or 20 */
+    unsigned quantum, word;
     uint64_t count, names, units, files, values, functions; /* a count, and offsets in the table */
     int64_t bytes_left; /* functions share tables and strings, so a small file could ask for much */
     bool is_damaged;
@@ -36,35 +33,22 @@ typedef struct {
 
 static sym_cursor table_at(const reader *r, uint64_t offset)
 {
-    sym_cursor c = sym_cursor_over(r->go->table.data, r->go->table.size, r->go->big_endian);
-    sym_seek(&c, offset);
-    return c;
-}
-
-static sym_error spend(reader *r, uint64_t bytes)
-{
-    return (r->bytes_left -= (int64_t)bytes) < 0 ? SYM_TOO_LARGE : SYM_OK;
+    return sym_section_at(r->go->table, offset, r->go->big_endian);
 }
 
 static sym_error read_header(reader *r)
 {
     sym_cursor c = table_at(r, 0);
-    switch (sym_u32(&c)) {
-    case GO_1_16_MAGIC: r->version = 16; break;
-    case GO_1_18_MAGIC: r->version = 18; break;
-    case GO_1_20_MAGIC: r->version = 20; break;
-    default: return SYM_MALFORMED;
-    }
-    sym_skip(&c, 2); /* padding */
+    sym_skip(&c, 6); /* the magic, and padding */
     r->quantum = sym_u8(&c);
     r->word = sym_u8(&c);
     r->count = sym_uint(&c, r->word);
-    sym_skip_array(&c, r->version >= 18 ? 2 : 1, r->word); /* the count of files; text */
+    sym_skip_array(&c, r->go->version >= 18 ? 2 : 1, r->word); /* the count of files; text */
     uint64_t *offsets[] = {&r->names, &r->units, &r->files, &r->values, &r->functions};
     for (size_t i = 0; i < sizeof offsets / sizeof *offsets; i++)
         *offsets[i] = sym_uint(&c, r->word);
     sym_seek(&c, r->functions);
-    sym_skip_array(&c, r->count, 2 * (r->version >= 18 ? 4 : r->word));
+    sym_skip_array(&c, r->count, 2 * (r->go->version >= 18 ? 4 : r->word));
     r->bytes_left = BYTES_PER_BYTE * (int64_t)c.size;
     return c.failed || (r->word != 4 && r->word != 8) ? SYM_MALFORMED : SYM_OK;
 }
@@ -91,14 +75,14 @@ static sym_error read_values(reader *r, const function *f, uint32_t table, sym_v
         uint64_t size = (uint64_t)(uint32_t)sym_uleb(&c) * r->quantum;
         *end += SYM_MIN(size, f->end - *end);
     }
-    SYM_TRY(spend(r, c.position - start));
+    SYM_TRY(sym_spend(&r->bytes_left, c.position - start));
     return c.failed ? SYM_MALFORMED : SYM_OK;
 }
 
 static sym_error read_function(reader *r, uint64_t index, function *f)
 {
-    unsigned width = r->version >= 18 ? 4 : r->word;
-    uint64_t base = r->version >= 18 ? r->go->text : 0;
+    unsigned width = r->go->version >= 18 ? 4 : r->word;
+    uint64_t base = r->go->version >= 18 ? r->go->text : 0;
     sym_cursor c = table_at(r, r->functions);
     sym_skip_array(&c, index, 2 * width);
     *f = (function){.entry = base + sym_uint(&c, width)};
@@ -113,7 +97,7 @@ static sym_error read_function(reader *r, uint64_t index, function *f)
     f->line_table = sym_u32(&c);
     uint32_t table_count = sym_u32(&c);
     f->unit = sym_u32(&c);
-    f->start_line = r->version >= 20 ? sym_u32(&c) : 0;
+    f->start_line = r->go->version >= 20 ? sym_u32(&c) : 0;
     sym_skip(&c, 1);       /* its kind */
     f->flags = sym_u8(&c); /* 0 before Go 1.17 */
     sym_skip(&c, 1);
@@ -124,7 +108,7 @@ static sym_error read_function(reader *r, uint64_t index, function *f)
         sym_skip_array(&c, table_count - PCDATA_InlTreeIndex - 1, 4);
         sym_skip(&c, -c.position % width + width * FUNCDATA_InlTree);
         f->inline_tree = sym_uint(&c, width);
-        if (r->version >= 18)
+        if (r->go->version >= 18)
             f->inline_tree = f->inline_tree == UINT32_MAX || !r->go->func_data
                                  ? 0
                                  : r->go->func_data + f->inline_tree;
@@ -145,7 +129,7 @@ static sym_error intern_string(reader *r, uint64_t offset, uint32_t *string)
 {
     sym_cursor c = table_at(r, offset);
     sym_cursor text = sym_until(&c, 0);
-    SYM_TRY(spend(r, c.failed ? c.size - SYM_MIN(offset, c.size) : text.size));
+    SYM_TRY(sym_spend(&r->bytes_left, c.failed ? c.size - SYM_MIN(offset, c.size) : text.size));
     *string = SYM_NONE;
     r->is_damaged |= c.failed;
     if (c.failed || text.size > SYM_LONGEST_NAME)
@@ -196,19 +180,18 @@ static sym_error scope_of(reader *r, const function *f, uint32_t call, unsigned 
     *id = f->scope;
     if (call == SYM_NONE)
         return SYM_OK;
-    sym_cursor c = sym_cursor_over(r->go->image.data, r->go->image.size, r->go->big_endian);
-    sym_seek(&c, f->inline_tree - r->go->image_start);
-    unsigned call_size = r->version >= 20 ? 16 : 20, before_name = r->version >= 20 ? 4 : 12;
-    sym_skip_array(&c, call, call_size);
-    sym_skip(&c, before_name);
+    uint64_t tree = f->inline_tree - r->go->image_start;
+    sym_cursor c = sym_section_at(r->go->image, tree, r->go->big_endian);
+    sym_skip_array(&c, call, r->go->version >= 20 ? 16 : 20);
+    sym_skip(&c, r->go->version >= 20 ? 4 : 12); /* to its name */
     uint64_t name = r->names + sym_u32(&c), site = f->entry + sym_u32(&c);
-    uint32_t start_line = r->version >= 20 ? sym_u32(&c) : 0;
+    uint32_t start_line = r->go->version >= 20 ? sym_u32(&c) : 0;
     sym_scope scope = {.name = SYM_NONE, .file = SYM_NONE, .caller = f->scope};
     if (c.failed || !f->inline_tree || depth >= SYM_DEEPEST_INLINE)
         return add_scope(r, scope, id);
     if (call >= r->scopes.length) {
         size_t more = call + 1 - r->scopes.length;
-        SYM_TRY(spend(r, more));
+        SYM_TRY(sym_spend(&r->bytes_left, more));
         void *added = sym_vec_extend(&r->scopes, more, sizeof *id);
         if (!added)
             return SYM_NO_MEMORY;
@@ -358,7 +341,7 @@ sym_error sym_go_decode(const sym_go *go, sym_decoded *code)
 {
     reader r = {.go = go, .code = code};
     SYM_TRY(read_functions(&r, decode_function));
-    if (r.version < 20)
+    if (go->version < 20)
         sym_start_lines_from_entries(code);
     return r.is_damaged ? SYM_MALFORMED : SYM_OK;
 }

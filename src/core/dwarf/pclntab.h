@@ -8,6 +8,7 @@
 typedef struct {
     sym_section table; /* from its header on, with relocations applied */
     bool big_endian;
+    unsigned version;     /* 16, 18 or 20: the first Go 1.x with the layout that its magic tells */
     uint64_t text;        /* from Go 1.18, the address that function entries count from */
     uint64_t func_data;   /* from Go 1.18, the address that their data counts from, or 0 */
     sym_section image;    /* loaded bytes that hold the trees of inlined calls */

@@ -132,7 +132,7 @@ static sym_error read_list(range_reader *r, dw_value value)
         r->spans->length = span_count;
         error = is_old ? read_debug_ranges(r) : read_debug_rnglists(r);
         if (r->list.position - offset >= FREE_LIST_SIZE)
-            SYM_TRY(dw_spend(&file->dwarf->bytes_left, r->list.position - offset));
+            SYM_TRY(sym_spend(&file->dwarf->bytes_left, r->list.position - offset));
     } while (!error && !r->has_bad_index && dw_retry(file, section, offset, &r->list));
     return !error && r->list.failed ? SYM_MALFORMED : error;
 }

@@ -191,7 +191,7 @@ static sym_error name_origins(walker *w, function *functions)
         w->text.length = 0;
         if (from.unit)
             SYM_TRY(dw_function_name(from.unit, from.offset, &w->text, &functions[i].start_line));
-        SYM_TRY(dw_spend(&w->unit->file->dwarf->text_left, w->text.length));
+        SYM_TRY(sym_spend(&w->unit->file->dwarf->text_left, w->text.length));
         if (w->text.length && w->text.length <= SYM_LONGEST_NAME)
             SYM_TRY(sym_intern(&w->code->strings, w->text.data, w->text.length,
                                &functions[i].name));

@@ -75,8 +75,8 @@ typedef struct {
 } dw_container;
 
 typedef struct dw_unit {
-    dw_file *file;
     uint64_t offset, root, end;
+    dw_file *file;
     dw_encoding encoding;
     uint32_t table; /* among the file's */
     bool has_lines, is_c, is_go;
@@ -99,12 +99,6 @@ struct sym_dwarf {
 
 /* A read up to this long costs no more than its caller's own work, and is not counted. */
 #define FREE_READ_SIZE 256
-
-/* Takes `amount` from one of those budgets, and fails once it is used up. */
-SYM_INLINE sym_error dw_spend(int64_t *left, uint64_t amount)
-{
-    return __atomic_sub_fetch(left, (int64_t)amount, __ATOMIC_RELAXED) < 0 ? SYM_TOO_LARGE : SYM_OK;
-}
 
 /* The most that is read at once, as a unit or a line program is. */
 #define LONGEST_READ ((uint64_t)2 << 30)
@@ -174,8 +168,8 @@ uint8_t dw_size_of(uint64_t form, dw_encoding encoding);
 sym_error dw_list_table(dw_unit *unit, uint64_t offset);
 /* A table that is damaged is empty. */
 sym_error dw_table_of(const dw_unit *unit, const dw_table **table);
-/* Fills an empty table with just one of the unit's abbreviations. */
-sym_error dw_pick_abbreviation(const dw_unit *unit, uint64_t code, dw_table *table);
+/* Fills an empty table with the unit's abbreviation that has this code or, for 0, with all. */
+sym_error dw_read_table(const dw_unit *unit, uint64_t code, dw_table *table);
 const dw_abbreviation *dw_search_table(const dw_table *table, uint64_t code);
 void dw_table_free(dw_table *table);
 /* It will be parsed again if it is needed. No other thread may be reading. */

@@ -110,7 +110,7 @@ static uint64_t next_listed_unit(const dw_file *file, uint64_t offset)
 {
     uint64_t next = file->sections.info.size;
     sym_cursor c = dw_cursor(file, file->sections.aranges, 0, UINT64_MAX);
-    if (dw_spend(&file->dwarf->bytes_left, c.size))
+    if (sym_spend(&file->dwarf->bytes_left, c.size))
         return next;
     while (sym_left(&c)) {
         uint8_t offset_size;
@@ -192,16 +192,13 @@ static sym_error scan_units(dw_file *file, const dw_unit *skeleton, sym_dwarf_su
 
 static void close_file(dw_file *file);
 
-static void close_split(dw_file *split)
-{
-    close_file(split);
-    free(split);
-}
-
 static void detach_split(dw_unit *unit)
 {
-    if (unit->split)
-        close_split(unit->split->file);
+    if (unit->split) {
+        dw_file *file = unit->split->file;
+        close_file(file);
+        free(file);
+    }
     unit->split = NULL;
 }
 
@@ -295,20 +292,22 @@ sym_error sym_dwarf_attach(sym_dwarf *dwarf, size_t number, const sym_dwarf_sect
             return SYM_OK;
         }
     }
-    close_split(file);
+    close_file(file);
+    free(file);
     return error == SYM_NO_MEMORY ? error : SYM_MALFORMED;
 }
 
 static sym_error decode_unit(dw_unit *unit, dw_lines *lines, sym_decoded *code)
 {
     sym_dwarf *dwarf = unit->file->dwarf;
-    SYM_TRY(dw_spend(&dwarf->steps_left, 0));
+    SYM_TRY(sym_spend(&dwarf->steps_left, 0));
     SYM_TRY(dw_read_lines(lines, unit));
     SYM_TRY(dw_line_steps(lines, code));
     SYM_TRY(dw_read_scopes(unit->split ? unit->split : unit, lines, code));
     if (unit->is_go)
         sym_start_lines_from_entries(code);
-    return dw_spend(&dwarf->steps_left, SYM_MAX(code->line_steps.length, code->scope_steps.length));
+    size_t steps = SYM_MAX(code->line_steps.length, code->scope_steps.length);
+    return sym_spend(&dwarf->steps_left, steps);
 }
 
 typedef struct {

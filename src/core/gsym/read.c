@@ -13,29 +13,17 @@ typedef struct {
     sym_vec spans, path;
 } reader;
 
-static sym_error spend(reader *r, uint64_t bytes)
-{
-    return (r->bytes_left -= (int64_t)bytes) < 0 ? SYM_TOO_LARGE : SYM_OK;
-}
-
-static sym_cursor cursor_at(const reader *r, sym_section section, uint64_t offset)
-{
-    sym_cursor c = sym_cursor_over(section.data, section.size, r->gsym->big_endian);
-    sym_seek(&c, offset);
-    return c;
-}
-
 static sym_error append_to_path(reader *r, uint64_t offset)
 {
-    sym_cursor c = cursor_at(r, r->gsym->strings, offset);
+    sym_cursor c = sym_section_at(r->gsym->strings, offset, r->gsym->big_endian);
     sym_cursor text = sym_until(&c, 0);
-    SYM_TRY(c.failed ? SYM_MALFORMED : spend(r, text.size));
+    SYM_TRY(c.failed ? SYM_MALFORMED : sym_spend(&r->bytes_left, text.size));
     return sym_vec_append(&r->path, text.data, text.size, 1);
 }
 
 static sym_error read_path(reader *r, uint64_t file)
 {
-    sym_cursor c = cursor_at(r, r->gsym->files, 0);
+    sym_cursor c = sym_section_at(r->gsym->files, 0, r->gsym->big_endian);
     sym_skip_array(&c, file, 2 * sizeof(uint32_t));
     uint32_t folder = sym_u32(&c), name = sym_u32(&c);
     SYM_TRY(c.failed ? SYM_MALFORMED : append_to_path(r, folder));
@@ -126,7 +114,7 @@ static sym_error read_call(reader *r, sym_cursor *c, uint64_t base, uint32_t cal
 
 static sym_error read_function(reader *r)
 {
-    sym_cursor c = cursor_at(r, r->gsym->file, r->part.offset);
+    sym_cursor c = sym_section_at(r->gsym->file, r->part.offset, r->gsym->big_endian);
     sym_cursor lines = sym_slice(&c, 0), calls = lines;
     sym_skip(&c, 2 * sizeof(uint32_t)); /* its size and name */
     for (uint32_t type; (type = sym_u32(&c)) != GSYM_END_OF_LIST;) {
@@ -136,7 +124,7 @@ static sym_error read_function(reader *r)
         else if (type == GSYM_INLINE_INFO)
             calls = content;
     }
-    SYM_TRY(c.failed ? SYM_MALFORMED : spend(r, c.position - r->part.offset));
+    SYM_TRY(c.failed ? SYM_MALFORMED : sym_spend(&r->bytes_left, c.position - r->part.offset));
     if (lines.size)
         SYM_TRY(read_line_table(r, lines));
     r->spans.length = 0;

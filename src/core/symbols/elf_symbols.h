@@ -1,4 +1,4 @@
-/* The functions in an ELF symbol table, of either width and byte order. */
+/* An ELF symbol table, of either width and byte order. */
 #ifndef SYM_ELF_SYMBOLS_H
 #define SYM_ELF_SYMBOLS_H
 
@@ -24,6 +24,16 @@ typedef struct {
     uint32_t longest_name;
     uint64_t most_name_bytes;
 } sym_elf_symbols;
+
+typedef struct {
+    uint64_t value, size;
+    uint32_t name;    /* an offset in `strings` */
+    uint32_t section; /* 0 if it is undefined, absolute or common */
+    uint8_t type, binding;
+} sym_elf_symbol;
+
+/* Fills `out` with every row. */
+sym_error sym_elf_rows(const sym_elf_symbols *table, sym_elf_symbol *out);
 
 /* Fills `out`, which has room for every row, and sets its count. Names lie in `strings`, and lack
  * their `@VERSION`. One that does not end in time is empty. */

@@ -7,7 +7,8 @@ import numpy as np
 from symbolizer.columns.arrays import U8, U32, U64, Records
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
-from symbolizer.native.inlines import DecodedUnits, lend_frames, section
+from symbolizer.native.inlines import Joiner, lend_frames
+from symbolizer.native.symbols import section
 from symbolizer.native.tree import IntervalTree
 
 PART = record_type("sym_gsym_part")
@@ -22,33 +23,26 @@ class GsymTables(NamedTuple):
     files: U8
     big_endian: bool
 
-    def decode(self, parts: Records, decoded: DecodedUnits) -> None:
+    def decode(self, parts: Records, joiner: Joiner) -> None:
         """Fill unit 0 with the lines and inlined calls of ascending parts of functions."""
         tables = section(self.file), section(self.strings), section(self.files), self.big_endian
         lent = ffi.from_buffer("sym_gsym_part[]", parts)
-        error = lib.sym_gsym_decode(ffi.new("sym_gsym *", tables), lent, len(parts), decoded.c)
+        error = lib.sym_gsym_decode(ffi.new("sym_gsym *", tables), lent, len(parts), joiner.units)
         check(error, "a function's table of lines")
-
-
-class EncodedFunctions(NamedTuple):
-    starts: U64
-    offsets: U64
-    """Where each one's record lies in `records`."""
-    records: U8
 
 
 def encode_functions(
     rows: IntervalTree, symbols: IntervalTree, frames: Records, name_offsets: U32
-) -> EncodedFunctions:
-    """`rows` gives each address's row in `frames`. File f of a frame becomes file f + 1."""
+) -> tuple[U64, U64, U8]:
+    """The functions' addresses, the offset of each one's record, and those records.
+
+    `rows` gives each address's row in `frames`. File f of a frame becomes file f + 1.
+    """
     lent_frames, frame_count = lend_frames(frames)
     fields = rows.c, symbols.c, lent_frames, frame_count, pointer(name_offsets), len(name_offsets)
     out = ffi.new("sym_gsym_functions *")
     error = lib.sym_gsym_encode(ffi.new("sym_gsym_input *", fields), out)
-    encoded = EncodedFunctions(
-        starts=adopt(out.starts, np.uint64),
-        offsets=adopt(out.offsets, np.uint64),
-        records=adopt(out.records, np.uint8),
-    )
+    starts, offsets = adopt(out.starts, np.uint64), adopt(out.offsets, np.uint64)
+    records = adopt(out.records, np.uint8)
     check(error, "a function")
-    return encoded
+    return starts, offsets, records

@@ -1,11 +1,11 @@
 """Decoded units, and the chains of frames that they make together with a symbol table."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8, U32, U64, Records
+from symbolizer.columns.arrays import LAST, NONE, U32, U64, Records
+from symbolizer.columns.ids import ascending
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
@@ -49,45 +49,18 @@ class Joined(NamedTuple):
     """From each `row` up to the next, rows lie in the function that has the value `symbol`."""
 
 
-def section(data: U8) -> tuple[Any, int]:
-    """As a `sym_section`, valid while `data` lives."""
-    return pointer(data), len(data)
-
-
-class DecodedUnits:
-    """Numbered places for decoders to fill. Leaving its `with` block frees what they hold."""
-
-    def __init__(self, count: int) -> None:
-        self.c = ffi.new("sym_decoded[]", count)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.free(range(len(self.c)))
-
-    def free(self, numbers: Iterable[int]) -> None:
-        for number in numbers:
-            lib.sym_decoded_free(self.c + number)
-
-
 class Joiner:
     """From `starts[i]` on, piece i has unit `owners[i]`. Value v of `symbols` is `names[v-1]`.
 
-    Use it from one thread at a time, in a `with` block.
+    Decoders fill its `units`, and one thread at a time adds pieces. Use it in a `with` block.
     """
 
     def __init__(
-        self,
-        starts: U64,
-        owners: U32,
-        symbols: IntervalTree,
-        names: Strings,
-        *,
-        details: bool = False,
+        self, starts: U64, owners: U32, symbols: IntervalTree, names: Strings, details: bool = False
     ) -> None:
         edges = np.append(starts, np.uint64(LAST))
-        self._lent = edges, owners, symbols, names
+        self._owners, self._lent = owners, (edges, symbols, names)
+        self.units = ffi.new("sym_decoded[]", int(owners.max(initial=0, where=owners != NONE)) + 1)
         self._pieces = ffi.new("sym_pieces *", (pointer(edges), pointer(owners), len(owners)))
         self._symbols = ffi.new("sym_symbols *", (symbols.c, lend_strings(names)))
         self._chains = ffi.new("sym_inlines *", {"keeps_details": details})
@@ -98,13 +71,17 @@ class Joiner:
 
     def __exit__(self, *error: object) -> None:
         lib.sym_inlines_free(self._chains)
+        for number in range(len(self.units)):
+            lib.sym_decoded_free(self.units + number)
 
-    def add(self, units: DecodedUnits, pieces: U32) -> None:
-        """Add pieces whose units are decoded."""
+    def add(self, pieces: U32) -> None:
+        """Add all the pieces of some decoded units, and free those."""
         error = lib.sym_inlines_add(
-            self._chains, self._symbols, units.c, self._pieces, pointer(pieces), len(pieces)
+            self._chains, self._symbols, self.units, self._pieces, pointer(pieces), len(pieces)
         )
         check(error, _SUBJECT)
+        for number in ascending(self._owners[pieces]).tolist():
+            lib.sym_decoded_free(self.units + number)
 
     def new_names(self) -> Strings:
         """What `Joined.raw_names` has gained since the last call."""

@@ -1,21 +1,26 @@
 """The symbols that may name code: reading them from ELF, and choosing among aliases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes
+from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes, Records
 from symbolizer.columns.strings import LONGEST_NAME, MOST_NAME_BYTES, Strings
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import adopt, check, pointer
+from symbolizer.native.buffers import adopt, check, pointer, record_type
 
 _SUBJECT = "a table of names"
+_ELF_SYMBOL = record_type("sym_elf_symbol")
+_NO_BYTES = np.empty(0, np.uint8)
 
 
-@dataclass(frozen=True, eq=False)
-class FunctionSymbols:
+def section(data: U8) -> tuple[Any, int]:
+    """As a `sym_section`, valid while `data` lives."""
+    return pointer(data), len(data)
+
+
+class FunctionSymbols(NamedTuple):
     """Symbols that may name code, at link-time addresses."""
 
     start: U64
@@ -39,7 +44,7 @@ class FunctionSymbols:
     @classmethod
     def concatenate(cls, parts: Sequence["FunctionSymbols"]) -> "FunctionSymbols":
         if len(parts) < 2:
-            return parts[0] if parts else cls.unfilled(0, np.empty(0, np.uint8))
+            return parts[0] if parts else cls.unfilled(0, _NO_BYTES)
         # Copying each string table whole is much quicker than picking out the names.
         name_starts, text_size = [], 0
         for part in parts:
@@ -68,7 +73,7 @@ class FunctionSymbols:
 
     def shifted(self, shift: int) -> "FunctionSymbols":
         moved = np.uint64(shift & LAST)
-        return replace(self, start=self.start + moved, reach=self.reach + moved) if shift else self
+        return self._replace(start=self.start + moved, reach=self.reach + moved) if shift else self
 
     def is_like(self, other: "FunctionSymbols") -> bool:
         """Whether the two have the same ranges, in the same order, with names of the same sizes."""
@@ -78,9 +83,11 @@ class FunctionSymbols:
             and np.array_equal(self.names.sizes, other.names.sizes)
         )
 
-    def choose(self, boundaries: U64) -> "Functions":
-        """One name for each distinct range.
+    def choose(self, boundaries: U64) -> tuple[U64, U64, Strings, Strings | None]:
+        """The first and last address of each distinct range, its name, and all of its names.
 
+        The code of several functions is named `a | b`. Aliases are listed in the same way, for each
+        range that has several names; they are None if none has.
         A sizeless symbol ends before the next symbol, or the next of the ascending `boundaries`.
         """
         count, text = len(self.start), self.names.blob
@@ -111,17 +118,7 @@ class FunctionSymbols:
         if len(folded_text):
             names = _with_folded(names, folded_text, folded_sizes[used])
         aliases = Strings.packed_in(alias_text, alias_sizes[used]) if len(alias_text) else None
-        return Functions(self.start.take(rows[used]), lasts[used], names, aliases)
-
-
-class Functions(NamedTuple):
-    """Inclusive link-time ranges. One that is the code of several functions is named `a | b`."""
-
-    firsts: U64
-    lasts: U64
-    raw_names: Strings
-    aliases: Strings | None
-    """For each, all of its names as `a | b` if it has several. None if none has."""
+        return self.start.take(rows[used]), lasts[used], names, aliases
 
 
 def _with_folded(names: Strings, folded_text: U8, folded_sizes: U32) -> Strings:
@@ -152,29 +149,45 @@ class ElfSymbols(NamedTuple):
 
     rows: U8
     strings: U8
-    extended: U8
-    versions: U8
     sections: Sequence[tuple[int, int, bool]]
     big_endian: bool
     is_64_bit: bool
     is_unlinked: bool
-    lists_locals: bool
     has_mode_bit: bool
+    extended: U8 = _NO_BYTES
+    versions: U8 = _NO_BYTES
+    lists_locals: bool = False
 
     def functions(self) -> FunctionSymbols:
+        found = FunctionSymbols.unfilled(self._row_count, self.strings)
+        filled = _lend(found)
+        self._read(lib.sym_elf_functions, filled)
+        return found.take(slice(filled.count))
+
+    def every(self) -> Records:
+        """Each row, as a `sym_elf_symbol`."""
+        symbols = np.empty(self._row_count, _ELF_SYMBOL)
+        self._read(lib.sym_elf_rows, ffi.from_buffer("sym_elf_symbol[]", symbols))
+        return symbols
+
+    def names(self, symbols: Records) -> Strings:
+        """Those of some of its rows, without their `@VERSION`."""
+        return Strings.terminated(self.strings, symbols["name"]).before(b"@")
+
+    @property
+    def _row_count(self) -> int:
+        return len(self.rows) // (24 if self.is_64_bit else 16)
+
+    def _read(self, reader: Any, out: Any) -> None:
         sections = ffi.new("sym_elf_section[]", self.sections)
         fields = self._asdict() | {
-            "rows": (pointer(self.rows), len(self.rows)),
-            "strings": (pointer(self.strings), len(self.strings)),
-            "extended": (pointer(self.extended), len(self.extended)),
-            "versions": (pointer(self.versions), len(self.versions)),
+            "rows": section(self.rows),
+            "strings": section(self.strings),
+            "extended": section(self.extended),
+            "versions": section(self.versions),
             "sections": sections,
             "section_count": len(sections),
             "longest_name": LONGEST_NAME,
             "most_name_bytes": MOST_NAME_BYTES,
         }
-        row_size = 24 if self.is_64_bit else 16
-        found = FunctionSymbols.unfilled(len(self.rows) // row_size, self.strings)
-        filled = _lend(found)
-        check(lib.sym_elf_functions(ffi.new("sym_elf_symbols *", fields), filled), _SUBJECT)
-        return found.take(slice(filled.count))
+        check(reader(ffi.new("sym_elf_symbols *", fields), out), _SUBJECT)

@@ -13,15 +13,22 @@ from symbolizer.model.object_file import ObjectFile
 from symbolizer.objects.binary import Binary, BinaryFiles
 from symbolizer.objects.dwarf_source import DwarfBinary
 from symbolizer.objects.elf import ElfFile
-from symbolizer.objects.gsym import GsymFile, open_gsym
+from symbolizer.objects.gsym import GsymFile
 from symbolizer.objects.interface import DebugFinder, KnownFile
 from symbolizer.settings import Settings
 
 LARGEST_COMPRESSED_FILE = 1 << 30
 
+
+def _open_gsym(files: BinaryFiles) -> Binary:
+    from symbolizer.objects.gsym.source import GsymBinary  # few runs need it
+
+    return GsymBinary(files)
+
+
 FORMATS: dict[type[ObjectFile], Callable[[BinaryFiles], Binary]] = {
     ElfFile: DwarfBinary,
-    GsymFile: open_gsym,
+    GsymFile: _open_gsym,
 }
 """A file is of the first kind that parses it. The kind of its debug file, if it has one, or else
 its own, decides how its names are read."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symbolizer.columns.arrays import U64
-from symbolizer.model.names import NameSource, NameTree
+from symbolizer.model.names import Names, NameSource, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
 from symbolizer.objects.interface import DebugFinder, KnownFile
@@ -24,6 +24,16 @@ class BinaryFiles(NamedTuple):
     grew: Callable[[], None]
     """To be called once it has come to hold more memory than when it was opened."""
 
+    @property
+    def dwarf_holder(self) -> KnownFile | None:
+        return next((one for one in (self.debug, self.binary) if one and one.file.has_dwarf), None)
+
+
+def names_of(symbols: NameTree) -> Names:
+    """The table of a binary's `symbols`."""
+    assert isinstance(symbols.table, Names)
+    return symbols.table
+
 
 class Binary:
     """Names by link-time address. Threads may share it.
@@ -40,7 +50,7 @@ class Binary:
 
     @property
     def symbols(self) -> NameTree:
-        """Its functions. The table is a `Names`."""
+        """Its functions."""
         raise NotImplementedError
 
     def all_lines(self) -> NameTree:

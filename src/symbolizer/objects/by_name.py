@@ -9,9 +9,9 @@ import numpy as np
 
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import BETWEEN_NAMES, demangle_table
-from symbolizer.model.names import Names, NameTree
+from symbolizer.model.names import NameTree
 from symbolizer.model.object_file import Binding, FunctionSymbols
-from symbolizer.objects.binary import Binary
+from symbolizer.objects.binary import Binary, names_of
 from symbolizer.objects.dwarf_source import prelink_shift
 
 Kind = Literal["function", "variable"]
@@ -43,8 +43,7 @@ class SymbolsByName:
     @lazy_property
     def every(self) -> list[Symbol]:
         """With each alias on its own, in the order of `named`."""
-        chosen = self._binary.symbols.table
-        assert isinstance(chosen, Names)
+        chosen = names_of(self._binary.symbols)
         starts, sizes = chosen.all_starts[1:].tolist(), chosen.all_sizes[1:].tolist()
         size_at = dict(zip(starts, sizes, strict=True))
         found: dict[tuple[str, int], tuple[bool, int, Kind]] = {}

@@ -14,14 +14,13 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.errors import FileError, TransientErrors, blame, is_transient
 from symbolizer.files import Descriptor
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.names import NO_NAMES, NO_SYMBOLS, Names, NameSource, NameTable, NameTree
+from symbolizer.model.names import NO_NAMES, NO_SYMBOLS, NameSource, NameTable, NameTree
 from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.tree import EMPTY_TREE, IntervalTree
-from symbolizer.objects.binary import Binary, BinaryFiles
+from symbolizer.objects.binary import Binary, BinaryFiles, names_of
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.golang import GoProgram, may_be_go
-from symbolizer.objects.interface import KnownFile
 
 if TYPE_CHECKING:
     from symbolizer.objects.lines import LineSource
@@ -33,7 +32,7 @@ _BYTES_PER_BINARY, _BYTES_PER_SYMBOL = 6000, 70
 """What the objects and the arrays take, without the file's head and the text of the names."""
 
 
-class _Symbols:
+class BinarySymbols:
     """A binary's functions, and the damage that was met in its files.
 
     The source of lines refers to this and not to its owner. In a cycle, a large index would
@@ -69,7 +68,8 @@ class _Symbols:
     @property
     def memory(self) -> int:
         memory = _BYTES_PER_BINARY + len(self.elf.content.head)
-        if self._symbols and isinstance(names := self._symbols.table, Names):
+        if self._symbols:
+            names = names_of(self._symbols)
             memory += _BYTES_PER_SYMBOL * len(names) + len(names.raw_names.blob)
         return memory + (len(self.go.table.data) if self.go else 0)
 
@@ -115,15 +115,17 @@ class _Symbols:
                 yield
         except FileError as error:
             if not is_transient(error):
-                log.warning("%s", error)
-                self.problems.append(Attempt(error.path, error.cause))
+                self.note_damage(error)
+
+    def note_damage(self, error: FileError, consequence: str = "") -> None:
+        log.warning("%s%s", error, consequence)
+        self.problems.append(Attempt(error.path, error.cause))
 
 
 class DwarfBinary(Binary):
     def __init__(self, files: BinaryFiles) -> None:
         super().__init__(files)
-        self._symbols, self._lock = _Symbols(files), ForkSafeLock()
-        self._supplement: KnownFile | None = None
+        self._symbols, self._lock = BinarySymbols(files), ForkSafeLock()
         self._lines: LineSource | None = None
         self._has_sought_lines = False
         self._unlisted: tuple[NameTree, IntervalTree | None] | None = None
@@ -135,7 +137,7 @@ class DwarfBinary(Binary):
 
     def all_lines(self) -> NameTree:
         lines = self._line_source()
-        return lines.whole() if lines else self.symbols
+        return lines.cover(None, is_last=True) if lines else self.symbols
 
     @property
     def memory(self) -> int:
@@ -167,11 +169,7 @@ class DwarfBinary(Binary):
 
     def used_files(self, *, lines: bool) -> list[UsedFile]:
         used = super().used_files(lines=lines)
-        if lines and self._supplement:
-            used.append(self._supplement.used)
-        if lines and self._lines:
-            used += self._lines.split_files_used
-        return used
+        return [*used, *self._lines.used_files] if lines and self._lines else used
 
     def problems(self) -> list[Attempt]:
         of_lines = self._lines.problems if self._lines else ()
@@ -206,36 +204,11 @@ class DwarfBinary(Binary):
             return lines
 
     def _open_lines(self) -> "LineSource | None":
-        symbols, known_files = self._symbols, (self._files.debug, self._files.binary)
-        holder = next((known for known in known_files if known and known.file.has_dwarf), None)
-        if holder is None and symbols.go is None:
+        if not (self._files.dwarf_holder or self._symbols.go):
             return None
-        from symbolizer.objects.lines import IndexInputs, LineSource
+        from symbolizer.objects.lines import LineSource
 
-        dwarf = ElfFile.of(holder.file) if holder else None
-        if holder:
-            self._find_supplement(holder)
-        inputs = IndexInputs(
-            file=symbols.elf,
-            debug_file=symbols.debug,
-            symbols=symbols.functions,
-            dwarf=dwarf,
-            shift=prelink_shift(symbols.elf, dwarf) if dwarf else 0,
-            supplement=ElfFile.of(self._supplement.file) if self._supplement else None,
-            go=symbols.go,
-        )
-        return LineSource(inputs, self._files)
-
-    def _find_supplement(self, holder: KnownFile) -> None:
-        self._supplement, tried = self._files.finder.supplement(holder)
-        if tried and not self._supplement:
-            self._symbols.problems += tried
-            log.warning(
-                "%s: its shared debug file %s is missing or from another build, "
-                "so some inlined frames have no names",
-                holder.file.path,
-                tried[0].place,
-            )
+        return LineSource(self._files, self._symbols)
 
 
 class _WithDwarfFunctions(NamedTuple):

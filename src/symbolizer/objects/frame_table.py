@@ -90,6 +90,10 @@ class FrameTable:
     def is_demangled(self) -> bool:
         return len(self.functions) == len(self.raw_names)
 
+    def demangle_all(self) -> None:
+        functions = demangled(self.raw_names)
+        self._function, self.functions = _Decoded(functions), functions
+
     def only(self, rows: U32) -> tuple[Self, U32]:
         """A table of just these rows and their callers, and where the rows are in it."""
         used = present(np.append(expand(self.rows, rows).items, np.uint32(0)), len(self))

@@ -2,9 +2,8 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -12,11 +11,13 @@ from symbolizer.columns.arrays import LAST, U8, records
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
-from symbolizer.model.names import Names, NameTree
+from symbolizer.model.names import NameTree
 from symbolizer.model.object_file import NO_BYTES, Linking, ObjectFile
-from symbolizer.native.inlines import DecodedUnits, Spans
-from symbolizer.native.pclntab import GoTable
+from symbolizer.objects.binary import names_of
 from symbolizer.objects.elf import ElfFile
+
+if TYPE_CHECKING:
+    from symbolizer.native.inlines import Joiner, Spans
 
 _VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
 _TABLE_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab")
@@ -28,40 +29,41 @@ _TEXT, _MODULE_WORDS = 22, 48
 _FUNC_DATA = {18: 38, 20: 40}
 
 
-@dataclass(frozen=True, eq=False)
 class GoProgram:
-    file: ElfFile
-    table: GoTable
-    version: int
-    """The first Go 1.x with this layout."""
+    def __init__(self, file: ElfFile, address: int, data: U8) -> None:
+        """From its table, which lies at this link-time address."""
+        from symbolizer.native.dwarf import GoTable  # few runs need it
+
+        if (version := _version(file, data)) is None:
+            raise FileError(file.path, "Go's table of functions is damaged, or older than Go 1.16")
+        text, func_data = _bases(file, address, data, version) if version >= 18 else (0, 0)
+        is_guess = version >= 18 and not text
+        if is_guess:  # Go's own linker starts `.text` with Go's code. An external one does not.
+            text = next((one.address for one in file.sections if one.name == ".text"), 0)
+        self.file, self.table = file, GoTable(data, file.order == ">", version, text, func_data)
+        if is_guess:
+            firsts, _, name_offsets = self.functions
+            at_entry = Strings.terminated(data, name_offsets[firsts == file.entry]).decoded()
+            if not any(name.startswith("_rt0_") for name in at_entry):
+                raise FileError(file.path, "Go's module data is missing or damaged")
 
     @classmethod
     def of(cls, file: ObjectFile) -> Self | None:
         """None for a file that is not Go's. Raises `FileError` for a table that cannot be used."""
         if not isinstance(file, ElfFile) or file.linking is Linking.UNLINKED:
             return None
-        if not (found := _find_table(file)):
-            return None
-        address, data = found
-        version = _version(file, data)
-        if version is None:
-            raise FileError(file.path, "Go's table of functions is damaged, or older than Go 1.16")
-        text, func_data = _bases(file, address, data, version) if version >= 18 else (0, 0)
-        table = GoTable(data, file.order == ">", text, func_data)
-        if version >= 18 and not text:
-            table = _placed_by_entry_point(file, table)
-        return cls(file, table, version)
+        found = _find_table(file)
+        return cls(file, *found) if found else None
 
     @lazy_property
-    def functions(self) -> Spans:
+    def functions(self) -> "Spans":
         with blame(self.file.path):
             return self.table.functions()
 
     def beneath(self, symbols: NameTree) -> NameTree:
         """Go's function names, for the addresses that `symbols` leaves unnamed."""
         firsts, lasts, name_offsets = self.functions
-        tree, table = symbols.tree, symbols.table
-        assert isinstance(table, Names)
+        tree, table = symbols.tree, names_of(symbols)
         named = np.flatnonzero(tree.values)
         rows = tree.values[named]
         unlisted = np.zeros(len(firsts), np.uint32)
@@ -74,15 +76,15 @@ class GoProgram:
                 table.aliases.take(np.append(unlisted, rows)) if table.aliases else None,
             )
 
-    def decode(self, decoded: DecodedUnits, number: int) -> None:
+    def decode(self, joiner: "Joiner", number: int) -> None:
         """Fill one unit with lines and inlined calls."""
         start = self.table.func_data
-        if self.version < 18:  # the trees have addresses of their own, in read-only data
+        if self.table.version < 18:  # the trees have addresses of their own, in read-only data
             read_only = (load.address for load in self.file.segments if not load.is_code)
             rodata = self.file.section(".rodata")
             start = rodata.address if rodata else next(read_only, 0)
         with blame(self.file.path):
-            self.table.decode(_loaded_from(self.file, start), start, decoded, number)
+            self.table.decode(_loaded_from(self.file, start), start, joiner, number)
 
 
 def _bases(file: ElfFile, address: int, table: U8, version: int) -> tuple[int, int]:
@@ -96,18 +98,6 @@ def _bases(file: ElfFile, address: int, table: U8, version: int) -> tuple[int, i
     # As from Go 1.26, where the data lies in the table and its field moves about.
     inside = (word for word in module[_TEXT + 1 :] if 0 < word - address < len(table))
     return module[_TEXT], next(inside, 0)
-
-
-def _placed_by_entry_point(file: ElfFile, table: GoTable) -> GoTable:
-    """Go's own linker starts `.text` with Go's code. An external one does not."""
-    text = next((section.address for section in file.sections if section.name == ".text"), 0)
-    table = replace(table, text=text)
-    with blame(file.path):
-        firsts, _, name_offsets = table.functions()
-        names = Strings.terminated(table.data, name_offsets[firsts == file.entry]).decoded()
-    if not any(name.startswith("_rt0_") for name in names):
-        raise FileError(file.path, "Go's module data is missing or damaged")
-    return table
 
 
 def _loaded_from(file: ElfFile, link_address: int) -> U8:

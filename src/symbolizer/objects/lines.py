@@ -3,11 +3,9 @@
 import logging
 import mmap
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import xxhash
 
@@ -17,18 +15,17 @@ from symbolizer.columns.arrays import LAST, NONE, U32, U64
 from symbolizer.errors import FileError, FormatError, TransientErrors, blame, is_transient
 from symbolizer.locks import ForkSafeLock, lazy_property
 from symbolizer.model.content import OnDisk
-from symbolizer.model.names import Names, NameTable, NameTree
+from symbolizer.model.names import NameTable, NameTree
 from symbolizer.model.provenance import Attempt, UsedFile
-from symbolizer.objects.binary import BinaryFiles
+from symbolizer.objects.binary import BinaryFiles, names_of
+from symbolizer.objects.dwarf_source import BinarySymbols, prelink_shift
 from symbolizer.objects.elf import ElfFile
-from symbolizer.objects.golang import GoProgram
 from symbolizer.objects.index import VERSION, Index, read_index, write_index
-
-if TYPE_CHECKING:
-    from symbolizer.objects.split import SplitFiles
 
 log = logging.getLogger(__name__)
 
+DEMANGLED_FROM = 4096
+"""An index that is asked for this many addresses keeps its names demangled too."""
 _HASHED_WHOLE_BYTES = 4 << 20
 _FEW_ADDRESSES = 16
 """For more, checking all of an index is about as quick as checking their answers."""
@@ -37,33 +34,31 @@ _large_build = ForkSafeLock()
 """One such build keeps all cores busy, so several at once would only add up their memory."""
 
 
-@dataclass(frozen=True, eq=False)
 class IndexInputs:
     """All that goes into one binary's index, but for its split files."""
 
-    file: ElfFile
-    debug_file: ElfFile | None
-    symbols: Callable[[], NameTree]
-    """An index has the symbols' names, so they are not read where one serves."""
-    dwarf: ElfFile | None
-    shift: int
-    """What to add to an address in `dwarf` to get that in `file`."""
-    supplement: ElfFile | None
-    go: GoProgram | None
-
-    @property
-    def symbol_table(self) -> Names:
-        table = self.symbols().table
-        assert isinstance(table, Names)
-        return table
-
-    @lazy_property
-    def line_files(self) -> list[ElfFile]:
-        return [file for file in (self.dwarf, self.supplement, self.go and self.file) if file]
-
-    @lazy_property
-    def all_files(self) -> list[ElfFile]:
-        return [file for file in (self.file, self.debug_file, self.supplement) if file]
+    def __init__(self, files: BinaryFiles, symbols: BinarySymbols) -> None:
+        self.file, self.symbols, self.go = symbols.elf, symbols, symbols.go
+        self.dwarf: ElfFile | None = None
+        self.shift = 0
+        """What to add to an address in `dwarf` to get that in `file`."""
+        self.supplement: ElfFile | None = None
+        self.used: list[UsedFile] = []
+        if holder := files.dwarf_holder:
+            self.dwarf, self.shift = ElfFile.of(holder.file), prelink_shift(self.file, holder.file)
+            found, tried = files.finder.supplement(holder)
+            if found:
+                self.supplement, self.used = ElfFile.of(found.file), [found.used]
+            elif tried:
+                symbols.problems += tried
+                log.warning(
+                    "%s: its shared debug file %s is missing or from another build, "
+                    "so some inlined frames have no names",
+                    holder.file.path,
+                    tried[0].place,
+                )
+        self.line_files = [f for f in (self.dwarf, self.supplement, self.go and self.file) if f]
+        self.all_files = [f for f in (self.file, symbols.debug, self.supplement) if f]
 
     @lazy_property
     def key(self) -> str:
@@ -73,10 +68,9 @@ class IndexInputs:
         ]
         facts = VERSION, symbolizer.__version__, sys.byteorder, self.shift, layouts
         digest = xxhash.xxh3_128(repr(facts).encode())
-        for file in self.line_files:
-            if _is_hashed_in_key(file):
-                for chunk in file.chunks():
-                    digest.update(chunk.data)
+        for file in filter(_is_hashed_in_key, self.line_files):
+            for chunk in file.chunks():
+                digest.update(chunk.data)
         name = self.file.build_id.hex() if self.file.build_id else "content"
         return f"{name}-{digest.hexdigest()}"
 
@@ -95,7 +89,8 @@ class IndexInputs:
         large = [file for file in self.line_files if not _is_hashed_in_key(file)]
         if large and not may_hash_large:
             return ""
-        tree, names, digest = self.symbols().tree, self.symbol_table.raw_names, xxhash.xxh3_128()
+        symbols, digest = self.symbols.functions(), xxhash.xxh3_128()
+        tree, names = symbols.tree, names_of(symbols).raw_names
         for array in (tree.starts, tree.values, names.sizes, names.join()):
             digest.update(array.data)
         for file in large:
@@ -114,13 +109,13 @@ class LineSource:
     Whatever goes wrong with the cache costs speed, and nothing else.
     """
 
-    def __init__(self, inputs: IndexInputs, files: BinaryFiles) -> None:
-        self._inputs, self._files = inputs, files
+    def __init__(self, files: BinaryFiles, symbols: BinarySymbols) -> None:
+        self._inputs, self._files = IndexInputs(files, symbols), files
         self._cache = DiskCache.of(files.settings)
         self._lock = ForkSafeLock()
         self._has_answered = False
         self.index: Index | None = None
-        self.split_files_used: Sequence[UsedFile] = ()
+        self.used_files: Sequence[UsedFile] = self._inputs.used
         self.problems: Sequence[Attempt] = ()
         self.finished: NameTree | None = None
         """What serves in its place, once nothing is left to index or to check."""
@@ -131,14 +126,20 @@ class LineSource:
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
         if not len(addresses):
-            return self._inputs.symbols().lookup(addresses, bias)
+            return self._inputs.symbols.functions().lookup(addresses, bias)
         link_addresses = addresses - (bias & LAST)
-        return self._cover(link_addresses, is_last=False).lookup(link_addresses, 0)
+        return self.cover(link_addresses, is_last=False).lookup(link_addresses, 0)
 
     def index_only(self, link_addresses: U64) -> None:
         """Make ready for these addresses, as no others will be asked for."""
         if self.index is None and len(link_addresses):
-            self._cover(link_addresses, is_last=True)
+            self.cover(link_addresses, is_last=True)
+        elif len(link_addresses) >= DEMANGLED_FROM:
+            with self._lock:
+                index = self.index if self._covering(link_addresses) else None
+                if index and not index.table.is_demangled:  # it was built for few addresses
+                    index.table.demangle_all()
+                    self._store(index)
 
     @property
     def is_mapped(self) -> bool:
@@ -146,10 +147,7 @@ class LineSource:
         view = self.index.tree.starts.base if self.index else None
         return isinstance(view, memoryview) and isinstance(view.obj, mmap.mmap)
 
-    def whole(self) -> NameTree:
-        return self._cover(None, is_last=True)
-
-    def _cover(self, link_addresses: U64 | None, *, is_last: bool) -> NameTree:
+    def cover(self, link_addresses: U64 | None, *, is_last: bool) -> NameTree:
         """Names for at least these addresses or, with None, for all."""
         if known := self._covering(link_addresses):
             return known
@@ -158,7 +156,7 @@ class LineSource:
                 return known
             try:
                 with blame(self._inputs.file.path), self._cache.making(self._path):
-                    self._load(check_all=True)  # another process may have built it by now
+                    self._load()  # another process may have built it by now
                     return self._covering(link_addresses) or self._build(link_addresses, is_last)
             except FileError as error:
                 return self._give_up(error)
@@ -192,18 +190,11 @@ class LineSource:
     def _path(self) -> Path:
         return self._cache.folder / Subfolder.INDEXES / f"{self._inputs.key}.index"
 
-    def _split_files(self) -> "SplitFiles":
-        from symbolizer.objects.split import SplitFiles
-
-        return SplitFiles(self._files.finder, self._files.binary)
-
-    def _load(self, *, check_all: bool = False) -> None:
+    def _load(self) -> None:
         inputs, path = self._inputs, self._path
         try:
             index = read_index(path, inputs.key)
-            if check_all:
-                index.check_all()
-        except (FileError, FormatError) as error:
+        except FileError as error:
             log.debug("no usable index: %s", error)
             return
         if self._files.settings.reads_columns and not len(index.table.details):
@@ -211,21 +202,16 @@ class LineSource:
         origin = index.origin
         is_same_file = origin.stamps and origin.stamps == inputs.stamps
         # Another copy may have been mended, or have other symbols or lines under the same id.
-        if is_same_file or (
-            origin.digest
-            and not origin.is_damaged
-            and origin.digest == inputs.digest(may_hash_large=True)
-        ):
+        if is_same_file or (origin.digest and origin.digest == inputs.digest(may_hash_large=True)):
             mark_used(path)
             self._publish(index)
 
     def _build(self, link_addresses: U64 | None, is_last: bool) -> NameTree:
         from symbolizer.objects.indexing import Indexer
 
-        transient_errors, settings = TransientErrors(), self._files.settings
-        indexer = Indexer(
-            self._inputs, self._split_files(), settings.progress, settings.reads_columns
-        )
+        transient_errors = TransientErrors()
+        demangles = link_addresses is not None and len(link_addresses) >= DEMANGLED_FROM
+        indexer = Indexer(self._inputs, self._files, demangles=demangles)
         is_large = sum(file.size for file in self._inputs.line_files) > _LARGE_FILES
         with _large_build if is_large else nullcontext():
             index = indexer.build(link_addresses, earlier=self.index, is_last=is_last)
@@ -247,21 +233,25 @@ class LineSource:
     def _publish(self, index: Index) -> None:
         """Unless a split file has appeared, changed or gone since it was built."""
         origin = index.origin
-        used = self._split_files().unchanged(origin.split_states) if origin.split_states else ()
+        used: list[UsedFile] | None = []
+        if origin.split_states:
+            from symbolizer.objects.split import SplitFiles
+
+            used = SplitFiles(self._files).unchanged(origin.split_states)
         if used is None:
             return
         told = set(self.problems)
         if news := [problem for problem in origin.problems if problem not in told]:
             more = f" (and {len(news) - 1} more)" if len(news) > 1 else ""
             log.warning("%s%s", news[0], more)
-        self.split_files_used, self.problems, self.index = used, origin.problems, index
+        self.used_files = self._inputs.used + used
+        self.problems, self.index = origin.problems, index
         if index.is_complete and not index.unchecked:
             self.finished = NameTree(index.tree, index.table)
 
     def _give_up(self, error: FileError) -> NameTree:
-        symbols = self._inputs.symbols()
+        symbols = self._inputs.symbols.functions()
         if not is_transient(error):
-            log.warning("%s; only function names are given", error)
-            self.problems, self.index = [Attempt(error.path, error.cause)], None
-            self.finished = symbols
+            self._inputs.symbols.note_damage(error, "; only function names are given")
+            self.problems, self.index, self.finished = (), None, symbols
         return symbols

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from symbolizer.errors import skipping
 from symbolizer.locks import lazy_property
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.native.dwarf import DwarfSections, open_dwarf
+from symbolizer.native.dwarf import Dwarf
 from symbolizer.native.tree import EMPTY_TREE
 from symbolizer.objects.elf import ElfFile
 
@@ -31,7 +31,6 @@ class SourceChecksums:
         file = self._file
         if _FORMAT_WITH_CHECKSUM.search(self._line_tables):  # or the units are not worth reading
             with skipping(file.path):
-                sections = DwarfSections(file.dwarf_sections(), big_endian=file.order == ">")
-                with open_dwarf(sections, supplement=None, code=EMPTY_TREE, shift=0) as dwarf:
-                    return set(map(posixpath.normpath, dwarf.paths_with_checksums().decoded()))
+                dwarf = Dwarf(file.dwarf_sections(), supplement=None, code=EMPTY_TREE, shift=0)
+                return set(map(posixpath.normpath, dwarf.paths_with_checksums().decoded()))
         return set()

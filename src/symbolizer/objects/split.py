@@ -2,18 +2,19 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
 from symbolizer.columns.arrays import records
 from symbolizer.errors import FileError
+from symbolizer.files import version_of
 from symbolizer.locks import lazy_property
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.native.dwarf import Dwarf, DwarfSections
 from symbolizer.objects import open_object
+from symbolizer.objects.binary import BinaryFiles
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.index import SplitFileState
-from symbolizer.objects.interface import DebugFinder, KnownFile, PossiblePaths
 
 # What the columns of a package's index stand for, in its GNU version 2 and in DWARF 5.
 _COLUMNS = {2: {1: "info", 3: "abbrev", 6: "str_offsets"}}
@@ -23,26 +24,19 @@ _COLUMNS[5] = _COLUMNS[2] | {8: "rnglists"}
 class SplitFiles:
     """The split files of one binary."""
 
-    def __init__(self, finder: DebugFinder, binary: KnownFile) -> None:
-        self._finder, self._binary = finder, binary
-        self._seen: dict[tuple[str, str], tuple[dict[Path, str], set[int]]] = {}
+    def __init__(self, files: BinaryFiles) -> None:
+        self._finder, self._binary = files.finder, files.binary
+        self.states: dict[tuple[str, str], SplitFileState] = {}
         self.problems: list[Attempt] = []
 
-    @property
-    def split_states(self) -> list[SplitFileState]:
-        return [
-            SplitFileState(*wanted, list(stamps.values()), sorted(used))
-            for wanted, (stamps, used) in self._seen.items()
-        ]
-
-    def unchanged(self, split_states: Sequence[SplitFileState]) -> list[UsedFile] | None:
+    def unchanged(self, states: Sequence[SplitFileState]) -> list[UsedFile] | None:
         """The files that went in, or None if any has since appeared, changed or gone."""
         files = []
-        for dwo_name, comp_dir, stamps, used in split_states:
-            candidates = self._candidates(dwo_name, comp_dir)
-            if list((now := _existing(candidates)).values()) != list(stamps):
+        for then in states:
+            sought_as, paths = self._seek(then.dwo_name, then.comp_dir)
+            if self.states[then.dwo_name, then.comp_dir].stamps != then.stamps:
                 return None
-            files += [UsedFile("debug", list(now)[place], candidates.sought_as) for place in used]
+            files += [UsedFile("debug", paths[at], sought_as) for at in sorted(then.used)]
         return files
 
     def attach(self, dwarf: Dwarf, number: int) -> None:
@@ -50,48 +44,48 @@ class SplitFiles:
         dwo_id, dwo_name, comp_dir = dwarf.skeleton(number)
         for place, package in self._packages:
             if (part := package.part(dwo_id)) and dwarf.attach(number, part):
-                self._seen["", ""][1].add(place)
+                self._note_use("", "", place)
                 return
-        candidates = self._candidates(dwo_name, comp_dir)
-        stamps, used = self._seen.setdefault((dwo_name, comp_dir), (_existing(candidates), set()))
-        problem = Attempt(candidates.sought_as, "not found, so inlined frames are missing")
-        for place, path in enumerate(stamps):
+        sought_as, paths = self._seek(dwo_name, comp_dir)
+        problem = Attempt(sought_as, "not found, so inlined frames are missing")
+        for place, path in enumerate(paths):
             try:
-                if dwarf.attach(number, _split_sections(ElfFile.of(open_object(path)))):
-                    used.add(place)
+                if dwarf.attach(number, ElfFile.of(open_object(path)).dwarf_sections(split=True)):
+                    self._note_use(dwo_name, comp_dir, place)
                     return
                 problem = Attempt(str(path), "from another build, so inlined frames are missing")
             except FileError as error:
                 problem = Attempt(error.path, error.cause)
         self.problems.append(problem)
 
-    def _candidates(self, dwo_name: str, comp_dir: str) -> PossiblePaths:
-        if not dwo_name:
-            return self._finder.packages(self._binary)
-        return self._finder.objects(self._binary, dwo_name, comp_dir)
+    def _note_use(self, dwo_name: str, comp_dir: str, place: int) -> None:
+        if place not in (used := self.states[dwo_name, comp_dir].used):
+            used.append(place)
+
+    def _seek(self, dwo_name: str, comp_dir: str) -> tuple[str, list[Path]]:
+        """What a file is sought as, and the candidates that exist. Their first state is noted."""
+        if dwo_name:
+            sought_as, paths = self._finder.objects(self._binary, dwo_name, comp_dir)
+        else:
+            sought_as, paths = self._finder.packages(self._binary)
+        stamps = {}
+        for path in paths:
+            with suppress(OSError):
+                stamps[path] = version_of(path.stat())
+        state = SplitFileState(dwo_name, comp_dir, list(stamps.values()), used=[])
+        self.states.setdefault((dwo_name, comp_dir), state)
+        return sought_as, list(stamps)
 
     @lazy_property
     def _packages(self) -> list[tuple[int, "DwarfPackage"]]:
-        stamps = _existing(self._candidates("", ""))
-        self._seen["", ""] = stamps, set()
+        _, paths = self._seek("", "")
         packages = []
-        for place, path in enumerate(stamps):
+        for place, path in enumerate(paths):
             try:
                 packages.append((place, DwarfPackage(ElfFile.of(open_object(path)))))
             except FileError as error:
                 self.problems.append(Attempt(error.path, error.cause))
         return packages
-
-
-def _existing(candidates: PossiblePaths) -> dict[Path, str]:
-    stamps = {}
-    for path in candidates.paths:
-        try:
-            status = path.stat()
-        except OSError:
-            continue
-        stamps[path] = f"{status.st_size} {status.st_mtime_ns} {status.st_mode}"
-    return stamps
 
 
 class DwarfPackage:
@@ -112,7 +106,7 @@ class DwarfPackage:
         self._rows = dict(zip(ids[filled].tolist(), (rows[filled] - 1).tolist(), strict=True))
         self._names = [known.get(kind) for kind in table[0].tolist()]
         self._offsets, self._sizes = table[1 : 1 + units], table[1 + units :]
-        self._whole = _split_sections(file)
+        self._whole = file.dwarf_sections(split=True)
 
     def part(self, dwo_id: int) -> DwarfSections | None:
         if (row := self._rows.get(dwo_id)) is None:
@@ -124,8 +118,4 @@ class DwarfPackage:
         for name, offset, size in slices:
             if name in contents:
                 contents[name] = contents[name][offset : offset + size]
-        return replace(self._whole, contents=contents)
-
-
-def _split_sections(file: ElfFile) -> DwarfSections:
-    return DwarfSections(file.dwarf_sections(split=True), file.order == ">")
+        return self._whole._replace(contents=contents)

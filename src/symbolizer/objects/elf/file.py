@@ -1,32 +1,42 @@
 """An ELF file as an `ObjectFile`, with what only ELF has."""
 
 import io
+import logging
 import os
 import posixpath
-from collections.abc import Hashable, Mapping
+import struct
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
 from symbolizer import compression
-from symbolizer.columns.arrays import U8, U64, records
+from symbolizer.columns.arrays import LAST, U8, U64, records
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
 from symbolizer.model.content import InMemory
-from symbolizer.model.object_file import DebugLinks, FunctionSymbols, Linking, ObjectFile
+from symbolizer.model.object_file import DebugLinks, FileLink, FunctionSymbols, Linking, ObjectFile
 from symbolizer.objects.elf import constants as c
-from symbolizer.objects.elf import debug_sections, kernel_modules, plt, symbol_tables
-from symbolizer.objects.elf.eh_frame_header import eh_frame_address, eh_frame_starts
+from symbolizer.objects.elf import kernel_modules, plt, symbol_tables
 from symbolizer.objects.elf.headers import ElfHeaders
 from symbolizer.objects.elf.relocations import relocated_at
 
 if TYPE_CHECKING:
-    from symbolizer.native.paged import SectionBytes
+    from symbolizer.native.dwarf import DwarfSections
 
 LARGEST_MINI_DEBUG_INFO = 256 << 20
-_LONGEST_FILE_NAME = 255
+_LONGEST_FILE_NAME, _LARGEST_LINK = 255, 1 << 13
+# `.eh_frame_hdr`, the index of the unwind rules, has a version and three DW_EH_PE encodings.
+_EH_VERSION = 1
+_ABSPTR, _UDATA4, _UDATA8, _SDATA4, _SDATA8, _PCREL, _DATAREL = 0, 3, 4, 11, 12, 0x10, 0x30
+_EH_LAYOUTS = {_UDATA4: "I", _UDATA8: "Q", _SDATA4: "i", _SDATA8: "q"}
+_USUAL_EH_START = bytes([_EH_VERSION, _PCREL | _SDATA4, _UDATA4, _DATAREL | _SDATA4])
+"""What every linker writes, for the pointer to `.eh_frame`, the count and the table."""
+
+_log = logging.getLogger(__name__)
 
 
 class ElfFile(ElfHeaders):
@@ -49,11 +59,12 @@ class ElfFile(ElfHeaders):
 
     @property
     def has_dwarf(self) -> bool:
-        return bool(debug_sections.named(self, "info"))
+        return bool(self.debug_sections("info"))
 
     @lazy_property
     def debug_links(self) -> DebugLinks:
-        return debug_sections.links_of(self)
+        own = _debug_sup(self, is_supplement=True)
+        return DebugLinks(_debuglink(self), _supplement_link(self), own.check if own else None)
 
     def functions(self) -> list[FunctionSymbols]:
         return symbol_tables.functions_of(self)
@@ -89,12 +100,10 @@ class ElfFile(ElfHeaders):
     @lazy_property
     def soname(self) -> str | None:
         with suppress(FileError):
-            for segment in self.segment_starts(c.PT_DYNAMIC):
-                entries = records(segment, (f"{self.order}u{self.word_size}", 2)).tolist()
-                tags = dict(takewhile(lambda entry: entry[0] != c.DT_NULL, entries))
-                if c.DT_SONAME in tags and c.DT_STRTAB in tags:
-                    name = self.bytes_at(tags[c.DT_STRTAB] + tags[c.DT_SONAME], _LONGEST_FILE_NAME)
-                    return os.fsdecode(name.tobytes().partition(b"\0")[0])
+            tags = self.dynamic_tags()
+            if c.DT_SONAME in tags and c.DT_STRTAB in tags:
+                name = self.bytes_at(tags[c.DT_STRTAB] + tags[c.DT_SONAME], _LONGEST_FILE_NAME)
+                return os.fsdecode(name.tobytes().partition(b"\0")[0])
         return None
 
     def placed(self, system: str) -> Self:
@@ -108,10 +117,28 @@ class ElfFile(ElfHeaders):
         return replace(self, layout=kernel_modules.layout_like(other, self))
 
     def function_starts(self) -> U64:
-        return eh_frame_starts(self)
+        header = self.section(".eh_frame_hdr")
+        data = self.content_of(header) if header else np.empty(0, np.uint8)
+        if header is None or len(data) < 12 or data[:4].tobytes() != _USUAL_EH_START:
+            return np.empty(0, np.uint64)
+        (count,) = struct.unpack_from(self.order + "I", data.data, 8)
+        relative = records(data[12:], (self.order + "i4", 2))[:count, 0]
+        starts: U64 = relative.astype(np.int64).view(np.uint64) + np.uint64(header.address)
+        return starts
 
     def unsized_eh_frame(self) -> int | None:
-        return eh_frame_address(self)
+        """Without section headers, only the index says where .eh_frame is."""
+        at = next((h.address for h in self.program_headers if h.type == c.PT_GNU_EH_FRAME), None)
+        header = b"" if at is None else self.bytes_at(at, 12).tobytes()
+        if at is None or len(header) < 8 or header[0] != _EH_VERSION:
+            return None
+        layouts = _EH_LAYOUTS | {_ABSPTR: "Q" if self.word_size == 8 else "I"}
+        layout = layouts.get(header[1] & 0x0F)
+        base = {0: 0, _PCREL: at + 4, _DATAREL: at}.get(header[1] & 0xF0)
+        if layout is None or base is None:
+            return None
+        pointer: int = struct.unpack_from(self.order + layout, header.ljust(12, b"\0"), 4)[0]
+        return (base + pointer) & LAST
 
     # These serve the reading of its names and lines.
 
@@ -123,16 +150,15 @@ class ElfFile(ElfHeaders):
         """`name@plt`, for the stubs through which it calls other files."""
         return plt.plt_stubs(self)
 
-    def dwarf_sections(self, *, split: bool = False) -> Mapping[str, "SectionBytes"]:
-        """Ready to decode, by what follows `.debug_`. With `split`, those that end in `.dwo`.
+    def dwarf_sections(self, *, split: bool = False) -> "DwarfSections":
+        """With `split`, those that end in `.dwo`. A large one is paged, unless it needs linking."""
+        from symbolizer.objects.elf import debug_sections  # only lines need it
 
-        A large one is paged, unless the file is unlinked.
-        """
-        return debug_sections.read_split(self) if split else debug_sections.read(self)
+        return debug_sections.read(self, split=split)
 
     @property
     def has_compressed_dwarf(self) -> bool:
-        return any(map(self.packed, debug_sections.named(self, "info")))
+        return any(map(self.packed, self.debug_sections("info")))
 
     def mini_debug_info(self) -> "ElfFile | None":
         """The symbols that Fedora's packages keep as a compressed file inside the binary."""
@@ -145,3 +171,37 @@ class ElfFile(ElfHeaders):
         if (file := ElfFile.parse(name, InMemory(data))) is None:
             raise FileError(name, "not an ELF file")
         return file
+
+
+def _link_bytes(file: ElfHeaders, name: str) -> bytes:
+    """A link that cannot be read is as good as none."""
+    section = file.section(name)
+    try:
+        fits = section and file.expanded_size(section) <= _LARGEST_LINK
+        return file.content_of(section).tobytes() if section and fits else b""
+    except FileError as error:
+        _log.warning("%s", error)
+        return b""
+
+
+def _debuglink(file: ElfHeaders) -> FileLink | None:
+    name, _, rest = _link_bytes(file, ".gnu_debuglink").partition(b"\0")
+    padding = -(len(name) + 1) % 4
+    base_name = posixpath.basename(os.fsdecode(name))
+    return FileLink(base_name, rest[padding : padding + 4]) if base_name else None
+
+
+def _supplement_link(file: ElfHeaders) -> FileLink | None:
+    name, _, build_id = _link_bytes(file, ".gnu_debugaltlink").partition(b"\0")
+    if build_id:
+        return FileLink(os.fsdecode(name), build_id[:64])
+    return _debug_sup(file, is_supplement=False)
+
+
+def _debug_sup(file: ElfHeaders, *, is_supplement: bool) -> FileLink | None:
+    """A version, a flag for which side this is, a path, and a checksum after its size."""
+    data = _link_bytes(file, ".debug_sup")
+    name, _, checksum = data[3:].partition(b"\0")
+    if not checksum or data[2] != is_supplement:
+        return None
+    return FileLink(os.fsdecode(name), checksum[1 : 1 + min(checksum[0], 64)])

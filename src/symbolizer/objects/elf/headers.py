@@ -7,11 +7,11 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from symbolizer.columns.arrays import U8, Buffer
+from symbolizer.columns.arrays import U8, Buffer, records
 from symbolizer.columns.strings import decode
 from symbolizer.errors import FileError, FormatError
 from symbolizer.locks import lazy_property
@@ -66,11 +66,11 @@ class SectionHeader(NamedTuple):
 
     @property
     def is_code(self) -> bool:
-        return bool(self.flags & c.SH_FLAGS.SHF_EXECINSTR)
+        return bool(self.flags & c.SHF_EXECINSTR)
 
     @property
     def is_loaded(self) -> bool:
-        return bool(self.flags & c.SH_FLAGS.SHF_ALLOC)
+        return bool(self.flags & c.SHF_ALLOC)
 
 
 class Packed(NamedTuple):
@@ -160,7 +160,7 @@ class ElfHeaders(ObjectFile):
         if self.layout:  # it has no file offsets, so its code is read through the sections
             return (Segment(0, 0, 0, self.layout.code_size, 1, is_code=True),)
         return tuple(
-            Segment(offset, address, file_size, memory_size, align, bool(flags & c.P_FLAGS.PF_X))
+            Segment(offset, address, file_size, memory_size, align, bool(flags & c.PF_X))
             for kind, flags, offset, address, file_size, memory_size, align in self.program_headers
             if kind == c.PT_LOAD and memory_size
         )
@@ -171,11 +171,11 @@ class ElfHeaders(ObjectFile):
         if not table.offset:
             return ()
         layout, what = _SECTION_HEADERS[self.word_size], "the section header table"
-        if table.length == 0 or names_index == c.SHN_INDICES.SHN_XINDEX:
+        if table.length == 0 or names_index == c.SHN_XINDEX:
             # Numbers that are too large for the file header stand in the first section's.
             first = SectionHeader._make(self._rows(table._replace(length=1), layout, what)[0])
             table = table._replace(length=table.length or first.size)
-            if names_index == c.SHN_INDICES.SHN_XINDEX:
+            if names_index == c.SHN_XINDEX:
                 names_index = first.link
         rows, names = self._rows(table, layout, what), b""
         if 0 < names_index < len(rows):
@@ -199,8 +199,14 @@ class ElfHeaders(ObjectFile):
 
     @lazy_property
     def has_code(self) -> bool:
-        types = {s.type for s in self.sections if s.size and s.flags & c.SH_FLAGS.SHF_EXECINSTR}
+        types = {s.type for s in self.sections if s.size and s.is_code}
         return types != {c.SHT_NOBITS}
+
+    def debug_sections(self, name: str) -> list[SectionHeader]:
+        """Those that are named `.debug_NAME` or `.zdebug_NAME`, but for grouped type units."""
+        names = f".debug_{name}", f".zdebug_{name}"
+        named = (s for s in self.sections if s.name in names and not s.flags & c.SHF_GROUP)
+        return [s for s in named if s.size and s.type != c.SHT_NOBITS]
 
     def section_bytes(self, name: str) -> U8:
         section = self.section(name)
@@ -229,7 +235,7 @@ class ElfHeaders(ObjectFile):
 
     def packed(self, section: SectionHeader) -> Packed | None:
         """A section's stream, if it is compressed."""
-        if section.flags & c.SH_FLAGS.SHF_COMPRESSED:
+        if section.flags & c.SHF_COMPRESSED:
             header = struct.Struct(self.order + ("I4xQ8x" if self.word_size == 8 else "II4x"))
         elif section.name.startswith(".zdebug") and section.size >= 12:
             header = struct.Struct(">4sQ")
@@ -267,10 +273,14 @@ class ElfHeaders(ObjectFile):
         return None
 
     def has_note_of(self, owner: bytes) -> bool:
-        for area in self.segment_starts(c.PT_NOTE):
-            if any(found == owner for found, _, _ in _notes_in(area, self.order, 4)):
-                return True
-        return False
+        areas = self.segment_starts(c.PT_NOTE)
+        return any(name == owner for area in areas for name, _, _ in _notes_in(area, self.order, 4))
+
+    def dynamic_tags(self) -> dict[int, int]:
+        for segment in self.segment_starts(c.PT_DYNAMIC):
+            entries = records(segment, (f"{self.order}u{self.word_size}", 2)).tolist()
+            return dict(takewhile(lambda entry: entry[0] != c.DT_NULL, entries))
+        return {}
 
     def segment_starts(self, kind: int) -> Iterator[U8]:
         """The first bytes of the first segments of a type, where those are in the file."""

@@ -9,11 +9,13 @@ guess. The stream's checksum has the last word.
 import io
 import mmap
 import struct
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import reduce
 from typing import BinaryIO, NamedTuple
 
+import deflate
 import numpy as np
 
 from symbolizer import compression
@@ -61,8 +63,6 @@ class _Reader(io.RawIOBase):
 
 
 def expand(packed: Packed) -> U8:
-    import deflate
-
     # numpy would ask for huge pages, which a virtual machine can take longer to clear than we do
     # to fill them. This memory costs nothing until it is written.
     pages = mmap.mmap(-1, max(packed.expanded_size, 1), flags=mmap.MAP_PRIVATE)
@@ -118,8 +118,6 @@ def _zstd_stream(packed: Packed) -> Iterator[bytes]:
 
 
 def _zlib_stream(packed: Packed) -> Iterator[bytes]:
-    import zlib
-
     reader, state = _Reader(packed), zlib.decompressobj()
     while not state.eof:
         data = state.unconsumed_tail or reader.read(_STREAMED_SIZE // 16)
@@ -137,7 +135,6 @@ def _in_pieces(packed: Packed, put: _Put) -> bool:
     count = min(packed.expanded_size // PIECE_SIZE, packed.size // (8 * WARM_UP_SIZE))
     if count <= 2:
         return False
-    import deflate
 
     def attempt(cut: _Cut, end: int) -> memoryview | None:
         usual = packed.expanded_size * (end - cut.offset) // packed.size
@@ -172,8 +169,6 @@ def _in_pieces(packed: Packed, put: _Put) -> bool:
 
 def _decode(packed: Packed, cut: _Cut, end: int, most: int) -> memoryview:
     """libdeflate takes whole streams only, so the window goes first as a stored block."""
-    import deflate
-
     size = len(cut.window)
     head = (struct.pack("<BHH", 0, size, size ^ 0xFFFF) + cut.window) if size else b""
     tail = _EMPTY_LAST_BLOCK if end < packed.size else b""
@@ -185,8 +180,6 @@ def _decode(packed: Packed, cut: _Cut, end: int, most: int) -> memoryview:
 
 
 def _guess(packed: Packed, start: int, end: int) -> _Cut | None:
-    import deflate
-
     first = _next_block(packed, start, end)
     second = first and _next_block(packed, first + WARM_UP_SIZE, end)
     with suppress(deflate.DeflateError):
@@ -198,8 +191,6 @@ def _guess(packed: Packed, start: int, end: int) -> _Cut | None:
 
 def _next_block(packed: Packed, start: int, end: int) -> int | None:
     """Where a block seems to start on a byte's edge, as one in eight does."""
-    import zlib
-
     end = min(end, start + _MOST_SEARCHED, packed.size - _TRIAL_SIZE)
     for at in range(start, end, _SEARCH_STEP):
         size = min(_SEARCH_STEP, end - at)

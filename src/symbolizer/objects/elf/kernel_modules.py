@@ -64,7 +64,7 @@ def _resized_by_arm64(file: ElfHeaders) -> list[SectionHeader]:
 
     GNU ld puts those after the code. lld puts them first, where their sizes move all of it.
     """
-    code = c.SH_FLAGS.SHF_ALLOC | c.SH_FLAGS.SHF_EXECINSTR
+    code = c.SHF_ALLOC | c.SHF_EXECINSTR
     sections = list(file.sections)
     places = {section.name: index for index, section in enumerate(sections)}
     for name, count_stubs, align in (
@@ -91,7 +91,7 @@ def _plt_stubs(file: ElfHeaders) -> int:
     symbol_tables = [section for section in sections if section.type == c.SHT_SYMTAB]
     if not symbol_tables:
         return 1
-    homes, count = symbols_of(file, symbol_tables[0]).section, 1
+    homes, count = symbols_of(file, symbol_tables[0]).every()["section"], 1
     tables = {t.info: t for t in sections if t.type == c.SHT_RELA and t.info < len(sections)}
     for index, table in tables.items():
         if not sections[index].is_code or sections[index].name.startswith(".init"):

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from symbolizer.columns.arrays import LAST, U8, U64, Indexes, records
 from symbolizer.columns.strings import Strings
+from symbolizer.errors import blame
 from symbolizer.model.object_file import Binding, FunctionSymbols, Processor
 from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf.headers import ElfHeaders, SectionHeader
@@ -38,7 +39,8 @@ def plt_stubs(file: ElfHeaders) -> list[FunctionSymbols]:
     sections = [s for s in map(file.section, _SECTIONS) if s and s.size <= LARGEST_PLT]
     if decoder is None or not sections:
         return []
-    targets = _slot_names(file)
+    with blame(file.path):
+        targets = _slot_names(file)
     stubs = {}
     for section in sections:
         jumps = decoder(file, section, file.content_of(section))
@@ -64,9 +66,9 @@ def _slot_names(file: ElfHeaders) -> dict[int, str]:
         for got in slots:
             in_got |= entries.offset - np.uint64(got.address) < got.size
         if 0 < table.link < len(file.sections):
-            symbols = symbols_of(file, file.sections[table.link])
-            rows = in_got & (entries.symbol > 0) & (entries.symbol < len(symbols.value))
-            found = symbols.names(entries.symbol[rows]).decoded()
+            symbols = (linked := symbols_of(file, file.sections[table.link])).every()
+            rows = in_got & (entries.symbol > 0) & (entries.symbol < len(symbols))
+            found = linked.names(symbols.take(entries.symbol[rows])).decoded()
             names.update(zip(entries.offset[rows].tolist(), found, strict=True))
         rows = in_got & (entries.type == _IRELATIVE[file.processor])
         if entries.addend is not None and rows.any():
@@ -80,9 +82,9 @@ def _ifunc_names(file: ElfHeaders) -> dict[int, str]:
     """The plainest name of each indirect function, by the address of its resolver."""
     found: list[tuple[int, str]] = []
     for table in tables_of(file):
-        symbols = symbols_of(file, table)
-        rows = np.flatnonzero(symbols.type == c.STT_GNU_IFUNC)
-        found += zip(symbols.value[rows].tolist(), symbols.names(rows).decoded(), strict=True)
+        symbols = table.every()
+        ifuncs = symbols[symbols["type"] == c.STT_GNU_IFUNC]
+        found += zip(ifuncs["value"].tolist(), table.names(ifuncs).decoded(), strict=True)
     return dict(sorted(found, key=lambda pair: (not pair[1].startswith("_"), len(pair[1]))))
 
 

@@ -70,7 +70,7 @@ def linked(file: ElfHeaders, section: SectionHeader, data: U8) -> U8:
     if len(tables) > 1 or tables[0].link >= len(file.sections):
         raise damaged
     rows, recipes = relocations_of(file, tables[0]), _recipes(file.processor)
-    targets = symbols_of(file, file.sections[tables[0].link]).value
+    targets = symbols_of(file, file.sections[tables[0].link]).every()["value"]
     if (rows.symbol >= len(targets)).any():
         raise damaged
     data = data.copy()

@@ -1,30 +1,61 @@
 """The names in a GSYM file."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes, last_addresses
-from symbolizer.columns.ids import present
+from symbolizer.columns.arrays import LAST, NONE, U8, U32, U64, Indexes, last_addresses
+from symbolizer.columns.ids import ascending, present
 from symbolizer.columns.strings import Strings
-from symbolizer.errors import FormatError, blame
+from symbolizer.errors import FileError, FormatError, blame
 from symbolizer.locks import ForkSafeLock
-from symbolizer.model.names import Names, NameSource, NameTable, NameTree
-from symbolizer.model.object_file import FunctionSymbols
+from symbolizer.model.names import NameSource, NameTable, NameTree
+from symbolizer.model.object_file import Binding, FunctionSymbols
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.gsym import PART, GsymTables
-from symbolizer.native.inlines import DecodedUnits, Joiner
-from symbolizer.objects.binary import Binary, BinaryFiles
+from symbolizer.native.inlines import Joiner
+from symbolizer.objects.binary import Binary, BinaryFiles, names_of
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.frame_table import FrameTable
-from symbolizer.objects.gsym.file import GsymFile
+from symbolizer.objects.gsym import HEADER_SIZE, GsymFile
 
 log = logging.getLogger(__name__)
 
 _FUNCTIONS_PER_CALL = 32
 """What a call costs beside decoding, in functions that could be decoded for that."""
 _BYTES_PER_FUNCTION, _BYTES_PER_ROW = 80, 40
+
+
+def read_tables(file: GsymFile) -> tuple[GsymTables, FunctionSymbols, U64]:
+    """What decoding needs, the functions, and where each one's record lies."""
+    data, header, word = file.read(0, file.size, "the file"), file.header, f"{file.order}u4"
+
+    def table(offset: int, size: int, what: str) -> U8:
+        if offset + size > len(data):
+            raise FileError(file.path, f"cut short or damaged: {what} lies past the end")
+        return data[offset : offset + size]
+
+    count, address_size = header.function_count, header.address_size
+    offsets_at = HEADER_SIZE + count * address_size + -(count * address_size) % 4
+    files_at = offsets_at + 4 * count + 4
+    addresses = table(HEADER_SIZE, count * address_size, "its table of addresses")
+    words = table(offsets_at, files_at - offsets_at, "its table of functions").view(word)
+    offsets, file_count = words[:-1].astype(np.uint64), int(words[-1])
+    files = table(files_at, 8 * file_count, "its table of files")
+    strings = table(header.strings_offset, header.strings_size, "its table of strings")
+    # A record starts with the function's size and name.
+    table(int(offsets.max(initial=0)), 8, "a function")
+    sizes, names = np.lib.stride_tricks.sliding_window_view(data, 8)[offsets].view(word).T
+    starts = addresses.view(f"{file.order}u{address_size}") + np.uint64(header.base_address)
+    with blame(file.path):
+        functions = FunctionSymbols(
+            start=starts,
+            size=sizes.astype(np.uint64),
+            reach=starts,
+            binding=np.full(count, Binding.LOCAL, np.uint8),
+            names=Strings.terminated(strings, names),
+        )
+    return GsymTables(data, strings, files, big_endian=file.order == ">"), functions, offsets
 
 
 class GsymBinary(Binary):
@@ -38,18 +69,16 @@ class GsymBinary(Binary):
         self._whole: NameTree | None = None
         self._problems: list[Attempt] = []
         self._work = 0
-        tables = file.read_tables()
-        self._tables = GsymTables(tables.data, tables.strings, tables.files, file.order == ">")
-        functions = tables.functions
+        self._tables, functions, offsets = read_tables(file)
         # A debug file lacks the PLT, and so does a GSYM file that was made from one.
         if isinstance(binary := files.binary.file, ElfFile):
             stubs = FunctionSymbols.concatenate(binary.stubs())
             added = stubs.take(np.flatnonzero(~np.isin(stubs.start, functions.start)))
             names = Strings.concatenate([functions.names])  # without the inlined functions'
-            functions = FunctionSymbols.concatenate([replace(functions, names=names), added])
+            functions = FunctionSymbols.concatenate([functions._replace(names=names), added])
         self._offsets = np.zeros(len(functions.start), np.uint64)
         """Where each function's record lies, or 0."""
-        self._offsets[: len(tables.offsets)] = tables.offsets
+        self._offsets[: len(offsets)] = offsets
         # LLVM lets one without a size reach to the next, though stripped code may lie between.
         lasts = last_addresses(functions.start, functions.size.clip(min=1))
         with blame(file.path):
@@ -91,22 +120,17 @@ class GsymBinary(Binary):
 
     def _decode(self, segments: Indexes) -> NameTree:
         """Answers for these ascending segments of the symbols' tree, and for no other address."""
-        tree, names = self._symbols.tree, self._symbols.table
-        assert isinstance(names, Names)
+        tree, names = self._symbols.tree, names_of(self._symbols)
         segments = segments[tree.values[segments] != 0]
         parts, rows = np.empty(len(segments), PART), tree.values[segments]
         parts["start"], parts["offset"] = names.all_starts[rows], self._offsets[rows - 1]
         parts["first"], parts["end"] = tree.starts[segments], tree.starts[segments + 1]
-        edges = np.sort(np.concatenate([tree.starts[:1], parts["first"], parts["end"]]))
-        edges = edges[np.append(True, edges[1:] != edges[:-1])]
+        edges = ascending(np.concatenate([tree.starts[:1], parts["first"], parts["end"]]))
         pieces = edges.searchsorted(parts["first"]).astype(np.uint32)
         try:
-            with (
-                DecodedUnits(1) as decoded,
-                Joiner(edges, np.zeros(len(edges), np.uint32), tree, names.raw_names) as joiner,
-            ):
-                self._tables.decode(parts[parts["offset"] != 0], decoded)
-                joiner.add(decoded, pieces)
+            with Joiner(edges, np.zeros(len(edges), np.uint32), tree, names.raw_names) as joiner:
+                self._tables.decode(parts[parts["offset"] != 0], joiner)
+                joiner.add(pieces)
                 joined = joiner.finish()
         except FormatError as error:
             log.warning("%s: %s; only function names are given", self._gsym.path, error)

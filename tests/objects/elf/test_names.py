@@ -139,6 +139,20 @@ def test_file_without_section_headers_is_named_from_its_dynamic_segment(tmp_path
     assert names(library, [symbols["exported"][0] + 1, symbols["local"][0]]) == ["exported", None]
 
 
+@pytest.mark.parametrize("style", ["gnu", "sysv"])
+@pytest.mark.parametrize("machine", ["x86_64", "i386", "powerpc64"])
+def test_hash_table_counts_every_dynamic_symbol(tmp_path, machine, style):
+    source = "".join(f"int f{number}(void) {{ return {number}; }}" for number in range(50))
+    flags = f"--target={machine}-linux-musl", "-fuse-ld=lld", f"-Wl,--hash-style={style}"
+    library = compile_c(
+        tmp_path / "lib.so", source, *flags, "-nostdlib", "-shared", "-fPIC", compiler="clang-19"
+    )
+    starts = {name: start for name, (start, _) in nm(library).items() if name.startswith("f")}
+    run("llvm-objcopy-19", "--strip-sections", library)
+    assert len(starts) == 50
+    assert names(library, list(starts.values())) == list(starts)
+
+
 def called_stubs(library):
     """Where `local` and `exported` call the two imports, which is a stub for each."""
     text, stubs = run("llvm-objdump-19", "-d", "--no-show-raw-insn", library), {}

@@ -12,7 +12,7 @@ PAGED = 2
 
 def packed(binary, supplement=None, split=None):
     files = [
-        open_object(path).dwarf_sections(split=split) if path else {}
+        open_object(path).dwarf_sections(split=split).contents if path else {}
         for split, path in zip(
             (False, False, True),
             (binary, supplement, split),

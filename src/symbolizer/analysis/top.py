@@ -10,7 +10,7 @@ import numpy as np
 from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.namesakes import namesakes_apart
 from symbolizer.analysis.selection import Weight, each_event, weight_for
-from symbolizer.columns.arrays import U64
+from symbolizer.columns.arrays import NONE, U64
 from symbolizer.columns.ids import add_up
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import distinct_rows
@@ -134,7 +134,11 @@ class FrameGroups:
         )
 
     def sum_up(self, profile: Profile, weights: U64) -> Sums:
-        tree, stacks = profile.stacks.take(profile.samples.stack, self._by_site)
+        tree, stacks, by_site = profile.stacks, profile.samples.stack, self._by_site
+        if len(by_site.items) == len(by_site):  # nothing is inlined, so the tree keeps its shape
+            tree = StackTree(tree.parent, tree.at_leaves(by_site.items, empty=NONE))
+        else:
+            tree, stacks = tree.take(stacks, by_site)
         own, total = tree.tally(stacks, weights, len(self))
         own[-1] = total[-1] = weights[stacks == 0].sum()
         return Sums(own, total, self.describe)

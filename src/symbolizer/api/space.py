@@ -153,7 +153,7 @@ class AddressSpace:
         """
         name, bias, when = path_of(path), bias_of(bias), _time(time)
         known_id = build_id_of(build_id)
-        file = RecordedFile(name, build_id=known_id) if known_id else stamped(RecordedFile(name))
+        file = RecordedFile(name, build_id=known_id) if known_id else stamped(name)
         verdict = self._table.choose(Evidence(file, is_provisional=True, is_path_given=True))
         if (binary := verdict.file) is None:
             first = verdict.tried[0] if verdict.tried else Attempt(name, "no such file")

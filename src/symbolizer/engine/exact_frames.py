@@ -192,8 +192,8 @@ def made_exact(
     times = highest(copies, stacks.highest(samples.stack, samples.clock)[changed], len(copied))
     pinned = None if sites.pinned is None else sites.pinned[made]
     anew = layers.place(sites.pid[made], sites.address[made], times, pinned)
-    for column, values in zip(placed, anew, strict=True):
-        column[made] = values
+    for name in Placed._fields:
+        getattr(placed, name)[made] = getattr(anew, name)
     return replace(profile, samples=samples, stacks=stacks, sites=sites), placed
 
 

@@ -5,7 +5,6 @@ import os
 import resource
 import weakref
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -47,15 +46,15 @@ def file_at(path: str, start: int, build_id: bytes | None = None) -> RecordedFil
     recorded = RecordedFile(path) if build_id and not path else RecordedFile.of_user_path(path)
     if build_id or recorded.kind is not Kind.FILE:
         return recorded._replace(build_id=build_id)
-    return stamped(recorded)
+    return stamped(path)
 
 
-def stamped(recorded: RecordedFile) -> RecordedFile:
+def stamped(path: str) -> RecordedFile:
     """With the state of what lies at its path now, so that a later replacement is refused."""
-    with suppress(OSError, ValueError):
-        status = os.stat(recorded.path)  # noqa: PTH116 (for speed)
-        return recorded._replace(stamp=FileStamp.of(status))
-    return recorded
+    try:
+        return RecordedFile(path, stamp=FileStamp.of(os.stat(path)))  # noqa: PTH116 (for speed)
+    except (OSError, ValueError):
+        return RecordedFile(path)
 
 
 def saved_file(path: str, start: int, inode: int, saved_at: float) -> RecordedFile:

@@ -102,7 +102,8 @@ def name_one(
         link_address = (address - bias) & LAST
         if first <= link_address <= last:
             rows, names = target.source.lookup(np.array([link_address], np.uint64), 0)
-            return target.part.with_table(names), rows.item(), link_address
+            part = target.part if target.part.table is names else target.part.with_table(names)
+            return part, rows.item(), link_address
     return target.part, 0, 0
 
 

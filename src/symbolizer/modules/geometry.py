@@ -103,11 +103,11 @@ def extent_of(mapping: Mapping) -> tuple[int, int]:
 
 def shows_code(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
     """Some mapping holds code of this file, at an address where that code can run."""
-    return not mappings or any(
-        file.linking is not _FIXED or piece.bias == 0 or mapping.bias is not None
-        for mapping in mappings
-        for piece in pieces_of(file, mapping)
-    )
+    for mapping in mappings:
+        for piece in pieces_of(file, mapping):
+            if file.linking is not _FIXED or piece.bias == 0 or mapping.bias is not None:
+                return True
+    return not mappings
 
 
 def has_extent(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:

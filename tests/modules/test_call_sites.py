@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from symbolizer import Symbolizer
-from symbolizer.modules.calls import follows_call
+from symbolizer.modules.call_sites import follows_call
 from symbolizer.objects import open_object
 from tests.support.builds import made_up, module_of, return_addresses
 from tests.support.tools import compile_c, need, run

@@ -18,7 +18,7 @@ from symbolizer.api.arguments import as_uint64, build_id_of, flag, path_of
 from symbolizer.api.lookup_result import Locations
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.strings import distinct_rows
-from symbolizer.engine.rows import module_target, name_in_modules, name_in_target
+from symbolizer.engine.routing import module_target, name_in_modules, name_in_target
 from symbolizer.errors import UsageError, WrongType
 from symbolizer.files import is_regular
 from symbolizer.model.build_ids import GO_ID, is_go_id

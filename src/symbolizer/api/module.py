@@ -126,7 +126,7 @@ class Module:
         )
 
     def _by_file_offset(self, source: NameSource, offsets: U64) -> "Answer":
-        from symbolizer.engine.rows import name_in_target, offset_target
+        from symbolizer.engine.routing import name_in_target, offset_target
 
         target = offset_target(self._parts[0].with_table(NO_NAMES), source, self.binary.file)
         return name_in_target(target, offsets)

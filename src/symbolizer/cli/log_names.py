@@ -17,7 +17,7 @@ from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask, Records
 from symbolizer.columns.ids import groups
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, distinct_rows
-from symbolizer.engine.rows import name_in_modules
+from symbolizer.engine.routing import name_in_modules
 from symbolizer.errors import skipping
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.demangle import demangle
@@ -28,7 +28,7 @@ from symbolizer.model.printable import printable
 from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import STATUSES, Status
-from symbolizer.modules.calls import follows_call, may_be_pointer
+from symbolizer.modules.call_sites import follows_call, may_be_pointer
 from symbolizer.modules.evidence import Evidence
 from symbolizer.native.log_scan import KINDS_OF_FRAME, LogScan
 

@@ -22,7 +22,7 @@ from symbolizer.model.changes import Kind
 from symbolizer.model.names import NO_SYMBOLS, NameTable
 from symbolizer.model.object_file import ObjectFile, Processor
 from symbolizer.model.profile import Profile
-from symbolizer.modules.calls import follows_call
+from symbolizer.modules.call_sites import follows_call
 from symbolizer.modules.modules import OpenModule
 from symbolizer.native.loops import gather, mark
 from symbolizer.native.recorder import SITE_RETURN

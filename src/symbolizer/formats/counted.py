@@ -31,7 +31,7 @@ from symbolizer.model.object_file import FileFinder, ObjectFile
 from symbolizer.model.profile import NO_HOOKS, Event, FormatHooks, Profile, Samples, Sites
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.status import Status
-from symbolizer.modules.calls import follows_call
+from symbolizer.modules.call_sites import follows_call
 from symbolizer.modules.instructions import Instructions
 from symbolizer.native.scan import FRAME_OFFSET, Scan, TextTables
 

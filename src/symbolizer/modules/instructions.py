@@ -16,8 +16,7 @@ from symbolizer.columns.arrays import LAST, U8, U64, Indexes, Mask
 from symbolizer.columns.ids import ascending, groups
 from symbolizer.errors import FileError
 from symbolizer.model.object_file import Linking, ObjectFile, Processor
-from symbolizer.modules.call_sites import Fit
-from symbolizer.modules.calls import follows_call
+from symbolizer.modules.call_sites import Fit, follows_call
 from symbolizer.objects.golang import GoProgram
 
 FEWEST_STARTS = 8

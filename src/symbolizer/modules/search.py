@@ -21,8 +21,7 @@ from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Candidate, Origin, Reason
 from symbolizer.model.status import PROVEN, Status, Trust
 from symbolizer.modules import policy
-from symbolizer.modules.call_sites import FEWEST_HITS
-from symbolizer.modules.calls import follows_call
+from symbolizer.modules.call_sites import FEWEST_HITS, follows_call
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import extent_of
 from symbolizer.modules.instructions import BITNESS, CLEAR_STARTS, Byte, can_decode, classify

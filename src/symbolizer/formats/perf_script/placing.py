@@ -18,7 +18,7 @@ from symbolizer.formats.placing_files import contradicted, in_code, unplaced, un
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.object_file import FileFinder, FunctionSymbols, Linking, ObjectFile
 from symbolizer.model.profile import NO_HOOKS, FormatHooks, Profile, Sites
-from symbolizer.modules.calls import follows_call
+from symbolizer.modules.call_sites import follows_call
 from symbolizer.modules.geometry import pieces_of
 from symbolizer.modules.instructions import Instructions
 

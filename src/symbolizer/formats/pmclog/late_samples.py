@@ -17,7 +17,7 @@ from symbolizer.errors import skipping
 from symbolizer.model.changes import Change, CodeSymbol, Exec, Mapping, RecordedFile, timeline_write
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.model.profile import Profile
-from symbolizer.modules.calls import follows_call
+from symbolizer.modules.call_sites import follows_call
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.native.timeline import WRITE, Timeline
 

@@ -23,8 +23,7 @@ from symbolizer.formats.pmclog.late_samples import with_late_samples_placed
 from symbolizer.model.changes import Change, CodeSymbol, Exec, Fork, Mapping, RecordedFile, Unmap
 from symbolizer.model.object_file import FileFinder, Linking, ObjectFile, Processor
 from symbolizer.model.profile import FormatHooks, Profile, RecoveredBiases, Sites
-from symbolizer.modules.call_sites import Fit
-from symbolizer.modules.calls import follows_call
+from symbolizer.modules.call_sites import Fit, follows_call
 from symbolizer.modules.instructions import Instructions
 from symbolizer.native.recorder import KERNEL_PID
 

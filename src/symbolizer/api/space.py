@@ -351,8 +351,7 @@ class AddressSpace:
         - `time`: use the mappings of that time. By default, the latest.
         """
         from symbolizer.engine.code_finder import code_finder
-        from symbolizer.unwind.driver import unwind_capture
-        from symbolizer.unwind.registers import capture_of
+        from symbolizer.unwind.driver import capture_of, unwind_capture
 
         if not isinstance(registers, abc.Mapping):
             raise WrongType("registers must be a dict from their names to integers")

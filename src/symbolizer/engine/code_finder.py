@@ -3,10 +3,8 @@
 from symbolizer.engine.layers import Layers
 from symbolizer.engine.naming import TargetOf, generated_code_at
 from symbolizer.model.status import Status
-from symbolizer.native.unwinder import GENERATED, MISSING, NO_CODE, UNMAPPED_CODE, Code
-from symbolizer.unwind.driver import CodeFinder
-from symbolizer.unwind.generated import generated_code
-from symbolizer.unwind.rules import code_in
+from symbolizer.native.unwinder import GENERATED, MISSING, NO_CODE, UNMAPPED_CODE, Code, CodeFinder
+from symbolizer.unwind.rules import code_in, generated_code
 
 
 def code_finder(layers: Layers, target_of: TargetOf, *, is_complete: bool) -> CodeFinder:

@@ -1,4 +1,4 @@
-"""Finds a binary's call frame information.
+"""Finds the call frame information of a binary, and of generated code whose JIT wrote some.
 
 Toolchains leave some code without any, although the ABI fixes its frame. Rules for that are
 written as a small .debug_frame, so that the unwinder treats them like any others.
@@ -8,7 +8,7 @@ import re
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -29,7 +29,12 @@ from symbolizer.native.unwinder import (
 from symbolizer.objects.binary import Binary
 from symbolizer.objects.golang import GoProgram
 
+if TYPE_CHECKING:
+    from symbolizer.runtimes.jit import JitRules
+
 _LARGEST_TEXT = 128 << 20
+_LINK_ADDRESS = 0x1000
+"""A JIT's rules hold only relative addresses, so any will do but 0, which marks dropped code."""
 _DW_CFA_DEF_CFA, _DW_CFA_EXPRESSION, _DW_CFA_VAL_EXPRESSION = 0x0C, 0x10, 0x16
 _DW_CFA_OFFSET, _DW_OP_BREG0 = 0x80, 0x70
 _STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
@@ -130,6 +135,36 @@ def code_in(binary: Binary, mapping: Mapping, pieces: Sequence[Piece]) -> Code:
         pieces = [pieces[0]._replace(first=at, last=min(end - 1, LAST)) for at, end in ends]
     ruled = [CodePiece(*piece, source.frames, source.text) for piece in pieces]
     return Code.of_file(ruled, binary.symbols.tree)
+
+
+class _Compiled:
+    def __init__(self) -> None:
+        self.bodies: dict[int, CodePiece] = {}
+        self.functions: dict[int, Code] = {}
+
+
+_compiled: WeakKeyDictionary["JitRules", _Compiled] = WeakKeyDictionary()
+
+
+def generated_code(rules: "JitRules", function: int) -> Code:
+    """For every load of one function. It is kept for as long as the rules are."""
+    compiled = _compiled.setdefault(rules, _Compiled())
+    if function not in compiled.functions:
+        pieces = []
+        for address, body in rules.loads_of(function):
+            if body not in compiled.bodies:
+                compiled.bodies[body] = _read_body(rules, body)
+            pieces.append(compiled.bodies[body]._replace(bias=(address - _LINK_ADDRESS) & LAST))
+        compiled.functions[function] = Code.generated(pieces)
+    return compiled.functions[function]
+
+
+def _read_body(rules: "JitRules", body: int) -> CodePiece:
+    rows = np.array([body], np.uint32)
+    text, frames = rules.texts.join(rows), rules.frames.join(rows)
+    end, padding = _LINK_ADDRESS + len(text), -len(text) % 8
+    section = FrameSection(frames, RuleFormat.EH_FRAME, 8, rules.big_endian, end + padding)
+    return CodePiece(0, _LINK_ADDRESS, end - 1, CallFrames([section]), lambda first, last: text)
 
 
 def _read_call_frames(file: ObjectFile, debug_file: ObjectFile | None) -> CallFrames:

@@ -4,13 +4,11 @@ import logging
 import os
 import re
 from collections import abc
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain
 from pathlib import Path
 from time import time as time_now
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -25,15 +23,11 @@ from symbolizer.api.arguments import (
     process_id,
     text_of,
     times_for,
-    unsigned_column,
 )
 from symbolizer.api.lookup_result import Locations
 from symbolizer.columns.arrays import LAST, U64
 from symbolizer.columns.numbering import Numbering
-from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.stack_tree import StackTree
-from symbolizer.columns.strings import distinct_rows
-from symbolizer.engine.layers import KERNEL_START, Layer, Layers, Regions, is_in_kernel
+from symbolizer.engine.layers import KERNEL_START, Layer, Layers, Regions
 from symbolizer.engine.live_layer import LiveLayer
 from symbolizer.engine.live_modules import (
     LiveModules,
@@ -51,24 +45,24 @@ from symbolizer.formats.proc_maps import executable_mappings
 from symbolizer.locks import ForkSafeLock
 from symbolizer.model.changes import KERNEL_PATH, Kind, Mapping, RecordedFile, kernel_anchor
 from symbolizer.model.locations import LocationTable, Part
-from symbolizer.model.profile import Event, Profile, Samples, Sites, System
+from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.status import Trust
 from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.modules import UNMAPPED, Boot
 from symbolizer.modules.policy import is_withheld
 from symbolizer.modules.table import ModuleTable
-from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL, SITE_RETURN
+from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.runtimes.jit import read_jit_file
 from symbolizer.runtimes.jit_search import ProcessNotes
 from symbolizer.runtimes.jit_table import AnnouncedCode, JitTable
 from symbolizer.sources import running_kernel
 
 if TYPE_CHECKING:
+    from symbolizer.api.own_samples import Stacks
     from symbolizer.api.result import Result
     from symbolizer.model.stack_copies import Unwound
 
-Stacks: TypeAlias = Iterable[Integers] | tuple[Integers, Integers]
 
 _RUNNING = re.compile(r"(/proc/[\w/-]+)/maps")
 _KERNEL = Mapping(0, KERNEL_PID, KERNEL_START, LAST, RecordedFile(KERNEL_PATH, Kind.KERNEL))
@@ -286,24 +280,19 @@ class AddressSpace:
         return Locations(ids, (part,), lambda: np.array([link], np.uint64), step_back=step_back)
 
     def _name_one(self, address: int, time: int, lines: bool) -> tuple[Part, int, int]:
-        """It places as `Layers.place` does, without compiling the newest changes."""
+        """As a column is named, but without compiling the newest changes."""
         if time < self._horizon:
             return UNMAPPED.part, 0, 0
         with self._lock:
-            layers, modules = Layers(*self._layers), self._modules
-            if copy := self._translations.value_at(address, time):
-                address = self._translations.table[copy]
-            region = self._mappings.value_at(address, time)
-            if not region and KERNEL_START <= address < LAST:
-                region = self._kernel_region(self._kernel)
-            announced = self._announced.value_at(address, time)
-            placed = address, region, announced, self._jit.value_at(address, time), copy
-        target = modules.target_at(layers.mappings.table, region, lines=lines)
+            layers = Layers(*self._layers, kernel_region=self._kernel_region(self._kernel))
+            placed = layers.place_with(lambda layer, at: layer.value_at(at, time), address)
+            modules = self._modules
+        target = modules.target_at(layers.mappings.table, placed[1], lines=lines)
         return name_one(layers, placed, target, lines=lines)
 
     def symbolize(
         self,
-        stacks: Stacks,
+        stacks: "Stacks",
         times: Integers | int | None = None,
         weights: Integers | None = None,
         lines: bool = False,
@@ -315,10 +304,11 @@ class AddressSpace:
         - `times`, `weights`: one for each stack.
         - `lines`: add files, lines and inlined frames.
         """
+        from symbolizer.api.own_samples import profile_of
         from symbolizer.api.result import Result
         from symbolizer.engine.steps import resolve_in_layers
 
-        profile = _profile_of(stacks, times, weights, self._pid, self._comm)
+        profile = profile_of(stacks, times, weights, self._pid, self._comm)
         layers, modules = self._snapshot(len(profile.stacks), _KERNEL)
         opener, system = LiveOpener(modules, lines=flag(lines, "lines")), modules.boot.system
         profile = replace(profile, system=system)
@@ -491,67 +481,3 @@ def _name(name: object) -> str:
 
 def _time(time: int | None) -> int | None:
     return None if time is None else integer(time, "time")
-
-
-def _profile_of(
-    stacks: Stacks, times: Integers | int | None, weights: Integers | None, pid: int, comm: str
-) -> Profile:
-    addresses, lengths = _flattened(stacks)
-    count, frames = len(lengths), Ragged.of_lengths(lengths, np.arange(len(addresses)))
-    in_kernel = is_in_kernel(addresses)
-    # The first user frame after the kernel's is where the thread was stopped, not a caller.
-    is_return = np.append(False, in_kernel[1:] >= in_kernel[:-1])[: len(addresses)]
-    is_return[frames.starts[:-1][lengths > 0]] = False
-    flags = np.zeros(len(addresses), np.uint8)
-    flags[in_kernel] |= SITE_KERNEL
-    flags[is_return] |= SITE_RETURN
-    firsts, site = distinct_rows(addresses, flags)
-    tree, stack = StackTree.of_rows(replace(frames, items=site))
-    clock = times_for(count, times, "stacks")
-    period = np.ones(count, np.uint64)
-    if weights is not None:
-        period = unsigned_column(weights, "weights").copy()
-    if len(period) != count:
-        raise UsageError(f"there are {count} stacks but {len(period)} weights")
-    pids, zeros = np.full(count, pid, np.int32), np.zeros(count, np.uint32)
-    samples = Samples(
-        time=np.zeros(count, np.uint64) if clock is None else clock.copy(),
-        clock=np.full(count, LAST, np.uint64) if clock is None else clock.copy(),
-        pid=pids,
-        tid=pids,
-        cpu=np.full(count, -1, np.int32),
-        event=zeros,
-        period=period,
-        stack=stack,
-        comm=zeros,
-    )
-    owners = np.where(in_kernel[firsts], KERNEL_PID, max(pid, 0)).astype(np.int32)
-    event = Event(
-        "samples" if weights is None else "weight",
-        has_chains=True,
-        weighs_by_period=weights is not None,
-    )
-    sites = Sites(addresses[firsts], owners, flags[firsts])
-    return Profile(Path("<samples>"), "address-space", [event], samples, tree, sites, [comm])
-
-
-def _flattened(stacks: Any) -> tuple[U64, U64]:
-    """All addresses, and how many each stack has."""
-    if isinstance(stacks, tuple) and len(stacks) == 2:
-        addresses, lengths = as_uint64(stacks[0], "stacks"), as_uint64(stacks[1], "stacks")
-        if lengths.max(initial=0) <= MAX_DEPTH and lengths.sum() == len(addresses):
-            return addresses, lengths
-        if lengths.max(initial=0) <= min(len(addresses), MAX_DEPTH) or lengths.max() > 1 << 63:
-            raise UsageError("stacks is (addresses, lengths), but the lengths do not add up")
-    try:
-        listed = stacks.to_pylist() if hasattr(stacks, "to_pylist") else list(stacks)
-        lengths = np.fromiter(map(len, listed), np.uint64, len(listed))
-    except TypeError as error:
-        raise WrongType(
-            f"stacks must be a list of lists, or (addresses, lengths): {error}"
-        ) from error
-    if lengths.max(initial=0) > MAX_DEPTH:
-        raise UsageError(f"stacks has one that is deeper than the limit of {MAX_DEPTH:,} frames")
-    if not set(map(type, listed)).isdisjoint((str, bytes)):
-        raise WrongType("stacks must be a list of lists of integers, not of text")
-    return as_uint64(list(chain.from_iterable(listed)), "stacks"), lengths

@@ -3,7 +3,7 @@
 Generated code lies apart from the mappings, so that remapping anonymous memory does not erase it.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -117,6 +117,19 @@ class Layers(NamedTuple):
     pinned_regions: U32 = np.empty(0, np.uint32)
     """The region of each of `Profile.pinned`."""
 
+    def place_with(self, ask: Callable[[Any, Any], Any], address: Any) -> tuple[Any, ...]:
+        """The rule of placing. It takes one run-time address or a column, and so does `ask`.
+
+        `ask(layer, address)` gives a layer's value. Returns the fields of `Placed`.
+        """
+        copy = ask(self.translations, address)
+        if self.translations.is_used:
+            address = _origin_or_own(self.translations.table, copy, address)
+        region = ask(self.mappings, address)
+        if self.kernel_region:
+            region = _where((region == 0) & is_in_kernel(address), self.kernel_region, region)
+        return address, region, ask(self.announced, address), ask(self.jit, address), copy != 0
+
     def place(
         self,
         pids: I32 | None,
@@ -146,17 +159,7 @@ class Layers(NamedTuple):
                 np.minimum(steady_until, until, out=steady_until)
             return values
 
-        named, translated = addresses, np.zeros(len(addresses), bool)
-        if self.translations.is_used:
-            copies = ask(self.translations, addresses)
-            named, translated = addresses.copy(), copies != 0
-            distinct, places = np.unique_inverse(copies[translated])
-            origins = map(self.translations.table.__getitem__, distinct.tolist())
-            named[translated] = np.fromiter(origins, np.uint64)[places]
-        region = ask(self.mappings, named)
-        if self.kernel_region:
-            region[(region == 0) & is_in_kernel(named)] = self.kernel_region
-        placed = Placed(named, region, ask(self.announced, named), ask(self.jit, named), translated)
+        placed = Placed._make(self.place_with(ask, addresses))
         if self.horizon and times is not None:
             is_forgotten = times < self.horizon
             for values in placed[1:]:
@@ -164,6 +167,22 @@ class Layers(NamedTuple):
             if steady_until is not None:
                 steady_until[is_forgotten] = 0
         return placed
+
+
+def _where(condition: bool | Mask, chosen: int, other: Any) -> Any:
+    if isinstance(condition, bool):
+        return chosen if condition else other
+    return np.where(condition, chosen, other)
+
+
+def _origin_or_own(origins: Any, copy: int | U32, address: Any) -> Any:
+    """The address that translated code was made from. Other code keeps its own."""
+    if isinstance(copy, int):
+        return origins[copy] if copy else address
+    translated, named = np.flatnonzero(copy), address.copy()
+    distinct, places = np.unique_inverse(copy[translated])
+    named[translated] = np.fromiter(map(origins.__getitem__, distinct.tolist()), np.uint64)[places]
+    return named
 
 
 def is_in_kernel(addresses: U64) -> Mask:
@@ -178,6 +197,9 @@ def place_sites(profile: Profile, layers: Layers) -> tuple[Profile, Placed]:
     Most addresses mean the same throughout a recording and are placed once. Only those whose
     meaning changed while they were being sampled are placed sample by sample, and split.
     """
+    histories = layers.mappings, layers.announced, layers.jit, layers.translations
+    if not (layers.horizon or any(layer.is_used for layer in histories)):
+        return profile, _place(layers, profile.sites, None)  # as in pprof, nothing has a time
     # The lowest value is the complement of the highest complement.
     first = ~_highest_of_samples(profile, ~profile.samples.clock)
     last = _highest_of_samples(profile, profile.samples.clock)
@@ -193,7 +215,9 @@ def _highest_of_samples(profile: Profile, sample_values: U64) -> U64:
     return highest(profile.stacks.site[1:], node_values[1:], len(profile.sites))
 
 
-def _place(layers: Layers, sites: Sites, times: U64, steady_until: U64 | None = None) -> Placed:
+def _place(
+    layers: Layers, sites: Sites, times: U64 | None, steady_until: U64 | None = None
+) -> Placed:
     addresses = sites.address - sites.is_return
     return layers.place(sites.pid, addresses, times, sites.pinned, steady_until)
 

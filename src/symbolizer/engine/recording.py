@@ -30,7 +30,7 @@ from symbolizer.model.status import PROVEN
 from symbolizer.modules.modules import Boot
 from symbolizer.modules.policy import judge
 from symbolizer.modules.table import ModuleTable
-from symbolizer.native.timeline import INHERIT, WRITE, Timeline, Writes
+from symbolizer.native.timeline import INHERIT, NO_WRITES, WRITE, Timeline, Writes
 from symbolizer.runtimes.generated_code import GeneratedCode
 from symbolizer.runtimes.jit_table import AnnouncedCode
 from symbolizer.settings import Settings
@@ -83,7 +83,7 @@ def _layers_of(profile: Profile, generated: GeneratedCode, finder: FileFinder) -
     jit, translations = layer(*generated.jit_files()), layer(*generated.translations(finder))
     changes = [*_with_replaced_text(profile, finder), *generated.guest_mappings]
     return Layers(
-        mappings=Layer(regions, _mapping_timeline(changes, regions)),
+        mappings=Layer(regions, _mapping_timeline(changes, regions) if changes else NO_WRITES),
         announced=layer(announced, [np.array(rows, WRITE)]),
         jit=jit,
         translations=translations,

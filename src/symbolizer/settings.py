@@ -24,6 +24,8 @@ def silent(task: str, done: int, total: int, /) -> None:
 
 @dataclass(frozen=True)
 class Settings:
+    """The arguments of a `Symbolizer`, checked."""
+
     search: tuple[Path, ...] = ()
     sysroot: Path | None = None
     cache_dir: Path | None = None

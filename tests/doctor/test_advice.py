@@ -132,7 +132,7 @@ def test_advice_does_not_depend_on_the_wording_of_an_attempt(builds, tmp_path):
 
     def reworded(record):
         tried = [Attempt(one.place, "in other words", one.reason) for one in record.tried]
-        return replace(record, tried=tried)
+        return record._replace(tried=tried)
 
     modules = [reworded(record) for record in result.resolved.modules]
     (app,) = symbolizer.Result(replace(result.resolved, modules=modules)).diagnose().modules

@@ -442,7 +442,7 @@ def test_arm64_stubs_do_not_get_the_name_of_a_modules_last_function(tmp_path, fi
 def test_recordings_own_kallsyms_is_proven_and_archived(tmp_path, kallsyms):
     data = kernel_data(TEXT + 0x200, MODULE + 0x20, slide=0).write(tmp_path / "perf.data")
     profile = symbolizer.read_profile(data)
-    own = replace(profile, system=replace(profile.system, kallsyms=kallsyms))
+    own = replace(profile, system=profile.system._replace(kallsyms=kallsyms))
     result = symbolizer.Symbolizer(strict=True).symbolize(own)
     assert {row.function for row in result.top()} == {"do_idle", "nf_hook"}
     write_archive([result.resolved], tmp_path / "symbols.tar.zst")

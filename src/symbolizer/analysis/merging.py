@@ -248,7 +248,7 @@ class _AllRegions:
         def number(region: Region) -> int:
             if not region.module:
                 return 0
-            mapping = replace(region.mapping, time=0, pid=0)
+            mapping = region.mapping._replace(time=0, pid=0)
             return regions.number(Region(modules.number(region.module), mapping, region.marks))
 
         numbers = np.array([number(self.regions[row]) for row in used.tolist()], np.uint32)

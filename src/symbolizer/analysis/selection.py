@@ -4,9 +4,9 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -75,8 +75,7 @@ def weight_for(resolved: Resolved, chosen: Weight | None, *, signed: bool = Fals
     return Weight.SAMPLES
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(NamedTuple):
     """What samples must match. Whatever is left out matches all."""
 
     event: str | None = None
@@ -116,7 +115,7 @@ class Filter:
             except NoSuchFunction as error:
                 missing[name] = str(error)
         found = tuple(name for name in self.functions if name not in missing)
-        chosen = replace(self, functions=found).apply(resolved)
+        chosen = self._replace(functions=found).apply(resolved)
         if missing and not found:
             chosen = chosen.with_samples(np.empty(0, np.intp))
         return chosen, missing

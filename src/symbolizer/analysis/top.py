@@ -79,8 +79,7 @@ class Row:
     total_percent: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
-class Ranking:
+class Ranking(NamedTuple):
     """One event's heaviest groups."""
 
     event: str

@@ -315,7 +315,7 @@ class AddressSpace:
         resolved = resolve_in_layers(profile, layers, opener, ProcessNotes())
         mappings = [region.mapping for region in resolved.regions[1:]]
         if system.is_running:
-            system = replace(system, recorded_at=time_now())
+            system = system._replace(recorded_at=time_now())
         profile = replace(resolved.profile, changes=mappings, system=system)
         resolved = replace(resolved, profile=profile)
         return Result(resolved, fetch_source=self._table.sources.source_file)
@@ -392,7 +392,7 @@ class AddressSpace:
         with self._lock:
             if boot != self._modules.boot:
                 self._modules = self._modules.copy(boot)
-            self._kernel = replace(_KERNEL, file=boot.kernel)
+            self._kernel = _KERNEL._replace(file=boot.kernel)
 
     @property
     def _layers(self) -> tuple[LiveLayer[Any], LiveLayer[Any], LiveLayer[Any], LiveLayer[Any]]:

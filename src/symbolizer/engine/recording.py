@@ -148,7 +148,7 @@ def _with_replaced_text(profile: Profile, finder: FileFinder) -> Iterator[Change
             after = starting.get((change.time, change.pid, change.end))
             for whole in _wholes(before, change, after):
                 # The workers of a server share their text, and need not each have many samples.
-                if not is_proven.get(shared := replace(whole, pid=0)):
+                if not is_proven.get(shared := whole._replace(pid=0)):
                     is_proven[shared] = _code_proves(profile, change, whole, finder)
                 if is_proven[shared]:
                     yield whole
@@ -165,15 +165,15 @@ def _may_be_huge_pages(change: Change) -> TypeGuard[Mapping]:
 def _wholes(before: Mapping | None, gap: Mapping, after: Mapping | None) -> Iterator[Mapping]:
     """What the loader may have mapped, if the gap was part of a neighbour."""
     if after and after.offset >= gap.end - gap.start:
-        after = replace(after, start=gap.start, offset=after.offset - (gap.end - gap.start))
+        after = after._replace(start=gap.start, offset=after.offset - (gap.end - gap.start))
     else:
         after = None
     if before and after and before.file == after.file:
         if before.start - before.offset == after.start - after.offset:
-            yield replace(before, end=after.end)
+            yield before._replace(end=after.end)
         return
     if before:
-        yield replace(before, end=gap.end)
+        yield before._replace(end=gap.end)
     if after:
         yield after
 
@@ -184,6 +184,6 @@ def _code_proves(profile: Profile, gap: Mapping, whole: Mapping, finder: FileFin
     inside = (sites.pid == gap.pid) & (sites.address >= gap.start) & (sites.address < gap.end)
     if not inside.any() or isinstance(file := finder.find(whole.file), RecordedFile):
         return False
-    mapping = replace(whole, file=RecordedFile(gap.file.path))
+    mapping = whole._replace(file=RecordedFile(gap.file.path))
     evidence = evidence_in(profile, mapping, inside, is_translated=np.zeros_like(inside))
     return judge(file, Candidate(file.path, Origin.NAMESAKE), evidence).trust in PROVEN

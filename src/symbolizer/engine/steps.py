@@ -401,8 +401,8 @@ def _add_process_notes(records: list[ModuleRecord], notes: ProcessNotes) -> None
     homes = {}
     for number, record in enumerate(records):
         if record.pid is not None:
-            records[number] = replace(record, tried=notes.tried.get(record.pid, ()))
+            records[number] = record._replace(tried=notes.tried.get(record.pid, ()))
             homes[record.pid] = number
     for pid, used in notes.used.items():
         home = homes.get(pid, 0)
-        records[home] = replace(records[home], used=[*records[home].used, *used])
+        records[home] = records[home]._replace(used=[*records[home].used, *used])

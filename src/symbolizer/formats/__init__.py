@@ -63,7 +63,7 @@ def read_recording(opened: Input) -> Profile:
         profile: Profile = getattr(import_module(f"{__name__}.{module}"), reader)(opened)
     profile = replace(profile, inputs=opened.inputs, warnings=(*opened.warnings, *profile.warnings))
     if profile.system.recorded_at is None:
-        system = replace(profile.system, recorded_at=_time_of(opened, profile.format))
+        system = profile.system._replace(recorded_at=_time_of(opened, profile.format))
         profile = replace(profile, system=system)
     for warning in profile.warnings:
         _log.warning("%s: %s", profile.path, warning)

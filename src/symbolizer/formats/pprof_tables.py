@@ -1,7 +1,6 @@
 """What pprof and OTLP have in common: strings, labels, mappings, locations and stacks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -242,4 +241,4 @@ class Mappings:
 
 
 def refused(mapping: Mapping, status: Status, why: str) -> Mapping:
-    return replace(mapping, file=mapping.file.refused(status, Attempt(mapping.file.path, why)))
+    return mapping._replace(file=mapping.file.refused(status, Attempt(mapping.file.path, why)))

@@ -79,9 +79,9 @@ class Processes:
             self.changes.append(Fork(time, pid, parent))
 
     def map_kernel(self, file: RecordedFile, name: str, text: range, offset: int) -> None:
-        self.kernel = replace(self.kernel, file=file)
+        self.kernel = self.kernel._replace(file=file)
         if anchor := kernel_anchor(name, offset):
-            self.system = replace(self.system, kernel_anchor=anchor, kernel_text=text)
+            self.system = self.system._replace(kernel_anchor=anchor, kernel_text=text)
 
 
 class Waits(NamedTuple):

@@ -1,7 +1,6 @@
 """What happened to the address spaces of a recording. Addresses are run-time ones."""
 
 import re
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -103,8 +102,7 @@ class RecordedFile(NamedTuple):
         return tuple(recorded[:size] for size in range(len(recorded), max(shortest, 1) - 1, -1))
 
 
-@dataclass(frozen=True, slots=True)
-class Mapping:
+class Mapping(NamedTuple):
     """Code appears at `start` up to `end`, over whatever was there."""
 
     time: int
@@ -126,16 +124,14 @@ class Mapping:
         return self.offset if is_zip else 0
 
 
-@dataclass(frozen=True, slots=True)
-class Unmap:
+class Unmap(NamedTuple):
     time: int
     pid: int
     start: int
     end: int
 
 
-@dataclass(frozen=True, slots=True)
-class Fork:
+class Fork(NamedTuple):
     """Process `pid` begins, with what `parent` has mapped."""
 
     time: int
@@ -143,16 +139,14 @@ class Fork:
     parent: int
 
 
-@dataclass(frozen=True, slots=True)
-class Exec:
+class Exec(NamedTuple):
     """All of a process's mappings go."""
 
     time: int
     pid: int
 
 
-@dataclass(frozen=True, slots=True)
-class CodeSymbol:
+class CodeSymbol(NamedTuple):
     """The recording itself names generated code, as it does BPF programs. No name removes it."""
 
     time: int

@@ -48,8 +48,7 @@ class TscClock(NamedTuple):
     zero: int
 
 
-@dataclass(frozen=True, slots=True)
-class System:
+class System(NamedTuple):
     """The machine that made a recording, as far as the recording says."""
 
     os: str = "linux"

@@ -14,8 +14,7 @@ from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.model.status import Status, Trust
 
 
-@dataclass(frozen=True, slots=True)
-class ModuleRecord:
+class ModuleRecord(NamedTuple):
     """What was found for one recorded file, or for the anonymous code of one process."""
 
     recorded: RecordedFile

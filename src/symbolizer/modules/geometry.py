@@ -4,7 +4,6 @@ The bias is the run-time address minus the link-time address.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from symbolizer.columns.arrays import LAST
@@ -156,7 +155,7 @@ def lies_as_stated(file: ObjectFile, mappings: Sequence[Mapping]) -> bool:
 
 def moved_back(mapping: Mapping, distance: int) -> Mapping:
     """The mapping as it would be of a file whose code had not been `moved_by` so much."""
-    return replace(mapping, offset=(mapping.offset - distance) & LAST) if distance else mapping
+    return mapping._replace(offset=(mapping.offset - distance) & LAST) if distance else mapping
 
 
 def _code_with_offsets(file: ObjectFile) -> list[Segment]:

@@ -1,7 +1,7 @@
 """A recorded file with its names loaded, or with the reason why it has none."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symbolizer.errors import FileError
@@ -83,7 +83,7 @@ class OpenModule:
         debug_files = self.binary.used_files(lines=lines)
         if not (problems or debug_files):
             return record
-        return replace(record, tried=(*record.tried, *problems), used=(*record.used, *debug_files))
+        return record._replace(tried=(*record.tried, *problems), used=(*record.used, *debug_files))
 
 
 UNMAPPED = OpenModule(ModuleRecord(RecordedFile("[unknown]", Kind.ANONYMOUS), Status.UNMAPPED))

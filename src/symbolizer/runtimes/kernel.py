@@ -153,7 +153,7 @@ class Kernel:
         )
         if verdict.status is not Status.OK:
             tried = [*verdict.tried, *self._tried]
-            return OpenModule(replace(record, unnamed=verdict.status, tried=tried))
+            return OpenModule(record._replace(unnamed=verdict.status, tried=tried))
         if self._system.is_running and used.path == running_kernel.KALLSYMS:
             return OpenModule(record, RunningSource(table, modules, self._kept), _shifted(shift))
         if recorded.kind is Kind.KERNEL and self._boot.fingerprint:
@@ -272,7 +272,7 @@ class Kernel:
                 self._tried = list(module.record.tried)
                 continue
             used = [UsedFile("binary", path, self._archived_as("vmlinux"))]
-            return replace(module, record=replace(module.record, used=used), pieces=_shifted(shift))
+            return replace(module, record=module.record._replace(used=used), pieces=_shifted(shift))
         return None
 
     def _vmlinux_candidates(self) -> Iterator[tuple[Path, bool]]:
@@ -303,7 +303,7 @@ class Kernel:
             if fits and policy.under_settings(verdict, self._settings).status is Status.OK:
                 module = self._table.load(recorded, verdict._replace(tried=()), lines=self._lines)
                 used = [UsedFile("vdso", file.path, self._archived_as("vdso"), content)]
-                return replace(module, record=replace(module.record, used=used))
+                return replace(module, record=module.record._replace(used=used))
         place, detail = "the running kernel's vdso", "not shown to be the recorded one"
         tried = [Attempt(place, detail, Reason.NOT_RECORDED_SYSTEM)]
         return _unnamed(recorded, tried, Status.MISSING_FILE)
@@ -328,7 +328,7 @@ class Kernel:
             listed = self._from_symbols(recorded, symbols, {name}, shift)
             if not self._lines:
                 return listed
-        placed = [replace(mapping, bias=mapping.start) for mapping in evidence.mappings]
+        placed = [mapping._replace(bias=mapping.start) for mapping in evidence.mappings]
         evidence = replace(evidence, mappings=placed)
         module = self._table.open(evidence, lines=self._lines)
         if module.record.unnamed is Status.MISSING_FILE:
@@ -340,7 +340,7 @@ class Kernel:
             bias = _common_bias(module.binary.symbols, symbols.table.source({name}))
             if bias is None:
                 return listed
-            record = replace(module.record, used=[*module.record.used, *listed.record.used])
+            record = module.record._replace(used=[*module.record.used, *listed.record.used])
             return replace(module, record=record, pieces=_shifted(bias + shift))
         file = module.binary.file
         with skipping(file.path):

@@ -131,7 +131,7 @@ def _sites(
             pinned = shared.refused(pinned, Status.NO_KERNEL_SYMBOLS, _KERNEL_OFFSETS)
         elif frame_types[row] not in ("", "native", "go"):
             pinned = shared.refused(pinned, Status.NO_JIT_MAP, _INTERPRETED)
-        mappings.pinned[row] = replace(pinned, start=0, end=LAST, offset=0, bias=0)
+        mappings.pinned[row] = pinned._replace(start=0, end=LAST, offset=0, bias=0)
     pin = np.full(len(locations), NONE, np.uint32)
     pin[mapped] = kind
     sites = mappings.sites(locations.address, pin, name, warnings)

@@ -70,7 +70,7 @@ def read(source: Input) -> Profile:
         sites=Sites.of_scan(scanned),
         comms=comms,
         changes=changes,
-        system=replace(processes.system, kallsyms=_kcore_kallsyms(source.path)),
+        system=processes.system._replace(kallsyms=_kcore_kallsyms(source.path)),
         hooks=embedded or NO_HOOKS,
         stack_copies=copies or None,
         lost=scan.lost,

@@ -2,7 +2,7 @@
 
 import struct
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Self
 
@@ -159,7 +159,7 @@ class Header:
         self._check_room(1, len(ids) // 8)
         self.ids.update(dict.fromkeys(self.unpack(f"{len(ids) // 8}Q", ids), len(self.attrs)))
         self.attrs.append(Attr.parse(attr, self.order))
-        self.system = replace(self.system, clock_id=self.attrs[0].clock_id)
+        self.system = self.system._replace(clock_id=self.attrs[0].clock_id)
 
     def add_event_ids(self, record: bytes) -> None:
         """simpleperf announces the counters that it opens when a processor comes online."""
@@ -228,7 +228,7 @@ class Header:
             elif kind == _EVENT_TYPE_RECORD:
                 self._tracepoints[self.unpack("Q", record, 8)[0]] = decode(text_at(record, 16))
             elif kind == _TIME_CONV_RECORD:
-                self.system = replace(self.system, tsc=TscClock(*self.unpack("3Q", record, 8)))
+                self.system = self.system._replace(tsc=TscClock(*self.unpack("3Q", record, 8)))
             elif kind >= _FIRST_SIMPLEPERF_RECORD:
                 self.simpleperf_records.append(record)
             elif kind == _UPDATE_RECORD:
@@ -245,7 +245,7 @@ class Header:
             self.is_directory = True
         elif feature in _SYSTEM_TEXTS:
             text: Any = decode(text_at(data, 4)) or None
-            self.system = replace(self.system, **{_SYSTEM_TEXTS[feature]: text})
+            self.system = self.system._replace(**{_SYSTEM_TEXTS[feature]: text})
 
     def _add_build_ids(self, data: bytes) -> None:
         """After `perf inject --jit` there are tens of thousands."""

@@ -3,7 +3,6 @@
 import os
 import struct
 from collections.abc import Container
-from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -72,7 +71,7 @@ class ProcessRecords(Processes):
                 damaged += 1
         if damaged:
             header.warnings.append(f"{damaged:,} damaged records of processes were left out")
-        self.system = replace(self.system, kernel_modules=tuple(self._kernel_modules))
+        self.system = self.system._replace(kernel_modules=tuple(self._kernel_modules))
 
     def _add(self, time: int, record: bytes) -> None:
         unpack = self._header.unpack

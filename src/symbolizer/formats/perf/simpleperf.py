@@ -80,7 +80,7 @@ def read_meta_info(header: Header, source: Input) -> None:
             level = ":u" if attr.excludes_kernel else ":k"
             attr.name = name + (level if attr.excludes_kernel != attr.excludes_user else "")
     if re.fullmatch(rb"\d{1,10}", seconds := info.get(b"timestamp", b"")):
-        header.system = replace(header.system, recorded_at=float(seconds))
+        header.system = header.system._replace(recorded_at=float(seconds))
 
 
 def with_true_callers(scanned: Scanned, header: Header) -> Scanned:

@@ -141,11 +141,11 @@ class _SideLines(Processes):
 
     def _comment(self, key: str, value: str) -> None:
         if key in _SYSTEM_FIELDS:
-            self.system = replace(self.system, **{_SYSTEM_FIELDS[key]: value})  # type: ignore[arg-type]
+            self.system = self.system._replace(**{_SYSTEM_FIELDS[key]: value})  # type: ignore[arg-type]
         elif key == "captured on":
             # In the time zone where perf script ran, which the text does not give.
             with suppress(ValueError, OverflowError):
-                self.system = replace(self.system, recorded_at=time.mktime(time.strptime(value)))
+                self.system = self.system._replace(recorded_at=time.mktime(time.strptime(value)))
 
     def _mmap(self, when: int, match: re.Match[bytes]) -> None:
         pid, path = int(match[1]), os.fsdecode(match[8])
@@ -230,7 +230,7 @@ class _PrintedSites:
 
     def _add_kernel_module(self, path: str, rows: Indexes, listed: list[Mapping]) -> None:
         file = unplaced(RecordedFile(path, Kind.KERNEL_MODULE), path)
-        self._pin(rows, replace(self._records.kernel, file=file))
+        self._pin(rows, self._records.kernel._replace(file=file))
         if len(listed) == 1:
             address = self.sites.address[rows]
             self._pin(rows[(address >= listed[0].start) & (address < listed[0].end)], listed[0])

@@ -104,7 +104,7 @@ class PrintedFiles(FormatHooks):
             pins[rows] = len(pinned) + np.where(chosen >= 0, chosen, len(reading.mappings))
             if load.mappings:
                 pins[rows[chosen == _SEVERAL]] = NONE  # the history of mappings will tell
-            pinned += [*reading.mappings, replace(pinned[load.pinned], file=rest)]
+            pinned += [*reading.mappings, pinned[load.pinned]._replace(file=rest)]
             address[rows] += own.is_return & placer.are_callers_early
         sites = replace(sites, address=address, pinned=pins)
         return replace(profile, sites=sites, pinned=pinned, hooks=NO_HOOKS)

@@ -156,7 +156,7 @@ class _Loader:
             known = _code_mappings(load, load.file, file, below.bias or 0)
             if any(mapping.start <= load.address < mapping.end for mapping in known):
                 self.changes += [
-                    replace(m, start=max(m.start, load.address))
+                    m._replace(start=max(m.start, load.address))
                     for m in known
                     if m.end > load.address
                 ]
@@ -245,7 +245,7 @@ class _Loader:
             if _is_guess(below):
                 self.changes.append(Unmap(load.time, load.pid, start, below.end))
                 images.remove(below)
-                images.add(replace(below, end=start))
+                images.add(below._replace(end=start))
             else:
                 self.removals[load.pid].append(load.time)
         images.add(image)

@@ -18,7 +18,7 @@ from benchmarks.bench_growth import grows
 from benchmarks.harness import LIBJVM, kept
 from symbolizer.cli.filter import copy_named
 from symbolizer.cli.log_names import LogNamer
-from symbolizer.native.log_scan import LogScan
+from symbolizer.native.scan import LogScan
 from symbolizer.objects import open_object
 from tests.support.gperftools import cpu_profile
 from tests.support.tools import build_id_of, debian_debug_file, nm

@@ -1,6 +1,6 @@
 """Mangled names, which must never crash or stall the libraries that read them."""
 
-from symbolizer.analysis.short_names import short_name
+from symbolizer.analysis.labels import short_name
 from symbolizer.model.demangle import demangle
 
 NAMES = """

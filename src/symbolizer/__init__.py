@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from symbolizer.analysis.annotation import SourceLine as SourceLine
     from symbolizer.analysis.annotation import SourceListing as SourceListing
     from symbolizer.analysis.comparison import DiffRow as DiffRow
+    from symbolizer.analysis.selection import CallsBy as CallsBy
+    from symbolizer.analysis.selection import FormatName as FormatName
+    from symbolizer.analysis.selection import GroupBy as GroupBy
+    from symbolizer.analysis.selection import SortBy as SortBy
+    from symbolizer.analysis.selection import TableName as TableName
+    from symbolizer.analysis.selection import WeighBy as WeighBy
     from symbolizer.analysis.top import Row as Row
     from symbolizer.api.annotation import Annotation as Annotation
     from symbolizer.api.diff import Diff as Diff
@@ -45,22 +51,16 @@ if TYPE_CHECKING:
     from symbolizer.errors import UsageError as UsageError
     from symbolizer.formats import read_profile as read_profile
     from symbolizer.model.changes import RecordedFile as RecordedFile
-    from symbolizer.model.choices import CallsBy as CallsBy
-    from symbolizer.model.choices import FormatName as FormatName
-    from symbolizer.model.choices import GroupBy as GroupBy
-    from symbolizer.model.choices import SortBy as SortBy
-    from symbolizer.model.choices import TableName as TableName
-    from symbolizer.model.choices import WeighBy as WeighBy
     from symbolizer.model.locations import Location as Location
     from symbolizer.model.locations import LocationTable as LocationTable
     from symbolizer.model.locations import Mark as Mark
     from symbolizer.model.names import Frame as Frame
     from symbolizer.model.object_file import Segment as Segment
+    from symbolizer.model.profile import Cut as Cut
     from symbolizer.model.profile import Event as Event
     from symbolizer.model.profile import Profile as Profile
+    from symbolizer.model.profile import Unwound as Unwound
     from symbolizer.model.provenance import Attempt as Attempt
-    from symbolizer.model.stack_copies import Cut as Cut
-    from symbolizer.model.stack_copies import Unwound as Unwound
     from symbolizer.model.status import Status as Status
     from symbolizer.model.status import Trust as Trust
     from symbolizer.objects.by_name import Symbol as Symbol
@@ -91,13 +91,12 @@ _NAMES_BY_MODULE = {
     "errors": ["Error", "FileError", "UsageError"],
     "formats": ["read_profile"],
     "model.changes": ["RecordedFile"],
-    "model.choices": ["CallsBy", "FormatName", "GroupBy", "SortBy", "TableName", "WeighBy"],
+    "analysis.selection": ["CallsBy", "FormatName", "GroupBy", "SortBy", "TableName", "WeighBy"],
     "model.locations": ["Location", "LocationTable", "Mark"],
     "model.names": ["Frame"],
     "model.object_file": ["Segment"],
-    "model.profile": ["Event", "Profile"],
+    "model.profile": ["Cut", "Event", "Profile", "Unwound"],
     "model.provenance": ["Attempt"],
-    "model.stack_copies": ["Cut", "Unwound"],
     "model.status": ["Status", "Trust"],
     "objects.by_name": ["Symbol"],
     "sources.archive": ["ArchivedFile", "ArchivedModule", "Manifest"],

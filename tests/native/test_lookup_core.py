@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from symbolizer.columns.arrays import LAST, NONE
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering
 from symbolizer.engine.live_layer import LiveLayer
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline
 from symbolizer.native.tree import IntervalTree, Route, flatten, follow_routes

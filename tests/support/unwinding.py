@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import symbolizer
-from symbolizer.model.stack_copies import Cut
+from symbolizer.model.profile import Cut
 from tests.support.perf_data import PRECISE, StackCopyData
 from tests.support.tools import PROGRAMS, run
 

@@ -4,7 +4,7 @@ under qemu-user on aarch64."""
 import pytest
 
 import symbolizer
-from symbolizer.model.stack_copies import Cut
+from symbolizer.model.profile import Cut
 from tests.support.tools import need, run
 from tests.support.unwinding import (
     LAST_STACK,

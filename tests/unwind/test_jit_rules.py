@@ -9,7 +9,7 @@ import pytest
 
 import symbolizer
 from symbolizer.engine.live_layer import SPARE_WRITES
-from symbolizer.model.stack_copies import Cut
+from symbolizer.model.profile import Cut
 from tests.support.jitdump import JitDump, eh_frame
 from tests.support.perf_data import PRECISE, StackCopyData
 from tests.support.tools import need_python, record, run

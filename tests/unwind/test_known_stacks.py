@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import symbolizer
-from symbolizer.model.stack_copies import Cut
+from symbolizer.model.profile import Cut
 from tests.support.tools import (
     PERF_RECORD,
     RECENT_GO,

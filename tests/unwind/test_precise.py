@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import symbolizer
-from symbolizer.model.stack_copies import Cut
+from symbolizer.model.profile import Cut
 from tests.support.perf_data import PRECISE, StackCopyData
 from tests.support.tools import corpus, nm, run
 from tests.support.unwinding import unwound

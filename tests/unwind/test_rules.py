@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symbolizer
-from symbolizer.model.stack_copies import Cut
+from symbolizer.model.profile import Cut
 from symbolizer.unwind.driver import cut_after
 from tests.support.frame_rules import BROKEN, FUNCTIONS, SIXTEEN, assemble
 from tests.support.perf_data import StackCopyData

@@ -16,8 +16,7 @@ from symbolizer.analysis.noise import Floats, Runs
 from symbolizer.analysis.selection import Filter, Weight, first_event, weight_for
 from symbolizer.analysis.top import NO_STACK
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
-from symbolizer.columns.ids import add_up, groups, present, renumber
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, add_up, groups, present, renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import Strings, distinct_rows

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from symbolizer.analysis.labels import Frames
+from symbolizer.analysis.labels import Frames, short_name
 from symbolizer.analysis.module_names import without_process
 from symbolizer.analysis.namesakes import namesakes_apart
-from symbolizer.analysis.short_names import short_name
 from symbolizer.columns.arrays import LAST, Mask
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import UsageError

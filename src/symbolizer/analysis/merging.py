@@ -14,8 +14,7 @@ from symbolizer.analysis.labels import base_name
 from symbolizer.analysis.module_names import ModuleMatcher, with_module_names, without_process
 from symbolizer.analysis.namesakes import ScriptMatcher
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes
-from symbolizer.columns.ids import add_up, renumber
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, add_up, renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackBuilder
 from symbolizer.columns.strings import distinct_rows

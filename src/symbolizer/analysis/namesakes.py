@@ -10,8 +10,7 @@ import numpy as np
 from symbolizer.analysis.labels import Frames, base_name
 from symbolizer.analysis.module_names import JIT_FILE, matching
 from symbolizer.columns.arrays import LAST, U32, U64
-from symbolizer.columns.ids import groups
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, groups
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.resolved import Resolved

@@ -1,4 +1,4 @@
-"""Which samples count, and for how much."""
+"""Which samples count, and for how much; and the words that choose that."""
 
 import logging
 import re
@@ -6,20 +6,30 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from symbolizer.analysis.labels import Frames
 from symbolizer.analysis.module_names import is_called
 from symbolizer.columns.arrays import LAST, NONE, U32, U64, Mask
-from symbolizer.columns.ids import groups, present
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, groups, present
 from symbolizer.columns.ragged import Ragged
 from symbolizer.errors import FileError, UsageError
 from symbolizer.model.profile import NO_HOOKS, Event, Profile, Samples
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.script_names import script_names_in
+
+# The words that arguments take are types, so that editors offer them and mypy checks them.
+CallsBy = Literal["function", "module", "file", "line"]
+GroupBy = Literal[CallsBy, "process", "thread"]
+WeighBy = Literal["samples", "period"]
+SortBy = Literal["self", "total"]
+TableName = Literal["samples", "stacks", "frames"]
+FormatName = Literal[
+    "folded", "perf-script", "pprof", "otlp", "callgraph", "callgrind", "flamegraph", "parquet"
+]
+
 
 MOST_EVENTS = 1 << 12
 _CORE_EVENT = re.compile(

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from symbolizer.analysis.comparison import Comparison, DiffRow, Share
 from symbolizer.analysis.costs import Costs, of_event, unit_of
-from symbolizer.analysis.selection import Weight, choice, event_names, weight_for
+from symbolizer.analysis.selection import SortBy, WeighBy, Weight, choice, event_names, weight_for
 from symbolizer.api.arguments import flag, text_of
 from symbolizer.api.result import Result, results_of
 from symbolizer.api.sample_arguments import Output, count_of, opened_output, weight_of
 from symbolizer.errors import FileError, UsageError
 from symbolizer.files import Inputs
-from symbolizer.model.choices import SortBy, WeighBy
 from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.resolved import Resolved
 from symbolizer.writers import report

@@ -5,6 +5,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from symbolizer.analysis.selection import (
+    CallsBy,
+    FormatName,
+    GroupBy,
+    TableName,
+    WeighBy,
     choice,
     event_names,
     first_event,
@@ -25,7 +30,6 @@ from symbolizer.api.sample_arguments import (
 )
 from symbolizer.errors import UsageError, WrongType
 from symbolizer.files import StrPath
-from symbolizer.model.choices import CallsBy, FormatName, GroupBy, TableName, WeighBy
 from symbolizer.model.data_frames import data_frame_of
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved

@@ -26,7 +26,7 @@ from symbolizer.api.arguments import (
 )
 from symbolizer.api.lookup_result import Locations
 from symbolizer.columns.arrays import LAST, U64
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering
 from symbolizer.engine.layers import KERNEL_START, Layer, Layers, Regions
 from symbolizer.engine.live_layer import LiveLayer
 from symbolizer.engine.live_modules import (
@@ -61,7 +61,7 @@ from symbolizer.sources import running_kernel
 if TYPE_CHECKING:
     from symbolizer.api.own_samples import Stacks
     from symbolizer.api.result import Result
-    from symbolizer.model.stack_copies import Unwound
+    from symbolizer.model.profile import Unwound
 
 
 _RUNNING = re.compile(r"(/proc/[\w/-]+)/maps")

@@ -11,12 +11,11 @@ import numpy as np
 
 from symbolizer.analysis.costs import Costs, OfEvent, of_event, unit_of
 from symbolizer.analysis.noise import find_steps
-from symbolizer.analysis.selection import Weight
+from symbolizer.analysis.selection import WeighBy, Weight
 from symbolizer.api.arguments import text_of
 from symbolizer.api.result import Result, results_of
 from symbolizer.api.sample_arguments import count_of, weight_of
 from symbolizer.errors import UsageError
-from symbolizer.model.choices import WeighBy
 from symbolizer.model.data_frames import data_frame
 from symbolizer.writers import report
 from symbolizer.writers.report import (

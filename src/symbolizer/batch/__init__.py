@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from symbolizer.analysis.merging import merge_all
+from symbolizer.analysis.selection import FormatName, WeighBy
 from symbolizer.api.arguments import flag, integer, path_of, paths_of, text_of
 from symbolizer.api.result import Result
 from symbolizer.api.sample_arguments import Span, filter_of, weight_of
@@ -21,7 +22,6 @@ from symbolizer.batch.workers import run
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
 from symbolizer.formats.receipts import FOLDER, Naming
-from symbolizer.model.choices import FormatName, WeighBy
 from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings, silent
 from symbolizer.threads import cores

@@ -2,12 +2,12 @@
 
 import click
 
+from symbolizer.analysis.selection import WeighBy
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import json_option, with_symbolizer
 from symbolizer.cli.sample_options import Selection, selected, sum_up, with_selection
 from symbolizer.cli.terminal import show, show_json
 from symbolizer.files import StrPath
-from symbolizer.model.choices import WeighBy
 
 
 def _by_prefix(_context: object, _option: object, values: tuple[str, ...]) -> dict[str, str]:

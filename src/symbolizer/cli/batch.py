@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import click
 
+from symbolizer.analysis.selection import FormatName, WeighBy
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.batch import symbolize_many
 from symbolizer.batch.outcomes import Batch
@@ -15,7 +16,6 @@ from symbolizer.cli.options import json_option, lines_option, with_symbolizer
 from symbolizer.cli.sample_options import Selection, with_selection
 from symbolizer.cli.terminal import say, show, show_json
 from symbolizer.errors import Error, UsageError
-from symbolizer.model.choices import FormatName, WeighBy
 from symbolizer.writers import FORMATS, format_for
 
 _JSON_VERSION = 1

@@ -5,6 +5,7 @@ from functools import partial
 
 import click
 
+from symbolizer.analysis.selection import FormatName, WeighBy
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import lines_option, with_symbolizer
 from symbolizer.cli.sample_options import (
@@ -18,7 +19,6 @@ from symbolizer.cli.sample_options import (
 )
 from symbolizer.cli.terminal import standard_output
 from symbolizer.errors import UsageError
-from symbolizer.model.choices import FormatName, WeighBy
 from symbolizer.writers import FORMATS, format_named
 
 format_option = partial(

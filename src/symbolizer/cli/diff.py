@@ -3,6 +3,7 @@
 import click
 
 from symbolizer.analysis.comparison import Share
+from symbolizer.analysis.selection import SortBy, WeighBy
 from symbolizer.api.diff import diff
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import json_option, lines_option, with_symbolizer
@@ -16,7 +17,6 @@ from symbolizer.cli.sample_options import (
     with_selection,
 )
 from symbolizer.cli.terminal import show, show_json
-from symbolizer.model.choices import SortBy, WeighBy
 
 
 @click.command("diff")

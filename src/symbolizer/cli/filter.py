@@ -18,7 +18,7 @@ from symbolizer.cli.log_names import LogNamer
 from symbolizer.cli.options import with_symbolizer
 from symbolizer.cli.terminal import say, standard_output
 from symbolizer.errors import FormatError, blame
-from symbolizer.formats.text_input import LONGEST_LINE
+from symbolizer.formats.input import LONGEST_LINE
 
 _BATCH_BYTES, _PIPE_BYTES = 8 << 20, 1 << 20
 

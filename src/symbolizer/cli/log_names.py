@@ -30,7 +30,7 @@ from symbolizer.model.provenance import Attempt
 from symbolizer.model.status import STATUSES, Status
 from symbolizer.modules.call_sites import follows_call, may_be_pointer
 from symbolizer.modules.evidence import Evidence
-from symbolizer.native.log_scan import KINDS_OF_FRAME, LogScan
+from symbolizer.native.scan import KINDS_OF_FRAME, LogScan
 
 _PAGE_SIZE = 4096
 _SHORT_ID_SIZES = (8, 16)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from symbolizer.analysis.selection import WeighBy
 from symbolizer.api.result import Result
 from symbolizer.api.sample_arguments import filter_of
 from symbolizer.api.symbolizer import Symbolizer
@@ -13,7 +14,6 @@ from symbolizer.cli.report import row_count, top_option
 from symbolizer.cli.sample_options import Selection, symbolize_each, with_selection
 from symbolizer.cli.terminal import say, show, show_json
 from symbolizer.errors import UsageError
-from symbolizer.model.choices import WeighBy
 
 
 @click.command("trend")

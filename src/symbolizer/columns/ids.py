@@ -1,6 +1,7 @@
-"""Columns of small numbers that stand for rows of another table."""
+"""Small numbers that stand for rows of another table."""
 
-from typing import TypeVar
+from collections.abc import Hashable, Iterable
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,3 +69,41 @@ def highest(keys: Indexes, values: U64, key_count: int) -> U64:
     found = np.zeros(key_count, np.uint64)
     np.maximum.at(found, keys, values)
     return found
+
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Numbering(Generic[T]):
+    """Equal items get one number, from 0 in order of first sight. Items keep their numbers."""
+
+    def __init__(self, items: Iterable[T] = ()) -> None:
+        self.items: list[T] = []
+        self._numbers: dict[T, int] = {}
+        for item in items:
+            self.number(item)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, number: int) -> T:
+        return self.items[number]
+
+    def number(self, item: T) -> int:
+        if (number := self._numbers.get(item)) is None:
+            self.items.append(item)
+            number = self._numbers[item] = len(self.items) - 1
+        return number
+
+    def numbers(self, items: Iterable[T]) -> U32:
+        return np.fromiter(map(self.number, items), np.uint32)
+
+    def copy(self) -> Self:
+        twin = type(self)()
+        twin.items, twin._numbers = self.items.copy(), self._numbers.copy()
+        return twin
+
+    def keeping(self, numbers: U32) -> tuple[Self, U32]:
+        """A table of only item 0 and these, and the number that each of these has there."""
+        kept = type(self)(self.items[:1])
+        return kept, kept.numbers(map(self.items.__getitem__, numbers.tolist()))

@@ -19,8 +19,8 @@ from symbolizer.files import is_regular
 from symbolizer.formats import read_profile
 from symbolizer.model.changes import Kind
 from symbolizer.model.locations import Mark
+from symbolizer.model.profile import Cut
 from symbolizer.model.resolved import Resolved
-from symbolizer.model.stack_copies import Cut
 from symbolizer.model.status import STATUSES, Status
 from symbolizer.native.captures import Machine
 

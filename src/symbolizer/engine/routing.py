@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes
-from symbolizer.columns.ids import groups, present
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, groups, present
 from symbolizer.model.locations import LocationTable, Part
 from symbolizer.model.names import NameSource, NameTree
 from symbolizer.model.object_file import ObjectFile

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
-from symbolizer.columns.ids import ascending, groups, is_among, renumber
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, ascending, groups, is_among, renumber
 from symbolizer.engine.exact_frames import find_exact_frames, made_exact
 from symbolizer.engine.layers import Layers, Placed, place_sites
 from symbolizer.engine.naming import name_all, target_in

@@ -17,14 +17,12 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes, Mask, Records
-from symbolizer.columns.ids import ascending, groups, renumber
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, ascending, groups, renumber
 from symbolizer.columns.strings import LONGEST_NAME, Strings
 from symbolizer.errors import FileError, FormatError
 from symbolizer.formats import UnknownFormat
-from symbolizer.formats.input import Input, check_total
+from symbolizer.formats.input import Input, check_total, scan_text
 from symbolizer.formats.placing_files import contradicted, in_code, unplaced, unreadable
-from symbolizer.formats.text_input import scan_text
 from symbolizer.model.changes import Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.object_file import FileFinder, ObjectFile

@@ -17,11 +17,10 @@ from symbolizer.columns.ids import present
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import LONGEST_NAME
 from symbolizer.errors import FormatError
-from symbolizer.formats.input import Input, check_total
+from symbolizer.formats.input import Input, check_total, not_understood, scan_records, scan_text
 from symbolizer.formats.proc_maps import LARGEST_MAPS_FILE, MAPS_LINE
 from symbolizer.formats.pruning import Pruning
 from symbolizer.formats.signatures import gperftools_cpu_header, heap_header
-from symbolizer.formats.text_input import not_understood, scan_records, scan_text
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.profile import Event, Profile, Samples, Sites
 from symbolizer.native.recorder import Scanned

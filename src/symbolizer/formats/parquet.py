@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from symbolizer.columns.arrays import LAST, NONE, U8, U32
-from symbolizer.columns.ids import highest
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, highest
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import Strings, distinct_rows
@@ -26,6 +25,7 @@ from symbolizer.model.locations import NO_MARKS, LocationColumns, Mark, Part
 from symbolizer.model.names import Names
 from symbolizer.model.profile import (
     NO_HOOKS,
+    Cut,
     Event,
     FormatHooks,
     Profile,
@@ -36,7 +36,6 @@ from symbolizer.model.profile import (
 )
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord, Region, Resolved
-from symbolizer.model.stack_copies import Cut
 from symbolizer.model.status import STATUSES, Status, Trust
 from symbolizer.native.recorder import KERNEL_PID, MAX_DEPTH, SITE_KERNEL, SITE_RETURN
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, NONE, U32
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering
 from symbolizer.model.changes import Change, Exec, Fork, Mapping, RecordedFile, kernel_anchor
 from symbolizer.model.profile import Event, Profile, Samples, System
 from symbolizer.native.recorder import KERNEL_PID, SWITCH_IN, SWITCH_TO_SLEEP, Scanned

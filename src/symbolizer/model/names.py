@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self, SupportsIndex, TypeAlias, ca
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U32, U64, Indexes
-from symbolizer.columns.ids import groups, renumber
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, groups, renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.locks import lazy_property

@@ -14,8 +14,7 @@ from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.object_file import ObjectFile
 from symbolizer.native.buffers import trim_heap
 from symbolizer.objects import open_binary
-from symbolizer.objects.binary import Binary
-from symbolizer.objects.interface import KnownFile
+from symbolizer.objects.binary import Binary, KnownFile
 from symbolizer.settings import Settings
 from symbolizer.sources.debug_files import DebugFiles
 from symbolizer.sources.recorded_names import mapped_by_hand

@@ -1,4 +1,4 @@
-"""The C scans of recordings."""
+"""The C scans of recordings and logs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -199,3 +199,20 @@ def simpleperf_files(feature: bytes, *, is_packed: bool) -> tuple[Strings, bool]
     if error != lib.SYM_MALFORMED:
         check(error, "the table")
     return messages, bool(error)
+
+
+KINDS_OF_FRAME = "is_return", "is_file_offset", "is_from_start", "has_name", "is_bare"
+_LOG_FRAME = record_type(
+    "sym_log_frame", **{flag: (flag, "?") for flag in (*KINDS_OF_FRAME, "is_caller")}
+)
+
+
+class LogScan:
+    def __init__(self) -> None:
+        self._c = ffi.gc(ffi.new("sym_log_scan *"), lib.sym_log_scan_free)
+
+    def frames_in(self, whole_lines: bytes) -> tuple[Records, Strings]:
+        """For the next lines of the log: the records of `core/scan/log_frames.h`, and words."""
+        scan = self._c
+        check(lib.sym_log_scan_lines(scan, pointer(whole_lines), len(whole_lines)), "a line")
+        return adopt(scan.frames, _LOG_FRAME), Strings.packed_in(*adopt_strings(scan.words))

@@ -8,13 +8,11 @@ from pathlib import Path
 from symbolizer import compression
 from symbolizer.errors import FileError, TransientErrors, blame
 from symbolizer.files import Descriptor, StrPath
-from symbolizer.model.content import HEAD_SIZE, Content, InMemory, OnDisk
-from symbolizer.model.object_file import ObjectFile
-from symbolizer.objects.binary import Binary, BinaryFiles
+from symbolizer.model.object_file import HEAD_SIZE, Content, InMemory, ObjectFile, OnDisk
+from symbolizer.objects.binary import Binary, BinaryFiles, DebugFinder, KnownFile
 from symbolizer.objects.dwarf_source import DwarfBinary
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.gsym import GsymFile
-from symbolizer.objects.interface import DebugFinder, KnownFile
 from symbolizer.settings import Settings
 
 LARGEST_COMPRESSED_FILE = 1 << 30

@@ -14,8 +14,8 @@ from symbolizer.cache.folder import DiskCache, Subfolder, mark_used
 from symbolizer.columns.arrays import LAST, NONE, U32, U64
 from symbolizer.errors import FileError, FormatError, TransientErrors, blame, is_transient
 from symbolizer.locks import ForkSafeLock, lazy_property
-from symbolizer.model.content import OnDisk
 from symbolizer.model.names import NameTable, NameTree
+from symbolizer.model.object_file import OnDisk
 from symbolizer.model.provenance import Attempt, UsedFile
 from symbolizer.objects.binary import BinaryFiles, names_of
 from symbolizer.objects.dwarf_source import BinarySymbols, prelink_shift

@@ -8,8 +8,7 @@ import numpy as np
 
 from symbolizer.columns import text
 from symbolizer.columns.arrays import U32, U64, Indexes
-from symbolizer.columns.ids import ascending, groups
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, ascending, groups
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, first_sights
 from symbolizer.model.demangle import BETWEEN_NAMES

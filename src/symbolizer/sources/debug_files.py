@@ -12,8 +12,8 @@ from symbolizer.errors import FileError
 from symbolizer.model.object_file import FileLink, Linking, ObjectFile, Processor
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.objects import open_object
+from symbolizer.objects.binary import DebugSearch, KnownFile, PossiblePaths
 from symbolizer.objects.file_ids import go_id
-from symbolizer.objects.interface import DebugSearch, KnownFile, PossiblePaths
 from symbolizer.sources.machine import installed_debug_path
 from symbolizer.sources.protocol import Request
 from symbolizer.sources.search_order import SearchOrder

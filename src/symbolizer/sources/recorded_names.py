@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from symbolizer import compression
 from symbolizer.errors import FileError, blame
 from symbolizer.files import open_regular
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
-from symbolizer.model.profile import System
 from symbolizer.model.provenance import Candidate, Origin
-from symbolizer.model.resolved import Region
 from symbolizer.sources.protocol import Clues
 from symbolizer.sources.search_order import SearchOrder
+
+if TYPE_CHECKING:  # One binary on its own needs neither, and they are slow to import.
+    from symbolizer.model.profile import System
+    from symbolizer.model.resolved import Region
 
 _LARGEST_MODULE_LIST = 64 << 20
 _MODULE_ENDS = (".ko", ".ko.gz", ".ko.xz", ".ko.zst")
@@ -40,7 +43,7 @@ def mapped_by_hand(
     return next(iter(by_start + by_name), None)
 
 
-def unused_maps(maps: Sequence[tuple[str, Path]], regions: Sequence[Region]) -> list[str]:
+def unused_maps(maps: Sequence[tuple[str, Path]], regions: Sequence["Region"]) -> list[str]:
     """A warning for each `--map` that none of these sampled regions answers to."""
     return [
         f"--map {key} is not the path, name or start of any sampled mapping"
@@ -50,7 +53,7 @@ def unused_maps(maps: Sequence[tuple[str, Path]], regions: Sequence[Region]) -> 
 
 
 def by_name(
-    sources: SearchOrder, recorded: RecordedFile, system: System, *, archived: bool
+    sources: SearchOrder, recorded: RecordedFile, system: "System", *, archived: bool
 ) -> Iterator[Candidate]:
     path, clues = live_path(recorded), Clues(system.os, system.machine, recorded.possible_ids)
     if recorded.kind is Kind.KERNEL_MODULE:
@@ -63,7 +66,7 @@ def by_name(
 
 
 def _linux_module(
-    sources: SearchOrder, path: str, system: System, archived: bool
+    sources: SearchOrder, path: str, system: "System", archived: bool
 ) -> Iterator[Candidate]:
     yield from sources.candidates(path, archived=archived)
     # The kernel writes `_` for each `-` in the name of a module's file.

@@ -11,8 +11,7 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree, join_chains
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.errors import UsageError, blame
-from symbolizer.model.profile import Profile, Sites
-from symbolizer.model.stack_copies import Cut, Unwound
+from symbolizer.model.profile import Cut, Profile, Sites, Unwound
 from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.recorder import SITE_LINK, SITE_RETURN
 from symbolizer.native.unwinder import CodeFinder, Unwinder

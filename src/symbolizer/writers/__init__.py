@@ -4,9 +4,8 @@ import logging
 from importlib import import_module
 from typing import IO, NamedTuple
 
-from symbolizer.analysis.selection import Weight, event_names, first_event, weight_for
+from symbolizer.analysis.selection import FormatName, Weight, event_names, first_event, weight_for
 from symbolizer.errors import UsageError
-from symbolizer.model.choices import FormatName
 from symbolizer.model.resolved import Resolved
 
 _log = logging.getLogger(__name__)

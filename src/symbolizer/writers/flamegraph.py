@@ -19,8 +19,7 @@ from symbolizer.analysis.selection import Weight
 from symbolizer.analysis.summary import coverage
 from symbolizer.columns import text
 from symbolizer.columns.arrays import U32, Indexes, Mask
-from symbolizer.columns.ids import renumber
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, renumber
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.printable import printable
 from symbolizer.model.resolved import Resolved

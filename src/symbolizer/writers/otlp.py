@@ -8,8 +8,7 @@ import numpy as np
 from symbolizer.analysis.selection import Weight, each_event, weight_for
 from symbolizer.columns import text
 from symbolizer.columns.arrays import U64, Indexes, Mask
-from symbolizer.columns.ids import add_up, highest, present
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, add_up, highest, present
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.errors import FileError
 from symbolizer.formats.otlp import OriginalOtlp, json_form, proto

@@ -107,7 +107,7 @@ def short_function(label: str) -> str:
     """A long one without its templates and parameters. A namesake keeps its tag."""
     if len(label) <= _FUNCTION_COLUMNS:
         return label
-    from symbolizer.analysis.short_names import short_name
+    from symbolizer.analysis.labels import short_name
 
     name, tag = _TAG.sub("", label), "".join(_TAG.findall(label))
     return BETWEEN_NAMES.join(map(short_name, name.split(BETWEEN_NAMES))) + tag

@@ -15,11 +15,10 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings, decode, distinct_rows
 from symbolizer.errors import FormatError
 from symbolizer.formats import UnknownFormat, signatures
-from symbolizer.formats.input import Input
+from symbolizer.formats.input import Input, scan_text
 from symbolizer.formats.perf_script.placing import Printed, PrintedFiles
 from symbolizer.formats.placing_files import unplaced
 from symbolizer.formats.processes import WAITS, Processes, add_waits
-from symbolizer.formats.text_input import scan_text
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
 from symbolizer.model.names import Names
 from symbolizer.model.profile import Event, Profile, Samples, Sites, System

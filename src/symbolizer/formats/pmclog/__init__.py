@@ -15,10 +15,9 @@ import numpy as np
 from symbolizer.columns.arrays import I32, U64
 from symbolizer.columns.strings import decode, distinct_rows
 from symbolizer.errors import FormatError
-from symbolizer.formats.input import Input
+from symbolizer.formats.input import Input, not_understood, scan_records, scan_text
 from symbolizer.formats.pmclog.loader import Launch, Load, LoggedLoads
 from symbolizer.formats.processes import ThreadNames
-from symbolizer.formats.text_input import not_understood, scan_records, scan_text
 from symbolizer.model.changes import Change, Fork, RecordedFile, Unmap
 from symbolizer.model.profile import Event, Profile, Samples, Sites, System
 from symbolizer.native.recorder import KERNEL_PID, Scanned

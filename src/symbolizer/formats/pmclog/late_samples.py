@@ -10,8 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U64, Indexes
-from symbolizer.columns.ids import add_up, groups
-from symbolizer.columns.numbering import Numbering
+from symbolizer.columns.ids import Numbering, add_up, groups
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.errors import skipping
 from symbolizer.model.changes import Change, CodeSymbol, Exec, Mapping, RecordedFile, timeline_write

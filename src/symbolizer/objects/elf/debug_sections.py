@@ -7,8 +7,7 @@ import numpy as np
 
 from symbolizer.errors import FileError, FormatError
 from symbolizer.files import Descriptor
-from symbolizer.model.content import OnDisk
-from symbolizer.model.object_file import LARGEST_SECTION, Linking
+from symbolizer.model.object_file import LARGEST_SECTION, Linking, OnDisk
 from symbolizer.native.dwarf import SECTION_NAMES, DwarfSections, PagedBytes, SectionBytes
 from symbolizer.objects.elf.headers import ElfHeaders, Packed, SectionHeader
 from symbolizer.objects.elf.relocations import linked

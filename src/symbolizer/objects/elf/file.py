@@ -17,8 +17,14 @@ from symbolizer import compression
 from symbolizer.columns.arrays import LAST, U8, U64, records
 from symbolizer.errors import FileError, blame
 from symbolizer.locks import lazy_property
-from symbolizer.model.content import InMemory
-from symbolizer.model.object_file import DebugLinks, FileLink, FunctionSymbols, Linking, ObjectFile
+from symbolizer.model.object_file import (
+    DebugLinks,
+    FileLink,
+    FunctionSymbols,
+    InMemory,
+    Linking,
+    ObjectFile,
+)
 from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf import kernel_modules, plt, symbol_tables
 from symbolizer.objects.elf.headers import ElfHeaders

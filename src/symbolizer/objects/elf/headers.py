@@ -16,10 +16,10 @@ from symbolizer.columns.strings import decode
 from symbolizer.errors import FileError, FormatError
 from symbolizer.locks import lazy_property
 from symbolizer.model.build_ids import BAZEL_GO_ID, is_go_id
-from symbolizer.model.content import Content
 from symbolizer.model.object_file import (
     LARGEST_SECTION,
     NO_BYTES,
+    Content,
     Linking,
     ObjectFile,
     Processor,

@@ -11,8 +11,14 @@ from typing import NamedTuple, Self
 
 from symbolizer.errors import FileError
 from symbolizer.locks import lazy_property
-from symbolizer.model.content import Content
-from symbolizer.model.object_file import FunctionSymbols, Linking, ObjectFile, Processor, Segment
+from symbolizer.model.object_file import (
+    Content,
+    FunctionSymbols,
+    Linking,
+    ObjectFile,
+    Processor,
+    Segment,
+)
 
 MAGIC, VERSION, LONGEST_ID = 0x4753594D, 1, 20
 MAGICS = {b"MYSG": "<", b"GSYM": ">"}

@@ -12,7 +12,7 @@
 /* Twice what the largest copy that perf can make could hold. */
 #define SYM_MOST_UNWOUND 16384
 
-/* Why a stack ends early: the values of `Cut` in model/stack_copies.py. */
+/* Why a stack ends early: the values of `Cut` in model/profile.py. */
 typedef enum {
     SYM_CUT_NONE,
     SYM_CUT_SHORT_COPY,

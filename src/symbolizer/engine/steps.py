@@ -3,7 +3,6 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -388,7 +387,7 @@ def _note_jit_files(
             reused[code.used.path] += len(sites)
         for number in ascending(site_module[sites]).tolist():
             if records[number].recorded.kind is Kind.ANONYMOUS:
-                records[number] = replace(records[number], file=code.used.path, trust=code.trust)
+                records[number] = records[number]._replace(file=code.used.path, trust=code.trust)
     notes.warnings += [
         f"{path}: {count:,} sampled addresses were reused for other code; each has all its names"
         for path, count in reused.items()

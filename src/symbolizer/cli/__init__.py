@@ -7,6 +7,7 @@ import signal
 import sys
 
 _INTERRUPTED = 128 + signal.SIGINT
+_HEAP_TO_KEEP = 30 << 20
 
 
 def main() -> None:
@@ -40,8 +41,10 @@ def _run() -> None:
     # numpy's BLAS starts a thread for each core as it is imported, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing makes many objects and no garbage, and nor is collecting of use just before exit.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    # Once glibc has freed a block so large, it keeps smaller ones, and need not fault them in anew.
+    bytes(_HEAP_TO_KEEP)
     from symbolizer.cli.group import commands
     from symbolizer.cli.terminal import hold_closed_streams, show_warnings
 

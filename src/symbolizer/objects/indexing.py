@@ -23,7 +23,7 @@ from symbolizer.objects.frame_table import FrameTable, demangled
 from symbolizer.objects.index import Index, Origin
 from symbolizer.objects.lines import IndexInputs
 from symbolizer.objects.split import SplitFiles
-from symbolizer.threads import one_behind
+from symbolizer.threads import one_behind, thread_pool
 
 ALWAYS_WHOLE_BYTES = 16 << 20
 """With less DWARF than this, all units are decoded."""
@@ -122,10 +122,13 @@ class Indexer:
         return Dwarf(sections, supplement, code, given.shift)
 
     def _join(self, dwarf: Dwarf, plan: Plan) -> tuple[IntervalTree, IntervalTree, FrameTable]:
-        """Each batch of units is joined, and freed, while the next one is being decoded."""
+        """Each batch of units is joined, freed and demangled while the next is being decoded."""
         symbols, batches = self._inputs.symbols.functions(), _batches(dwarf, plan)
-        names, details, functions = names_of(symbols), self._settings.reads_columns, []
-        with Joiner(plan.starts, plan.owners, symbols.tree, names.raw_names, details) as joiner:
+        names, details, spellings = names_of(symbols), self._settings.reads_columns, []
+        with (
+            Joiner(plan.starts, plan.owners, symbols.tree, names.raw_names, details) as joiner,
+            thread_pool(1) as demangler,
+        ):
 
             def decode(number: int) -> U32:
                 self._report(0.4 + 0.5 * number / len(batches))
@@ -135,11 +138,12 @@ class Indexer:
             def join(pieces: U32) -> None:
                 joiner.add(pieces)
                 if self._demangles:
-                    functions.append(demangled(joiner.new_names()))
+                    spellings.append(demangler.submit(demangled, joiner.new_names()))
 
             one_behind(join, map(decode, range(len(batches))), threaded=len(batches) > 1)
             joined = joiner.finish()
-        table = FrameTable.of_joined(joined, names, Strings.concatenate(functions))
+        functions = Strings.concatenate([spelling.result() for spelling in spellings])
+        table = FrameTable.of_joined(joined, names, functions)
         return joined.rows, joined.discriminators, table
 
     def _decode(self, dwarf: Dwarf, units: U32, joiner: Joiner) -> None:

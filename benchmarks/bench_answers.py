@@ -36,7 +36,7 @@ def test_merge(compare, tmp_path, command, format):
     peer = Process((*PPROF, "-proto", "-output", tmp_path / "peer.pb.gz", *inputs["pprof"]))
     work = f"`{command} {output}`, {PROFILES} JVM profiles in {format} files"
     compare(
-        work, ours, "`go tool pprof -proto`", peer, reach=5 if format == "pprof" else 3, rounds=2
+        work, ours, "`go tool pprof -proto`", peer, reach=5 if format == "pprof" else 3, rounds=4
     )
 
 

@@ -123,5 +123,5 @@ def test_report(compare, totals, reach):
         Process((*SYMBOLIZER, "report", data)),
         f"`perf report {totals}`",
         Process(peer),
-        reach=reach, rounds=3, most_mib=150,
+        reach=reach, rounds=5, most_mib=150,
     )  # fmt: skip

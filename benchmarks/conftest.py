@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.harness import best_of
+from benchmarks.harness import Process, best_of
 
 ROWS = []
 
@@ -35,8 +35,16 @@ def compare(benchmark, tmp_path, monkeypatch):
         start_up=0,
         peer_start_up=0,
     ):
-        theirs = best_of(rounds, peer) - peer_start_up
-        benchmark.pedantic(ours, rounds=rounds)
+        peer_times = []
+        if isinstance(ours, Process):
+            # A shared host changes speed every few seconds, so commands take turns.
+            benchmark.pedantic(
+                ours, setup=lambda: peer_times.append(best_of(1, peer)), rounds=rounds
+            )
+        else:
+            peer_times.append(best_of(rounds, peer))
+            benchmark.pedantic(ours, rounds=rounds)
+        theirs = min(peer_times) - peer_start_up
         best, peak = benchmark.stats.stats.min - start_up, getattr(ours, "peak_mib", None)
         met = theirs / best >= reach and not (most_mib and peak > most_mib)
         benchmark.extra_info.update(peer=peer_name, peer_seconds=theirs, ratio=theirs / best)

@@ -11,7 +11,7 @@ from symbolizer.columns.strings import Strings, first_sights
 from symbolizer.native import loops
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Ragged:
     """Row i is `items[starts[i]:starts[i + 1]]`."""
 

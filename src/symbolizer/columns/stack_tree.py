@@ -20,7 +20,7 @@ class Tally(NamedTuple):
     holding: U64
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class StackTree:
     """A row for each node. A stack goes by the number of its innermost node.
 

@@ -18,7 +18,7 @@ decode: Callable[[bytes], str] = methodcaller("decode", "utf-8", "backslashrepla
 """Bytes from a profile or binary as text."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Strings:
     """String i is the `sizes[i]` bytes at `blob[starts[i]]`. Strings may share bytes."""
 

@@ -45,7 +45,7 @@ def check_total(counts: NDArray[Any]) -> None:
         raise FormatError("damaged: its counts add up to more than 63 bits hold")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Input:
     """Holds one descriptor for as long as it is referenced. Any thread may read."""
 

@@ -87,7 +87,7 @@ class Part(NamedTuple):
         return Part(self.module, self.unnamed, table, self.trust, self.marks, self.build_id)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class LocationColumns:
     """Some locations as columns, with their own copy of the names."""
 

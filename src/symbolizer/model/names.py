@@ -74,7 +74,7 @@ class NameSource(Protocol):
         """The row for each link-time address `address - bias`, and the table of those rows."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Names:
     """A `NameTable` as columns. An empty string or 0 means unknown, as does a missing column."""
 
@@ -311,7 +311,7 @@ class NameList:
         return Names.gather([self], np.zeros_like(rows), rows)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SparseNames:
     """A `NameTable` with only some rows of another, row 0 among them. The rest are empty."""
 

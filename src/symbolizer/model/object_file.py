@@ -88,7 +88,7 @@ class OnDisk:
         return descriptor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class InMemory:
     data: bytes
 
@@ -179,7 +179,7 @@ class DebugLinks(NamedTuple):
     """If this file is such a supplement, what DWARF 5 links to it by."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ObjectFile:
     """`objects.open_object` makes one. Parts are read on first use, and raise `FileError`.
 
@@ -338,7 +338,7 @@ class ObjectFile:
         return None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class OpenedFile:
     """A file that is known to be the one that is mapped."""
 

@@ -174,7 +174,7 @@ class Recording(NamedTuple):
         return int(seconds) * 1_000_000 + round(fraction * 1e6)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Samples:
     """A row for each sample. An unknown time is 0, and an unknown pid, tid or cpu is -1."""
 
@@ -252,7 +252,7 @@ class Samples:
         return _take(self, rows)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sites:
     """A row for each distinct address in the stacks."""
 

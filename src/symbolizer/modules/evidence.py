@@ -15,7 +15,7 @@ from symbolizer.modules.geometry import moved_back, pieces_of
 from symbolizer.modules.instructions import CLEAR_STARTS, MOST_ADDRESSES, Instructions
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Evidence:
     recorded: RecordedFile
     mappings: Sequence[Mapping] = ()

@@ -18,7 +18,7 @@ from symbolizer.modules.policy import Verdict
 from symbolizer.objects.binary import Binary
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class OpenModule:
     """It is shared between calls, and never changed. Freezing it would double its cost."""
 

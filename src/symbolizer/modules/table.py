@@ -38,7 +38,7 @@ _BYTES_PER_ENTRY, _BYTES_PER_DECISION = 4 << 10, 8 << 10
 _T = TypeVar("_T")
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Entry:
     """One file's names. Whoever holds the lock loads them, and other threads wait for that."""
 
@@ -54,7 +54,7 @@ class _Entry:
     """These two are as it was last weighed."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Decision:
     """A search that found a file. It serves again until a place that it looked in changes."""
 

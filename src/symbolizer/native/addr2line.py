@@ -15,7 +15,7 @@ from symbolizer.native.inlines import lend_frames
 from symbolizer.native.loops import lend_strings
 from symbolizer.threads import cores, in_order, thread_pool
 
-_ADDRESSES_PER_WRITE = 2048
+_ADDRESSES_PER_WRITE = 4096
 _MOST_BYTES_PER_WRITE = 1 << 23
 _MOST_THREADS, _WRITES_WORTH_A_THREAD = 4, 8
 _OTHER_QUESTION = record_type("sym_other_question")

@@ -78,7 +78,7 @@ class Origin(NamedTuple):
     """What it and the partial indexes before it have cost, as `Indexer` counts; 0 if complete."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Index:
     tree: IntervalTree
     """Each link-time address's row in `table`, or `NONE` where it was left for later."""

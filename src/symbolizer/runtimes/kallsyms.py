@@ -237,7 +237,7 @@ class KernelSymbols:
             return self._running
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SampledSource:
     """The names of some modules for a recording, which asks for few of them."""
 
@@ -249,7 +249,7 @@ class SampledSource:
         return self.table.source_for(listed, self.modules).lookup(listed, 0)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RunningSource:
     """The names of some modules of the running kernel, as they are at the time of a lookup.
 

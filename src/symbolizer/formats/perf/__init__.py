@@ -131,7 +131,7 @@ def _thread_files(source: Input, header: Header) -> list[Input]:
     return [open_input(part, lambda head: source.format) for part in parts]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _PerfCopies:
     """Stack copies and link registers, read in a second pass once the mappings are known."""
 

@@ -97,7 +97,7 @@ class _Table(NamedTuple):
     length: int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ElfHeaders(ObjectFile):
     """Headers are parsed when first asked for. Whatever is wrong raises a `FileError`."""
 

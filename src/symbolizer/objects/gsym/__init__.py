@@ -56,7 +56,7 @@ class Note(NamedTuple):
     segments: Sequence[Segment] = ()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GsymFile(ObjectFile):
     header: Header
     note: Note

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from symbolizer.errors import TransientErrors
@@ -32,18 +33,21 @@ def in_order(
         yield waiting.popleft().result()
 
 
-def one_behind(use: Callable[[_T], None], items: Iterator[_T], *, threaded: bool) -> None:
-    """Use each item on another thread, while this one makes the next."""
+@contextmanager
+def one_behind(use: Callable[[_T], None], *, threaded: bool) -> Iterator[Callable[[_T], None]]:
+    """Gives a function that has an item used on another thread, while this one makes the next."""
     if not threaded:
-        for item in items:
-            use(item)
+        yield use
         return
     with thread_pool(1) as pool:
         waiting: deque[Any] = deque()
-        for item in items:
+
+        def hand_over(item: _T) -> None:
             waiting.append(pool.submit(use, item))
             if len(waiting) > 2:
                 waiting.popleft().result()
+
+        yield hand_over
         for future in waiting:
             future.result()
 

@@ -10,9 +10,15 @@ import pycxxfilt
 import pytest
 
 from fuzz.targets import mangled
+from symbolizer.columns.strings import Strings
 from symbolizer.model import demangle as demangling
-from symbolizer.model.demangle import demangle, demangle_table, is_safe_for_llvm
+from symbolizer.model.demangle import demangle
+from symbolizer.native.symbols import suits_llvm
 from tests.support.tools import nm, run
+
+
+def demangle_table(raw_names, **options):
+    return demangling.demangle_table(Strings.of(raw_names), **options)
 
 
 def doubling(times):
@@ -40,8 +46,8 @@ def test_heavily_templated_library_is_spelled_as_by_llvm():
     rows = list(zip(raw, demangle_table(raw), filtered("llvm-cxxfilt-19", raw), strict=True))
     assert [name for name, ours, _ in rows if ours == name] == []
     # Where a type is local to another template, LLVM is no oracle: the next test shows why.
-    rows = [row for row in rows if is_safe_for_llvm(row[0]) or "Z" not in row[0][2:]]
-    assert sum(not is_safe_for_llvm(name) for name, _, _ in rows) > 10
+    rows = [row for row in rows if suits_llvm(row[0]) or "Z" not in row[0][2:]]
+    assert sum(not suits_llvm(name) for name, _, _ in rows) > 10
     assert [name for name, ours, theirs in rows if theirs not in (name, ours)] == []
 
 
@@ -106,7 +112,7 @@ def test_name_that_llvm_cannot_read_is_spelled_as_by_binutils(raw):
 
 @pytest.mark.parametrize("raw", [doubling(11), "_Z1f" + "Pi" * 600], ids=["large", "long"])
 def test_name_that_could_cost_llvm_too_much_is_spelled_all_the_same(raw):
-    assert not is_safe_for_llvm(raw)
+    assert not suits_llvm(raw)
     assert demangle(raw) == filtered("llvm-cxxfilt-19", [raw])[0] != raw
 
 
@@ -142,7 +148,7 @@ def test_llvm_prints_little_for_any_name_that_it_is_given():
         name, other = chance.choices(seeds, k=2)
         at, start = chance.randrange(2, len(name)), chance.randrange(2, len(other))
         name = name[:at] + other[start:][: chance.randrange(9)] + name[at + chance.randrange(3) :]
-        if is_safe_for_llvm(name):
+        if suits_llvm(name):
             try:
                 spelling = pycxxfilt.itanium_demangle(name)
             except ValueError:

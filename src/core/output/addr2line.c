@@ -72,31 +72,53 @@ SYM_INLINE char *put_or_unknown(char *out, padded_string text)
     return out + text.size;
 }
 
-/* Writes the last `count` of four digits, again without a branch. */
-SYM_INLINE char *put_four_digits(char *out, uint32_t number, unsigned count)
+/* The two digits of a number below 100, a byte each. */
+SYM_INLINE uint32_t two_digits(uint32_t number)
 {
-    uint32_t digits =
-        number / 1000 << 24 | number / 100 % 10 << 16 | number / 10 % 10 << 8 | number % 10;
-    uint32_t text = htonl((digits + 0x01010101 * '0') << (32 - 8 * count));
+    return number + number / 10 * (256 - 10);
+}
+
+/* Writes a number below 10,000, again without a branch. */
+SYM_INLINE char *put_four_digits(char *out, uint32_t number, bool is_padded)
+{
+    uint32_t digits = two_digits(number / 100) << 16 | two_digits(number % 100);
+    unsigned zeros = is_padded ? 0 : (unsigned)__builtin_clz(digits | 1) / 8;
+    uint32_t text = htonl((digits + 0x01010101 * '0') << 8 * zeros);
     memcpy(out, &text, sizeof text);
-    return out + count;
+    return out + sizeof text - zeros;
 }
 
-static inline char *put_decimal(char *out, uint32_t number)
+static char *put_long_decimal(char *out, uint32_t number)
 {
-    if (number > 9999)
-        return put_four_digits(put_decimal(out, number / 10000), number % 10000, 4);
-    return put_four_digits(out, number, 1 + (number > 9) + (number > 99) + (number > 999));
+    if (number <= 9999)
+        return put_four_digits(out, number, false);
+    return put_four_digits(put_long_decimal(out, number / 10000), number % 10000, true);
 }
 
-SYM_INLINE char *put_address(char *out, uint64_t address, unsigned digits)
+SYM_INLINE char *put_decimal(char *out, uint32_t number)
+{
+    return number <= 9999 ? put_four_digits(out, number, false) : put_long_decimal(out, number);
+}
+
+/* An address is spelled once, though each of its frames may repeat it. */
+typedef struct {
+    char text[24];
+    size_t size;
+} spelled_address;
+
+SYM_INLINE void spell_address(uint64_t address, unsigned digits, spelled_address *spelled)
 {
     unsigned bits = 64 - (unsigned)__builtin_clzll(address | 1);
     digits = SYM_MAX(SYM_MIN(digits, SYM_MOST_HEX_DIGITS), (bits + 3) / 4);
-    out = PUT(out, "0x");
+    char *out = PUT(spelled->text, "0x");
     for (unsigned place = digits; place--; address >>= 4)
         out[place] = "0123456789abcdef"[address % 16];
-    return out + digits;
+    spelled->size = strlen("0x") + digits;
+}
+
+SYM_INLINE char *put_address(char *out, const spelled_address *address)
+{
+    return (char *)memcpy(out, address->text, sizeof address->text) + address->size;
 }
 
 SYM_INLINE padded_string text_of(const sym_strings *texts, uint32_t id)
@@ -116,7 +138,7 @@ SYM_INLINE padded_string base_name(padded_string path)
 }
 
 typedef struct {
-    uint64_t address;
+    const spelled_address *address;
     padded_string name, file;
     uint32_t line, discriminator;
     bool is_found, is_first, is_inlined;
@@ -130,7 +152,7 @@ SYM_INLINE char *put_place(char *out, const answer *a)
 
 SYM_INLINE char *put_columns(char *out, const sym_answer_style *style, const answer *a)
 {
-    out = put_or_unknown(PUT(put_address(out, a->address, 1), "\t"), a->name);
+    out = put_or_unknown(PUT(put_address(out, a->address), "\t"), a->name);
     if (style->lines)
         out = put_place(PUT(out, "\t"), a);
     return a->is_inlined ? PUT(out, "\tinlined\n") : PUT(out, "\n");
@@ -139,7 +161,7 @@ SYM_INLINE char *put_columns(char *out, const sym_answer_style *style, const ans
 SYM_INLINE char *put_as_addr2line(char *out, const sym_answer_style *style, const answer *a)
 {
     if (a->is_first && style->addresses) {
-        out = put_address(out, a->address, style->address_digits);
+        out = put_address(out, a->address);
         out = style->pretty ? PUT(out, ": ") : PUT(out, "\n");
     }
     if (!a->is_first && style->pretty)
@@ -173,10 +195,12 @@ static void prefetch(const sym_answer_style *style, const uint32_t *rows, size_t
         queue[i] = frame.name;
     }
     for (size_t i = 0; i < queued; i++) {
-        padded_string name = text_of(&style->names, queue[i]);
-        __builtin_prefetch(name.data);
-        __builtin_prefetch(name.data + SYM_MIN(name.readable, 64));
-        __builtin_prefetch(name.data + SYM_MIN(name.readable, SYM_MAX(name.size, STRIDE - 1)));
+        if (queue[i] >= style->names.count)
+            continue;
+        uintptr_t name = (uintptr_t)style->names.blob + style->names.starts[queue[i]];
+        __builtin_prefetch((const void *)name);
+        __builtin_prefetch((const void *)(name + STRIDE / 2));
+        __builtin_prefetch((const void *)(name + STRIDE));
     }
 }
 
@@ -187,10 +211,12 @@ sym_error sym_format_answers(const sym_answer_style *given, const uint64_t *addr
     const sym_answer_style copy = *given, *style = &copy; /* which no write of text can change */
     sym_vec *text = &answers->text;
     size_t i = text->length = 0, unnamed = 0;
+    spelled_address address = {0};
     for (; i < count && text->length < enough; i++) {
         if (i % BLOCK == 0 && style->frame_count)
             prefetch(given, rows + i, SYM_MIN(count - i, BLOCK));
-        answer a = {.address = addresses[i], .is_found = rows[i], .is_first = true,
+        spell_address(addresses[i], style->columns ? 1 : style->address_digits, &address);
+        answer a = {.address = &address, .is_found = rows[i], .is_first = true,
                     .discriminator = discriminators ? discriminators[i] : 0};
         for (size_t row = rows[i], limit = style->frame_count;; a.is_first = false) {
             if (row >= limit)

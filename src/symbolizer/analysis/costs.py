@@ -166,7 +166,7 @@ class Costs:
             ]
         )
         raw_names, label = Strings.concatenate([e.raw_names for e in self._entries]).distinct()
-        labels, names = demangle_table(raw_names.decoded()), Numbering[str]()
+        labels, names = demangle_table(raw_names), Numbering[str]()
         folded = names.numbers(map(folding(labels), labels))
         placeholders = names.numbers(map(placeholder, modules.items))
         named = np.concatenate([entries.named for entries in self._entries])

@@ -123,8 +123,8 @@ def _other_names(frames: Frames) -> Iterator[tuple[int, str]]:
         for row in distinct_rows(holders, aliases.starts, aliases.sizes)[0].tolist():
             if listed := aliases[row]:
                 raw_names = listed.split(BETWEEN_NAMES)
-                yield from ((holders.item(row), text) for text in raw_names)
-                yield from ((holders.item(row), text) for text in demangle_table(raw_names))
+                spelled = demangle_table(Strings.of(raw_names))
+                yield from ((holders.item(row), text) for text in raw_names + spelled)
 
 
 def labels_of(frames: Frames, wanted: Mask) -> list[str]:

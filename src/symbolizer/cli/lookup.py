@@ -14,7 +14,7 @@ import numpy as np
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import lines_option, with_symbolizer
 from symbolizer.cli.terminal import say, standard_output
-from symbolizer.columns.arrays import LAST
+from symbolizer.columns.arrays import LAST, U8
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, FormatError, UsageError, blame
 from symbolizer.model.printable import printable
@@ -197,7 +197,9 @@ class _Lookup:
 
 
 def _printable(strings: Strings) -> Strings:
-    used = strings.join()
-    if not len(used) or (used.min() >= ord(" ") and used.max() <= ord("~")):
+    def is_plain(text: U8) -> bool:
+        return bool(not len(text) or (text.min() >= ord(" ") and text.max() <= ord("~")))
+
+    if is_plain(strings.blob) or is_plain(strings.join()):
         return strings
     return Strings.of(map(printable, strings.decoded()))

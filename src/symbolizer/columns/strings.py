@@ -76,11 +76,13 @@ class Strings:
 
     def decoded(self) -> list[str]:
         """Every string, as text."""
-        joined, ends = self.join().tobytes(), np.cumsum(self.sizes, dtype=np.int64).tolist()
-        places = map(slice, [0, *ends], ends)
-        if joined.isascii():
-            return list(map(joined.decode().__getitem__, places))
-        return list(map(decode, map(joined.__getitem__, places)))
+        steps = self.sizes + np.uint64(1)
+        terminated = np.zeros(int(steps.sum()), np.uint8)
+        loops.place_strings(self, steps.cumsum() - steps, terminated)
+        texts = decode(terminated.tobytes()).split("\0")
+        texts.pop()
+        holds_nul = len(texts) > len(self)
+        return [self[index] for index in range(len(self))] if holds_nul else texts
 
     def take(self, indexes: Indexes) -> "Strings":
         return Strings(self.blob, self.starts[indexes], self.sizes[indexes])

@@ -8,12 +8,14 @@ It also gets the few that LLVM may misread.
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, lru_cache
 from types import ModuleType
 
+from symbolizer.columns.strings import Strings
 from symbolizer.model import script_names
 from symbolizer.model.script_names import BETWEEN_NAMES as BETWEEN_NAMES
+from symbolizer.native.symbols import suits_llvm, which_suit_llvm
 
 _SWIFT_STARTS = "$s", "$S", "$e", "_T0"
 _STARTS = "_Z", "_R", "_D", "caml", *_SWIFT_STARTS, *script_names.STARTS
@@ -25,19 +27,6 @@ _TABLE_SECONDS, _TABLE_SECONDS_PER_BYTE = 2.0, 20e-6
 # The profiles of a batch mostly sample the same functions.
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 16, 512
 
-# These match wherever the Itanium ABI's codes might stand, within identifiers too.
-_BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]*_")
-_PACK_EXPANSION = re.compile(r"Dp|s[pZ]|f[lrLR][a-z]")
-"""A fold's code is followed by that of its operator."""
-_FORWARD_REFERENCE = re.compile(r"cv.*T[0-9L]*_", re.DOTALL)
-_TEMPLATE_PARAMETER = re.compile(r"T[0-9L]*_")
-_LOCAL_NAME = re.compile(r"Z(?:[NSZL0-9]|[a-z].I)")
-_SUBSTITUTION = re.compile(r"S[0-9A-Z]*_")
-_LONGEST_FOR_LLVM = 768
-"""A name nests no deeper than it is long."""
-_MOST_EXPANDED_FOR_LLVM = 1 << 20
-"""How long a name may be with all that it refers to written out. A byte prints at most 20."""
-
 
 def demangle(raw: str) -> str:
     """The demangled name, or `raw` itself if it is not a mangled one or is past a limit."""
@@ -46,17 +35,22 @@ def demangle(raw: str) -> str:
     return _remembered(raw) if len(raw) <= _LONGEST_REMEMBERED else _spell(raw)
 
 
-def demangle_table(raw_names: Sequence[str], *, remember: bool = True) -> list[str]:
+def demangle_table(raw_names: Strings, *, remember: bool = True) -> list[str]:
     """Like `demangle`, but once the names have cost far more than real ones do, the rest stay."""
-    names, size = list(raw_names), sum(map(len, raw_names))
+    names, size = raw_names.decoded(), int(raw_names.sizes.sum(dtype=int))
     bytes_left = _TABLE_BYTES + _TABLE_GROWTH * size
     deadline = time.thread_time() + _TABLE_SECONDS + _TABLE_SECONDS_PER_BYTE * size
     # A table that does not fit among the remembered names would only push them out.
-    spell = demangle if remember and len(names) <= _MOST_REMEMBERED else _spell
-    for number, raw in enumerate(raw_names):
-        if not raw.startswith(_STARTS) and BETWEEN_NAMES not in raw:
+    remember = remember and len(names) <= _MOST_REMEMBERED
+    spell_plain, spell = (_remembered_plain, demangle) if remember else (_spell_plain, _spell)
+    are_plain = which_suit_llvm(raw_names).tolist()
+    for number, raw in enumerate(names):
+        if are_plain[number]:
+            name = names[number] = spell_plain(raw)
+        elif raw.startswith(_STARTS) or BETWEEN_NAMES in raw:
+            name = names[number] = spell(raw)
+        else:
             continue
-        name = names[number] = spell(raw)
         bytes_left -= len(name)
         # Reading the clock takes about as long as a usual name does.
         if bytes_left < 0 or ((name == raw or number % 16 == 0) and time.thread_time() > deadline):
@@ -66,7 +60,7 @@ def demangle_table(raw_names: Sequence[str], *, remember: bool = True) -> list[s
 
 def _spell(raw: str) -> str:
     if BETWEEN_NAMES in raw:
-        names = demangle_table(raw.split(BETWEEN_NAMES), remember=False)
+        names = demangle_table(Strings.of(raw.split(BETWEEN_NAMES)), remember=False)
         return BETWEEN_NAMES.join(dict.fromkeys(names))
     if raw.startswith(script_names.STARTS):
         script = script_names.split_script_name(raw)
@@ -77,7 +71,7 @@ def _spell(raw: str) -> str:
     if raw.startswith("_Z"):
         if "17h" in raw and _LEGACY_RUST.search(raw) and (name := _rust(raw)) != raw:
             return name
-        return _cxx(raw)
+        return _spell_plain(raw) if suits_llvm(raw) else _limited().spell_cxx(raw) or raw
     if raw.startswith("_R"):
         return _rust(raw)
     # Without a digit or a standard type it is likelier to be a script's name, such as `$ssl`.
@@ -89,49 +83,16 @@ def _spell(raw: str) -> str:
     return _ocaml(raw)
 
 
+def _spell_plain(raw: str) -> str:
+    """For a C++ name that suits LLVM."""
+    try:
+        return _llvm()(raw) or raw
+    except ValueError:  # it cannot read all that gcc writes
+        return _limited().spell_cxx(raw) or raw
+
+
 _remembered = lru_cache(_MOST_REMEMBERED)(_spell)
-
-
-def _cxx(raw: str) -> str:
-    if is_safe_for_llvm(raw) and not _may_mislead_llvm(raw):
-        try:
-            return _llvm()(raw) or raw
-        except ValueError:
-            pass  # it cannot read all that gcc writes
-    return _limited().spell_cxx(raw) or raw
-
-
-def _may_mislead_llvm(raw: str) -> bool:
-    """Whether a name may hold two function templates, and repeat a parameter by a substitution.
-
-    That stands for the parameter of the template in which it is used. LLVM takes the other's.
-    """
-    if "T" not in raw or not _LOCAL_NAME.search(raw, 2):
-        return False
-    parameter = _TEMPLATE_PARAMETER.search(raw)
-    return bool(parameter and _SUBSTITUTION.search(raw, parameter.end()))
-
-
-def is_safe_for_llvm(raw: str) -> bool:
-    """Whether a C++ name is sure to be cheap, however a demangler parses it.
-
-    A back-reference stands for a part of what came before it, so it at most doubles the name.
-    The expansion of a pack repeats a part for each element, and no pack is longer than the name.
-    It reaches the pack only through a template parameter.
-    """
-    expanded = size = len(raw)
-    if size > _LONGEST_FOR_LLVM or ("cv" in raw and _FORWARD_REFERENCE.search(raw)):
-        return False
-    if "J" in raw:  # every pack starts so
-        if "JE" in raw and "A" in raw:  # LLVM can crash on an array of an empty pack
-            return False
-        if _TEMPLATE_PARAMETER.search(raw):
-            expanded *= size ** len(_PACK_EXPANSION.findall(raw))
-    # Each reference has an underscore, and those are quicker to count.
-    return (
-        expanded << raw.count("_") <= _MOST_EXPANDED_FOR_LLVM
-        or expanded << len(_BACK_REFERENCE.findall(raw)) <= _MOST_EXPANDED_FOR_LLVM
-    )
+_remembered_plain = lru_cache(_MOST_REMEMBERED)(_spell_plain)
 
 
 @cache

@@ -158,7 +158,7 @@ class Names:
     @lazy_property
     def functions(self) -> list[str]:
         """`raw_names`, demangled."""
-        return demangle_table(self.raw_names.decoded())
+        return demangle_table(self.raw_names)
 
     def frames(self, row: int) -> tuple[Frame, ...]:
         return tuple(map(self._frame, self.chains[row].tolist()))

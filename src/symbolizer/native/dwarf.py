@@ -144,6 +144,10 @@ class Dwarf:
         self.check(lib.sym_dwarf_paths_with_checksums(self._handle, decoded))
         return Strings.packed_in(*adopt_strings(decoded.strings))
 
+    def close(self) -> None:
+        """Free the sections, which may be hundreds of megabytes. Only the survey is left."""
+        self._handle, self._files = None, []
+
     def check(self, error: int) -> None:
         for sections in (*self._files, *self._attached):
             sections.check()

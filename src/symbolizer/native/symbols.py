@@ -1,14 +1,15 @@
-"""The symbols that may name code: reading them from ELF, and choosing among aliases."""
+"""The symbols that may name code: reading them from ELF, choosing aliases, and vetting names."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes, Records
+from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes, Mask, Records
 from symbolizer.columns.strings import LONGEST_NAME, MOST_NAME_BYTES, Strings
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
+from symbolizer.native.loops import lend_strings
 
 _SUBJECT = "a table of names"
 _ELF_SYMBOL = record_type("sym_elf_symbol")
@@ -191,3 +192,15 @@ class ElfSymbols(NamedTuple):
             "most_name_bytes": MOST_NAME_BYTES,
         }
         check(reader(ffi.new("sym_elf_symbols *", fields), out), _SUBJECT)
+
+
+def suits_llvm(raw_name: str) -> bool:
+    """Whether it is a plain C++ name that LLVM's demangler is sure to read cheaply and rightly."""
+    encoded = raw_name.encode("utf-8", "backslashreplace")
+    return bool(lib.sym_suits_llvm(encoded, len(encoded)))
+
+
+def which_suit_llvm(raw_names: Strings) -> Mask:
+    suits = np.empty(len(raw_names), bool)
+    lib.sym_which_suit_llvm([lend_strings(raw_names)], pointer(suits))
+    return suits

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from symbolizer.columns.strings import Strings
 from symbolizer.locks import lazy_property
 from symbolizer.model.demangle import BETWEEN_NAMES, demangle_table
 from symbolizer.model.names import NameTree
@@ -57,7 +58,7 @@ class SymbolsByName:
                 found.setdefault((raw_name, start), (True, size, "function"))
         keys = [(name, start) for name, start in found if name and BETWEEN_NAMES not in name]
         keys.sort(key=lambda key: (found[key][0], key[1]))
-        names = demangle_table([raw_name for raw_name, _ in keys])
+        names = demangle_table(Strings.of(raw_name for raw_name, _ in keys))
         symbols = []
         for name, (raw_name, start) in zip(names, keys, strict=True):
             _, size, kind = found[raw_name, start]

@@ -17,7 +17,7 @@ _MOST_RECENT = 4096
 
 
 def demangled(raw_names: Strings) -> Strings:
-    return Strings.of(demangle_table(raw_names.decoded(), remember=False))
+    return Strings.of(demangle_table(raw_names, remember=False))
 
 
 class FunctionStarts(NamedTuple):

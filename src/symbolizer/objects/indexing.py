@@ -61,10 +61,7 @@ class Indexer:
         try:
             self._report(0)
             dwarf = self._open_dwarf()
-            plan = self._plan(dwarf, link_addresses, earlier, is_last)
-            tree, discriminators, table = self._join(dwarf, plan)
-            self._report(0.9)
-            return Index(tree, discriminators, table, self._origin(dwarf, plan))
+            return self._index(dwarf, self._plan(dwarf, link_addresses, earlier, is_last))
         finally:
             self._report(1)
 
@@ -121,7 +118,7 @@ class Indexer:
                 supplement = given.supplement.dwarf_sections()
         return Dwarf(sections, supplement, code, given.shift)
 
-    def _join(self, dwarf: Dwarf, plan: Plan) -> tuple[IntervalTree, IntervalTree, FrameTable]:
+    def _index(self, dwarf: Dwarf, plan: Plan) -> Index:
         """Each batch of units is joined, freed and demangled while the next is being decoded."""
         symbols, batches = self._inputs.symbols.functions(), _batches(dwarf, plan)
         names, details, spellings = names_of(symbols), self._settings.reads_columns, []
@@ -130,21 +127,23 @@ class Indexer:
             thread_pool(1) as demangler,
         ):
 
-            def decode(number: int) -> U32:
-                self._report(0.4 + 0.5 * number / len(batches))
-                self._decode(dwarf, ascending(plan.owners[batches[number]]), joiner)
-                return batches[number]
-
             def join(pieces: U32) -> None:
                 joiner.add(pieces)
                 if self._demangles:
                     spellings.append(demangler.submit(demangled, joiner.new_names()))
 
-            one_behind(join, map(decode, range(len(batches))), threaded=len(batches) > 1)
+            with one_behind(join, threaded=len(batches) > 1) as hand_over:
+                for number, pieces in enumerate(batches):
+                    self._report(0.4 + 0.5 * number / len(batches))
+                    self._decode(dwarf, ascending(plan.owners[pieces]), joiner)
+                    hand_over(pieces)
+                self._report(0.9)
+                dwarf.close()
+                origin = self._origin(dwarf, plan)
             joined = joiner.finish()
         functions = Strings.concatenate([spelling.result() for spelling in spellings])
         table = FrameTable.of_joined(joined, names, functions)
-        return joined.rows, joined.discriminators, table
+        return Index(joined.rows, joined.discriminators, table, origin)
 
     def _decode(self, dwarf: Dwarf, units: U32, joiner: Joiner) -> None:
         go_unit = len(dwarf.units)

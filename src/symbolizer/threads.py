@@ -3,13 +3,13 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from symbolizer.errors import TransientErrors
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent.futures import Executor, Future
 
 _T = TypeVar("_T")
 
@@ -34,19 +34,27 @@ def in_order(
 
 
 @contextmanager
-def one_behind(use: Callable[[_T], None], *, threaded: bool) -> Iterator[Callable[[_T], None]]:
-    """Gives a function that has an item used on another thread, while this one makes the next."""
-    if not threaded:
-        yield use
-        return
-    with thread_pool(1) as pool:
-        waiting: deque[Any] = deque()
+def used_behind(use: Callable[[_T], None], most_waiting: int) -> Iterator[Callable[[_T], None]]:
+    """Gives a function that has each item used on another thread, while this one makes the next.
 
-        def hand_over(item: _T) -> None:
-            waiting.append(pool.submit(use, item))
-            if len(waiting) > 2:
-                waiting.popleft().result()
+    This thread uses the first itself, so that small work needs no other.
+    """
+    pool: Executor | None = None
+    waiting: deque[Future[None]] = deque()
+    is_first = True
 
+    def hand_over(item: _T) -> None:
+        nonlocal pool, is_first
+        if is_first or cores() == 1:
+            is_first = False
+            use(item)
+            return
+        pool = pool or running.enter_context(thread_pool(1))
+        waiting.append(pool.submit(use, item))
+        if len(waiting) > most_waiting:
+            waiting.popleft().result()
+
+    with ExitStack() as running:
         yield hand_over
         for future in waiting:
             future.result()

@@ -286,22 +286,15 @@ static bool is_followed_by_record(uint32_t type, sym_cursor rest)
     return is_known(next_type) || next_type == type;
 }
 
-typedef struct {
-    sym_perf_scan *scan;
-    sym_recorder *recorder;
-    sym_cursor records;
-    size_t *used;
-} scan_job;
-
-static sym_error scan_records(void *context)
+sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, const uint8_t *data,
+                                size_t size, size_t *used)
 {
-    const scan_job *job = context;
-    sym_perf_scan *scan = job->scan;
-    for (sym_cursor c = job->records;;) {
+    scan->captures.length = 0;
+    for (sym_cursor c = sym_cursor_over(data, size, scan->big_endian);;) {
         uint64_t skipped = SYM_MIN(scan->payload_left, sym_left(&c));
         sym_skip(&c, skipped);
         scan->payload_left -= skipped;
-        *job->used = c.position;
+        *used = c.position;
         sym_cursor header = c;
         uint32_t type = sym_u32(&header);
         uint16_t misc = sym_u16(&header);
@@ -319,18 +312,8 @@ static sym_error scan_records(void *context)
             type == SIMPLE_PERF_RECORD_EVENT_ID ||
             (type >= FIRST_UNLIKELY_TYPE && !is_followed_by_record(type, c)))
             return SYM_OK;
-        SYM_TRY(scan_record(scan, job->recorder, type, misc, record));
+        SYM_TRY(scan_record(scan, recorder, type, misc, record));
     }
-}
-
-sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, const uint8_t *data,
-                                size_t size, size_t *used)
-{
-    scan_job job = {scan, recorder, sym_cursor_over(data, size, scan->big_endian), used};
-    scan->captures.length = 0;
-    if (!recorder)
-        return scan_records(&job);
-    return sym_recorder_flush_during(recorder, scan->may_use_thread, scan_records, &job);
 }
 
 void sym_perf_scan_free(sym_perf_scan *scan)

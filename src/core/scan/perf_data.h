@@ -14,7 +14,7 @@ typedef struct {
     const sym_tree *ids; /* an event id's attr, or SYM_NONE */
     bool big_endian;
     sym_machine machine;
-    bool keeps_data_mappings, may_use_thread;
+    bool keeps_data_mappings;
     uint64_t sample_count, unreadable_samples, lost_records, lost_samples;
     uint64_t copy_count, link_count; /* of samples with a stack copy, or only a link register */
     uint64_t unknown_records;

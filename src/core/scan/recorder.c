@@ -1,6 +1,6 @@
 #include "core/scan/recorder.h"
 
-enum { LOOK_AHEAD = 16, LEAST_FRAMES_FOR_THREAD = 4096 };
+enum { LOOK_AHEAD = 16 };
 
 /* A stack keeps `shared` frames of its thread's last, from the root, and adds `count`. */
 typedef struct {
@@ -128,8 +128,7 @@ static sym_error take_steps(sym_recorder *recorder, const sym_stack_batch *batch
     return SYM_OK;
 }
 
-/* Looks up a batch, and empties it. */
-static sym_error look_up(sym_recorder *recorder, sym_stack_batch *batch)
+sym_error sym_recorder_look_up(sym_recorder *recorder, sym_stack_batch *batch)
 {
     size_t count = batch->frames.length;
     recorder->steps.length = 0;
@@ -145,36 +144,7 @@ static sym_error look_up(sym_recorder *recorder, sym_stack_batch *batch)
 
 sym_error sym_recorder_flush(sym_recorder *recorder)
 {
-    return look_up(recorder, &recorder->waiting);
-}
-
-typedef struct {
-    sym_recorder *recorder;
-    sym_error (*scan)(void *context);
-    void *context;
-    sym_error errors[2];
-} overlap;
-
-static void scan_or_look_up(void *context, unsigned worker)
-{
-    overlap *both = context;
-    both->errors[worker] =
-        worker ? look_up(both->recorder, &both->recorder->taken) : both->scan(both->context);
-}
-
-sym_error sym_recorder_flush_during(sym_recorder *recorder, bool may_use_thread,
-                                    sym_error (*scan)(void *context), void *context)
-{
-    if (!may_use_thread || recorder->waiting.frames.length < LEAST_FRAMES_FOR_THREAD) {
-        SYM_TRY(sym_recorder_flush(recorder));
-        return scan(context);
-    }
-    sym_stack_batch empty = recorder->taken;
-    recorder->taken = recorder->waiting;
-    recorder->waiting = empty;
-    overlap both = {.recorder = recorder, .scan = scan, .context = context};
-    sym_parallel(2, scan_or_look_up, &both);
-    return both.errors[0] ? both.errors[0] : both.errors[1];
+    return sym_recorder_look_up(recorder, &recorder->waiting);
 }
 
 sym_error sym_record_stack(sym_recorder *recorder, int32_t tid, uint32_t *stack)
@@ -204,7 +174,7 @@ sym_error sym_record_sample(sym_recorder *recorder, sym_sample sample)
     return sym_vec_append(&recorder->samples, &sample, 1, sizeof sample);
 }
 
-static void free_batch(sym_stack_batch *batch)
+void sym_stack_batch_free(sym_stack_batch *batch)
 {
     sym_vec_free(&batch->stacks);
     sym_vec_free(&batch->frames);
@@ -217,13 +187,12 @@ void sym_recorder_free(sym_recorder *recorder)
     sym_vec_free(&recorder->deferring);
     sym_vec_free(&recorder->deferred);
     sym_vec_free(&recorder->switches);
-    free_batch(&recorder->waiting);
+    sym_stack_batch_free(&recorder->waiting);
     for (size_t i = 0; i < SYM_REMEMBERED_THREADS; i++) {
         sym_vec_free(&recorder->last_sites[i]);
         sym_vec_free(&recorder->last_hashes[i]);
         sym_vec_free(&recorder->last_nodes[i]);
     }
-    free_batch(&recorder->taken);
     sym_vec_free(&recorder->steps);
     sym_vec_free(&recorder->sites);
     sym_stack_builder_free(&recorder->stacks);

@@ -66,7 +66,6 @@ typedef struct {
 
     /* What the lookup of a batch writes. */
     sym_vec last_hashes[SYM_REMEMBERED_THREADS], last_nodes[SYM_REMEMBERED_THREADS]; /* uint32 */
-    sym_stack_batch taken;
     sym_vec steps;
     sym_vec sites; /* sym_site */
     void *slots;
@@ -77,6 +76,10 @@ typedef struct {
 
 /* Looks up the stacks that wait. */
 sym_error sym_recorder_flush(sym_recorder *recorder);
+/* Looks up stacks that were taken from `waiting`, and empties the batch. One thread may do so for
+ * each batch in turn, while another records more stacks. */
+sym_error sym_recorder_look_up(sym_recorder *recorder, sym_stack_batch *batch);
+void sym_stack_batch_free(sym_stack_batch *batch);
 void sym_recorder_free(sym_recorder *recorder);
 
 /* The rare records or lines that a scan leaves to Python, with their place among the samples. */
@@ -91,10 +94,6 @@ typedef struct {
     sym_vec bytes; /* uint8 */
 } sym_side_records;
 /* cffi: end */
-
-/* Flushes while it calls `scan`, which may record more; on a second thread if that is allowed. */
-sym_error sym_recorder_flush_during(sym_recorder *recorder, bool may_use_thread,
-                                    sym_error (*scan)(void *context), void *context);
 
 /* Gives a site's number, and adds it to `sites` if it is new. */
 sym_error sym_record_site(sym_recorder *recorder, sym_site site, uint32_t *number);

@@ -40,9 +40,9 @@ def main() -> None:
 def _run() -> None:
     # numpy's BLAS starts a thread for each core as it is imported, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Importing makes many objects and no garbage, and nor is collecting of use just before exit.
+    # Importing makes many objects and no garbage.
     gc.set_threshold(500_000)
-    atexit.register(gc.freeze)
+    atexit.register(_leave_objects_unfreed)
     # Once glibc has freed a block so large, it keeps smaller ones, and need not fault them in anew.
     bytes(_HEAP_TO_KEEP)
     from symbolizer.cli.group import commands
@@ -51,6 +51,15 @@ def _run() -> None:
     hold_closed_streams()
     show_warnings()
     commands([*_stand_in_for(sys.argv[0]), *sys.argv[1:]], prog_name="symbolizer")
+
+
+def _leave_objects_unfreed() -> None:
+    """Python would free each module's objects as it exits. A frozen cycle keeps them from that."""
+    cycle: list[object] = [
+        dict(getattr(one, "__dict__", {})) for one in sys.modules.copy().values()
+    ]
+    cycle.append(cycle)
+    gc.freeze()
 
 
 def _stand_in_for(program: str) -> list[str]:

@@ -135,7 +135,7 @@ def loading_meanwhile(table: ModuleTable, builds: Iterable[RecordedFile]) -> Ite
         for recorded in builds:
             if not INJECTED.search(recorded.path):
                 thread.submit(load, recorded)
-        thread.submit(trim_heap)  # no other thread would reuse what this one has freed
         yield
     finally:
         thread.shutdown(cancel_futures=True)
+        trim_heap()  # this thread would not reuse what the others have freed

@@ -1,5 +1,7 @@
 """Collects the samples, stacks and sites that a reader's scan finds."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from symbolizer.columns.stack_tree import StackBuilder, StackTree, join_chains
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, record_type
+from symbolizer.threads import used_behind
 
 KERNEL_PID: int = lib.SYM_KERNEL_PID
 SITE_KERNEL: int = lib.SYM_SITE_KERNEL
@@ -20,6 +23,7 @@ MAX_DEPTH: int = lib.SYM_MAX_DEPTH
 SWITCH_IN: int = lib.SYM_SWITCH_IN
 SWITCH_TO_SLEEP: int = lib.SYM_SWITCH_TO_SLEEP
 
+_BATCH_SIZE = 1 << 16
 _SITE, _SAMPLE = record_type("sym_site"), record_type("sym_sample")
 _DEFERRED = record_type("sym_deferred")
 
@@ -60,6 +64,23 @@ class Recorder:
     def flush(self) -> None:
         """Look up the stacks that wait, so that they take no more memory."""
         check(lib.sym_recorder_flush(self.c), "the call tree")
+
+    @contextmanager
+    def flushing_behind(self) -> Iterator[Callable[[], None]]:
+        """Gives a `flush` that waits for enough stacks, and leaves those to another thread."""
+
+        def look_up(batch: Any) -> None:
+            check(lib.sym_recorder_look_up(self.c, batch), "the call tree")
+
+        def flush() -> None:
+            waiting = self.c.waiting
+            if waiting.stacks.length + waiting.frames.length >= _BATCH_SIZE:
+                batch = ffi.gc(ffi.new("sym_stack_batch *", waiting), lib.sym_stack_batch_free)
+                self.c.waiting = ffi.new("sym_stack_batch *")[0]
+                hand_over(batch)
+
+        with used_behind(look_up, most_waiting=4) as hand_over:
+            yield flush
 
     def finish(self, *, cookies_are_times: bool = False) -> Scanned:
         """Hand over all that was recorded, and start afresh.

@@ -14,7 +14,6 @@ from symbolizer.native.captures import Captures, Machine
 from symbolizer.native.loops import adopt_strings
 from symbolizer.native.recorder import Recorder, Scanned
 from symbolizer.native.tree import IntervalTree
-from symbolizer.threads import cores
 
 MOST_SAMPLES, MOST_SIDE_RECORDS = 1 << 30, 1 << 22
 FRAME_OFFSET: int = lib.SYM_FRAME_OFFSET
@@ -147,7 +146,7 @@ class PerfScan(_Scan):
 
     def __init__(self, *, big_endian: bool, captures_of: Machine | None = None) -> None:
         """With `captures_of`, it records nothing, and finds the samples' captures instead."""
-        super().__init__("sym_perf_scan", {"big_endian": big_endian, "may_use_thread": cores() > 1})
+        super().__init__("sym_perf_scan", {"big_endian": big_endian})
         self._output = self.recorder.c if captures_of is None else ffi.NULL
         self._c.machine, self._data = captures_of or Machine.OTHER, memoryview(b"")
 

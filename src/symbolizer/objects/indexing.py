@@ -23,7 +23,7 @@ from symbolizer.objects.frame_table import FrameTable, demangled
 from symbolizer.objects.index import Index, Origin
 from symbolizer.objects.lines import IndexInputs
 from symbolizer.objects.split import SplitFiles
-from symbolizer.threads import one_behind, thread_pool
+from symbolizer.threads import thread_pool, used_behind
 
 ALWAYS_WHOLE_BYTES = 16 << 20
 """With less DWARF than this, all units are decoded."""
@@ -132,7 +132,7 @@ class Indexer:
                 if self._demangles:
                     spellings.append(demangler.submit(demangled, joiner.new_names()))
 
-            with one_behind(join, threaded=len(batches) > 1) as hand_over:
+            with used_behind(join, most_waiting=2) as hand_over:
                 for number, pieces in enumerate(batches):
                     self._report(0.4 + 0.5 * number / len(batches))
                     self._decode(dwarf, ascending(plan.owners[pieces]), joiner)

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from symbolizer import read_profile
+from symbolizer import read_profile, threads
 from symbolizer.formats.perf import stream
-from symbolizer.native import scan
+from symbolizer.native import recorder
 from tests.support.perf_data import PerfData
 from tests.support.stacks import address_stacks
 
@@ -35,7 +35,8 @@ def test_each_sample_keeps_its_chain_whatever_it_shares_with_others(tmp_path, mo
         ] + callers
         chains.append((pid, last_chains[pid]))
         data.sample(pid, *last_chains[pid])
-    monkeypatch.setattr(scan, "cores", lambda: cores)
+    monkeypatch.setattr(threads, "cores", lambda: cores)
+    monkeypatch.setattr(recorder, "_BATCH_SIZE", 1000)
     monkeypatch.setattr(stream, "_WINDOW", 200_000)
     profile = read_profile(data.write(tmp_path / "p"))
     assert address_stacks(profile) == [chain for _, chain in chains]

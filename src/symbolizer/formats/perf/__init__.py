@@ -93,8 +93,9 @@ def listed_builds(source: Input) -> list[RecordedFile]:
 def _scan(header: Header, source: Input, thread_files: list[Input]) -> PerfScan:
     scan = PerfScan(big_endian=header.order == ">")
     scan.keeps_data_mappings = bool(header.simpleperf_features)
-    for _ in scan_recording(header, scan, source, thread_files):
-        pass
+    with scan.recorder.flushing_behind() as flush:
+        for _ in scan_recording(header, scan, source, thread_files):
+            flush()
     if not header.attrs:
         raise FormatError("cut short or damaged: it describes no event")
     if not scan.sample_count and header.early_end:

@@ -47,6 +47,8 @@ class Settings:
     """In bytes, for the names that stay loaded."""
     reads_columns: bool = True
     """And functions' first lines. They enlarge an index, so what prints neither goes without."""
+    stores_meanwhile: bool = False
+    """A new index is written while it answers. Only the end of the process waits for that."""
     progress: Progress = field(default=silent, compare=False)
 
     @lazy_property

@@ -3,7 +3,9 @@
 import multiprocessing
 import os
 import resource
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -154,6 +156,27 @@ def test_storing_lists_the_cache_only_once_it_is_full(cache, monkeypatch):
             stream.write(bytes(1000))
     assert listed.count(cache) == 1
     assert 90 <= len(list(cache.iterdir())) <= 100
+
+
+def test_index_that_is_stored_meanwhile_answers_first_and_stays_locked_until_written(
+    reference, monkeypatch
+):
+    may_write, earlier_threads = threading.Event(), set(threading.enumerate())
+    monkeypatch.setattr(
+        lines, "write_index", lambda *given: (may_write.wait(60), index.write_index(*given))
+    )
+    settings = replace(symbolizer.Symbolizer().settings, stores_meanwhile=True)
+    module = symbolizer.Symbolizer.from_settings(settings).module(reference.binary)
+    assert our_chains(module, reference.addresses) == reference.chains
+    cache = DiskCache.of(settings)
+    (lock,) = cache.folder.glob("index/*.lock")
+    with cache.making(lock, wait_seconds=0) as is_free:
+        assert not is_free
+    may_write.set()
+    for thread in set(threading.enumerate()) - earlier_threads:
+        thread.join()
+    assert not lock.exists()
+    assert counting_builds(reference.binary, reference.addresses) == (reference.chains, 0)
 
 
 def test_processes_that_start_together_build_the_index_once(cache):

@@ -38,6 +38,8 @@ void sym_keep_heap_small(void);
 #define SYM_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define SYM_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define SYM_INLINE static inline __attribute__((always_inline))
+/* For the seldom needed part of a hot function, which would slow the rest if it were inlined. */
+#define SYM_RARE static __attribute__((noinline))
 
 /* Returns from the calling function if `call` fails. */
 #define SYM_TRY(call)                   \

@@ -4,6 +4,7 @@
 #include "core/symbols/aliases.h"
 
 enum { MOST_SEGMENTS = 2 * SYM_MOST_STEPS, MOST_TEXT_BYTES = INT32_MAX };
+enum { LEAST_RECENT_SLOTS = 2048, SCOPES_AHEAD = 12 };
 
 typedef struct {
     uint32_t first, end;
@@ -34,6 +35,58 @@ typedef struct {
     sym_detail detail;
 } detailed_frame;
 
+SYM_INLINE detailed_frame frame_at(const sym_inlines *chains, uint32_t row)
+{
+    detailed_frame found = {.frame = SYM_ITEMS(chains->frames, sym_frame)[row]};
+    if (chains->keeps_details)
+        found.detail = SYM_ITEMS(chains->details, sym_detail)[row];
+    return found;
+}
+
+/* The slot of `recent` that has this frame's row, or else a free one. Those with the rows of
+ * earlier functions count as free, so the table is never cleared. */
+SYM_INLINE uint32_t *recent_slot(const sym_inlines *chains, const run *mine,
+                                 const detailed_frame *frame)
+{
+    for (size_t at = sym_hash_bytes((const uint8_t *)frame, sizeof *frame);; at++) {
+        uint32_t *slot = &SYM_ITEMS(chains->recent, uint32_t)[at & (chains->recent.length - 1)];
+        if (*slot - mine->first >= mine->count)
+            return slot;
+        detailed_frame known = frame_at(chains, *slot);
+        if (!memcmp(&known, frame, sizeof known))
+            return slot;
+    }
+}
+
+SYM_RARE sym_error grow_recent(sym_inlines *chains, const run *mine)
+{
+    size_t count = SYM_MAX(2 * chains->recent.length, LEAST_RECENT_SLOTS);
+    chains->recent.length = 0;
+    if (!sym_vec_extend(&chains->recent, count, sizeof(uint32_t)))
+        return SYM_NO_MEMORY;
+    memset(chains->recent.data, 0xff, count * sizeof(uint32_t));
+    for (uint32_t row = mine->first; row < mine->first + mine->count; row++) {
+        detailed_frame frame = frame_at(chains, row);
+        *recent_slot(chains, mine, &frame) = row;
+    }
+    return SYM_OK;
+}
+
+/* `*row` is the next free one, and becomes the frame's own if that has one already. */
+SYM_INLINE sym_error add_recent(sym_inlines *chains, run *mine, const detailed_frame *frame,
+                                uint32_t *row)
+{
+    if (4 * (size_t)mine->count >= chains->recent.length)
+        SYM_TRY(grow_recent(chains, mine));
+    uint32_t *slot = recent_slot(chains, mine, frame);
+    if (*slot - mine->first >= mine->count) {
+        *slot = *row;
+        mine->count++;
+    }
+    *row = *slot;
+    return SYM_OK;
+}
+
 static sym_error add_recurring(sym_inlines *chains, const detailed_frame *frame, uint32_t *row)
 {
     struct {
@@ -51,8 +104,6 @@ static sym_error add_recurring(sym_inlines *chains, const detailed_frame *frame,
 /* Makes ready for chains that end in this function. */
 static sym_error begin_outermost(sym_inlines *chains, uint32_t outermost, uint32_t symbol)
 {
-    if (chains->runs.length && outermost == chains->outermost)
-        return SYM_OK;
     while (chains->runs.length <= outermost)
         SYM_TRY(SYM_PUSH(&chains->runs, run, 0, 0, UNSEEN));
     chains->outermost = outermost;
@@ -60,15 +111,13 @@ static sym_error begin_outermost(sym_inlines *chains, uint32_t outermost, uint32
     run *mine = &SYM_ITEMS(chains->runs, run)[outermost];
     if (mine->state == UNSEEN) {
         *mine = (run){(uint32_t)chains->frames.length, 0, SEEN_ONCE};
-        sym_interner_clear(&chains->recent);
+        chains->recent.length = SYM_MIN(chains->recent.length, LEAST_RECENT_SLOTS);
         return SYM_OK;
     }
     mine->state = RECURRING;
     for (; mine->count; mine->count--) {
         uint32_t row = mine->first++;
-        detailed_frame frame = {.frame = SYM_ITEMS(chains->frames, sym_frame)[row]};
-        if (chains->keeps_details)
-            frame.detail = SYM_ITEMS(chains->details, sym_detail)[row];
+        detailed_frame frame = frame_at(chains, row);
         SYM_TRY(add_recurring(chains, &frame, &row));
     }
     return SYM_OK;
@@ -81,9 +130,7 @@ SYM_INLINE sym_error add_frame(sym_inlines *chains, const detailed_frame *frame,
     if (mine->state == RECURRING) {
         SYM_TRY(add_recurring(chains, frame, row));
     } else {
-        SYM_TRY(sym_intern(&chains->recent, frame, sizeof *frame, row));
-        *row += mine->first;
-        mine->count += *row == next;
+        SYM_TRY(add_recent(chains, mine, frame, row));
     }
     if (*row < next)
         return SYM_OK;
@@ -98,19 +145,22 @@ SYM_INLINE sym_error add_frame(sym_inlines *chains, const detailed_frame *frame,
     return sym_vec_append(&chains->frames, &frame->frame, 1, sizeof frame->frame);
 }
 
-static sym_error shared_string(joiner *j, uint32_t string, bool is_file, uint32_t *id)
+SYM_RARE sym_error share_string(joiner *j, uint32_t string, sym_interner *shared, uint32_t *id)
+{
+    const uint64_t *ends = j->code->strings.ends.data;
+    uint64_t start = string ? ends[string - 1] : 0;
+    return sym_intern(shared, SYM_ITEMS(j->code->strings.bytes, uint8_t) + start,
+                      ends[string] - start, id);
+}
+
+SYM_INLINE sym_error shared_string(joiner *j, uint32_t string, bool is_file, uint32_t *id)
 {
     *id = 0;
     if (string == SYM_NONE)
         return SYM_OK;
     uint32_t *known = &j->code->memo[2 * (size_t)string + is_file];
-    if (!*known) {
-        const uint64_t *ends = j->code->strings.ends.data;
-        uint64_t start = string ? ends[string - 1] : 0;
-        SYM_TRY(sym_intern(is_file ? &j->chains->files : &j->chains->names,
-                           SYM_ITEMS(j->code->strings.bytes, uint8_t) + start, ends[string] - start,
-                           known));
-    }
+    if (!*known)
+        SYM_TRY(share_string(j, string, is_file ? &j->chains->files : &j->chains->names, known));
     *id = *known;
     return SYM_OK;
 }
@@ -179,12 +229,13 @@ static sym_error chain_of(joiner *j, uint32_t scope_id, sym_step line, uint32_t 
         SYM_TRY(shared_string(j, scope->name, false, &outermost));
         outermost += outermost ? j->symbol_count : 0;
     }
-    SYM_TRY(begin_outermost(j->chains, outermost, j->value));
+    if (outermost != j->chains->outermost)
+        SYM_TRY(begin_outermost(j->chains, outermost, j->value));
     return row_of(j, scope_id, line.value, line.line, column, row);
 }
 
 /* Adds to the last of the segments, which are the `range`, unless that changes nothing. */
-static sym_error add_segment(sym_segments *segments, segment_range *range, uint64_t start,
+SYM_INLINE sym_error add_segment(sym_segments *segments, segment_range *range, uint64_t start,
                              uint32_t value)
 {
     if (range->end > range->first && SYM_ITEMS(segments->values, uint32_t)[range->end - 1] == value)
@@ -193,6 +244,17 @@ static sym_error add_segment(sym_segments *segments, segment_range *range, uint6
         return SYM_TOO_LARGE;
     SYM_TRY(SYM_PUSH(&segments->starts, uint64_t, start));
     return SYM_PUSH(&segments->values, uint32_t, value);
+}
+
+/* Another core has decoded the unit, so none of it is in this one's cache. */
+SYM_INLINE void prefetch_scope(const sym_decoded *code, size_t step)
+{
+    const sym_vec *steps = &code->scope_steps;
+    uint32_t scope = sym_step_after(steps, SYM_MIN(step, steps->length)).value;
+    if (scope != SYM_NONE) {
+        __builtin_prefetch(&SYM_ITEMS(code->scopes, sym_scope)[scope]);
+        __builtin_prefetch(&code->memo[2 * (code->strings.ends.length + scope)]);
+    }
 }
 
 static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
@@ -205,6 +267,7 @@ static sym_error add_within_symbol(joiner *j, uint64_t address, uint64_t end)
     for (uint64_t at = address, next; next = end, at < end; at = next) {
         sym_step scope = sym_steps_advance(&code->scope_steps, &scopes, at, &next);
         sym_step line = sym_steps_advance(&code->line_steps, &lines, at, &next);
+        prefetch_scope(code, scopes + SCOPES_AHEAD);
         uint32_t row, column = SYM_NONE;
         if (j->chains->keeps_details)
             column = sym_steps_advance(&code->column_steps, &columns, at, &next).value;
@@ -342,7 +405,7 @@ void sym_inlines_free(sym_inlines *chains)
     sym_vec_free(&chains->runs);
     sym_vec_free(&chains->recurring_rows);
     sym_vec_free(&chains->text);
-    sym_interner_free(&chains->recent);
+    sym_vec_free(&chains->recent);
     sym_interner_free(&chains->recurring);
     sym_interner_free(&chains->names);
     sym_interner_free(&chains->files);

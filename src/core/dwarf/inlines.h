@@ -35,7 +35,7 @@ typedef struct {
 } sym_symbol_rows;
 
 /* Valid when zeroed. Equal chains lie in the same function, and most functions own one stretch of
- * code. So the rows of the function at hand are interned in a small table that stays in the
+ * code. So the rows of the function at hand are sought in a small table that stays in the
  * processor's cache, and only functions that come back move to a table for the whole file. */
 typedef struct {
     bool keeps_details;
@@ -46,7 +46,8 @@ typedef struct {
     sym_vec pieces;                    /* where each piece's segments lie among those */
     sym_vec symbol_rows; /* sym_symbol_rows */
     sym_vec runs; /* for each function, the rows that its first stretch added */
-    sym_interner recent, recurring;
+    sym_vec recent; /* uint32: a hash table of rows */
+    sym_interner recurring;
     sym_vec recurring_rows; /* uint32 */
     sym_vec text;           /* a name that is being put together */
     uint32_t outermost, symbol; /* the function at hand, and its value in `sym_symbols` or 0 */

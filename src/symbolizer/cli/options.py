@@ -99,20 +99,19 @@ lines_option = click.option("--lines", is_flag=True, help="Add files, lines and 
 event_option = click.option("--event", metavar="NAME", help="Use only this event's samples.")
 
 
-def with_symbolizer(command: Command, *, reads_columns: bool = True) -> Command:
+def with_symbolizer(command: Command, **internal_settings: Any) -> Command:
     """Add the options of a `Symbolizer`, and pass the command one as its first argument."""
 
     @wraps(command)
     def run(**options: Any) -> None:
         from symbolizer.api.symbolizer import Symbolizer
 
-        settings = {name: options.pop(name) for name in _SETTINGS}
+        given = {name: options.pop(name) for name in _SETTINGS}
         with progress_bars() as progress:
-            symbolizer = Symbolizer(**settings, progress=progress)
-            if not reads_columns:
-                symbolizer = Symbolizer.from_settings(
-                    replace(symbolizer.settings, reads_columns=False)
-                )
+            symbolizer = Symbolizer(**given, progress=progress)
+            if internal_settings:
+                settings = replace(symbolizer.settings, **internal_settings)
+                symbolizer = Symbolizer.from_settings(settings)
             with symbolizer:
                 command(symbolizer, **options)
 

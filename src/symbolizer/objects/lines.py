@@ -4,8 +4,9 @@ import logging
 import mmap
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
+from threading import Thread
 
 import xxhash
 
@@ -138,8 +139,10 @@ class LineSource:
             with self._lock:
                 index = self.index if self._covering(link_addresses) else None
                 if index and not index.table.is_demangled:  # it was built for few addresses
-                    index.table.demangle_all()
-                    self._store(index)
+                    with ExitStack() as locks:
+                        locks.enter_context(self._cache.making(self._path))
+                        index.table.demangle_all()
+                        self._store(index, locks)
 
     @property
     def is_mapped(self) -> bool:
@@ -155,9 +158,11 @@ class LineSource:
             if known := self._covering(link_addresses):
                 return known
             try:
-                with blame(self._inputs.file.path), self._cache.making(self._path):
+                with blame(self._inputs.file.path), ExitStack() as locks:
+                    locks.enter_context(self._cache.making(self._path))
                     self._load()  # another process may have built it by now
-                    return self._covering(link_addresses) or self._build(link_addresses, is_last)
+                    known = self._covering(link_addresses)
+                    return known or self._build(link_addresses, locks, is_last=is_last)
             except FileError as error:
                 return self._give_up(error)
             finally:
@@ -206,7 +211,7 @@ class LineSource:
             mark_used(path)
             self._publish(index)
 
-    def _build(self, link_addresses: U64 | None, is_last: bool) -> NameTree:
+    def _build(self, link_addresses: U64 | None, locks: ExitStack, *, is_last: bool) -> NameTree:
         from symbolizer.objects.indexing import Indexer
 
         transient_errors = TransientErrors()
@@ -217,18 +222,26 @@ class LineSource:
             index = indexer.build(link_addresses, earlier=self.index, is_last=is_last)
         if not transient_errors.occurred:  # or its lines may be incomplete
             if link_addresses is not None:  # All are asked for only to write a file in its place.
-                self._store(index)
+                self._store(index, locks)
             self._publish(index)
         return NameTree(index.tree, index.table)
 
-    def _store(self, index: Index) -> None:
+    def _store(self, index: Index, locks: ExitStack) -> None:
+        """Takes over the locks, and frees them once the index is written."""
+
+        def write(held: ExitStack) -> None:
+            try:
+                with held, self._cache.writing(self._path) as stream:
+                    write_index(index, self._inputs.key, stream)
+            except (OSError, FileError) as error:
+                log.info("the index is not kept: %s", error)
+
         if index.size > self._cache.limit:
             return
-        try:
-            with self._cache.writing(self._path) as stream:
-                write_index(index, self._inputs.key, stream)
-        except (OSError, FileError) as error:
-            log.info("the index is not kept: %s", error)
+        if self._files.settings.stores_meanwhile:
+            Thread(target=write, args=[locks.pop_all()]).start()
+        else:
+            write(locks.pop_all())
 
     def _publish(self, index: Index) -> None:
         """Unless a split file has appeared, changed or gone since it was built."""

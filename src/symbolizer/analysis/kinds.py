@@ -3,7 +3,7 @@
 import numpy as np
 
 from symbolizer.analysis.labels import UNKNOWN
-from symbolizer.analysis.module_names import JIT_FILE
+from symbolizer.analysis.module_names import is_jit_file
 from symbolizer.columns.arrays import U8
 from symbolizer.model.changes import Kind, RecordedFile
 from symbolizer.model.locations import Mark
@@ -31,4 +31,4 @@ def mark_names(marks: Mark) -> str:
 def is_jit(file: RecordedFile) -> bool:
     if file.path in ("", UNKNOWN):
         return False
-    return file.kind is Kind.ANONYMOUS or JIT_FILE.search(file.path) is not None
+    return file.kind is Kind.ANONYMOUS or is_jit_file(file.path)

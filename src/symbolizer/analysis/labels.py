@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symbolizer.columns.arrays import U32, Indexes, Mask
+from symbolizer.columns.ids import present
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.changes import DELETED, Kind, RecordedFile
@@ -65,7 +65,10 @@ class Frames:
         self.label: U32 = np.where(self.named, self.raw_name, len(names.raw_names) + self.module)
         """Its place in `labels`: its function, or else its module's placeholder."""
         if with_labels:
-            self.labels, ids = _numbered([*names.functions, *map(placeholder, self.modules)])
+            placeholders = [UNKNOWN] * len(self.modules)
+            for module in present(self.module[~self.named], len(self.modules)).tolist():
+                placeholders[module] = placeholder(self.modules[module])
+            self.labels, ids = _numbered([*names.functions, *placeholders])
             self.label = ids.take(self.label)
 
     def locations_with(self, is_marked: Mask) -> Mask:
@@ -79,8 +82,9 @@ class Frames:
 
 
 def _numbered(values: Sequence[_Text]) -> tuple[list[_Text], U32]:
-    numbers = dict(zip(dict.fromkeys(values), count(), strict=False))
-    return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.uint32, len(values))
+    numbers: dict[_Text, int] = {}
+    ids = [numbers.setdefault(value, len(numbers)) for value in values]
+    return list(numbers), np.array(ids, np.uint32)
 
 
 _LONGEST_SHORTENED = 4096

@@ -11,7 +11,7 @@ from symbolizer.analysis.labels import UNKNOWN, base_name
 from symbolizer.model.changes import DELETED
 from symbolizer.model.resolved import Resolved
 
-JIT_FILE = re.compile(r"(^|/)(perf-\d+\.map|jitted-\d+-\d+\.so)$")
+_JIT_FILE_NAME = re.compile(r"perf-\d+\.map|jitted-\d+-\d+\.so")
 _ANONYMOUS = "//anon"
 # A digit that ends a word, as in libx264 or sha256sum, is no version.
 _VERSION = re.compile(
@@ -62,10 +62,14 @@ class ModuleMatcher:
         return without_versions(self._sonames.get(base_name(path), base_name(path))) or path
 
 
+def is_jit_file(path: str) -> bool:
+    return _JIT_FILE_NAME.fullmatch(path, path.rfind("/") + 1) is not None
+
+
 @lru_cache(1 << 10)
 def without_process(module: str | None) -> str | None:
     """A JIT's files are named after its process, so they all count as one module."""
-    return _ANONYMOUS if module and JIT_FILE.search(module) else module
+    return _ANONYMOUS if module and is_jit_file(module) else module
 
 
 def is_called(module: str | None, names: Iterable[str]) -> bool:

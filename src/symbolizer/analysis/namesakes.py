@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from symbolizer.analysis.labels import Frames, base_name
-from symbolizer.analysis.module_names import JIT_FILE, matching
+from symbolizer.analysis.module_names import is_jit_file, matching
 from symbolizer.columns.arrays import LAST, U32, U64
 from symbolizer.columns.ids import Numbering, groups
 from symbolizer.columns.strings import Strings, distinct_rows
@@ -78,7 +78,7 @@ def _builds_and_starts(locations: LocationColumns, frames: Frames) -> tuple[U32,
     parts, starts = locations.parts, locations.names.all_starts
     is_fixed = np.array(
         [
-            not JIT_FILE.search(part.module or "")
+            not is_jit_file(part.module or "")
             and (locations.is_of_one_run or part.build_id is not None)
             for part in parts
         ],

@@ -112,9 +112,10 @@ def text_of(value: Any, what: str) -> str:
 
 
 def path_of(value: Any, what: str = "path") -> str:
-    if not isinstance(value, str | bytes | os.PathLike):
-        raise WrongType(f"{what} must be a path, not {_kind(value)}")
-    return os.fsdecode(value)
+    try:
+        return os.fsdecode(value)
+    except TypeError:
+        raise WrongType(f"{what} must be a path, not {_kind(value)}") from None
 
 
 def paths_of(values: Any, what: str) -> list[Any]:

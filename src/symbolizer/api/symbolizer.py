@@ -26,7 +26,6 @@ from symbolizer.objects import open_object
 from symbolizer.objects.binary import Binary
 from symbolizer.settings import MEMORY_LIMIT, Progress, Settings, silent
 from symbolizer.sources.protocol import Request
-from symbolizer.threads import cores
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
@@ -221,17 +220,12 @@ class Symbolizer:
         return resolve(profile, self._table, lines=lines)
 
     def _read(self, source: Any) -> "Profile":
+        from symbolizer.engine.opener import loading_meanwhile
         from symbolizer.formats import listed_builds, open_recording, read_recording
 
         opened = open_recording(source if hasattr(source, "read") else path_of(source, "profile"))
-        # These report progress, download or call the user's code, which is for the caller's thread.
-        given = self.settings
-        has_other_sources = given.search or given.sysroot or given.debuginfod or given.sources
-        if opened.size < _WORTH_PRELOADING or cores() == 1 or has_other_sources:
-            return read_recording(opened)
-        from symbolizer.engine.opener import loading_meanwhile
-
-        with loading_meanwhile(self._table, listed_builds(opened)):
+        builds = listed_builds(opened) if opened.size >= _WORTH_PRELOADING else []
+        with loading_meanwhile(self._table, builds):
             return read_recording(opened)
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":

@@ -119,9 +119,14 @@ class Job:
                 receipt = replace(receipt, surroundings="")  # so that the next run tries again
             outcome = self._update(task, task.output, chosen, receipt)
         else:
-            result, warnings = Result(chosen), tuple(chosen.warnings)
-            samples, share = len(result), result.named_share
-            outcome = Outcome(task.path, State.MERGED, None, samples, share, warnings=warnings)
+            result = Result(chosen)
+            outcome = Outcome(
+                path=task.path,
+                state=State.MERGED,
+                samples=len(result),
+                named_share=result.named_share if naming else None,
+                warnings=tuple(chosen.warnings),
+            )
         if self.merging is None:
             return Done(task, outcome)
         keep_samples = self.merging is Merging.SAMPLES

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from symbolizer.analysis.module_names import JIT_FILE
+from symbolizer.analysis.module_names import is_jit_file
 from symbolizer.analysis.summary import site_frames
 from symbolizer.cache.folder import Subfolder
 from symbolizer.columns.ids import add_up
@@ -212,7 +212,7 @@ def why_kept(losses: list[str]) -> str:
 
 def _title(module: ModuleRecord) -> str:
     path = module.recorded.path
-    if JIT_FILE.search(path):  # `perf inject` makes thousands
+    if is_jit_file(path):  # `perf inject` makes thousands
         return "generated code"
     return path or (module.recorded.build_id or b"").hex()
 

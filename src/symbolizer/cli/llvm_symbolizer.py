@@ -118,7 +118,9 @@ def command(
     layout = _Layout(functions=functions != "none", **options)
     given = _Target(build_id, True) if build_id else _Target(obj, False) if obj else None
     server = _Server(symbolizer, given, bias, layout)
-    arriving = ((map(os.fsdecode, text.splitlines()), ends) for text, ends in waiting_lines())
+    arriving = (
+        (map(os.fsdecode, bytes(text).splitlines()), ends) for text, ends in waiting_lines()
+    )
     with standard_output() as out:
         for lines, is_last in [(requests, True)] if requests else arriving:
             answers = server.answer(lines, is_last=is_last)

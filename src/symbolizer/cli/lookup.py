@@ -14,7 +14,7 @@ import numpy as np
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import lines_option, with_symbolizer
 from symbolizer.cli.terminal import say, standard_output
-from symbolizer.columns.arrays import LAST, U8
+from symbolizer.columns.arrays import LAST, U8, Buffer
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError, FormatError, UsageError, blame
 from symbolizer.model.printable import printable
@@ -29,7 +29,7 @@ _PLACE = rf"(?P<base>.+)\+(?P<offset>{C_NUMBER})(?:/(?P<size>{C_NUMBER}))?"
 _ADDRESS = r"0[xX][0-9a-fA-F]{1,16}|[0-9][0-9a-fA-F]{0,15}"
 # binutils' own. A name shows its language, so all but `none` mean the same here.
 _DEMANGLING_STYLES = "none", "auto", "gnu-v3", "java", "gnat", "dlang", "rust"
-_BATCH_BYTES, _LONGEST_LINE = 1 << 22, 1 << 26
+_READ_BYTES, _BATCH_BYTES, _LONGEST_LINE = 1 << 16, 1 << 22, 1 << 26
 _LONGEST_QUOTE, _MOST_WARNINGS = 40, 10
 _FEW_ADDRESSES = 1000
 
@@ -87,7 +87,7 @@ def command(
         say(f"{exe} has no name for {lookup.unnamed:,} of {lookup.asked:,} addresses (no-symbols)")
 
 
-def waiting_lines() -> Iterator[tuple[bytes, bool]]:
+def waiting_lines() -> Iterator[tuple[bytearray, bool]]:
     """Whole lines of standard input, as many at a time as have arrived, and if they are the last.
 
     It waits only when it has none.
@@ -98,13 +98,15 @@ def waiting_lines() -> Iterator[tuple[bytes, bool]]:
             select.select([0], [], [])
             start = len(pending)
             while len(pending) - start < _BATCH_BYTES and select.select([0], [], [], 0)[0]:
-                pending += (block := os.read(0, _BATCH_BYTES))
+                pending += (block := os.read(0, _READ_BYTES))
                 if has_ended := not block:
                     break
             if end := len(pending) if has_ended else pending.rfind(b"\n", start) + 1:
-                lines = bytes(memoryview(pending)[:end])
-                del pending[:end]
-                yield lines.removeprefix(BOM_UTF8) if is_first else lines, has_ended
+                lines, pending = pending, pending[end:]
+                del lines[end:]
+                if is_first and lines.startswith(BOM_UTF8):
+                    del lines[: len(BOM_UTF8)]
+                yield lines, has_ended
                 is_first = False
             elif len(pending) > _LONGEST_LINE:
                 raise FormatError("a line is longer than the limit of 64 MiB")
@@ -133,7 +135,7 @@ class _Lookup:
         self._frames, self._formatter = lru_cache(1)(FrameTable.of), lru_cache(1)(self._prepare)
         self.asked = self.unnamed = 0
 
-    def answer(self, text: bytes, out: BinaryIO, *, is_last: bool) -> None:
+    def answer(self, text: Buffer, out: BinaryIO, *, is_last: bool) -> None:
         style, binary = self._style, self._binary
         shown, others = parse_addresses(text, by_line=self._by_line)
         link_addresses, is_unplaced = shown, np.zeros(len(shown), bool)

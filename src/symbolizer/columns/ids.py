@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.native import loops
 
-_Number = TypeVar("_Number", np.uint32, np.uint64, np.int64)
+_Number = TypeVar("_Number", np.uint32, np.uint64, np.int32, np.int64)
 _WORTH_C = 4096
 
 

@@ -1,6 +1,6 @@
 """Opens a module of any kind through the table: a file, anonymous code, or part of the kernel."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ from symbolizer.modules.table import ModuleTable
 from symbolizer.native.buffers import trim_heap
 from symbolizer.runtimes.perf_inject import INJECTED
 from symbolizer.sources.recorded_names import mapped_by_hand
+from symbolizer.threads import cores
 
 if TYPE_CHECKING:
     from symbolizer.runtimes.kernel import Kernel
@@ -118,8 +119,14 @@ class Opener:
 
 
 @contextmanager
-def loading_meanwhile(table: ModuleTable, builds: Iterable[RecordedFile]) -> Iterator[None]:
-    """Has another thread load the names of these builds into the table."""
+def loading_meanwhile(table: ModuleTable, files: Sequence[RecordedFile]) -> Iterator[None]:
+    """Has another thread load into the table the names of those that are known by their ids."""
+    # These report progress, download or call the user's code, which is for the caller's thread.
+    given = table.settings
+    has_other_sources = given.search or given.sysroot or given.debuginfod or given.sources
+    if not files or has_other_sources or cores() == 1:
+        yield
+        return
     from concurrent.futures import ThreadPoolExecutor  # whose transient errors are its own
 
     def load(recorded: RecordedFile) -> None:
@@ -132,8 +139,9 @@ def loading_meanwhile(table: ModuleTable, builds: Iterable[RecordedFile]) -> Ite
 
     thread = ThreadPoolExecutor(1)
     try:
-        for recorded in builds:
-            if not INJECTED.search(recorded.path):
+        for recorded in files:
+            is_binary = recorded.kind in (Kind.FILE, Kind.KERNEL) and not recorded.refusal
+            if is_binary and recorded.build_id and not INJECTED.search(recorded.path):
                 thread.submit(load, recorded)
         yield
     finally:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,7 +104,7 @@ class Receipt:
         with blame(folder):
             (folder / FOLDER).mkdir(exist_ok=True)
         with atomic_output(_place(folder, name), readers) as stream:
-            stream.write(json.dumps({"version": _VERSION, "receipt": asdict(self)}).encode())
+            stream.write(json.dumps({"version": _VERSION, "receipt": vars(self)}).encode())
 
     @staticmethod
     def reserve(folder: Path, name: str, source: str, readers: Readers) -> None:

@@ -114,8 +114,9 @@ class LocationColumns:
 
     def offsets(self, rows: U32, link_addresses: U64) -> U32:
         """How far into its function the address of each of these rows lies, or `NONE`."""
-        starts = self.names.all_starts[rows]
-        offsets = np.where(starts == LAST, NONE, (link_addresses - starts).clip(max=NONE))
+        starts = self.names.all_starts.take(rows)
+        offsets = link_addresses - starts
+        offsets[(starts == LAST) | (offsets > NONE)] = NONE
         return offsets.astype(np.uint32)
 
     def __getitem__(self, row: int) -> Location:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64, Records
+from symbolizer.columns.arrays import U32, U64, Buffer, Records
 from symbolizer.columns.strings import Strings, decode
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
@@ -34,14 +34,14 @@ class Style(NamedTuple):
     address_digits: int = 16
 
 
-def parse_addresses(text: bytes, *, by_line: bool) -> tuple[U64, Iterator[tuple[int, str]]]:
+def parse_addresses(text: Buffer, *, by_line: bool) -> tuple[U64, Iterator[tuple[int, str]]]:
     """An address for each word or line; and the place and text of those that are no hex number."""
     vec, other_vec = ffi.new("sym_vec *"), ffi.new("sym_vec *")
     error = lib.sym_parse_addresses(pointer(text), len(text), by_line, vec, other_vec)
     addresses, others = adopt(vec, np.uint64), adopt(other_vec, _OTHER_QUESTION)
     check(error, "the addresses")
     return addresses, (
-        (at, decode(text[start : start + size])) for at, start, size in others.tolist()
+        (at, decode(bytes(text[start : start + size]))) for at, start, size in others.tolist()
     )
 
 

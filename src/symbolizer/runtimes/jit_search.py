@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import U64, Indexes
+from symbolizer.columns.ids import ascending
 from symbolizer.errors import FileError, blame, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
@@ -62,7 +63,6 @@ class JitFile(NamedTuple):
 class JitSearch:
     def __init__(self, profile: Profile, sources: SearchOrder, settings: Settings) -> None:
         self.profile, self.sources, self.settings = profile, sources, settings
-        self._fingerprint = profile.fingerprint
         self.notes = ProcessNotes()
         self.beside = [] if profile.path.name == "<stream>" else [profile.path.parent]
         """The recording's folder, if it has one."""
@@ -78,7 +78,7 @@ class JitSearch:
             elif isinstance(change, Fork | Exec) and change.time >= self.birth(change.pid):
                 parent = change.parent if isinstance(change, Fork) else change.pid
                 self._births[change.pid], self._parents[change.pid] = change.time, parent
-        pids = np.unique_inverse(profile.samples.pid).values
+        pids = ascending(profile.samples.pid)
         self._sampled: set[int] = set(pids[pids > 0].tolist())
 
     def _add_mapping(self, mapping: Mapping) -> None:
@@ -180,6 +180,10 @@ class JitSearch:
         number = sum(earlier.role == role for earlier in used)
         mark = "-original" if file.trust is Trust.ORIGINAL else ""
         used.append(UsedFile(role, file.path, self._archived_as(role, pid, number) + mark, content))
+
+    @lazy_property
+    def _fingerprint(self) -> str:
+        return self.profile.fingerprint
 
     def _archived_as(self, role: str, pid: int, number: int) -> str:
         return f"[{role}]/{self._fingerprint}/{pid}/{number}"

@@ -133,8 +133,10 @@ def lookup_table(
     frames = Frames(locations)
     if table is LookupTable.ADDRESSES:
         holders = frames.by_location.starts[1:].view(np.int64) - 1
-        rows = _table(_frame_columns(frames, locations, holders)).drop_columns("inlined").take(ids)
-        return rows.append_column("offset", _offsets(offsets))
+        by_location = _frame_columns(frames, locations, holders)
+        del by_location["inlined"]
+        by_address = {name: _taken(column, ids) for name, column in by_location.items()}
+        return _table({**by_address, "offset": _offsets(offsets)})
     chains = frames.by_location.take(ids)
     index = np.repeat(np.arange(len(ids), dtype=np.uint32), chains.lengths)
     columns = _frame_columns(frames, locations, chains.items)
@@ -201,8 +203,15 @@ def _names(texts: Iterable[str | None], ids: Indexes) -> pa.DictionaryArray:
     ids = places[ids]
     missing: Mask = strings.sizes[ids] == 0
     indices = pa.array(ids.view(np.int32), mask=missing)
-    values = pa.array(strings.decoded(), pa.string())
-    return _compacted(pa.DictionaryArray.from_arrays(indices, values))
+    bounds = pa.py_buffer(np.append(0, np.cumsum(strings.sizes, dtype=np.int64)))
+    values = pa.LargeStringArray.from_buffers(len(strings), bounds, pa.py_buffer(strings.join()))
+    return _compacted(pa.DictionaryArray.from_arrays(indices, values.cast(pa.string())))
+
+
+def _taken(column: pa.Array, rows: U32) -> pa.Array:
+    """Without lines, half of the columns are all null, and `take` would go through their rows."""
+    is_null = column.null_count == len(column)
+    return pa.nulls(len(rows), column.type) if is_null else column.take(rows)
 
 
 def _compacted(column: pa.Array) -> pa.Array:

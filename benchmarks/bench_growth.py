@@ -1,6 +1,6 @@
 """Ten times the input against the input: a ratio of 1 or more means linear growth or better.
 
-A command's start-up, which is the time of a tiny report, is left out on both sides.
+A command's start-up, which is its time on a tiny input, is left out on both sides.
 """
 
 import numpy as np
@@ -21,13 +21,14 @@ LINEAR = 0.7  # larger tables leave the caches
 
 @pytest.fixture
 def grows(compare):
-    def run(work, large, small):
+    def run(work, large, small, tiny=None):
         def ten_small():
             for _ in range(10):
                 small()
 
         small()
-        start_up = best_of(5, report(DEMO / "perf.data")) if isinstance(small, Process) else 0
+        tiny = tiny or report(DEMO / "perf.data")
+        start_up = best_of(20, tiny) if isinstance(small, Process) else 0
         peer = "a tenth, ten times" + (
             f" ({small.peak_mib:.0f} MiB)" if isinstance(small, Process) else ""
         )
@@ -76,7 +77,7 @@ def test_symbols(grows):
 
         return Process((*SYMBOLIZER, "lookup", "-e", kept(f"symbols-{count}.so", make), "0"))
 
-    grows("`lookup`, a million symbols", lookup(1_000_000), lookup(100_000))
+    grows("`lookup`, a million symbols", lookup(1_000_000), lookup(100_000), tiny=lookup(1))
 
 
 def test_processes(grows):

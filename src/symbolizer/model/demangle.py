@@ -9,8 +9,11 @@ It also gets the few that LLVM may misread.
 import re
 import time
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from types import ModuleType
+from typing import cast
+
+import numpy as np
 
 from symbolizer.columns.strings import Strings
 from symbolizer.model import script_names
@@ -25,37 +28,65 @@ _LEGACY_RUST = re.compile(r"17h[0-9a-f]{16}E")
 _TABLE_BYTES, _TABLE_GROWTH = 64 << 20, 64
 _TABLE_SECONDS, _TABLE_SECONDS_PER_BYTE = 2.0, 20e-6
 # The profiles of a batch mostly sample the same functions.
-_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 16, 512
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 1 << 16, 2048
+_remembered: dict[str, str] = {}
 
 
 def demangle(raw: str) -> str:
     """The demangled name, or `raw` itself if it is not a mangled one or is past a limit."""
     if not raw.startswith(_STARTS) and BETWEEN_NAMES not in raw:
         return raw
-    return _remembered(raw) if len(raw) <= _LONGEST_REMEMBERED else _spell(raw)
+    if (name := _remembered.get(raw)) is None:
+        name = _spell(raw)
+        _remember({raw: name})
+    return name
 
 
 def demangle_table(raw_names: Strings, *, remember: bool = True) -> list[str]:
     """Like `demangle`, but once the names have cost far more than real ones do, the rest stay."""
-    names, size = raw_names.decoded(), int(raw_names.sizes.sum(dtype=int))
+    names = raw_names.decoded()
+    # A table that does not fit among the remembered names would only push them out.
+    if not remember or len(names) > _MOST_REMEMBERED:
+        _spell_in_place(names, raw_names)
+        return names
+    known = list(map(_remembered.get, names))
+    new_rows = [row for row, name in enumerate(known) if name is None]
+    new_names = [names[row] for row in new_rows]
+    spelled = new_names.copy()
+    is_whole = _spell_in_place(spelled, raw_names.take(np.array(new_rows, np.intp)))
+    for row, name in zip(new_rows, spelled, strict=True):
+        known[row] = name
+    if is_whole:
+        _remember(dict(zip(new_names, spelled, strict=True)))
+    return cast(list[str], known)
+
+
+def _remember(spellings: dict[str, str]) -> None:
+    if len(_remembered) + len(spellings) > _MOST_REMEMBERED:
+        _remembered.clear()
+    for raw, name in spellings.items():
+        if len(raw) + len(name) <= _LONGEST_REMEMBERED:
+            _remembered[raw] = name
+
+
+def _spell_in_place(names: list[str], raw_names: Strings) -> bool:
+    """`names` are `raw_names`, decoded. False if it stopped at a limit."""
+    size = int(raw_names.sizes.sum(dtype=int))
     bytes_left = _TABLE_BYTES + _TABLE_GROWTH * size
     deadline = time.thread_time() + _TABLE_SECONDS + _TABLE_SECONDS_PER_BYTE * size
-    # A table that does not fit among the remembered names would only push them out.
-    remember = remember and len(names) <= _MOST_REMEMBERED
-    spell_plain, spell = (_remembered_plain, demangle) if remember else (_spell_plain, _spell)
     are_plain = which_suit_llvm(raw_names).tolist()
     for number, raw in enumerate(names):
         if are_plain[number]:
-            name = names[number] = spell_plain(raw)
+            name = names[number] = _spell_plain(raw)
         elif raw.startswith(_STARTS) or BETWEEN_NAMES in raw:
-            name = names[number] = spell(raw)
+            name = names[number] = _spell(raw)
         else:
             continue
         bytes_left -= len(name)
         # Reading the clock takes about as long as a usual name does.
         if bytes_left < 0 or ((name == raw or number % 16 == 0) and time.thread_time() > deadline):
-            break
-    return names
+            return False
+    return True
 
 
 def _spell(raw: str) -> str:
@@ -89,10 +120,6 @@ def _spell_plain(raw: str) -> str:
         return _llvm()(raw) or raw
     except ValueError:  # it cannot read all that gcc writes
         return _limited().spell_cxx(raw) or raw
-
-
-_remembered = lru_cache(_MOST_REMEMBERED)(_spell)
-_remembered_plain = lru_cache(_MOST_REMEMBERED)(_spell_plain)
 
 
 @cache

@@ -174,13 +174,13 @@ def _x86(file: ObjectFile, link_addresses: U64, before: U8) -> Mask:
         _code_spans(file), link_addresses + displacement
     )
     # An indirect call is FF /2. Its ModRM and SIB bytes say how long it is.
-    for length in (2, 3, 4, 6, 7):
-        opcode, modrm, sib = (before[:, min(at - length, -1)] for at in range(3))
-        mode, operand = modrm >> 6, modrm & 7
-        has_sib = (mode != 3) & (operand == 4)
-        is_absolute = (mode == 0) & (np.where(has_sib, sib & 7, operand) == 5)
-        size = 2 + has_sib + (mode == 1) + 4 * ((mode == 2) | is_absolute)
-        found |= (opcode == 0xFF) & ((modrm & 0x38) == 0x10) & (size == length)
+    rows, places = np.nonzero(before[:, :-1] == 0xFF)
+    modrm, sib = before[rows, places + 1], before[rows, np.minimum(places + 2, _WINDOW - 1)]
+    mode, operand = modrm >> 6, modrm & 7
+    has_sib = (mode != 3) & (operand == 4)
+    is_absolute = (mode == 0) & (np.where(has_sib, sib & 7, operand) == 5)
+    size = 2 + has_sib + (mode == 1) + 4 * ((mode == 2) | is_absolute)
+    found[rows[((modrm & 0x38) == 0x10) & (places + size == _WINDOW)]] = True
     return found
 
 

@@ -240,8 +240,11 @@ class JitSearch:
         """The perf maps that are named for no process that has anonymous code, by rising pid."""
         paths, settings = self._places("/tmp/perf-1.map"), self.settings
         for place in filter(None, (*self.beside, *settings.search, settings.sysroot)):
-            with skipping(place):
-                paths += [place, *place.glob("perf-*.map"), *place.glob("tmp/perf-*.map")]
+            paths.append(place)
+            for folder in place, place / "tmp":
+                with skipping(folder):
+                    names = os.listdir(folder)  # noqa: PTH208 (it may hold thousands of profiles)
+                    paths += [folder / name for name in filter(_MAP.fullmatch, names)]
         pids = {path: int(named[1]) for path in paths if (named := _MAP.fullmatch(path.name))}
         strays = (path for path, pid in pids.items() if pid not in self._anonymous)
         return sorted(filter(is_regular, strays), key=pids.__getitem__)

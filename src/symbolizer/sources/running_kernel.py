@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import time
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,10 +73,16 @@ def kernel_trust(kernel: RecordedFile, system: System) -> Trust | None:
 def own_vdso() -> tuple[ObjectFile, bytes] | None:
     """The vdso that this process has, and its bytes."""
     with skipping("[vdso]"):
-        maps = Path("/proc/self/maps").read_bytes()
-        if found := re.search(rb"^(\w+)-(\w+) .* \[vdso\]$", maps, re.MULTILINE):
-            start, end = int(found[1], 16), int(found[2], 16)
-            with Path("/proc/self/mem").open("rb", buffering=0) as memory:
-                image = os.pread(memory.fileno(), end - start, start)
+        if image := _own_vdso_image():
             return object_of_bytes("[vdso]", image), image
     return None
+
+
+@cache
+def _own_vdso_image() -> bytes | None:
+    maps = Path("/proc/self/maps").read_bytes()
+    if not (found := re.search(rb"^(\w+)-(\w+) .* \[vdso\]$", maps, re.MULTILINE)):
+        return None
+    start, end = int(found[1], 16), int(found[2], 16)
+    with Path("/proc/self/mem").open("rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), end - start, start)

@@ -36,7 +36,7 @@ static sym_error begin_segment(sym_vec *starts, sym_vec *owners, uint64_t start,
 /* `open` is the path from the root to the innermost interval; its ends never rise inwards. An
  * interval that a later one outlasts leaves the path, because it can never be innermost again. */
 static sym_error sweep(const interval *sorted, size_t count, const interval **open,
-                       sym_vec *starts, sym_vec *owners, uint32_t *parents)
+                       sym_vec *starts, sym_vec *owners)
 {
     size_t depth = 0;
     SYM_TRY(begin_segment(starts, owners, 0, SYM_NONE));
@@ -50,15 +50,13 @@ static sym_error sweep(const interval *sorted, size_t count, const interval **op
             return SYM_OK;
         while (depth && open[depth - 1]->last < sorted[i].last)
             depth--;
-        if (parents)
-            parents[sorted[i].index] = depth ? open[depth - 1]->index : SYM_NONE;
         open[depth++] = &sorted[i];
         SYM_TRY(begin_segment(starts, owners, next, sorted[i].index));
     }
 }
 
 sym_error sym_tree_flatten(const uint64_t *firsts, const uint64_t *lasts, size_t count,
-                           sym_vec *starts, sym_vec *owners, uint32_t *parents)
+                           sym_vec *starts, sym_vec *owners)
 {
     if (count >= SYM_NONE / 4)
         return SYM_TOO_LARGE;
@@ -75,7 +73,7 @@ sym_error sym_tree_flatten(const uint64_t *firsts, const uint64_t *lasts, size_t
     if (!error && !in_order)
         qsort(sorted, count, sizeof *sorted, outer_first);
     if (!error)
-        error = sweep(sorted, count, open, starts, owners, parents);
+        error = sweep(sorted, count, open, starts, owners);
     free(sorted);
     free(open);
     return error;

@@ -37,10 +37,9 @@ typedef struct {
 
 /* Cuts nested and overlapping intervals into disjoint segments: uint64 `starts`, and uint32
  * `owners` with the innermost interval of each or SYM_NONE in a gap. Innermost is the latest to
- * start, then the first to end, then the last given. `parents`, unless NULL, receives for each
- * interval the innermost other one that holds all of it. */
+ * start, then the first to end, then the last given. */
 sym_error sym_tree_flatten(const uint64_t *firsts, const uint64_t *lasts, size_t count,
-                           sym_vec *starts, sym_vec *owners, uint32_t *parents);
+                           sym_vec *starts, sym_vec *owners);
 
 /* Fills `buckets`, `lows` unless NULL, base and shift from the starts, count and bucket_count. */
 void sym_tree_index(sym_tree *tree, uint32_t *buckets, uint8_t *lows);

@@ -11,8 +11,8 @@ enum { MOST = 256 };
 static void trees(const uint64_t *firsts, const uint64_t *lasts, size_t count)
 {
     sym_vec starts = {0}, owners = {0};
-    uint32_t parents[MOST], buckets[MOST + 2], found[2][MOST];
-    sym_error error = sym_tree_flatten(firsts, lasts, count, &starts, &owners, parents);
+    uint32_t buckets[MOST + 2], found[2][MOST];
+    sym_error error = sym_tree_flatten(firsts, lasts, count, &starts, &owners);
     for (int i = 0; !error && i < SYM_WINDOW; i++)
         error = SYM_PUSH(&starts, uint64_t, UINT64_MAX);
     if (!error) {

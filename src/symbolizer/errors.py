@@ -39,6 +39,11 @@ class FileError(Error):
         return f"{self.path}: {self.cause}"
 
 
+def check_limit(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise FormatError(f"it has more {what} than the limit of {most:,}")
+
+
 class blame:
     """Turns a format or system error in its block into a `FileError` that names `path`.
 

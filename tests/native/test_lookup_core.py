@@ -11,7 +11,7 @@ from symbolizer.columns.arrays import LAST, NONE
 from symbolizer.columns.ids import Numbering
 from symbolizer.engine.live_layer import LiveLayer
 from symbolizer.native.timeline import INHERIT, WRITE, Timeline
-from symbolizer.native.tree import IntervalTree, Route, flatten, follow_routes
+from symbolizer.native.tree import IntervalTree, Route, follow_routes
 from tests.support.tools import PROGRAMS, ROOT, compile_c, need
 
 PATHS = [{"vector": vector, "threads": threads} for vector in (True, False) for threads in (1, 3)]
@@ -57,14 +57,6 @@ def test_every_path_finds_the_innermost_interval(spans, bias):
     moved = u64([(address + bias) & LAST for address in probes])
     for path in PATHS:
         assert tree_of(spans).lookup(moved, bias, **path).tolist() == expected
-
-
-@given(st.lists(intervals, max_size=30))
-def test_parent_is_the_innermost_interval_that_holds_the_whole_child(spans):
-    parents = flatten(u64([s[0] for s in spans]), u64([s[1] for s in spans])).parents
-    for child, span in enumerate(spans):
-        outer = [i for i in range(len(spans)) if depth_order(spans, i) < depth_order(spans, child)]
-        assert parents[child] == innermost(spans, *span, outer)
 
 
 @pytest.mark.parametrize("path", PATHS, ids=str)

@@ -392,7 +392,7 @@ static sym_error index_section(indexed_section *index, sym_vec *firsts, sym_vec 
     if (!index->compiled)
         return SYM_NO_MEMORY;
     return sym_tree_flatten(firsts->data, lasts->data, firsts->length, &index->starts,
-                            &index->owners, NULL);
+                            &index->owners);
 }
 
 sym_error sym_cfi_open(const sym_cfi_section *sections, size_t count, sym_cfi **out)

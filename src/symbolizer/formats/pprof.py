@@ -8,11 +8,11 @@ from symbolizer.columns.arrays import NONE, U32, U64, Mask
 from symbolizer.columns.ids import is_among
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
-from symbolizer.errors import FormatError
+from symbolizer.errors import FormatError, check_limit
 from symbolizer.formats import pprof_proto as proto
 from symbolizer.formats import pprof_tables as shared
 from symbolizer.formats.input import Input, check_total
-from symbolizer.formats.pprof_tables import StringTable, check_limit
+from symbolizer.formats.pprof_tables import StringTable
 from symbolizer.formats.pruning import Pruning
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.profile import Event, FormatHooks, Profile, Samples

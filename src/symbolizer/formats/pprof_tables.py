@@ -11,7 +11,7 @@ from symbolizer.columns.ids import renumber
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.columns.strings import LONGEST_NAME, Strings
-from symbolizer.errors import FormatError
+from symbolizer.errors import FormatError, check_limit
 from symbolizer.formats.pprof_proto import Line
 from symbolizer.model.build_ids import BAZEL_GO_ID, id_of_text, looks_fixed
 from symbolizer.model.changes import KERNEL_MODULE_NAME, KERNEL_PATH, Kind, Mapping, RecordedFile
@@ -36,11 +36,6 @@ _NO_ANCHOR = (
     "it does not say where the kernel lay, so under KASLR only the kallsyms of that boot "
     "names kernel frames rightly"
 )
-
-
-def check_limit(count: int, most: int, what: str) -> None:
-    if count > most:
-        raise FormatError(f"more {what} than the limit of {most:,}")
 
 
 class StringTable:

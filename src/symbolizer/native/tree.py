@@ -14,26 +14,6 @@ from symbolizer.threads import cores
 ADDRESSES_PER_THREAD = 1 << 16
 
 
-class Flattened(NamedTuple):
-    """Disjoint segments from address 0, each one's innermost interval, and the parent links."""
-
-    starts: U64
-    owners: U32
-    parents: U32
-
-
-def flatten(firsts: U64, lasts: U64) -> Flattened:
-    """Cut inclusive intervals, which may nest and overlap, into segments. Gaps own `NONE`."""
-    starts, owners = ffi.new("sym_vec *"), ffi.new("sym_vec *")
-    parents = np.empty(len(firsts), np.uint32)
-    error = lib.sym_tree_flatten(
-        pointer(firsts), pointer(lasts), len(firsts), starts, owners, pointer(parents)
-    )
-    flat = Flattened(adopt(starts, np.uint64), adopt(owners, np.uint32), parents)
-    check(error, "a table of address ranges")
-    return flat
-
-
 def _bucket_count(starts: U64) -> int:
     """Few, to stay in the CPU's caches; but enough for `lows` to serve, if the code is dense."""
     segments, span = len(starts), int(starts[-1]) - int(starts[:2][-1]) + 1
@@ -77,9 +57,12 @@ class IntervalTree:
     @classmethod
     def of_intervals(cls, firsts: U64, lasts: U64, values: U32, gap: int = 0) -> Self:
         """From inclusive intervals; where they nest or overlap, the innermost gives the value."""
-        flat = flatten(firsts, lasts)
-        owned = np.append(values, np.uint32(gap)).take(flat.owners, mode="clip")  # NONE is the last
-        return cls.of_segments(flat.starts, owned)
+        vecs = ffi.new("sym_vec *"), ffi.new("sym_vec *")
+        error = lib.sym_tree_flatten(pointer(firsts), pointer(lasts), len(firsts), *vecs)
+        starts, owners = adopt(vecs[0], np.uint64), adopt(vecs[1], np.uint32)
+        check(error, "a table of address ranges")
+        owned = np.append(values, np.uint32(gap)).take(owners, mode="clip")  # NONE is the last
+        return cls.of_segments(starts, owned)
 
     def lookup(
         self, addresses: U64, bias: int = 0, *, threads: int = 0, vector: bool = True

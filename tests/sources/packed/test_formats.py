@@ -88,7 +88,7 @@ def test_huge_member_is_refused_at_once(profile, tmp_path, caplog, kind):
 def test_too_many_members_are_refused(profile, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr("symbolizer.sources.packed.reader.MOST_MEMBERS", 3)
     names(profile, search=tarball(tmp_path / "a.tar", *((f"f{n}", b"x") for n in range(4))))
-    assert "limit of 3 members" in caplog.text
+    assert "more members than the limit of 3" in caplog.text
 
 
 @pytest.mark.parametrize("form", ["gnu", "pax"])

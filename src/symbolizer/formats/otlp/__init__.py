@@ -7,6 +7,7 @@ import numpy as np
 from symbolizer.columns.arrays import I32, LAST, NONE, U32, Mask
 from symbolizer.columns.ids import ascending, present
 from symbolizer.columns.strings import distinct_rows
+from symbolizer.errors import check_limit
 from symbolizer.formats import pprof_tables as shared
 from symbolizer.formats.input import Input, check_total
 from symbolizer.formats.otlp import proto
@@ -122,7 +123,7 @@ def _sites(
     mapped = np.flatnonzero(locations.mapping_index)
     firsts, kind = distinct_rows(number[mapping[mapped]], frame_type[mapped], is_of_agent[mapped])
     firsts = mapped[firsts]
-    shared.check_limit(len(firsts), shared.MOST_MAPPINGS, "mappings")
+    check_limit(len(firsts), shared.MOST_MAPPINGS, "mappings")
     mappings = shared.Mappings([stated[row] for row in number[mapping[firsts]].tolist()])
     frame_types = texts.strings.texts(frame_type[firsts])
     for row in np.flatnonzero(is_of_agent[firsts]).tolist():
@@ -149,7 +150,7 @@ def _stated_mappings(requests: Requests, texts: Texts) -> tuple[list[shared.Stat
     ids = [attributes.text(key) for key in (proto.GNU_ID, proto.GO_ID, proto.HASH)]
     start, limit, offset = mappings.memory_start, mappings.memory_limit, mappings.file_offset
     firsts, number = distinct_rows(path, start, limit, offset, *ids)
-    shared.check_limit(len(firsts), shared.MOST_MAPPINGS, "mappings")
+    check_limit(len(firsts), shared.MOST_MAPPINGS, "mappings")
     gnu, go, hashes = (texts.strings.texts(column[firsts]) for column in ids)
     stated = map(
         shared.StatedMapping,
@@ -173,7 +174,7 @@ class _Events:
             read = proto.ValueType(field.single())
             columns += [texts.places(i, request) for i in (read.type_strindex, read.unit_strindex)]
         firsts, kind = distinct_rows(*columns, period != 0)
-        shared.check_limit(len(firsts), shared.MOST_SAMPLE_TYPES, "sample types")
+        check_limit(len(firsts), shared.MOST_SAMPLE_TYPES, "sample types")
         types = list(zip(*(texts.strings.texts(column[firsts]) for column in columns), strict=True))
         taken = {name for name, *_ in types}
         numbers: dict[Event, int] = {}
@@ -206,7 +207,7 @@ def _samples(
 ) -> tuple[list[Event], Samples, list[str]]:
     """A row for each observation whose value is not 0. One that has only a time has the value 1."""
     recorded, events = requests.samples, _Events(requests, texts)
-    shared.check_limit(requests.observations.sum(), shared.MOST_VALUES, "values")
+    check_limit(requests.observations.sum(), shared.MOST_VALUES, "values")
     sample = owners(requests.observations)
     values, times = np.ones(len(sample), np.int64), np.zeros(len(sample), np.uint64)
     values[(recorded.values.counts > 0)[sample]] = recorded.values.values.view(np.int64)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from symbolizer import compression
-from symbolizer.errors import FormatError
+from symbolizer.errors import FormatError, check_limit
 from symbolizer.files import is_regular, open_regular
 from symbolizer.locks import lazy_property
 from symbolizer.objects.elf import MAGIC
@@ -24,7 +24,6 @@ from symbolizer.sources.packed.reader import (
     MemberKind,
     Reader,
     TarStream,
-    check_count,
     span,
 )
 
@@ -62,7 +61,7 @@ class ImageFolder(Reader):
             absent = [p for image in images for p in image.parts if self.place(p) is None]
         except (TypeError, LookupError, AttributeError) as error:
             raise FormatError("the image's manifest is damaged") from error
-        check_count(sum(len(image.parts) for image in images), MOST_LAYERS, "layers")
+        check_limit(sum(len(image.parts) for image in images), MOST_LAYERS, "layers")
         self._flaws += [f"its layer {part} is missing" for part in absent]
         whole = [image for image in images if set(absent).isdisjoint(image.parts)]
         if not whole:
@@ -105,7 +104,7 @@ class ImageFolder(Reader):
         return [image for image in images if isinstance(image, dict) and "Layers" in image]
 
     def _docker_images(self) -> Iterator[LayerStack]:
-        check_count(len(images := self._docker_manifest()), MOST_MANIFESTS, "manifests")
+        check_limit(len(images := self._docker_manifest()), MOST_MANIFESTS, "manifests")
         for image in images:
             config = self._document(image.get("Config") or "") or {}
             yield self._image([str(layer) for layer in image["Layers"] or ()], config)
@@ -117,7 +116,7 @@ class ImageFolder(Reader):
             document = self._document(name) or {}
             inner = dict.fromkeys(map(_blob, document.get("manifests") or ()))
             names += [one for one in inner if one not in names]
-            check_count(len(names), MOST_MANIFESTS, "manifests")
+            check_limit(len(names), MOST_MANIFESTS, "manifests")
             lost = [one for one in inner if self._document(one) is None]
             if lost and (name == "index.json" or len(lost) == len(inner)):
                 self._flaws.append(f"its manifest {lost[0]} is missing or damaged")

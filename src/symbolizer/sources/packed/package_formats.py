@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 import arpy
 
 from symbolizer.cache.folder import Leases
-from symbolizer.errors import FormatError, skipping
+from symbolizer.errors import FormatError, check_limit, skipping
 from symbolizer.locks import lazy_property
 from symbolizer.sources.packed.listing import member_key
 from symbolizer.sources.packed.package import Package
@@ -29,7 +29,6 @@ from symbolizer.sources.packed.reader import (
     MemberKind,
     Reader,
     TarStream,
-    check_count,
     span,
 )
 
@@ -182,7 +181,7 @@ class _Header:
 
     def _place(self, tag: _Tag) -> tuple[int, int]:
         offset, length = self._places.get(tag, (0, 0))
-        check_count(length, MOST_MEMBERS, "members")
+        check_limit(length, MOST_MEMBERS, "members")
         return offset, length
 
 
@@ -190,7 +189,7 @@ def _cpio_entries(stream: Forward, header: _Header) -> Iterator[_CpioEntry]:
     """At each, the stream is at its content."""
     listed: list[_CpioEntry] = []
     for number in count():
-        check_count(number, MOST_MEMBERS, "members")
+        check_limit(number, MOST_MEMBERS, "members")
         try:
             if (magic := stream.content(6)) == _STRIPPED:
                 listed = listed or header.entries()
@@ -241,7 +240,7 @@ class ZipArchive(Reader):
     def archive(self) -> zipfile.ZipFile:
         with _zip_errors():
             archive = zipfile.ZipFile(self.open())
-        check_count(len(archive.infolist()), MOST_MEMBERS, "members")
+        check_limit(len(archive.infolist()), MOST_MEMBERS, "members")
         return archive
 
     def skips_cheaply(self) -> bool:

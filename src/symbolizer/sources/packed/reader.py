@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
 from symbolizer import compression
-from symbolizer.errors import FormatError
+from symbolizer.errors import FormatError, check_limit
 from symbolizer.files import open_regular
 
 MOST_MEMBERS = 150_000
@@ -111,11 +111,6 @@ class Reader:
             self._file.close()
 
 
-def check_count(count: int, most: int, what: str) -> None:
-    if count > most:
-        raise FormatError(f"it has more than the limit of {most:,} {what}")
-
-
 class _Span(io.RawIOBase):
     def __init__(self, read: Callable[[int], bytes], size: int) -> None:
         self._read, self._left = read, size
@@ -192,7 +187,7 @@ class TarStream(Forward):
                 for member in tar:
                     # Global headers are copied into each member.
                     count += 1 + len(tar.pax_headers) // 16
-                    check_count(count, MOST_MEMBERS, "members")
+                    check_limit(count, MOST_MEMBERS, "members")
                     yield self._member(member)
         except _TAR_ERRORS as error:
             raise FormatError(f"it is no tar archive, or a damaged one ({error})") from error

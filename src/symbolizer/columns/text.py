@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from symbolizer.columns.arrays import U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import U32, Indexes, Mask
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.native import loops
@@ -60,16 +60,11 @@ def fill(template: bytes, *columns: Strings) -> Strings:
     return paste(*(part for part in parts if part != b""))
 
 
-def row_sizes(rows: Ragged, words: Strings) -> U64:
-    """For each row, the bytes that its words take."""
-    ends = np.zeros(len(rows.items) + 1, np.uint64)
-    np.cumsum(words.sizes[rows.items], dtype=np.uint64, out=ends[1:])
-    return np.diff(ends[rows.starts])
-
-
 def join_rows(rows: Ragged, words: Strings) -> Strings:
     """For each row, its words as one string."""
-    return Strings.packed_in(words.join(rows.items), row_sizes(rows, words))
+    ends = np.zeros(len(rows.items) + 1, np.uint64)
+    np.cumsum(words.sizes[rows.items], dtype=np.uint64, out=ends[1:])
+    return Strings.packed_in(words.join(rows.items), np.diff(ends[rows.starts]))
 
 
 def chunks(count: int) -> Iterator[Indexes]:

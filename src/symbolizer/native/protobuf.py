@@ -85,14 +85,10 @@ class Field(Generic[_Column]):
 class Delimited(Field[_Column]):
     """A field that is written as a size and then its content."""
 
-    def encode_start(self, sizes: Indexes) -> Strings:
-        """What comes before contents of these sizes."""
-        return varints(sizes, tag=self.number << 3 | _DELIMITED)
-
     def encode(self, *parts: Strings) -> Strings:
         """For each row, the field with these parts as its content."""
         sizes = reduce(np.add, (part.sizes for part in parts))
-        return text.paste(self.encode_start(sizes), *parts)
+        return text.paste(varints(sizes, tag=self.number << 3 | _DELIMITED), *parts)
 
 
 class Number(Field[U64]):

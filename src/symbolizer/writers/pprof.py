@@ -1,9 +1,9 @@
 """pprof's `profile.proto`, compressed with gzip."""
 
-import gzip
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,7 +18,10 @@ from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import DISTRUSTED
 from symbolizer.native import protobuf
+from symbolizer.threads import thread_pool
 from symbolizer.writers.pprof_tables import Located, SiteLines, type_names, with_lines
+
+_AS_GZIP = 16 + zlib.MAX_WBITS
 
 
 class _StringTable:
@@ -38,17 +41,21 @@ class _StringTable:
 
 def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
     original = resolved.profile.hooks
-    with gzip.GzipFile("", "wb", 1, stream, mtime=0) as packed:
-        if isinstance(original, OriginalPprof):
-            parts = _amended(resolved, original)
-        else:
-            parts = _fresh(with_cores_joined(resolved), weight, cast(IO[bytes], packed))
+    if isinstance(original, OriginalPprof):
+        parts = _amended(resolved, original)
+    else:
+        parts = _fresh(with_cores_joined(resolved), weight)
+    # Each part is compressed while the next is encoded. Only this thread uses the caller's stream.
+    packer = zlib.compressobj(level=1, wbits=_AS_GZIP)
+    with thread_pool(1) as pool:
+        packed = pool.submit(bytes)
         for part in parts:
-            packed.write(part.join().data)
+            earlier, packed = packed, pool.submit(packer.compress, part.join().data)
+            stream.write(earlier.result())
+        stream.write(packed.result() + packer.flush())
 
 
-def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[Strings]:
-    """Yields the tables, and writes the samples to `stream` in their place."""
+def _fresh(resolved: Resolved, weight: Weight) -> Iterator[Strings]:
     profile, strings = resolved.profile, _StringTable()
     events = sampled_events(profile) or list(range(len(profile.events)))[:1]
     names, units = list[str](), list[str]()
@@ -60,7 +67,7 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
         proto.ValueType.unit.encode(strings.indexes(units)),
     )
     located = Located(resolved)
-    _write_samples(stream, profile, events, located.of_site, strings)
+    yield from _samples(profile, events, located.of_site, strings)
 
     lines = SiteLines(resolved, located.sites)
     ids = np.arange(1, len(lines.names) + 1)
@@ -93,9 +100,9 @@ def _fresh(resolved: Resolved, weight: Weight, stream: IO[bytes]) -> Iterator[St
     yield proto.Profile.default_sample_type.encode(default)
 
 
-def _write_samples(
-    stream: IO[bytes], profile: Profile, events: list[int], site_ids: U32, strings: _StringTable
-) -> None:
+def _samples(
+    profile: Profile, events: list[int], site_ids: U32, strings: _StringTable
+) -> Iterator[Strings]:
     samples = profile.samples
     firsts, group = distinct_rows(
         samples.event, samples.stack, samples.comm, samples.pid, samples.tid
@@ -119,13 +126,8 @@ def _write_samples(
             _label(keys[2], proto.Label.number, samples.tid[rows]),
         )
         stacks = profile.stacks.rows(samples.stack[rows])
-        sizes = text.row_sizes(stacks, words)
-        start = proto.Sample.locations.encode_start(sizes)
-        heads = text.paste(
-            proto.Profile.samples.encode_start(start.sizes + sizes + tails.sizes), start
-        )
-        picks = np.arange(len(rows), dtype=np.uint32)
-        text.write_records(stream, heads, stacks, picks, words, tails)
+        locations = proto.Sample.locations.encode(text.join_rows(stacks, words))
+        yield proto.Profile.samples.encode(locations, tails)
 
 
 def _label(key: int, field: protobuf.Number, values: Indexes) -> Strings:

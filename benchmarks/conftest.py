@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.harness import Process, best_of
+from benchmarks.harness import best_of
 
 ROWS = []
 
@@ -36,14 +36,8 @@ def compare(benchmark, tmp_path, monkeypatch):
         peer_start_up=0,
     ):
         peer_times = []
-        if isinstance(ours, Process):
-            # A shared host changes speed every few seconds, so commands take turns.
-            benchmark.pedantic(
-                ours, setup=lambda: peer_times.append(best_of(1, peer)), rounds=rounds
-            )
-        else:
-            peer_times.append(best_of(rounds, peer))
-            benchmark.pedantic(ours, rounds=rounds)
+        # A shared host changes speed every few seconds, so the two take turns.
+        benchmark.pedantic(ours, setup=lambda: peer_times.append(best_of(1, peer)), rounds=rounds)
         theirs = min(peer_times) - peer_start_up
         best, peak = benchmark.stats.stats.min - start_up, getattr(ours, "peak_mib", None)
         met = theirs / best >= reach and not (most_mib and peak > most_mib)

@@ -36,11 +36,12 @@ def test_one_row(compare):
     build_id, address = module.build_id, int(module.binary.file.functions()[0].start.max())
     assert s.lookup([build_id], [address]).statuses == ["ok"]
     calls = range(10_000)
+    # Were the results kept, the garbage collector would take half of the time.
     compare(
         "one row through `s.lookup`, each",
-        lambda: [s.lookup([build_id], [address]) for _ in calls],
+        lambda: all(s.lookup([build_id], [address]) for _ in calls),
         "one `Module.lookup`",
-        lambda: [module.lookup([address]) for _ in calls],
+        lambda: all(module.lookup([address]) for _ in calls),
         reach=0.2, rounds=10, per=len(calls),
     )  # fmt: skip
 

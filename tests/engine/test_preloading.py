@@ -33,7 +33,8 @@ def test_only_the_recorded_build_is_loaded_during_the_scan_and_not_again(
     monkeypatch.setattr(Binary, "__init__", logged_load)
     monkeypatch.setattr(formats, "read_recording", slow_read)
     monkeypatch.setattr("symbolizer.api.symbolizer._WORTH_PRELOADING", 0)
-    monkeypatch.setattr("symbolizer.engine.opener.cores", lambda: 2)
+    for module in "api.symbolizer", "engine.opener":
+        monkeypatch.setattr(f"symbolizer.{module}.cores", lambda: 3)
     path, deadline = builds.install(installed), time.monotonic() + 60
     data = made_up(builds["ran"], path).build_id(path, bytes.fromhex(build_id_of(builds["ran"])))
     result = Symbolizer([tmp_path] * is_searching).symbolize(data.write(tmp_path / "p"))

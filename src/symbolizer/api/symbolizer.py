@@ -26,6 +26,7 @@ from symbolizer.objects import open_object
 from symbolizer.objects.binary import Binary
 from symbolizer.settings import MEMORY_LIMIT, Progress, Settings, silent
 from symbolizer.sources.protocol import Request
+from symbolizer.threads import cores
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from symbolizer.sources.archive import Manifest
 
 _WORTH_PRELOADING = 1 << 25
+_CORES_OF_A_SCAN = 2
 
 ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | None, StrPath]]
 
@@ -224,7 +226,8 @@ class Symbolizer:
         from symbolizer.formats import listed_builds, open_recording, read_recording
 
         opened = open_recording(source if hasattr(source, "read") else path_of(source, "profile"))
-        builds = listed_builds(opened) if opened.size >= _WORTH_PRELOADING else []
+        has_time = opened.size >= _WORTH_PRELOADING and cores() > _CORES_OF_A_SCAN
+        builds = listed_builds(opened) if has_time else []
         with loading_meanwhile(self._table, builds):
             return read_recording(opened)
 

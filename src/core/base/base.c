@@ -30,7 +30,8 @@ void sym_keep_heap_small(void)
 #endif
 }
 
-void *sym_advise_huge_pages(void *memory, size_t size)
+/* Asks for huge pages under a large block, and returns it. They spare faults and TLB misses. */
+static void *advise_huge_pages(void *memory, size_t size)
 {
 #ifdef MADV_HUGEPAGE
     /* Whole pages, so that the block stays one mapping, which realloc can move without a copy. */
@@ -43,6 +44,16 @@ void *sym_advise_huge_pages(void *memory, size_t size)
     return memory;
 }
 
+/* A slot is read before it is written. On a fresh page that would take two faults, and the second
+ * interrupts every core that runs another of our threads. So each page is written first. */
+void *sym_empty_slots(size_t count, size_t slot_size)
+{
+    void *slots = advise_huge_pages(calloc(count, slot_size), count * slot_size);
+    for (size_t at = 0; slots && at < count * slot_size; at += SMALL_PAGE_SIZE)
+        ((volatile uint8_t *)slots)[at] = 0;
+    return slots;
+}
+
 bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size)
 {
     size_t most = SIZE_MAX / 4 / element_size;
@@ -52,7 +63,7 @@ bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size)
     void *data = realloc(vec->data, capacity * element_size);
     if (!data)
         return false;
-    vec->data = sym_advise_huge_pages(data, capacity * element_size);
+    vec->data = advise_huge_pages(data, capacity * element_size);
     vec->capacity = capacity;
     return true;
 }

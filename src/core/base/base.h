@@ -52,8 +52,8 @@ void sym_keep_heap_small(void);
 /* A zeroed array that is non-NULL even when empty, so that NULL always means no memory. */
 #define SYM_ARRAY(type, count) ((type *)calloc((count) != 0 ? (count) : 1, sizeof(type)))
 
-/* Asks for huge pages under a large block, and returns it. They spare faults and TLB misses. */
-void *sym_advise_huge_pages(void *memory, size_t size);
+/* As calloc, for a hash table. */
+void *sym_empty_slots(size_t count, size_t slot_size);
 
 bool sym_vec_grow(sym_vec *vec, size_t more, size_t element_size);
 void sym_vec_free(sym_vec *vec);

@@ -6,7 +6,7 @@ sym_error sym_interner_grow(sym_interner *interner)
     if (interner->ends.length >= SYM_NONE / 4)
         return SYM_TOO_LARGE;
     size_t count = interner->slot_count ? 2 * interner->slot_count : 64;
-    uint64_t *slots = sym_advise_huge_pages(calloc(count, sizeof *slots), count * sizeof *slots);
+    uint64_t *slots = sym_empty_slots(count, sizeof *slots);
     if (!slots)
         return SYM_NO_MEMORY;
     for (size_t i = 0; i < interner->slot_count; i++) {

@@ -14,7 +14,7 @@ SYM_INLINE uint32_t *find_slot(const sym_stack_builder *builder, sym_stack_node 
 static sym_error grow_slots(sym_stack_builder *builder)
 {
     size_t count = builder->slot_count ? 4 * builder->slot_count : 256;
-    uint32_t *slots = sym_advise_huge_pages(calloc(count, sizeof *slots), count * sizeof *slots);
+    uint32_t *slots = sym_empty_slots(count, sizeof *slots);
     if (!slots)
         return SYM_NO_MEMORY;
     const sym_stack_node *nodes = builder->nodes.data;

@@ -43,7 +43,7 @@ static sym_error grow(sym_recorder *recorder)
     if (recorder->sites.length >= SYM_NONE / 4)
         return SYM_TOO_LARGE;
     size_t count = recorder->slot_count ? 2 * recorder->slot_count : 256;
-    slot *slots = sym_advise_huge_pages(calloc(count, sizeof *slots), count * sizeof *slots);
+    slot *slots = sym_empty_slots(count, sizeof *slots);
     if (!slots)
         return SYM_NO_MEMORY;
     const sym_site *sites = recorder->sites.data;

@@ -25,8 +25,8 @@ from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf.headers import Packed
 from symbolizer.threads import cores, in_order, thread_pool
 
-PIECE_SIZE = 12 << 20
-"""About how much one thread expands at a time."""
+PIECE_SIZE = 16 << 20
+"""About how much one thread expands at a time. The allocator would keep smaller pieces."""
 WARM_UP_SIZE = 1 << 18
 """The least of the stream that is decoded for a guess."""
 _LARGEST_PIECE = 8 * PIECE_SIZE

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import cast
 
 import numpy as np
 
@@ -36,57 +35,43 @@ def demangle(raw: str) -> str:
     """The demangled name, or `raw` itself if it is not a mangled one or is past a limit."""
     if not raw.startswith(_STARTS) and BETWEEN_NAMES not in raw:
         return raw
-    if (name := _remembered.get(raw)) is None:
-        name = _spell(raw)
-        _remember({raw: name})
-    return name
+    return _remembered.get(raw) or _remember(raw, _spell(raw))
 
 
 def demangle_table(raw_names: Strings, *, remember: bool = True) -> list[str]:
     """Like `demangle`, but once the names have cost far more than real ones do, the rest stay."""
-    names = raw_names.decoded()
-    # A table that does not fit among the remembered names would only push them out.
-    if not remember or len(names) > _MOST_REMEMBERED:
-        _spell_in_place(names, raw_names)
+    names, new_rows = raw_names.decoded(), []
+    for row, raw in enumerate(names):
+        if known := _remembered.get(raw):
+            names[row] = known
+        elif raw.startswith(_STARTS) or BETWEEN_NAMES in raw:
+            new_rows.append(row)
+    if not new_rows:
         return names
-    known = list(map(_remembered.get, names))
-    new_rows = [row for row, name in enumerate(known) if name is None]
-    new_names = [names[row] for row in new_rows]
-    spelled = new_names.copy()
-    is_whole = _spell_in_place(spelled, raw_names.take(np.array(new_rows, np.intp)))
-    for row, name in zip(new_rows, spelled, strict=True):
-        known[row] = name
-    if is_whole:
-        _remember(dict(zip(new_names, spelled, strict=True)))
-    return cast(list[str], known)
-
-
-def _remember(spellings: dict[str, str]) -> None:
-    if len(_remembered) + len(spellings) > _MOST_REMEMBERED:
-        _remembered.clear()
-    for raw, name in spellings.items():
-        if len(raw) + len(name) <= _LONGEST_REMEMBERED:
-            _remembered[raw] = name
-
-
-def _spell_in_place(names: list[str], raw_names: Strings) -> bool:
-    """`names` are `raw_names`, decoded. False if it stopped at a limit."""
     size = int(raw_names.sizes.sum(dtype=int))
     bytes_left = _TABLE_BYTES + _TABLE_GROWTH * size
     deadline = time.thread_time() + _TABLE_SECONDS + _TABLE_SECONDS_PER_BYTE * size
-    are_plain = which_suit_llvm(raw_names).tolist()
-    for number, raw in enumerate(names):
-        if are_plain[number]:
-            name = names[number] = _spell_plain(raw)
-        elif raw.startswith(_STARTS) or BETWEEN_NAMES in raw:
-            name = names[number] = _spell(raw)
-        else:
-            continue
+    # A table that does not fit among the remembered names would only push them out.
+    remember = remember and len(names) <= _MOST_REMEMBERED
+    are_plain = which_suit_llvm(raw_names.take(np.array(new_rows))).tolist()
+    for number, row in enumerate(new_rows):
+        raw = names[row]
+        name = names[row] = _spell_plain(raw) if are_plain[number] else _spell(raw)
+        if remember:
+            _remember(raw, name)
         bytes_left -= len(name)
         # Reading the clock takes about as long as a usual name does.
         if bytes_left < 0 or ((name == raw or number % 16 == 0) and time.thread_time() > deadline):
-            return False
-    return True
+            break
+    return names
+
+
+def _remember(raw: str, name: str) -> str:
+    if len(_remembered) >= _MOST_REMEMBERED:
+        _remembered.clear()
+    if len(raw) + len(name) <= _LONGEST_REMEMBERED:
+        _remembered[raw] = name
+    return name
 
 
 def _spell(raw: str) -> str:

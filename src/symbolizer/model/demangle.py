@@ -49,7 +49,7 @@ def demangle_table(raw_names: Strings, *, remember: bool = True) -> list[str]:
     if not new_rows:
         return names
     size = int(raw_names.sizes.sum(dtype=int))
-    bytes_left = _TABLE_BYTES + _TABLE_GROWTH * size
+    bytes_left = _TABLE_BYTES + _TABLE_GROWTH * size - sum(map(len, names))  # remembered ones too
     deadline = time.thread_time() + _TABLE_SECONDS + _TABLE_SECONDS_PER_BYTE * size
     # A table that does not fit among the remembered names would only push them out.
     remember = remember and len(names) <= _MOST_REMEMBERED

@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from symbolizer.errors import TransientErrors
@@ -22,11 +23,12 @@ def thread_pool(threads: int) -> "Executor":
 
 
 def in_order(
-    pool: "Executor", work: Callable[..., _T], shares: Sequence[tuple[Any, ...]], most: int
+    pool: "Executor", work: Callable[..., _T], shares: Iterable[tuple[Any, ...]], most: int
 ) -> Iterator[_T]:
     """`work(*share)` for each. Unlike `pool.map`, it holds at most `most` results at a time."""
-    waiting = deque(pool.submit(work, *share) for share in shares[:most])
-    for share in shares[most:]:
+    remaining = iter(shares)
+    waiting = deque(pool.submit(work, *share) for share in islice(remaining, most))
+    for share in remaining:
         yield waiting.popleft().result()
         waiting.append(pool.submit(work, *share))
     while waiting:

@@ -1,6 +1,6 @@
 """Opens a module of any kind through the table: a file, anonymous code, or part of the kernel."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -119,12 +119,12 @@ class Opener:
 
 
 @contextmanager
-def loading_meanwhile(table: ModuleTable, files: Sequence[RecordedFile]) -> Iterator[None]:
+def loading_meanwhile(table: ModuleTable, files: Iterable[RecordedFile]) -> Iterator[None]:
     """Has another thread load into the table the names of those that are known by their ids."""
     # These report progress, download or call the user's code, which is for the caller's thread.
     given = table.settings
     has_other_sources = given.search or given.sysroot or given.debuginfod or given.sources
-    if not files or has_other_sources or cores() == 1:
+    if has_other_sources or cores() == 1 or not (files := list(files)):
         yield
         return
     from concurrent.futures import ThreadPoolExecutor  # whose transient errors are its own

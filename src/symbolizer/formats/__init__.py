@@ -3,7 +3,7 @@
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib import import_module
 from typing import IO
@@ -49,12 +49,12 @@ def open_recording(source: StrPath | IO[bytes]) -> Input:
     return open_input(source, _format_of)
 
 
-def listed_builds(opened: Input) -> list[RecordedFile]:
+def listed_builds(opened: Input) -> Iterator[RecordedFile]:
     """The files whose build-ids can be had without reading the samples."""
     module, _ = opened.format.split(".")
     lister = getattr(import_module(f"{__name__}.{module}"), "listed_builds", None)
     with blame(opened.path):
-        return lister(opened) if lister else []
+        yield from lister(opened) if lister else []
 
 
 def read_recording(opened: Input) -> Profile:

@@ -19,7 +19,7 @@ import numpy as np
 from symbolizer.columns.arrays import LAST, NONE, U32, U64, Indexes, Mask, Records
 from symbolizer.columns.ids import Numbering, ascending, groups, renumber
 from symbolizer.columns.strings import LONGEST_NAME, Strings
-from symbolizer.errors import FileError, FormatError
+from symbolizer.errors import FileError, FormatError, check_limit
 from symbolizer.formats import UnknownFormat
 from symbolizer.formats.input import Input, check_total, scan_text
 from symbolizer.formats.placing_files import contradicted, in_code, unplaced, unreadable
@@ -72,8 +72,7 @@ def _scan(source: Input, format: str) -> tuple[Profile, Records, TextTables]:
 def read(source: Input) -> Profile:
     """bpftrace's or bcc's text. Each map is an event, and each key a thread's name."""
     profile, frames, tables = _scan(source, "counted")
-    if max(len(tables.modules), len(tables.events)) > MOST_FILES:
-        raise FormatError(f"it has more files or maps than the limit of {MOST_FILES:,}")
+    check_limit(max(len(tables.modules), len(tables.events)), MOST_FILES, "files or maps")
     samples, comms = profile.samples, Numbering[str]()
     # A script may print other maps too, whose keys hold no stacks.
     has_stacks = np.isin(samples.event, samples.event[samples.stack != 0])

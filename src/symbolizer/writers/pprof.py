@@ -18,7 +18,7 @@ from symbolizer.model.profile import Profile
 from symbolizer.model.resolved import Resolved
 from symbolizer.model.status import DISTRUSTED
 from symbolizer.native import protobuf
-from symbolizer.threads import thread_pool
+from symbolizer.threads import in_order, thread_pool
 from symbolizer.writers.pprof_tables import Located, SiteLines, type_names, with_lines
 
 _AS_GZIP = 16 + zlib.MAX_WBITS
@@ -47,12 +47,11 @@ def write(resolved: Resolved, stream: IO[bytes], weight: Weight) -> None:
         parts = _fresh(with_cores_joined(resolved), weight)
     # Each part is compressed while the next is encoded. Only this thread uses the caller's stream.
     packer = zlib.compressobj(level=1, wbits=_AS_GZIP)
+    shares = ((part.join().data,) for part in parts)
     with thread_pool(1) as pool:
-        packed = pool.submit(bytes)
-        for part in parts:
-            earlier, packed = packed, pool.submit(packer.compress, part.join().data)
-            stream.write(earlier.result())
-        stream.write(packed.result() + packer.flush())
+        for packed in in_order(pool, packer.compress, shares, most=1):
+            stream.write(packed)
+    stream.write(packer.flush())
 
 
 def _fresh(resolved: Resolved, weight: Weight) -> Iterator[Strings]:

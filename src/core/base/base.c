@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -28,6 +29,34 @@ void sym_keep_heap_small(void)
     mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK_SIZE);
     mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK_SIZE);
 #endif
+}
+
+/* Linux 5.7 can hand whole pages over, which spares a fault for each page of `to`. */
+sym_error sym_move_bytes(uint8_t *to, uint8_t *from, size_t size)
+{
+#ifdef MREMAP_DONTUNMAP
+    size_t page_size = (size_t)sysconf(_SC_PAGESIZE);
+    if (size >= 4 * page_size) {
+        /* The ends are copied. The head is long enough to make room for aligning the middle. */
+        size_t head = 2 * page_size - (uintptr_t)to % page_size;
+        size_t tail = (size - head) % page_size, middle = size - head - tail;
+        memcpy(to, from, head);
+        memcpy(to + size - tail, from + size - tail, tail);
+        from = memmove(from + head - (uintptr_t)(from + head) % page_size, from + head, middle);
+        to += head;
+        size = middle;
+        /* In two steps, since a move to a fixed place that is refused may leave a hole there. */
+        void *taken = mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL);
+        if (taken != MAP_FAILED) {
+            if (mremap(taken, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED)
+                return SYM_OK;
+            munmap(taken, size);
+            return SYM_NO_MEMORY;
+        }
+    }
+#endif
+    memcpy(to, from, size);
+    return SYM_OK;
 }
 
 /* Asks for huge pages under a large block, and returns it. They spare faults and TLB misses. */

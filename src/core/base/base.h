@@ -31,6 +31,8 @@ void sym_trim_heap(void);
 /* Trimming misses the free end of a thread's arena, which glibc lets grow to 64 MiB. This has the
  * whole process keep only a few MiB there from now on. */
 void sym_keep_heap_small(void);
+/* As memcpy into a private anonymous mapping, but `from` is left with any content. */
+sym_error sym_move_bytes(uint8_t *to, uint8_t *from, size_t size);
 /* cffi: end */
 
 #define SYM_NONE UINT32_MAX

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from symbolizer.columns.arrays import Buffer
+from symbolizer.columns.arrays import U8, Buffer
 from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
 
@@ -79,6 +79,13 @@ def record_type(struct: str, **renamed: tuple[str, str]) -> np.dtype[np.void]:
     return np.dtype(
         {"names": names, "formats": formats, "offsets": offsets, "itemsize": ffi.sizeof(struct)}
     )
+
+
+def move_bytes(source: memoryview, *, to: U8) -> None:
+    """Copy into the start of a private anonymous mapping, and leave `source` with any content."""
+    if len(source) > len(to) or source.readonly:
+        raise ValueError("the bytes must be writable, and must fit")
+    check(lib.sym_move_bytes(pointer(to), pointer(source), len(source)), "a section")
 
 
 def trim_heap(*, from_now_on: bool = False) -> None:

@@ -1,6 +1,7 @@
 """A zlib section that is expanded in pieces, beside zlib's own answer."""
 
 import io
+import mmap
 import random
 import zlib
 from functools import cache
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from symbolizer.errors import FormatError
+from symbolizer.native.buffers import move_bytes
 from symbolizer.objects.elf import constants, inflate
 from symbolizer.objects.elf.headers import Packed
 
@@ -19,7 +21,7 @@ SIZE = 6 << 20
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(inflate, "PIECE_SIZE", SIZE // 6)
-    monkeypatch.setattr(inflate, "WARM_UP_SIZE", 1 << 16)
+    monkeypatch.setattr(inflate, "LEAST_MENDED", 1 << 15)
     monkeypatch.setattr(inflate, "cores", lambda: 2)
 
 
@@ -34,7 +36,7 @@ def words(size, seed=1):
 
 
 def with_refrain(size):
-    """The refrain is only ever copied from its first use, so every guess at it is wrong."""
+    """The refrain is only ever copied from its first use, so a wrong window is never forgotten."""
     text = words(size)
     return b"".join(b"THE ONE REFRAIN" + text[at : at + 999] for at in range(0, size, 999))
 
@@ -79,19 +81,36 @@ def test_pieces_join_to_the_original(kind, compress):
     assert is_same
 
 
-@pytest.mark.parametrize(("kind", "guesses_hold"), [("words", True), ("refrain", False)])
-def test_only_pieces_with_a_wrong_guess_are_decoded_again(monkeypatch, kind, guesses_hold):
-    content, decode, offsets = CONTENTS[kind](SIZE), inflate._decode, []
+@pytest.mark.parametrize(
+    ("kind", "least", "most"), [("words", 1, 1.5), ("refrain", 1.7, 2)], ids=["soon", "never"]
+)
+def test_pieces_are_decoded_again_only_until_they_are_right(monkeypatch, kind, least, most):
+    content, decode, sizes = CONTENTS[kind](SIZE), inflate._decode, []
 
     def noting(packed, cut, end, most):
-        offsets.append(cut.offset)
+        sizes.append(end - cut.offset)
         return decode(packed, cut, end, most)
 
     monkeypatch.setattr(inflate, "_decode", noting)
     monkeypatch.delattr(deflate, "zlib_decompress")
-    is_same = expanded(zlib.compress(content), len(content)) == content
-    assert is_same and len(set(offsets)) > 4
-    assert (len(set(offsets)) == len(offsets)) is guesses_hold
+    stream = zlib.compress(content)
+    is_same = expanded(stream, len(content)) == content
+    assert is_same and max(sizes) < len(stream) / 4
+    assert least < sum(sizes) / len(stream) <= most
+
+
+@pytest.mark.parametrize("size", [0, 1, 4 * mmap.PAGESIZE - 1, 4 * mmap.PAGESIZE, 1_000_003])
+@pytest.mark.parametrize("source_at", [0, 1, mmap.PAGESIZE - 1])
+@pytest.mark.parametrize("at", [0, 1, mmap.PAGESIZE - 1, mmap.PAGESIZE])
+def test_moved_bytes_arrive_and_leave_their_neighbours_alone(size, source_at, at):
+    before, after, content = b"<" * source_at, b">" * 9999, words(size)
+    source = mmap.mmap(-1, source_at + size + len(after), flags=mmap.MAP_PRIVATE)
+    source[:] = before + content + after
+    target = np.frombuffer(mmap.mmap(-1, at + size + 9999, flags=mmap.MAP_PRIVATE), np.uint8)
+    target[:] = ord(".")
+    move_bytes(memoryview(source)[source_at : source_at + size], to=target[at:])
+    has_arrived = target.tobytes() == b"." * at + content + b"." * 9999
+    assert has_arrived and (source[:source_at], source[source_at + size :]) == (before, after)
 
 
 @pytest.mark.parametrize("share", [0.001, 0.1, 0.5, 0.9, 1])

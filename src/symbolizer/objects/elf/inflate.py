@@ -2,8 +2,8 @@
 
 A deflate block can be decoded given the 32 KiB before it, its window. Decoding from an earlier
 block with a window of zeros gives wrong bytes at first, but in debug data those soon die out. So
-each thread guesses its window that way, and its piece is kept if the piece before ends with the
-guess. The stream's checksum has the last word.
+each thread decodes a piece that way, and the start of the piece is mended once its window is known.
+The stream's checksum has the last word.
 """
 
 import io
@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import reduce
+from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
 import deflate
@@ -21,17 +22,19 @@ import numpy as np
 from symbolizer import compression
 from symbolizer.columns.arrays import U8
 from symbolizer.errors import FormatError
+from symbolizer.native.buffers import move_bytes
 from symbolizer.objects.elf import constants as c
 from symbolizer.objects.elf.headers import Packed
 from symbolizer.threads import cores, in_order, thread_pool
 
 PIECE_SIZE = 16 << 20
 """About how much one thread expands at a time. The allocator would keep smaller pieces."""
-WARM_UP_SIZE = 1 << 18
-"""The least of the stream that is decoded for a guess."""
+LEAST_MENDED = 1 << 17
+"""How much of the stream is decoded again at the start of each piece."""
 _LARGEST_PIECE = 8 * PIECE_SIZE
 _STREAMED_SIZE = 1 << 20
 _WINDOW = 1 << 15
+_ZEROS = bytes(_WINDOW)
 _SEARCH_STEP, _MOST_SEARCHED = 1 << 16, 1 << 21
 _TRIAL_SIZE, _MOST_TRIALS = 1 << 10, 256
 _DAMAGED, _CUT_SHORT = "the compressed data is damaged", "the compressed data is cut short"
@@ -43,11 +46,11 @@ _SHARES_OF_FOUR = reduce(np.add.outer, [_SHARES, _SHARES, _SHARES, _SHARES]).rav
 _ZLIB = c.ELFCOMPRESS_ZLIB, b"ZLIB"
 
 _Put = Callable[[int, bytes | memoryview], None]
-"""Takes the expanded bytes that start at an offset."""
+"""Takes the expanded bytes that start at an offset. It may use up a `memoryview`."""
 
 
 class _Cut(NamedTuple):
-    """The start of a block, and what the bytes before it may be."""
+    """The start of a block, and the bytes before it."""
 
     offset: int
     window: bytes
@@ -69,7 +72,10 @@ def expand(packed: Packed) -> U8:
     out = np.frombuffer(pages, np.uint8, packed.expanded_size)
 
     def put(at: int, piece: bytes | memoryview) -> None:
-        out[at : at + len(piece)] = np.frombuffer(piece, np.uint8)
+        if isinstance(piece, memoryview):
+            move_bytes(piece, to=out[at:])
+        else:
+            pages[at : at + len(piece)] = piece
 
     if packed.codec not in _ZLIB:
         _as_stream(packed, put)
@@ -132,39 +138,56 @@ def _zlib_stream(packed: Packed) -> Iterator[bytes]:
 
 def _in_pieces(packed: Packed, put: _Put) -> bool:
     """False if the stream is short or damaged, or was not cut at the starts of enough blocks."""
-    count = min(packed.expanded_size // PIECE_SIZE, packed.size // (8 * WARM_UP_SIZE))
+    count = min(packed.expanded_size // PIECE_SIZE, packed.size // (16 * LEAST_MENDED))
     if count <= 2:
         return False
+    step = packed.size // count
+    found = (_next_block(packed, n * step, (n + 1) * step) for n in range(1, count))
+    spans = list(pairwise([_ZLIB_HEADER_SIZE, *filter(None, found), packed.size]))
+    if any(end - start > _LARGEST_PIECE for start, end in spans):
+        return False
 
-    def attempt(cut: _Cut, end: int) -> memoryview | None:
-        usual = packed.expanded_size * (end - cut.offset) // packed.size
+    def draft(start: int, end: int) -> memoryview | None:
+        usual = packed.expanded_size * (end - start) // packed.size
+        cut = _Cut(start, b"" if start == _ZLIB_HEADER_SIZE else _ZEROS)
         with suppress(deflate.DeflateError):
             return _decode(packed, cut, end, most=min(2 * usual, _LARGEST_PIECE))
         return None
 
-    step = packed.size // count
     window, filled, checksum = b"", 0, 1
     with thread_pool(cores()) as pool:
-        guesses = pool.map(lambda n: _guess(packed, n * step, (n + 1) * step), range(1, count))
-        cuts = [_Cut(_ZLIB_HEADER_SIZE, b""), *filter(None, guesses)]
-        ends = [cut.offset for cut in cuts[1:]] + [packed.size]
-        spans = list(zip(cuts, ends, strict=True))
-        if any(end - cut.offset > _LARGEST_PIECE for cut, end in spans):
-            return False
-        attempts = in_order(pool, attempt, spans, cores() + 2)
-        for (cut, end), piece in zip(spans, attempts, strict=True):
-            if piece is None or window != cut.window:
-                try:
-                    piece = _decode(packed, _Cut(cut.offset, window), end, _LARGEST_PIECE)
-                except deflate.DeflateError:
-                    return False
+        drafts = in_order(pool, draft, spans, cores() + 2)
+        for (start, end), piece in zip(spans, drafts, strict=True):
+            try:
+                if piece is None:
+                    piece = _decode(packed, _Cut(start, window), end, _LARGEST_PIECE)
+                elif start != _ZLIB_HEADER_SIZE:
+                    _mend(piece, packed, _Cut(start, window), end)
+            except deflate.DeflateError:
+                return False
             if filled + len(piece) > packed.expanded_size:
                 return False
+            window, checksum = _window_after(window, piece), deflate.adler32(piece, checksum)
             put(filled, piece)
-            window = (window + piece[-_WINDOW:])[-_WINDOW:]
-            filled, checksum = filled + len(piece), deflate.adler32(piece, checksum)
+            filled += len(piece)
     stated = int.from_bytes(packed.read(packed.size - 4, packed.size).data, "big")
     return (filled, checksum) == (packed.expanded_size, stated)
+
+
+def _mend(draft: memoryview, packed: Packed, cut: _Cut, end: int) -> None:
+    """Decode it again from its true window, until a whole window of it was right already."""
+    stretch, is_right = LEAST_MENDED, False
+    while draft and cut.offset < end and not is_right:
+        stop = _next_block(packed, cut.offset + stretch, end) or end
+        mended = _decode(packed, cut, stop, most=len(draft))
+        size, window = len(mended), _window_after(cut.window, mended)
+        is_right = draft[:size][-_WINDOW:].tobytes() == window
+        draft[:size] = mended
+        draft, cut, stretch = draft[size:], _Cut(stop, window), 2 * stretch
+
+
+def _window_after(window: bytes, piece: memoryview) -> bytes:
+    return (window + piece[-_WINDOW:])[-_WINDOW:]
 
 
 def _decode(packed: Packed, cut: _Cut, end: int, most: int) -> memoryview:
@@ -179,16 +202,6 @@ def _decode(packed: Packed, cut: _Cut, end: int, most: int) -> memoryview:
     return memoryview(deflate.deflate_decompress(stream, size + max(most, 1)))[size:]
 
 
-def _guess(packed: Packed, start: int, end: int) -> _Cut | None:
-    first = _next_block(packed, start, end)
-    second = first and _next_block(packed, first + WARM_UP_SIZE, end)
-    with suppress(deflate.DeflateError):
-        if first and second:
-            warm_up = _decode(packed, _Cut(first, bytes(_WINDOW)), second, PIECE_SIZE)
-            return _Cut(second, warm_up[-_WINDOW:].tobytes())
-    return None
-
-
 def _next_block(packed: Packed, start: int, end: int) -> int | None:
     """Where a block seems to start on a byte's edge, as one in eight does."""
     end = min(end, start + _MOST_SEARCHED, packed.size - _TRIAL_SIZE)
@@ -196,7 +209,7 @@ def _next_block(packed: Packed, start: int, end: int) -> int | None:
         size = min(_SEARCH_STEP, end - at)
         data = packed.read(at, at + size + _TRIAL_SIZE)
         for offset in _likely_headers(data, size)[:_MOST_TRIALS]:
-            trial = zlib.decompressobj(-zlib.MAX_WBITS, zdict=bytes(_WINDOW))
+            trial = zlib.decompressobj(-zlib.MAX_WBITS, zdict=_ZEROS)
             with suppress(zlib.error):
                 trial.decompress(data[offset : offset + _TRIAL_SIZE].data)
                 return at + offset

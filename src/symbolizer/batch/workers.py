@@ -1,5 +1,6 @@
 """Runs a batch's tasks on an executor, a few at a time."""
 
+import fcntl
 import logging
 import multiprocessing
 import os
@@ -11,7 +12,7 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from concurrent.futures.process import ProcessPoolExecutor
 from concurrent.futures.thread import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from multiprocessing import connection, util
 from typing import Any
@@ -24,7 +25,7 @@ from symbolizer.settings import Progress
 _MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
 _AHEAD_OF_MERGE = 12
 """Tasks that keep local workers busy while this process joins what they have sent."""
-_HEAP_TO_KEEP = 4 << 20
+_HEAP_TO_KEEP, _PIPE_BYTES = 4 << 20, 1 << 20
 _CONNECT_SECONDS, _QUIET_SECONDS = 15, 2
 _log = logging.getLogger(__name__)
 
@@ -145,12 +146,19 @@ class _Pool(ProcessPoolExecutor):
     """One of ours. It is stopped as a whole, which Python 3.11 cannot do after a `cancel`."""
 
     is_stopped_whole = True
+    _result_queue: Any
+
+    def widen_pipe(self) -> None:
+        """So that a worker can send a whole result, and go on while this process is busy."""
+        with suppress(AttributeError, OSError):  # only Linux can, and only up to a user's quota
+            fcntl.fcntl(self._result_queue._reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 @contextmanager
 def _pool(job: Job, size: int) -> Iterator[Executor]:
     listen, stop = multiprocessing.Pipe(duplex=False)
     with listen, stop, _Pool(size, initializer=_start_worker, initargs=(job.run, listen)) as pool:
+        pool.widen_pipe()
         try:
             yield pool
         except BaseException:

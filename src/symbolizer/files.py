@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from io import BufferedReader
@@ -208,20 +209,19 @@ class FileStamp(NamedTuple):
 class Descriptor:
     """An open regular file, closed once nothing refers to this. A reader thus never loses it."""
 
-    number = -1
-
     def __init__(self, path: StrPath) -> None:
-        self.number = _open_regular(path)
+        self._own(_open_regular(path))
 
     @classmethod
     def duplicate(cls, number: int) -> "Descriptor":
         descriptor = cls.__new__(cls)
-        descriptor.number = os.dup(number)
+        descriptor._own(os.dup(number))
         return descriptor
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self.number >= 0:
-            close(self.number)
+    def _own(self, number: int) -> None:
+        self.number = number
+        # While a `__del__` closed it, a weak reference could still give it to another thread.
+        weakref.finalize(self, os.close, number).atexit = False
 
 
 def version_of(status: os.stat_result) -> str:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import struct
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import symbolizer
+from symbolizer.model.object_file import OnDisk
 from symbolizer.native import dwarf
 from symbolizer.objects.elf import debug_sections
 from tests.support.debug_builds import (
@@ -167,3 +169,21 @@ def test_section_that_fits_neither_on_disk_nor_in_memory_names_the_cure(
     assert set(found.functions) == {"hidden"}
     assert "needs 5,120 MiB in a temporary folder; set TMPDIR" in caplog.text
     assert not list(cache.glob("*.index"))
+
+
+def test_a_read_that_meets_the_closing_of_a_held_file_opens_it_anew(tmp_path):
+    """Closing lets other threads run. The hook reads at that moment, as one of them might."""
+    (path := tmp_path / "file").write_bytes(b"head and body")
+    content, answers = OnDisk.at(path, path.stat(), b"head"), []
+
+    def hook(_frame, event, function):
+        if event == "c_return" and function is os.close:
+            answers.append(content.read(9, 4).tobytes())
+
+    held = content.hold()
+    sys.setprofile(hook)
+    try:
+        del held
+    finally:
+        sys.setprofile(None)
+    assert answers == [b"body"]

@@ -60,7 +60,9 @@ class Indexer:
         """An index that answers for these addresses and the earlier one's; with None, for all."""
         try:
             self._report(0)
-            dwarf = self._open_dwarf()
+            with thread_pool(1) as meanwhile:
+                meanwhile.submit(self._inputs.symbols.functions)
+                dwarf = self._open_dwarf()
             return self._index(dwarf, self._plan(dwarf, link_addresses, earlier, is_last))
         finally:
             self._report(1)

@@ -50,12 +50,12 @@ def open_injected(
             continue
         paths = _searched_paths(table, recorded.path) if is_elsewhere else [recorded.path]
         for path in paths:
-            function = only_function(_read_small(path))
-            if function and function.build_id == recorded.build_id:
+            content = _read_small(path)
+            if function := only_function(content, recorded.build_id):
                 break
         else:
             continue
-        if lines and function.has_debug_data:
+        if lines and b"debug_info\0" in content:
             continue
         folder, slash, name = path.rpartition("/")
         file = _folder(folder + slash) / name

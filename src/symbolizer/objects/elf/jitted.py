@@ -8,7 +8,6 @@ import struct
 from typing import NamedTuple
 
 from symbolizer.objects.elf import constants as c
-from symbolizer.objects.elf.headers import build_id_in_notes
 
 _HEAD = b"\x7fELF\2\1"
 """64 bits, little-endian."""
@@ -18,26 +17,26 @@ _SECTION = struct.Struct("<4xI8xQQQI20x")
 """The type, address, offset, size and link."""
 _SYMBOLS = struct.Struct("<24xIBxHQQ")
 """The null symbol, and one more."""
+_ID_NOTE = struct.pack("<III4s", 4, 20, c.NT_GNU_BUILD_ID, b"GNU")
+"""What stands before the build-id."""
 
 
 class OnlyFunction(NamedTuple):
     raw_name: bytes
     address: int
     size: int
-    build_id: bytes
     offset: int
-    has_debug_data: bool
 
 
-def only_function(data: bytes) -> OnlyFunction | None:
-    """From a whole file. None unless it has a build-id, and one function that fills a section."""
+def only_function(data: bytes, build_id: bytes) -> OnlyFunction | None:
+    """From a whole file. None unless it has this id, and one function that fills a section."""
     try:
-        return _read_function(data) if data.startswith(_HEAD) else None
+        return _read_function(data, build_id) if data.startswith(_HEAD) else None
     except (struct.error, IndexError, KeyError):
         return None
 
 
-def _read_function(data: bytes) -> OnlyFunction | None:
+def _read_function(data: bytes, build_id: bytes) -> OnlyFunction | None:
     linking, table_at, entry_size, count = _FILE_HEADER.unpack_from(data)
     if linking != c.ET_DYN or entry_size != _SECTION.size:
         return None
@@ -57,7 +56,6 @@ def _read_function(data: bytes) -> OnlyFunction | None:
         return None
     name, terminator, _ = bytes_of(sections[symbols[-1]])[name_at:].partition(b"\0")
     name, _, _ = name.partition(b"@")
-    build_id = build_id_in_notes(bytes_of(last_of_type[c.SHT_NOTE]), "<", 4)
-    if not (name and terminator and build_id):
+    if not (name and terminator) or bytes_of(last_of_type[c.SHT_NOTE]) != _ID_NOTE + build_id:
         return None
-    return OnlyFunction(name, address, size, build_id, offset, b"debug_info\0" in data)
+    return OnlyFunction(name, address, size, offset)

@@ -216,7 +216,9 @@ class CachedListing:
 
         text = json.dumps(value, separators=(",", ":")).encode()
         try:
-            with self._cache.writing(Path(self.path)) as stream:
+            # ext4 writes a file to disk before it lets that replace another.
+            (path := Path(self.path)).unlink(missing_ok=True)
+            with self._cache.writing(path) as stream:
                 stream.writelines([self._checksum(text), b"\n", text])
         except (OSError, FileError) as error:
             _log.info("the listing is not kept: %s", error)

@@ -23,9 +23,10 @@ def read_identity(path: str) -> str | None:
 
         return packed_kind(path, head)
     # Whoever takes a candidate checks its id properly.
+    if head.startswith(MAGIC) and (quick := build_id_in_first_page(head)):
+        return quick.hex()
     with suppress(FileError):
-        quick = build_id_in_first_page(head) if head.startswith(MAGIC) else None
-        return (quick or open_object(path).build_id or b"").hex()
+        return (open_object(path).build_id or b"").hex()
     return ""
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -136,10 +136,12 @@ def walk(root: str, left_out: Collection[str] = ()) -> Iterator[str]:
     for folder, real in folders:
         entries = []
         with skipping(folder), os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
+            entries = sorted(listing, key=attrgetter("name"))
         for entry in entries:
-            with suppress(OSError):
+            try:
                 if entry.is_file():
                     yield entry.path
                 elif entry.is_dir(follow_symlinks=False) and f"{real}/{entry.name}" not in unwanted:
                     folders.append((entry.path, f"{real}/{entry.name}"))
+            except OSError:
+                continue

@@ -36,10 +36,9 @@ _LINKINGS = {c.ET_REL: Linking.UNLINKED, c.ET_EXEC: Linking.FIXED}
 _FILE_HEADERS = {4: "16xHH4xIII6x5H", 8: "16xHH4xQQQ6x5H"}
 _PROGRAM_HEADERS = {4: "III4xIIII", 8: "IIQQ8xQQQ"}
 _SECTION_HEADERS = {4: "IIIIIIIIII", 8: "IIQQQQIIQQ"}
-_ID_NOTE_STARTS = {
-    "<": re.compile(rb"\x04\0\0\0.\0\0\0\x03\0\0\0GNU\0", re.DOTALL),
-    ">": re.compile(rb"\0\0\0\x04\0\0\0.\0\0\0\x03GNU\0", re.DOTALL),
-}
+_LITTLE_ID_NOTE = re.compile(rb"\x04\0\0\0(.)\0\0\0\x03\0\0\0GNU\0", re.DOTALL)
+_BIG_ID_NOTE = re.compile(rb"\0\0\0\x04\0\0\0(.)\0\0\0\x03GNU\0", re.DOTALL)
+"""What stands before a build-id. The group is its size."""
 
 
 class ProgramHeader(NamedTuple):
@@ -323,8 +322,7 @@ def build_id_in_notes(area: Buffer, order: str, align: int) -> bytes | None:
 
 def build_id_in_first_page(page: bytes) -> bytes | None:
     """Linkers put it there. This is much quicker than following the headers, but only a hint."""
-    order = "<" if page[5:6] == b"\1" else ">"
-    note = _ID_NOTE_STARTS[order].search(page)
-    if note and note.end() + _LONGEST_ID <= len(page):
-        return build_id_in_notes(page[note.start() :], order, 4)
+    note = (_LITTLE_ID_NOTE if page[5:6] == b"\1" else _BIG_ID_NOTE).search(page)
+    if note and (start := note.end()) + _LONGEST_ID <= len(page):
+        return page[start : start + min(ord(note[1]), _LONGEST_ID)] or None
     return None

@@ -236,7 +236,8 @@ class Package(Source):
 
     @contextmanager
     def _reading(self) -> Iterator["Reader"]:
-        time.sleep(max(map(unsettled_seconds, self._statuses.values()), default=0))
+        if seconds := max(map(unsettled_seconds, self._statuses.values()), default=0):
+            time.sleep(seconds)
         try:
             with compression.codec_errors(), closing(open_reader(self.path)) as reader:
                 yield reader

@@ -334,3 +334,17 @@ def test_large_symbol_table_is_read_when_needed_though_the_file_is_gone(app, mon
     module = symbolizer.Symbolizer().module(app)
     app.unlink()
     assert module.lookup([address]).functions == ["hidden"]
+
+
+def test_reading_the_symbols_first_does_not_cost_a_deleted_file_its_lines(app, monkeypatch):
+    monkeypatch.setattr(dwarf_source, "_LARGE_SYMBOL_TABLE", 0)
+    address, _ = nm(app)["hidden"]
+    open_dwarf, module = indexing.Indexer._open_dwarf, symbolizer.Symbolizer().module(app)
+
+    def after_the_symbols(indexer):
+        indexer._inputs.symbols.functions()
+        app.unlink()
+        return open_dwarf(indexer)
+
+    monkeypatch.setattr(indexing.Indexer, "_open_dwarf", after_the_symbols)
+    assert module.lookup([address], lines=True)[0].frames[0].line

@@ -55,6 +55,8 @@ class Indexer:
         self._inputs, self._settings, self._demangles = inputs, files.settings, demangles
         self._split_files = SplitFiles(files)
         self._damage: list[Attempt] = []
+        self._held = inputs.symbols.held
+        """Reading the symbols lets go of these descriptors, perhaps before the DWARF is read."""
 
     def build(self, link_addresses: U64 | None, *, earlier: Index | None, is_last: bool) -> Index:
         """An index that answers for these addresses and the earlier one's; with None, for all."""

@@ -3,15 +3,22 @@
 from symbolizer.objects.elf import only_function
 from tests.support.tools import compile_c, run
 
+ID = bytes(range(20))
+
 
 def seeds(folder):
-    flags = "-shared", "-nostdlib", "-fno-asynchronous-unwind-tables", "-Wl,--build-id,-N"
+    flags = (
+        "-shared",
+        "-nostdlib",
+        "-fno-asynchronous-unwind-tables",
+        f"-Wl,--build-id=0x{ID.hex()},-N",
+    )
     library = compile_c(folder / "lib.so", "void only(void) {}", *flags)
     run("strip", "--keep-symbol=only", library)
     data = library.read_bytes()
-    assert only_function(data).raw_name == b"only"
+    assert only_function(data, ID).raw_name == b"only"
     yield data
 
 
 def parse(data, folder):
-    only_function(data)
+    only_function(data, ID)

@@ -1,9 +1,9 @@
-"""The short reader of the files that `perf inject --jit` writes."""
+"""Seeds for the short reader of the files that `perf inject --jit` writes."""
 
-from symbolizer.objects.elf import only_function
+from symbolizer.native.symbols import only_function
 from tests.support.tools import compile_c, run
 
-ID = bytes(range(20))
+ID = b"twenty bytes of id.."
 
 
 def seeds(folder):
@@ -16,9 +16,5 @@ def seeds(folder):
     library = compile_c(folder / "lib.so", "void only(void) {}", *flags)
     run("strip", "--keep-symbol=only", library)
     data = library.read_bytes()
-    assert only_function(data, ID).raw_name == b"only"
+    assert only_function(data, ID)[0] == b"only"
     yield data
-
-
-def parse(data, folder):
-    only_function(data, ID)

@@ -94,7 +94,8 @@ def _is_newer(path: Path, builds: Sequence[Build]) -> bool:
     """Than a binary or, as that may be a fresh copy, than the recording."""
     times = [build.recorded_at for build in builds if build.recorded_at]
     with suppress(OSError):
-        times += [build.record.file.stat().st_mtime for build in builds if build.record.file]
+        files = (build.record.file for build in builds)
+        times += [Path(file).stat().st_mtime for file in files if file]
     with suppress(OSError):
         return any(path.stat().st_mtime > built_by for built_by in times)
     return False

@@ -272,7 +272,7 @@ def _places(resolved: Resolved) -> set[str]:
     """Those tried or used, and the folders in which a debug file could appear beside a binary."""
     places = {attempt.place for module in resolved.modules for attempt in module.tried}
     places |= {str(file.path) for module in resolved.modules for file in module.used}
-    folders = {module.file.parent for module in resolved.modules if module.file}
+    folders = {Path(module.file).parent for module in resolved.modules if module.file}
     return places | {str(folder / name) for folder in folders for name in (".", ".debug")}
 
 

@@ -391,7 +391,7 @@ class Adviser:
         return self.commands.advice(cause, f"{cure}, each with --origin", ["--origin", "FILE"])
 
     def _dynamorio(self, record: ModuleRecord, runtime: Runtime) -> Advice:
-        logs = [used.path.name for used in record.used if used.role == "translation"]
+        logs = [PurePosixPath(used.path).name for used in record.used if used.role == "translation"]
         forks = self.processes.is_parent_or_child(record.pid)
         options = f"{'-thread_private ' if forks else ''}{DUMP_OPTIONS}"
         drrun = f"{runtime.program} -logdir logs {options} --"

@@ -111,7 +111,7 @@ _RUNTIMES = (
 
 
 def is_jitdump(used: UsedFile) -> bool:
-    return ".dump" in used.path.name
+    return ".dump" in Path(used.path).name
 
 
 class Processes:
@@ -159,7 +159,7 @@ class Processes:
             lacks_flag = any(re.search(runtime.too_old, paths[file]) for file in own)
             if runtime.flag_text:
                 # The library is mapped after the program, and is the runtime if there is one.
-                library = self._files.get(own[-1]) or Path(paths[own[-1]])
+                library = Path(self._files.get(own[-1]) or paths[own[-1]])
                 with suppress(FileError, OSError, ValueError):
                     lacks_flag = not self._holds(library, runtime.flag_text)
             if runtime is PYTHON and (lacks_flag or any("python3.12" in paths[f] for f in own)):

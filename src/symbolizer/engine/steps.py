@@ -383,7 +383,7 @@ def _note_jit_files(
     notes: ProcessNotes,
 ) -> None:
     """Anonymous code is said to come from the JIT file that names it."""
-    reused: Counter[Path] = Counter()
+    reused: Counter[Path | str] = Counter()
     for code, sites in generated:
         if code.used is None:
             continue

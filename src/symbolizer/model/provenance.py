@@ -90,7 +90,8 @@ class UsedFile(NamedTuple):
 
     role: str
     """`binary`, `debug`, `jit`, `translation`, `kallsyms` or `vdso`."""
-    path: Path
+    path: Path | str
+    """Text for the thousands of files of `perf inject --jit`, as a `Path` is slow to make."""
     sought_as: str
     """The path that `SearchOrder.by_path` is asked for to find it."""
     content: bytes | None = None

@@ -21,7 +21,7 @@ class ModuleRecord(NamedTuple):
     unnamed: Status
     """The status of its addresses that have no name."""
     trust: Trust | None = None
-    file: Path | None = None
+    file: Path | str | None = None
     """The file that was chosen; it is set too where `strict` withholds its names."""
     tried: Sequence[Attempt] = ()
     used: Sequence[UsedFile] = ()

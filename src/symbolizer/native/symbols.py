@@ -13,6 +13,7 @@ from symbolizer.native.loops import lend_strings
 
 _SUBJECT = "a table of names"
 _ELF_SYMBOL = record_type("sym_elf_symbol")
+_ONLY_FUNCTION = ffi.typeof("sym_only_function *")
 _NO_BYTES = np.empty(0, np.uint8)
 
 
@@ -192,6 +193,17 @@ class ElfSymbols(NamedTuple):
             "most_name_bytes": MOST_NAME_BYTES,
         }
         check(reader(ffi.new("sym_elf_symbols *", fields), out), _SUBJECT)
+
+
+def only_function(file: bytes, build_id: bytes) -> tuple[bytes, int, int, int] | None:
+    """The raw name, link-time address, size and file offset in a file of `perf inject --jit`.
+
+    None unless it has this id, and one function, which fills a section.
+    """
+    found = ffi.new(_ONLY_FUNCTION)
+    if not lib.sym_jitted_function(file, len(file), build_id, len(build_id), found):
+        return None
+    return ffi.unpack(found.name, found.name_size), found.address, found.size, found.offset
 
 
 def suits_llvm(raw_name: str) -> bool:

@@ -126,7 +126,7 @@ class Kernel:
             try:
                 _check_returns(symbols.table, evidence.return_addresses, symbols.shift)
             except Refusal as refusal:
-                self._refuse(symbols.used.path, refusal)
+                self._refuse(Path(symbols.used.path), refusal)
                 symbols = None
         if symbols is None:
             is_withheld = any(one.reason in _WITHHOLDING for one in self._tried)
@@ -160,7 +160,7 @@ class Kernel:
             return OpenModule(record, SampledSource(table, modules), _shifted(shift))
         return OpenModule(record, table.source(modules), _shifted(shift))
 
-    def _weigh(self, path: Path, trust: Trust | None, grounds: str) -> Verdict:
+    def _weigh(self, path: Path | str, trust: Trust | None, grounds: str) -> Verdict:
         """What the settings make of a file that nothing speaks against."""
         verdict = Verdict(Status.OK, [Attempt(str(path), grounds)], trust=trust)
         return policy.under_settings(verdict, self._settings)

@@ -8,8 +8,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
@@ -24,15 +23,13 @@ from symbolizer.model.status import Status, Trust
 from symbolizer.modules.geometry import Piece
 from symbolizer.modules.modules import OpenModule
 from symbolizer.modules.table import ModuleTable
+from symbolizer.native.symbols import only_function
 from symbolizer.native.tree import IntervalTree
-from symbolizer.objects.elf import only_function
 
 INJECTED = re.compile(r"/jitted-\d+-\d+\.so$")
 _LARGEST = 1 << 16
 """Most are far smaller. A larger one goes through the table."""
 _ALL_IN_ROW_1 = IntervalTree.of_segments(np.zeros(1, np.uint64), np.ones(1, np.uint32))
-_folder = lru_cache(16)(Path)
-"""Parsing the whole of each path would take as long as reading its file."""
 
 
 def open_injected(
@@ -57,12 +54,11 @@ def open_injected(
             continue
         if lines and b"debug_info\0" in content:
             continue
-        folder, slash, name = path.rpartition("/")
-        file = _folder(folder + slash) / name
-        used = (UsedFile("binary", file, recorded.path),)
-        record = ModuleRecord(recorded, unnamed, trust, file, used=used)
-        names = NameTree(_ALL_IN_ROW_1, NameList(("", decode(function.raw_name)), function.address))
-        pieces = partial(_pieces, function.address, function.size, function.offset)
+        raw_name, link_address, size, offset = function
+        used = (UsedFile("binary", path, recorded.path),)
+        record = ModuleRecord(recorded, unnamed, trust, path, (), used)
+        names = NameTree(_ALL_IN_ROW_1, NameList(("", decode(raw_name)), link_address))
+        pieces = partial(_pieces, link_address, size, offset)
         opened[number] = OpenModule(record, names, pieces)
     return opened
 

@@ -275,7 +275,7 @@ def write_archive(
         for done, (used, file) in enumerate(packing.members.values()):
             progress("Packing files", done, len(packing.members))
             with _open(used) as content:
-                digesting = _Digesting(used.path, content)
+                digesting = _Digesting(Path(used.path), content)
                 tar.addfile(entry(file.member, file.size), cast(IO[bytes], digesting))
             if digesting.digest.hexdigest() != file.sha256:
                 raise FileError(used.path, "the file changed while it was in use")
@@ -297,12 +297,13 @@ class _Packing:
         return ArchivedModule(record.recorded, binary, record.trust, missing)
 
     def _add_file(self, used: UsedFile, recorded: RecordedFile) -> ArchivedFile:
-        if (key := (used.path, used.content)) not in self._measured:
-            with _open(used) as content, blame(used.path):
+        path = Path(used.path)
+        if (key := (path, used.content)) not in self._measured:
+            with _open(used) as content, blame(path):
                 digest = hashlib.sha256()
                 while chunk := content.read(_CHUNK):
                     digest.update(chunk)
-                member = f"files/{digest.hexdigest()}/{used.path.name or used.role}"
+                member = f"files/{digest.hexdigest()}/{path.name or used.role}"
                 self._measured[key] = member, content.tell()
         member, size = self._measured[key]
         file = ArchivedFile(member, size, used.role, used.sought_as, _build_id(used, recorded))
@@ -313,7 +314,7 @@ class _Packing:
 
 def _readers(used: UsedFile) -> Readers:
     """A closed folder hides its files, as our cache does, and /proc differs for each user."""
-    path = used.path.resolve()
+    path = Path(used.path).resolve()
     with suppress(OSError):
         is_reachable = all(folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
         if is_reachable and not path.is_relative_to("/proc"):

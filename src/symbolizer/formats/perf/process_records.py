@@ -108,7 +108,8 @@ class ProcessRecords(Processes):
             return
         in_kernel = misc & MODE_MASK == MODE_KERNEL or pid == KERNEL_PID
         key = name, in_kernel, identity, bool(misc & _MISC_BUILD_ID)
-        file = self._files.get(key) or self._files.setdefault(key, self._file(*key))
+        if (file := self._files.get(key)) is None:
+            file = self._files[key] = self._file(*key)
         end = min(start + size, _EVERYTHING)
         if not in_kernel:
             # simpleperf maps a file for each method that ART compiles, linked where it lies.

@@ -2,12 +2,5 @@
 
 from symbolizer.objects.elf.file import ElfFile
 from symbolizer.objects.elf.headers import MAGIC, build_id_in_first_page, build_id_in_notes
-from symbolizer.objects.elf.jitted import only_function
 
-__all__ = [
-    "MAGIC",
-    "ElfFile",
-    "build_id_in_first_page",
-    "build_id_in_notes",
-    "only_function",
-]
+__all__ = ["MAGIC", "ElfFile", "build_id_in_first_page", "build_id_in_notes"]

@@ -42,6 +42,8 @@ def _run() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing makes many objects and no garbage.
     gc.set_threshold(500_000)
+    # A thread that is back from a C call would wait 5 ms for one that runs Python.
+    sys.setswitchinterval(0.0005)
     atexit.register(_leave_objects_unfreed)
     # Once glibc has freed a block so large, it keeps smaller ones, and need not fault them in anew.
     bytes(_HEAP_TO_KEEP)

@@ -68,6 +68,10 @@ static void columns(const uint8_t *data, size_t size, const uint64_t *numbers, s
         sym_strings_span(&strings, '_', size & 1, spans);
         sym_strings_number(&strings, ids);
     }
+    sym_vec firsts = {0};
+    const sym_column table[] = {{(const uint8_t *)numbers, 8}, {(const uint8_t *)starts, 2}};
+    sym_rows_number(table, 2, count, spans, &firsts);
+    sym_vec_free(&firsts);
     /* Trees whose parents and sites are out of order or out of range. */
     uint32_t parents[MOST], ends[MOST] = {0};
     bool found[MOST];

@@ -1,6 +1,6 @@
 #include "core/base/names.h"
 
-enum { FRAME_FIELDS = 5 };
+#include "core/base/words.h"
 
 /* The table that rows are being copied from. For each of its frames and strings, these arrays hold
  * the number of its copy plus one, or 0. So each is read once, however many rows have it. */
@@ -24,19 +24,16 @@ static sym_error begin_table(source *from, const sym_names *table)
     return SYM_OK;
 }
 
-static sym_error add_string(sym_cursor text, sym_gathered_strings *out, uint32_t *copy)
+static sym_error add_string(sym_cursor text, sym_interner *out, uint32_t *copy)
 {
-    if (text.failed)
-        return SYM_MALFORMED;
-    if (out->sizes.length == SYM_NONE)
-        return SYM_TOO_LARGE;
-    *copy = (uint32_t)out->sizes.length + 1;
-    SYM_TRY(sym_vec_append(&out->bytes, sym_bytes(&text, text.size), text.size, 1));
-    return SYM_PUSH(&out->sizes, uint32_t, (uint32_t)text.size);
+    uint32_t id;
+    SYM_TRY(text.failed ? SYM_MALFORMED : sym_intern_text(out, text, &id));
+    *copy = id + 1;
+    return SYM_OK;
 }
 
 static sym_error copy_string(const sym_strings *strings, uint32_t index, uint32_t *copies,
-                             sym_gathered_strings *out, uint32_t *id)
+                             sym_interner *out, uint32_t *id)
 {
     if (index >= strings->count)
         return SYM_MALFORMED;
@@ -52,17 +49,15 @@ static sym_error copy_frame(source *from, uint32_t frame, sym_gathered_names *ou
     if (frame >= table->frame_count)
         return SYM_MALFORMED;
     if (!from->frames[frame]) {
-        if (out->frames.length / FRAME_FIELDS == SYM_NONE)
-            return SYM_TOO_LARGE;
-        uint32_t function, file;
+        uint32_t function, file, id;
         SYM_TRY(copy_string(&table->raw_names, table->function[frame], from->raw_names,
                             &out->raw_names, &function));
         SYM_TRY(copy_string(&table->files, table->file[frame], from->files, &out->files, &file));
-        uint32_t copy[FRAME_FIELDS] = {function, file, table->line[frame],
-                                       table->column ? table->column[frame] : 0,
-                                       table->start_line ? table->start_line[frame] : 0};
-        SYM_TRY(sym_vec_append(&out->frames, copy, FRAME_FIELDS, sizeof *copy));
-        from->frames[frame] = (uint32_t)(out->frames.length / FRAME_FIELDS);
+        uint32_t copy[] = {function, file, table->line[frame],
+                           table->column ? table->column[frame] : 0,
+                           table->start_line ? table->start_line[frame] : 0};
+        SYM_TRY(sym_intern(&out->frames, copy, sizeof copy, &id));
+        from->frames[frame] = id + 1;
     }
     return SYM_PUSH(&out->items, uint32_t, from->frames[frame] - 1);
 }
@@ -71,11 +66,11 @@ static sym_error copy_aliases(source *from, uint32_t row, sym_gathered_names *ou
 {
     const sym_strings *aliases = &from->table->aliases;
     if (row >= aliases->count || !aliases->sizes[row])
-        return SYM_PUSH(&out->alias_runs, uint32_t, 0);
+        return SYM_PUSH(&out->row_aliases, uint32_t, 0);
     if (!from->aliases_copy || from->aliases_start != aliases->starts[row])
         SYM_TRY(add_string(sym_string_at(aliases, row), &out->aliases, &from->aliases_copy));
     from->aliases_start = aliases->starts[row];
-    return SYM_PUSH(&out->alias_runs, uint32_t, from->aliases_copy);
+    return SYM_PUSH(&out->row_aliases, uint32_t, from->aliases_copy);
 }
 
 static sym_error copy_row(source *from, const sym_names *table, uint32_t row, uint32_t *length,
@@ -113,13 +108,10 @@ sym_error sym_names_gather(sym_names *const *tables, size_t table_count, const u
 
 void sym_gathered_names_free(sym_gathered_names *names)
 {
-    sym_vec_free(&names->raw_names.bytes);
-    sym_vec_free(&names->raw_names.sizes);
-    sym_vec_free(&names->files.bytes);
-    sym_vec_free(&names->files.sizes);
-    sym_vec_free(&names->aliases.bytes);
-    sym_vec_free(&names->aliases.sizes);
-    sym_vec_free(&names->alias_runs);
-    sym_vec_free(&names->frames);
+    sym_interner_free(&names->raw_names);
+    sym_interner_free(&names->files);
+    sym_interner_free(&names->aliases);
+    sym_interner_free(&names->frames);
     sym_vec_free(&names->items);
+    sym_vec_free(&names->row_aliases);
 }

@@ -2,6 +2,7 @@
 #ifndef SYM_NAMES_H
 #define SYM_NAMES_H
 
+#include "core/base/intern.h"
 #include "core/base/ragged.h"
 #include "core/base/strings.h"
 
@@ -18,18 +19,12 @@ typedef struct {
     sym_strings aliases;                 /* for each row, or none at all */
 } sym_names;
 
+/* Valid when zeroed. Each string and each frame is held once. */
 typedef struct {
-    sym_vec bytes; /* uint8: the strings, one after the other */
-    sym_vec sizes; /* uint32 */
-} sym_gathered_strings;
-
-/* Valid when zeroed. */
-typedef struct {
-    sym_gathered_strings raw_names, files;
-    sym_gathered_strings aliases; /* one for each run of rows that share theirs */
-    sym_vec alias_runs;           /* uint32: each row's place in `aliases` plus one, or 0 */
-    sym_vec frames; /* uint32, five for each frame: function, file, line, column and start line */
-    sym_vec items;  /* uint32: the frames of every row, one row after the other */
+    sym_interner raw_names, files, aliases;
+    sym_interner frames; /* five uint32 each: function, file, line, column and start line */
+    sym_vec items;       /* uint32: the frames of every row, one row after the other */
+    sym_vec row_aliases; /* uint32: each row's place in `aliases` plus one, or 0 */
 } sym_gathered_names;
 
 void sym_gathered_names_free(sym_gathered_names *names);

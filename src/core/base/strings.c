@@ -49,13 +49,21 @@ sym_error sym_strings_join(const sym_strings *strings, const uint32_t *ids, size
     return written == out_size ? SYM_OK : SYM_MALFORMED;
 }
 
-sym_error sym_strings_number(const sym_strings *strings, uint32_t *ids)
+/* With room for `count` strings, as far as it stays in the cache. Its slots may be NULL. */
+static sym_interner interner_for(size_t count)
 {
-    enum { AHEAD = 16, MOST_SLOTS_AT_FIRST = 1 << 13 };
+    enum { MOST_SLOTS_AT_FIRST = 1 << 13 };
     sym_interner seen = {.slot_count = 64};
-    while (seen.slot_count <= 2 * strings->count && seen.slot_count < MOST_SLOTS_AT_FIRST)
+    while (seen.slot_count <= 2 * count && seen.slot_count < MOST_SLOTS_AT_FIRST)
         seen.slot_count *= 2;
     seen.slots = SYM_ARRAY(uint64_t, seen.slot_count);
+    return seen;
+}
+
+sym_error sym_strings_number(const sym_strings *strings, uint32_t *ids)
+{
+    enum { AHEAD = 16 };
+    sym_interner seen = interner_for(strings->count);
     sym_error error = seen.slots ? SYM_OK : SYM_NO_MEMORY;
     for (size_t i = 0; !error && i < strings->count; i++) {
         sym_cursor later = sym_string_at(strings, SYM_MIN(i + AHEAD, strings->count - 1));
@@ -64,6 +72,54 @@ sym_error sym_strings_number(const sym_strings *strings, uint32_t *ids)
         sym_cursor string = sym_string_at(strings, i);
         error = string.failed ? SYM_MALFORMED : sym_intern_text(&seen, string, &ids[i]);
     }
+    sym_interner_free(&seen);
+    return error;
+}
+
+enum { ROWS_AT_ONCE = 32 };
+
+SYM_INLINE void spread(const uint8_t *cells, size_t width, size_t count, uint8_t *out, size_t step)
+{
+    for (size_t i = 0; i < count; i++)
+        memcpy(out + i * step, cells + i * width, width);
+}
+
+/* Lays the cells of each row side by side. A width that the compiler knows needs no call. */
+static void pack_rows(const sym_column *columns, size_t column_count, size_t first, size_t count,
+                      uint8_t *out, size_t row_size)
+{
+    for (const sym_column *c = columns; c < columns + column_count; out += c->width, c++) {
+        const uint8_t *cells = c->cells + first * c->width;
+        switch (c->width) {
+        case 1: spread(cells, 1, count, out, row_size); break;
+        case 4: spread(cells, 4, count, out, row_size); break;
+        case 8: spread(cells, 8, count, out, row_size); break;
+        default: spread(cells, c->width, count, out, row_size);
+        }
+    }
+}
+
+sym_error sym_rows_number(const sym_column *columns, size_t column_count, size_t count,
+                          uint32_t *ids, sym_vec *firsts)
+{
+    size_t row_size = 0;
+    for (size_t i = 0; i < column_count; i++)
+        row_size += columns[i].width;
+    sym_interner seen = interner_for(count);
+    uint8_t *rows = SYM_ARRAY(uint8_t, ROWS_AT_ONCE * row_size);
+    sym_error error = seen.slots && rows ? SYM_OK : SYM_NO_MEMORY;
+    for (size_t first = 0; !error && first < count; first += ROWS_AT_ONCE) {
+        size_t length = SYM_MIN(count - first, ROWS_AT_ONCE);
+        pack_rows(columns, column_count, first, length, rows, row_size);
+        for (size_t i = 0; i < length; i++)
+            sym_intern_prefetch(&seen, rows + i * row_size, row_size);
+        for (size_t i = 0; !error && i < length; i++) {
+            error = sym_intern(&seen, rows + i * row_size, row_size, &ids[first + i]);
+            if (!error && ids[first + i] == firsts->length)
+                error = SYM_PUSH(firsts, int64_t, (int64_t)(first + i));
+        }
+    }
+    free(rows);
     sym_interner_free(&seen);
     return error;
 }

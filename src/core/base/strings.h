@@ -28,6 +28,16 @@ sym_error sym_strings_join(const sym_strings *strings, const uint32_t *ids, size
 
 /* ids[i] = a number that strings equal to string i share, from 0 in order of first sight. */
 sym_error sym_strings_number(const sym_strings *strings, uint32_t *ids);
+
+typedef struct {
+    const uint8_t *cells;
+    size_t width; /* of each, in bytes */
+} sym_column;
+
+/* The same for the `count` rows of a table. Appends to `firsts` an int64 for each new number: the
+ * row that has it first. */
+sym_error sym_rows_number(const sym_column *columns, size_t column_count, size_t count,
+                          uint32_t *ids, sym_vec *firsts);
 /* cffi: end */
 
 /* A failed cursor if there is no such string, or it does not lie within the blob. */

@@ -139,8 +139,4 @@ def first_sights(ids: U32) -> Indexes:
 
 def distinct_rows(*columns: NDArray[Any]) -> tuple[Indexes, U32]:
     """Where each distinct row of these columns first stands, and each row's number among those."""
-    rows = np.empty(len(columns[0]), [("", column.dtype) for column in columns])
-    for name, column in zip(rows.dtype.names or (), columns, strict=True):
-        rows[name] = column
-    ids = Strings.packed_in(rows.view(np.uint8), np.full(len(rows), rows.itemsize)).numbers()
-    return first_sights(ids), ids
+    return loops.number_rows(columns)

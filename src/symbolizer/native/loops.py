@@ -1,9 +1,10 @@
 """The C loops beneath `columns`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from symbolizer.columns.arrays import NONE, U8, U32, U64, Indexes, Mask
 from symbolizer.native._core import ffi, lib
@@ -68,6 +69,19 @@ def number_strings(strings: "Strings") -> U32:
     ids = np.empty(len(strings), np.uint32)
     check(lib.sym_strings_number([lend_strings(strings)], pointer(ids)), _NAMES)
     return ids
+
+
+def number_rows(columns: Sequence[NDArray[Any]]) -> tuple[Indexes, U32]:
+    count = len(columns[0])
+    if any(column.shape != (count,) for column in columns):
+        raise IndexError("every row needs a value in each column")
+    cells = [np.ascontiguousarray(column).view(np.uint8) for column in columns]
+    lent = [(pointer(one), column.itemsize) for one, column in zip(cells, columns, strict=True)]
+    ids, firsts = np.empty(count, np.uint32), ffi.new("sym_vec *")
+    error = lib.sym_rows_number(lent, len(lent), count, pointer(ids), firsts)
+    first_rows = adopt(firsts, np.int64)
+    check(error, "a table")
+    return first_rows, ids
 
 
 def span_strings(strings: "Strings", byte: bytes, *, equal: bool) -> U32:
@@ -168,5 +182,7 @@ def find_callers(tree: "StackTree", sought: U32, site_count: int) -> Mask:
 
 def adopt_strings(interner: Any) -> tuple[U8, Indexes]:
     """Take over the bytes of a `sym_interner`, and the size of each of its strings."""
-    sizes = np.diff(adopt(interner.ends, np.uint64), prepend=np.uint64(0))
+    ends = adopt(interner.ends, np.uint64)
+    sizes = ends.copy()
+    sizes[1:] -= ends[:-1]
     return adopt(interner.bytes, np.uint8), sizes

@@ -8,10 +8,10 @@ import numpy as np
 
 from symbolizer.columns.arrays import U32, U64
 from symbolizer.columns.ragged import Ragged
-from symbolizer.columns.strings import Strings, distinct_rows
+from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer
-from symbolizer.native.loops import lend_strings
+from symbolizer.native.loops import adopt_strings, lend_strings
 
 if TYPE_CHECKING:
     from symbolizer.model.names import Names
@@ -68,28 +68,25 @@ def gather_names(tables: Sequence["Names"], table_ids: U32, rows: U32) -> dict[s
         out,
     )
     check(error, "a table of names")
-    raw_names, name_ids = _adopt_strings(out.raw_names).distinct()
-    files, file_ids = _adopt_strings(out.files).distinct()
-    function, file, line, column, start_line = adopt(out.frames, np.uint32).reshape(-1, 5).T
-    function, file = name_ids[function], file_ids[file]
-    kept, frame_ids = distinct_rows(function, file, line, column, start_line)
+    frames = adopt(out.frames.bytes, np.uint8).view(np.uint32).reshape(-1, 5)
+    function, file, line, column, start_line = frames.T.copy()
     aliases = None
-    if out.aliases.sizes.length:
-        aliases = _adopt_strings(out.aliases).after_empty().take(adopt(out.alias_runs, np.uint32))
+    if out.aliases.ends.length:
+        aliases = _adopt_strings(out.aliases).after_empty().take(adopt(out.row_aliases, np.uint32))
     return {
-        "chains": Ragged.of_lengths(lengths, frame_ids.take(adopt(out.items, np.uint32))),
-        "function": function[kept],
-        "file": file[kept],
-        "line": line[kept],
-        "raw_names": raw_names,
-        "files": files,
+        "chains": Ragged.of_lengths(lengths, adopt(out.items, np.uint32)),
+        "function": function,
+        "file": file,
+        "line": line,
+        "raw_names": _adopt_strings(out.raw_names),
+        "files": _adopt_strings(out.files),
         "starts": starts,
         "sizes": sizes,
-        "column": column[kept],
-        "start_line": start_line[kept],
+        "column": column,
+        "start_line": start_line,
         "aliases": aliases,
     }
 
 
-def _adopt_strings(strings: Any) -> Strings:
-    return Strings.packed_in(adopt(strings.bytes, np.uint8), adopt(strings.sizes, np.uint32))
+def _adopt_strings(interner: Any) -> Strings:
+    return Strings.packed_in(*adopt_strings(interner))

@@ -241,13 +241,15 @@ LONGEST_LINE = 1 << 22
 def scan_records(source: Input, scan: Scan, start: int = 0) -> int:
     """Scan from `start` on, and return where the whole lines or records end."""
     left = 0
-    # What is left of one chunk is read again with the next, which spares copying both.
-    while not scan.has_stopped and len(data := source.read(start, left + CHUNK_SIZE)) > left:
-        used = scan.scan(data)
-        start, left = start + used, len(data) - used
-        source.check_expansion(scan.record_count)
-        if left > LONGEST_LINE:
-            raise FormatError(f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB")
+    with scan.recorder.flushing_behind() as flush:
+        # What is left of one chunk is read again with the next, which spares copying both.
+        while not scan.has_stopped and len(data := source.read(start, left + CHUNK_SIZE)) > left:
+            used = scan.scan(data)
+            flush()
+            start, left = start + used, len(data) - used
+            source.check_expansion(scan.record_count)
+            if left > LONGEST_LINE:
+                raise FormatError(f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB")
     return start
 
 

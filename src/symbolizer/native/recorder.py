@@ -61,10 +61,6 @@ class Recorder:
         """How many switches and deferred chains it holds."""
         return int(self.c.switches.length + self.c.deferred.length)
 
-    def flush(self) -> None:
-        """Look up the stacks that wait, so that they take no more memory."""
-        check(lib.sym_recorder_flush(self.c), "the call tree")
-
     @contextmanager
     def flushing_behind(self) -> Iterator[Callable[[], None]]:
         """Gives a `flush` that waits for enough stacks, and leaves those to another thread."""
@@ -87,7 +83,7 @@ class Recorder:
 
         Each sample is joined to its deferred user chain. simpleperf's go by the sample's time.
         """
-        self.flush()
+        check(lib.sym_recorder_flush(self.c), "the call tree")
         samples, nodes = adopt(self.c.samples, _SAMPLE), adopt(self.c.stack_nodes, np.uint32)
         samples["stack"] = nodes.take(samples["stack"])
         stacks = StackBuilder(ffi.addressof(self.c, "stacks")).finish()

@@ -96,7 +96,6 @@ class Scan(_Scan):
         """Scan whole lines or records, and return how many bytes they took."""
         self._c.is_last_line = is_last_line
         check(self._function(self._c, pointer(data), len(data)), "a stack")
-        self.recorder.flush()
         self._check_counts()
         return int(self._c.used)
 

@@ -94,12 +94,27 @@ sym_error sym_scan_pmcstat_text(sym_scan *scan, const uint8_t *data, size_t size
 sym_error sym_scan_pmclog(sym_scan *scan, const uint8_t *data, size_t size);
 void sym_scan_free(sym_scan *scan);
 
-/* Reads the feature of perf.data in which Android's simpleperf keeps symbols. For each file, it
- * appends a `FileFeature` message to `messages`, and its uint32 size to `sizes`. The second version
- * of the feature holds such messages. The first, which `is_packed`, holds C structures, and these
- * are converted. SYM_MALFORMED leaves all but the damaged files. */
-sym_error sym_simpleperf_files(const uint8_t *data, size_t size, bool is_packed, sym_vec *messages,
-                               sym_vec *sizes);
+/* Android's simpleperf keeps symbols in a feature of perf.data. Texts are given by their place in
+ * that. */
+typedef struct {
+    uint64_t start, size;
+} sym_embedded_entry;
+
+typedef struct {
+    uint64_t path_start, path_size, type, symbol_count, lowest_address;
+    uint64_t lowest_offset; /* in the file, of `lowest_address`; UINT64_MAX if it is not given */
+} sym_embedded_file;
+
+typedef struct {
+    uint64_t address, name_start;
+    uint32_t size, name_size;
+} sym_embedded_symbol;
+
+/* Lists the entry of each file. In the feature's second version it is a `FileFeature` message.
+ * With `files` and `symbols`, it is a C structure of the first, and is read into them.
+ * SYM_MALFORMED leaves all but the damaged files. */
+sym_error sym_simpleperf_files(const uint8_t *data, size_t size, sym_vec *entries, sym_vec *files,
+                               sym_vec *symbols);
 /* cffi: end */
 
 enum { SYM_MOST_COUNT_DIGITS = 19 }; /* so many always fit in 64 bits */

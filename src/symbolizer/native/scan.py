@@ -189,14 +189,27 @@ class PerfScan(_Scan):
         return self.recorder.finish(cookies_are_times=self._c.cookies_are_times)
 
 
-def simpleperf_files(feature: bytes, *, is_packed: bool) -> tuple[Strings, bool]:
-    """A `FileFeature` message for each file, and whether any were left out as damaged."""
-    out, sizes = ffi.new("sym_vec *"), ffi.new("sym_vec *")
-    error = lib.sym_simpleperf_files(pointer(feature), len(feature), is_packed, out, sizes)
-    messages = Strings.packed_in(adopt(out, np.uint8), adopt(sizes, np.uint32))
-    if error != lib.SYM_MALFORMED:
+class SimpleperfEntries(NamedTuple):
+    entries: Records
+    files: Records
+    symbols: Records
+    """As `files`, it is empty unless the entries are packed C structures."""
+    is_damaged: bool
+
+
+def simpleperf_entries(feature: bytes, *, is_packed: bool) -> SimpleperfEntries:
+    entries, files, symbols = (ffi.new("sym_vec *") for _ in range(3))
+    wanted = files if is_packed else ffi.NULL
+    error = lib.sym_simpleperf_files(pointer(feature), len(feature), entries, wanted, symbols)
+    found = SimpleperfEntries(
+        entries=adopt(entries, record_type("sym_embedded_entry")),
+        files=adopt(files, record_type("sym_embedded_file")),
+        symbols=adopt(symbols, record_type("sym_embedded_symbol")),
+        is_damaged=error == lib.SYM_MALFORMED,
+    )
+    if not found.is_damaged:
         check(error, "the table")
-    return messages, bool(error)
+    return found
 
 
 KINDS_OF_FRAME = "is_return", "is_file_offset", "is_from_start", "has_name", "is_bare"

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, U64, last_addresses
+from symbolizer.columns.arrays import LAST, U64, Indexes, last_addresses
 from symbolizer.columns.strings import LONGEST_NAME, Strings, decode
 from symbolizer.errors import FormatError
 from symbolizer.formats.input import Input
@@ -19,7 +19,7 @@ from symbolizer.model.names import NameTree
 from symbolizer.model.profile import FormatHooks
 from symbolizer.native.protobuf import Contents, Messages, Number, Repeated
 from symbolizer.native.recorder import SITE_RETURN, Scanned
-from symbolizer.native.scan import simpleperf_files
+from symbolizer.native.scan import simpleperf_entries
 from symbolizer.runtimes.kallsyms import Kallsyms
 
 _KERNEL_SYMBOL, _SPLIT, _SPLIT_END = 32769, 32772, 32773
@@ -68,6 +68,58 @@ def _last(field: Repeated) -> Strings:
     return replace(last, sizes=last.sizes.clip(max=LONGEST_NAME))
 
 
+class _Files(NamedTuple):
+    """What either version of the feature holds: a row for each file, and then for each symbol."""
+
+    paths: Strings
+    types: U64
+    lowest_addresses: U64
+    lowest_offsets: U64
+    symbol_counts: Indexes
+    addresses: U64
+    sizes: Indexes
+    names: Strings
+
+
+def _read_files(feature: bytes, *, is_packed: bool) -> tuple[_Files, bool]:
+    """Also whether any were left out as damaged."""
+    entries, files, symbols, is_damaged = simpleperf_entries(feature, is_packed=is_packed)
+
+    def texts(starts: U64, sizes: Indexes, longest: int = LONGEST_NAME) -> Strings:
+        blob = np.frombuffer(feature, np.uint8)
+        return Strings(blob, starts.copy(), sizes.clip(max=longest).astype(np.uint32))
+
+    if not is_packed:
+        messages = texts(entries["start"], entries["size"], longest=LARGEST_FEATURE)
+        return _files_of_messages(_FileFeature(messages)), is_damaged
+    packed = _Files(
+        paths=texts(files["path_start"], files["path_size"]),
+        types=files["type"],
+        lowest_addresses=files["lowest_address"],
+        lowest_offsets=files["lowest_offset"],
+        symbol_counts=files["symbol_count"].astype(np.int64),
+        addresses=symbols["address"],
+        sizes=symbols["size"],
+        names=texts(symbols["name_start"], symbols["name_size"]),
+    )
+    return packed, is_damaged
+
+
+def _files_of_messages(files: _FileFeature) -> _Files:
+    elf, module = _ElfOrModule(_last(files.elf)), _ElfOrModule(_last(files.kernel_module))
+    symbols = _Symbol(files.symbols.items)
+    return _Files(
+        paths=_last(files.path),
+        types=files.type,
+        lowest_addresses=files.lowest_address,
+        lowest_offsets=elf.lowest_offset | module.lowest_offset,
+        symbol_counts=files.symbols.counts,
+        addresses=symbols.address,
+        sizes=symbols.size,
+        names=_last(symbols.name),
+    )
+
+
 def read_meta_info(header: Header, source: Input) -> None:
     """Give the header the events' names, and the time of the recording."""
     offset, size = header.simpleperf_features.get(SimpleperfFeature.META_INFO, (0, 0))
@@ -112,13 +164,17 @@ class EmbeddedSymbols(FormatHooks):
         try:
             if size > LARGEST_FEATURE:
                 raise FormatError(f"they take more than {LARGEST_FEATURE >> 20} MiB")
-            messages, is_damaged = simpleperf_files(source.read(offset, size), is_packed=is_packed)
-            self._read_files(_FileFeature(messages))
+            files, is_damaged = _read_files(source.read(offset, size), is_packed=is_packed)
             if is_damaged and offset + size <= source.size:
                 header.warnings.append("some of its symbols are damaged, and were left out")
         except FormatError as error:
             header.warnings.append(f"its symbols were left out: {error}")
-            self._read_files(_FileFeature(Strings.of([])))
+            files, _ = _read_files(b"", is_packed=is_packed)
+        self._files, self._bounds = files, np.append(0, np.cumsum(files.symbol_counts))
+        spans = zip(files.paths.starts.tolist(), files.paths.sizes.tolist(), strict=True)
+        paths = (os.fsdecode(files.paths.blob[at : at + size].tobytes()) for at, size in spans)
+        self._rows, types = {path: row for row, path in enumerate(paths)}, files.types.tolist()
+        self.dex_paths = {path for path, row in self._rows.items() if types[row] == _FileType.DEX}
         self._kallsyms = _read_kallsyms(header)
         self._trees: dict[int, NameTree] = {}
 
@@ -127,31 +183,18 @@ class EmbeddedSymbols(FormatHooks):
         kallsyms = self._kallsyms and Kallsyms(self._kallsyms.text)
         return vars(self) | {"_trees": {}, "_kallsyms": kallsyms}
 
-    def _read_files(self, files: _FileFeature) -> None:
-        elf, module = _ElfOrModule(_last(files.elf)), _ElfOrModule(_last(files.kernel_module))
-        self._types, self._lowest_addresses = files.type, files.lowest_address
-        self._lowest_offsets = elf.lowest_offset | module.lowest_offset
-        symbols, paths = _Symbol(files.symbols.items), _last(files.path)
-        self._symbols = symbols.address, symbols.size, _last(symbols.name)
-        self._bounds = np.append(0, np.cumsum(files.symbols.counts))
-        spans = zip(paths.starts.tolist(), paths.sizes.tolist(), strict=True)
-        listed = (os.fsdecode(paths.blob[at : at + size].tobytes()) for at, size in spans)
-        self._rows = {path: row for row, path in enumerate(listed)}
-        types = files.type.tolist()
-        self.dex_paths = {path for path, row in self._rows.items() if types[row] == _FileType.DEX}
-
     def _symbols_of(self, file: int) -> tuple[U64, U64, Strings]:
         """Ascending addresses, sizes and names. As in simpleperf, a size of 0 names nothing."""
-        addresses, sizes, names = self._symbols
+        *_, addresses, sizes, names = self._files
         rows = np.arange(self._bounds[file], self._bounds[file + 1])
         rows = rows[sizes[rows] > 0]
         rows = rows[np.argsort(addresses[rows], kind="stable")]
-        return addresses[rows], sizes[rows], names.take(rows)
+        return addresses[rows], sizes[rows].astype(np.uint64), names.take(rows)
 
     def _tree(self, file: int) -> NameTree:
         if file not in self._trees:
             addresses, sizes, names = self._symbols_of(file)
-            if self._types[file] == _FileType.KERNEL:
+            if self._files.types[file] == _FileType.KERNEL:
                 names = names.before(b" ")  # a module's name may follow
             lasts = last_addresses(addresses, sizes)
             self._trees[file] = NameTree.of_symbols(addresses, lasts, names)
@@ -182,12 +225,13 @@ class EmbeddedSymbols(FormatHooks):
         return symbols
 
     def _bias(self, row: int, mapping: Mapping) -> int:
-        lowest_address, offset = self._lowest_addresses.item(row), self._lowest_offsets.item(row)
+        lowest_address = self._files.lowest_addresses.item(row)
+        offset = self._files.lowest_offsets.item(row)
         if mapping.bias is not None:
             return mapping.bias
-        if self._types[row] == _FileType.DEX:
+        if self._files.types[row] == _FileType.DEX:
             return mapping.start - mapping.offset
-        if self._types[row] not in (_FileType.ELF, _FileType.KERNEL_MODULE):
+        if self._files.types[row] not in (_FileType.ELF, _FileType.KERNEL_MODULE):
             return 0
         # Old versions give no offset, and take a mapping to start at the lowest address.
         lowest = mapping.start if offset == LAST else mapping.start - mapping.offset + offset

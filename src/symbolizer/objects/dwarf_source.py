@@ -152,7 +152,7 @@ class DwarfBinary(Binary):
         if self._unlisted is None or self._unlisted[0] is not symbols:
             self._unlisted = symbols, self._unlisted_functions(symbols)
         _, unlisted = self._unlisted
-        return _WithDwarfFunctions(self, unlisted) if unlisted else symbols
+        return _WithDwarfFunctions(self, symbols, unlisted) if unlisted else symbols
 
     def expect_only(self, link_addresses: U64) -> None:
         if lines := self._line_source():
@@ -215,11 +215,13 @@ class _WithDwarfFunctions(NamedTuple):
     """A `NameSource` of functions, which reads the DWARF only once an address needs it."""
 
     binary: Binary
+    symbols: NameTree
     unlisted: IntervalTree
 
     def lookup(self, addresses: U64, bias: int) -> tuple[U32, NameTable]:
-        rows, table = self.binary.symbols.lookup(addresses, bias)
-        if not self.unlisted.lookup(addresses[rows == 0], bias).any():
+        rows, table = self.symbols.lookup(addresses, bias)
+        are_named = np.count_nonzero(rows) == len(rows)  # several times as quick as `all`
+        if are_named or not self.unlisted.lookup(addresses[rows == 0], bias).any():
             return rows, table
         rows, table = self.binary.source(lines=True).lookup(addresses, bias)
         distinct, rows = renumber(np.append(rows, np.uint32(0)), len(table))

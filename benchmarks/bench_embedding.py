@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import symbolizer
-from benchmarks.harness import LIBJVM, Process
+from benchmarks.harness import LIBJVM, Process, drain
 from symbolizer.objects import open_object
 from tests.support.tools import ROOT
 
@@ -36,12 +36,11 @@ def test_one_row(compare):
     build_id, address = module.build_id, int(module.binary.file.functions()[0].start.max())
     assert s.lookup([build_id], [address]).statuses == ["ok"]
     calls = range(10_000)
-    # Were the results kept, the garbage collector would take half of the time.
     compare(
         "one row through `s.lookup`, each",
-        lambda: all(s.lookup([build_id], [address]) for _ in calls),
+        lambda: drain(s.lookup([build_id], [address]) for _ in calls),
         "one `Module.lookup`",
-        lambda: all(module.lookup([address]) for _ in calls),
+        lambda: drain(module.lookup([address]) for _ in calls),
         reach=0.2, rounds=10, per=len(calls),
     )  # fmt: skip
 

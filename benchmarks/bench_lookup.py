@@ -5,7 +5,7 @@ import pyarrow
 import pytest
 
 import symbolizer
-from benchmarks.harness import LIBJVM, SYMBOLIZER, Process
+from benchmarks.harness import LIBJVM, SYMBOLIZER, Process, drain
 from benchmarks.workloads import jvm_recording
 from tests.support.tools import debian_debug_file, run
 
@@ -94,9 +94,9 @@ def test_single_address(compare, functions, symcache, lines):
     module.lookup(addresses_in(functions), lines=lines)
     compare(
         f"one `lookup([address], lines={lines})`",
-        lambda: [module.lookup([address], lines=lines) for address in addresses],
+        lambda: drain(module.lookup([address], lines=lines) for address in addresses),
         "`SymCache.lookup`",
-        lambda: [symcache.lookup(address) for address in addresses],
+        lambda: drain(symcache.lookup(address) for address in addresses),
         reach=2, per=len(addresses),
     )  # fmt: skip
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,6 +56,11 @@ class Process:
             )
             assert done.returncode == 0, done.stderr.decode()[-2000:]
             self.peak_mib = max(self.peak_mib, int(peak.read_text()) / 1024)
+
+
+def drain(results):
+    """Were they kept, a pass of the garbage collector would fall into some rows and not others."""
+    deque(results, maxlen=0)
 
 
 def best_of(rounds, work):

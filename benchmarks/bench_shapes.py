@@ -53,12 +53,19 @@ def test_many_small_binaries(compare, injected, options):
     compare(work, report(injected), f"`perf report {options[0]}`", peer, reach=1)
 
 
+def test_lines_of_many_small_binaries(compare, injected):
+    work, ours = "the same with `--lines`", report(injected, "--lines")
+    compare(work, ours, "our own report without", report(injected), reach=0.2, rounds=3)
+
+
 def test_full_cache(compare, injected, tmp_path):
     (index := tmp_path / "full" / "index").mkdir(parents=True)
     for _ in range(9000):
         (index / f"{os.urandom(20).hex()}-{os.urandom(16).hex()}.index").write_text("x")
-    ours, peer = report(injected, "--lines", cache=index.parent), report(injected, "--lines")
-    work = "the same with `--lines`, and 9,000 entries in the cache"
+    # With any `--map`, each file goes through the module table, and so gets an index.
+    options = injected, "--lines", "--map", f"/unsampled={DEMO / 'app'}"
+    ours, peer = report(*options, cache=index.parent), report(*options)
+    work = "the same with an index for each file, and 9,000 entries in the cache"
     compare(work, ours, "an empty cache", peer, reach=0.95, rounds=1)
 
 

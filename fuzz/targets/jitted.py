@@ -16,5 +16,5 @@ def seeds(folder):
     library = compile_c(folder / "lib.so", "void only(void) {}", *flags)
     run("strip", "--keep-symbol=only", library)
     data = library.read_bytes()
-    assert only_function(data, ID)[0] == b"only"
+    assert only_function(data, ID).raw_name == b"only"
     yield data

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import symbolizer
 from tests.support.code_caches import move_maps_beside
@@ -484,6 +485,31 @@ def test_real_node(tmp_path, flag):
         next(tmp_path.glob("jit-*.dump")).unlink()
         jitted = [one for one in locations(injected, lines=True) if "jitted-" in (one.module or "")]
         assert any(one.frames[0].line for one in jitted if "*mix" in (one.raw_name or ""))
+
+
+def test_lines_of_injected_files_are_the_same_by_the_short_way(tmp_path):
+    loader = f"require('vm').runInThisContext({SCRIPT!r}, {{filename: 'hot.js'}})"
+    node = need("node"), "--perf-prof", "--no-turbo-inlining", "-e", loader
+    injected = with_jit_injected(run_jit(tmp_path, *node, options=MONOTONIC))
+    next(tmp_path.glob("jit-*.dump")).unlink()
+
+    def jitted(cache, **options):
+        found = locations(injected, lines=True, cache_dir=tmp_path / cache, **options)
+        return [one for one in found if "jitted-" in (one.module or "")]
+
+    expected = jitted("long", maps={"/any/map/rules/out/the/short/way": injected})
+    assert 2 in {one.frames[0].line for one in expected if "*mix" in (one.raw_name or "")}
+    assert (short := jitted("short")) == expected
+    assert [(one.start, one.size) for one in short] == [(one.start, one.size) for one in expected]
+    kept = {way: set((tmp_path / way).glob("index/*.index")) for way in ("short", "long")}
+    assert len(kept["short"]) < len(kept["long"])
+
+    damaged = Path(next(one.module for one in expected if "*mix" in (one.raw_name or "")))
+    with damaged.open("r+b") as stream:
+        stream.seek(ELFFile(stream).get_section_by_name(".debug_line")["sh_offset"])
+        stream.write(b"\xff" * 8)
+    report = cli("report", injected, "--lines")
+    assert "mix" in report.stdout and f"{damaged}: damaged" in report.stderr
 
 
 def test_code_cache_is_named_as_the_code_that_it_was_made_from(tmp_path):

@@ -34,6 +34,15 @@ static section last_of_type(sym_cursor table, uint32_t type)
     return (section){0};
 }
 
+/* As DWARF is. Its sections' names tell nothing, since perf puts those into every file. */
+static bool has_unloaded_data(sym_cursor table)
+{
+    for (size_t number = sym_left(&table) / SECTION_SIZE; number--;)
+        if (section_at(table, number).type == SHT_PROGBITS && !section_at(table, number).address)
+            return true;
+    return false;
+}
+
 static sym_cursor content_of(sym_cursor file, section part)
 {
     sym_seek(&file, part.offset);
@@ -81,6 +90,7 @@ bool sym_jitted_function(const char *data, size_t size, const char *build_id, si
     out->address = sym_u64(&symbols);
     out->size = sym_u64(&symbols);
     out->offset = home.offset;
+    out->may_have_lines = has_unloaded_data(table);
 
     sym_cursor name = sym_until(&strings, 0);
     out->name_size = sym_find(name, "@");

@@ -10,6 +10,7 @@ typedef struct {
     const char *name; /* in the file, and without its `@VERSION` */
     size_t name_size;
     uint64_t address, size, offset;
+    bool may_have_lines;
 } sym_only_function;
 
 /* False unless the file has this build-id, and one function, which fills a section. */

@@ -279,20 +279,23 @@ NO_SYMBOLS = NameTree()
 class NameList:
     """A `NameTable` over a list of function names that may go on growing. Its item 0 is empty.
 
-    It is cheap to make, and `Names.gather` reads thousands as one. `start` is for a single name.
+    It is cheap to make, and `Names.gather` reads thousands as one. `start` and `size` are for a
+    single name.
     """
 
-    __slots__ = ("_length", "_raw_names", "_start")
+    __slots__ = ("_length", "_raw_names", "_size", "_start")
 
-    def __init__(self, raw_names: Sequence[str], start: int = LAST) -> None:
-        self._raw_names, self._length, self._start = raw_names, len(raw_names), start
+    def __init__(self, raw_names: Sequence[str], start: int = LAST, size: int = 0) -> None:
+        self._raw_names, self._length = raw_names, len(raw_names)
+        self._start, self._size = start, size
 
     @staticmethod
     def rows_of(tables: Sequence["NameList"], rows: Sequence[int]) -> Names:
         """The empty row 0, then row `rows[i]` of `tables[i]` for each i."""
         raw_names = [table._raw_names[row] for table, row in zip(tables, rows, strict=True)]
         starts = np.array([table._start for table in tables], np.uint64)
-        return Names.of_functions(Strings.of(raw_names), starts)
+        sizes = np.array([table._size for table in tables], np.uint64)
+        return Names.of_functions(Strings.of(raw_names), starts, sizes=sizes)
 
     def __len__(self) -> int:
         return self._length
@@ -302,7 +305,7 @@ class NameList:
         return (_frame_of(raw_name),) if raw_name else ()
 
     def extent(self, row: int) -> Extent:
-        return (self._start, None) if row and self._start != LAST else NO_EXTENT
+        return (self._start, self._size or None) if row and self._start != LAST else NO_EXTENT
 
     def listed_aliases(self, row: int) -> str:
         return ""

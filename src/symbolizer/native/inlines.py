@@ -18,7 +18,7 @@ FRAME = record_type("sym_frame")
 DETAIL = record_type("sym_detail")
 """A frame's column, and the line on which its function starts."""
 
-_SPAN = record_type("sym_span")
+_SPAN, _SYMBOL_ROWS = record_type("sym_span"), record_type("sym_symbol_rows")
 _SUBJECT = "the table of lines"
 
 
@@ -101,7 +101,7 @@ class Joiner:
             adopt(chains.details, DETAIL),
             Strings.packed_in(*adopt_strings(chains.names)),
             Strings.packed_in(*adopt_strings(chains.files)),
-            adopt(chains.symbol_rows, record_type("sym_symbol_rows")),
+            adopt(chains.symbol_rows, _SYMBOL_ROWS),
         )
 
 

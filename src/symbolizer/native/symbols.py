@@ -195,15 +195,21 @@ class ElfSymbols(NamedTuple):
         check(reader(ffi.new("sym_elf_symbols *", fields), out), _SUBJECT)
 
 
-def only_function(file: bytes, build_id: bytes) -> tuple[bytes, int, int, int] | None:
-    """The raw name, link-time address, size and file offset in a file of `perf inject --jit`.
+class OnlyFunction(NamedTuple):
+    raw_name: bytes
+    link_address: int
+    size: int
+    offset: int
+    may_have_lines: bool
 
-    None unless it has this id, and one function, which fills a section.
-    """
+
+def only_function(file: bytes, build_id: bytes) -> OnlyFunction | None:
+    """From a file of `perf inject --jit`. None unless it has this id, and just one function."""
     found = ffi.new(_ONLY_FUNCTION)
     if not lib.sym_jitted_function(file, len(file), build_id, len(build_id), found):
         return None
-    return ffi.unpack(found.name, found.name_size), found.address, found.size, found.offset
+    raw_name = ffi.unpack(found.name, found.name_size)
+    return OnlyFunction(raw_name, found.address, found.size, found.offset, found.may_have_lines)
 
 
 def suits_llvm(raw_name: str) -> bool:

@@ -12,6 +12,7 @@ from symbolizer.columns.arrays import NONE, U32, U64, Indexes, last_addresses
 from symbolizer.columns.ids import ascending, groups, present
 from symbolizer.columns.strings import Strings
 from symbolizer.errors import FileError
+from symbolizer.model.names import NameTree
 from symbolizer.model.object_file import Linking
 from symbolizer.model.provenance import Attempt
 from symbolizer.native.dwarf import Dwarf, DwarfSections
@@ -63,7 +64,8 @@ class Indexer:
         try:
             self._report(0)
             with thread_pool(1) as meanwhile:
-                meanwhile.submit(self._inputs.symbols.functions)
+                if self._held:  # or else they have been read
+                    meanwhile.submit(self._inputs.symbols.functions)
                 dwarf = self._open_dwarf()
             return self._index(dwarf, self._plan(dwarf, link_addresses, earlier, is_last))
         finally:
@@ -170,6 +172,21 @@ class Indexer:
 
     def _report(self, share: float) -> None:
         self._settings.progress(f"Indexing {self._inputs.file.path.name}", round(100 * share), 100)
+
+
+def lines_of_one_function(
+    file: ElfFile, symbol: NameTree, *, with_columns: bool
+) -> NameTree | None:
+    """For a file of one unit, whose index is not worth keeping. None if it needs an `Indexer`."""
+    dwarf = Dwarf(file.dwarf_sections(), None, code=symbol.tree, shift=0)
+    if any(file.debug_links) or dwarf.units["is_skeleton"].tolist() != [False]:
+        return None
+    names, everywhere, first = names_of(symbol), np.zeros(1, np.uint64), np.zeros(1, np.uint32)
+    with Joiner(everywhere, first, symbol.tree, names.raw_names, with_columns) as joiner:
+        dwarf.decode(units=first, joiner=joiner)
+        joiner.add(pieces=first)
+        joined = joiner.finish()
+    return None if dwarf.damaged else NameTree(joined.rows, FrameTable.of_joined(joined, names))
 
 
 def _owners(dwarf: Dwarf, go_functions: Spans | None) -> IntervalTree:

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from symbolizer.columns.arrays import LAST
-from symbolizer.columns.strings import decode
+from symbolizer.columns.strings import Strings, decode
 from symbolizer.errors import skipping
 from symbolizer.model.changes import Mapping
 from symbolizer.model.names import NameList, NameTree
@@ -23,8 +23,11 @@ from symbolizer.model.status import Status, Trust
 from symbolizer.modules.geometry import Piece
 from symbolizer.modules.modules import OpenModule
 from symbolizer.modules.table import ModuleTable
-from symbolizer.native.symbols import only_function
+from symbolizer.native.symbols import OnlyFunction, only_function
 from symbolizer.native.tree import IntervalTree
+from symbolizer.objects import object_of_bytes
+from symbolizer.objects.elf import ElfFile
+from symbolizer.settings import Settings
 
 INJECTED = re.compile(r"/jitted-\d+-\d+\.so$")
 _LARGEST = 1 << 16
@@ -52,15 +55,35 @@ def open_injected(
                 break
         else:
             continue
-        if lines and b"debug_info\0" in content:
+        names = _with_lines(path, content, function, settings) if lines else _named(function)
+        if names is None:
             continue
-        raw_name, link_address, size, offset = function
         used = (UsedFile("binary", path, recorded.path),)
         record = ModuleRecord(recorded, unnamed, trust, path, (), used)
-        names = NameTree(_ALL_IN_ROW_1, NameList(("", decode(raw_name)), link_address))
-        pieces = partial(_pieces, link_address, size, offset)
-        opened[number] = OpenModule(record, names, pieces)
+        opened[number] = OpenModule(record, names, partial(_pieces, function))
     return opened
+
+
+def _named(function: OnlyFunction) -> NameTree:
+    raw_name, link_address, size, _, _ = function
+    return NameTree(_ALL_IN_ROW_1, NameList(("", decode(raw_name)), link_address, size))
+
+
+def _with_lines(
+    path: str, content: bytes, function: OnlyFunction, settings: Settings
+) -> NameTree | None:
+    """None if anything is amiss: the table then tries, and says why."""
+    if not function.may_have_lines:
+        return _named(function)
+    from symbolizer.objects.indexing import lines_of_one_function
+
+    first = np.array([function.link_address], np.uint64)
+    last = first + np.uint64(function.size - 1)
+    symbol = NameTree.of_symbols(first, last, Strings.of_bytes([function.raw_name]))
+    with skipping(path):
+        file = ElfFile.of(object_of_bytes(path, content))
+        return lines_of_one_function(file, symbol, with_columns=settings.reads_columns)
+    return None
 
 
 def _searched_paths(table: ModuleTable, recorded_path: str) -> Iterator[str]:
@@ -68,8 +91,9 @@ def _searched_paths(table: ModuleTable, recorded_path: str) -> Iterator[str]:
         yield from map(str, table.sources.by_path(recorded_path))
 
 
-def _pieces(link_address: int, size: int, offset: int, mapping: Mapping) -> list[Piece]:
+def _pieces(function: OnlyFunction, mapping: Mapping) -> list[Piece]:
     """Just the function, so every address in them has the one name."""
+    _, link_address, size, offset, _ = function
     bias = mapping.start - mapping.offset + offset - link_address
     return [Piece(bias & LAST, link_address, link_address + size - 1)]
 

@@ -83,10 +83,10 @@ def _rank(output: Path, receipt: Receipt) -> int:
 
 def is_collection(path: Path) -> bool:
     """A folder, other than one that `perf record --threads` or `--kcore` makes."""
-    is_recording = is_regular(path / "data") and (
-        is_regular(path / "data.0") or (path / "kcore_dir").is_dir()
-    )
-    return os.path.isdir(path) and not is_recording  # noqa: PTH112
+    if not os.path.isdir(path):  # noqa: PTH112
+        return False
+    has_parts = is_regular(path / "data.0") or os.path.isdir(path / "kcore_dir")  # noqa: PTH112
+    return not (has_parts and is_regular(path / "data"))
 
 
 def _has_recording_suffix(path: Path) -> bool:
@@ -110,7 +110,7 @@ def _files_below(parent: Path, own: Collection[str]) -> Iterator[Path]:
         yield parent  # reading it fails, and says why
         return
     for path in entries:
-        if path.name.startswith(".") or os.path.realpath(path) in own:
+        if path.name.startswith(".") or (own and os.path.realpath(path) in own):
             continue
         if is_collection(path):
             if not path.is_symlink():

@@ -49,6 +49,8 @@ class Settings:
     """And functions' first lines. They enlarge an index, so what prints neither goes without."""
     stores_meanwhile: bool = False
     """A new index is written while it answers. Only the end of the process waits for that."""
+    demangles_ahead: bool = False
+    """A large lookup has all names of a new index demangled. Otherwise only those shown are."""
     progress: Progress = field(default=silent, compare=False)
 
     @lazy_property

@@ -232,13 +232,20 @@ def test_units_that_are_joined_in_batches_give_the_same_answers(reference, monke
     assert chains_of(reference.binary, reference.addresses) == reference.chains
 
 
-@pytest.mark.parametrize("demangled_from", [0, 1 << 30], ids=["ahead", "on use"])
-def test_indexed_names_are_demangled(reference, monkeypatch, demangled_from):
-    monkeypatch.setattr(lines, "DEMANGLED_FROM", demangled_from)
+def module_with(binary, **changes):
+    settings = replace(symbolizer.Symbolizer().settings, **changes)
+    return symbolizer.Symbolizer.from_settings(settings).module(binary)
+
+
+@pytest.mark.parametrize("ahead", [True, False])
+def test_indexed_names_are_demangled(reference, monkeypatch, ahead):
+    monkeypatch.setattr(lines, "DEMANGLED_FROM", 0)
     address, _ = nm(reference.binary)["_ZN8geometry3BoxIiE4growEi"]
     for _ in ("built", "from the index"):
-        found = symbolizer.Symbolizer().module(reference.binary).lookup([address], lines=True)
+        module = module_with(reference.binary, demangles_ahead=ahead)
+        found = module.lookup([address], lines=True)
         assert found[0].frames[-1].function == "geometry::Box<int>::grow(int)"
+        assert module.binary.all_lines().table.is_demangled == ahead
 
 
 def test_index_of_few_addresses_gains_demangled_names_at_a_large_lookup(
@@ -300,7 +307,7 @@ def test_damage_anywhere_in_a_large_index_spoils_no_answer(reference, cache, mon
     monkeypatch.setattr(index, "_WORTH_MAPPING", 0)
     monkeypatch.setattr(index, "_BLOCK_SIZE", 64)
     monkeypatch.setattr(lines, "DEMANGLED_FROM", 0)
-    chains_of(reference.binary, reference.addresses)
+    our_chains(module_with(reference.binary, demangles_ahead=True), reference.addresses)
     (path,) = cache.iterdir()
     whole, rebuilt_at_once = path.read_bytes(), []
     chain, address = max(
@@ -311,7 +318,7 @@ def test_damage_anywhere_in_a_large_index_spoils_no_answer(reference, cache, mon
         path.write_bytes(
             whole[:at] + bytes(byte ^ 1 for byte in whole[at : at + 64]) + whole[at + 64 :]
         )
-        module = symbolizer.Symbolizer().module(reference.binary)
+        module = module_with(reference.binary, demangles_ahead=True)
         assert our_chains(module, [address]) == [chain]
         rebuilt_at_once.append(path.read_bytes() == whole)
         assert our_chains(module, [address]) == [chain]

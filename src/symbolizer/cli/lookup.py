@@ -54,7 +54,7 @@ class _Command(click.Command):
 @click.option("-p", "--pretty-print", "pretty", is_flag=True, help="As addr2line: a line a frame.")
 @click.option("-s", "--basenames", "base_names", is_flag=True, help="As addr2line: no folders.")
 @click.option("--as-addr2line", is_flag=True, hidden=True)
-@partial(with_symbolizer, reads_columns=False, stores_meanwhile=True)
+@partial(with_symbolizer, reads_columns=False, stores_meanwhile=True, demangles_ahead=True)
 def command(
     symbolizer: Symbolizer,
     words: tuple[str, ...],

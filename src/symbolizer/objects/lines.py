@@ -26,7 +26,7 @@ from symbolizer.objects.index import VERSION, Index, read_index, write_index
 log = logging.getLogger(__name__)
 
 DEMANGLED_FROM = 4096
-"""An index that is asked for this many addresses keeps its names demangled too."""
+"""An index that `lookup` asks for this many addresses keeps its names demangled too."""
 _HASHED_WHOLE_BYTES = 4 << 20
 _FEW_ADDRESSES = 16
 """For more, checking all of an index is about as quick as checking their answers."""
@@ -138,7 +138,7 @@ class LineSource:
         elif len(link_addresses) >= DEMANGLED_FROM:
             with self._lock:
                 index = self.index if self._covering(link_addresses) else None
-                if index and not index.table.is_demangled:  # it was built for few addresses
+                if index and not index.table.is_demangled:  # as for few addresses, or a report
                     with ExitStack() as locks:
                         locks.enter_context(self._cache.making(self._path))
                         index.table.demangle_all()
@@ -215,7 +215,8 @@ class LineSource:
         from symbolizer.objects.indexing import Indexer
 
         transient_errors = TransientErrors()
-        demangles = link_addresses is not None and len(link_addresses) >= DEMANGLED_FROM
+        are_many = link_addresses is not None and len(link_addresses) >= DEMANGLED_FROM
+        demangles = are_many and self._files.settings.demangles_ahead
         indexer = Indexer(self._inputs, self._files, demangles=demangles)
         is_large = sum(file.size for file in self._inputs.line_files) > _LARGE_FILES
         with _large_build if is_large else nullcontext():

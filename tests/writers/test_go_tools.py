@@ -9,9 +9,10 @@ from tests.support.debug_builds import addresses_in
 from tests.support.pprof import Pprof, go_pprof, raw
 from tests.support.tools import RECENT_GO, build_id_of, cli, compile_c, nm, record, run
 
+# Some processors take no sample in a `step` of one or two instructions.
 PROGRAM = """package main
 
-func step(i, s int) int { return i ^ s }
+func step(i, s int) int { return (i ^ s) % 1009 * (s % 1013) }
 
 //go:noinline
 func hot(n int) (s int) {
@@ -21,7 +22,7 @@ func hot(n int) (s int) {
 
 //go:noinline
 func work() int {
-	return hot(200000000) + 1
+	return hot(50000000) + 1
 }
 
 func main() { println(work()) }

@@ -91,9 +91,9 @@ static void pack_rows(const sym_column *columns, size_t column_count, size_t fir
     for (const sym_column *c = columns; c < columns + column_count; out += c->width, c++) {
         const uint8_t *cells = c->cells + first * c->width;
         switch (c->width) {
-        case 1: spread(cells, 1, count, out, row_size); break;
-        case 4: spread(cells, 4, count, out, row_size); break;
-        case 8: spread(cells, 8, count, out, row_size); break;
+        case sizeof(uint8_t): spread(cells, sizeof(uint8_t), count, out, row_size); break;
+        case sizeof(uint32_t): spread(cells, sizeof(uint32_t), count, out, row_size); break;
+        case sizeof(uint64_t): spread(cells, sizeof(uint64_t), count, out, row_size); break;
         default: spread(cells, c->width, count, out, row_size);
         }
     }

@@ -1,7 +1,6 @@
 """A short way to the files of `perf inject --jit`, each of which holds one compiled method.
 
-A recording has thousands. Through the module table each costs about four times as much, and a
-report then takes three times as long as perf's.
+A recording has thousands, and the module table would seek, judge and index each on its own.
 """
 
 import os

@@ -25,6 +25,15 @@ void sym_mark(const uint32_t *ids, size_t count, bool *seen, size_t limit)
             seen[ids[i]] = true;
 }
 
+sym_error sym_find_marked(const uint32_t *ids, size_t count, const bool *is_wanted, size_t limit,
+                          sym_vec *positions)
+{
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] < limit && is_wanted[ids[i]])
+            SYM_TRY(SYM_PUSH(positions, int64_t, (int64_t)i));
+    return SYM_OK;
+}
+
 sym_error sym_gather(const uint32_t *table, size_t limit, const uint32_t *ids, size_t count,
                      uint32_t *out)
 {

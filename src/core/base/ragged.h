@@ -21,6 +21,10 @@ sym_error sym_ragged_compose(const sym_ragged *outer, const sym_ragged *inner, u
 /* Sets seen[id] for each id below `limit`. */
 void sym_mark(const uint32_t *ids, size_t count, bool *seen, size_t limit);
 
+/* Appends to `positions` an int64 for each id below `limit` that is marked in `is_wanted`. */
+sym_error sym_find_marked(const uint32_t *ids, size_t count, const bool *is_wanted, size_t limit,
+                          sym_vec *positions);
+
 /* Sets out[i] to table[ids[i]]. */
 sym_error sym_gather(const uint32_t *table, size_t limit, const uint32_t *ids, size_t count,
                      uint32_t *out);

@@ -20,7 +20,7 @@ from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.geometry import Piece, pieces_by_offset
 from symbolizer.modules.modules import UNMAPPED, OpenModule
 from symbolizer.modules.table import ModuleTable
-from symbolizer.native.loops import gather
+from symbolizer.native.loops import find_marked, gather
 from symbolizer.native.tree import Route, follow_routes
 
 _AS_LINKED = (Piece(0),)
@@ -140,9 +140,8 @@ def _ask_sources(
     for key, target in targets.items():
         source_of[key] = sources.number((target.part, target.source))
         pieces[:, key] = np.array(target.pieces[0], np.uint64)
-    answers, key_sources = [], gather(source_of, keys)
-    asked = np.flatnonzero(key_sources != NONE)
-    for index, among in groups(key_sources[asked]):
+    answers, asked = [], find_marked(keys, source_of != NONE)
+    for index, among in groups(gather(source_of, keys[asked])):
         positions, (part, source) = asked[among], sources.items[index]
         bias, first, last = pieces[:, keys[positions]]
         link = addresses[positions] - bias

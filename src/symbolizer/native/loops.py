@@ -41,6 +41,15 @@ def mark(ids: U32, limit: int) -> Mask:
     return seen
 
 
+def find_marked(ids: U32, is_wanted: Mask) -> Indexes:
+    """`np.flatnonzero(is_wanted[ids])`, without two further columns as long as `ids`."""
+    ids, found = np.ascontiguousarray(ids), ffi.new("sym_vec *")
+    error = lib.sym_find_marked(pointer(ids), len(ids), pointer(is_wanted), len(is_wanted), found)
+    positions = adopt(found, np.int64)
+    check(error, "a table")
+    return positions
+
+
 def gather(table: U32, ids: U32) -> U32:
     """`table[ids]`, which numpy would make through a copy of `ids` in 64 bits."""
     ids, out = np.ascontiguousarray(ids), np.empty(len(ids), np.uint32)

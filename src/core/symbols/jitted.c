@@ -1,6 +1,7 @@
 #include "core/symbols/jitted.h"
 
 #include "core/base/words.h"
+#include "core/symbols/elf_symbols.h"
 
 enum { ET_DYN = 3, SHT_PROGBITS = 1, SHT_SYMTAB = 2, SHT_NOTE = 7, STT_FUNC = 2 };
 enum { NT_GNU_BUILD_ID = 3 };
@@ -80,22 +81,22 @@ bool sym_jitted_function(const char *data, size_t size, const char *build_id, si
         !is_build_id(content_of(file, last_of_type(table, SHT_NOTE)), build_id, id_size))
         return false;
 
-    sym_cursor symbols = content_of(file, symbol_table);
-    sym_cursor strings = content_of(file, section_at(table, symbol_table.link));
-    sym_skip(&symbols, SYMBOL_SIZE); /* the null symbol */
-    sym_seek(&strings, sym_u32(&symbols));
-    uint8_t type = sym_u8(&symbols) & 15;
-    sym_skip(&symbols, 1); /* st_other */
-    section home = section_at(table, sym_u16(&symbols));
-    out->address = sym_u64(&symbols);
-    out->size = sym_u64(&symbols);
+    sym_cursor rows = content_of(file, symbol_table);
+    sym_elf_symbol symbols[2] = {0}; /* the null symbol, and the function */
+    sym_elf_rows(&(sym_elf_symbols){.rows = {rows.data, rows.size}, .is_64_bit = true}, symbols);
+    sym_elf_symbol function = symbols[1];
+    section home = section_at(table, function.section);
+    out->address = function.value;
+    out->size = function.size;
     out->offset = home.offset;
     out->may_have_lines = has_unloaded_data(table);
 
+    sym_cursor strings = content_of(file, section_at(table, symbol_table.link));
+    sym_seek(&strings, function.name);
     sym_cursor name = sym_until(&strings, 0);
     out->name_size = sym_find(name, "@");
     out->name = (const char *)sym_bytes(&name, out->name_size);
     bool fills_home = out->address == home.address && out->size == home.size;
-    return type == STT_FUNC && home.type == SHT_PROGBITS && fills_home && out->name_size &&
-           out->size && out->size <= UINT64_MAX - out->address;
+    return function.type == STT_FUNC && home.type == SHT_PROGBITS && fills_home &&
+           out->name_size && out->size && out->size <= UINT64_MAX - out->address;
 }

@@ -33,6 +33,11 @@ class Strings:
         return cls(np.frombuffer(blob, np.uint8), np.cumsum(sizes, dtype=np.uint64) - sizes, sizes)
 
     @classmethod
+    def adopt(cls, interner: Any) -> Self:
+        """Take over those of a `sym_interner`."""
+        return cls.packed_in(*loops.adopt_strings(interner))
+
+    @classmethod
     def of_bytes(cls, items: Sequence[bytes]) -> Self:
         return cls.packed_in(b"".join(items), np.fromiter(map(len, items), np.uint32, len(items)))
 

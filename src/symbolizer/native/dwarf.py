@@ -15,7 +15,6 @@ from symbolizer.files import Descriptor, StrPath
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.inlines import Joiner, Spans
-from symbolizer.native.loops import adopt_strings
 from symbolizer.native.symbols import section
 from symbolizer.native.tree import IntervalTree
 from symbolizer.threads import cores
@@ -142,7 +141,7 @@ class Dwarf:
         """The source files whose MD5 a line table records."""
         decoded = ffi.gc(ffi.new("sym_decoded *"), lib.sym_decoded_free)
         self.check(lib.sym_dwarf_paths_with_checksums(self._handle, decoded))
-        return Strings.packed_in(*adopt_strings(decoded.strings))
+        return Strings.adopt(decoded.strings)
 
     def close(self) -> None:
         """Free the sections, which may be hundreds of megabytes. Only the survey is left."""

@@ -10,7 +10,7 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
-from symbolizer.native.loops import adopt_strings, lend_strings
+from symbolizer.native.loops import lend_strings
 from symbolizer.native.tree import IntervalTree
 
 FRAME = record_type("sym_frame")
@@ -99,8 +99,8 @@ class Joiner:
             _tree(chains.discriminators),
             adopt(chains.frames, FRAME),
             adopt(chains.details, DETAIL),
-            Strings.packed_in(*adopt_strings(chains.names)),
-            Strings.packed_in(*adopt_strings(chains.files)),
+            Strings.adopt(chains.names),
+            Strings.adopt(chains.files),
             adopt(chains.symbol_rows, _SYMBOL_ROWS),
         )
 

@@ -11,7 +11,7 @@ from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import Strings
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer
-from symbolizer.native.loops import adopt_strings, lend_strings
+from symbolizer.native.loops import lend_strings
 
 if TYPE_CHECKING:
     from symbolizer.model.names import Names
@@ -72,21 +72,17 @@ def gather_names(tables: Sequence["Names"], table_ids: U32, rows: U32) -> dict[s
     function, file, line, column, start_line = frames.T.copy()
     aliases = None
     if out.aliases.ends.length:
-        aliases = _adopt_strings(out.aliases).after_empty().take(adopt(out.row_aliases, np.uint32))
+        aliases = Strings.adopt(out.aliases).after_empty().take(adopt(out.row_aliases, np.uint32))
     return {
         "chains": Ragged.of_lengths(lengths, adopt(out.items, np.uint32)),
         "function": function,
         "file": file,
         "line": line,
-        "raw_names": _adopt_strings(out.raw_names),
-        "files": _adopt_strings(out.files),
+        "raw_names": Strings.adopt(out.raw_names),
+        "files": Strings.adopt(out.files),
         "starts": starts,
         "sizes": sizes,
         "column": column,
         "start_line": start_line,
         "aliases": aliases,
     }
-
-
-def _adopt_strings(interner: Any) -> Strings:
-    return Strings.packed_in(*adopt_strings(interner))

@@ -11,7 +11,6 @@ from symbolizer.errors import FormatError
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import Member, adopt, check, pointer, record_type
 from symbolizer.native.captures import Captures, Machine
-from symbolizer.native.loops import adopt_strings
 from symbolizer.native.recorder import Recorder, Scanned
 from symbolizer.native.tree import IntervalTree
 
@@ -103,7 +102,7 @@ class Scan(_Scan):
         """Hand them over. This ends the scan."""
         c = self._c
         comms, events, names, modules, files, groups = (
-            Strings.packed_in(*adopt_strings(table))
+            Strings.adopt(table)
             for table in (c.comms, c.events, c.names, c.modules, c.files, c.groups)
         )
         frames, entries = adopt(c.frames, _FRAME), groups.blob.view(_ENTRY)
@@ -226,4 +225,4 @@ class LogScan:
         """For the next lines of the log: the records of `core/scan/log_frames.h`, and words."""
         scan = self._c
         check(lib.sym_log_scan_lines(scan, pointer(whole_lines), len(whole_lines)), "a line")
-        return adopt(scan.frames, _LOG_FRAME), Strings.packed_in(*adopt_strings(scan.words))
+        return adopt(scan.frames, _LOG_FRAME), Strings.adopt(scan.words)

@@ -58,7 +58,7 @@ def open_injected(
         if names is None:
             continue
         used = (UsedFile("binary", path, recorded.path),)
-        record = ModuleRecord(recorded, unnamed, trust, path, (), used)
+        record = ModuleRecord(recorded, unnamed, trust, path, used=used)
         opened[number] = OpenModule(record, names, partial(_pieces, function))
     return opened
 

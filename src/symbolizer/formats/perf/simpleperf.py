@@ -185,7 +185,7 @@ class EmbeddedSymbols(FormatHooks):
 
     def _symbols_of(self, file: int) -> tuple[U64, U64, Strings]:
         """Ascending addresses, sizes and names. As in simpleperf, a size of 0 names nothing."""
-        *_, addresses, sizes, names = self._files
+        addresses, sizes, names = self._files.addresses, self._files.sizes, self._files.names
         rows = np.arange(self._bounds[file], self._bounds[file + 1])
         rows = rows[sizes[rows] > 0]
         rows = rows[np.argsort(addresses[rows], kind="stable")]

@@ -50,7 +50,7 @@ class Settings:
     stores_meanwhile: bool = False
     """A new index is written while it answers. Only the end of the process waits for that."""
     demangles_ahead: bool = False
-    """A large lookup has all names of a new index demangled. Otherwise only those shown are."""
+    """A large lookup has all names of its index demangled. Otherwise only those shown are."""
     progress: Progress = field(default=silent, compare=False)
 
     @lazy_property

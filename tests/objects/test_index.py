@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import symbolizer
@@ -245,6 +246,7 @@ def test_indexed_names_are_demangled(reference, monkeypatch, ahead):
         module = module_with(reference.binary, demangles_ahead=ahead)
         found = module.lookup([address], lines=True)
         assert found[0].frames[-1].function == "geometry::Box<int>::grow(int)"
+        module.binary.expect_only(np.array([address], np.uint64))
         assert module.binary.all_lines().table.is_demangled == ahead
 
 

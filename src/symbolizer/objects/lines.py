@@ -135,7 +135,7 @@ class LineSource:
         """Make ready for these addresses, as no others will be asked for."""
         if self.index is None and len(link_addresses):
             self.cover(link_addresses, is_last=True)
-        elif len(link_addresses) >= DEMANGLED_FROM:
+        elif self._demangles_for(link_addresses):
             with self._lock:
                 index = self.index if self._covering(link_addresses) else None
                 if index and not index.table.is_demangled:  # as for few addresses, or a report
@@ -143,6 +143,10 @@ class LineSource:
                         locks.enter_context(self._cache.making(self._path))
                         index.table.demangle_all()
                         self._store(index, locks)
+
+    def _demangles_for(self, link_addresses: U64 | None) -> bool:
+        are_many = link_addresses is not None and len(link_addresses) >= DEMANGLED_FROM
+        return are_many and self._files.settings.demangles_ahead
 
     @property
     def is_mapped(self) -> bool:
@@ -215,9 +219,7 @@ class LineSource:
         from symbolizer.objects.indexing import Indexer
 
         transient_errors = TransientErrors()
-        are_many = link_addresses is not None and len(link_addresses) >= DEMANGLED_FROM
-        demangles = are_many and self._files.settings.demangles_ahead
-        indexer = Indexer(self._inputs, self._files, demangles=demangles)
+        indexer = Indexer(self._inputs, self._files, demangles=self._demangles_for(link_addresses))
         is_large = sum(file.size for file in self._inputs.line_files) > _LARGE_FILES
         with _large_build if is_large else nullcontext():
             index = indexer.build(link_addresses, earlier=self.index, is_last=is_last)

@@ -3,10 +3,12 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    const char *file = (const char *)data, id[] = "twenty bytes of id..";
+    const char id[] = "twenty bytes of id..";
     sym_only_function found;
-    if (sym_jitted_function(file, size, id, strlen(id), &found) &&
-        (found.name < file || found.name + found.name_size > file + size))
+    sym_cursor name = sym_jitted_function(sym_cursor_over(data, size, false),
+                                          sym_cursor_over(id, strlen(id), false), &found);
+    if (!name.size != !found.size ||
+        (name.size && (name.data < data || name.data + name.size > data + size)))
         abort();
     return 0;
 }

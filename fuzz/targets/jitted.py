@@ -1,6 +1,6 @@
 """Seeds for the short reader of the files that `perf inject --jit` writes."""
 
-from symbolizer.native.symbols import only_function
+from symbolizer.native.symbols import only_functions
 from tests.support.tools import compile_c, run
 
 ID = b"twenty bytes of id.."
@@ -15,6 +15,5 @@ def seeds(folder):
     )
     library = compile_c(folder / "lib.so", "void only(void) {}", *flags)
     run("strip", "--keep-symbol=only", library)
-    data = library.read_bytes()
-    assert only_function(data, ID).raw_name == b"only"
-    yield data
+    assert next(only_functions([library], [ID])).raw_name == "only"
+    yield library.read_bytes()

@@ -58,7 +58,7 @@ def test_libraries_are_loaded_while_the_files_of_perf_inject_are_read(
 
     monkeypatch.setattr(Binary, "__init__", logged_load)
     monkeypatch.setattr("symbolizer.engine.steps.open_injected", slow_reading)
-    monkeypatch.setattr("symbolizer.engine.steps._MANY_MODULES", 0)
+    monkeypatch.setattr("symbolizer.engine.recording._MANY_CHANGES", 0)
     monkeypatch.setattr("symbolizer.engine.opener.cores", lambda: 2)
     path = builds.install("ran")
     data = made_up(builds["ran"], path).build_id(path, bytes.fromhex(build_id_of(builds["ran"])))

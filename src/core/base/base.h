@@ -1,7 +1,7 @@
 /* Error codes, growing arrays and worker threads: what every loop of the C core shares.
  *
- * The core takes buffers and fills arrays. It opens no files, calls no Python and keeps no global
- * state. The part of a header between the two `cffi` marks is what Python sees. */
+ * The core takes buffers and fills arrays. It calls no Python and keeps no global state.
+ * The part of a header between the two `cffi` marks is what Python sees. */
 #ifndef SYM_BASE_H
 #define SYM_BASE_H
 

@@ -52,4 +52,12 @@ SYM_INLINE sym_cursor sym_string_at(const sym_strings *strings, size_t index)
     return sym_slice(&c, strings->sizes[index]);
 }
 
+/* Appends what is left of `text`, and a NUL, to a vec of bytes. */
+static inline sym_error sym_append_terminated(sym_vec *bytes, sym_cursor text)
+{
+    size_t size = sym_left(&text);
+    SYM_TRY(sym_vec_append(bytes, sym_bytes(&text, size), size, 1));
+    return SYM_PUSH(bytes, uint8_t, 0);
+}
+
 #endif

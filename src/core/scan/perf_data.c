@@ -1,5 +1,8 @@
 #include "core/scan/perf_data.h"
 
+#include "core/base/strings.h"
+#include "core/base/words.h"
+
 /* No writer numbers its records as high, so such a type is more likely to be junk. */
 enum { FIRST_UNLIKELY_TYPE = 1 << 16 };
 
@@ -323,4 +326,40 @@ void sym_perf_scan_free(sym_perf_scan *scan)
     sym_side_records_free(&scan->side_records);
     sym_interner_free(&scan->counters);
     sym_vec_free(&scan->counter_values);
+}
+
+static bool take_zeros(sym_cursor *c, size_t count)
+{
+    sym_cursor rest = *c;
+    while (count--)
+        if (sym_u8(&rest) || rest.failed)
+            return false;
+    *c = rest;
+    return true;
+}
+
+sym_error sym_perf_build_ids(const uint8_t *table, size_t size, bool big_endian, sym_vec *entries,
+                             sym_vec *paths)
+{
+    enum { MISC_AT = 4, ID_AT = 12, ID_SIZE = 20, PATH_AT = 36, MISC_BUILD_ID_SIZE = 1 << 15 };
+    for (sym_cursor c = sym_cursor_over(table, size, big_endian); sym_left(&c);) {
+        sym_cursor header = sym_after(c, MISC_AT), id = sym_after(c, ID_AT);
+        uint16_t misc = sym_u16(&header), entry_size = sym_u16(&header);
+        sym_cursor entry = sym_part(&c, SYM_MIN(entry_size, sym_left(&c)));
+        sym_cursor after_id = sym_after(id, ID_SIZE), path = sym_after(entry, PATH_AT);
+        if (entry_size <= PATH_AT || path.failed)
+            return SYM_MALFORMED;
+        take_zeros(&c, PATH_AT); /* perf 6.12 writes these after each entry */
+        unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
+        if (mode > PERF_RECORD_MISC_USER || take_zeros(&id, ID_SIZE))
+            continue;
+        bool is_padded = !(misc & MISC_BUILD_ID_SIZE);
+        uint8_t id_size = is_padded ? ID_SIZE : sym_u8(&after_id);
+        SYM_TRY(SYM_PUSH(entries, sym_perf_build_id, id.position,
+                         id.position + SYM_MIN(id_size, ID_SIZE), is_padded,
+                         mode == PERF_RECORD_MISC_KERNEL));
+        sym_cursor rest = path, terminated = sym_until(&rest, 0);
+        SYM_TRY(sym_append_terminated(paths, rest.failed ? path : terminated));
+    }
+    return SYM_OK;
 }

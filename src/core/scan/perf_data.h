@@ -34,6 +34,17 @@ typedef struct {
 sym_error sym_perf_scan_records(sym_perf_scan *scan, sym_recorder *recorder, const uint8_t *data,
                                 size_t size, size_t *used);
 void sym_perf_scan_free(sym_perf_scan *scan);
+
+typedef struct {
+    uint64_t id_start, id_end; /* in the table */
+    uint8_t is_padded;         /* the id's size is not stated */
+    uint8_t in_kernel;
+} sym_perf_build_id;
+
+/* Reads a table of build-ids up to any damage, without guests' files and ids of zeros. Appends a
+ * path and a NUL to `paths` for each entry. */
+sym_error sym_perf_build_ids(const uint8_t *table, size_t size, bool big_endian, sym_vec *entries,
+                             sym_vec *paths);
 /* cffi: end */
 
 #endif

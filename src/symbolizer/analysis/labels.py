@@ -11,7 +11,7 @@ from symbolizer.columns.arrays import U32, Indexes, Mask
 from symbolizer.columns.ids import present
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import distinct_rows
-from symbolizer.model.changes import DELETED, Kind, RecordedFile
+from symbolizer.model.changes import DELETED, Kind, kind_of_user_path
 from symbolizer.model.locations import LocationColumns
 
 UNKNOWN = "[unknown]"
@@ -26,7 +26,7 @@ def placeholder(module: str | None) -> str:
     """What stands for an unnamed frame of a module."""
     if not module or (
         module.startswith(("/", "[anon", "[heap", "[stack"))
-        and RecordedFile.of_user_path(module).kind is Kind.ANONYMOUS
+        and kind_of_user_path(module) is Kind.ANONYMOUS
     ):
         return UNKNOWN
     name = base_name(module)

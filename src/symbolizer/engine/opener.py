@@ -19,7 +19,7 @@ from symbolizer.modules.policy import Verdict, under_settings
 from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
 from symbolizer.native.buffers import trim_heap
-from symbolizer.runtimes.perf_inject import INJECTED
+from symbolizer.runtimes.perf_inject import is_injected
 from symbolizer.sources.recorded_names import mapped_by_hand
 from symbolizer.threads import cores
 
@@ -141,7 +141,7 @@ def loading_meanwhile(table: ModuleTable, files: Iterable[RecordedFile]) -> Iter
     try:
         for recorded in files:
             is_binary = recorded.kind in (Kind.FILE, Kind.KERNEL) and not recorded.refusal
-            if is_binary and recorded.build_id and not INJECTED.search(recorded.path):
+            if is_binary and recorded.build_id and not is_injected(recorded):
                 thread.submit(load, recorded)
         yield
     finally:

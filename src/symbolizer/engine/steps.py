@@ -14,7 +14,7 @@ from symbolizer.columns.ids import Numbering, ascending, groups, is_among, renum
 from symbolizer.engine.exact_frames import find_exact_frames, made_exact
 from symbolizer.engine.layers import Layers, Placed, place_sites
 from symbolizer.engine.naming import name_all, target_in
-from symbolizer.engine.opener import Opener, loading_meanwhile
+from symbolizer.engine.opener import Opener
 from symbolizer.engine.routing import Target, link_addresses
 from symbolizer.errors import skipping
 from symbolizer.model.changes import Kind, Mapping
@@ -32,8 +32,6 @@ from symbolizer.runtimes.perf_inject import open_injected
 from symbolizer.sources.recorded_names import unused_maps
 
 _USER_SPACE_END = 1 << 56
-_MANY_MODULES = 1000
-"""So many come from `perf inject`, whose files take as long to read as all the others."""
 _log = logging.getLogger(__name__)
 
 
@@ -133,9 +131,7 @@ class _Run:
                 record = ModuleRecord(wanted.pop(number)[0].file, Status.NO_SYMBOLS)
                 self.modules[number] = OpenModule(record)
         if opener.is_for_recording and not self.unwound_with:
-            files = [own[0].file for own in wanted.values()]
-            with loading_meanwhile(opener.table, files if len(files) > _MANY_MODULES else []):
-                self.modules |= open_injected(opener.table, wanted, lines=opener.lines)
+            self.modules |= open_injected(opener.table, wanted, lines=opener.lines)
             wanted = {number: own for number, own in wanted.items() if number not in self.modules}
         by_module = _evidence_by_module(
             self.profile, wanted, self.site_module, self._of_sites(places), self.placed.translated

@@ -31,6 +31,12 @@ class Kind(StrEnum):
     KERNEL_MODULE = "kernel-module"
 
 
+def kind_of_user_path(path: str) -> Kind:
+    if (path and not path.startswith(_ANONYMOUS)) or path in ("[vsyscall]", "[vectors]"):
+        return Kind.FILE
+    return Kind.VDSO if path.startswith("[vdso") else Kind.ANONYMOUS
+
+
 class RecordedFile(NamedTuple):
     """What a recording knows of something that was mapped."""
 
@@ -64,10 +70,7 @@ class RecordedFile(NamedTuple):
     @classmethod
     def of_user_path(cls, path: str) -> "RecordedFile":
         """A mapping in a process, by the name that Linux gives it."""
-        if path.startswith("[vdso"):
-            return cls(path, Kind.VDSO)
-        is_file = (path and not path.startswith(_ANONYMOUS)) or path in ("[vsyscall]", "[vectors]")
-        return cls(path, Kind.FILE if is_file else Kind.ANONYMOUS)
+        return cls(path, kind_of_user_path(path))
 
     @classmethod
     def of_kernel_path(cls, path: str) -> "RecordedFile":
@@ -161,13 +164,11 @@ Change: TypeAlias = Mapping | Unmap | Fork | Exec | CodeSymbol
 
 def timeline_write(change: Change, value: int) -> tuple[int, ...] | None:
     """A row of `native.timeline.WRITE`, or None if the change covers no address."""
-    if isinstance(change, Fork):
-        return change.time, 0, LAST, change.pid, inherited_from(change.parent)
-    if isinstance(change, Exec):
-        return change.time, 0, LAST, change.pid, 0
-    if change.start >= min(change.end, LAST + 1):
-        return None
-    return change.time, change.start, min(change.end - 1, LAST), change.pid, value
+    if isinstance(change, (Fork, Exec)):
+        value = inherited_from(change.parent) if isinstance(change, Fork) else 0
+        return change.time, 0, LAST, change.pid, value
+    last = change.end - 1 if change.end <= LAST else LAST
+    return (change.time, change.start, last, change.pid, value) if change.start <= last else None
 
 
 def kernel_anchor(path: str, offset: int) -> tuple[str, int] | None:

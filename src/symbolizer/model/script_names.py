@@ -15,7 +15,8 @@ _ANONYMOUS = "(anonymous)"
 _LONGEST, _LONGEST_START = 4096, max(map(len, STARTS))
 _PYTHON = re.compile(r"(py::([^:]+):)([^:].*)")
 # The mark after the colon is the tier. A function, such as `get size`, may hold spaces too.
-_V8 = re.compile(r"(\w+:(?:[~^+*]'?)?)(?!:)(.*?):(\d{1,9})(?::(\d{1,9}))?")
+_UP_TO_A_COLON = r"[^:\n]*+(?::[^:\n]*+)*?"  # as `.*?`, but it tries only the colons
+_V8 = re.compile(rf"(\w+:(?:[~^+*]'?)?)(?!:)({_UP_TO_A_COLON}):(\d{{1,9}})(?::(\d{{1,9}}))?")
 _V8_PATH = re.compile(r" (?=/|[a-z][\w+-]*:)")
 
 
@@ -37,17 +38,14 @@ def split_script_name(raw: str) -> ScriptName | None:
         return None
     if python := _PYTHON.fullmatch(raw):
         return ScriptName(function=python[2], file=python[3], line=0, column=0, head=python[1])
-    if not (v8 := _V8.fullmatch(raw)) or " " not in v8[2]:
+    if not (v8 := _V8.fullmatch(raw)):
         return None
-    path = _V8_PATH.search(v8[2])
-    space = path.start() if path else v8[2].rindex(" ")
-    return ScriptName(
-        function=v8[2][:space] or _ANONYMOUS,
-        file=v8[2][space + 1 :],
-        line=int(v8[3]),
-        column=int(v8[4] or 0),
-        head=v8[1] + v8[2][: space + 1],
-    )
+    tier, text, line, column = v8.groups()
+    path = _V8_PATH.search(text)
+    if (space := path.start() if path else text.rfind(" ")) < 0:
+        return None
+    function, file, head = text[:space] or _ANONYMOUS, text[space + 1 :], tier + text[: space + 1]
+    return ScriptName(function, file, int(line), int(column or 0), head)
 
 
 def script_names_in(raw_names: Strings) -> dict[int, ScriptName]:

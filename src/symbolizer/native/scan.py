@@ -1,5 +1,6 @@
 """The C scans of recordings and logs."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from symbolizer.native.tree import IntervalTree
 MOST_SAMPLES, MOST_SIDE_RECORDS = 1 << 30, 1 << 22
 FRAME_OFFSET: int = lib.SYM_FRAME_OFFSET
 
-_SIDE_RECORD = record_type("sym_side_record")
+_SIDE_RECORD, _BUILD_ID = record_type("sym_side_record"), record_type("sym_perf_build_id")
 _FRAME, _ENTRY = record_type("sym_text_frame"), record_type("sym_script_entry")
 
 
@@ -186,6 +187,30 @@ class PerfScan(_Scan):
     def finish(self) -> Scanned:
         """Hand over the samples, each joined to a user chain that had a record of its own."""
         return self.recorder.finish(cookies_are_times=self._c.cookies_are_times)
+
+
+class BuildIdTable(NamedTuple):
+    paths: list[str]
+    build_ids: list[bytes]
+    is_padded: list[bool]
+    in_kernel: list[bool]
+    is_damaged: bool
+
+
+def perf_build_ids(table: bytes, *, big_endian: bool) -> BuildIdTable:
+    entry_vec, path_vec = ffi.new("sym_vec *"), ffi.new("sym_vec *")
+    error = lib.sym_perf_build_ids(pointer(table), len(table), big_endian, entry_vec, path_vec)
+    entries, paths = adopt(entry_vec, _BUILD_ID), adopt(path_vec, np.uint8)
+    if error != lib.SYM_MALFORMED:
+        check(error, "the table of build-ids")
+    spans = zip(entries["id_start"].tolist(), entries["id_end"].tolist(), strict=True)
+    return BuildIdTable(
+        paths=os.fsdecode(paths.tobytes()).split("\0")[:-1],
+        build_ids=[table[start:end] for start, end in spans],
+        is_padded=entries["is_padded"].astype(bool).tolist(),
+        in_kernel=entries["in_kernel"].astype(bool).tolist(),
+        is_damaged=error == lib.SYM_MALFORMED,
+    )
 
 
 class SimpleperfEntries(NamedTuple):

@@ -1,19 +1,21 @@
 """The symbols that may name code: reading them from ELF, choosing aliases, and vetting names."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U8, U32, U64, Indexes, Mask, Records
-from symbolizer.columns.strings import LONGEST_NAME, MOST_NAME_BYTES, Strings
+from symbolizer.columns.strings import LONGEST_NAME, MOST_NAME_BYTES, Strings, decode
 from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.loops import lend_strings
 
 _SUBJECT = "a table of names"
 _ELF_SYMBOL = record_type("sym_elf_symbol")
-_ONLY_FUNCTION = ffi.typeof("sym_only_function *")
+_ONLY_FUNCTION = record_type("sym_only_function", may_have_lines=("may_have_lines", "?"))
+_ONLY_FIELDS = "address", "size", "offset", "may_have_lines"
 _NO_BYTES = np.empty(0, np.uint8)
 
 
@@ -196,20 +198,23 @@ class ElfSymbols(NamedTuple):
 
 
 class OnlyFunction(NamedTuple):
-    raw_name: bytes
+    raw_name: str
     link_address: int
     size: int
+    """0 unless the file has the build-id, and just one function."""
     offset: int
     may_have_lines: bool
 
 
-def only_function(file: bytes, build_id: bytes) -> OnlyFunction | None:
-    """From a file of `perf inject --jit`. None unless it has this id, and just one function."""
-    found = ffi.new(_ONLY_FUNCTION)
-    if not lib.sym_jitted_function(file, len(file), build_id, len(build_id), found):
-        return None
-    raw_name = ffi.unpack(found.name, found.name_size)
-    return OnlyFunction(raw_name, found.address, found.size, found.offset, found.may_have_lines)
+def only_functions(paths: Sequence[str], build_ids: Sequence[bytes]) -> Iterator[OnlyFunction]:
+    """For each of these files of `perf inject --jit`."""
+    encoded, ids = Strings.of_bytes(list(map(os.fsencode, paths))), Strings.of_bytes(build_ids)
+    functions, names = np.empty(len(paths), _ONLY_FUNCTION), ffi.new("sym_vec *")
+    lent = ffi.from_buffer("sym_only_function[]", functions)
+    error = lib.sym_jitted_files([lend_strings(encoded)], [lend_strings(ids)], lent, names)
+    raw_names = decode(adopt(names, np.uint8).tobytes()).split("\0")
+    check(error, _SUBJECT)
+    return map(OnlyFunction, raw_names, *(functions[name].tolist() for name in _ONLY_FIELDS))
 
 
 def suits_llvm(raw_name: str) -> bool:

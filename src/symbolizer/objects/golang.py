@@ -148,7 +148,8 @@ def may_be_go(file: ElfFile) -> bool:
     if not names or not names.isdisjoint(_TABLE_SECTIONS + _GO_SECTIONS) or file.has_note_of(b"Go"):
         return True
     # A plugin of Go 1.19, linked with `-buildid=`, has no mark but what every cgo library has.
-    return ".tbss" in names and b"\0_cgo_topofstack\0" in file.section_bytes(".dynstr").tobytes()
+    may_be_plugin = file.linking is Linking.MOVABLE and ".tbss" in names
+    return may_be_plugin and b"\0_cgo_topofstack\0" in file.section_bytes(".dynstr").tobytes()
 
 
 def _header_words(file: ElfFile, table: U8) -> list[int]:

@@ -1,6 +1,5 @@
 """perf.data, in file, pipe and directory mode, from Linux's perf or Android's simpleperf."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -82,10 +81,9 @@ def read(source: Input) -> Profile:
 
 
 def listed_builds(source: Input) -> list[RecordedFile]:
-    ids = {os.fsdecode(path): found for path, found in Header(source).build_ids.items()}
     return [
         RecordedFile(path, Kind.KERNEL if path == KERNEL_PATH else Kind.FILE, build_id, is_padded)
-        for path, (build_id, is_padded) in ids.items()
+        for path, (build_id, is_padded) in Header(source).build_ids.items()
         if build_id and (path == KERNEL_PATH or path.startswith("/"))
     ]
 

@@ -13,16 +13,13 @@ from symbolizer.formats.processes import WAITS
 from symbolizer.model.changes import KERNEL_PATH
 from symbolizer.model.profile import Event, System, TscClock
 from symbolizer.native.captures import Machine
-from symbolizer.native.scan import SampleLayout
+from symbolizer.native.scan import SampleLayout, perf_build_ids
 
 MOST_EVENTS, MOST_IDS = 1 << 14, 1 << 22
-MODE_MASK, MODE_KERNEL, MODE_USER = 7, 1, 2
 LARGEST_FEATURE = 1 << 28
 ATTR_RECORD = 64
 """The first type of record that perf itself writes."""
 _PIPE_HEADER_SIZE, _OLD_HEADER_SIZE = 16, 72
-_MISC_ID_SIZE, _BUILD_ID_PATH_AT = 1 << 15, 36
-_STRAY_PADDING, _ZERO_ID = bytes(36), bytes(20)
 _BUILD_ID, _HOSTNAME, _RELEASE, _ARCH, _EVENT_DESC, _DIRECTORY = 2, 3, 4, 6, 12, 24
 _SYSTEM_TEXTS = {_HOSTNAME: "hostname", _RELEASE: "release", _ARCH: "machine"}
 _EVENT_TYPE_RECORD, _BUILD_ID_RECORD, _UPDATE_RECORD, _TIME_CONV_RECORD = 65, 67, 78, 79
@@ -124,7 +121,7 @@ class Header:
         self.warnings: list[str] = []
         self.data_start = _PIPE_HEADER_SIZE
         self.data_end: int | None = None
-        self.build_ids: dict[bytes, tuple[bytes | None, bool]] = {}
+        self.build_ids: dict[str, tuple[bytes | None, bool]] = {}
         """The id that the table gives each path, and whether that id may be padded."""
         self._tracepoints: dict[int, str] = {}
         try:
@@ -249,24 +246,16 @@ class Header:
 
     def _add_build_ids(self, data: bytes) -> None:
         """After `perf inject --jit` there are tens of thousands."""
-        at, read_start = 0, struct.Struct(f"{self.order}4xHH4x20sB3x").unpack_from
-        while at < len(data):
-            misc, size, build_id, id_size = read_start(data, at)
-            if size <= _BUILD_ID_PATH_AT:
-                raise struct.error("a build-id record is too short")
-            path = data[at + _BUILD_ID_PATH_AT : at + size].partition(b"\0")[0]
-            mode = misc & MODE_MASK
-            if mode == MODE_KERNEL and b".ko" not in path and b"vmlinu" in path:
-                path = KERNEL_PATH.encode()  # perf names the kernel by its vmlinux if it found one
-            if build_id != _ZERO_ID and mode <= MODE_USER:
-                found = (build_id[:id_size], False) if misc & _MISC_ID_SIZE else (build_id, True)
-                # perf fills its table by path, at the end. With two ids, either may be a mapping's.
-                if self.build_ids.setdefault(path, found) != found:
-                    self.build_ids[path] = None, False
-            at += size
-            # perf 6.12 writes these zeros after each entry, beyond its stated size.
-            if data.startswith(_STRAY_PADDING, at):
-                at += len(_STRAY_PADDING)
+        table = perf_build_ids(data, big_endian=self.order == ">")
+        ids = zip(table.build_ids, table.is_padded, strict=True)
+        for path, found, in_kernel in zip(table.paths, ids, table.in_kernel, strict=True):
+            if in_kernel and ".ko" not in path and "vmlinu" in path:
+                path = KERNEL_PATH  # perf names the kernel by its vmlinux if it found one
+            # perf fills its table by path, at the end. With two ids, either may be a mapping's.
+            if self.build_ids.setdefault(path, found) != found:
+                self.build_ids[path] = None, False
+        if table.is_damaged:
+            raise struct.error("a build-id record is too short")
 
     def _add_event_names(self, data: bytes) -> None:
         (count, attr_size), at = self.unpack("II", data), 8

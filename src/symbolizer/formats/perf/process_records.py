@@ -9,7 +9,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import U64
 from symbolizer.columns.strings import decode
-from symbolizer.formats.perf.header import MODE_KERNEL, MODE_MASK, MODE_USER, Header, text_at
+from symbolizer.formats.perf.header import Header, text_at
 from symbolizer.formats.processes import Processes
 from symbolizer.model.changes import (
     KERNEL_MODULE_NAME,
@@ -18,11 +18,13 @@ from symbolizer.model.changes import (
     Kind,
     Mapping,
     RecordedFile,
+    kind_of_user_path,
 )
 from symbolizer.native.recorder import KERNEL_PID
 from symbolizer.native.scan import SideRecords
 
 _MMAP, _COMM, _FORK, _MMAP2, _KSYMBOL = 1, 3, 7, 10, 17
+_MODE_MASK, _MODE_KERNEL, _MODE_USER = 7, 1, 2
 _MISC_EXEC = _MISC_INVENTED_FORK = _MISC_DATA = 1 << 13
 _MISC_BUILD_ID = 1 << 14
 _KSYMBOL_UNREGISTER = 1
@@ -57,6 +59,10 @@ class ProcessRecords(Processes):
     ) -> None:
         """A data mapping counts only if its file has bytecode, as stacks on Android show that."""
         self._header, self._bytecode_paths = header, bytecode_paths
+        self._read_head, self._read_mmap, self._read_mmap2, self._read_inode = (
+            struct.Struct(header.order + layout).unpack_from
+            for layout in ("IH", "8xi4xQQQ", "8xi4xQQQ24sI", "IIQQ")
+        )
         self._kernel_modules: list[tuple[str, range]] = []
         self._files: dict[tuple[bytes, bool, bytes, bool], RecordedFile] = {}
         self._module_of_id: dict[bytes, str] = {}
@@ -74,39 +80,38 @@ class ProcessRecords(Processes):
         self.system = self.system._replace(kernel_modules=tuple(self._kernel_modules))
 
     def _add(self, time: int, record: bytes) -> None:
-        unpack = self._header.unpack
-        kind, misc = unpack("IH", record)
+        kind, misc = self._read_head(record)
         if kind in (_MMAP, _MMAP2):
             self._map(time, kind, misc, record)
         elif kind == _COMM:
-            pid, tid = unpack("ii", record, 8)
+            pid, tid = self._header.unpack("ii", record, 8)
             is_exec = bool(misc & _MISC_EXEC)
             self.rename(time, pid, tid, decode(text_at(record, 16)), is_exec=is_exec)
         elif kind == _FORK:
-            pid, parent, tid, parent_tid, own_time = unpack("4iQ", record, 8)
+            pid, parent, tid, parent_tid, own_time = self._header.unpack("4iQ", record, 8)
             # perf invents a fork for each process that is already running, and lists its mappings.
             if (own_time or time) and not misc & _MISC_INVENTED_FORK:
                 self.fork(time, pid, tid, parent, parent_tid)
         elif kind == _KSYMBOL:
-            start, size, flags = unpack("QI2xH", record, 8)
+            start, size, flags = self._header.unpack("QI2xH", record, 8)
             name = None if flags & _KSYMBOL_UNREGISTER else decode(text_at(record, 24))
             end = min(start + size, _EVERYTHING)
             self.changes.append(CodeSymbol(time, KERNEL_PID, start, end, name))
 
     def _map(self, time: int, kind: int, misc: int, record: bytes) -> None:
         if kind == _MMAP:
-            pid, start, size, offset = self._header.unpack("i4xQQQ", record, 8)
+            pid, start, size, offset = self._read_mmap(record)
             name, identity, prot = text_at(record, 40), b"", 0
         else:
-            pid, start, size, offset, identity, prot = self._header.unpack("i4xQQQ24sI", record, 8)
+            pid, start, size, offset, identity, prot = self._read_mmap2(record)
             # RHEL 7.0 has no prot and flags, so the name starts where prot would be.
             # A prot has 16 bits at most, even where `perf inject` puts a file's mode there.
             name = text_at(record, 72 if prot < 1 << 16 else 64)
-        if misc & MODE_MASK > MODE_USER:
+        if misc & _MODE_MASK > _MODE_USER:
             return
         if misc & _MISC_DATA and os.fsdecode(name) not in self._bytecode_paths:
             return
-        in_kernel = misc & MODE_MASK == MODE_KERNEL or pid == KERNEL_PID
+        in_kernel = misc & _MODE_MASK == _MODE_KERNEL or pid == KERNEL_PID
         key = name, in_kernel, identity, bool(misc & _MISC_BUILD_ID)
         if (file := self._files.get(key)) is None:
             file = self._files[key] = self._file(*key)
@@ -125,9 +130,12 @@ class ProcessRecords(Processes):
             self._kernel_modules.append((file.path, range(start, end)))
 
     def _file(self, name: bytes, in_kernel: bool, identity: bytes, has_id: bool) -> RecordedFile:
-        of_path = RecordedFile.of_kernel_path if in_kernel else RecordedFile.of_user_path
-        file = of_path(os.fsdecode(name))
-        path, kind, first_module = file.path, file.kind, None
+        path, first_module = os.fsdecode(name), None
+        if in_kernel:
+            file = RecordedFile.of_kernel_path(path)
+            path, kind = file.path, file.kind
+        else:
+            kind = kind_of_user_path(path)
         inode: tuple[int, ...] = ()
         if has_id and identity and any(own_id := identity[4 : 4 + identity[0]]):
             is_module = kind is Kind.KERNEL_MODULE
@@ -136,8 +144,9 @@ class ProcessRecords(Processes):
             # Before Linux 35b16a7a2c4f, perf gave every module the id of the first.
             first_module = first, own_id
         elif identity and not has_id and kind is Kind.FILE:
-            inode = self._header.unpack("IIQQ", identity)
+            inode = self._read_inode(identity)
             # The generation is 0 in what perf reads from /proc, and on some file systems.
             inode = inode if inode[3] else inode[:3]
-        build_id, is_padded = self._header.build_ids.get(os.fsencode(path), (None, False))
-        return RecordedFile(path, kind, build_id, is_padded, inode, first_module=first_module)
+        build_id, is_padded = self._header.build_ids.get(path, (None, False))
+        file = RecordedFile(path, kind, build_id, is_padded, inode)
+        return file._replace(first_module=first_module) if first_module else file

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -79,42 +80,82 @@ def _may_be_one(first: Event, other: Event) -> bool:
     return first.unit == other.unit or (is_counted and _NO_UNIT in (first.unit, other.unit))
 
 
-def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved | None:
-    """None if there are none. Without `keep_samples`, the samples of a stack are added up.
+class Merge:
+    """Recordings that are being added up. Without `keep_samples`, so are the samples of a stack.
 
     Recordings wait until they are as large as all before them, and are then joined to those. So
     the time follows the size of the input, and the memory that of the result.
     """
-    held: list[Resolved] = []
-    events, modules, scripts = _MergedEvents(), ModuleMatcher(), ScriptMatcher()
-    joined_bytes = waiting_bytes = count = with_lines = 0
-    for count, recording in enumerate(recordings, 1):
-        with_lines += recording.has_lines
-        modules.add(recording)
-        scripts.add(recording)
-        held.append(recording)
-        waiting_bytes += _rough_size(recording)
-        if count > 1 and waiting_bytes >= max(joined_bytes, _LEAST_BYTES_TO_JOIN):
-            held = [_join(held, events, keep_samples=keep_samples)]
-            joined_bytes, waiting_bytes = _rough_size(held[0]), 0
-    if 0 < with_lines < count:
-        _log.warning("only some recordings have lines, so inlined functions differ; pass --lines")
-    if not held or (count == 1 and keep_samples):
-        return held[0] if held else None
-    # Only now is it known which modules and functions some recording tells apart.
-    names = modules.names()
-    held = [with_module_names(one, names) for one in scripts.with_common_places(held)]
-    whole = _join(held, events, keep_samples=keep_samples)
-    path = Path(f"<{count:,} recordings>") if count > 1 else whole.profile.path
-    return replace(whole, profile=replace(whole.profile, path=path))
+
+    def __init__(self, *, keep_samples: bool) -> None:
+        self._keep_samples, self._held = keep_samples, list[Resolved]()
+        self._events = _MergedEvents()
+        self._modules, self._scripts = ModuleMatcher(), ScriptMatcher()
+        self._joined_bytes = self._waiting_bytes = self._count = self._with_lines = 0
+
+    def add(self, recording: Resolved) -> None:
+        self._count += 1
+        self._with_lines += recording.has_lines
+        self._modules.add(recording)
+        self._scripts.add(recording)
+        self._hold(recording)
+
+    def add_part(self, part: "Merge") -> None:
+        """As if its recordings were added one by one. It must come from `partial_merges`."""
+        self._count += part._count
+        self._with_lines += part._with_lines
+        self._modules.update(part._modules)
+        self._scripts.update(part._scripts)
+        for recording in part._held:
+            self._hold(recording)
+
+    def _hold(self, recording: Resolved) -> None:
+        self._held.append(recording)
+        self._waiting_bytes += _rough_size(recording)
+        if self._waiting_bytes >= max(self._joined_bytes, _LEAST_BYTES_TO_JOIN):
+            self.join_held()
+
+    def join_held(self) -> None:
+        if len(self._held) > 1 or (self._waiting_bytes and not self._keep_samples):
+            self._held = [_join(self._held, self._events, keep_samples=self._keep_samples)]
+            self._joined_bytes, self._waiting_bytes = _rough_size(self._held[0]), 0
+
+    def finish(self) -> Resolved | None:
+        """None if there are no recordings."""
+        count, held = self._count, self._held
+        if 0 < self._with_lines < count:
+            _log.warning(
+                "only some recordings have lines, so inlined functions differ; pass --lines"
+            )
+        if not held or (count == 1 and self._keep_samples):
+            return held[0] if held else None
+        # Only now is it known which modules and functions some recording tells apart.
+        names = self._modules.names()
+        held[:] = [with_module_names(one, names) for one in self._scripts.with_common_places(held)]
+        whole = _join(held, self._events, keep_samples=self._keep_samples)
+        path = Path(f"<{count:,} recordings>") if count > 1 else whole.profile.path
+        return replace(whole, profile=replace(whole.profile, path=path))
 
 
-def for_merging(recording: Resolved, *, keep_samples: bool) -> Resolved:
-    """Without what a merge leaves behind, so that there is less to hold and to send."""
-    if not keep_samples and _rough_size(recording) >= _LEAST_BYTES_TO_JOIN:
-        return _join([recording], _MergedEvents(), keep_samples=False)
-    profile = replace(recording.profile, changes=(), pinned=(), hooks=NO_HOOKS)
-    return replace(recording, profile=profile.without_naming_data())
+def merge_all(recordings: Iterable[Resolved], *, keep_samples: bool) -> Resolved | None:
+    merge = Merge(keep_samples=keep_samples)
+    for recording in recordings:
+        merge.add(recording)
+    return merge.finish()
+
+
+def partial_merges(recordings: Iterable[Resolved], *, keep_samples: bool) -> Iterator[Merge]:
+    """What a worker can join by itself, so that it has less to send.
+
+    Only the whole merge can reconcile events, so a part has recordings whose events are equal.
+    """
+    for _, alike in groupby(recordings, key=lambda one: list(one.profile.events)):
+        part = Merge(keep_samples=keep_samples)
+        for recording in alike:
+            profile = replace(recording.profile, changes=(), pinned=(), hooks=NO_HOOKS)
+            part.add(replace(recording, profile=profile.without_naming_data()))
+        part.join_held()
+        yield part
 
 
 def _rough_size(recording: Resolved) -> int:

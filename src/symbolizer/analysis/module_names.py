@@ -47,6 +47,10 @@ class ModuleMatcher:
             if record.soname:
                 self._sonames[base_name(record.recorded.path)] = record.soname
 
+    def update(self, other: "ModuleMatcher") -> None:
+        self._recordings |= other._recordings
+        self._sonames |= other._sonames
+
     def names(self) -> dict[str | None, str]:
         """What to call each module: its path or, if it has several, what those share."""
         names: dict[str | None, str] = {}

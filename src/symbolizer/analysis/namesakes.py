@@ -196,6 +196,10 @@ class ScriptMatcher:
         for function, own in places.items():
             self._recordings[function].add(frozenset(own))
 
+    def update(self, other: "ScriptMatcher") -> None:
+        for function, recordings in other._recordings.items():
+            self._recordings[function] |= recordings
+
     def with_common_places(self, recordings: Sequence[Resolved]) -> Iterator[Resolved]:
         """Each place becomes the first of its set, in raw names only. Frames keep their own."""
         firsts = {

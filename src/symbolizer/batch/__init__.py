@@ -9,20 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from symbolizer.analysis.merging import merge_all
+from symbolizer.analysis.merging import Merge
 from symbolizer.analysis.selection import FormatName, WeighBy
 from symbolizer.api.arguments import flag, integer, path_of, paths_of, text_of
 from symbolizer.api.result import Result
 from symbolizer.api.sample_arguments import Span, filter_of, weight_of
 from symbolizer.api.symbolizer import Symbolizer
-from symbolizer.batch.job import Done, Job, Merging
+from symbolizer.batch.job import Job, Merging
 from symbolizer.batch.outcomes import Batch, Outcome, State
 from symbolizer.batch.outputs import Task, plan, plan_merge, survey
-from symbolizer.batch.workers import run
+from symbolizer.batch.workers import run, shares_of
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
 from symbolizer.formats.receipts import FOLDER, Naming
-from symbolizer.model.resolved import Resolved
 from symbolizer.settings import Settings, silent
 from symbolizer.threads import cores
 from symbolizer.writers import format_for, format_named
@@ -111,17 +110,16 @@ def symbolize_many(
         job = replace(job, survey=survey(settings, folder, merged))
     outcomes = {task: job.finished(task) for task in plan(given, folder, writer, merged)}
     waiting = [task for task, outcome in outcomes.items() if outcome is None]
-    namings: dict[str, Naming] = {}
-
-    def recordings(work: Iterable[Done]) -> Iterator[Resolved]:
-        for task, outcome, recording, naming in work:
+    shares = shares_of(waiting, size) if merged and not executor else ([task] for task in waiting)
+    merger, namings = Merge(keep_samples=False), dict[str, Naming]()
+    with closing(run(job, shares, settings.progress, size, executor)) as work:
+        for task, outcome, naming, parts in work:
             outcomes[task] = outcome
-            if recording and naming:
+            if naming:
                 namings[os.path.realpath(task.source)] = naming
-                yield recording
-
-    with closing(run(job, waiting, settings.progress, size, executor)) as work:
-        whole = merge_all(recordings(work), keep_samples=False)
+            for part in parts:
+                merger.add_part(part)
+    whole = merger.finish()
     if merged_output and whole:
         job.write_merge(merged_output, whole, namings)
     ignored = (task.path for task, outcome in outcomes.items() if outcome is None)
@@ -129,19 +127,27 @@ def symbolize_many(
 
 
 def named_by_workers(
-    settings: Settings, paths: Sequence[StrPath], *, lines: bool
+    settings: Settings, paths: Sequence[StrPath], *, lines: bool, merges: bool
 ) -> Iterator[Result]:
-    """As `symbolize` gives them one by one, with its warnings and errors."""
+    """What `symbolize` gives one by one, with its warnings and errors; or else their merge."""
     job = Job(replace(settings, progress=silent), lines, Merging.SAMPLES)
     tasks = [Task(Path(path), Path(path), is_expected=True) for path in paths]
-    with closing(run(job, tasks, settings.progress, cores())) as work:
-        for task, outcome, recording, _ in work:
+    shares = shares_of(tasks, cores()) if merges else ([task] for task in tasks)
+    merger = Merge(keep_samples=True)
+    with closing(run(job, shares, settings.progress, cores())) as work:
+        for task, outcome, _, parts in work:
             assert outcome is not None
-            if recording is None:
+            if outcome.state is State.FAILED:
                 raise FileError(task.path, outcome.error or "")
             for warning in outcome.warnings:
                 _log.warning("%s: %s", task.path, warning)
-            yield Result(recording)
+            for part in parts:
+                if merges:
+                    merger.add_part(part)
+                elif recording := part.finish():
+                    yield Result(recording)
+    if whole := merger.finish():
+        yield Result(whole)
 
 
 def _pool_size(jobs: Any, executor: Any) -> int:

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import xxhash
 
 from symbolizer import __version__
-from symbolizer.analysis.merging import for_merging
+from symbolizer.analysis.merging import Merge, partial_merges
 from symbolizer.analysis.selection import Filter, Weight
 from symbolizer.api.result import Result
 from symbolizer.api.symbolizer import Symbolizer
@@ -47,9 +47,9 @@ class Done(NamedTuple):
     task: Task
     outcome: Outcome | None
     """None for a file that is no recording, and was not expected to be one."""
-    recording: Resolved | None = None
-    """For a merge."""
     naming: Naming | None = None
+    parts: Sequence[Merge] = ()
+    """For a merge, the last of the tasks that were done together has the recordings of all."""
 
 
 @dataclass(frozen=True)
@@ -78,16 +78,30 @@ class Job:
             return None
         return _outcome(task, task.output, State.SKIPPED, receipt)
 
-    def do(self, task: Task) -> Done:
+    def do(self, tasks: Sequence[Task]) -> list[Done]:
+        if self.merging is None:
+            return [self._try(task)[0] for task in tasks]
+        finished = []
+
+        def recordings() -> Iterator[Resolved]:
+            for done, recording in map(self._try, tasks):
+                finished.append(done)
+                if recording:
+                    yield recording
+
+        parts = list(partial_merges(recordings(), keep_samples=self.merging is Merging.SAMPLES))
+        return [*finished[:-1], finished[-1]._replace(parts=parts)]
+
+    def _try(self, task: Task) -> tuple[Done, Resolved | None]:
         try:
             return self._convert(task)
         except Error as error:
             if isinstance(error.__cause__, UnknownFormat) and not task.is_expected:
-                return Done(task, None)
+                return Done(task, None), None
             cause = str(error).removeprefix(f"{task.source}: ")
         except MemoryError:
             cause = "out of memory"
-        return failure(task, cause)
+        return failure(task, cause), None
 
     def write_merge(self, output: Output, whole: Resolved, namings: dict[str, Naming]) -> None:
         """`namings` has the real path of each profile in it."""
@@ -104,7 +118,7 @@ class Job:
         else:
             raise FileError(output.path, why_kept(losses))
 
-    def _convert(self, task: Task) -> Done:
+    def _convert(self, task: Task) -> tuple[Done, Resolved]:
         recipe = self._recipe(task, task.output) if task.output else ""
         transient_errors = TransientErrors()
         with _logged_warnings() as logged:
@@ -127,10 +141,7 @@ class Job:
                 named_share=result.named_share if naming else None,
                 warnings=tuple(chosen.warnings),
             )
-        if self.merging is None:
-            return Done(task, outcome)
-        keep_samples = self.merging is Merging.SAMPLES
-        return Done(task, outcome, for_merging(chosen, keep_samples=keep_samples), naming)
+        return Done(task, outcome, naming if self.merging else None), chosen
 
     def _receipt(
         self, task: Task, output: Output, recipe: str, resolved: Resolved, naming: Naming

@@ -8,66 +8,89 @@ import pickle
 import signal
 import threading
 from collections import deque
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from concurrent.futures.process import ProcessPoolExecutor
 from concurrent.futures.thread import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from multiprocessing import connection, util
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from symbolizer.batch.job import Done, Job, failure, release
 from symbolizer.batch.outputs import Task
 from symbolizer.errors import Error
 from symbolizer.settings import Progress
 
+_T = TypeVar("_T")
+Share: TypeAlias = Sequence[Task]
+"""Tasks that one worker does together."""
+
 _MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
+_MOST_IN_SHARE, _MOST_BYTES_IN_SHARE = 32, 64 << 20
 _AHEAD_OF_MERGE = 12
-"""Tasks that keep local workers busy while this process joins what they have sent."""
+"""Shares that keep local workers busy while this process joins what they have sent."""
 _HEAP_TO_KEEP, _PIPE_BYTES = 4 << 20, 1 << 20
 _CONNECT_SECONDS, _QUIET_SECONDS = 15, 2
 _log = logging.getLogger(__name__)
 
 
+def shares_of(tasks: Sequence[Task], workers: int) -> Iterator[Share]:
+    """They shrink towards the end, so that the workers finish together."""
+    share, size = list[Task](), 0
+    for number, task in enumerate(tasks, 1):
+        share.append(task)
+        with suppress(OSError, ValueError):  # the worker will say why
+            size += task.source.stat().st_size
+        most = min(_MOST_IN_SHARE, (len(tasks) - number) // workers)
+        if len(share) >= most or size >= _MOST_BYTES_IN_SHARE or task.source.is_dir():
+            yield share
+            share, size = [], 0
+
+
 def run(
-    job: Job, tasks: Sequence[Task], progress: Progress, size: int, executor: Executor | None = None
+    job: Job,
+    shares: Iterable[Share],
+    progress: Progress,
+    size: int,
+    executor: Executor | None = None,
 ) -> Generator[Done, None, None]:
     """Do the tasks on `executor`, or else in `size` local processes."""
-    waiting = deque(tasks)
+    waiting = deque(shares)
+    total = sum(map(len, waiting))
     work = _on_executor(job, waiting, executor) if executor else _on_own_pool(job, waiting, size)
     try:
         with closing(work):
             for count, done in enumerate(work, 1):
-                progress("Profiles", count, len(tasks))
+                progress("Profiles", count, total)
                 yield done
     finally:
         release(job.run)
 
 
-def _on_executor(job: Job, tasks: deque[Task], executor: Executor) -> Generator[Done, None, None]:
+def _on_executor(job: Job, shares: deque[Share], executor: Executor) -> Generator[Done, None, None]:
     """A caller's executor cannot be restarted, so what it loses fails."""
-    while tasks:
+    while shares:
         lost: list[Task] = []
         most = _MOST_AWAITING_MERGE if job.merging else _MOST_SUBMITTED
-        yield from _until_broken(job, tasks, executor, most, lost)
+        yield from _until_broken(job, shares, executor, most, lost)
         yield from (failure(task, "the executor broke down") for task in lost)
 
 
-def _on_own_pool(job: Job, tasks: deque[Task], size: int) -> Generator[Done, None, None]:
+def _on_own_pool(job: Job, shares: deque[Share], size: int) -> Generator[Done, None, None]:
     """When a worker dies, each task that was under way is tried again on its own."""
     if not _can_be_sent(job):
         with ThreadPoolExecutor(size) as threads:
-            yield from _on_executor(job, tasks, threads)
+            yield from _on_executor(job, shares, threads)
     most = 2 * size + (_AHEAD_OF_MERGE if job.merging else 0)
-    while tasks:
+    while shares:
         lost: list[Task] = []
-        with _pool(job, min(size, len(tasks))) as pool:
-            yield from _until_broken(job, tasks, pool, most, lost)
+        with _pool(job, min(size, len(shares))) as pool:
+            yield from _until_broken(job, shares, pool, most, lost)
         for task in lost:
             again: list[Task] = []
             with _pool(job, 1) as pool:
-                yield from _until_broken(job, deque([task]), pool, 1, again)
+                yield from _until_broken(job, deque([[task]]), pool, 1, again)
             if again:
                 yield failure(task, "its worker process died twice, perhaps for lack of memory")
 
@@ -92,36 +115,38 @@ def dask_executor(address: str) -> Iterator[Executor]:
 
 
 def _until_broken(
-    job: Job, tasks: deque[Task], executor: Executor, most: int, lost: list[Task]
+    job: Job, shares: deque[Share], executor: Executor, most: int, lost: list[Task]
 ) -> Iterator[Done]:
-    """Takes from `tasks`, and adds to `lost` those that went down with the executor."""
-    running: dict[Future[Done], Task] = {}
+    """Takes from `shares`, and adds to `lost` the tasks that went down with the executor."""
+    running: dict[Future[list[Done]], Share] = {}
     try:
-        while running or (tasks and not lost):
-            while tasks and not lost and len(running) < most:
-                task = tasks.popleft()
+        while running or (shares and not lost):
+            while shares and not lost and len(running) < most:
+                share = shares.popleft()
                 try:
-                    running[executor.submit(job.do, task)] = task
+                    running[executor.submit(job.do, share)] = share
                 except BrokenExecutor:
-                    lost.append(task)
+                    lost += share
             # A merge takes them in order, so that it comes out the same each time.
             awaited = list(running)[:1] if job.merging else running
             for future in _first_done(awaited, executor):
-                task = running.pop(future)
+                share = running.pop(future)
                 error = Error("it was cancelled") if future.cancelled() else future.exception()
                 if isinstance(error, BrokenExecutor):
-                    lost.append(task)
+                    lost += share
+                elif error and len(share) > 1:  # to find the one that is to blame
+                    shares.extendleft([task] for task in reversed(share))
                 elif error:
-                    yield failure(task, f"{type(error).__name__}: {error}")
+                    yield failure(share[0], f"{type(error).__name__}: {error}")
                 else:
-                    yield future.result()
+                    yield from future.result()
     finally:
         if not getattr(executor, "is_stopped_whole", False):
             for future in running:
                 future.cancel()
 
 
-def _first_done(futures: Collection[Future[Done]], executor: Executor) -> set[Future[Done]]:
+def _first_done(futures: Collection[Future[_T]], executor: Executor) -> set[Future[_T]]:
     """Dask waits silently for workers to come, as they may where a cluster scales itself."""
     dask_client: Any = getattr(executor, "_client", None)
     while hasattr(dask_client, "nthreads"):

@@ -101,7 +101,7 @@ def with_selection(command: Command) -> Command:
 
 
 def symbolize_each(
-    symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool
+    symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool, may_merge: bool = False
 ) -> Iterator[Result]:
     """Each recording among these files and folders. Workers cannot read this process's pipes."""
     from symbolizer.formats.folders import recordings_in
@@ -110,7 +110,7 @@ def symbolize_each(
     if len(found) >= _WORTH_WORKERS and cores() > 1 and all(map(is_regular, found)):
         from symbolizer.batch import named_by_workers
 
-        return named_by_workers(symbolizer.settings, found, lines=lines)
+        return named_by_workers(symbolizer.settings, found, lines=lines, merges=may_merge)
     return (symbolizer.symbolize(path, lines=lines) for path in found)
 
 
@@ -118,7 +118,7 @@ def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) 
     """One recording, or several together."""
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112 (pathlib may raise)
         return symbolizer.symbolize(paths[0], lines=lines)
-    return merge(symbolize_each(symbolizer, paths, lines=lines))
+    return merge(symbolize_each(symbolizer, paths, lines=lines, may_merge=True))
 
 
 def selected(result: Result, selection: Selection, *, fold: bool = False) -> Result:

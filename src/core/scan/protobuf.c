@@ -47,6 +47,17 @@ SYM_INLINE sym_error add_slice(sym_proto_column *column, size_t message, uint64_
     return SYM_PUSH(&column->sizes, uint32_t, (uint32_t)size);
 }
 
+/* Ids of one byte and of two are mixed in a stack, so a branch between them would often miss. */
+SYM_INLINE uint64_t read_id(sym_cursor *c)
+{
+    sym_cursor ahead = *c;
+    unsigned low = sym_u8(&ahead), high = sym_u8(&ahead), has_high = low >> 7;
+    if (ahead.failed || low & high & 0x80)
+        return sym_uleb(c);
+    sym_skip(c, 1 + has_high);
+    return (low & 0x7f) | (high << 7) * has_high;
+}
+
 /* The stacks are most of a profile, so this loop stores nothing but their numbers. */
 SYM_INLINE sym_error add_packed(sym_proto_column *column, size_t message, sym_cursor c)
 {
@@ -56,7 +67,7 @@ SYM_INLINE sym_error add_packed(sym_proto_column *column, size_t message, sym_cu
     if (!values)
         return SYM_NO_MEMORY;
     while (sym_left(&c) && count < room)
-        values[count++] = is_fixed ? sym_u64(&c) : sym_uleb(&c);
+        values[count++] = is_fixed ? sym_u64(&c) : read_id(&c);
     column->values.length -= room - count;
     column->cells[message] += count;
     return c.failed ? SYM_MALFORMED : sym_left(&c) ? SYM_TOO_LARGE : SYM_OK;

@@ -48,13 +48,6 @@ def _how_to_accept(withheld: Sequence[Attempt]) -> str:
     return f"if you know {files} to be what ran, pass --assume"
 
 
-def site_frames(resolved: Resolved) -> U64:
-    """For each site, how many frames of all samples it is."""
-    profile, samples = resolved.profile, resolved.profile.samples
-    totals = profile.stacks.totals(samples.stack, samples.counts)
-    return add_up(profile.stacks.site[1:], totals[1:], len(profile.sites))
-
-
 def site_samples(resolved: Resolved) -> U64:
     """For each site, how many samples have their own address there."""
     profile, samples = resolved.profile, resolved.profile.samples
@@ -63,7 +56,7 @@ def site_samples(resolved: Resolved) -> U64:
 
 def coverage(resolved: Resolved) -> Coverage:
     locations, cut = resolved.locations, resolved.profile.samples.cut
-    frames, status = site_frames(resolved), locations.status[resolved.site_location]
+    frames, status = resolved.profile.site_frames.copy(), locations.status[resolved.site_location]
     if resolved.profile.format != "address-space":  # whose owner may have left out a mapping
         # In code without frame pointers, the kernel records data as callers. They are no frames.
         is_unmapped = (resolved.site_region == 0) & (status == STATUSES.index(Status.UNMAPPED))

@@ -16,7 +16,6 @@ import numpy as np
 import xxhash
 
 from symbolizer.analysis.module_names import is_jit_file
-from symbolizer.analysis.summary import site_frames
 from symbolizer.cache.folder import Subfolder
 from symbolizer.columns.ids import add_up
 from symbolizer.columns.strings import distinct_rows
@@ -152,7 +151,7 @@ def naming_of(resolved: Resolved, recording: Path) -> Naming:
     has_name = locations.status[location] == STATUSES.index(Status.OK)
     module = np.array([region.module for region in resolved.regions])[resolved.site_region]
     firsts, group = distinct_rows(module, locations.part[location], has_name, has_line)
-    sums = add_up(group, site_frames(resolved), len(firsts))
+    sums = add_up(group, resolved.profile.site_frames, len(firsts))
 
     totals, named = Counter[str](), Counter[tuple[str, str, str]]()
     for site, frames in zip(firsts.tolist(), sums.tolist(), strict=True):

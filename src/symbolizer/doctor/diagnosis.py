@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from symbolizer.analysis.summary import site_frames, site_samples
+from symbolizer.analysis.summary import site_samples
 from symbolizer.columns.arrays import LAST, U64, Indexes, Mask
 from symbolizer.columns.ids import add_up, groups
 from symbolizer.doctor.advice import Adviser, first_attempt
@@ -39,7 +39,7 @@ def diagnose(resolved: Resolved, settings: Settings | None = None) -> Diagnosis:
 
 
 def _modules(resolved: Resolved, adviser: Adviser) -> Iterator[ModuleDiagnosis]:
-    own, frames, records = site_samples(resolved), site_frames(resolved), resolved.modules
+    own, frames, records = site_samples(resolved), resolved.profile.site_frames, resolved.modules
     addresses, is_return = resolved.profile.sites.address, resolved.profile.sites.is_return
     status, is_guest = resolved.locations.status[resolved.site_location], _guest_names(resolved)
     status[is_guest] = STATUSES.index(Status.NO_JIT_MAP)

@@ -11,6 +11,7 @@ import numpy as np
 
 from symbolizer.columns.arrays import U32, U64, Indexes, Mask
 from symbolizer.columns.ids import Numbering, ascending, groups, is_among, renumber
+from symbolizer.columns.strings import distinct_rows
 from symbolizer.engine.exact_frames import find_exact_frames, made_exact
 from symbolizer.engine.layers import Layers, Placed, place_sites
 from symbolizer.engine.naming import name_all, target_in
@@ -265,6 +266,8 @@ def _evidence_by_module(
     `site_mapping` is each site's place among the mappings of its own module.
     """
     sites, used = profile.sites, sorted(mappings)
+    if not any(own[0].file.may_be_binary for own in mappings.values()):
+        return {module: Evidence(mappings[module][0].file, mappings[module]) for module in used}
     # The origin of translated code is the start of a block, which follows no call.
     returns, own_returns = _by_module(sites.is_return & ~is_translated, site_module, used)
     sampled, own_sampled = _by_module(_was_running(profile) & ~is_translated, site_module, used)
@@ -367,9 +370,12 @@ def _locations(
         for number in named_modules.tolist()
     )
     site_part[sites], site_row[sites] = named_parts[places], profile.sites.name[sites]
-    keys, locations = np.unique_inverse((site_part.astype(np.uint64) << 32) | site_row)
-    part_ids, rows = (keys >> 32).astype(np.uint32), keys.astype(np.uint32)
-    return locations.astype(np.uint32), LocationColumns.gather(parts.items, part_ids, rows)
+    firsts, locations = distinct_rows(site_part, site_row)
+    order = np.argsort(site_part[firsts], kind="stable")  # C reads one table after another
+    places, firsts = np.empty(len(order), np.uint32), firsts[order]
+    places[order] = np.arange(len(order))
+    columns = LocationColumns.gather(parts.items, site_part[firsts], site_row[firsts])
+    return places.take(locations), columns
 
 
 def _note_jit_files(

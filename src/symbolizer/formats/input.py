@@ -8,7 +8,7 @@ import sys
 import weakref
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -199,7 +199,9 @@ def _origin(stream: IO[bytes], path: Path) -> tuple[float | None, Inputs]:
         return None, Inputs()
     if not stat.S_ISREG(status.st_mode):
         return None, Inputs(readers=Readers.of(status))
-    own = Path(os.path.realpath(f"/proc/self/fd/{stream.fileno()}"))  # a stream has no path
+    own = path
+    with suppress(OSError):
+        own = Path(os.readlink(f"/proc/self/fd/{stream.fileno()}"))  # noqa: PTH115 (for speed)
     thread_files = own.parent.glob("data.[0-9]*") if own.name == "data" else []
     paths = frozenset(map(str, (path, own, *thread_files)))
     return status.st_mtime, Inputs(recordings=paths, readers=Readers.of(status))

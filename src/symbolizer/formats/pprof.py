@@ -139,17 +139,17 @@ def _pruning(
 
 def _rows(wanted: U64, ids: U64, what: str) -> U32:
     """Finds the rows of a table by the ids that the profile gave them."""
+    if np.array_equal(ids, np.arange(1, len(ids) + 1, dtype=np.uint64)):  # as nearly all have
+        rows = wanted - np.uint64(1)
+        if rows.max(initial=0) < len(ids) or not len(rows):
+            return rows.astype(np.uint32)
     order = ids.argsort(kind="stable")
     ascending = ids[order]
     if 0 in ascending[:1] or (ascending[1:] == ascending[:-1]).any():
         raise FormatError(f"damaged: a {what} lacks an id of its own")
-    places = wanted.view(np.int64)
-    if len(ids) not in ascending[-1:]:  # nearly all are numbered from 1
-        places = np.where(is_among(wanted, ids), np.searchsorted(ascending, wanted) + 1, 0)
-    rows: U32 = np.concatenate([[NONE], order, [NONE]]).astype(np.uint32).take(places, mode="clip")
-    if rows.max(initial=0) == NONE:
+    if not is_among(wanted, ids).all():
         raise FormatError(f"cut short or damaged: it refers to a {what} that it lacks")
-    return rows
+    return order[np.searchsorted(ascending, wanted)].astype(np.uint32)
 
 
 class _SampleTypes:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from symbolizer.columns.arrays import I32, I64, U8, U32, U64, Indexes, Mask
+from symbolizer.columns.ids import add_up
 from symbolizer.columns.stack_tree import StackTree
 from symbolizer.files import Inputs
+from symbolizer.locks import lazy_property
 from symbolizer.model.changes import Change, Mapping
 from symbolizer.model.names import NO_NAMES, Names, NameTree
 from symbolizer.model.object_file import FileFinder
@@ -377,6 +379,12 @@ class Profile:
     @property
     def all_recordings(self) -> Sequence[Recording]:
         return self.recordings or [Recording.of(self)]
+
+    @lazy_property
+    def site_frames(self) -> U64:
+        """For each site, how many frames of all samples it is."""
+        totals = self.stacks.totals(self.samples.stack, self.samples.counts)
+        return add_up(self.stacks.site[1:], totals[1:], len(self.sites))
 
     def without_naming_data(self) -> "Profile":
         """For a profile that has been named: `Resolved.locations` has its own names by then."""

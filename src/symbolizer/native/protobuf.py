@@ -201,10 +201,11 @@ def varints(values: Indexes | Mask, tag: int = 0) -> Strings:
 
 def _read(messages: Strings, fields: dict[str, Field[Any]]) -> dict[str, Any]:
     outputs = ffi.new("sym_proto_column[]", max([field.number for field in fields.values()]) + 1)
-    columns: dict[str, Any] = {}
-    for name, field in fields.items():
-        columns[name] = cells = np.zeros(len(messages.sizes), np.uint64)
-        outputs[field.number] = field.kind, field.most, pointer(cells)
+    count = len(messages)
+    cells = np.zeros((len(fields), count), np.uint64)
+    lent, columns = pointer(cells), dict[str, Any](zip(fields, cells, strict=True))
+    for row, field in enumerate(fields.values()):
+        outputs[field.number] = field.kind, field.most, lent + row * count
     error = lib.sym_proto_read([lend_strings(messages)], outputs, len(outputs))
     for name, field in fields.items():
         if isinstance(field, Number):

@@ -37,20 +37,25 @@ class CurrentRanges:
         ranges = visible[["last", "value", "time"]].tolist()
         self._ranges = SortedDict(zip(visible["first"].tolist(), ranges, strict=True))
         """By its first address, each range's last address, value and time."""
+        self._recent: tuple[int, int, int, int] | None = None
+        """The range that was last found or written, where the next address often lies."""
 
     def at(self, address: int) -> tuple[int, int, int, int] | None:
         """The range that holds an address: its first and last address, value and time."""
+        if (recent := self._recent) and recent[0] <= address <= recent[1]:
+            return recent
         first = next(self._ranges.irange(None, address, reverse=True), None)
         if first is None or (found := self._ranges[first])[0] < address:
             return None
-        return first, *found
+        recent = self._recent = first, *found
+        return recent
 
     def write(self, time: int, first: int, last: int, value: int) -> None:
         ranges, newer = self._ranges, []
         if (same := ranges.get(first)) and same[0] == last and same[2] <= time and (value or time):
-            ranges[first] = last, value, time
+            ranges[first], self._recent = (last, value, time), (first, last, value, time)
             return
-        touched = []
+        touched, self._recent = [], None
         for start in ranges.irange(None, last, reverse=True):
             if ranges[start][0] < first:
                 break
@@ -74,7 +79,7 @@ class CurrentRanges:
                 ranges[first] = start - 1, value, time
             first = end + 1
         if first <= last:
-            ranges[first] = last, value, time
+            ranges[first], self._recent = (last, value, time), (first, last, value, time)
 
 
 class LiveLayer(Layer[T]):

@@ -93,7 +93,9 @@ def _layers_of(profile: Profile, generated: GeneratedCode, finder: FileFinder) -
             return Layer(table)
         lifecycle = (c for c in profile.changes if isinstance(c, Unmap | Fork | Exec))
         rows = [row for change in lifecycle if (row := timeline_write(change, 0))]
-        return Layer(table, Timeline(np.concatenate([np.array(rows, WRITE), *writes])))
+        joined = np.concatenate([np.array(rows, WRITE), *writes])
+        writes.clear()  # a JIT may have millions, which the timeline copies again
+        return Layer(table, Timeline(joined))
 
     regions, announced = Regions(), AnnouncedCode([""])
     pinned = np.array([regions.number(mapping) for mapping in profile.pinned], np.uint32)

@@ -92,6 +92,7 @@ class _Run:
     def _update(self, profile: Profile, placed: Placed) -> None:
         """For each step that changes the sites, or where they lie."""
         self.profile, self.placed = profile, placed
+        self._known_links: U64 | None = None
         numbers, places = renumber(np.append(placed.region, np.uint32(0)), len(self.regions))
         self.sampled = {number: self.regions[number] for number in numbers.tolist()}
         """Region 0, and those that hold a site."""
@@ -163,8 +164,7 @@ class _Run:
         placed = self.placed
         if not self.profile.sites.is_return.any():
             return
-        links = link_addresses(self._targets(), placed.region.copy(), placed.address)
-        site_module = self.site_module * ~placed.translated
+        links, site_module = self._links(), self.site_module * ~placed.translated
         nodes, interrupters = find_exact_frames(self.profile, self.modules, site_module, links)
         if len(nodes) or len(interrupters):
             self._update(*made_exact(self.profile, self.layers, placed, nodes, interrupters))
@@ -182,8 +182,7 @@ class _Run:
         modules = [self.modules[number] for number in kept.items]
         site_module = self._of_sites([region.module for region in regions])
 
-        targets, table = self._targets(), LocationTable()
-        links = link_addresses(targets, placed.region.copy(), placed.address)
+        links, targets, table = self._links(), self._targets(), LocationTable()
         ids, generated = name_all(self.layers, placed, targets.__getitem__, table, lines=lines)
         if profile.hooks.has_symbol_tables:
             self._use_symbol_tables(regions, table, ids, links)
@@ -207,6 +206,15 @@ class _Run:
             lines=lines,
             warnings=[*profile.warnings, *warnings],
         )
+
+    def _links(self) -> U64:
+        """Each site's link-time address."""
+        if self._known_links is None:
+            placed = self.placed
+            self._known_links = link_addresses(
+                self._targets(), placed.region.copy(), placed.address
+            )
+        return self._known_links
 
     def _targets(self) -> dict[int, Target]:
         """For each region that holds a site. Each is worked out once."""

@@ -142,7 +142,7 @@ def _without_handler(scanned: Scanned, mappings: Sequence[Mapping]) -> Scanned:
 
     pprof takes any such frame for that, even the `main` of a program with one hot function.
     """
-    stacks, samples = scanned.stacks, scanned.samples.copy()
+    stacks, samples = scanned.stacks, scanned.samples
     sampled = present(samples["stack"], len(stacks))
     called = sampled[stacks.parent[sampled] != 0]
     second_sites = stacks.site[stacks.parent[called]]
@@ -154,6 +154,7 @@ def _without_handler(scanned: Scanned, mappings: Sequence[Mapping]) -> Scanned:
         return scanned
     parent, under_handler = stacks.parent.copy(), called[second_sites == uses.argmax()]
     parent[under_handler] = parent[parent[under_handler]]
+    samples = samples.copy()
     stacks, samples["stack"] = StackTree(parent, stacks.site).take(samples["stack"])
     return Scanned(samples, stacks, scanned.sites)
 

@@ -427,27 +427,21 @@ def _listed(failures: Sequence[Verdict]) -> list[Attempt]:
 class Sieve:
     """Narrows many binaries of one extent down to the few that a module's samples could prove.
 
-    Each binary is read once, and each module then costs a lookup in two tables. Judging every
-    binary for every missing module would take the product of their numbers.
+    Each binary is read once for each of two tables, and each module then costs a lookup.
+    Judging every binary for every missing module would take the product of their numbers.
     """
 
     def __init__(self, paths: list[Path], extent: tuple[int, int]) -> None:
         self._start, self._size = extent[0], extent[1] - extent[0]
-        self._paths, self._files = paths, []
-        if len(paths) > _FEW_TO_SIEVE:
-            self._paths = []
-            for path in paths:
-                with suppress(FileError):
-                    if (file := open_object(path)).has_code:
-                        self._files.append(file)
-                        self._paths.append(path)
+        self._paths = paths
 
     def passing(self, evidence: Evidence) -> list[Path]:
         """Those in which enough of its addresses follow calls, or start instructions."""
-        if not self._files or self._size * len(self._files) > _MOST_SIEVED_BYTES:
+        count = len(self._paths)
+        if count <= _FEW_TO_SIEVE or self._size * count > _MOST_SIEVED_BYTES:
             return self._paths
         returns, sampled = map(self._columns, evidence.file_offsets())
-        passes = np.zeros(len(self._files), bool)
+        passes = np.zeros(count, bool)
         if len(returns) >= FEWEST_HITS:
             passes |= self._after_calls[:, returns].sum(axis=1) >= FEWEST_HITS
         if len(sampled) >= CLEAR_STARTS:
@@ -463,27 +457,31 @@ class Sieve:
 
     @lazy_property
     def _after_calls(self) -> Mask:
-        table = np.zeros((len(self._files), self._size), bool)
-        for row, file in enumerate(self._files):
-            for column, link_address, size in self._code_of(file):
-                with suppress(FileError):
-                    ends = np.arange(size, dtype=np.uint64) + np.uint64(link_address)
-                    table[row, column : column + size] = follows_call(file, ends)
+        table = np.zeros((len(self._paths), self._size), bool)
+        for row, column, file, link_address, size in self._code():
+            with suppress(FileError):
+                ends = np.arange(size, dtype=np.uint64) + np.uint64(link_address)
+                table[row, column : column + size] = follows_call(file, ends)
         return table
 
     @lazy_property
     def _kinds(self) -> U8:
-        table = np.zeros((len(self._files), self._size), np.uint8)
-        for row, file in enumerate(self._files):
-            for column, link_address, size in self._code_of(file) if can_decode(file) else ():
-                with suppress(FileError):
+        table = np.zeros((len(self._paths), self._size), np.uint8)
+        for row, column, file, link_address, size in self._code():
+            with suppress(FileError):
+                if can_decode(file):
                     code = file.bytes_at(link_address, size).tobytes()
                     (kinds,) = classify([code], BITNESS[file.processor])
                     table[row, column : column + len(kinds)] = kinds
         return table
 
-    def _code_of(self, file: ObjectFile) -> Iterator[tuple[int, int, int]]:
-        """The column, link-time address and size of each code segment within the extent."""
-        for segment in file.code_segments[:8]:
-            if 0 <= (column := segment.offset - self._start) < self._size:
-                yield column, segment.address, min(segment.file_size, self._size - column)
+    def _code(self) -> Iterator[tuple[int, int, ObjectFile, int, int]]:
+        """The row, column, file, link-time address and size of each code segment in the extent."""
+        for row, path in enumerate(self._paths):
+            with suppress(FileError):
+                if not (file := open_object(path)).has_code:
+                    continue
+                for segment in file.code_segments[:8]:
+                    if 0 <= (column := segment.offset - self._start) < self._size:
+                        size = min(segment.file_size, self._size - column)
+                        yield row, column, file, segment.address, size

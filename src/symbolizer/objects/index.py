@@ -27,7 +27,7 @@ from symbolizer.native.inlines import DETAIL, FRAME, expand
 from symbolizer.native.tree import IntervalTree
 from symbolizer.objects.frame_table import FrameTable, FunctionStarts
 
-VERSION = 10
+VERSION = 11
 """Goes up whenever the layout changes, or the same debug data would give other answers."""
 _MAGIC = b"SYMINDEX"
 _HEADER = struct.Struct("<8sIIQ")

@@ -22,12 +22,13 @@ from symbolizer.objects.binary import BinaryFiles, names_of
 from symbolizer.objects.dwarf_source import BinarySymbols, prelink_shift
 from symbolizer.objects.elf import ElfFile
 from symbolizer.objects.index import VERSION, Index, read_index, write_index
+from symbolizer.threads import cores, in_order, thread_pool
 
 log = logging.getLogger(__name__)
 
 DEMANGLED_FROM = 4096
 """An index that `lookup` asks for this many addresses keeps its names demangled too."""
-_HASHED_WHOLE_BYTES = 4 << 20
+_HASHED_WHOLE_BYTES = _HASHED_AT_ONCE = 4 << 20
 _FEW_ADDRESSES = 16
 """For more, checking all of an index is about as quick as checking their answers."""
 _LARGE_FILES = 1 << 24
@@ -94,10 +95,14 @@ class IndexInputs:
         tree, names = symbols.tree, names_of(symbols).raw_names
         for array in (tree.starts, tree.values, names.sizes, names.join()):
             digest.update(array.data)
-        for file in large:
-            for chunk in file.chunks():
-                digest.update(chunk.data)
+        with thread_pool(cores()) as pool:
+            pieces = ((file, at) for file in large for at in range(0, file.size, _HASHED_AT_ONCE))
+            digest.update(b"".join(in_order(pool, _digest_of_piece, pieces, 4 * cores())))
         return digest.hexdigest()
+
+
+def _digest_of_piece(file: ElfFile, offset: int) -> bytes:
+    return xxhash.xxh3_128_digest(file.read(offset, min(_HASHED_AT_ONCE, file.size - offset)).data)
 
 
 def _is_hashed_in_key(file: ElfFile) -> bool:

@@ -2,6 +2,10 @@
 
 import struct
 
+from tests.support.tools import compile_c, run
+
+ONE_FUNCTION_ID = b"twenty bytes of id.."
+
 
 def eh_frame(code_size, instructions, order="<"):
     """For x86-64 code that it follows at a multiple of 8 bytes, with rules beyond those at entry."""
@@ -50,3 +54,11 @@ class JitDump:
     def write(self, path):
         path.write_bytes(self.data)
         return path
+
+
+def file_of_one_function(path):
+    """Like one of `perf inject --jit`. Its function is `only`, and its id `ONE_FUNCTION_ID`."""
+    linking = f"-Wl,--build-id=0x{ONE_FUNCTION_ID.hex()},-N"
+    flags = "-shared", "-nostdlib", "-fno-asynchronous-unwind-tables", linking
+    run("strip", "--keep-symbol=only", compile_c(path, "void only(void) {}", *flags))
+    return path

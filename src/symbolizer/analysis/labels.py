@@ -1,21 +1,19 @@
 """What each frame is called in reports, stacks and tables."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symbolizer.columns.arrays import U32, Indexes, Mask
-from symbolizer.columns.ids import present
+from symbolizer.columns.ids import Numbering, present
 from symbolizer.columns.ragged import Ragged
 from symbolizer.columns.strings import distinct_rows
 from symbolizer.model.changes import DELETED, Kind, kind_of_user_path
 from symbolizer.model.locations import LocationColumns
 
 UNKNOWN = "[unknown]"
-_Text = TypeVar("_Text", bound=str | None)
 
 
 def base_name(module: str) -> str:
@@ -52,9 +50,10 @@ class Frames:
         """Its place in `raw_names`, where it is `named`."""
         self.named: Mask = of_frames(names.raw_names.sizes.take(names.function)) > 0
         self.part, self.status = locations.part.repeat(lengths), locations.status.repeat(lengths)
-        self.modules, part_module = _numbered([part.module for part in locations.parts])
-        self.module = part_module.take(self.part)
-        self.files, file_ids = _numbered([*names.files.decoded(), ""])
+        modules, files = Numbering[str | None](), Numbering[str]()
+        self.modules, self.files = modules.items, files.items
+        self.module = modules.numbers([part.module for part in locations.parts]).take(self.part)
+        file_ids = files.numbers([*names.files.decoded(), ""])
         self.file = file_ids.take(of_frames(names.file, len(names.files)))
         """Its place in `files`, where an unknown one is empty."""
         self.line, self.column = of_frames(names.line), of_frames(names.all_columns)
@@ -68,8 +67,9 @@ class Frames:
             placeholders = [UNKNOWN] * len(self.modules)
             for module in present(self.module[~self.named], len(self.modules)).tolist():
                 placeholders[module] = placeholder(self.modules[module])
-            self.labels, ids = _numbered([*names.functions, *placeholders])
-            self.label = ids.take(self.label)
+            labels = Numbering[str]()
+            self.label = labels.numbers([*names.functions, *placeholders]).take(self.label)
+            self.labels = labels.items
 
     def locations_with(self, is_marked: Mask) -> Mask:
         """Which locations have any of these frames."""
@@ -79,12 +79,6 @@ class Frames:
         """One frame of each group that agrees in these columns, and each location's groups."""
         firsts, ids = distinct_rows(*columns)
         return firsts, Ragged(self.by_location.starts, ids)
-
-
-def _numbered(values: Sequence[_Text]) -> tuple[list[_Text], U32]:
-    numbers: dict[_Text, int] = {}
-    ids = [numbers.setdefault(value, len(numbers)) for value in values]
-    return list(numbers), np.array(ids, np.uint32)
 
 
 _LONGEST_SHORTENED = 4096

@@ -116,7 +116,8 @@ class Merge:
             self.join_held()
 
     def join_held(self) -> None:
-        if len(self._held) > 1 or (self._waiting_bytes and not self._keep_samples):
+        is_large = self._waiting_bytes >= _LEAST_BYTES_TO_JOIN
+        if len(self._held) > 1 or (is_large and not self._keep_samples):
             self._held = [_join(self._held, self._events, keep_samples=self._keep_samples)]
             self._joined_bytes, self._waiting_bytes = _rough_size(self._held[0]), 0
 

@@ -18,7 +18,7 @@ from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.batch.job import Job, Merging
 from symbolizer.batch.outcomes import Batch, Outcome, State
 from symbolizer.batch.outputs import Task, plan, plan_merge, survey
-from symbolizer.batch.workers import run, shares_of
+from symbolizer.batch.workers import Share, run, shares_of
 from symbolizer.errors import FileError, UsageError, WrongType, blame
 from symbolizer.files import StrPath
 from symbolizer.formats.receipts import FOLDER, Naming
@@ -127,13 +127,29 @@ def symbolize_many(
 
 
 def named_by_workers(
-    settings: Settings, paths: Sequence[StrPath], *, lines: bool, merges: bool
+    settings: Settings, paths: Sequence[StrPath], *, lines: bool
 ) -> Iterator[Result]:
-    """What `symbolize` gives one by one, with its warnings and errors; or else their merge."""
-    job = Job(replace(settings, progress=silent), lines, Merging.SAMPLES)
-    tasks = [Task(Path(path), Path(path), is_expected=True) for path in paths]
-    shares = shares_of(tasks, cores()) if merges else ([task] for task in tasks)
+    """As `symbolize` gives them one by one, with its warnings and errors."""
+    parts = _parts(settings, ([task] for task in _tasks(paths)), lines=lines)
+    return (Result(recording) for part in parts if (recording := part.finish()))
+
+
+def merged_by_workers(settings: Settings, paths: Sequence[StrPath], *, lines: bool) -> Result:
+    """As `merge` makes of `named_by_workers`. There must be a path."""
     merger = Merge(keep_samples=True)
+    for part in _parts(settings, shares_of(_tasks(paths), cores()), lines=lines):
+        merger.add_part(part)
+    whole = merger.finish()
+    assert whole is not None
+    return Result(whole)
+
+
+def _tasks(paths: Sequence[StrPath]) -> list[Task]:
+    return [Task(Path(path), Path(path), is_expected=True) for path in paths]
+
+
+def _parts(settings: Settings, shares: Iterable[Share], *, lines: bool) -> Iterator[Merge]:
+    job = Job(replace(settings, progress=silent), lines, Merging.SAMPLES)
     with closing(run(job, shares, settings.progress, cores())) as work:
         for task, outcome, _, parts in work:
             assert outcome is not None
@@ -141,13 +157,7 @@ def named_by_workers(
                 raise FileError(task.path, outcome.error or "")
             for warning in outcome.warnings:
                 _log.warning("%s: %s", task.path, warning)
-            for part in parts:
-                if merges:
-                    merger.add_part(part)
-                elif recording := part.finish():
-                    yield Result(recording)
-    if whole := merger.finish():
-        yield Result(whole)
+            yield from parts
 
 
 def _pool_size(jobs: Any, executor: Any) -> int:

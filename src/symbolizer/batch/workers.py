@@ -29,7 +29,7 @@ Share: TypeAlias = Sequence[Task]
 _MOST_SUBMITTED, _MOST_AWAITING_MERGE = 1024, 64
 _MOST_IN_SHARE, _MOST_BYTES_IN_SHARE = 32, 64 << 20
 _AHEAD_OF_MERGE = 12
-"""Shares that keep local workers busy while this process joins what they have sent."""
+"""Tasks that keep local workers busy while this process joins what they have sent."""
 _HEAP_TO_KEEP, _PIPE_BYTES = 4 << 20, 1 << 20
 _CONNECT_SECONDS, _QUIET_SECONDS = 15, 2
 _log = logging.getLogger(__name__)
@@ -82,8 +82,8 @@ def _on_own_pool(job: Job, shares: deque[Share], size: int) -> Generator[Done, N
     if not _can_be_sent(job):
         with ThreadPoolExecutor(size) as threads:
             yield from _on_executor(job, shares, threads)
-    most = 2 * size + (_AHEAD_OF_MERGE if job.merging else 0)
     while shares:
+        most = 2 * size + (_AHEAD_OF_MERGE // len(shares[0]) if job.merging else 0)
         lost: list[Task] = []
         with _pool(job, min(size, len(shares))) as pool:
             yield from _until_broken(job, shares, pool, most, lost)

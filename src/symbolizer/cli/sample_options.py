@@ -15,7 +15,7 @@ from symbolizer.api.sample_arguments import Span
 from symbolizer.api.symbolizer import Symbolizer
 from symbolizer.cli.options import Command, event_option, with_options
 from symbolizer.cli.terminal import say
-from symbolizer.files import Inputs, is_regular
+from symbolizer.files import Inputs, StrPath, is_regular
 from symbolizer.threads import cores
 
 _WORTH_WORKERS = 16
@@ -101,16 +101,15 @@ def with_selection(command: Command) -> Command:
 
 
 def symbolize_each(
-    symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool, may_merge: bool = False
+    symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool
 ) -> Iterator[Result]:
-    """Each recording among these files and folders. Workers cannot read this process's pipes."""
+    """Each recording among these files and folders."""
     from symbolizer.formats.folders import recordings_in
 
-    found = recordings_in(paths)
-    if len(found) >= _WORTH_WORKERS and cores() > 1 and all(map(is_regular, found)):
+    if _suit_workers(found := recordings_in(paths)):
         from symbolizer.batch import named_by_workers
 
-        return named_by_workers(symbolizer.settings, found, lines=lines, merges=may_merge)
+        return named_by_workers(symbolizer.settings, found, lines=lines)
     return (symbolizer.symbolize(path, lines=lines) for path in found)
 
 
@@ -118,7 +117,18 @@ def symbolize_all(symbolizer: Symbolizer, paths: Sequence[str], *, lines: bool) 
     """One recording, or several together."""
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112 (pathlib may raise)
         return symbolizer.symbolize(paths[0], lines=lines)
-    return merge(symbolize_each(symbolizer, paths, lines=lines, may_merge=True))
+    from symbolizer.formats.folders import recordings_in
+
+    if _suit_workers(found := recordings_in(paths)):
+        from symbolizer.batch import merged_by_workers
+
+        return merged_by_workers(symbolizer.settings, found, lines=lines)
+    return merge(symbolizer.symbolize(path, lines=lines) for path in found)
+
+
+def _suit_workers(recordings: Sequence[StrPath]) -> bool:
+    """Workers cannot read this process's pipes."""
+    return len(recordings) >= _WORTH_WORKERS and cores() > 1 and all(map(is_regular, recordings))
 
 
 def selected(result: Result, selection: Selection, *, fold: bool = False) -> Result:

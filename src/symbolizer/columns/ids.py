@@ -1,6 +1,7 @@
 """Small numbers that stand for rows of another table."""
 
 from collections.abc import Hashable, Iterable
+from itertools import islice
 from typing import Generic, Self, TypeVar
 
 import numpy as np
@@ -96,7 +97,11 @@ class Numbering(Generic[T]):
         return number
 
     def numbers(self, items: Iterable[T]) -> U32:
-        return np.fromiter(map(self.number, items), np.uint32)
+        numbers = self._numbers
+        found = [numbers.setdefault(item, len(numbers)) for item in items]
+        newest_first = list(islice(reversed(numbers), len(numbers) - len(self.items)))
+        self.items += reversed(newest_first)
+        return np.array(found, np.uint32)
 
     def copy(self) -> Self:
         twin = type(self)()

@@ -175,12 +175,11 @@ class _Run:
         """The last step, which uses up `placed`."""
         profile, placed, lines = self.profile, self.placed, self.opener.lines
         kept = Numbering[int]()
-        regions = [
-            Region(kept.number(module), mapping, marks)
-            for module, mapping, marks in self.sampled.values()
-        ]
+        old_numbers, mappings, marks = zip(*self.sampled.values(), strict=True)
+        region_module = kept.numbers(old_numbers)
+        regions = list(map(Region, region_module.tolist(), mappings, marks))
         modules = [self.modules[number] for number in kept.items]
-        site_module = self._of_sites([region.module for region in regions])
+        site_module = region_module[self.site_region]
 
         links, targets, table = self._links(), self._targets(), LocationTable()
         ids, generated = name_all(self.layers, placed, targets.__getitem__, table, lines=lines)

@@ -139,10 +139,11 @@ def _pruning(
 
 def _rows(wanted: U64, ids: U64, what: str) -> U32:
     """Finds the rows of a table by the ids that the profile gave them."""
-    if np.array_equal(ids, np.arange(1, len(ids) + 1, dtype=np.uint64)):  # as nearly all have
-        rows = wanted - np.uint64(1)
-        if rows.max(initial=0) < len(ids) or not len(rows):
-            return rows.astype(np.uint32)
+    count_from_1 = np.array_equal(ids, np.arange(1, len(ids) + 1, dtype=np.uint64))  # nearly all do
+    if count_from_1 and wanted.all() and wanted.max(initial=0) <= len(ids):
+        rows = wanted.astype(np.uint32)
+        rows -= 1
+        return rows
     order = ids.argsort(kind="stable")
     ascending = ids[order]
     if 0 in ascending[:1] or (ascending[1:] == ascending[:-1]).any():

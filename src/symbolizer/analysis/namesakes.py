@@ -9,8 +9,8 @@ import numpy as np
 
 from symbolizer.analysis.labels import Frames, base_name
 from symbolizer.analysis.module_names import is_jit_file, matching
-from symbolizer.columns.arrays import LAST, U32, U64
-from symbolizer.columns.ids import Numbering, groups
+from symbolizer.columns.arrays import LAST, U32, U64, Indexes, Mask
+from symbolizer.columns.ids import Numbering, groups, renumber
 from symbolizer.columns.strings import Strings, distinct_rows
 from symbolizer.model.locations import LocationColumns
 from symbolizer.model.resolved import Resolved
@@ -36,14 +36,15 @@ def namesake_suffixes(frames: Frames, locations: LocationColumns, suffixes: Numb
     suffix = _script_suffixes(frames.raw_names, suffixes)[frames.raw_name]
     if (locations.names.all_starts == LAST).all():
         return suffix
-    build, start = _builds_and_starts(locations, frames)
-    placed = np.flatnonzero(start != LAST)
-    symbols = placed[distinct_rows(frames.raw_name[placed], build[placed], start[placed])[0]]
-    _, name = distinct_rows(frames.raw_name[symbols], build[symbols])
-    if not len(shared := symbols[np.bincount(name)[name] > 1]):
+    start = np.repeat(locations.names.all_starts, frames.by_location.lengths)
+    start[frames.inlined | ~frames.named] = LAST
+    rows = _with_several_starts(np.arange(len(start)), frames, start, frames.module)
+    if not len(rows):
         return suffix
-
-    rows = np.flatnonzero(np.isin(frames.raw_name, frames.raw_name[shared]))
+    build = np.zeros(len(start), np.uint32)
+    build[rows], is_fixed = _builds(locations, frames.part[rows], start[rows])
+    start[rows[~is_fixed]] = LAST
+    rows = _with_several_starts(rows, frames, start, build)
     for _, among in groups(distinct_rows(frames.raw_name[rows], frames.module[rows])[1]):
         own = rows[among]
         firsts, kind = distinct_rows(build[own], start[own], frames.file[own])
@@ -69,13 +70,24 @@ def _script_suffixes(raw_names: Strings, suffixes: Numbering[str]) -> U32:
     return suffix
 
 
-def _builds_and_starts(locations: LocationColumns, frames: Frames) -> tuple[U32, U64]:
-    """For each frame, a number for its binary, and its function's link-time address or `LAST`.
+def _with_several_starts(rows: Indexes, frames: Frames, start: U64, binary: U32) -> Indexes:
+    """Those of these frames whose name has two starts in some binary."""
+    placed = rows[start[rows] != LAST]
+    symbols = placed[distinct_rows(frames.raw_name[placed], binary[placed], start[placed])[0]]
+    _, name = distinct_rows(frames.raw_name[symbols], binary[symbols])
+    is_shared = np.zeros(len(frames.raw_names) + 1, bool)
+    is_shared[frames.raw_name[symbols[np.bincount(name)[name] > 1]]] = True
+    return rows[is_shared[frames.raw_name[rows]]]
 
-    It is `LAST` too where one function could have several: a JIT compiles it again, a merge may
-    hold several builds without ids, and the kernel moves with each boot.
+
+def _builds(locations: LocationColumns, part_ids: U32, starts: U64) -> tuple[U32, Mask]:
+    """For each of some functions, a number for its binary, and whether it has only that start.
+
+    It may have several if a JIT compiles it again, if a merge holds several builds without ids,
+    and in the kernel, which moves with each boot.
     """
-    parts, starts = locations.parts, locations.names.all_starts
+    used, places = renumber(part_ids, len(locations.parts))
+    parts = [locations.parts[number] for number in used.tolist()]
     is_fixed = np.array(
         [
             not is_jit_file(part.module or "")
@@ -83,13 +95,11 @@ def _builds_and_starts(locations: LocationColumns, frames: Frames) -> tuple[U32,
             for part in parts
         ],
         bool,
-    )[locations.part]
+    )[places]
     if not locations.is_of_one_run:
         is_fixed &= starts < _KERNEL_HALF
-    start = np.repeat(np.where(is_fixed, starts, np.uint64(LAST)), frames.by_location.lengths)
-    start[frames.inlined | ~frames.named] = LAST
     builds = Numbering[object]().numbers((part.module, part.build_id) for part in parts)
-    return builds[frames.part], start
+    return builds[places], is_fixed
 
 
 def _suffixes(places: list[tuple[int, int, str]]) -> list[str]:

@@ -36,7 +36,7 @@ class ScriptName(NamedTuple):
 def split_script_name(raw: str) -> ScriptName | None:
     if not raw.startswith(STARTS) or len(raw) > _LONGEST or BETWEEN_NAMES in raw:
         return None
-    if python := _PYTHON.fullmatch(raw):
+    if raw.startswith("py::") and (python := _PYTHON.fullmatch(raw)):
         return ScriptName(function=python[2], file=python[3], line=0, column=0, head=python[1])
     if not (v8 := _V8.fullmatch(raw)):
         return None

@@ -107,11 +107,11 @@ class ProcessRecords(Processes):
             # RHEL 7.0 has no prot and flags, so the name starts where prot would be.
             # A prot has 16 bits at most, even where `perf inject` puts a file's mode there.
             name = text_at(record, 72 if prot < 1 << 16 else 64)
-        if misc & _MODE_MASK > _MODE_USER:
+        if (mode := misc & _MODE_MASK) > _MODE_USER:
             return
         if misc & _MISC_DATA and os.fsdecode(name) not in self._bytecode_paths:
             return
-        in_kernel = misc & _MODE_MASK == _MODE_KERNEL or pid == KERNEL_PID
+        in_kernel = mode == _MODE_KERNEL or pid == KERNEL_PID
         key = name, in_kernel, identity, bool(misc & _MISC_BUILD_ID)
         if (file := self._files.get(key)) is None:
             file = self._files[key] = self._file(*key)

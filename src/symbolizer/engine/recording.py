@@ -66,7 +66,7 @@ def _sampled_libraries(profile: Profile) -> Iterator[RecordedFile]:
         if isinstance(change, Mapping) and change.file.build_id and not is_injected(change.file)
     ]
     addresses = np.sort(profile.sites.address)
-    firsts = np.array([one.start for one in mapped], np.uint64)
+    firsts = np.array([one.start & LAST for one in mapped], np.uint64)
     lasts = np.array([(one.end - 1) & LAST for one in mapped], np.uint64)
     has_site = addresses.searchsorted(firsts) < addresses.searchsorted(lasts, "right")
     files = dict.fromkeys(one.file for one in compress(mapped, has_site.tolist()))

@@ -10,7 +10,7 @@
 enum { ET_DYN = 3, SHT_PROGBITS = 1, SHT_SYMTAB = 2, SHT_NOTE = 7, STT_FUNC = 2 };
 enum { NT_GNU_BUILD_ID = 3 };
 enum { TYPE_AT = 16, TABLE_AT = 40, ENTRY_SIZE_AT = 58, SECTION_SIZE = 64, SYMBOL_SIZE = 24 };
-enum { LONGEST_PATH = 4096, LARGEST_FILE = 1 << 16 }; /* most files are far smaller */
+enum { LONGEST_PATH = 4096 };
 
 typedef struct {
     uint32_t type, link;
@@ -107,7 +107,7 @@ sym_cursor sym_jitted_function(sym_cursor file, sym_cursor build_id, sym_only_fu
 }
 
 /* Empty unless it is a small regular file. Opening a device or a pipe could block, or act. */
-static sym_cursor read_small_file(sym_cursor path, uint8_t buffer[LARGEST_FILE])
+static sym_cursor read_small_file(sym_cursor path, uint8_t buffer[SYM_INJECTED_SIZE_LIMIT])
 {
     sym_cursor nothing = sym_cursor_over(NULL, 0, false);
     size_t path_size = sym_left(&path);
@@ -118,7 +118,7 @@ static sym_cursor read_small_file(sym_cursor path, uint8_t buffer[LARGEST_FILE])
     name[path_size] = 0;
     struct stat status;
     if (strlen(name) != path_size || stat(name, &status) || !S_ISREG(status.st_mode) ||
-        status.st_size > LARGEST_FILE)
+        status.st_size >= SYM_INJECTED_SIZE_LIMIT)
         return nothing;
     int descriptor = open(name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0)
@@ -131,7 +131,7 @@ static sym_cursor read_small_file(sym_cursor path, uint8_t buffer[LARGEST_FILE])
 sym_error sym_jitted_files(const sym_strings *paths, const sym_strings *build_ids,
                            sym_only_function *functions, sym_vec *names)
 {
-    uint8_t *buffer = malloc(LARGEST_FILE);
+    uint8_t *buffer = malloc(SYM_INJECTED_SIZE_LIMIT);
     sym_error error = buffer ? SYM_OK : SYM_NO_MEMORY;
     for (size_t i = 0; i < paths->count && !error; i++) {
         sym_cursor file = read_small_file(sym_string_at(paths, i), buffer);

@@ -6,6 +6,9 @@
 #include "core/base/strings.h"
 
 /* cffi: begin */
+/* Most files are far smaller. One of this size is left to the module table. */
+#define SYM_INJECTED_SIZE_LIMIT 65536
+
 typedef struct {
     uint64_t address, size, offset;
     uint8_t may_have_lines;

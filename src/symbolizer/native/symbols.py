@@ -12,6 +12,7 @@ from symbolizer.native._core import ffi, lib
 from symbolizer.native.buffers import adopt, check, pointer, record_type
 from symbolizer.native.loops import lend_strings
 
+INJECTED_SIZE_LIMIT: int = lib.SYM_INJECTED_SIZE_LIMIT
 _SUBJECT = "a table of names"
 _ELF_SYMBOL = record_type("sym_elf_symbol")
 _ONLY_FUNCTION = record_type("sym_only_function", may_have_lines=("may_have_lines", "?"))

@@ -92,12 +92,11 @@ def _clean(text: bytes) -> bytes:
 
 def _original_code(text: bytes) -> list[tuple[int, bytes]]:
     """From the start of each trace, or of an even sample of many."""
+    starts = [heading.end() for heading in re.finditer(b"ORIGINAL CODE:", text)]
     found: dict[bytes, bytes] = {}
-    start, least_step = 0, len(text) // _MOST_TRACES_COMPARED + 1
-    while (start := text.find(b"ORIGINAL CODE:", start)) >= 0:
+    for start in starts[:: len(starts) // _MOST_TRACES_COMPARED + 1]:
         listing, _, _ = text[start : start + _TEXT_COMPARED].partition(b"END ORIGINAL")
         found.update(_INSTRUCTION.findall(listing))
-        start += least_step
     return [(int(address, 16), bytes.fromhex(digits.decode())) for address, digits in found.items()]
 
 

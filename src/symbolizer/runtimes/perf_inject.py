@@ -3,6 +3,7 @@
 A recording has thousands, and the module table would seek, judge and index each on its own.
 """
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -20,19 +21,18 @@ from symbolizer.model.status import Status, Trust
 from symbolizer.modules.geometry import Piece
 from symbolizer.modules.modules import OpenModule
 from symbolizer.modules.table import ModuleTable
-from symbolizer.native.symbols import OnlyFunction, only_functions
+from symbolizer.native.symbols import INJECTED_SIZE_LIMIT, OnlyFunction, only_functions
 from symbolizer.native.tree import IntervalTree
 from symbolizer.objects import object_of_bytes
 from symbolizer.objects.elf import ElfFile
 from symbolizer.settings import Settings
 
-_LARGEST = 1 << 16
-"""`jitted.c` leaves a larger file to the table."""
+_INJECTED = re.compile(r"/jitted-\d+-\d+\.so$")
 _ALL_IN_ROW_1 = IntervalTree.of_segments(np.zeros(1, np.uint64), np.ones(1, np.uint32))
 
 
 def is_injected(recorded: RecordedFile) -> bool:
-    return "/jitted-" in recorded.path and recorded.path.endswith(".so")
+    return _INJECTED.search(recorded.path) is not None
 
 
 def open_injected(
@@ -83,7 +83,7 @@ def _with_lines(
     last = first + np.uint64(function.size - 1)
     symbol = NameTree.of_symbols(first, last, Strings.of([function.raw_name]))
     with skipping(path), open_regular(path) as stream:
-        file = ElfFile.of(object_of_bytes(path, stream.read(_LARGEST)))
+        file = ElfFile.of(object_of_bytes(path, stream.read(INJECTED_SIZE_LIMIT)))
         if file.build_id == recorded.build_id:  # or it has just been replaced
             return lines_of_one_function(file, symbol, with_columns=settings.reads_columns)
     return None

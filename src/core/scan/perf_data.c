@@ -342,6 +342,7 @@ sym_error sym_perf_build_ids(const uint8_t *table, size_t size, bool big_endian,
                              sym_vec *paths)
 {
     enum { MISC_AT = 4, ID_AT = 12, ID_SIZE = 20, PATH_AT = 36, MISC_BUILD_ID_SIZE = 1 << 15 };
+    enum { STRAY_PADDING = 36 };
     for (sym_cursor c = sym_cursor_over(table, size, big_endian); sym_left(&c);) {
         sym_cursor header = sym_after(c, MISC_AT), id = sym_after(c, ID_AT);
         uint16_t misc = sym_u16(&header), entry_size = sym_u16(&header);
@@ -349,7 +350,7 @@ sym_error sym_perf_build_ids(const uint8_t *table, size_t size, bool big_endian,
         sym_cursor after_id = sym_after(id, ID_SIZE), path = sym_after(entry, PATH_AT);
         if (entry_size <= PATH_AT || path.failed)
             return SYM_MALFORMED;
-        take_zeros(&c, PATH_AT); /* perf 6.12 writes these after each entry */
+        take_zeros(&c, STRAY_PADDING); /* perf 6.12 writes these after each entry */
         unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
         if (mode > PERF_RECORD_MISC_USER || take_zeros(&id, ID_SIZE))
             continue;

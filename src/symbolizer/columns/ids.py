@@ -46,6 +46,11 @@ def is_among(values: U64, known: U64) -> Mask:
     return found
 
 
+def count_between(ordered: U64, firsts: U64, lasts: U64) -> Indexes:
+    """For each inclusive range, how many of these ascending values lie in it."""
+    return np.searchsorted(ordered, lasts, side="right") - np.searchsorted(ordered, firsts)
+
+
 def groups(keys: Indexes) -> list[tuple[int, Indexes]]:
     """Each distinct key, ascending, with the positions at which it stands."""
     if not len(keys):

@@ -9,6 +9,7 @@ from typing import TypeGuard, TypeVar
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, Indexes
+from symbolizer.columns.ids import count_between
 from symbolizer.engine.layers import Layer, Layers, Regions
 from symbolizer.engine.opener import Opener, loading_meanwhile
 from symbolizer.engine.steps import evidence_in, resolve_in_layers
@@ -65,10 +66,9 @@ def _sampled_libraries(profile: Profile) -> Iterator[RecordedFile]:
         for change in profile.changes
         if isinstance(change, Mapping) and change.file.build_id and not is_injected(change.file)
     ]
-    addresses = np.sort(profile.sites.address)
     firsts = np.array([one.start & LAST for one in mapped], np.uint64)
     lasts = np.array([(one.end - 1) & LAST for one in mapped], np.uint64)
-    has_site = addresses.searchsorted(firsts) < addresses.searchsorted(lasts, "right")
+    has_site = count_between(np.sort(profile.sites.address), firsts, lasts) > 0
     files = dict.fromkeys(one.file for one in compress(mapped, has_site.tolist()))
     yield from sorted(files, key=lambda file: file.kind is Kind.KERNEL)
 

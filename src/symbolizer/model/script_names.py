@@ -44,8 +44,13 @@ def split_script_name(raw: str) -> ScriptName | None:
     path = _V8_PATH.search(text)
     if (space := path.start() if path else text.rfind(" ")) < 0:
         return None
-    function, file, head = text[:space] or _ANONYMOUS, text[space + 1 :], tier + text[: space + 1]
-    return ScriptName(function, file, int(line), int(column or 0), head)
+    return ScriptName(
+        function=text[:space] or _ANONYMOUS,
+        file=text[space + 1 :],
+        line=int(line),
+        column=int(column or 0),
+        head=tier + text[: space + 1],
+    )
 
 
 def script_names_in(raw_names: Strings) -> dict[int, ScriptName]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from symbolizer import compression
 from symbolizer.columns.arrays import U64, Mask
+from symbolizer.columns.ids import count_between
 from symbolizer.errors import blame
 from symbolizer.files import open_regular
 from symbolizer.locks import lazy_property
@@ -19,7 +20,7 @@ from symbolizer.runtimes import dynamorio, qemu
 from symbolizer.runtimes.dynamorio import DynamoRioLogs
 from symbolizer.runtimes.guests import GuestPrograms
 from symbolizer.runtimes.jit import NO_ORIGIN, JitCode, read_translations
-from symbolizer.runtimes.jit_search import JitFile, JitSearch, count_between
+from symbolizer.runtimes.jit_search import JitFile, JitSearch
 
 
 class CodeCaches:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import LAST, U64, Mask
+from symbolizer.columns.ids import count_between
 from symbolizer.columns.ragged import Ragged
 from symbolizer.compression import read_file
 from symbolizer.errors import FileError
@@ -27,7 +28,7 @@ from symbolizer.modules.instructions import Instructions
 from symbolizer.modules.policy import Refusal
 from symbolizer.objects import open_object
 from symbolizer.runtimes.jit import NO_ORIGIN
-from symbolizer.runtimes.jit_search import JitFile, JitSearch, count_between
+from symbolizer.runtimes.jit_search import JitFile, JitSearch
 
 _PAGE_SIZE = np.uint64(4096)
 _FEWEST_ENTERED, _FEWEST_ENTERED_SHARE, _FEWEST_BEGUN_SHARE = 3, 0.8, 0.9

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.columns.arrays import U64, Indexes
-from symbolizer.columns.ids import ascending
+from symbolizer.columns.ids import ascending, count_between
 from symbolizer.errors import FileError, blame, skipping
 from symbolizer.files import is_regular
 from symbolizer.locks import lazy_property
@@ -293,11 +293,6 @@ def _holds_any(mappings: Sequence[Mapping], ascending: U64) -> bool:
     bounds = [(m.start, m.end - 1) for m in mappings if m.start < m.end]
     firsts, lasts = np.array(bounds, np.uint64).reshape(-1, 2).T
     return bool(count_between(ascending, firsts, lasts).any())
-
-
-def count_between(ascending: U64, firsts: U64, lasts: U64) -> Indexes:
-    """For each inclusive range, how many of the addresses lie in it."""
-    return np.searchsorted(ascending, lasts, side="right") - np.searchsorted(ascending, firsts)
 
 
 def _shows_one_page(mapping: Mapping) -> bool:

@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from symbolizer.columns.arrays import U64
+from symbolizer.columns.ids import count_between
 from symbolizer.columns.strings import decode
 from symbolizer.formats.perf.header import Header, text_at
 from symbolizer.formats.processes import Processes
@@ -46,8 +47,7 @@ def without_unsampled_jit_code(records: SideRecords, order: str, addresses: U64)
     heads = np.array(records.data, f"S{layout.itemsize}").view(layout)
     # A caller's address may be moved by a byte in either direction before it is looked up.
     first, last = heads["start"] - np.uint64(1), heads["start"] + heads["size"]
-    addresses = np.sort(addresses)
-    is_empty = np.searchsorted(addresses, first) == np.searchsorted(addresses, last, "right")
+    is_empty = count_between(np.sort(addresses), first, last) == 0
     is_kept = ~(is_injected & (heads["type"] == _MMAP2) & (first < last) & is_empty)
     data = list(compress(records.data, is_kept.tolist()))
     return SideRecords(records.time[is_kept], records.samples_before[is_kept], data)
@@ -148,5 +148,4 @@ class ProcessRecords(Processes):
             # The generation is 0 in what perf reads from /proc, and on some file systems.
             inode = inode if inode[3] else inode[:3]
         build_id, is_padded = self._header.build_ids.get(path, (None, False))
-        file = RecordedFile(path, kind, build_id, is_padded, inode)
-        return file._replace(first_module=first_module) if first_module else file
+        return RecordedFile(path, kind, build_id, is_padded, inode, first_module=first_module)

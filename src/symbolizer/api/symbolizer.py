@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -26,7 +27,6 @@ from symbolizer.objects import open_object
 from symbolizer.objects.binary import Binary
 from symbolizer.settings import MEMORY_LIMIT, Progress, Settings, silent
 from symbolizer.sources.protocol import Request
-from symbolizer.threads import cores
 
 if TYPE_CHECKING:
     from symbolizer.api.result import Result
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
     from symbolizer.model.resolved import Resolved
     from symbolizer.sources.archive import Manifest
 
-_WORTH_PRELOADING = 1 << 25
-_CORES_OF_A_SCAN = 2
 
 ByProcess: TypeAlias = Mapping[int, StrPath] | Iterable[StrPath | tuple[int | None, StrPath]]
 
@@ -215,21 +213,17 @@ class Symbolizer:
         return merge(results)
 
     def _resolve(self, source: Any, lines: bool) -> "Resolved":
+        from symbolizer.engine.preloading import Preloader
         from symbolizer.engine.recording import resolve
+        from symbolizer.formats import open_recording, read_recording
         from symbolizer.model.profile import Profile
 
-        profile = source if isinstance(source, Profile) else self._read(source)
-        return resolve(profile, self._table, lines=lines)
-
-    def _read(self, source: Any) -> "Profile":
-        from symbolizer.engine.opener import loading_meanwhile
-        from symbolizer.formats import listed_builds, open_recording, read_recording
-
-        opened = open_recording(source if hasattr(source, "read") else path_of(source, "profile"))
-        has_time = opened.size >= _WORTH_PRELOADING and cores() > _CORES_OF_A_SCAN
-        builds = listed_builds(opened) if has_time else []
-        with loading_meanwhile(self._table, builds):
-            return read_recording(opened)
+        if isinstance(source, Profile):
+            return resolve(source, self._table, lines=lines)
+        source = source if hasattr(source, "read") else path_of(source, "profile")
+        with closing(Preloader(self._table)) as preloader:
+            profile = read_recording(open_recording(source), preloader.start)
+            return resolve(profile, self._table, lines=lines)
 
     def archive(self, profile: "Profile | StrPath", output: StrPath) -> "Manifest":
         """Write a `.tar.zst` with all that another machine needs to name `profile`.

@@ -1,7 +1,6 @@
 """Opens a module of any kind through the table: a file, anonymous code, or part of the kernel."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,6 @@ from symbolizer.engine.layers import NOWHERE
 from symbolizer.errors import FileError, blame, is_transient
 from symbolizer.model.changes import DELETED, Kind, Mapping, RecordedFile
 from symbolizer.model.object_file import ObjectFile
-from symbolizer.model.profile import System
 from symbolizer.model.provenance import Attempt, Reason
 from symbolizer.model.resolved import ModuleRecord
 from symbolizer.model.status import Status, Trust
@@ -18,10 +16,7 @@ from symbolizer.modules.modules import UNMAPPED, Boot, OpenModule
 from symbolizer.modules.policy import Verdict, under_settings
 from symbolizer.modules.search import Searches
 from symbolizer.modules.table import ModuleTable
-from symbolizer.native.buffers import trim_heap
-from symbolizer.runtimes.perf_inject import is_injected
 from symbolizer.sources.recorded_names import mapped_by_hand
-from symbolizer.threads import cores
 
 if TYPE_CHECKING:
     from symbolizer.runtimes.kernel import Kernel
@@ -116,34 +111,3 @@ class Opener:
 
             self._kernel = Kernel(self.table, self.boot, lines=self.lines)
         return self._kernel
-
-
-@contextmanager
-def loading_meanwhile(table: ModuleTable, files: Iterable[RecordedFile]) -> Iterator[None]:
-    """Has another thread load into the table the names of those that are known by their ids."""
-    # These report progress, download or call the user's code, which is for the caller's thread.
-    given = table.settings
-    has_other_sources = given.search or given.sysroot or given.debuginfod or given.sources
-    if has_other_sources or cores() == 1 or not (files := list(files)):
-        yield
-        return
-    from concurrent.futures import ThreadPoolExecutor  # whose transient errors are its own
-
-    def load(recorded: RecordedFile) -> None:
-        if recorded.kind is Kind.KERNEL:
-            from symbolizer.runtimes.kernel import Kernel
-
-            Kernel(table, Boot(System(), recorded), lines=False).load_symbols()
-        else:
-            table.open(Evidence(recorded), lines=False)
-
-    thread = ThreadPoolExecutor(1)
-    try:
-        for recorded in files:
-            is_binary = recorded.kind in (Kind.FILE, Kind.KERNEL) and not recorded.refusal
-            if is_binary and recorded.build_id and not is_injected(recorded):
-                thread.submit(load, recorded)
-        yield
-    finally:
-        thread.shutdown(cancel_futures=True)
-        trim_heap()  # this thread would not reuse what the others have freed

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from typing import TypeGuard, TypeVar
 
 import numpy as np
 
-from symbolizer.columns.arrays import LAST, Indexes
-from symbolizer.columns.ids import count_between
+from symbolizer.columns.arrays import Indexes
 from symbolizer.engine.layers import Layer, Layers, Regions
-from symbolizer.engine.opener import Opener, loading_meanwhile
+from symbolizer.engine.opener import Opener
 from symbolizer.engine.steps import evidence_in, resolve_in_layers
 from symbolizer.model.changes import (
     Change,
@@ -35,14 +33,11 @@ from symbolizer.modules.table import ModuleTable
 from symbolizer.native.timeline import INHERIT, NO_WRITES, WRITE, Timeline, Writes
 from symbolizer.runtimes.generated_code import GeneratedCode
 from symbolizer.runtimes.jit_table import AnnouncedCode
-from symbolizer.runtimes.perf_inject import is_injected
 from symbolizer.settings import Settings
 
 T = TypeVar("T")
 
 _HUGE_PAGE = 2 << 20
-_MANY_CHANGES = 1000
-"""So many, as after `perf inject --jit`, take as long to place as libraries take to load."""
 
 
 def resolve(profile: Profile, table: ModuleTable, *, lines: bool) -> Resolved:
@@ -51,26 +46,10 @@ def resolve(profile: Profile, table: ModuleTable, *, lines: bool) -> Resolved:
         return stored
     opener = Opener(table, Boot(profile.system), lines=lines)
     profile = profile.hooks.place_files(profile, opener)
-    has_time = len(profile.changes) > _MANY_CHANGES
-    with loading_meanwhile(table, _sampled_libraries(profile) if has_time else []):
-        generated = GeneratedCode(profile, table, lines=lines)
-        layers = _layers_of(profile, generated, opener)
-        opener.boot = _boot(profile, layers.mappings.table)
-        return profile.hooks.prune(resolve_in_layers(profile, layers, opener, generated.notes))
-
-
-def _sampled_libraries(profile: Profile) -> Iterator[RecordedFile]:
-    """The files with an id that some process mapped where any has a site, the kernel last."""
-    mapped = [
-        change
-        for change in profile.changes
-        if isinstance(change, Mapping) and change.file.build_id and not is_injected(change.file)
-    ]
-    firsts = np.array([one.start & LAST for one in mapped], np.uint64)
-    lasts = np.array([(one.end - 1) & LAST for one in mapped], np.uint64)
-    has_site = count_between(np.sort(profile.sites.address), firsts, lasts) > 0
-    files = dict.fromkeys(one.file for one in compress(mapped, has_site.tolist()))
-    yield from sorted(files, key=lambda file: file.kind is Kind.KERNEL)
+    generated = GeneratedCode(profile, table, lines=lines)
+    layers = _layers_of(profile, generated, opener)
+    opener.boot = _boot(profile, layers.mappings.table)
+    return profile.hooks.prune(resolve_in_layers(profile, layers, opener, generated.notes))
 
 
 def _given_paths(settings: Settings) -> list[Path]:

@@ -1,9 +1,7 @@
-"""The readers of recordings. Each is a function `(Input) -> Profile`, whose module may also have
-`listed_builds(Input)`.
-"""
+"""The readers of recordings. Each is a function from an `Input` to a `Profile`."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 from typing import IO
@@ -11,8 +9,7 @@ from typing import IO
 from symbolizer.errors import FormatError, blame
 from symbolizer.files import StrPath
 from symbolizer.formats import signatures
-from symbolizer.formats.input import Input, open_input
-from symbolizer.model.changes import RecordedFile
+from symbolizer.formats.input import Input, Preload, open_input
 from symbolizer.model.profile import Profile
 
 _log = logging.getLogger(__name__)
@@ -49,18 +46,12 @@ def open_recording(source: StrPath | IO[bytes]) -> Input:
     return open_input(source, _format_of)
 
 
-def listed_builds(opened: Input) -> Iterator[RecordedFile]:
-    """The files whose build-ids can be had without reading the samples."""
-    module, _ = opened.format.split(".")
-    lister = getattr(import_module(f"{__name__}.{module}"), "listed_builds", None)
-    with blame(opened.path):
-        yield from lister(opened) if lister else []
-
-
-def read_recording(opened: Input) -> Profile:
+def read_recording(opened: Input, preload: Preload | None = None) -> Profile:
     module, reader = opened.format.split(".")
     with blame(opened.path):
-        profile: Profile = getattr(import_module(f"{__name__}.{module}"), reader)(opened)
+        read = getattr(import_module(f"{__name__}.{module}"), reader)
+        # Only perf.data lists its binaries apart from its samples.
+        profile: Profile = read(opened, preload) if module == "perf" else read(opened)
     profile = replace(profile, inputs=opened.inputs, warnings=(*opened.warnings, *profile.warnings))
     if profile.system.recorded_at is None:
         system = profile.system._replace(recorded_at=_time_of(opened, profile.format))

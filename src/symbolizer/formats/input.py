@@ -12,14 +12,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from symbolizer import compression
 from symbolizer.errors import FileError, FormatError, WrongType, blame, is_transient
 from symbolizer.files import Inputs, Readers, StrPath
+from symbolizer.model.changes import RecordedFile
 from symbolizer.native.scan import Scan
+
+Preload: TypeAlias = Callable[[Iterable[RecordedFile]], None]
+"""Is told of the binaries that a recording will need, while its samples are still to be read."""
 
 HEAD_SIZE = 1 << 16
 CHUNK_SIZE = 1 << 20

@@ -10,7 +10,7 @@ import numpy as np
 from symbolizer.columns.arrays import U32
 from symbolizer.errors import FormatError
 from symbolizer.files import is_regular
-from symbolizer.formats.input import Input, open_input
+from symbolizer.formats.input import Input, Preload, open_input
 from symbolizer.formats.perf.header import Header
 from symbolizer.formats.perf.process_records import ProcessRecords, without_unsampled_jit_code
 from symbolizer.formats.perf.stream import scan_recording
@@ -22,10 +22,13 @@ from symbolizer.native.recorder import Scanned
 from symbolizer.native.scan import PerfScan
 
 _FIRST_DUMMY_TIME = 0xFFFF_FFFF << 32
+_WORTH_PRELOADING = 4 << 20
 
 
-def read(source: Input) -> Profile:
+def read(source: Input, preload: Preload | None = None) -> Profile:
     header = Header(source)
+    if preload and source.size >= _WORTH_PRELOADING:
+        preload(_listed_binaries(header))
     thread_files = _thread_files(source, header)
     scan = _scan(header, source, thread_files)
     records, scanned, embedded = scan.side_records(), scan.finish(), None
@@ -80,12 +83,13 @@ def read(source: Input) -> Profile:
     return waits.with_recorded_fingerprint(profile)
 
 
-def listed_builds(source: Input) -> list[RecordedFile]:
-    return [
-        RecordedFile(path, Kind.KERNEL if path == KERNEL_PATH else Kind.FILE, build_id, is_padded)
-        for path, (build_id, is_padded) in Header(source).build_ids.items()
-        if build_id and (path == KERNEL_PATH or path.startswith("/"))
-    ]
+def _listed_binaries(header: Header) -> Iterator[RecordedFile]:
+    """Those with samples, as a rule, but not the thousands that `perf inject --jit` adds."""
+    for path in [path for path in header.build_ids if "/jitted-" not in path]:
+        build_id, is_padded = header.build_ids[path]
+        if build_id and (path == KERNEL_PATH or path.startswith("/")):
+            kind = Kind.KERNEL if path == KERNEL_PATH else Kind.FILE
+            yield RecordedFile(path, kind, build_id, is_padded)
 
 
 def _scan(header: Header, source: Input, thread_files: list[Input]) -> PerfScan:

@@ -5,7 +5,10 @@ sym_error sym_interner_grow(sym_interner *interner)
 {
     if (interner->ends.length >= SYM_NONE / 4)
         return SYM_TOO_LARGE;
-    size_t count = interner->slot_count ? 2 * interner->slot_count : 64;
+    enum { FEWEST_SLOTS = 64, MOST_SLOTS_AT_FIRST = 1 << 14 };
+    size_t count = SYM_MAX(2 * interner->slot_count, FEWEST_SLOTS);
+    while (count <= 2 * interner->expected && count < MOST_SLOTS_AT_FIRST)
+        count *= 2;
     uint64_t *slots = sym_empty_slots(count, sizeof *slots);
     if (!slots)
         return SYM_NO_MEMORY;
@@ -21,13 +24,6 @@ sym_error sym_interner_grow(sym_interner *interner)
     interner->slots = slots;
     interner->slot_count = count;
     return SYM_OK;
-}
-
-void sym_intern_prefetch(const sym_interner *interner, const void *bytes, size_t size)
-{
-    enum { MOST_SLOTS_IN_CACHE = 1 << 17 };
-    if (interner->slot_count > MOST_SLOTS_IN_CACHE)
-        __builtin_prefetch(&interner->slots[sym_hash_bytes(bytes, size) & (interner->slot_count - 1)]);
 }
 
 void sym_interner_clear(sym_interner *interner)

@@ -11,15 +11,13 @@ typedef struct {
     sym_vec ends;  /* uint64 */
     uint64_t *slots;
     size_t slot_count;
+    size_t expected; /* how many strings to make room for at first; it may be 0 */
 } sym_interner;
 
 void sym_interner_free(sym_interner *interner);
 /* cffi: end */
 
 sym_error sym_interner_grow(sym_interner *interner);
-
-/* Starts to load the slot of a string that will be interned soon. */
-void sym_intern_prefetch(const sym_interner *interner, const void *bytes, size_t size);
 
 /* Forgets the strings. A small interner keeps its memory for the next ones. */
 void sym_interner_clear(sym_interner *interner);
@@ -59,6 +57,15 @@ SYM_INLINE uint32_t sym_hash_bytes(const uint8_t *bytes, size_t size)
     even = sym_hash_word(even, words[0]);
     odd = sym_hash_word(odd, words[1]);
     return (uint32_t)(sym_hash_word(even * 3, odd) >> 32);
+}
+
+/* Starts to load the slot of a string that will be interned soon. */
+SYM_INLINE void sym_intern_prefetch(const sym_interner *interner, const void *bytes, size_t size)
+{
+    enum { MOST_SLOTS_IN_CACHE = 1 << 17 };
+    size_t count = interner->slot_count;
+    if (count > MOST_SLOTS_IN_CACHE)
+        __builtin_prefetch(&interner->slots[sym_hash_bytes(bytes, size) & (count - 1)]);
 }
 
 /* It is inlined, as a key of a fixed size then takes no call to hash, compare or copy. */

@@ -94,6 +94,7 @@ sym_error sym_names_gather(sym_names *const *tables, size_t table_count, const u
                            uint64_t *sizes, sym_gathered_names *out)
 {
     source from = {0};
+    out->raw_names.expected = out->frames.expected = count;
     sym_error error = SYM_OK;
     for (size_t i = 0; !error && i < count; i++) {
         if (table_ids[i] < table_count)

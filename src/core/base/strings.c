@@ -49,22 +49,11 @@ sym_error sym_strings_join(const sym_strings *strings, const uint32_t *ids, size
     return written == out_size ? SYM_OK : SYM_MALFORMED;
 }
 
-/* With room for `count` strings, as far as it stays in the cache. Its slots may be NULL. */
-static sym_interner interner_for(size_t count)
-{
-    enum { MOST_SLOTS_AT_FIRST = 1 << 13 };
-    sym_interner seen = {.slot_count = 64};
-    while (seen.slot_count <= 2 * count && seen.slot_count < MOST_SLOTS_AT_FIRST)
-        seen.slot_count *= 2;
-    seen.slots = SYM_ARRAY(uint64_t, seen.slot_count);
-    return seen;
-}
-
 sym_error sym_strings_number(const sym_strings *strings, uint32_t *ids)
 {
     enum { AHEAD = 16 };
-    sym_interner seen = interner_for(strings->count);
-    sym_error error = seen.slots ? SYM_OK : SYM_NO_MEMORY;
+    sym_interner seen = {.expected = strings->count};
+    sym_error error = SYM_OK;
     for (size_t i = 0; !error && i < strings->count; i++) {
         sym_cursor later = sym_string_at(strings, SYM_MIN(i + AHEAD, strings->count - 1));
         size_t size = sym_left(&later);
@@ -99,25 +88,41 @@ static void pack_rows(const sym_column *columns, size_t column_count, size_t fir
     }
 }
 
+SYM_INLINE sym_error number_packed(sym_interner *seen, const uint8_t *rows, size_t row_size,
+                                   size_t first, size_t count, uint32_t *ids, sym_vec *firsts)
+{
+    for (size_t i = 0; i < count; i++)
+        sym_intern_prefetch(seen, rows + i * row_size, row_size);
+    for (size_t i = 0; i < count; i++) {
+        SYM_TRY(sym_intern(seen, rows + i * row_size, row_size, &ids[first + i]));
+        if (ids[first + i] == firsts->length)
+            SYM_TRY(SYM_PUSH(firsts, int64_t, (int64_t)(first + i)));
+    }
+    return SYM_OK;
+}
+
 sym_error sym_rows_number(const sym_column *columns, size_t column_count, size_t count,
                           uint32_t *ids, sym_vec *firsts)
 {
-    size_t row_size = 0;
+    enum { WORD = sizeof(uint64_t) };
+    size_t size = 0;
     for (size_t i = 0; i < column_count; i++)
-        row_size += columns[i].width;
-    sym_interner seen = interner_for(count);
-    uint8_t *rows = SYM_ARRAY(uint8_t, ROWS_AT_ONCE * row_size);
-    sym_error error = seen.slots && rows ? SYM_OK : SYM_NO_MEMORY;
+        size += columns[i].width;
+    size += -size % WORD; /* so that the usual rows have one of a few sizes */
+    sym_interner seen = {.expected = count};
+    uint8_t *rows = SYM_ARRAY(uint8_t, ROWS_AT_ONCE * size);
+    sym_error error = rows ? SYM_OK : SYM_NO_MEMORY;
     for (size_t first = 0; !error && first < count; first += ROWS_AT_ONCE) {
         size_t length = SYM_MIN(count - first, ROWS_AT_ONCE);
-        pack_rows(columns, column_count, first, length, rows, row_size);
-        for (size_t i = 0; i < length; i++)
-            sym_intern_prefetch(&seen, rows + i * row_size, row_size);
-        for (size_t i = 0; !error && i < length; i++) {
-            error = sym_intern(&seen, rows + i * row_size, row_size, &ids[first + i]);
-            if (!error && ids[first + i] == firsts->length)
-                error = SYM_PUSH(firsts, int64_t, (int64_t)(first + i));
-        }
+        pack_rows(columns, column_count, first, length, rows, size);
+        if (size == WORD)
+            error = number_packed(&seen, rows, WORD, first, length, ids, firsts);
+        else if (size == 2 * WORD)
+            error = number_packed(&seen, rows, 2 * WORD, first, length, ids, firsts);
+        else if (size == 3 * WORD)
+            error = number_packed(&seen, rows, 3 * WORD, first, length, ids, firsts);
+        else
+            error = number_packed(&seen, rows, size, first, length, ids, firsts);
     }
     free(rows);
     sym_interner_free(&seen);

@@ -90,7 +90,7 @@ class Strings:
         return [self[index] for index in range(len(self))] if holds_nul else texts
 
     def take(self, indexes: Indexes) -> "Strings":
-        return Strings(self.blob, self.starts[indexes], self.sizes[indexes])
+        return Strings(self.blob, self.starts.take(indexes), self.sizes.take(indexes))
 
     def after_empty(self) -> "Strings":
         """An empty string, and then these."""

@@ -16,6 +16,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sym_dynamorio_log traces = {0}, samples = {0};
     sym_trace_dump_scan(data, size, &traces);
     check_and_free(&traces.ranges, true);
+    for (size_t i = 0; i < traces.listings.length; i++)
+        if (SYM_ITEMS(traces.listings, uint64_t)[i] > size)
+            abort();
+    sym_vec_free(&traces.listings);
     sym_pc_samples_scan(data, size, &samples);
     check_and_free(&samples.ranges, false);
     check_and_free(&samples.sampled_traces, false);

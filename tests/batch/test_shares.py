@@ -1,19 +1,22 @@
 """Workers join shares of the recordings, and the result is that of adding them up one by one."""
 
 import io
+import os
 import pickle
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import pytest
 
-from symbolizer import Result, Symbolizer, merge
+from symbolizer import Result, Symbolizer, merge, symbolize_many
 from symbolizer.analysis.merging import Merge, partial_merges
 from symbolizer.batch import workers
 from symbolizer.batch.job import Job, Merging
 from symbolizer.batch.outputs import Task
 from symbolizer.settings import silent
 from tests.support.pprof import Pprof
+from tests.support.tools import parse_folded
 
 
 def profile(path, unit, *frames):
@@ -103,3 +106,23 @@ def test_a_task_that_raises_fails_without_the_rest_of_its_share(tmp_path, monkey
     for part in chain.from_iterable(done.parts for done in finished):
         merger.add_part(part)
     assert sorted(row.function for row in Result(merger.finish()).top()) == ["a", "c"]
+
+
+def store_that_kills_its_process(request):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_worker_that_dies_amid_a_share_loses_only_the_profile_that_killed_it(tmp_path):
+    names = [f"f{number}" for number in range(40)]
+    paths = [profile(tmp_path / name, "bytes", ("/app", name)) for name in names]
+    unnamed = Pprof(("cpu", "bytes")).mapping(1, 0x1000, 0x2000, 0, "/lost", "ab" * 20)
+    paths.insert(5, unnamed.location(1, 1, 0x1100).sample([1], [1]).write(tmp_path / "fatal"))
+    assert len(next(workers.shares_of(list(map(task, paths)), workers=2))) > 6
+
+    finder, merged = Symbolizer(sources=store_that_kills_its_process), tmp_path / "all.folded"
+    batch = symbolize_many(paths, None, merge=merged, symbolizer=finder, jobs=2)
+
+    assert [outcome.path.name for outcome in batch.failed] == ["fatal"]
+    stacks = parse_folded(merged.read_text())
+    assert sorted(stack[-1] for stack in stacks) == sorted(names)
+    assert set(stacks.values()) == {1}

@@ -10,7 +10,7 @@ import pytest
 import symbolizer
 from symbolizer.runtimes.dynamorio import read_log
 from tests.support.builds import module_of
-from tests.support.code_caches import ADD, SUB, TRACES, A, pc_samples, trace
+from tests.support.code_caches import ADD, SUB, TRACES, A, B, pc_samples, trace
 from tests.support.known import DEMO
 from tests.support.perf_data import PerfData
 from tests.support.tools import cli, corpus, nm
@@ -31,6 +31,16 @@ def test_each_instruction_of_a_trace_gets_its_own_origin(tmp_path, case):
 
     assert list(map(origin_of, addresses)) == [origin for _, origin in body]
     assert origin_of(CACHE) == A and origin_of(CACHE + 0x8000) is None
+
+
+def test_short_traces_beside_a_long_one_each_give_their_original_code(tmp_path):
+    origins = [A + 0x100 * number for number in range(1, 200)]
+    long_one, _ = trace(CACHE, [(B, [ADD] * 50_000)], [ADD])
+    short_ones = (trace(CACHE + origin, [(origin, [SUB])], [SUB])[0] for origin in origins)
+    (tmp_path / "log").write_text(long_one + "".join(short_ones))
+    code = dict(read_log(tmp_path / "log").original_code)
+    assert [code[origin] for origin in origins] == [bytes.fromhex(SUB)] * len(origins)
+    assert code[B] == bytes.fromhex(ADD)
 
 
 def shares(result):

@@ -314,19 +314,18 @@ static size_t take_address(sym_cursor *c, uint64_t *address)
 }
 
 /* Steps over the words that are one byte each, and adds them to an instruction. */
-static void take_bytes(dump *d, sym_cursor *line, sym_instruction *instruction)
+SYM_INLINE void take_bytes(dump *d, sym_cursor *line, sym_instruction *instruction)
 {
-    for (;;) {
+    sym_skip_spaces(line);
+    for (sym_cursor rest = *line;; *line = rest) {
         uint64_t byte;
-        sym_skip_spaces(line);
-        sym_cursor rest = *line;
-        if (sym_digits(&rest, 16, &byte) != 2 || (sym_left(&rest) && !sym_skip_spaces(&rest)))
+        if (!sym_is_number(sym_slice(&rest, 2), 16, &byte) ||
+            (sym_left(&rest) && !sym_skip_spaces(&rest)))
             return;
         if (instruction->size == LONGEST_INSTRUCTION)
             d->is_damaged = true;
         else
             instruction->bytes[instruction->size++] = (uint8_t)byte;
-        *line = rest;
     }
 }
 
@@ -404,7 +403,8 @@ static sym_error end_trace(dump *d)
     return SYM_OK;
 }
 
-static sym_error read_line(dump *d, sym_cursor line)
+/* `end` is the place in the text that follows the line. */
+static sym_error read_line(dump *d, sym_cursor line, size_t end)
 {
     sym_skip_spaces(&line);
     if (sym_starts_with(line, "TRACE #")) {
@@ -417,9 +417,11 @@ static sym_error read_line(dump *d, sym_cursor line)
         d->section = OUTSIDE;
         return end_trace(d);
     } else if (d->section == HEADER) {
-        if (sym_starts_with(line, "ORIGINAL CODE"))
+        if (sym_starts_with(line, "ORIGINAL CODE")) {
             d->section = ORIGINALS;
-        else if (sym_starts_with(line, "Body"))
+            return SYM_PUSH(&d->log->listings, uint64_t, end);
+        }
+        if (sym_starts_with(line, "Body"))
             d->section = BODY;
     } else if (d->section == ORIGINALS) {
         if (sym_take(&line, "basic block")) {
@@ -447,8 +449,10 @@ sym_error sym_trace_dump_scan(const uint8_t *text, size_t size, sym_dynamorio_lo
 {
     dump d = {.matcher = SYM_ARRAY(sym_trace_matcher, 1), .log = log};
     sym_error error = d.matcher ? SYM_OK : SYM_NO_MEMORY;
-    for (sym_cursor c = sym_cursor_over(text, size, false); !error && sym_left(&c);)
-        error = read_line(&d, sym_line(&c));
+    for (sym_cursor c = sym_cursor_over(text, size, false); !error && sym_left(&c);) {
+        sym_cursor line = sym_line(&c);
+        error = read_line(&d, line, c.position);
+    }
     log->damaged += d.section != OUTSIDE;
     sym_vec_free(&d.originals);
     sym_vec_free(&d.body);

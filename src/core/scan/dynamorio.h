@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     sym_vec ranges;         /* sym_translation */
     sym_vec sampled_traces; /* the same: a trace from its start to a sample, and its first origin */
+    sym_vec listings;       /* uint64: where in the text each trace's original code starts */
     size_t whole, damaged, without_origins; /* counts of traces; of samples, only damaged lines */
     bool is_foreign;                        /* the code is not x86 */
 } sym_dynamorio_log;

@@ -111,9 +111,11 @@ class StackTree:
 
     def tally(self, stacks: Indexes, weights: U64, site_count: int) -> Tally:
         """Add up the weights of these stacks. A site that a stack repeats counts once."""
-        leading, totals = self.leading(stacks, weights, site_count), self.totals(stacks, weights)
-        totals *= ~self.has_caller(self.site, site_count)
-        return Tally(leading, add_up(self.site[1:], totals[1:], site_count))
+        is_repeat = self.has_caller(self.site, site_count)  # first, as it needs as much memory
+        totals = self.totals(stacks, weights)
+        totals[is_repeat] = 0
+        holding = add_up(self.site[1:], totals[1:], site_count)
+        return Tally(self.leading(stacks, weights, site_count), holding)
 
     def depth_first(self, keys: Indexes) -> Indexes:
         """The nodes in depth-first order, from the root, with siblings by ascending key."""

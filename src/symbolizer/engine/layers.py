@@ -198,8 +198,9 @@ def place_sites(profile: Profile, layers: Layers) -> tuple[Profile, Placed]:
     meaning changed while they were being sampled are placed sample by sample, and split.
     """
     histories = layers.mappings, layers.announced, layers.jit, layers.translations
-    if not (layers.horizon or any(layer.is_used for layer in histories)):
-        return profile, _place(layers, profile.sites, None)  # as in pprof, nothing has a time
+    last_change = max(layer.timeline().last_time for layer in histories)
+    if profile.samples.clock.min(initial=LAST) >= max(last_change, layers.horizon):
+        return profile, _place(layers, profile.sites, None)  # as where nothing has a time
     # The lowest value is the complement of the highest complement.
     first = ~_highest_of_samples(profile, ~profile.samples.clock)
     last = _highest_of_samples(profile, profile.samples.clock)

@@ -77,9 +77,7 @@ def read(source: Input) -> Profile:
         start_lines=functions.start_line,
     )
     recorded = proto.Sample(message.samples.items)
-    depths, location_ids = recorded.locations
-    listed = Ragged.of_lengths(depths, _rows(location_ids, locations.id, "location"))
-    stacks, stack = shared.stack_tree(listed, locations.lines.counts)
+    stacks, stack = shared.stack_tree(_take_stacks(recorded, locations), locations.lines.counts)
     samples, comms = _samples(recorded, stack, types.columns, strings)
     sites = mappings.sites(locations.address, pinned, name, warnings)
     pruning = _pruning(message, functions, strings, warnings)
@@ -118,6 +116,13 @@ def _mappings(
         mappings.offset.tolist(),
     )
     return shared.Mappings(list(stated)), pinned
+
+
+def _take_stacks(recorded: proto.Sample, locations: proto.Location) -> Ragged:
+    """Each sample's rows in `locations`. Their ids, which are most of the memory, are freed."""
+    depths, location_ids = recorded.locations
+    del recorded.locations
+    return Ragged.of_lengths(depths, _rows(location_ids, locations.id, "location"))
 
 
 def _pruning(

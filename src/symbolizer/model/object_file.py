@@ -14,7 +14,7 @@ import numpy as np
 from symbolizer.columns.arrays import U8, U64
 from symbolizer.errors import FileError, blame
 from symbolizer.files import Descriptor, FileStamp
-from symbolizer.locks import lazy_property
+from symbolizer.locks import ForkSafeLock, lazy_property
 from symbolizer.model.changes import RecordedFile
 from symbolizer.model.status import Trust
 from symbolizer.native.symbols import FunctionSymbols as FunctionSymbols
@@ -25,6 +25,7 @@ HEAD_SIZE = 8192
 _CHANGED = "the file changed while it was in use"
 
 _known: "weakref.WeakValueDictionary[Hashable, OnDisk]" = weakref.WeakValueDictionary()
+_holding = ForkSafeLock()
 
 
 class OnDisk:
@@ -50,8 +51,10 @@ class OnDisk:
 
     def hold(self) -> Descriptor:
         """Keep the file readable for as long as the answer is referenced."""
-        descriptor = self._open()
-        self._held = weakref.ref(descriptor)
+        opened = self._open()
+        with _holding:  # Another thread may have begun to hold it meanwhile.
+            descriptor = (self._held and self._held()) or opened
+            self._held = weakref.ref(descriptor)
         return descriptor
 
     def read(self, offset: int, size: int) -> U8:

@@ -70,6 +70,7 @@ class Instructions(NamedTuple):
         """From distinct ascending addresses, of which at most `most` are looked at."""
         if not can_decode(file) or not len(link_addresses):
             return cls()
+        _held = file.hold()  # or it would be opened for each function
         link_addresses = _spread(_outside_sleds(link_addresses), most)
         kinds = _kinds_at(file, link_addresses)
         # Some profilers give a caller as the leaf, and step back into its call.
@@ -84,6 +85,7 @@ class Instructions(NamedTuple):
     def of_bytes(cls, file: ObjectFile, code: Mapping[int, bytes]) -> "Instructions":
         """From the instructions that ran, by their file offsets."""
         offsets = _spread(np.array(sorted(code), np.uint64), MOST_ADDRESSES).tolist()
+        _held = file.hold()  # or it would be opened for each instruction
         is_miss = [
             at + len(code[at]) > file.size or file.read(at, len(code[at])).tobytes() != code[at]
             for at in offsets

@@ -73,6 +73,7 @@ class DynamoRioScan(NamedTuple):
 
     ranges: Translations
     sampled_traces: Translations
+    listings: U64
     whole: int
     damaged: int
     without_origins: int
@@ -88,9 +89,10 @@ def scan_dynamorio(text: bytes, *, has_samples: bool) -> DynamoRioScan:
         Translations._make(adopt(vec, (np.uint64, 3)).T.copy())
         for vec in (log.ranges, log.sampled_traces)
     )
+    listings = adopt(log.listings, np.uint64)
     check(error, "the log")
     return DynamoRioScan(
-        ranges, traces, log.whole, log.damaged, log.without_origins, log.is_foreign
+        ranges, traces, listings, log.whole, log.damaged, log.without_origins, log.is_foreign
     )
 
 

@@ -112,6 +112,11 @@ class Timeline:
         self.fields = levels, len(self.levels), *pids
         self._c = ffi.new("sym_history *", self.fields)
 
+    @property
+    def last_time(self) -> int:
+        """From this time on, every address has its last value."""
+        return max((int(level.writes["time"][-1]) for level in self.levels if level), default=0)
+
     def query(self, pids: I32 | None, addresses: U64, times: U64 | None) -> Answers:
         """What each address of each process held at each time, and for how long."""
         steady_until = np.empty(len(addresses), np.uint64)

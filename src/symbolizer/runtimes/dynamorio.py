@@ -81,7 +81,7 @@ def read_log(path: StrPath) -> Log:
     elif left_out:
         share = f"{left_out:,} of its {left_out + scan.whole:,} traces"
         warning = f"{share} are cut short or damaged, and were left out"
-    code = () if has_samples else _original_code(text)
+    code = _original_code(text, scan.listings)
     return Log(scan.ranges, scan.sampled_traces, scan.whole > 0, warning, code)
 
 
@@ -90,11 +90,10 @@ def _clean(text: bytes) -> bytes:
     return text if b"\n" in text[:HEAD_SIZE] else text.replace(b"\r", b"\n")
 
 
-def _original_code(text: bytes) -> list[tuple[int, bytes]]:
+def _original_code(text: bytes, listings: U64) -> list[tuple[int, bytes]]:
     """From the start of each trace, or of an even sample of many."""
-    starts = [heading.end() for heading in re.finditer(b"ORIGINAL CODE:", text)]
     found: dict[bytes, bytes] = {}
-    for start in starts[:: len(starts) // _MOST_TRACES_COMPARED + 1]:
+    for start in listings[:: len(listings) // _MOST_TRACES_COMPARED + 1].tolist():
         listing, _, _ = text[start : start + _TEXT_COMPARED].partition(b"END ORIGINAL")
         found.update(_INSTRUCTION.findall(listing))
     return [(int(address, 16), bytes.fromhex(digits.decode())) for address, digits in found.items()]

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,11 +16,22 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 
-def thread_pool(threads: int) -> "Executor":
-    """Threads that work for this one, so that their transient errors count as its own."""
+def thread_pool(threads: int, *, is_speculative: bool = False) -> "Executor":
+    """Threads that work for this one, and so have its context.
+
+    Their transient errors count as its own, unless it will do again whatever they fail at.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(threads, initializer=TransientErrors().include_this_thread)
+    context, transient_errors = copy_context(), TransientErrors()
+
+    def start_thread() -> None:
+        for variable, value in context.items():
+            variable.set(value)
+        if not is_speculative:
+            transient_errors.include_this_thread()
+
+    return ThreadPoolExecutor(threads, initializer=start_thread)
 
 
 def in_order(

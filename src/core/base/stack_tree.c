@@ -52,22 +52,19 @@ SYM_INLINE sym_error descend(sym_stack_builder *builder, uint32_t *node, uint32_
     if (*node >= builder->nodes.length)
         return SYM_MALFORMED;
     sym_stack_node *nodes = builder->nodes.data;
-    uint32_t *link = &nodes[*node].first_child;
-    if (*link && nodes[*link].site == site) {
-        *node = *link;
-        return SYM_OK;
-    }
     sym_stack_node child = {*node, site, .hash = sym_hash_of_child(nodes[*node].hash, site)};
-    if (*link) {
+    uint32_t *link = &nodes[*node].first_child;
+    if (*link && nodes[*link].site != site) {
         if (2 * builder->slots_used >= builder->slot_count)
             SYM_TRY(grow_slots(builder));
         link = find_slot(builder, child);
         builder->slots_used += !*link;
     }
-    if (!(*node = *link)) {
-        *node = *link = (uint32_t)builder->nodes.length++;
-        nodes[*node] = child;
+    if (!*link) {
+        *link = (uint32_t)builder->nodes.length++;
+        nodes[*link] = child;
     }
+    *node = *link;
     return SYM_OK;
 }
 
@@ -96,9 +93,8 @@ SYM_INLINE sym_error descend_row(sym_stack_builder *builder, uint32_t *node,
         return descend(builder, node, site);
     if (site >= by_site->rows)
         return SYM_MALFORMED;
-    const uint32_t *first = by_site->items + by_site->starts[site];
-    for (const uint32_t *item = by_site->items + by_site->starts[site + 1]; item > first;)
-        SYM_TRY(descend(builder, node, *--item));
+    for (uint64_t i = by_site->starts[site + 1]; i > by_site->starts[site]; i--)
+        SYM_TRY(descend(builder, node, by_site->items[i - 1]));
     return SYM_OK;
 }
 
@@ -132,11 +128,8 @@ sym_error sym_stacks_copy(sym_stack_builder *builder, const sym_stack_tree *from
     node_copy *copies = SYM_ARRAY(node_copy, from->count);
     uint32_t *path = SYM_ARRAY(uint32_t, from->count);
     sym_error error = copies && path ? SYM_OK : SYM_NO_MEMORY;
-    for (size_t i = 0; !error && i < count; i++) {
-        uint32_t end = ends[i]; /* which can stay in a register */
-        error = copy_stack(builder, from, by_site, copies, path, picks[i], &end);
-        ends[i] = end;
-    }
+    for (size_t i = 0; !error && i < count; i++)
+        error = copy_stack(builder, from, by_site, copies, path, picks[i], &ends[i]);
     free(copies);
     free(path);
     return error;

@@ -2,9 +2,9 @@
 
 import logging
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -32,6 +32,7 @@ from symbolizer.settings import Settings
 _MOST_RUNS = 2
 _symbolizers: dict[str, Symbolizer] = {}
 _lock = ForkSafeLock()
+_gatherer = ContextVar[logging.Handler]("gatherer")
 _log = logging.getLogger(__name__)
 
 
@@ -225,22 +226,24 @@ class Job:
 
 @contextmanager
 def _logged_warnings() -> Iterator[list[str]]:
-    """What this thread logs, as of a damaged package. No one sees a worker's own log."""
+    """What this thread and its helpers log, as of a damaged package. No one sees a worker's log."""
     log, gatherer = logging.getLogger("symbolizer"), _Gatherer()
+    token = _gatherer.set(gatherer)
     log.addHandler(gatherer)
     try:
         yield gatherer.messages
     finally:
         log.removeHandler(gatherer)
+        _gatherer.reset(token)
 
 
 class _Gatherer(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self.messages, self._thread = list[str](), threading.get_ident()
+        self.messages = list[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread:
+        if _gatherer.get(None) is self:
             self.messages.append(record.getMessage())
 
 

@@ -9,7 +9,7 @@ from symbolizer.modules.evidence import Evidence
 from symbolizer.modules.modules import Boot
 from symbolizer.modules.table import ModuleTable
 from symbolizer.native.buffers import trim_heap
-from symbolizer.threads import cores
+from symbolizer.threads import cores, thread_pool
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -28,9 +28,7 @@ class Preloader:
         given = self._table.settings
         if given.search or given.sysroot or given.debuginfod or given.sources or cores() == 1:
             return
-        from concurrent.futures import ThreadPoolExecutor  # whose transient errors are its own
-
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = thread_pool(1, is_speculative=True)
         for recorded in files:
             self._thread.submit(self._load, recorded)
 

@@ -85,9 +85,8 @@ def read(source: Input, preload: Preload | None = None) -> Profile:
 
 def _listed_binaries(header: Header) -> Iterator[RecordedFile]:
     """Those with samples, as a rule, but not the thousands that `perf inject --jit` adds."""
-    for path in [path for path in header.build_ids if "/jitted-" not in path]:
-        build_id, is_padded = header.build_ids[path]
-        if build_id and (path == KERNEL_PATH or path.startswith("/")):
+    for path, (build_id, is_padded) in header.build_ids.items():
+        if build_id and "/jitted-" not in path and (path == KERNEL_PATH or path.startswith("/")):
             kind = Kind.KERNEL if path == KERNEL_PATH else Kind.FILE
             yield RecordedFile(path, kind, build_id, is_padded)
 

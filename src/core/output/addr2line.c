@@ -50,7 +50,7 @@ sym_error sym_parse_addresses(const uint8_t *text, size_t size, bool by_line, sy
 
 /* Writing. Room for a whole frame is made first, so the pieces need no checks. */
 
-enum { STRIDE = 96, FRAME_OVERHEAD = 128 + STRIDE, BLOCK = 256, NAMES_PER_BLOCK = 8 * BLOCK };
+enum { STRIDE = 96, FRAME_OVERHEAD = 128 + STRIDE, LANES = 16, FRAMES_AHEAD = 12 * LANES };
 
 /* A string, and how many bytes may be read from its start. */
 typedef struct {
@@ -176,32 +176,35 @@ SYM_INLINE char *put_as_addr2line(char *out, const sym_answer_style *style, cons
     return PUT(out, "\n");
 }
 
-/* Addresses come in no order, so each frame and name would miss the cache. Following the chains of
- * a block in step lets those misses overlap. */
-static void prefetch(const sym_answer_style *style, const uint32_t *rows, size_t count)
+/* Addresses come in no order, so each frame and name would miss the cache. A few lanes take turns
+ * to follow the chains that come next, so that those misses pass while text is being written. */
+typedef struct {
+    uint32_t row[LANES], name[LANES]; /* what each lane asked for in its last turn */
+    size_t turn, next_address;
+} prefetcher;
+
+SYM_INLINE void prefetch_frame(prefetcher *p, const sym_answer_style *style, const uint32_t *rows,
+                               size_t count)
 {
-    __asm__ volatile(""); /* or gcc drops the call, as one without effect */
-    uint32_t queue[NAMES_PER_BLOCK + 1];
-    size_t queued = count;
-    for (size_t i = 0; i < count; i++)
-        __builtin_prefetch(&style->frames[queue[i] = rows[i] < style->frame_count ? rows[i] : 0]);
-    for (size_t i = 0; i < queued; i++) {
-        sym_frame frame = style->frames[queue[i]];
-        queue[queued] = frame.caller < style->frame_count ? frame.caller : 0;
-        __builtin_prefetch(&style->frames[queue[queued]]);
-        __builtin_prefetch(&style->names.starts[SYM_MIN(frame.name, style->names.count)]);
-        __builtin_prefetch(&style->names.sizes[SYM_MIN(frame.name, style->names.count)]);
-        queued += (frame.caller != 0) & style->inlines & (queued < NAMES_PER_BLOCK);
-        queue[i] = frame.name;
+    const sym_strings *names = &style->names;
+    size_t lane = p->turn++ % LANES;
+    if (p->name[lane] < names->count) {
+        uintptr_t text = (uintptr_t)names->blob + names->starts[p->name[lane]];
+        __builtin_prefetch((const void *)text);
+        __builtin_prefetch((const void *)(text + STRIDE / 2));
+        __builtin_prefetch((const void *)(text + STRIDE));
     }
-    for (size_t i = 0; i < queued; i++) {
-        if (queue[i] >= style->names.count)
-            continue;
-        uintptr_t name = (uintptr_t)style->names.blob + style->names.starts[queue[i]];
-        __builtin_prefetch((const void *)name);
-        __builtin_prefetch((const void *)(name + STRIDE / 2));
-        __builtin_prefetch((const void *)(name + STRIDE));
-    }
+    sym_frame frame = style->frames[p->row[lane]];
+    p->name[lane] = frame.name;
+    __builtin_prefetch(&names->starts[SYM_MIN(frame.name, names->count)]);
+    __builtin_prefetch(&names->sizes[SYM_MIN(frame.name, names->count)]);
+
+    /* No branch tells whether the chain has ended, as that one could not be predicted. */
+    bool has_ended = !frame.caller | !style->inlines;
+    uint32_t choices[] = {frame.caller, rows[SYM_MIN(p->next_address, count - 1)]};
+    p->next_address += has_ended;
+    p->row[lane] = choices[has_ended] < style->frame_count ? choices[has_ended] : 0;
+    __builtin_prefetch(&style->frames[p->row[lane]]);
 }
 
 sym_error sym_format_answers(const sym_answer_style *given, const uint64_t *addresses,
@@ -212,15 +215,17 @@ sym_error sym_format_answers(const sym_answer_style *given, const uint64_t *addr
     sym_vec *text = &answers->text;
     size_t i = text->length = 0, unnamed = 0;
     spelled_address address = {0};
+    prefetcher ahead = {0};
+    while (count && style->frame_count && ahead.turn < FRAMES_AHEAD)
+        prefetch_frame(&ahead, style, rows, count);
     for (; i < count && text->length < enough; i++) {
-        if (i % BLOCK == 0 && style->frame_count)
-            prefetch(given, rows + i, SYM_MIN(count - i, BLOCK));
         spell_address(addresses[i], style->columns ? 1 : style->address_digits, &address);
         answer a = {.address = &address, .is_found = rows[i], .is_first = true,
                     .discriminator = discriminators ? discriminators[i] : 0};
         for (size_t row = rows[i], limit = style->frame_count;; a.is_first = false) {
             if (row >= limit)
                 return SYM_MALFORMED;
+            prefetch_frame(&ahead, style, rows, count);
             sym_frame frame = style->frames[row];
             a.name = text_of(&style->names, frame.name);
             a.file = text_of(&style->files, frame.file);

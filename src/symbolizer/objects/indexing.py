@@ -130,13 +130,14 @@ class Indexer:
         names, details, spellings = names_of(symbols), self._settings.reads_columns, []
         with (
             Joiner(plan.starts, plan.owners, symbols.tree, names.raw_names, details) as joiner,
-            thread_pool(1) as meanwhile,
+            thread_pool(1) as demangler,
+            thread_pool(1) as hasher,
         ):
 
             def join(pieces: U32) -> None:
                 joiner.add(pieces)
                 if self._demangles:
-                    spellings.append(meanwhile.submit(demangled, joiner.new_names()))
+                    spellings.append(demangler.submit(demangled, joiner.new_names()))
 
             with used_behind(join, most_waiting=2) as hand_over:
                 for number, pieces in enumerate(batches):
@@ -145,7 +146,7 @@ class Indexer:
                     hand_over(pieces)
                 self._report(0.9)
                 dwarf.close()
-                origin = meanwhile.submit(self._origin, dwarf, plan)
+                origin = hasher.submit(self._origin, dwarf, plan)
             joined = joiner.finish()
         functions = Strings.concatenate([spelling.result() for spelling in spellings])
         table = FrameTable.of_joined(joined, names, functions)

@@ -83,6 +83,10 @@ static void columns(const uint8_t *data, size_t size, const uint64_t *numbers, s
     sym_stacks_list(&tree, ids, 2, size & 1, rows, ends);
     sym_stacks_accumulate(&tree, size & 1, size & 2, sums);
     sym_stacks_find_callers(&tree, parents, MOST, found);
+    sym_vec built_parents = {0}, built_sites = {0};
+    sym_stacks_finish(&recorder.stacks, &built_parents, &built_sites);
+    sym_vec_free(&built_parents);
+    sym_vec_free(&built_sites);
     sym_recorder_free(&recorder);
 }
 

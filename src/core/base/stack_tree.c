@@ -73,6 +73,28 @@ sym_error sym_stacks_descend(sym_stack_builder *builder, uint32_t *node, uint32_
     return descend(builder, node, site);
 }
 
+/* The parents take over the memory of the nodes, as fresh pages cost more than the copying. */
+sym_error sym_stacks_finish(sym_stack_builder *builder, sym_vec *parents, sym_vec *sites)
+{
+    if (!builder->nodes.length)
+        SYM_TRY(make_room(builder));
+    free(builder->slots);
+    sym_vec nodes = builder->nodes;
+    *builder = (sym_stack_builder){0};
+    *parents = (sym_vec){nodes.data, nodes.length, nodes.length};
+    uint32_t *site = sym_vec_extend(sites, nodes.length, sizeof *site);
+    if (!site)
+        return SYM_NO_MEMORY;
+    for (size_t i = 0; i < nodes.length; i++) {
+        sym_stack_node node = SYM_ITEMS(nodes, sym_stack_node)[i];
+        SYM_ITEMS(*parents, uint32_t)[i] = node.parent;
+        site[i] = node.site;
+    }
+    void *shrunk = realloc(parents->data, nodes.length * sizeof(uint32_t));
+    parents->data = shrunk ? shrunk : parents->data;
+    return SYM_OK;
+}
+
 void sym_stack_builder_free(sym_stack_builder *builder)
 {
     sym_vec_free(&builder->nodes);

@@ -32,6 +32,8 @@ typedef struct {
 sym_error sym_stacks_copy(sym_stack_builder *builder, const sym_stack_tree *from,
                           const sym_ragged *by_site, const uint32_t *picks, size_t count,
                           uint32_t *ends);
+/* Empties the builder into two vectors of uint32, which hold at least the root. */
+sym_error sym_stacks_finish(sym_stack_builder *builder, sym_vec *parents, sym_vec *sites);
 void sym_stack_builder_free(sym_stack_builder *builder);
 
 /* Writes the sites of stack picks[i] from items[starts[i]] up to items[starts[i + 1]]. */

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symbolizer.columns.arrays import NONE, U8, U32, U64, Indexes, Mask
+from symbolizer.columns.arrays import U8, U32, U64, Indexes, Mask
 from symbolizer.native._core import ffi, lib
-from symbolizer.native.buffers import adopt, check, pointer, record_type
+from symbolizer.native.buffers import adopt, check, pointer
 
 if TYPE_CHECKING:
     from symbolizer.columns.ragged import Ragged
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _NAMES, _STACK, _CALL_TREE = "a table of names", "a stack", "the call tree"
 _BUFFER_SIZE = 1 << 18
-_NODE = record_type("sym_stack_node")
 
 
 def lend_strings(strings: "Strings") -> tuple[Any, int, Any, Any, int]:
@@ -151,11 +150,11 @@ def copy_stacks(
 
 def finish_stacks(builder: Any) -> tuple[U32, U32]:
     """Empty a `sym_stack_builder`, and return the parent and site of each of its nodes."""
-    nodes = adopt(builder.nodes, _NODE)
-    lib.sym_stack_builder_free(builder)
-    if not len(nodes):
-        return np.zeros(1, np.uint32), np.full(1, NONE, np.uint32)
-    return nodes["parent"].copy(), nodes["site"].copy()
+    parents, sites = ffi.new("sym_vec *"), ffi.new("sym_vec *")
+    error = lib.sym_stacks_finish(builder, parents, sites)
+    columns = adopt(parents, np.uint32), adopt(sites, np.uint32)
+    check(error, _CALL_TREE)
+    return columns
 
 
 def list_stacks(tree: "StackTree", stacks: Indexes, *, root_first: bool) -> tuple[U64, U32]:

@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -59,16 +60,21 @@ def plan(
     paths: Sequence[Path], folder: Path | None, writer: Format, merged: Path | None
 ) -> list[Task]:
     """Outputs mirror the profiles' paths below the folder that holds them all."""
-    bases = [_absolute(path if is_collection(path) else path.parent) for path in paths]
-    common = os.path.commonpath(bases) if bases else ""
+    real_folder = cache(os.path.realpath)
+
+    def absolute(path: Path) -> Path:
+        return Path(real_folder(path.parent), path.name) if path.name != ".." else path.resolve()
+
     own = {os.path.realpath(path) for path in (folder, merged) if path}
     found = candidates(paths, own)
     if folder is None:
-        return [Task(path, _absolute(path), expected) for path, expected in found.values()]
+        return [Task(path, absolute(path), expected) for path, expected in found.values()]
+    bases = [absolute(path if is_collection(path) else path.parent) for path in paths]
+    common = os.path.commonpath(bases) if bases else ""
     taken = {os.path.relpath(real, folder).casefold() for real in (*found, *own)}
     tasks = []
     for real, (path, is_expected) in found.items():
-        relative = Path(os.path.relpath(_absolute(path), common))
+        relative = Path(os.path.relpath(absolute(path), common))
         stem = relative.parent / os.fsdecode(os.fsencode(relative.name)[:_LONGEST_STEM])
         name = f"{stem}{writer.suffix}"
         for attempt in count():
@@ -79,7 +85,7 @@ def plan(
             name = f"{stem}-{digest(real)[:12]}{attempt or ''}{writer.suffix}"
         taken.add(name.casefold())
         output = Output(folder / name, writer, folder, name)
-        tasks.append(Task(path, _absolute(path), is_expected, output))
+        tasks.append(Task(path, absolute(path), is_expected, output))
     return tasks
 
 
@@ -137,10 +143,6 @@ def survey(settings: Settings, folder: Path, merged: Path | None) -> str:
     stamps = [stamp(files(root)) for root in roots if root]
     pairings = settings.maps, settings.jit_maps, settings.translations, settings.origins
     return digest(stamps, settings.sysroot, pairings, bool(settings.sources))
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.realpath(path.parent), path.name) if path.name != ".." else path.resolve()
 
 
 def naming_of(resolved: Resolved, recording: Path) -> Naming:

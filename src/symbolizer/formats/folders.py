@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from symbolizer.errors import FileError
 from symbolizer.files import StrPath, is_regular
 from symbolizer.formats import UnknownFormat, open_recording
-from symbolizer.formats.receipts import FOLDER, Receipt
+from symbolizer.formats.receipts import FOLDER, Receipt, folders_with_receipts
 
 _SUFFIXES = frozenset((".data", ".perf", ".perf_data", ".pmc", ".pmclog", ".pprof", ".pb"))
 _READABLE_OUTPUTS = ".parquet", ".pb.gz", ".otlp", ".txt", ".folded"
@@ -49,20 +50,27 @@ def candidates(
     """
     found: dict[str, Found] = {}
     outputs: list[tuple[Path, Receipt]] = []
+    folders_of = cache(folders_with_receipts)
+
+    def identify(path: Path) -> tuple[str, Receipt | None]:
+        real = Path(os.path.realpath(path))
+        return str(real), Receipt.in_any(folders_of(real.parent), real)
+
     for given in paths:
         if not is_collection(given):
-            receipt = Receipt.of_output(given)
+            real, receipt = identify(given)
             if receipt and (receipt.is_merge or given.name.endswith(_READABLE_OUTPUTS)):
                 outputs.append((given, receipt))
             else:
-                found.setdefault(os.path.realpath(given), Found(given, is_expected=True))
+                found.setdefault(real, Found(given, is_expected=True))
             continue
         holds_outputs = os.path.isdir(given / FOLDER) and os.path.realpath(given) not in own  # noqa: PTH112
         takes_outputs = holds_outputs or with_all_outputs
         for path in _files_below(given, own):
-            if not (receipt := Receipt.of_output(path)):
+            real, receipt = identify(path)
+            if not receipt:
                 is_expected = path is given or _has_recording_suffix(path)
-                found.setdefault(os.path.realpath(path), Found(path, is_expected))
+                found.setdefault(real, Found(path, is_expected))
             elif takes_outputs and not receipt.is_merge and path.name.endswith(_READABLE_OUTPUTS):
                 outputs.append((path, receipt))
     covered = {*found, *(os.path.realpath(path) for path, _ in outputs)}

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -66,20 +67,23 @@ class Receipt:
     @staticmethod
     def of_output(path: Path) -> "Receipt | None":
         """If a batch wrote this file, as it may have done beside its profile."""
-        path = Path(os.path.realpath(path))
-        folders = (folder for folder in path.parents if os.path.isdir(folder / FOLDER))  # noqa: PTH112
-        receipts = (Receipt.of_file(folder, str(path.relative_to(folder))) for folder in folders)
+        real = Path(os.path.realpath(path))
+        return Receipt.in_any(folders_with_receipts(real.parent), real)
+
+    @staticmethod
+    def in_any(folders: Iterable[Path], real: Path) -> "Receipt | None":
+        """As `of_output`, given the file's real path and its `folders_with_receipts`."""
+        receipts = (Receipt.of_file(folder, str(real.relative_to(folder))) for folder in folders)
         return next(filter(None, receipts), None)
 
     @staticmethod
     def of_file(folder: Path, name: str) -> "Receipt | None":
         """As `load`, unless the output is gone or has changed its size."""
-        receipt = Receipt.load(folder, name)
-        try:
-            size = (folder / name).stat().st_size
-        except OSError:
-            return None
-        return receipt if receipt and receipt.output_size in (size, None) else None
+        with suppress(OSError):
+            receipt = Receipt.load(folder, name)
+            if receipt and receipt.output_size in ((folder / name).stat().st_size, None):
+                return receipt
+        return None
 
     @staticmethod
     def exists(folder: Path, name: str) -> bool:
@@ -114,6 +118,11 @@ class Receipt:
 
 
 _FIELDS = Receipt.__annotations__.keys()
+
+
+def folders_with_receipts(real: Path) -> list[Path]:
+    """Among this folder and those above it, the nearest first."""
+    return [one for one in (real, *real.parents) if os.path.isdir(one / FOLDER)]  # noqa: PTH112
 
 
 def digest(*values: object) -> str:

@@ -78,9 +78,9 @@ sym_error sym_stacks_finish(sym_stack_builder *builder, sym_vec *parents, sym_ve
 {
     if (!builder->nodes.length)
         SYM_TRY(make_room(builder));
-    free(builder->slots);
     sym_vec nodes = builder->nodes;
-    *builder = (sym_stack_builder){0};
+    builder->nodes = (sym_vec){0};
+    sym_stack_builder_free(builder);
     *parents = (sym_vec){nodes.data, nodes.length, nodes.length};
     uint32_t *site = sym_vec_extend(sites, nodes.length, sizeof *site);
     if (!site)

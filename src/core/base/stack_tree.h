@@ -6,17 +6,17 @@
 #include "core/base/intern.h"
 #include "core/base/ragged.h"
 
-/* cffi: begin */
-typedef struct {
-    const uint32_t *parents, *sites;
-    size_t count;
-} sym_stack_tree;
-
 typedef struct {
     uint32_t parent, site;
     uint32_t first_child; /* or 0 */
     uint32_t hash;        /* of all the sites of its stack; 0 for the root */
 } sym_stack_node;
+
+/* cffi: begin */
+typedef struct {
+    const uint32_t *parents, *sites;
+    size_t count;
+} sym_stack_tree;
 
 /* A growing tree, in which equal stacks are one node and a parent comes before its children.
  * Valid when zeroed. */

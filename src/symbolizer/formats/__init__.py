@@ -1,9 +1,11 @@
 """The readers of recordings. Each is a function from an `Input` to a `Profile`."""
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import IO
 
 from symbolizer.errors import FormatError, blame
@@ -66,7 +68,8 @@ def _time_of(opened: Input, format: str) -> float | None:
     if format in ("folded", "perf-script") and opened.modified is not None:
         from symbolizer.formats.receipts import Receipt
 
-        if (receipt := Receipt.of_output(opened.path)) and isinstance(receipt.recorded_at, float):
+        receipt = Receipt.of_output(Path(os.path.realpath(opened.path)))
+        if receipt and isinstance(receipt.recorded_at, float):
             return receipt.recorded_at
     return opened.modified
 

@@ -51,14 +51,10 @@ def candidates(
     found: dict[str, Found] = {}
     outputs: list[tuple[Path, Receipt]] = []
     folders_of = cache(folders_with_receipts)
-
-    def identify(path: Path) -> tuple[str, Receipt | None]:
-        real = Path(os.path.realpath(path))
-        return str(real), Receipt.in_any(folders_of(real.parent), real)
-
     for given in paths:
         if not is_collection(given):
-            real, receipt = identify(given)
+            real = os.path.realpath(given)
+            receipt = Receipt.of_output(Path(real), folders_of)
             if receipt and (receipt.is_merge or given.name.endswith(_READABLE_OUTPUTS)):
                 outputs.append((given, receipt))
             else:
@@ -67,8 +63,8 @@ def candidates(
         holds_outputs = os.path.isdir(given / FOLDER) and os.path.realpath(given) not in own  # noqa: PTH112
         takes_outputs = holds_outputs or with_all_outputs
         for path in _files_below(given, own):
-            real, receipt = identify(path)
-            if not receipt:
+            real = os.path.realpath(path)
+            if not (receipt := Receipt.of_output(Path(real), folders_of)):
                 is_expected = path is given or _has_recording_suffix(path)
                 found.setdefault(real, Found(path, is_expected))
             elif takes_outputs and not receipt.is_merge and path.name.endswith(_READABLE_OUTPUTS):

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,11 @@ from symbolizer.files import Readers, atomic_output, open_regular, version_of
 
 FOLDER = ".symbolizer"
 _VERSION = 1
+
+
+def folders_with_receipts(real: Path) -> list[Path]:
+    """Among this folder and those above it, the nearest first."""
+    return [one for one in (real, *real.parents) if os.path.isdir(one / FOLDER)]  # noqa: PTH112
 
 
 class NamedFrames(NamedTuple):
@@ -65,25 +69,27 @@ class Receipt:
         return not self.source
 
     @staticmethod
-    def of_output(path: Path) -> "Receipt | None":
-        """If a batch wrote this file, as it may have done beside its profile."""
-        real = Path(os.path.realpath(path))
-        return Receipt.in_any(folders_with_receipts(real.parent), real)
+    def of_output(
+        real: Path, folders_of: Callable[[Path], list[Path]] = folders_with_receipts
+    ) -> "Receipt | None":
+        """If a batch wrote the file at this real path, as it may have done beside its profile.
 
-    @staticmethod
-    def in_any(folders: Iterable[Path], real: Path) -> "Receipt | None":
-        """As `of_output`, given the file's real path and its `folders_with_receipts`."""
+        A caller with many files passes a `folders_of` that remembers its answers.
+        """
+        folders = folders_of(real.parent)
         receipts = (Receipt.of_file(folder, str(real.relative_to(folder))) for folder in folders)
         return next(filter(None, receipts), None)
 
     @staticmethod
     def of_file(folder: Path, name: str) -> "Receipt | None":
         """As `load`, unless the output is gone or has changed its size."""
-        with suppress(OSError):
-            receipt = Receipt.load(folder, name)
-            if receipt and receipt.output_size in ((folder / name).stat().st_size, None):
-                return receipt
-        return None
+        if not (receipt := Receipt.load(folder, name)):
+            return None
+        try:
+            size = (folder / name).stat().st_size
+        except OSError:
+            return None
+        return receipt if receipt.output_size in (size, None) else None
 
     @staticmethod
     def exists(folder: Path, name: str) -> bool:
@@ -118,11 +124,6 @@ class Receipt:
 
 
 _FIELDS = Receipt.__annotations__.keys()
-
-
-def folders_with_receipts(real: Path) -> list[Path]:
-    """Among this folder and those above it, the nearest first."""
-    return [one for one in (real, *real.parents) if os.path.isdir(one / FOLDER)]  # noqa: PTH112
 
 
 def digest(*values: object) -> str:
